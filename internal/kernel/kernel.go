@@ -1,0 +1,100 @@
+// Package kernel reduces and copies ranges of host memory.
+//
+// There are two implementations, AVX2 assembly and portable Go. They give the
+// same bits for every input, whatever its length and alignment, so ranks that
+// compute a result separately agree on it. The purego build tag leaves the
+// assembly out.
+package kernel
+
+import "unsafe"
+
+// Type is the type of the elements that [Reduce] folds.
+type Type uint8
+
+// The element types.
+const (
+	Int8 Type = iota
+	Uint8
+	Int32
+	Uint32
+	Int64
+	Uint64
+	Float16
+	Float32
+	Float64
+	BFloat16
+)
+
+var elementBytes = [...]int{
+	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
+	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
+}
+
+// Op is the operator that [Reduce] folds with.
+type Op uint8
+
+// The operators. Integers wrap. On floats, Max and Min propagate NaN and order
+// -0 below +0. Avg is Sum divided by the number of sources, truncated towards
+// zero for integers.
+const (
+	Sum Op = iota
+	Prod
+	Max
+	Min
+	Avg
+)
+
+// blockBytes bounds the work between two chances to preempt the goroutine.
+// Assembly, the runtime's memmove included, offers none, and a garbage
+// collection stops the whole program until it gets one.
+const blockBytes = 256 << 10
+
+// Reduce folds count elements of every source, left to right, and stores the
+// result in every destination. It needs at least one of each, and does not
+// allocate.
+//
+// The pointers may have any alignment. A destination may be at the same address
+// as a source, but must not partly overlap one. The first streamed destinations
+// are written with non-temporal stores where the CPU and their alignment allow,
+// and those stores are fenced before Reduce returns.
+//
+// The 16-bit floats are accumulated in float32 and rounded once, to nearest
+// even. Every NaN result is the type's positive quiet NaN without a payload.
+func Reduce(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int) {
+	if len(dsts) == 0 || len(srcs) == 0 || t > BFloat16 || op > Avg {
+		panic("kernel: Reduce needs a destination, a source, and a known type and operator")
+	}
+	if hasAVX2 {
+		reduceAVX2(dsts, srcs, count, t, op, streamed)
+		return
+	}
+	reducePortable(dsts, srcs, count, t, op)
+}
+
+// Copy copies n bytes between ranges that do not overlap. If streamed, it
+// writes as [Reduce] does to a streamed destination.
+func Copy(dst, src unsafe.Pointer, n int, streamed bool) {
+	if streamed && hasAVX2 {
+		// The sum of one source is that source.
+		reduceAVX2([]unsafe.Pointer{dst}, []unsafe.Pointer{src}, n, Uint8, Sum, 1)
+		return
+	}
+	for at := 0; at < n; at += blockBytes {
+		copyBlock(unsafe.Add(dst, at), unsafe.Add(src, at), min(blockBytes, n-at))
+	}
+}
+
+// copyBlock is not inlined because its prologue is where Copy is preempted.
+//
+//go:noinline
+func copyBlock(dst, src unsafe.Pointer, n int) {
+	copy(unsafe.Slice((*byte)(dst), n), unsafe.Slice((*byte)(src), n))
+}
+
+// Name says which implementation runs: "avx2" or "portable".
+func Name() string {
+	if hasAVX2 {
+		return "avx2"
+	}
+	return "portable"
+}
