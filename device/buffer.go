@@ -1,0 +1,124 @@
+package device
+
+import (
+	"math"
+	"runtime"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/sys"
+)
+
+// maxSize is beyond any address space, and keeps sums and roundings from overflowing.
+const maxSize = 1 << 56
+
+// Buffer owns a range of memory.
+type Buffer struct{ region region }
+
+// Span returns the whole buffer.
+func (b *Buffer) Span() Span { return b.region.span() }
+
+// Close frees the memory, once the work queued on it has finished.
+func (b *Buffer) Close() error { return b.region.close() }
+
+// Alloc allocates size bytes of that kind. Their content is undefined.
+func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
+	b := &Buffer{}
+	r := &b.region
+	err := r.build(d, &d.life, "buffer", kind, func() (err error) {
+		if err := d.checkMemory(kind, size); err != nil {
+			return err
+		}
+		r.size = size
+		if kind == ShareableMemory {
+			return d.allocShareable(r)
+		}
+		if r.at, err = d.drv.Alloc(kind, size); err == nil {
+			r.life.Defer(func() error { return d.drv.Free(kind, r.at, size) })
+		}
+		return err
+	})
+	return made(d, "Alloc", b, err)
+}
+
+func (d *Device) allocShareable(r *region) error {
+	size := sys.RoundUp(r.size, d.Granularity())
+	memory, err := d.vmm.CreatePhysical(size)
+	if err != nil {
+		return err
+	}
+	r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
+	return d.mapSideBySide(r, size, d.Granularity(), memory)
+}
+
+func (d *Device) checkMemory(kind MemoryKind, size int) error {
+	switch {
+	case size <= 0:
+		return invalid("the size %d is not positive", size)
+	case size > maxSize:
+		return errs.New(errs.ErrOutOfMemory, "%d bytes are more than any address space", size)
+	case kind == DeviceMemory || kind == PinnedMemory:
+		return nil
+	case kind == ManagedMemory:
+		return d.require(CapManagedMemory)
+	case kind == ShareableMemory:
+		return d.require(CapVMM)
+	default:
+		return invalid("%s memory is not a kind that a device has", kind)
+	}
+}
+
+// WrapPointer makes a buffer of memory that something else allocated on this
+// device, such as a PyTorch tensor. The memory must outlive the buffer, whose Close
+// waits for queued work and frees nothing.
+func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffer, error) {
+	b := &Buffer{}
+	r := &b.region
+	err := r.build(d, &d.life, "buffer", kind, func() error {
+		if err := d.checkMemory(kind, size); err != nil {
+			return err
+		}
+		if address == 0 || address > math.MaxUint64-uintptr(size) {
+			return invalid("%#x is not the address of %d bytes", address, size)
+		}
+		r.at, r.size = d.pointerAt(driver.Address(address), kind), size
+		return nil
+	})
+	return made(d, "WrapPointer", b, err)
+}
+
+// Borrow returns a buffer over the span that keeps its memory in place, even if
+// the span's owner is closed first. It is for whatever registers memory for long.
+func (d *Device) Borrow(span Span) (*Buffer, error) {
+	b := &Buffer{}
+	return made(d, "Borrow", b, d.borrow(&b.region, span, "buffer", func() error { return nil }))
+}
+
+// borrow builds r over the span and then runs further steps.
+func (d *Device) borrow(r *region, span Span, noun string, steps func() error) error {
+	if err := span.Hold(); err != nil {
+		return err
+	}
+	defer span.Release()
+	return r.build(d, &d.life, noun, span.Kind(), func() (err error) {
+		if r.at, err = span.pointerFor(d); err != nil {
+			return err
+		}
+		if r.size = span.size; r.at.Device == 0 {
+			r.kind = HostMemory
+		}
+		if span.owner == nil {
+			pinner := new(runtime.Pinner)
+			if span.size > 0 {
+				pinner.Pin(span.at.Host)
+			}
+			r.life.DeferFoundation(func() error { pinner.Unpin(); return nil })
+			return steps()
+		}
+		r.registered = span.owner.registered
+		if err := r.life.Keep(&span.owner.life); err != nil {
+			return err
+		}
+		return steps()
+	})
+}

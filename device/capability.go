@@ -1,0 +1,99 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+)
+
+// features is what a device can do, settled when it is opened. An interface is nil
+// unless its capability is on.
+type features struct {
+	support map[Capability]Support
+
+	registrar driver.HostRegistrar
+	exporter  driver.RangeExporter
+	vmm       driver.VMM
+	multicast driver.Multicaster
+	values    driver.StreamValues
+	sleeper   driver.EventSleeper
+
+	granularity, multicastGranularity int
+}
+
+func probe(drv driver.Device) features {
+	f := features{support: map[Capability]Support{}}
+	f.registrar = claim[driver.HostRegistrar](&f, drv, CapHostRegister)
+	f.exporter = claim[driver.RangeExporter](&f, drv, CapDMABuf)
+	f.vmm = claim[driver.VMM](&f, drv, CapVMM)
+	f.multicast = claim[driver.Multicaster](&f, drv, CapMulticast)
+	f.values = claim[driver.StreamValues](&f, drv, CapStreamValues)
+	claim[driver.Device](&f, drv, CapManagedMemory)
+	claim[driver.Device](&f, drv, CapIPC)
+	f.sleeper, _ = drv.(driver.EventSleeper)
+
+	if f.vmm != nil {
+		if f.granularity = f.measure(CapVMM, f.vmm.Granularity); f.granularity == 0 {
+			f.vmm = nil
+		}
+	}
+	if f.multicast != nil && f.vmm == nil {
+		f.multicast, f.support[CapMulticast] = nil, Support{Reason: "needs vmm: " + f.support[CapVMM].Reason}
+	}
+	if f.multicast != nil {
+		if f.multicastGranularity = f.measure(CapMulticast, f.multicast.MulticastGranularity); f.multicastGranularity == 0 {
+			f.multicast = nil
+		}
+	}
+	return f
+}
+
+// claim turns a capability on if the driver both claims and implements it.
+func claim[Part any](f *features, drv driver.Device, c Capability) (none Part) {
+	support := drv.Supports(c)
+	part, implemented := drv.(Part)
+	if support.Supported && implemented {
+		f.support[c] = Support{Supported: true}
+		return part
+	}
+	f.support[c] = Support{Reason: cmp.Or(support.Reason, "the backend does not implement it")}
+	return none
+}
+
+// measure asks for a granularity. Failing that, it turns the capability off and returns 0.
+func (f *features) measure(c Capability, query func() (int, error)) int {
+	size, err := query()
+	if err == nil && (size <= 0 || size&(size-1) != 0) {
+		err = fmt.Errorf("%d is not a power of two", size)
+	}
+	if err != nil {
+		f.support[c] = Support{Reason: fmt.Sprintf("the driver offers it but gives no granularity: %v", err)}
+		return 0
+	}
+	return size
+}
+
+// Supports says whether the device has a capability, or why not.
+func (d *Device) Supports(c Capability) Support {
+	if support, known := d.support[c]; known {
+		return support
+	}
+	return Support{Reason: fmt.Sprintf("%q is not a capability of devices", c)}
+}
+
+// Capabilities returns the answer of [Device.Supports] for every capability.
+func (d *Device) Capabilities() map[Capability]Support { return maps.Clone(d.support) }
+
+// Granularity returns what the size of shareable memory is rounded up to, so that
+// it can be mapped and, where there is multicast, bound. It is 0 without [CapVMM].
+func (d *Device) Granularity() int { return max(d.granularity, d.multicastGranularity) }
+
+func (d *Device) require(c Capability) error {
+	if support := d.support[c]; !support.Supported {
+		return errs.New(errs.ErrNotSupported, "%s is not supported: %s", c, support.Reason)
+	}
+	return nil
+}

@@ -1,0 +1,43 @@
+package driver
+
+import "fmt"
+
+// Capability names an optional feature. The values are keys in devinfo's JSON.
+type Capability string
+
+// The capabilities of a device.
+const (
+	CapHostRegister  Capability = "host_register"  // pinning host memory and mapping it for the device
+	CapDMABuf        Capability = "dmabuf"         // exporting memory as a DMA-buf
+	CapVMM           Capability = "vmm"            // shareable memory, and mapping that of peers
+	CapMulticast     Capability = "multicast"      // one address that writes to every device of a team
+	CapIPC           Capability = "ipc"            // sharing plain device memory by the vendor's IPC handles
+	CapManagedMemory Capability = "managed_memory" // memory that both CPU and device can use
+	CapStreamValues  Capability = "stream_values"  // writing and awaiting a 64-bit value on a stream
+)
+
+// Support says whether a capability is there.
+type Support struct {
+	Supported bool   `json:"supported"`
+	Reason    string `json:"reason,omitempty"` // why not, and what to do about it
+}
+
+// MemoryKind says where memory lies and who can reach it.
+type MemoryKind int
+
+// The kinds of memory.
+const (
+	DeviceMemory    MemoryKind = iota // on the device
+	PinnedMemory                      // on the host, locked, and mapped for the device
+	ManagedMemory                     // moved between host and device on demand
+	ShareableMemory                   // on the device, and mappable by other processes (VMM)
+	HostMemory                        // ordinary host memory, such as a Go slice; never allocated here
+)
+
+func (k MemoryKind) String() string {
+	names := [...]string{"device", "pinned", "managed", "shareable", "host"}
+	if k < 0 || int(k) >= len(names) {
+		return fmt.Sprintf("MemoryKind(%d)", int(k))
+	}
+	return names[k]
+}

@@ -1,0 +1,93 @@
+package driver
+
+import (
+	"os"
+	"time"
+	"unsafe"
+)
+
+// HostRegistrar serves [CapHostRegister]. A registration holds for every device of
+// the backend in this process, and may be undone through any of them. Ranges need
+// no alignment and never overlap.
+type HostRegistrar interface {
+	RegisterHost(p unsafe.Pointer, size int) error
+	UnregisterHost(p unsafe.Pointer, size int) error
+	// HostDevicePointer returns this device's address for registered memory.
+	HostDevicePointer(p unsafe.Pointer) (Address, error)
+}
+
+// RangeExporter serves [CapDMABuf].
+type RangeExporter interface {
+	// PageSize is what exported ranges are aligned to.
+	PageSize() int
+	// ExportRange returns a DMA-buf, and the offset in it at which the range begins.
+	ExportRange(address Address, size int) (file *os.File, offset int, err error)
+}
+
+// Physical is the vendor's handle of physical memory or of a multicast object. Each
+// create, retain and import is one reference, and needs one release.
+type Physical uint64
+
+// Export is a [Physical] on its way to another process.
+type Export struct {
+	Bytes []byte
+	File  *os.File
+}
+
+// VMM serves [CapVMM]: physical memory apart from the addresses that map it.
+type VMM interface {
+	// Granularity is what sizes and addresses are multiples of.
+	Granularity() (int, error)
+
+	// CreatePhysical makes memory that can be exported.
+	CreatePhysical(size int) (Physical, error)
+	// RetainPhysical adds a reference to the memory mapped at the address.
+	RetainPhysical(address Address) (Physical, error)
+	// ReleasePhysical drops a reference. Mappings and bindings keep the memory alive.
+	ReleasePhysical(p Physical) error
+	// ExportPhysical hands the caller a descriptor to close.
+	ExportPhysical(p Physical) (Export, error)
+	// ImportPhysical leaves the descriptor with the caller.
+	ImportPhysical(e Export) (Physical, error)
+
+	Reserve(size, alignment int) (Address, error)
+	// Unreserve takes exactly one reservation, with nothing mapped in it.
+	Unreserve(address Address, size int) error
+	// Map maps from the start of p. The range is inaccessible until SetAccess.
+	Map(address Address, size int, p Physical) error
+	// Unmap takes exactly one mapping.
+	Unmap(address Address, size int) error
+	// SetAccess lets this device read and write a range that is mapped throughout.
+	SetAccess(address Address, size int) error
+	// MappingAt returns the one mapping that holds the address.
+	MappingAt(address Address) (base Address, size int, err error)
+}
+
+// Multicaster serves [CapMulticast], together with [VMM], which exports, imports,
+// maps and releases the objects.
+type Multicaster interface {
+	// MulticastGranularity is what sizes and addresses of objects are multiples of.
+	MulticastGranularity() (int, error)
+	CreateMulticast(devices, size int) (Physical, error)
+	// AddToMulticast adds this device to the object, for good.
+	AddToMulticast(object Physical) error
+	// BindMulticast may block until every device has been added.
+	BindMulticast(object, memory Physical, size int) error
+	UnbindMulticast(object Physical, size int) error
+}
+
+// StreamValues serves [CapStreamValues]. Addresses are aligned to 8 bytes.
+type StreamValues interface {
+	// WriteValue stores the value once all earlier work on the stream is visible.
+	WriteValue(s Stream, address Address, value uint64) error
+	// WaitValue holds up the stream until int64(*address - value) >= 0.
+	WaitValue(s Stream, address Address, value uint64) error
+}
+
+// EventSleeper is for a device that can wake a waiter. Others are polled. It needs
+// no capability.
+type EventSleeper interface {
+	// SleepOnEvent blocks until the event is reached, or for at most limit. It may
+	// return early, and must bear an event that has just been destroyed.
+	SleepOnEvent(e Event, limit time.Duration)
+}

@@ -1,0 +1,173 @@
+package device
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// EventOptions tunes an event.
+type EventOptions struct {
+	// Timing makes the event note the time, for [Event.Since], at some cost.
+	Timing bool
+}
+
+// Event stands for the work that was queued on a stream when it was last recorded.
+// One that was never recorded counts as reached.
+type Event struct {
+	life   life.Handle
+	device *Device
+	handle driver.Event
+	timing bool
+
+	mu     sync.Mutex // keeps latest in step with the driver
+	latest point
+}
+
+// point is a place in a stream. As a dependency, it passes that stream's failure on.
+type point struct {
+	stream *Stream
+	work   uint64
+}
+
+func (p point) Err() error {
+	if p.stream == nil {
+		return nil
+	}
+	return p.stream.errAt(p.work)
+}
+
+func (point) Abort(error) {}
+
+// NewEvent makes an event.
+func (d *Device) NewEvent(options EventOptions) (*Event, error) {
+	e := &Event{device: d, timing: options.Timing}
+	err := build(&d.life, &e.life, "event", func() (err error) {
+		if e.handle, err = d.drv.NewEvent(options.Timing); err == nil {
+			e.life.Defer(func() error { return d.drv.DestroyEvent(e.handle) })
+		}
+		return err
+	})
+	return made(d, "NewEvent", e, err)
+}
+
+// with runs use while the event can be neither closed nor recorded again.
+func (e *Event) with(use func() error) error {
+	if e == nil {
+		return invalid("the event is nil")
+	}
+	if err := e.life.Hold(); err != nil {
+		return err
+	}
+	defer e.life.Release()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return use()
+}
+
+// Record makes the event stand for the work queued so far.
+func (s *Stream) Record(e *Event) error {
+	return s.device.wrap("Record", e.with(func() error {
+		if e.device != s.device {
+			return invalid("the event belongs to another open device")
+		}
+		return s.enqueue(func(work uint64) error {
+			err := s.device.drv.RecordEvent(e.handle, s.handle)
+			if err == nil {
+				e.latest = point{s, work}
+			}
+			return err
+		})
+	}))
+}
+
+// WaitEvent holds up the stream until the event, as it is recorded now, is reached.
+// If the work before the event fails, this stream fails too.
+func (s *Stream) WaitEvent(e *Event) error {
+	return s.device.wrap("WaitEvent", e.with(func() error {
+		if e.device.backend != s.device.backend {
+			return invalid("the event belongs to backend %s", e.device.backend)
+		}
+		return s.enqueueWait(func(work uint64) error {
+			if e.latest.stream == nil || e.latest.stream == s {
+				return nil
+			}
+			s.link(e.latest, work, 0)
+			return s.device.drv.WaitEvent(s.handle, e.handle)
+		})
+	}))
+}
+
+// Done reports, without blocking, whether the event is reached. It returns the
+// error of a stream that failed before the event.
+func (e *Event) Done() (bool, error) {
+	done, err := e.done()
+	return done, e.device.wrap("Done", err)
+}
+
+func (e *Event) done() (done bool, err error) {
+	err = e.with(func() error {
+		done, err = e.query()
+		return err
+	})
+	return done, err
+}
+
+func (e *Event) query() (bool, error) {
+	if e.latest.stream == nil {
+		return true, nil
+	}
+	done, err := e.device.drv.QueryEvent(e.handle)
+	if done {
+		e.latest.stream.advance(e.latest.work)
+	}
+	if failure := e.latest.Err(); failure != nil {
+		return false, failure
+	}
+	return done, err
+}
+
+// Wait returns when the event is reached, the work before it has failed, or ctx ends.
+func (e *Event) Wait(ctx context.Context) error {
+	return e.device.wrap("Wait", wait.Until(ctx, e.done, func(nap time.Duration) { e.device.sleepOn(e.handle, nap) }))
+}
+
+// Since returns the time from start to this event. Both must have timing and be
+// reached; otherwise the error is [errs.ErrBusy].
+func (e *Event) Since(start *Event) (time.Duration, error) {
+	for _, event := range [...]*Event{start, e} {
+		if err := event.with(func() error { return event.checkTimed(e.device) }); err != nil {
+			return 0, e.device.wrap("Since", err)
+		}
+		if err := event.life.Hold(); err != nil {
+			return 0, e.device.wrap("Since", err)
+		}
+		defer event.life.Release()
+	}
+	elapsed, err := e.device.drv.Elapsed(start.handle, e.handle)
+	return elapsed, e.device.wrap("Since", err)
+}
+
+func (e *Event) checkTimed(on *Device) error {
+	switch {
+	case e.device != on:
+		return invalid("the events belong to different open devices")
+	case !e.timing:
+		return invalid("an event was made without timing")
+	case e.latest.stream == nil:
+		return invalid("an event was never recorded")
+	}
+	done, err := e.query()
+	if err == nil && !done {
+		return errs.New(errs.ErrBusy, "an event is not reached yet")
+	}
+	return err
+}
+
+// Close destroys the event. Waits already queued on it are not affected.
+func (e *Event) Close() error { return e.device.wrap("Close", e.life.Close()) }

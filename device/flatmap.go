@@ -1,0 +1,101 @@
+package device
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/prose"
+)
+
+// FlatMap is one address range with rank i's memory at i times the stride.
+type FlatMap struct {
+	region region
+	stride int
+}
+
+// SymFlatMap maps the memory of each handle, in order, into one address range. The
+// allocations must be equally large.
+func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
+	m := &FlatMap{}
+	r := &m.region
+	err := r.build(d, &d.life, "flat map", ShareableMemory, func() error {
+		if err := d.require(CapVMM); err != nil {
+			return err
+		}
+		exports, err := m.measure(handles)
+		if err != nil {
+			return err
+		}
+		memories := make([]driver.Physical, len(handles))
+		for rank, h := range handles {
+			if own := h.local; own != nil && own.device == d {
+				if err := own.life.Hold(); err != nil {
+					return err
+				}
+				defer own.life.Release()
+				memories[rank] = own.physical
+				continue
+			}
+			if memories[rank], err = d.vmm.ImportPhysical(exports[rank]); err != nil {
+				return fmt.Errorf("importing the memory of rank %d: %w", rank, err)
+			}
+			r.life.Defer(func() error { return d.vmm.ReleasePhysical(memories[rank]) })
+		}
+		return d.mapSideBySide(r, m.stride, d.granularity, memories...)
+	})
+	return made(d, "SymFlatMap", m, err)
+}
+
+// measure checks the handles and sets the stride and the size.
+func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error) {
+	if len(handles) == 0 {
+		return nil, invalid("there are no handles")
+	}
+	d := m.region.device
+	exports = make([]driver.Export, len(handles))
+	sizes := make([]string, len(handles))
+	for rank, h := range handles {
+		if exports[rank], m.stride, err = d.openHandle(h, MemoryHandle, d.granularity); err != nil {
+			return nil, fmt.Errorf("the handle of rank %d: %w", rank, err)
+		}
+		sizes[rank] = strconv.Itoa(m.stride) + " bytes"
+	}
+	if differ := prose.Disagreement(sizes); differ != "" {
+		return nil, invalid("the allocations differ in size: %s", differ)
+	}
+	if m.stride > maxSize/len(handles) {
+		return nil, invalid("%d allocations of %d bytes are more than any address space", len(handles), m.stride)
+	}
+	m.region.size = m.stride * len(handles)
+	return exports, nil
+}
+
+// mapSideBySide reserves a range for the region, maps each piece of memory into it
+// and opens it to the device. Each mapping is undone by itself, as some drivers need.
+func (d *Device) mapSideBySide(r *region, stride, alignment int, memories ...driver.Physical) error {
+	total := stride * len(memories)
+	base, err := d.vmm.Reserve(total, alignment)
+	if err != nil {
+		return err
+	}
+	r.life.DeferFoundation(func() error { return d.vmm.Unreserve(base, total) })
+	for i, memory := range memories {
+		address := base + driver.Address(i*stride)
+		if err := d.vmm.Map(address, stride, memory); err != nil {
+			return err
+		}
+		r.life.Defer(func() error { return d.vmm.Unmap(address, stride) })
+	}
+	r.at = d.pointerAt(base, ShareableMemory)
+	return d.vmm.SetAccess(base, total)
+}
+
+// Span returns the whole range.
+func (m *FlatMap) Span() Span { return m.region.span() }
+
+// Stride returns the distance from one rank's memory to the next's.
+func (m *FlatMap) Stride() int { return m.stride }
+
+// Close unmaps the range, once the work queued on it has finished.
+func (m *FlatMap) Close() error { return m.region.close() }

@@ -1,0 +1,73 @@
+package host
+
+import (
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// streamedCopy is the size from which a copy would only push useful data out of the cache.
+const streamedCopy = 8 << 20
+
+func cpuSide(p driver.Pointer) unsafe.Pointer {
+	if p.Host != nil {
+		return p.Host
+	}
+	return pointer(p.Device)
+}
+
+func (c *cpu) Copy(dst, src driver.Pointer, size int, on driver.Stream) error {
+	if on == driver.NoStream {
+		copyBytes(cpuSide(dst), cpuSide(src), size)
+		return nil
+	}
+	c.streams.get(on).push(task{dst: cpuSide(dst), src: cpuSide(src), size: size, run: func(_ *stream, t *task) {
+		copyBytes(t.dst, t.src, t.size)
+	}})
+	return nil
+}
+
+func copyBytes(dst, src unsafe.Pointer, size int) { kernel.Copy(dst, src, size, size >= streamedCopy) }
+
+func (c *cpu) Fill(dst driver.Pointer, value byte, size int, on driver.Stream) error {
+	if on == driver.NoStream {
+		fill(bytesAt(cpuSide(dst), size), value)
+		return nil
+	}
+	c.streams.get(on).push(task{dst: cpuSide(dst), size: size, value: uint64(value), run: func(_ *stream, t *task) {
+		fill(bytesAt(t.dst, t.size), byte(t.value))
+	}})
+	return nil
+}
+
+// fill doubles a filled prefix up to a size that stays in the cache, and repeats that.
+func fill(dst []byte, value byte) {
+	const block = 16 << 10
+	dst[0] = value
+	for done := 1; done < len(dst); {
+		done += copy(dst[done:], dst[:min(done, block)])
+	}
+}
+
+func (c *cpu) WriteValue(on driver.Stream, address driver.Address, value uint64) error {
+	c.streams.get(on).push(task{dst: pointer(address), value: value, run: func(_ *stream, t *task) {
+		word := (*atomic.Uint64)(t.dst)
+		word.Store(t.value)
+		wait.Wake(wait.LowWord(word))
+	}})
+	return nil
+}
+
+func (c *cpu) WaitValue(on driver.Stream, address driver.Address, value uint64) error {
+	c.streams.get(on).push(task{src: pointer(address), value: value, run: func(s *stream, t *task) {
+		word := (*atomic.Uint64)(t.src)
+		var seen uint64
+		s.await(func() bool { seen = word.Load(); return wait.Reached(seen, t.value) },
+			func(nap time.Duration) { wait.Sleep(wait.LowWord(word), uint32(seen), nap) })
+	}})
+	return nil
+}

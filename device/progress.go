@@ -1,0 +1,194 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// tidyEvery bounds what piles up for a stream that nobody waits on.
+const tidyEvery = 256
+
+// ledger is how a stream learns how far its work has come, and what it keeps until
+// then. Queueing work records no event: marks are placed only when someone asks.
+type ledger struct {
+	marks  []mark
+	spare  []driver.Event
+	marked uint64
+	pins   []pin
+}
+
+// mark is an event recorded after the work of that number.
+type mark struct {
+	work  uint64
+	event driver.Event
+}
+
+type pin struct {
+	work   uint64
+	pinner runtime.Pinner
+}
+
+// retain keeps the spans' memory in place until the work has finished. The caller
+// holds the spans and the queue.
+func (s *Stream) retain(work uint64, spans ...Span) {
+	for _, span := range spans {
+		switch {
+		case span.size == 0:
+			continue
+		case span.owner != nil:
+			span.owner.usedBy(s, work)
+		default:
+			s.mu.Lock()
+			s.pins = append(s.pins, pin{work: work})
+			s.pins[len(s.pins)-1].pinner.Pin(span.at.Host)
+			s.mu.Unlock()
+		}
+		s.lastUse = work
+	}
+}
+
+// tidy now and then lets go of what finished work kept. The caller holds the queue.
+func (s *Stream) tidy() error {
+	issued := s.issued.Load()
+	if issued%tidyEvery != 0 {
+		return nil
+	}
+	s.mu.Lock()
+	keeps := len(s.pins)+len(s.links) > 0
+	s.mu.Unlock()
+	if !keeps {
+		return nil
+	}
+	return s.mark(issued)
+}
+
+// mark records an event that stands for the work, unless one does. The caller holds
+// the queue, so the driver has all the work up to that number.
+func (s *Stream) mark(work uint64) error {
+	if work <= s.marked || work <= s.finished.Load() {
+		return nil
+	}
+	if err := s.collect(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if work <= s.finished.Load() {
+		return nil // and the stream may be gone
+	}
+	if len(s.spare) == 0 {
+		event, err := s.device.drv.NewEvent(false)
+		if err != nil {
+			return err
+		}
+		s.spare = append(s.spare, event)
+	}
+	event := s.spare[len(s.spare)-1]
+	if err := s.device.drv.RecordEvent(event, s.handle); err != nil {
+		return err
+	}
+	s.spare, s.marks, s.marked = s.spare[:len(s.spare)-1], append(s.marks, mark{work, event}), work
+	return nil
+}
+
+// collect takes in the marks that the stream has passed.
+func (s *Stream) collect() (err error) {
+	var passed uint64
+	s.mu.Lock()
+	for done := true; done && len(s.marks) > 0; {
+		first := s.marks[0]
+		if done, err = s.device.drv.QueryEvent(first.event); done {
+			passed, s.spare, s.marks = first.work, append(s.spare, first.event), slices.Delete(s.marks, 0, 1)
+		}
+	}
+	s.mu.Unlock()
+	s.advance(passed)
+	return err
+}
+
+// advance notes that the work has finished, and lets go of what it kept.
+func (s *Stream) advance(work uint64) {
+	if work <= s.finished.Load() {
+		return
+	}
+	s.checkLinks(work) // the last chance to see that it did not end well
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finished.Store(max(work, s.finished.Load()))
+	s.links = slices.DeleteFunc(s.links, func(l link) bool { return l.submitting == 0 && l.last <= work })
+	done := 0
+	for ; done < len(s.pins) && s.pins[done].work <= work; done++ {
+		s.pins[done].pinner.Unpin()
+	}
+	s.pins = slices.Delete(s.pins, 0, done)
+}
+
+// reached reports whether the work has finished, well or not.
+func (s *Stream) reached(work uint64) (bool, error) {
+	if work <= s.finished.Load() {
+		return true, nil
+	}
+	var err error
+	if s.queue.TryLock() { // whoever has it may be stuck in the driver; we will be asked again
+		if work > s.marked {
+			err = s.mark(s.issued.Load())
+		}
+		s.queue.Unlock()
+	}
+	if err == nil {
+		err = s.collect()
+	}
+	if errors.Is(err, errs.ErrDeviceLost) {
+		s.Abort(err)
+		s.advance(s.issued.Load()) // a lost device touches no more memory
+		return true, nil
+	}
+	return work <= s.finished.Load(), err
+}
+
+// awaitQuiet waits until the work no longer touches memory, even on a failed stream.
+func (s *Stream) awaitQuiet(ctx context.Context, work uint64) error {
+	return wait.Until(ctx, func() (bool, error) { return s.reached(work) }, s.sleep)
+}
+
+// sleep waits for the stream to pass its next mark.
+func (s *Stream) sleep(nap time.Duration) {
+	var next driver.Event
+	s.mu.Lock()
+	if len(s.marks) > 0 {
+		next = s.marks[0].event
+	}
+	s.mu.Unlock()
+	s.device.sleepOn(next, nap)
+}
+
+func (d *Device) sleepOn(event driver.Event, nap time.Duration) {
+	if d.sleeper != nil && event != 0 {
+		d.sleeper.SleepOnEvent(event, wait.MaxNap)
+	} else {
+		time.Sleep(nap)
+	}
+}
+
+func (s *Stream) destroyMarks() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range s.marks {
+		s.spare = append(s.spare, m.event)
+	}
+	s.marks = nil
+	var failures []error
+	s.spare = slices.DeleteFunc(s.spare, func(event driver.Event) bool {
+		err := s.device.drv.DestroyEvent(event)
+		failures = append(failures, err)
+		return err == nil
+	})
+	return errors.Join(failures...)
+}

@@ -1,0 +1,86 @@
+package device
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/life"
+)
+
+// region is memory that spans can point into: a buffer, a registration or a mapping.
+type region struct {
+	life    life.Handle
+	invalid error // set only in the owner of an invalid span
+	device  *Device
+	kind    MemoryKind
+	at      driver.Pointer
+	size    int
+	// registered marks pinned memory that the device did not allocate.
+	registered bool
+
+	latestUse atomic.Pointer[use]
+	usesMu    sync.Mutex
+	uses      []*use
+}
+
+// use is the last work on one stream that touches a region.
+type use struct {
+	stream *Stream
+	work   atomic.Uint64
+}
+
+// build makes the region a child of parent; steps gives it its address and size.
+func (r *region) build(d *Device, parent *life.Handle, noun string, kind MemoryKind, steps func() error) error {
+	r.device, r.kind = d, kind
+	r.life.Settle = r.settle
+	return build(parent, &r.life, noun, steps)
+}
+
+func (r *region) span() Span { return Span{owner: r, at: r.at, size: r.size} }
+
+func (r *region) close() error { return r.device.wrap("Close", r.life.Close()) }
+
+// usedBy notes that the stream's work of that number touches the region.
+func (r *region) usedBy(s *Stream, work uint64) {
+	u := r.latestUse.Load()
+	if u == nil || u.stream != s {
+		u = r.useOf(s)
+	}
+	u.work.Store(work)
+}
+
+func (r *region) useOf(s *Stream) *use {
+	r.usesMu.Lock()
+	defer r.usesMu.Unlock()
+	i := slices.IndexFunc(r.uses, func(u *use) bool { return u.stream == s })
+	if i < 0 {
+		r.uses = slices.DeleteFunc(r.uses, func(u *use) bool { return u.stream.drained.Load() })
+		r.uses, i = append(r.uses, &use{stream: s}), len(r.uses)
+	}
+	r.latestUse.Store(r.uses[i])
+	return r.uses[i]
+}
+
+func (r *region) settle(ctx context.Context) error {
+	r.usesMu.Lock()
+	uses := slices.Clone(r.uses)
+	r.usesMu.Unlock()
+	for _, u := range uses {
+		if err := u.stream.awaitQuiet(ctx, u.work.Load()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pointerAt adds the CPU's view of a device address, where it has one.
+func (d *Device) pointerAt(address driver.Address, kind MemoryKind) driver.Pointer {
+	if d.info.HostAccessible || kind == PinnedMemory || kind == ManagedMemory {
+		return driver.Pointer{Host: unsafe.Add(nil, address), Device: address}
+	}
+	return driver.Pointer{Device: address}
+}

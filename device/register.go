@@ -1,0 +1,95 @@
+package device
+
+import (
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// Registration is host memory that is pinned and mapped for a device.
+type Registration struct{ region region }
+
+// HostRegister pins host memory and maps it for the device. The span needs no
+// alignment. The very same bytes may be registered again, on any device; a range
+// that overlaps a registration in part is refused with [errs.ErrBusy].
+func (d *Device) HostRegister(span Span) (*Registration, error) {
+	registration := &Registration{}
+	r := &registration.region
+	err := d.borrow(r, span, "registration", func() (err error) {
+		if err := d.require(CapHostRegister); err != nil {
+			return err
+		}
+		if r.size == 0 {
+			return invalid("the span is empty")
+		}
+		if r.at.Host == nil || r.kind != HostMemory && !r.registered {
+			return invalid("the span is %s memory, which the device reaches already", r.kind)
+		}
+		entry, err := hostRanges.enter(d, r.at.Host, r.size)
+		if err != nil {
+			return err
+		}
+		r.life.Defer(func() error { return hostRanges.leave(d, entry) })
+		r.kind, r.registered = PinnedMemory, true
+		r.at.Device, err = d.registrar.HostDevicePointer(r.at.Host)
+		return err
+	})
+	return made(d, "HostRegister", registration, err)
+}
+
+// Span returns the memory as the device sees it.
+func (r *Registration) Span() Span { return r.region.span() }
+
+// Close unregisters the memory, once the work queued on it has finished.
+func (r *Registration) Close() error { return r.region.close() }
+
+// hostRanges counts registrations, because vendors keep them per process and not per device.
+var hostRanges rangeTable
+
+type rangeTable struct {
+	mu     sync.Mutex
+	ranges []*hostRange
+}
+
+type hostRange struct {
+	backend string
+	start   unsafe.Pointer
+	size    int
+	users   int
+}
+
+func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRange, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, other := range t.ranges {
+		switch {
+		case other.backend != d.backend || !overlap(uintptr(start), size, uintptr(other.start), other.size):
+		case other.start == start && other.size == size:
+			other.users++
+			return other, nil
+		default:
+			return nil, errs.New(errs.ErrBusy, "%d bytes at %p overlap the %d registered at %p", size, start, other.size, other.start)
+		}
+	}
+	if err := d.registrar.RegisterHost(start, size); err != nil {
+		return nil, err
+	}
+	entry := &hostRange{backend: d.backend, start: start, size: size, users: 1}
+	t.ranges = append(t.ranges, entry)
+	return entry, nil
+}
+
+func (t *rangeTable) leave(d *Device, entry *hostRange) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if entry.users == 1 {
+		if err := d.registrar.UnregisterHost(entry.start, entry.size); err != nil {
+			return err
+		}
+		t.ranges = slices.DeleteFunc(t.ranges, func(r *hostRange) bool { return r == entry })
+	}
+	entry.users--
+	return nil
+}

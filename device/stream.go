@@ -1,0 +1,140 @@
+package device
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// Stream is a queue of work that runs in order, while the caller goes on.
+//
+// A stream fails for good when a host function returns an error, when something
+// that its work depends on fails, or when it is aborted. It then takes no new work,
+// and every wait on it returns that error. Work that was queued still runs.
+type Stream struct {
+	life   life.Handle
+	device *Device
+	handle driver.Stream
+
+	// Work is numbered from 1. queue is held across the driver's call, so that the
+	// numbers are in the driver's order.
+	queue    sync.Mutex
+	issued   atomic.Uint64
+	finished atomic.Uint64 // as far as anyone has seen
+	lastUse  uint64        // the last work that touches memory
+	drained  atomic.Bool   // closed and idle
+
+	// alive ends, with the failure as its cause, when the stream fails.
+	alive    context.Context
+	kill     context.CancelCauseFunc
+	failedAt atomic.Uint64 // the first work that is spoiled, or 0
+
+	mu sync.Mutex
+	ledger
+	links     []link
+	hostCalls []*hostCall // spare
+}
+
+// NewStream makes a stream.
+func (d *Device) NewStream() (*Stream, error) {
+	s := &Stream{device: d}
+	s.alive, s.kill = context.WithCancelCause(context.Background())
+	s.life.Settle = s.settle
+	err := build(&d.life, &s.life, "stream", func() (err error) {
+		if s.handle, err = d.drv.NewStream(); err == nil {
+			s.life.Defer(func() error { return d.drv.DestroyStream(s.handle) })
+			s.life.Defer(s.destroyMarks)
+		}
+		return err
+	})
+	return made(d, "NewStream", s, err)
+}
+
+// Device returns the device that the stream belongs to.
+func (s *Stream) Device() *Device { return s.device }
+
+// UnsafeHandle returns the vendor's own handle. Queue work on it within
+// [Stream.Submit], or nothing keeps its memory from being freed.
+func (s *Stream) UnsafeHandle() uintptr { return uintptr(s.handle) }
+
+// enqueue gives the next number to the work that call hands to the driver.
+func (s *Stream) enqueue(call func(work uint64) error) error {
+	if err := s.life.Hold(); err != nil {
+		return err
+	}
+	defer s.life.Release()
+	if s.failedAt.Load() != 0 {
+		return context.Cause(s.alive)
+	}
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if err := s.tidy(); err != nil {
+		return err
+	}
+	return call(s.issued.Add(1))
+}
+
+// enqueueWait is enqueue for work that may hold the stream up for long. It marks
+// the point before, so that memory used earlier can be freed meanwhile.
+func (s *Stream) enqueueWait(call func(work uint64) error) error {
+	return s.enqueue(func(work uint64) error {
+		if err := s.mark(s.lastUse); err != nil {
+			return err
+		}
+		return call(work)
+	})
+}
+
+// horizon returns a number that stands for all the work queued so far, including
+// any that went to the vendor's handle directly.
+func (s *Stream) horizon() (uint64, error) {
+	if err := s.life.Hold(); err != nil {
+		return 0, err
+	}
+	defer s.life.Release()
+	return s.issued.Add(1), nil
+}
+
+// Wait returns when all the work queued so far has finished, the stream has failed,
+// or ctx ends. In the last two cases the work may still be running.
+func (s *Stream) Wait(ctx context.Context) error {
+	work, err := s.horizon()
+	if err == nil {
+		err = wait.Until(ctx, func() (bool, error) { return s.outcome(work) }, s.sleep)
+	}
+	return s.device.wrap("Wait", err)
+}
+
+// Done reports, without blocking, whether all the work queued so far has finished.
+func (s *Stream) Done() (bool, error) {
+	if err := s.life.Err(); err != nil {
+		return false, s.device.wrap("Done", err)
+	}
+	done, err := s.outcome(s.issued.Load())
+	return done, s.device.wrap("Done", err)
+}
+
+// outcome says whether the work has finished well, or why it never will.
+func (s *Stream) outcome(work uint64) (bool, error) {
+	done, err := s.reached(work)
+	if failure := s.errAt(work); failure != nil {
+		return false, failure
+	}
+	return done, err
+}
+
+func (s *Stream) settle(ctx context.Context) error {
+	if s.handle == driver.NoStream {
+		return nil
+	}
+	err := s.awaitQuiet(ctx, s.issued.Load())
+	s.drained.Store(err == nil)
+	return err
+}
+
+// Close destroys the stream, once its work has finished.
+func (s *Stream) Close() error { return s.device.wrap("Close", s.life.Close()) }

@@ -1,0 +1,42 @@
+package device
+
+import "github.com/halyard/halyard/device/driver"
+
+// WriteValue queues a store of value to word, an aligned span of 8 bytes that the
+// device can reach. Whoever sees the value also sees the stream's earlier work.
+func (s *Stream) WriteValue(word Span, value uint64) error {
+	return s.device.wrap("WriteValue", s.enqueue(func(work uint64) error {
+		return s.onWord(work, word, func(at driver.Address) error { return s.device.values.WriteValue(s.handle, at, value) })
+	}))
+}
+
+// WaitValue holds up the stream until word is at least value. The comparison is
+// cyclic: the signed difference must not be negative.
+func (s *Stream) WaitValue(word Span, value uint64) error {
+	return s.device.wrap("WaitValue", s.enqueueWait(func(work uint64) error {
+		return s.onWord(work, word, func(at driver.Address) error { return s.device.values.WaitValue(s.handle, at, value) })
+	}))
+}
+
+func (s *Stream) onWord(work uint64, word Span, call func(driver.Address) error) error {
+	if err := s.device.require(CapStreamValues); err != nil {
+		return err
+	}
+	p, err := s.device.hold(word)
+	if err != nil {
+		return err
+	}
+	defer word.Release()
+	switch {
+	case word.size != 8:
+		return invalid("a stream value is 8 bytes, not %d", word.size)
+	case p.Device == 0:
+		return invalid("the device cannot reach the word; register its memory first")
+	case p.Device%8 != 0:
+		return invalid("the word at %#x is not aligned to 8 bytes", p.Device)
+	case word.Kind() == ManagedMemory:
+		return invalid("a stream value cannot lie in managed memory")
+	}
+	s.retain(work, word)
+	return call(p.Device)
+}

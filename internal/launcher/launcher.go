@@ -1,0 +1,138 @@
+// Package launcher reads a process's place in its job from the variables that
+// halyard run, torchrun, mpirun or srun set.
+package launcher
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// The variables that halyard run sets.
+const (
+	RankVariable = "HALYARD_RANK"
+	SizeVariable = "HALYARD_SIZE"
+	JobVariable  = "HALYARD_JOB"
+)
+
+// Place is a process's place in its job.
+type Place struct {
+	Rank, Size int
+	// LocalSize is the number of ranks on this machine, or Size if the launcher does not say.
+	LocalSize int
+	// Identity is equal for all ranks of this launch and differs from any other
+	// launch's on this machine. It is empty if there is nothing to tell by.
+	Identity string
+}
+
+// convention is one launcher's variables.
+type convention struct {
+	rank, size, localSize string
+	// proof, if set, must be present too: the others also appear where this launcher did not start us.
+	proof string
+	// identity must all be present to name the launch; detail adds to them.
+	identity, detail []string
+	// byAncestor says that failing those, the process that started the ranks names the launch.
+	byAncestor bool
+}
+
+// Launchers nest, so the innermost comes first.
+var conventions = []convention{
+	{rank: RankVariable, size: SizeVariable, identity: []string{JobVariable}},
+	{
+		rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", byAncestor: true,
+		// The run id defaults to "none", but two agents cannot hold one port.
+		identity: []string{"MASTER_ADDR", "MASTER_PORT"}, detail: []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"},
+	},
+	{
+		rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE", byAncestor: true,
+		identity: []string{"PMIX_NAMESPACE"}, detail: []string{"PMIX_SERVER_URI2"},
+	},
+	{rank: "PMI_RANK", size: "PMI_SIZE", localSize: "MPI_LOCALNRANKS", detail: []string{"PMI_FD"}, byAncestor: true},
+	// Hydra in port mode tells the job's size only over its socket; on one machine it is the local size.
+	{rank: "PMI_ID", size: "MPI_LOCALNRANKS", proof: "PMI_PORT", identity: []string{"PMI_PORT"}},
+	// A batch script has SLURM_PROCID too, but only srun makes a step.
+	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", proof: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+}
+
+// Detect returns this process's place. With no launcher it is rank 0 of 1.
+func Detect() (Place, error) {
+	for i, c := range conventions {
+		hasRank, hasSize := os.Getenv(c.rank) != "", os.Getenv(c.size) != ""
+		switch {
+		case c.proof != "" && os.Getenv(c.proof) == "":
+		case hasRank && hasSize:
+			return c.read()
+		case i == 0 && hasRank != hasSize: // half of another launcher's pair may be chance
+			return Place{}, errs.New(errs.ErrInvalidArgument, "%s and %s must be set together", c.rank, c.size)
+		}
+	}
+	return Place{Size: 1, LocalSize: 1}, nil
+}
+
+func (c convention) read() (place Place, err error) {
+	if place.Size, err = number(c.size, 1); err != nil {
+		return Place{}, err
+	}
+	if place.Rank, err = number(c.rank, 0); err != nil {
+		return Place{}, err
+	}
+	if place.Rank >= place.Size {
+		return Place{}, errs.New(errs.ErrInvalidArgument, "%s=%d is not below %s=%d", c.rank, place.Rank, c.size, place.Size)
+	}
+	if place.LocalSize, err = c.readLocalSize(place.Size); err != nil {
+		return Place{}, err
+	}
+	place.Identity = c.identify()
+	return place, nil
+}
+
+func (c convention) readLocalSize(size int) (int, error) {
+	if c.rank == "SLURM_PROCID" {
+		// The list reads "4" for one node and like "2(x3),1" for several; the first entry tells them apart.
+		first, _, _ := strings.Cut(strings.ReplaceAll(os.Getenv("SLURM_STEP_TASKS_PER_NODE"), "(", ","), ",")
+		if tasks, err := strconv.Atoi(first); err == nil {
+			return tasks, nil
+		}
+	}
+	if c.localSize == "" || os.Getenv(c.localSize) == "" {
+		return size, nil
+	}
+	return number(c.localSize, 1)
+}
+
+func (c convention) identify() string {
+	named := len(c.identity) > 0
+	for _, name := range c.identity {
+		named = named && os.Getenv(name) != ""
+	}
+	switch {
+	case named:
+		return strings.Join(append(assignments(c.identity), assignments(c.detail)...), " ")
+	case c.byAncestor:
+		return ancestorWithout(assignments(append([]string{c.rank, c.size}, c.detail...)))
+	default:
+		return ""
+	}
+}
+
+// assignments returns NAME=value for each of the variables that is set.
+func assignments(names []string) (set []string) {
+	for _, name := range names {
+		if value := os.Getenv(name); value != "" {
+			set = append(set, name+"="+value)
+		}
+	}
+	return set
+}
+
+func number(variable string, least int) (int, error) {
+	text := os.Getenv(variable)
+	value, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || value < least {
+		return 0, errs.New(errs.ErrInvalidArgument, "%s=%q is not a whole number of at least %d", variable, text, least)
+	}
+	return value, nil
+}

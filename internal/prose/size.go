@@ -1,0 +1,42 @@
+package prose
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const prefixes = "KMGT"
+
+var sizePattern = regexp.MustCompile(`^(\d+\.?\d*|\.\d+) ?(?:([KMGT])(?:I?B)?|B)?$`)
+
+// Size words a number of bytes: "512 B", "1.5 GiB".
+func Size(bytes int) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	value, prefix := float64(bytes)/1024, 0
+	for ; value >= 1024 && prefix < len(prefixes)-1; prefix++ {
+		value /= 1024
+	}
+	return fmt.Sprintf("%s %ciB", strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0"), prefixes[prefix])
+}
+
+// ParseSize reads a number of bytes such as 8, 8B, 64k, 1.5G or 128MiB. Every
+// prefix is a power of 1024, as in nccl-tests.
+func ParseSize(text string) (int, error) {
+	match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+	if match == nil {
+		return 0, fmt.Errorf("%q is not a size; write it as in 8, 64K, 1.5G or 128MiB", text)
+	}
+	value, err := strconv.ParseFloat(match[1], 64)
+	if match[2] != "" {
+		value = math.Ldexp(value, 10*(1+strings.Index(prefixes, match[2])))
+	}
+	if err != nil || value >= 1<<53 {
+		return 0, fmt.Errorf("size %q is too large", text)
+	}
+	return int(value), nil
+}

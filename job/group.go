@@ -1,0 +1,185 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+)
+
+// Group is one rank's membership in a job, or in a part of one. It serves one
+// collective call at a time.
+type Group struct {
+	invitation
+	life        life.Handle
+	lifelines   lifelines
+	sameProcess []bool
+	conn        *net.UnixConn
+	hub         *hub // on rank 0
+
+	calling sync.Mutex
+	round   uint64
+	broken  error // why the connection is of no more use
+}
+
+func newGroup(inv invitation) *Group {
+	g := &Group{invitation: inv}
+	g.life.Init("group", 0)
+	g.life.Defer(g.lifelines.close)
+	return g
+}
+
+// Rank returns this rank's number, from 0 to Size-1.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return g.size }
+
+// SameProcess reports whether the rank runs in this process.
+func (g *Group) SameProcess(rank int) bool { return rank >= 0 && rank < g.size && g.sameProcess[rank] }
+
+// String keeps the secret out of logs.
+func (g *Group) String() string { return fmt.Sprintf("rank %d of %d", g.rank, g.size) }
+
+// Barrier returns when every rank has called it.
+func (g *Group) Barrier(ctx context.Context) error {
+	_, err := g.exchange(ctx, "Barrier", Parcel{}, nil)
+	return errs.Wrap("Barrier", "", err)
+}
+
+// Vote returns nil if every rank passes nil. Otherwise every rank gets the failure
+// of the lowest rank that had one, as an [*errs.RankError].
+func (g *Group) Vote(ctx context.Context, failure error) error {
+	_, err := g.exchange(ctx, "Vote", Parcel{}, failure)
+	return err
+}
+
+// AllGather returns every rank's data, by rank. Lengths may differ.
+func (g *Group) AllGather(ctx context.Context, data []byte) ([][]byte, error) {
+	parcels, err := g.exchange(ctx, "AllGather", Parcel{Data: data}, nil)
+	if err != nil {
+		return nil, errs.Wrap("AllGather", "", err)
+	}
+	all := make([][]byte, g.size)
+	for rank, parcel := range parcels {
+		all[rank] = parcel.Data
+	}
+	return all, nil
+}
+
+// Broadcast returns the root's data on every rank.
+func (g *Group) Broadcast(ctx context.Context, root int, data []byte) ([]byte, error) {
+	if g.rank != root {
+		data = nil
+	}
+	parcels, err := g.exchange(ctx, fmt.Sprintf("Broadcast from %d", root), Parcel{Data: data}, g.checkRank(root))
+	if err != nil {
+		return nil, errs.Wrap("Broadcast", "", err)
+	}
+	return parcels[root].Data, nil
+}
+
+func (g *Group) checkRank(rank int) error {
+	if rank < 0 || rank >= g.size {
+		return errs.New(errs.ErrInvalidArgument, "a group of %d has no rank %d", g.size, rank)
+	}
+	return nil
+}
+
+// Parcel is one rank's part in an [Group.Exchange].
+type Parcel struct {
+	Data []byte
+	File *os.File // optional
+}
+
+// Exchange is one step of a collective set-up: a vote and an all-gather in one,
+// with descriptors. Ranks must name the step alike. If any passes a failure, all
+// return it as [Group.Vote] does. Otherwise each gets every rank's parcel, its own
+// included, and must close the files in them. The file passed in stays the caller's.
+func (g *Group) Exchange(ctx context.Context, step string, mine Parcel, failure error) ([]Parcel, error) {
+	return g.exchange(ctx, fmt.Sprintf("%.200q", step), mine, failure)
+}
+
+// NoColor leaves a rank out of every group that [Group.Split] makes.
+const NoColor = -1
+
+// Split makes one new group of the ranks that pass the same color, ordered by key
+// and then by their present rank. A rank that passes [NoColor] gets nil. The new
+// groups do not depend on this one, or on ranks outside them.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	sub, err := g.split(ctx, color, key)
+	return sub, errs.Wrap("Split", "", err)
+}
+
+// choice is what a rank tells the others in a split.
+type choice struct {
+	Color int    `json:"color"`
+	Key   int    `json:"key"`
+	Rank  int    `json:"rank"`
+	Token string `json:"token"`
+}
+
+func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
+	mine := choice{Color: color, Key: key, Rank: g.rank, Token: newToken()}
+	data, err := json.Marshal(mine)
+	if color < NoColor {
+		err = errs.New(errs.ErrInvalidArgument, "color %d is negative and not NoColor", color)
+	}
+	parcels, err := g.exchange(ctx, "Split", Parcel{Data: data}, err)
+	if err != nil {
+		return nil, err
+	}
+	if color == NoColor {
+		return nil, g.Vote(ctx, nil)
+	}
+	sub, err := g.joinFellows(ctx, mine, parcels)
+	if err := g.Vote(ctx, err); err != nil {
+		if sub != nil {
+			err = errors.Join(err, sub.Close())
+		}
+		return nil, err
+	}
+	return sub, nil
+}
+
+func (g *Group) joinFellows(ctx context.Context, mine choice, parcels []Parcel) (*Group, error) {
+	var fellows []choice
+	for _, parcel := range parcels {
+		var other choice
+		if err := json.Unmarshal(parcel.Data, &other); err != nil {
+			return nil, err
+		}
+		if other.Color == mine.Color {
+			fellows = append(fellows, other)
+		}
+	}
+	slices.SortStableFunc(fellows, func(a, b choice) int { return cmp.Compare(a.Key, b.Key) })
+	ctx, stop := g.untilLoss(ctx)
+	defer stop()
+	return join(ctx, invitation{
+		rank: slices.Index(fellows, mine), size: len(fellows),
+		identity: fellows[0].Token, secret: g.secret, timeout: g.timeout,
+	})
+}
+
+// Close leaves the group, ending any call in progress here. The other ranks' calls
+// fail from now on. To their watches this rank is there until its own are closed.
+func (g *Group) Close() error {
+	g.life.Refuse()
+	g.lifelines.sayGoodbye()
+	if g.conn != nil {
+		_ = g.conn.Close() // may be closed already
+	}
+	if g.hub != nil {
+		g.hub.close()
+	}
+	return errs.Wrap("Close", "", g.life.Close())
+}

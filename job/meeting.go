@@ -1,0 +1,117 @@
+package job
+
+import (
+	"crypto/subtle"
+	"net"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/remote"
+)
+
+// helloTimeout is how long a connection may stay silent before it has named its rank.
+const helloTimeout = 30 * time.Second
+
+// meeting is the hub's first round, in which it learns who the ranks are.
+//
+// When it fails, the ranks that are there hear so at once. Rank 0 alone stays on
+// for those still to come, who would otherwise take rank 0 for the missing one.
+type meeting struct {
+	arrivals int
+	failure  *verdict
+	over     bool
+}
+
+// admit reads a newcomer's hello and says whether it now holds a rank.
+func (h *hub) admit(conn *net.UnixConn) (rank int, ok bool) {
+	if checkUser(conn) != nil || conn.SetReadDeadline(time.Now().Add(helloTimeout)) != nil {
+		return 0, false
+	}
+	greeting, _, err := receive[hello](conn, maxGreeting, 0)
+	if err != nil || conn.SetReadDeadline(time.Time{}) != nil {
+		return 0, false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.vet(greeting); err != nil {
+		tell([]*net.UnixConn{conn}, verdict{Failure: remote.Pack(err)}, nil)
+		return 0, false
+	}
+	if h.meeting.over {
+		return 0, false // it dials again, and may find this job's next meeting
+	}
+
+	rank = greeting.Rank
+	switch {
+	case greeting.Size != h.size:
+		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "expects a job of %d ranks, but rank 0 one of %d", greeting.Size, h.size)))
+	case h.members[rank] != nil:
+		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "is claimed twice; do two jobs share one name?")))
+	default:
+		h.members[rank], ok = conn, true
+		tell([]*net.UnixConn{conn}, verdict{Admitted: true}, nil)
+	}
+	if h.meeting.failure != nil && (!ok || rank != 0) {
+		tell([]*net.UnixConn{conn}, *h.meeting.failure, nil)
+	}
+	h.meeting.arrivals++
+	switch {
+	case h.meeting.arrivals < h.size || h.members[0] == nil:
+	case h.meeting.failure != nil:
+		h.adjourn(*h.meeting.failure)
+	default:
+		h.endMeeting()
+		tell(h.members, verdict{}, nil)
+	}
+	return rank, ok
+}
+
+// vet turns away, without harm to the job, whoever does not belong to it.
+func (h *hub) vet(greeting hello) error {
+	switch {
+	case greeting.Version != protocolVersion:
+		return errs.New(errs.ErrNotSupported, "rank 0 speaks version %d of the job protocol, not %d", protocolVersion, greeting.Version)
+	case subtle.ConstantTimeCompare(greeting.Proof, h.proof()) != 1:
+		return errs.New(errs.ErrInvalidArgument, "the secret (HALYARD_SECRET) differs from rank 0's")
+	case greeting.Rank < 0 || greeting.Rank >= greeting.Size:
+		return errs.New(errs.ErrInvalidArgument, "a job of %d has no rank %d", greeting.Size, greeting.Rank)
+	default:
+		return nil
+	}
+}
+
+func (h *hub) failMeeting(v verdict) {
+	if h.meeting.failure == nil && !h.meeting.over {
+		h.meeting.failure = &v
+		tell(h.members[1:], v, nil)
+	}
+}
+
+// adjourn fails the meeting and lets rank 0 go too.
+func (h *hub) adjourn(v verdict) {
+	if h.meeting.over {
+		return
+	}
+	h.failMeeting(v)
+	h.endMeeting()
+	tell(h.members[:1], *h.meeting.failure, nil)
+}
+
+// endMeeting frees the address before any rank can return and join again.
+func (h *hub) endMeeting() {
+	h.meeting.over = true
+	_ = h.listener.Close()
+}
+
+func (h *hub) giveUpMeeting(rank int, why string) {
+	var missing []int
+	for absent, conn := range h.members {
+		if conn == nil {
+			missing = append(missing, absent)
+		}
+	}
+	h.adjourn(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s", prose.Ranks(missing), why)))
+}
+
+func (h *hub) loseBeforeMeeting(rank int) { h.failMeeting(blame(rank, errDied)) }

@@ -1,0 +1,111 @@
+package job
+
+import (
+	"os"
+	"slices"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/sys"
+)
+
+// round is one collective call as the hub sees it.
+type round struct {
+	requests []*request // by rank; nil until the rank comes
+	attached []*os.File // by rank
+	waiting  []int
+	verdict  *verdict
+}
+
+func newRound(size int) *round {
+	return &round{requests: make([]*request, size), attached: make([]*os.File, size)}
+}
+
+func (r *round) enter(rank int, req request, files []*os.File) {
+	if r.requests[rank] == nil {
+		r.requests[rank] = &req
+		r.waiting = append(r.waiting, rank)
+		if len(files) > 0 && r.verdict == nil {
+			r.attached[rank], files = files[0], nil
+		}
+	}
+	sys.CloseFiles(files...)
+	switch absent := r.absent(); {
+	case req.GiveUp != "" && absent != nil:
+		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", prose.Ranks(absent), req.GiveUp)))
+	case req.GiveUp != "":
+		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up: %s", req.GiveUp)))
+	case absent == nil && r.verdict == nil:
+		r.decide(r.judge())
+	}
+}
+
+// decide settles the round, unless it is settled.
+func (r *round) decide(v verdict) {
+	if r.verdict != nil {
+		return
+	}
+	r.verdict = &v
+	if v.Senders == nil {
+		r.closeFiles()
+	}
+}
+
+// judge gives the verdict on a round to which every rank has come.
+func (r *round) judge() verdict {
+	var v verdict
+	steps := make([]string, len(r.requests))
+	total := 0
+	for rank, req := range r.requests {
+		if req.Failure != nil {
+			return verdict{Failure: req.Failure, Culprit: &rank}
+		}
+		steps[rank], total = req.Step, total+len(req.Data)
+		v.Data = append(v.Data, req.Data)
+		if r.attached[rank] != nil {
+			v.Senders = append(v.Senders, rank)
+		}
+	}
+	if calls := prose.Disagreement(steps); calls != "" {
+		return verdict{Failure: remote.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
+	}
+	if total > MaxData {
+		return verdict{Failure: remote.Pack(tooMuchData(total))}
+	}
+	return v
+}
+
+func tooMuchData(bytes int) error {
+	return errs.New(errs.ErrInvalidArgument, "%d bytes are over the limit of %s for one call", bytes, prose.Size(MaxData))
+}
+
+func (r *round) absent() (ranks []int) {
+	for rank, req := range r.requests {
+		if req == nil {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// takeWaiting returns, in order, the ranks that have come since it was last called.
+func (r *round) takeWaiting() []int {
+	waiting := r.waiting
+	r.waiting = nil
+	slices.Sort(waiting)
+	return waiting
+}
+
+// files returns the descriptors that go with the verdict.
+func (r *round) files() (files []*os.File) {
+	for _, rank := range r.verdict.Senders {
+		files = append(files, r.attached[rank])
+	}
+	return files
+}
+
+func (r *round) closeFiles() {
+	sys.CloseFiles(r.attached...)
+	clear(r.attached)
+}
