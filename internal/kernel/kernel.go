@@ -8,6 +8,8 @@ package kernel
 
 import "unsafe"
 
+//go:generate go run -C gen .
+
 // Type is the type of the elements that [Reduce] folds.
 type Type uint8
 
@@ -25,10 +27,7 @@ const (
 	BFloat16
 )
 
-var elementBytes = [...]int{
-	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
-}
+func (t Type) isFloat() bool { return t >= Float16 }
 
 // Op is the operator that [Reduce] folds with.
 type Op uint8
@@ -64,7 +63,8 @@ func Reduce(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int)
 	if len(dsts) == 0 || len(srcs) == 0 || t > BFloat16 || op > Avg {
 		panic("kernel: Reduce needs a destination, a source, and a known type and operator")
 	}
-	if hasAVX2 {
+	// AVX2 has no integer division.
+	if hasAVX2 && (op != Avg || t.isFloat()) {
 		reduceAVX2(dsts, srcs, count, t, op, streamed)
 		return
 	}
