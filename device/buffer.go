@@ -29,8 +29,10 @@ func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 		if err := d.checkMemory(kind, size); err != nil {
 			return err
 		}
-		r.size = size
-		if kind == ShareableMemory {
+		if kind == HostMemory {
+			return invalid("ordinary host memory is not allocated here; use a Go slice, or pinned memory")
+		}
+		if r.size = size; kind == ShareableMemory {
 			return d.allocShareable(r)
 		}
 		if r.at, err = d.drv.Alloc(kind, size); err == nil {
@@ -57,21 +59,31 @@ func (d *Device) checkMemory(kind MemoryKind, size int) error {
 		return invalid("the size %d is not positive", size)
 	case size > maxSize:
 		return errs.New(errs.ErrOutOfMemory, "%d bytes are more than any address space", size)
-	case kind == DeviceMemory || kind == PinnedMemory:
+	case kind == DeviceMemory || kind == PinnedMemory || kind == HostMemory:
 		return nil
 	case kind == ManagedMemory:
 		return d.require(CapManagedMemory)
 	case kind == ShareableMemory:
 		return d.require(CapVMM)
 	default:
-		return invalid("%s memory is not a kind that a device has", kind)
+		return invalid("%s is not a kind of memory", kind)
 	}
 }
 
-// WrapPointer makes a buffer of memory that something else allocated on this
-// device, such as a PyTorch tensor. The memory must outlive the buffer, whose Close
-// waits for queued work and frees nothing.
+// WrapPointer makes a buffer of memory that something else allocated: on this
+// device, such as a PyTorch tensor, or as [HostMemory] outside the Go heap. The
+// memory must outlive the buffer, whose Close waits for queued work and frees nothing.
 func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffer, error) {
+	return d.wrapPointer("WrapPointer", kind, address, size, nil)
+}
+
+// AdoptPointer is WrapPointer for memory that the buffer is to own: free is called
+// when the buffer is released. If AdoptPointer fails, the memory stays the caller's.
+func (d *Device) AdoptPointer(kind MemoryKind, address uintptr, size int, free func() error) (*Buffer, error) {
+	return d.wrapPointer("AdoptPointer", kind, address, size, free)
+}
+
+func (d *Device) wrapPointer(op string, kind MemoryKind, address uintptr, size int, free func() error) (*Buffer, error) {
 	b := &Buffer{}
 	r := &b.region
 	err := r.build(d, &d.life, "buffer", kind, func() error {
@@ -82,9 +94,12 @@ func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffe
 			return invalid("%#x is not the address of %d bytes", address, size)
 		}
 		r.at, r.size = d.pointerAt(driver.Address(address), kind), size
+		if free != nil {
+			r.life.Defer(free)
+		}
 		return nil
 	})
-	return made(d, "WrapPointer", b, err)
+	return made(d, op, b, err)
 }
 
 // Borrow returns a buffer over the span that keeps its memory in place, even if

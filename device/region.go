@@ -77,10 +77,13 @@ func (r *region) settle(ctx context.Context) error {
 	return nil
 }
 
-// pointerAt adds the CPU's view of a device address, where it has one.
-func (d *Device) pointerAt(address driver.Address, kind MemoryKind) driver.Pointer {
-	if d.info.HostAccessible || kind == PinnedMemory || kind == ManagedMemory {
-		return driver.Pointer{Host: unsafe.Add(nil, address), Device: address}
+// pointerAt says which sides can use an address in memory of that kind.
+func (d *Device) pointerAt(address driver.Address, kind MemoryKind) (p driver.Pointer) {
+	if kind != HostMemory {
+		p.Device = address
 	}
-	return driver.Pointer{Device: address}
+	if d.info.HostAccessible || kind != DeviceMemory && kind != ShareableMemory {
+		p.Host = unsafe.Add(nil, address)
+	}
+	return p
 }

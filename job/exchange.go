@@ -9,6 +9,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/remote"
 	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/wait"
 )
 
 // withdrawalGrace is how long a rank whose context has ended waits for the hub's
@@ -122,7 +123,7 @@ func (g *Group) failure(ctx context.Context, v verdict, own error) error {
 	case *v.Culprit == g.rank && own != nil && *remote.Pack(own) == *v.Failure:
 		return &errs.RankError{Rank: g.rank, Err: own}
 	default:
-		return withCause(ctx, &errs.RankError{Rank: *v.Culprit, Err: v.Failure.Unpack()})
+		return wait.Ended(ctx, &errs.RankError{Rank: *v.Culprit, Err: v.Failure.Unpack()})
 	}
 }
 
@@ -132,23 +133,7 @@ func (g *Group) hubFailure(ctx context.Context, err error) error {
 		return closed
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return withCause(ctx, &errs.RankError{Rank: 0, Err: errs.New(errs.ErrPeerLost, "does not answer: %v", context.Cause(ctx))})
+		return wait.Ended(ctx, &errs.RankError{Rank: 0, Err: errs.New(errs.ErrPeerLost, "does not answer: %v", context.Cause(ctx))})
 	}
 	return g.lifelines.explain(0)
 }
-
-// withCause makes err match the context's error too, if the context has ended.
-// The text stays as every other rank has it.
-func withCause(ctx context.Context, err error) error {
-	if ctx.Err() == nil {
-		return err
-	}
-	return contextError{err, ctx.Err()}
-}
-
-type contextError struct {
-	error
-	ended error
-}
-
-func (e contextError) Unwrap() []error { return []error{e.error, e.ended} }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/wait"
 )
 
 // processToken proves that two ranks share a process, where process ids cannot.
@@ -94,7 +95,7 @@ func (g *Group) meet(ctx context.Context) error {
 		case <-time.After(delay):
 		case <-ctx.Done():
 			absent := errs.New(errs.ErrPeerLost, "did not open the job, or had closed it: %v", context.Cause(ctx))
-			return withCause(ctx, &errs.RankError{Rank: 0, Err: absent})
+			return wait.Ended(ctx, &errs.RankError{Rank: 0, Err: absent})
 		}
 	}
 }

@@ -33,6 +33,14 @@ type Policy struct {
 	shyUntil atomic.Int64
 }
 
+// Among sets the policy of one rank by where the others run.
+func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
+	for peer := range ranks {
+		p.Goroutines = p.Goroutines || peer != rank && sameProcess(peer)
+		p.Processes = p.Processes || !sameProcess(peer)
+	}
+}
+
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
 	policy      *Policy

@@ -1,0 +1,45 @@
+package ccl
+
+import "github.com/halyard/halyard/ccl/driver"
+
+type (
+	// DataType is the type of a collective's elements.
+	DataType = driver.DataType
+	// Op is the operator of a reduction.
+	Op = driver.Op
+	// Part is a range of a buffer, in elements.
+	Part = driver.Part
+	// WindowOptions tunes a window. The zero value asks for a symmetric one.
+	WindowOptions = driver.WindowOptions
+)
+
+// The data types.
+const (
+	Int8     = driver.Int8
+	Uint8    = driver.Uint8
+	Int32    = driver.Int32
+	Uint32   = driver.Uint32
+	Int64    = driver.Int64
+	Uint64   = driver.Uint64
+	Float16  = driver.Float16
+	Float32  = driver.Float32
+	Float64  = driver.Float64
+	BFloat16 = driver.BFloat16
+)
+
+// The operators. Integers wrap around. Avg is the sum divided by the number of
+// ranks, for integers towards zero.
+const (
+	Sum  = driver.Sum
+	Prod = driver.Prod
+	Max  = driver.Max
+	Min  = driver.Min
+	Avg  = driver.Avg
+)
+
+// The capabilities of a collective library.
+const (
+	CapMemAlloc       = driver.CapMemAlloc
+	CapRegister       = driver.CapRegister
+	CapWindowRegister = driver.CapWindowRegister
+)

@@ -1,0 +1,79 @@
+package ccl
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/job"
+)
+
+// Comm is one rank of a communicator. Its calls run one after another, in the order
+// in which they were made, on whichever goroutines and streams.
+type Comm struct {
+	life           life.Handle
+	group          *job.Group
+	device         *device.Device
+	hostAccessible bool
+	options        Options
+	support        map[device.Capability]device.Support
+	drv            driver.Comm
+
+	// aborted ends set-ups, which wait in the group and not in the driver.
+	aborted   context.Context
+	interrupt context.CancelCauseFunc
+
+	spare      atomic.Pointer[Group]
+	registered registered
+}
+
+// Rank returns this rank's number.
+func (c *Comm) Rank() int { return c.group.Rank() }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.group.Size() }
+
+// Device returns this rank's device.
+func (c *Comm) Device() *device.Device { return c.device }
+
+// Library returns the name of the collective library.
+func (c *Comm) Library() string { return c.options.Driver.Name() }
+
+// Supports says whether every rank's library has the capability, or why not.
+func (c *Comm) Supports(capability device.Capability) device.Support {
+	if support, known := c.support[capability]; known {
+		return support
+	}
+	return device.Support{Reason: fmt.Sprintf("%q is not a capability of collective libraries", capability)}
+}
+
+// Abort fails the communicator on all ranks: their calls, in progress or to come,
+// return an error of class [errs.ErrAborted] with this cause. It must still be closed.
+func (c *Comm) Abort(cause error) {
+	c.drv.Abort(cause)
+	c.interrupt(c.drv.Err())
+}
+
+// Err returns why the communicator has been aborted, or nil.
+func (c *Comm) Err() error { return c.drv.Err() }
+
+// Close waits for this rank's calls and leaves the communicator; other ranks that
+// still need this one get an error. It waits for no other rank's Close. Memory is
+// released with the last window and registration. If calls are still in flight
+// after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
+func (c *Comm) Close() error { return c.wrap("Close", c.life.Close()) }
+
+func (c *Comm) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errs.Wrap(op, c.Library(), err)
+}
+
+func invalid(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
+}

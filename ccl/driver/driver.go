@@ -1,0 +1,124 @@
+// Package driver is the interface that a collective library implements. Programs
+// use package ccl instead.
+//
+// Package ccl checks every argument, holds the spans, and has the ranks agree on
+// capabilities before a driver is called. [Comm] is required; the other interfaces
+// are optional, and each is used only if the library claims its capability.
+package driver
+
+import (
+	"context"
+	"io"
+	"log/slog"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/registry"
+	"github.com/halyard/halyard/job"
+)
+
+// Driver is one collective library.
+type Driver interface {
+	// Name is the library's name, such as "nccl".
+	Name() string
+	// Backend is the name of the device backend that it serves.
+	Backend() string
+	// Probe describes the library that is loaded, or says why there is none.
+	Probe() (Library, error)
+	// NewComm is collective, and must return on every rank if it fails on one.
+	NewComm(ctx context.Context, config Config) (Comm, error)
+}
+
+// The capabilities of a collective library.
+const (
+	CapMemAlloc       device.Capability = "mem_alloc"
+	CapRegister       device.Capability = "register"
+	CapWindowRegister device.Capability = "window_register"
+)
+
+// Library describes a loaded library.
+type Library struct {
+	Version string
+	// Capabilities holds the verdict of each version gate.
+	Capabilities map[device.Capability]device.Support
+}
+
+// Config is what a communicator is made from.
+type Config struct {
+	// Group is the communicator's own, and outlives it. A driver may make
+	// collective calls on it within NewComm and WindowRegister.
+	Group  *job.Group
+	Device *device.Device
+	Logger *slog.Logger // never nil
+}
+
+// Comm is one rank of a communicator.
+type Comm interface {
+	// Run carries out the calls as one group: its sends and receives make progress
+	// together, and its collectives run in order. It must not keep the slice. With
+	// a nil stream it returns when they are done; otherwise it queues them there.
+	//
+	// A call that fails or is cancelled after it began aborts the communicator.
+	Run(ctx context.Context, calls []Call, stream *device.Stream) error
+
+	// Dependency's Abort fails the communicator on all ranks and ends its waits,
+	// and Err says why it has failed. Both may be called at any time, even after Close.
+	device.Dependency
+
+	// Finalize waits for queued calls, and lets the other ranks know that no more
+	// will come. Windows and registrations may still be open.
+	Finalize(ctx context.Context) error
+	// Close is called after Finalize, and after those are closed. If it fails, it
+	// may be called again.
+	Close() error
+}
+
+// Allocator serves [CapMemAlloc].
+type Allocator interface {
+	// MemAlloc allocates memory that can be registered and made a window.
+	MemAlloc(size int) (*device.Buffer, error)
+}
+
+// Registrar serves [CapRegister].
+type Registrar interface {
+	// Register is local. The span overlaps no other registration or window.
+	Register(span device.Span) (io.Closer, error)
+}
+
+// WindowRegistrar serves [CapWindowRegister].
+type WindowRegistrar interface {
+	// WindowRegister is collective, and must return on every rank if it fails on one.
+	WindowRegister(ctx context.Context, span device.Span, options WindowOptions) (Window, error)
+}
+
+// WindowOptions tunes a window.
+type WindowOptions struct {
+	// Asymmetric withdraws the promise that in each collective all ranks pass the
+	// same offsets into the window. GPU libraries need it for their fastest kernels.
+	Asymmetric bool
+}
+
+// Window is a collective registration.
+type Window interface {
+	// Drain returns nil only when no call made so far can still touch the memory,
+	// from any rank.
+	Drain(ctx context.Context) error
+	// Close is local. If it fails, it may be called again.
+	Close() error
+}
+
+// Announcer is for a library that detects ranks that make different calls. It needs
+// no capability.
+type Announcer interface {
+	// Announce is a barrier that meets only the same announcement. It comes before
+	// each collective set-up, with [Split] or [WindowRegister].
+	Announce(ctx context.Context, kind Kind) error
+}
+
+var drivers registry.Registry[Driver]
+
+// Register makes a library known by its name. Call it from init. It panics if the
+// name is taken.
+func Register(d Driver) { drivers.Add(d) }
+
+// Registered returns the registered libraries in order of name.
+func Registered() []Driver { return drivers.All() }

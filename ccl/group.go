@@ -1,0 +1,161 @@
+package ccl
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+)
+
+// Group records calls for [Comm.Group]. Each method is the [Comm] method of its name.
+type Group struct {
+	calls []driver.Call
+	spans []device.Span
+}
+
+// Group issues together the calls that record makes on g, which is valid only
+// meanwhile. Sends and receives in a group make progress side by side, so they may
+// depend on each other, and a rank may send to itself. No call may use what another
+// in its group writes. If one call is refused, none is issued.
+func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *Group)) error {
+	if record == nil {
+		return c.wrap("Group", invalid("the function is nil"))
+	}
+	g := c.spare.Swap(nil)
+	if g == nil {
+		g = new(Group)
+	}
+	record(g)
+	err := c.issue(ctx, g, stream)
+	if err != nil {
+		err = c.wrap(g.name(), err)
+	}
+	clear(g.calls) // Go slices must not stay reachable from here
+	clear(g.spans)
+	g.calls, g.spans = g.calls[:0], g.spans[:0]
+	c.spare.Store(g)
+	return err
+}
+
+func (g *Group) name() string {
+	if len(g.calls) == 1 {
+		return g.calls[0].Kind.String()
+	}
+	return "Group"
+}
+
+func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error {
+	if err := c.life.Hold(); err != nil {
+		return err
+	}
+	defer c.life.Release()
+	defer g.release()
+	for i := range g.calls {
+		if err := c.admit(g, &g.calls[i]); err != nil {
+			if len(g.calls) > 1 {
+				return fmt.Errorf("call %d (%s): %w", i+1, g.calls[i].Kind, err)
+			}
+			return err
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case stream == nil:
+		return c.drv.Run(ctx, g.calls, nil)
+	case stream.Device() != c.device:
+		return invalid("the stream belongs to another open device")
+	}
+	if err := c.drv.Err(); err != nil {
+		return err // and leave the stream unharmed
+	}
+	return stream.Submit(c.drv, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
+}
+
+// admit holds the spans that the call uses on this rank, and checks it.
+func (c *Comm) admit(g *Group, call *driver.Call) error {
+	c.dropUnused(call)
+	if err := g.hold(call.Send); err != nil {
+		return fmt.Errorf("send: %w", err)
+	}
+	if err := g.hold(call.Recv); err != nil {
+		return fmt.Errorf("recv: %w", err)
+	}
+	return c.check(call)
+}
+
+func (g *Group) hold(span device.Span) error {
+	err := span.Hold()
+	if err == nil {
+		g.spans = append(g.spans, span)
+	}
+	return err
+}
+
+func (g *Group) release() {
+	for i := range g.spans {
+		g.spans[i].Release()
+	}
+}
+
+func (g *Group) add(kind driver.Kind, send, recv device.Span, t DataType, op Op, peer int) {
+	g.calls = append(g.calls, driver.Call{Kind: kind, Type: t, Op: op, Peer: peer, Send: send, Recv: recv})
+}
+
+// AllReduce records [Comm.AllReduce].
+func (g *Group) AllReduce(send, recv device.Span, t DataType, op Op) {
+	g.add(driver.AllReduce, send, recv, t, op, 0)
+}
+
+// Reduce records [Comm.Reduce].
+func (g *Group) Reduce(send, recv device.Span, t DataType, op Op, root int) {
+	g.add(driver.Reduce, send, recv, t, op, root)
+}
+
+// ReduceScatter records [Comm.ReduceScatter].
+func (g *Group) ReduceScatter(send, recv device.Span, t DataType, op Op) {
+	g.add(driver.ReduceScatter, send, recv, t, op, 0)
+}
+
+// Broadcast records [Comm.Broadcast].
+func (g *Group) Broadcast(send, recv device.Span, t DataType, root int) {
+	g.add(driver.Broadcast, send, recv, t, 0, root)
+}
+
+// AllGather records [Comm.AllGather].
+func (g *Group) AllGather(send, recv device.Span, t DataType) {
+	g.add(driver.AllGather, send, recv, t, 0, 0)
+}
+
+// Gather records [Comm.Gather].
+func (g *Group) Gather(send, recv device.Span, t DataType, root int) {
+	g.add(driver.Gather, send, recv, t, 0, root)
+}
+
+// Scatter records [Comm.Scatter].
+func (g *Group) Scatter(send, recv device.Span, t DataType, root int) {
+	g.add(driver.Scatter, send, recv, t, 0, root)
+}
+
+// AllToAll records [Comm.AllToAll].
+func (g *Group) AllToAll(send, recv device.Span, t DataType) {
+	g.add(driver.AllToAll, send, recv, t, 0, 0)
+}
+
+// AllToAllV records [Comm.AllToAllV]. The parts must stay as they are until the group is issued.
+func (g *Group) AllToAllV(send device.Span, sendParts []Part, recv device.Span, recvParts []Part, t DataType) {
+	g.calls = append(g.calls, driver.Call{Kind: driver.AllToAllV, Type: t, Send: send, Recv: recv, SendParts: sendParts, RecvParts: recvParts})
+}
+
+// Send records [Comm.Send].
+func (g *Group) Send(send device.Span, t DataType, peer int) {
+	g.add(driver.Send, send, device.Span{}, t, 0, peer)
+}
+
+// Recv records [Comm.Recv].
+func (g *Group) Recv(recv device.Span, t DataType, peer int) {
+	g.add(driver.Recv, device.Span{}, recv, t, 0, peer)
+}
+
+func (g *Group) barrier() { g.calls = append(g.calls, driver.Call{Kind: driver.Barrier}) }

@@ -1,0 +1,207 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/prose"
+)
+
+const (
+	// maxAttachedInWindow is where working in place starts to beat saving a round.
+	maxAttachedInWindow = 1 << 10
+	// attachedBudget bounds what one rank reads on the attached route, from all ranks together.
+	attachedBudget = 32 << 10
+	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
+	streamedFrom = 16 << 20
+	// directStep is how much is done on the direct route between two looks at the world.
+	directStep = 16 << 20
+)
+
+// route is a set of ways that data can take. The staged one is always open.
+type route uint8
+
+const (
+	routeAttached route = 1 << iota
+	routeDirect
+)
+
+// signature is what must be equal on all ranks.
+type signature struct {
+	kind     driver.Kind
+	dataType driver.DataType
+	op       driver.Op
+	_        uint8
+	root     int32
+	count    int64
+}
+
+func (s signature) String() string {
+	text := s.kind.String()
+	switch {
+	case s.kind == driver.AllToAllV:
+		text += fmt.Sprintf(" of %s", s.dataType)
+	case s.kind < driver.Barrier:
+		text += fmt.Sprintf(" of %d %s", s.count, s.dataType)
+	}
+	if s.kind.Reduces() {
+		text += fmt.Sprintf(" by %s", s.op)
+	}
+	if s.kind.Rooted() {
+		text += fmt.Sprintf(" with root %d", s.root)
+	}
+	return text
+}
+
+func signatureOf(call *driver.Call) signature {
+	return signature{kind: call.Kind, dataType: call.Type, op: call.Op, root: int32(call.Peer), count: int64(call.Count)}
+}
+
+func (c *comm) collective(ctx context.Context, call *driver.Call) error {
+	progress := &c.area(c.rank).progress
+	c.progress++
+	progress.Store(c.progress)
+	err := c.runCollective(ctx, call)
+	if err != nil {
+		c.Abort(err) // before we count as finished, or our leaving would seem harmless
+	}
+	if c.inUse.Load() != nil {
+		c.inUse.Store(nil)
+	}
+	c.progress++
+	progress.Store(c.progress)
+	return err
+}
+
+func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
+	c.offer(call)
+	if err := c.meet(ctx); err != nil {
+		return err
+	}
+	routes, err := c.agree(call)
+	switch {
+	case err != nil:
+		return err
+	case routes&routeAttached != 0:
+		for peer := range c.ranks {
+			c.from[peer] = unsafe.Pointer(&c.posted(peer).attached)
+		}
+		if call.Kind.Reduces() {
+			c.reduceAttached(call)
+			return nil
+		}
+		return c.pull(ctx, call)
+	case routes&routeDirect != 0 && c.locate():
+		if call.Kind.Reduces() {
+			err = c.reduceDirect(ctx, call)
+		} else {
+			err = c.pull(ctx, call)
+		}
+		if err != nil {
+			return err
+		}
+		return c.meet(ctx) // only then are this rank's buffers its own again
+	case call.Kind.Reduces():
+		return c.reduceStaged(ctx, call)
+	default:
+		return c.moveStaged(ctx, call)
+	}
+}
+
+// offer fills the first round's slot with the call and the routes that suit this rank.
+func (c *comm) offer(call *driver.Call) {
+	s, size := c.next(), call.Send.Len()
+	var routes route
+	attach := size <= min(maxAttached, attachedBudget/c.ranks)
+	if call.Kind == driver.AllToAllV {
+		attach = false // a second round tells every rank of a mismatch that only one can see
+		c.offerParts(call)
+	}
+	// A rank with no input does not know the size of the others', and keeps both routes open.
+	if !attach || size > maxAttachedInWindow || size == 0 && call.Count > 0 {
+		if where, ok := c.placesOf(call); ok {
+			*s.places(), routes, attach = where, routeDirect, attach && size == 0
+		}
+	}
+	if attach {
+		routes |= routeAttached
+		copy(s.attached[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
+	}
+	s.signature, s.routes = signatureOf(call), routes
+}
+
+// agree checks that all ranks make the same call, and returns the routes that suit all.
+func (c *comm) agree(call *driver.Call) (route, error) {
+	mine, routes := signatureOf(call), routeAttached|routeDirect
+	for peer := range c.ranks {
+		s := c.posted(peer)
+		if s.signature != mine {
+			return 0, c.mismatch()
+		}
+		routes &= s.routes
+	}
+	if call.Kind == driver.AllToAllV {
+		return routes, c.agreeOnParts(call)
+	}
+	return routes, nil
+}
+
+func (c *comm) mismatch() error {
+	calls := make([]string, c.ranks)
+	odd := 0
+	for peer := range c.ranks {
+		if calls[peer] = c.posted(peer).signature.String(); odd == 0 && calls[peer] != calls[0] {
+			odd = peer
+		}
+	}
+	return &errs.RankError{Rank: odd, Err: errs.New(errs.ErrInvalidArgument, "made a different call: %s", prose.Disagreement(calls))}
+}
+
+// streams reports whether the call's output is too large to be worth caching.
+func (c *comm) streams(call *driver.Call) bool {
+	return max(call.Recv.Len(), call.Count*call.Type.Size())*c.ranks >= streamedFrom
+}
+
+// inSteps does a long job in parts, and gives up between them if that is in vain.
+func (c *comm) inSteps(ctx context.Context, size int, do func(offset, size int)) error {
+	for offset := 0; offset < size; offset += directStep {
+		if offset > 0 {
+			if err := c.checkPace(ctx); err != nil {
+				return err
+			}
+			if err := c.checkPeers(); err != nil {
+				return err
+			}
+		}
+		do(offset, min(directStep, size-offset))
+	}
+	return nil
+}
+
+// stretch is a range of bytes in a buffer.
+type stretch struct{ offset, size int }
+
+// step returns the nth piece of the stretch, which is empty past its end.
+func (s stretch) step(n, piece int) stretch {
+	return stretch{s.offset + n*piece, max(0, min(piece, s.size-n*piece))}
+}
+
+// copyOut copies a stretch of a buffer to a stage.
+func copyOut(stage, buffer unsafe.Pointer, s stretch) {
+	if s.size > 0 {
+		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, false)
+	}
+}
+
+// copyIn copies to a stretch of a buffer, unless the data is there already.
+func copyIn(buffer unsafe.Pointer, s stretch, from unsafe.Pointer, streamed bool) {
+	if s.size > 0 && unsafe.Add(buffer, s.offset) != from {
+		kernel.Copy(unsafe.Add(buffer, s.offset), from, s.size, streamed)
+	}
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

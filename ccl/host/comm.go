@@ -1,0 +1,124 @@
+package host
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/symmem"
+)
+
+// comm is one rank of a communicator.
+type comm struct {
+	config      driver.Config
+	rank, ranks int
+	layout
+	control *symmem.Memory
+	areas   []unsafe.Pointer
+	policy  wait.Policy
+
+	// Calls take numbered turns when they are made, and run in that order.
+	turns    atomic.Uint64
+	finished wait.Counter
+	queueMu  sync.Mutex
+	spare    []*batch
+
+	windowsMu sync.Mutex
+	windowIDs uint64
+	windows   atomic.Pointer[windowSet]
+	inUse     atomic.Pointer[windowSet] // by the running call
+
+	// The rest belongs to the call whose turn it is.
+	round, progress  uint64
+	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
+	sources, targets []unsafe.Pointer
+	transfers        []transfer
+	blocked          [][2]bool
+}
+
+var _ interface {
+	driver.Comm
+	driver.Allocator
+	driver.Registrar
+	driver.WindowRegistrar
+	driver.Announcer
+} = (*comm)(nil)
+
+func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	if stream != nil {
+		return c.queue(calls, stream)
+	}
+	return c.runInTurn(ctx, c.turns.Add(1)-1, calls)
+}
+
+func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
+	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
+}
+
+func (c *comm) runInTurn(ctx context.Context, turn uint64, calls []driver.Call) error {
+	defer c.finished.Increment()
+	err := c.awaitTurn(ctx, turn)
+	if err == nil {
+		err = c.run(ctx, calls)
+	}
+	if err != nil {
+		c.Abort(err)
+		return wait.Ended(ctx, c.Err())
+	}
+	return nil
+}
+
+// awaitTurn looks for a failure last: calls that give up are counted as finished out of turn.
+func (c *comm) awaitTurn(ctx context.Context, turn uint64) error {
+	if c.finished.Load() < turn {
+		err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
+			func(time.Duration) { c.finished.Sleep(turn, wait.MaxNap) })
+		if err != nil {
+			return err
+		}
+	}
+	return c.Err()
+}
+
+func (c *comm) run(ctx context.Context, calls []driver.Call) error {
+	if err := c.exchangeMessages(ctx, calls); err != nil {
+		return err
+	}
+	for i := range calls {
+		if call := &calls[i]; call.Kind != driver.Send && call.Kind != driver.Recv {
+			if err := c.collective(ctx, call); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// idle waits for every call that has been made so far.
+func (c *comm) idle(ctx context.Context) error {
+	turns := c.turns.Load()
+	return wait.Poll(ctx, func() (bool, error) { return c.finished.Load() >= turns, nil })
+}
+
+func (c *comm) Abort(cause error) {
+	c.control.Abort(cause)
+	c.wakeAll()
+}
+
+func (c *comm) Err() error { return c.control.Err() }
+
+func (c *comm) Finalize(ctx context.Context) error {
+	if err := c.idle(ctx); err != nil {
+		return err
+	}
+	c.area(c.rank).closed.Store(1)
+	c.wakeAll()
+	return nil
+}
+
+func (c *comm) Close() error { return c.control.Close() }

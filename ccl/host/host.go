@@ -1,0 +1,85 @@
+// Package host runs collectives on CPUs, over symmetric memory. Importing it
+// registers the library "host", which serves the device backend of that name.
+//
+// Reductions fold the ranks in order, and 16-bit floats accumulate in float32, so
+// every rank gets the same bits, run after run, wherever the buffers lie. Ranks that
+// make different calls get an error, not a hang.
+//
+// A collective is a series of rounds, in each of which every rank fills a slot and
+// waits for the others'. The first round compares the calls and picks a route:
+//
+//   - attached: small inputs travel in that same slot, and no other round is needed;
+//   - direct: inputs in windows are read, and results written, where they lie;
+//   - staged: anything else passes through the slots piece by piece.
+package host
+
+import (
+	"context"
+	"io"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	devicehost "github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/symmem"
+)
+
+func init() { driver.Register(Driver()) }
+
+// Driver returns the library, for a wrapper to stand on.
+func Driver() driver.Driver { return library{} }
+
+type library struct{}
+
+func (library) Name() string { return "host" }
+
+func (library) Backend() string { return devicehost.Name }
+
+func (library) Probe() (driver.Library, error) {
+	yes := device.Support{Supported: true}
+	return driver.Library{
+		Version:      "built in, " + kernel.Name() + " kernels",
+		Capabilities: map[device.Capability]device.Support{driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes},
+	}, nil
+}
+
+func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {
+	group := config.Group
+	if group.Size() > maxRanks {
+		return nil, errs.New(errs.ErrNotSupported, "a communicator on one machine has at most %d ranks, not %d", maxRanks, group.Size())
+	}
+	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
+	var err error
+	if c.control, err = symmem.Alloc(ctx, group, config.Device, c.layout.size(), c.memoryOptions()); err != nil {
+		return nil, err
+	}
+	// A new memfd is all zeros, which is the state that the protocol starts from.
+	c.areas = bases(c.control)
+	c.policy.Among(c.rank, c.ranks, group.SameProcess)
+	c.windows.Store(&windowSet{})
+	c.sources, c.targets = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks+1)
+	c.from, c.to = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks)
+	c.blocked = make([][2]bool, c.ranks)
+	return c, nil
+}
+
+func (c *comm) memoryOptions() symmem.Options {
+	return symmem.Options{Channels: 1, Multicast: symmem.MulticastOff, Logger: c.config.Logger}
+}
+
+func bases(memory *symmem.Memory) []unsafe.Pointer {
+	all := make([]unsafe.Pointer, memory.Ranks())
+	for rank := range all {
+		all[rank] = memory.Peer(rank).UnsafePointer()
+	}
+	return all
+}
+
+func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
+	return c.config.Device.Alloc(device.ShareableMemory, size)
+}
+
+// Register has nothing to prepare: only a window lets other processes reach memory.
+func (*comm) Register(device.Span) (io.Closer, error) { return io.NopCloser(nil), nil }

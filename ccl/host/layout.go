@@ -1,0 +1,103 @@
+package host
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"unsafe"
+)
+
+const (
+	maxRanks = 1024
+
+	cacheLine = 64
+	// apart is two cache lines, which CPUs fetch in pairs.
+	apart = 2 * cacheLine
+
+	// maxAttached is the largest input that travels in the first round.
+	maxAttached = 8 << 10
+	// stageSize is what a rank can pass on in one round.
+	stageSize = 256 << 10
+	// ringBudget is shared by the rings from all other ranks.
+	ringBudget = 2 << 20
+	maxRing    = 512 << 10
+)
+
+// area is the start of each rank's shared memory. A ring from each rank follows it.
+type area struct {
+	// slots serve even and odd rounds in turn. A rank fills one only when all ranks
+	// have posted the round in between, and so have finished reading it.
+	slots [2]slot
+
+	// progress is 2k-1 during the rank's kth collective, and 2k after it.
+	progress atomic.Uint64
+	closed   atomic.Uint32
+	_        [apart - 12]byte
+
+	// bell says for whom the rank sleeps: 1 + a rank, anyRank, or 0 if it is awake.
+	bell atomic.Uint32
+	_    [apart - 4]byte
+}
+
+const anyRank = 1<<32 - 1
+
+// slot is what a rank shows in one round. The flag, the call and the first bytes of
+// a small input share a cache line, so that one transfer carries them all.
+type slot struct {
+	round     atomic.Uint64
+	signature signature
+	routes    route
+	_         [7]byte
+	attached  [maxAttached]byte // or, without routeAttached, the places
+	_         [apart - 32]byte
+	stage     [stageSize]byte
+}
+
+// places says where a rank's buffers lie in its windows.
+type places struct {
+	windows    uint64 // the fingerprint of its open windows
+	send, recv place
+}
+
+func (s *slot) places() *places { return (*places)(unsafe.Pointer(&s.attached)) }
+
+func (s *slot) staged(offset int) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(&s.stage), offset) }
+
+// ring carries the messages of one sender to one receiver. Its bytes follow it.
+type ring struct {
+	written atomic.Uint64
+	_       [apart - 8]byte
+	read    atomic.Uint64
+	_       [apart - 8]byte
+}
+
+// layout is what depends on the number of ranks.
+type layout struct {
+	rings    int
+	ringSize int // a power of two
+	// piece is the part of a stage that is meant for one rank.
+	piece int
+}
+
+func newLayout(ranks int) layout {
+	return layout{
+		rings:    ranks,
+		ringSize: min(maxRing, 1<<(bits.Len(uint(ringBudget/ranks))-1)),
+		piece:    stageSize / ranks / cacheLine * cacheLine,
+	}
+}
+
+func (l layout) ringOffset(sender int) int {
+	return int(unsafe.Sizeof(area{})) + sender*(int(unsafe.Sizeof(ring{}))+l.ringSize)
+}
+
+func (l layout) size() int { return l.ringOffset(l.rings) }
+
+func (c *comm) area(rank int) *area { return (*area)(c.areas[rank]) }
+
+func (c *comm) ring(sender, receiver int) *ring {
+	return (*ring)(unsafe.Add(c.areas[receiver], c.ringOffset(sender)))
+}
+
+func (r *ring) bytes(offset int) unsafe.Pointer {
+	return unsafe.Add(unsafe.Pointer(r), int(unsafe.Sizeof(*r))+offset)
+}

@@ -1,0 +1,147 @@
+package host
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/errs"
+)
+
+// personal reports whether a sender has different data for each receiver.
+func personal(call *driver.Call) bool {
+	return call.Kind == driver.Scatter || call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV
+}
+
+func partOf(call *driver.Call, part driver.Part) stretch {
+	return stretch{part.Offset * call.Type.Size(), part.Count * call.Type.Size()}
+}
+
+func blockOf(call *driver.Call, index int) stretch {
+	return partOf(call, driver.Part{Offset: index * call.Count, Count: call.Count})
+}
+
+// outgoing returns the stretch of this rank's input that is for the peer.
+func outgoing(call *driver.Call, peer int) stretch {
+	switch {
+	case call.Send.Len() == 0:
+		return stretch{}
+	case call.Kind == driver.AllToAllV:
+		return partOf(call, call.SendParts[peer])
+	case personal(call):
+		return blockOf(call, peer)
+	default:
+		return blockOf(call, 0)
+	}
+}
+
+// incoming returns the stretch of this rank's output that comes from the peer.
+func incoming(call *driver.Call, peer int) stretch {
+	fromRoot := call.Kind == driver.Broadcast || call.Kind == driver.Scatter
+	switch {
+	case call.Recv.Len() == 0 || fromRoot && peer != call.Peer:
+		return stretch{}
+	case fromRoot:
+		return blockOf(call, 0)
+	case call.Kind == driver.AllToAllV:
+		return partOf(call, call.RecvParts[peer])
+	default:
+		return blockOf(call, peer)
+	}
+}
+
+// pull copies this rank's output out of the inputs at c.from.
+func (c *comm) pull(ctx context.Context, call *driver.Call) error {
+	for i := range c.ranks {
+		peer := (c.rank + i) % c.ranks // so that not all read from one rank at once
+		in := incoming(call, peer)
+		if in.size == 0 {
+			continue
+		}
+		source := c.from[peer]
+		switch {
+		case peer == c.rank:
+			source = unsafe.Add(call.Send.UnsafePointer(), outgoing(call, peer).offset)
+		case call.Kind == driver.AllToAllV:
+			source = unsafe.Add(source, c.partsOf(peer).sent[c.rank].offset)
+		case personal(call):
+			source = unsafe.Add(source, blockOf(call, c.rank).offset)
+		}
+		err := c.inSteps(ctx, in.size, func(offset, size int) {
+			copyIn(call.Recv.UnsafePointer(), stretch{in.offset + offset, size}, unsafe.Add(source, offset), c.streams(call))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// moveStaged passes the nth piece of every block in the nth round. Each piece is
+// staged before its place is written, so an all-to-all works in place.
+func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
+	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
+	piece, spacing := stageSize, 0
+	if personal(call) {
+		piece, spacing = c.piece, c.piece
+	}
+	for n := range ceilDiv(c.longestBlock(call), piece) {
+		for peer := range c.ranks {
+			// Data that is the same for all is staged once.
+			if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
+				copyOut(c.next().staged(peer*spacing), send, outgoing(call, peer).step(n, piece))
+			}
+		}
+		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {
+			copyIn(recv, own, unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset), c.streams(call))
+		}
+		if err := c.checkPace(ctx); err != nil {
+			return err
+		}
+		if err := c.meet(ctx); err != nil {
+			return err
+		}
+		for peer := range c.ranks {
+			if peer != c.rank {
+				copyIn(recv, incoming(call, peer).step(n, piece), c.posted(peer).staged(c.rank*spacing), c.streams(call))
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comm) longestBlock(call *driver.Call) (size int) {
+	if call.Kind != driver.AllToAllV {
+		return blockOf(call, 0).size
+	}
+	for peer := range c.ranks {
+		size = max(size, c.partsOf(peer).longest)
+	}
+	return size
+}
+
+// parts is what a rank stages in the first round of an AllToAllV.
+type parts struct {
+	longest int // of those it sends or expects
+	sent    [maxRanks]stretch
+}
+
+func (c *comm) partsOf(rank int) *parts { return (*parts)(c.posted(rank).staged(0)) }
+
+func (c *comm) offerParts(call *driver.Call) {
+	mine, longest := (*parts)(c.next().staged(0)), 0
+	for peer := range c.ranks {
+		mine.sent[peer] = outgoing(call, peer)
+		longest = max(longest, mine.sent[peer].size, incoming(call, peer).size)
+	}
+	mine.longest = longest
+}
+
+func (c *comm) agreeOnParts(call *driver.Call) error {
+	for peer, part := range call.RecvParts {
+		if sent := c.partsOf(peer).sent[c.rank].size / call.Type.Size(); sent != part.Count {
+			return errs.New(errs.ErrInvalidArgument, "expects %d elements from rank %d, which sends %d", part.Count, peer, sent)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package host
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/sys"
+)
+
+// share returns the stretch of the input that a rank reduces for all. No two ranks
+// write to one cache line.
+func (c *comm) share(call *driver.Call, rank int) stretch {
+	size := call.Count * call.Type.Size()
+	if call.Kind == driver.ReduceScatter {
+		return stretch{rank * size, size}
+	}
+	return stretch{size: size}.step(rank, sys.RoundUp(ceilDiv(size, c.ranks), cacheLine))
+}
+
+// fold reduces size bytes of c.sources into the targets, streaming to the first few.
+func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed int) {
+	// The kernels number types and operators as the driver interface does.
+	kernel.Reduce(targets, c.sources, size/call.Type.Size(), kernel.Type(call.Type), kernel.Op(call.Op), streamed)
+	clear(targets)
+	c.sources[c.rank] = nil // either may point into a Go slice
+}
+
+// reduceAttached has each rank that wants a result work it out by itself.
+func (c *comm) reduceAttached(call *driver.Call) {
+	if call.Recv.Len() == 0 {
+		return
+	}
+	offset := 0
+	if call.Kind == driver.ReduceScatter {
+		offset = c.share(call, c.rank).offset
+	}
+	for peer, input := range c.from {
+		c.sources[peer] = unsafe.Add(input, offset)
+	}
+	c.fold(call, append(c.targets[:0], call.Recv.UnsafePointer()), call.Recv.Len(), 0)
+}
+
+// reduceDirect reads this rank's share of every input, and writes it to every output.
+func (c *comm) reduceDirect(ctx context.Context, call *driver.Call) error {
+	share := c.share(call, c.rank)
+	return c.inSteps(ctx, share.size, func(offset, size int) {
+		targets := c.targets[:0]
+		for peer := range c.ranks {
+			c.sources[peer] = unsafe.Add(c.from[peer], share.offset+offset)
+			if c.to[peer] != nil {
+				targets = append(targets, unsafe.Add(c.to[peer], share.offset+offset))
+			}
+		}
+		if call.Kind == driver.ReduceScatter {
+			targets = append(targets, unsafe.Add(call.Recv.UnsafePointer(), offset))
+		}
+		streamed := 0
+		if c.streams(call) {
+			streamed = len(targets)
+		}
+		c.fold(call, targets, size, streamed)
+	})
+}
+
+// reduceStaged is a pipeline with one round for each piece of a share. In a rank's
+// stage, the piece for each peer holds input for that peer to reduce, and its own
+// piece holds the result of the round before.
+func (c *comm) reduceStaged(ctx context.Context, call *driver.Call) error {
+	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
+	collects := recv != nil && call.Kind != driver.ReduceScatter
+	rounds := ceilDiv(c.share(call, 0).size, c.piece)
+	if call.Kind != driver.ReduceScatter {
+		rounds++ // to hand out the last results
+	}
+	for n := range rounds {
+		for peer := range c.ranks {
+			if peer != c.rank {
+				copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
+			}
+		}
+		if err := c.checkPace(ctx); err != nil {
+			return err
+		}
+		if err := c.meet(ctx); err != nil {
+			return err
+		}
+		c.reducePiece(call, n)
+		for peer := 0; peer < c.ranks && collects && n > 0; peer++ {
+			if peer != c.rank {
+				copyIn(recv, c.share(call, peer).step(n-1, c.piece), c.posted(peer).staged(peer*c.piece), c.streams(call))
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comm) reducePiece(call *driver.Call, n int) {
+	piece := c.share(call, c.rank).step(n, c.piece)
+	if piece.size == 0 {
+		return
+	}
+	for peer := range c.ranks {
+		c.sources[peer] = c.posted(peer).staged(c.rank * c.piece)
+	}
+	c.sources[c.rank] = unsafe.Add(call.Send.UnsafePointer(), piece.offset)
+
+	targets, streamed := c.targets[:0], 0
+	if recv := call.Recv.UnsafePointer(); recv != nil {
+		if call.Kind == driver.ReduceScatter {
+			piece.offset = n * c.piece
+		}
+		if targets = append(targets, unsafe.Add(recv, piece.offset)); c.streams(call) {
+			streamed = 1
+		}
+	}
+	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
+		targets = append(targets, c.next().staged(c.rank*c.piece))
+	}
+	c.fold(call, targets, piece.size, streamed)
+}

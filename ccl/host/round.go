@@ -1,0 +1,130 @@
+package host
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// next returns the slot that this rank fills for the coming round.
+func (c *comm) next() *slot { return &c.area(c.rank).slots[(c.round+1)&1] }
+
+// posted returns a rank's slot of the round that has just met.
+func (c *comm) posted(rank int) *slot { return &c.area(rank).slots[c.round&1] }
+
+// meet posts this rank's slot and waits for all the others'.
+func (c *comm) meet(ctx context.Context) error {
+	c.round++
+	c.posted(c.rank).round.Store(c.round)
+	for peer := range c.ranks {
+		c.wake(peer)
+	}
+	spinner := c.policy.Spinner()
+	for peer := range c.ranks {
+		for !c.arrived(peer) {
+			if spinner.Spin() {
+				continue
+			}
+			if c.sleep(uint32(peer)+1, func() bool { return c.arrived(peer) }) {
+				break
+			}
+			if err := c.checkRound(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	// A rank that gave up has its buffers back, so what we read from them is suspect.
+	return c.Err()
+}
+
+func (c *comm) arrived(peer int) bool { return c.posted(peer).round.Load() >= c.round }
+
+// sleep waits a while to be woken by the rank that the bell names, and says whether
+// ready holds. The bell is set before the last look, so no wake is missed.
+func (c *comm) sleep(bellValue uint32, ready func() bool) bool {
+	bell := &c.area(c.rank).bell
+	bell.Store(bellValue)
+	defer bell.Store(0)
+	if ready() {
+		return true
+	}
+	wait.Sleep(bell, bellValue, wait.MaxNap)
+	return ready()
+}
+
+// wake wakes the peer if it sleeps for this rank.
+func (c *comm) wake(peer int) {
+	bell := &c.area(peer).bell
+	if value := bell.Load(); (value == uint32(c.rank)+1 || value == anyRank) && bell.CompareAndSwap(value, 0) {
+		wait.Wake(bell)
+	}
+}
+
+// wakeAll has every rank look about it. It is safe on a closed communicator.
+func (c *comm) wakeAll() {
+	flat := c.control.Flat()
+	if flat.Hold() != nil {
+		return
+	}
+	defer flat.Release()
+	for peer := range c.ranks {
+		if bell := &c.area(peer).bell; bell.Swap(0) != 0 {
+			wait.Wake(bell)
+		}
+	}
+}
+
+// checkRound says why waiting for this round is in vain, if it is.
+func (c *comm) checkRound(ctx context.Context) error {
+	if err := c.checkPeers(); err != nil || ctx.Err() == nil {
+		return err
+	}
+	var absent []int
+	for peer := range c.ranks {
+		if !c.arrived(peer) {
+			absent = append(absent, peer)
+		}
+	}
+	if absent == nil {
+		return nil
+	}
+	return gaveUp(ctx, absent...)
+}
+
+// checkPeers fails if any rank is gone without having finished this collective. One
+// that has finished may go, whether it closes or just exits.
+func (c *comm) checkPeers() error {
+	for peer := range c.ranks {
+		if err := c.gone(peer); err != nil && c.area(peer).progress.Load() <= c.progress {
+			return err
+		}
+	}
+	return c.Err()
+}
+
+// checkPace is for long work, in which a rank may never have to sleep.
+func (c *comm) checkPace(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return gaveUp(ctx)
+	}
+	return nil
+}
+
+var errClosed = errs.New(errs.ErrPeerLost, "has closed the communicator")
+
+func (c *comm) gone(peer int) error {
+	if c.area(peer).closed.Load() != 0 {
+		return &errs.RankError{Rank: peer, Err: errClosed}
+	}
+	return c.control.Lost(peer)
+}
+
+func gaveUp(ctx context.Context, awaited ...int) error {
+	if awaited == nil {
+		return fmt.Errorf("gave up: %w", context.Cause(ctx))
+	}
+	return fmt.Errorf("gave up waiting for %s: %w", prose.Ranks(awaited), context.Cause(ctx))
+}

@@ -1,0 +1,57 @@
+package ccl
+
+import (
+	"cmp"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+)
+
+var capabilities = [...]device.Capability{CapMemAlloc, CapRegister, CapWindowRegister}
+
+// Library describes a collective library that this program imports.
+type Library struct {
+	Name    string
+	Backend string // the device backend that it serves
+	// Err says why it cannot be used. The fields below are then unset.
+	Err          error
+	Version      string
+	Capabilities map[device.Capability]device.Support
+}
+
+// Libraries loads and describes every collective library that this program imports.
+func Libraries() []Library {
+	var libraries []Library
+	for _, d := range driver.Registered() {
+		libraries = append(libraries, describe(d))
+	}
+	return libraries
+}
+
+func describe(d driver.Driver) Library {
+	library := Library{Name: d.Name(), Backend: d.Backend()}
+	probed, err := d.Probe()
+	if err != nil {
+		library.Err = errs.Wrap("Probe", d.Name(), err)
+		return library
+	}
+	library.Version, library.Capabilities = probed.Version, map[device.Capability]device.Support{}
+	for _, c := range capabilities {
+		support := probed.Capabilities[c]
+		if !support.Supported {
+			support.Reason = cmp.Or(support.Reason, "the library does not offer it")
+		}
+		library.Capabilities[c] = support
+	}
+	return library
+}
+
+func driverFor(backend string) (driver.Driver, error) {
+	for _, d := range driver.Registered() {
+		if d.Backend() == backend {
+			return d, nil
+		}
+	}
+	return nil, errs.New(errs.ErrNotSupported, "this program imports no collective library for backend %s", backend)
+}

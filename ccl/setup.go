@@ -1,0 +1,163 @@
+package ccl
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/job"
+)
+
+// Options tunes a communicator.
+type Options struct {
+	// Driver replaces the registered library for the device's backend, as a wrapper may.
+	Driver driver.Driver
+	// Logger, if set, is told of fall-backs.
+	Logger *slog.Logger
+}
+
+// New makes a communicator of the group's ranks, each with its device. It is
+// collective, with one verdict for all. The communicator does not use the group afterwards.
+func New(ctx context.Context, group *job.Group, dev *device.Device, options Options) (*Comm, error) {
+	if group == nil {
+		return nil, errs.Wrap("ccl.New", "", invalid("the group is nil"))
+	}
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	support, err := agree(ctx, group, dev, &options)
+	if err != nil {
+		return nil, errs.Wrap("ccl.New", "", err)
+	}
+	c, err := split(ctx, group, 0, group.Rank(), &Comm{device: dev, options: options, support: support})
+	return c, errs.Wrap("ccl.New", options.Driver.Name(), err)
+}
+
+// offer is what a rank tells the others of its library.
+type offer struct {
+	Library      string                               `json:"library"`
+	Capabilities map[device.Capability]device.Support `json:"capabilities"`
+}
+
+// agree picks the library, and returns the capabilities that all ranks have.
+func agree(ctx context.Context, group *job.Group, dev *device.Device, options *Options) (map[device.Capability]device.Support, error) {
+	data, err := options.offer(dev)
+	parcels, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
+	if err != nil {
+		return nil, err
+	}
+	common := map[device.Capability]device.Support{}
+	names := make([]string, len(parcels))
+	for rank, parcel := range parcels {
+		var o offer
+		if err := json.Unmarshal(parcel.Data, &o); err != nil {
+			return nil, invalid("the offer of rank %d is malformed: %w", rank, err)
+		}
+		names[rank] = o.Library
+		for _, c := range capabilities {
+			if rank == 0 || common[c].Supported {
+				common[c] = o.Capabilities[c]
+				if rank > 0 && !common[c].Supported {
+					common[c] = device.Support{Reason: fmt.Sprintf("rank %d: %s", rank, common[c].Reason)}
+				}
+			}
+		}
+	}
+	if differ := prose.Disagreement(names); differ != "" {
+		return nil, errs.New(errs.ErrNotSupported, "one communicator cannot span libraries: %s", differ)
+	}
+	return common, nil
+}
+
+func (o *Options) offer(dev *device.Device) (data []byte, err error) {
+	if dev == nil {
+		return nil, invalid("the device is nil")
+	}
+	if o.Driver == nil {
+		if o.Driver, err = driverFor(dev.Backend()); err != nil {
+			return nil, err
+		}
+	}
+	library := describe(o.Driver)
+	if library.Err != nil {
+		return nil, library.Err
+	}
+	if library.Backend != dev.Backend() {
+		return nil, invalid("library %s serves backend %s, not %s", library.Name, library.Backend, dev.Backend())
+	}
+	return json.Marshal(offer{Library: library.Name, Capabilities: library.Capabilities})
+}
+
+// NoColor leaves a rank out of every communicator that [Comm.Split] makes.
+const NoColor = job.NoColor
+
+// Split makes one new communicator of the ranks that pass the same color, ordered
+// by key and then by their present rank. A rank that passes [NoColor] gets nil. It
+// is collective; the new communicators do not depend on this one.
+func (c *Comm) Split(ctx context.Context, color, key int) (sub *Comm, err error) {
+	err = c.setUp(ctx, driver.Split, func(ctx context.Context) (err error) {
+		sub, err = split(ctx, c.group, color, key, c)
+		return err
+	})
+	return sub, c.wrap("Split", err)
+}
+
+// split makes a communicator like model, on a group of its own.
+func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) (*Comm, error) {
+	group, err := parent.Split(ctx, color, key)
+	if err != nil {
+		return nil, err
+	}
+	if group == nil {
+		return nil, parent.Vote(ctx, nil)
+	}
+	c := &Comm{group: group, device: model.device, options: model.options, support: model.support}
+	c.hostAccessible = c.device.Info().HostAccessible
+	c.aborted, c.interrupt = context.WithCancelCause(context.Background())
+	c.life.Init("communicator", c.device.Options().CloseTimeout)
+	c.life.Defer(group.Close)
+	c.drv, err = c.options.Driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: c.options.Logger})
+	if err == nil {
+		c.life.Defer(c.drv.Close)
+		c.life.Settle = c.drv.Finalize
+	}
+	if err := vote(ctx, parent, err); err != nil {
+		return nil, c.life.Fail(err)
+	}
+	return c, nil
+}
+
+// vote is [job.Group.Vote] on the outcome of a driver's collective step, which may
+// be a verdict that names its rank already.
+func vote(ctx context.Context, group *job.Group, outcome error) error {
+	verdict := group.Vote(ctx, outcome)
+	if _, named := errors.AsType[*errs.RankError](outcome); named && verdict != nil {
+		return outcome
+	}
+	return verdict
+}
+
+// setUp runs a collective set-up in its place among the communicator's calls.
+func (c *Comm) setUp(ctx context.Context, kind driver.Kind, steps func(context.Context) error) error {
+	if err := c.life.Hold(); err != nil {
+		return err
+	}
+	defer c.life.Release()
+	if err := cmp.Or(ctx.Err(), c.drv.Err()); err != nil {
+		return err
+	}
+	if announcer, ok := c.drv.(driver.Announcer); ok {
+		if err := announcer.Announce(ctx, kind); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.aborted, func() { cancel(context.Cause(c.aborted)) })()
+	return steps(ctx)
+}

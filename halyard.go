@@ -1,0 +1,142 @@
+// Package halyard is the front door to Halyard: one program that allocates device
+// memory, maps it between ranks and runs collectives on whichever chip is there.
+//
+// Importing it registers every backend. [Init] hands a rank its job, its device and
+// a communicator, under halyard run, mpirun, srun or torchrun, or alone. Packages
+// job, device, symmem and ccl can also be used by themselves.
+package halyard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/ccl"
+	_ "github.com/halyard/halyard/ccl/host" // the collectives of the host backend
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/job"
+)
+
+// Options says how to start. What is unset comes from the variable named beside it,
+// and then from the launcher.
+type Options struct {
+	// Backend names the device backend (HALYARD_BACKEND). A named backend never
+	// falls back. The default is a GPU backend that finds devices, else "host".
+	Backend string
+	// Device is an index, PCI bus id or UUID (HALYARD_DEVICE). The default is the
+	// rank modulo the number of devices.
+	Device string
+
+	// Rank and Size place this rank (HALYARD_RANK, HALYARD_SIZE). Size 0 leaves both unset.
+	Rank, Size int
+	// Job, Address and Secret are [job.Options]' Name, Address and Secret
+	// (HALYARD_JOB, HALYARD_ADDRESS, HALYARD_SECRET).
+	Job, Address, Secret string
+	// Timeout bounds the wait for the other ranks to arrive (default 2 minutes).
+	Timeout time.Duration
+
+	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
+	Logger *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.Backend = cmp.Or(o.Backend, os.Getenv("HALYARD_BACKEND"))
+	o.Device = cmp.Or(o.Device, os.Getenv("HALYARD_DEVICE"))
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return o
+}
+
+// Rank is what one rank works with.
+type Rank struct {
+	Job    *job.Group
+	Device *device.Device
+	Comm   *ccl.Comm
+}
+
+// Init joins the job, opens this rank's device and makes a communicator of all
+// ranks. If any rank fails, all do, with an error that names it.
+func Init(ctx context.Context, options Options) (*Rank, error) {
+	o := options.withDefaults()
+	group, err := job.Join(ctx, job.Options{Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout})
+	if err != nil {
+		return nil, errs.Wrap("Init", "", err)
+	}
+	rank, err := start(ctx, group, o)
+	return rank, errs.Wrap("Init", "", err)
+}
+
+// InitAll makes a job within this process, with a rank for each device of the
+// backend, or with options.Size ranks that take the devices in turn. Give each rank
+// to a goroutine of its own. Launchers and the options that place a rank play no part.
+func InitAll(ctx context.Context, options Options) ([]*Rank, error) {
+	ranks, err := startAll(ctx, options.withDefaults())
+	return ranks, errs.Wrap("InitAll", "", err)
+}
+
+func startAll(ctx context.Context, o Options) ([]*Rank, error) {
+	_, infos, err := chooseBackend(o)
+	if err != nil {
+		return nil, err
+	}
+	if o.Device != "" {
+		infos = infos[:1]
+	}
+	groups, err := job.Local(ctx, cmp.Or(o.Size, len(infos)))
+	if err != nil {
+		return nil, err
+	}
+	ranks, failures := make([]*Rank, len(groups)), make([]error, len(groups))
+	var starting sync.WaitGroup
+	for i, group := range groups {
+		starting.Go(func() { ranks[i], failures[i] = start(ctx, group, o) })
+	}
+	starting.Wait()
+	if err = cmp.Or(failures...); err == nil {
+		return ranks, nil
+	}
+	for _, rank := range ranks {
+		if rank != nil {
+			err = errors.Join(err, rank.Close())
+		}
+	}
+	return nil, err
+}
+
+// start takes the group over, and closes it if it fails.
+func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
+	r := &Rank{Job: group}
+	var err error
+	r.Device, err = openDevice(o, group.Rank())
+	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
+		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger})
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	o.Logger.Info("rank is ready", "rank", group.Rank(), "size", group.Size(),
+		"backend", r.Device.Backend(), "device", r.Device.Info().Name, "library", r.Comm.Library())
+	return r, nil
+}
+
+// Close closes the communicator, the device and the job. It waits for no other rank.
+// Buffers, streams and windows that are still open keep what they need until they are closed.
+func (r *Rank) Close() error {
+	var failures [3]error
+	if r.Comm != nil {
+		if failures[0] = r.Comm.Close(); errors.Is(failures[0], errs.ErrBusy) {
+			return failures[0]
+		}
+	}
+	if r.Device != nil {
+		failures[1] = r.Device.Close()
+	}
+	if r.Job != nil {
+		failures[2] = r.Job.Close()
+	}
+	return errors.Join(failures[:]...)
+}

@@ -1,0 +1,208 @@
+// Package symmem is symmetric memory: a buffer on every rank of one machine, each
+// mapped into every rank, with signals and a barrier to order their use.
+//
+// It hands out spans and moves no data; copy to and from them with the device, or
+// compute on their addresses.
+//
+// A Memory fails as a whole, on all ranks, when a wait can no longer be met because
+// a rank is gone, when a barrier is cancelled, when a stream fails with its signals
+// or waits pending, or when a rank aborts it. Every wait then ends with the same
+// error, of class [errs.ErrAborted], and streams that wait are released and fail.
+package symmem
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/job"
+)
+
+// MulticastMode says how much a set-up wants a multicast address.
+type MulticastMode int
+
+// The modes.
+const (
+	MulticastAuto     MulticastMode = iota // on all ranks, or on none with a reason
+	MulticastOff                           // never
+	MulticastRequired                      // the set-up fails without it
+)
+
+const (
+	defaultChannels = 8
+	maxChannels     = 1024
+)
+
+// Options tunes a set-up. All ranks must pass the same Channels and Multicast.
+type Options struct {
+	// Channels is the number of signals from each rank to each (default 8, at most 1024).
+	Channels  int
+	Multicast MulticastMode
+	// Logger, if set, is told of fall-backs.
+	Logger *slog.Logger
+}
+
+// Memory is one rank's view of symmetric memory.
+type Memory struct {
+	life        life.Handle
+	device      *device.Device
+	watch       *job.Watch
+	rank, ranks int
+	stride      int
+	policy      wait.Policy
+
+	// Spans come from these views, which own nothing. Closing them first shows
+	// that no work is in flight before anything is freed.
+	local, flat, multicast, signalling *device.Buffer
+	multicastSupport                   device.Support
+
+	pad pad
+	// words is the pad as the device sees it; empty if streams go through host functions.
+	words device.Span
+	senders
+	waiters
+}
+
+// Rank returns this rank's number.
+func (m *Memory) Rank() int { return m.rank }
+
+// Ranks returns the number of ranks.
+func (m *Memory) Ranks() int { return m.ranks }
+
+// Local returns this rank's own memory, at the address that it was allocated at.
+func (m *Memory) Local() device.Span { return m.local.Span() }
+
+// Peer returns a rank's memory within the flat range. The span is invalid if there
+// is no such rank.
+func (m *Memory) Peer(rank int) device.Span {
+	if err := m.checkRank(rank); err != nil {
+		return device.InvalidSpan(err)
+	}
+	return m.Flat().Slice(rank*m.stride, m.Local().Len())
+}
+
+// Flat returns one range with rank i's memory at i times [Memory.Stride].
+func (m *Memory) Flat() device.Span { return m.flat.Span() }
+
+// Stride returns the distance from one rank's memory to the next's in the flat range.
+func (m *Memory) Stride() int { return m.stride }
+
+// MulticastSupported says whether there is a multicast span, or why not. All ranks
+// have the same answer.
+func (m *Memory) MulticastSupported() device.Support { return m.multicastSupport }
+
+// Multicast returns the span that writes to every rank's memory at once. It is
+// invalid, with an error of class [errs.ErrNotSupported], if there is none.
+func (m *Memory) Multicast() device.Span {
+	if m.multicast == nil {
+		return device.InvalidSpan(errs.New(errs.ErrNotSupported, "there is no multicast span: %s", m.multicastSupport.Reason))
+	}
+	return m.multicast.Span()
+}
+
+// Lost returns nil while the rank can still write, and an error of class
+// [errs.ErrPeerLost] once it has died, or has drained or closed its Memory.
+func (m *Memory) Lost(rank int) error {
+	if err := m.checkRank(rank); err != nil {
+		return m.wrap("Lost", err)
+	}
+	if err := m.life.Hold(); err != nil {
+		return m.wrap("Lost", err)
+	}
+	defer m.life.Release()
+	return m.lost(rank)
+}
+
+var errLeft = errs.New(errs.ErrPeerLost, "has closed its symmetric memory")
+
+func (m *Memory) lost(rank int) error {
+	if m.pad.member(rank).left.Load() != 0 {
+		return &errs.RankError{Rank: rank, Err: errLeft}
+	}
+	return m.watch.Lost(rank)
+}
+
+// Abort fails the memory on all ranks. The first cause is the one that all see.
+func (m *Memory) Abort(cause error) { m.pad.fail(m.rank, cause) }
+
+// Err returns why the memory has failed, or nil.
+func (m *Memory) Err() error { return m.pad.failure() }
+
+// Drain ends this rank's use of the other ranks' memory and of the signals, and
+// then waits until every other rank has drained, closed or died. When it returns
+// nil, nobody writes to [Memory.Local] any more, so it can be reused or freed.
+func (m *Memory) Drain(ctx context.Context) error {
+	if err := m.life.Hold(); err != nil {
+		return m.wrap("Drain", err)
+	}
+	defer m.life.Release()
+	for err := errs.ErrBusy; err != nil; {
+		closed := make(chan error, 1)
+		go func() { closed <- m.closeRemoteViews() }()
+		select {
+		case <-ctx.Done():
+			return m.wrap("Drain", ctx.Err())
+		case err = <-closed:
+			if err != nil && !errors.Is(err, errs.ErrBusy) {
+				return m.wrap("Drain", err)
+			}
+		}
+	}
+	m.pad.member(m.rank).left.Store(1)
+	return m.wrap("Drain", wait.Poll(ctx, func() (bool, error) {
+		for rank := range m.ranks {
+			if m.lost(rank) == nil {
+				return false, nil
+			}
+		}
+		return true, nil
+	}))
+}
+
+func (m *Memory) closeRemoteViews() error { return closeViews(m.flat, m.multicast, m.signalling) }
+
+func closeViews(views ...*device.Buffer) error {
+	for _, view := range views {
+		if view == nil {
+			continue
+		}
+		if err := view.Close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Memory) settle(context.Context) error {
+	if err := m.closeRemoteViews(); err != nil {
+		return err
+	}
+	return closeViews(m.local)
+}
+
+// Close unmaps the other ranks' memory and lets go of this rank's. It waits for no
+// other rank: their mappings stay valid, and they may go on writing through them
+// unless [Memory.Drain] came first. A failed Close may be tried again.
+func (m *Memory) Close() error { return m.wrap("Close", m.life.Close()) }
+
+func (m *Memory) checkRank(rank int) error {
+	if rank < 0 || rank >= m.ranks {
+		return invalid("there is no rank %d among %d", rank, m.ranks)
+	}
+	return nil
+}
+
+func (m *Memory) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errs.Wrap("symmem."+op, "", err)
+}
+
+func invalid(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
+}

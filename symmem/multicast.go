@@ -1,0 +1,112 @@
+package symmem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/job"
+)
+
+// judgeMulticast says whether multicast is worth trying. It goes by the offers
+// alone, so all ranks decide alike.
+func (s *setup) judgeMulticast(offers []offer) device.Support {
+	if s.options.Multicast == MulticastOff {
+		return device.Support{Reason: "it is turned off in the options"}
+	}
+	users := map[string]int{}
+	for rank, o := range offers {
+		if !o.Multicast.Supported {
+			return device.Support{Reason: fmt.Sprintf("rank %d has none: %s", rank, o.Multicast.Reason)}
+		}
+		if other, taken := users[o.UUID]; taken {
+			return device.Support{Reason: fmt.Sprintf("ranks %d and %d share a device", other, rank)}
+		}
+		users[o.UUID] = rank
+	}
+	if s.ranks == 1 {
+		return device.Support{Reason: "a team needs at least 2 devices"}
+	}
+	return device.Support{Supported: true}
+}
+
+// declinedError is the verdict of a round in which some rank's multicast step failed,
+// where the set-up goes on without.
+type declinedError struct{ reason string }
+
+func (e declinedError) Error() string { return e.reason }
+
+// addMulticast gives all ranks a multicast span, or none. It returns this rank's
+// failure, for the last vote, or a verdict that all ranks have already.
+func (s *setup) addMulticast(ctx context.Context) (failure, verdict error) {
+	var attempt life.Handle
+	attempt.Init("multicast set-up", 0)
+	s.life.Defer(attempt.Close)
+	span, err := s.tryMulticast(ctx, &attempt)
+	if declined, ok := errors.AsType[declinedError](err); ok {
+		s.multicastSupport = device.Support{Reason: declined.reason}
+		s.options.Logger.Warn("symmetric memory falls back to no multicast", "rank", s.rank, "reason", declined.reason)
+		return attempt.Close(), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.multicast, failure = s.device.Borrow(span.Slice(s.phys.Offset(), s.Local().Len()))
+	return failure, nil
+}
+
+func (s *setup) tryMulticast(ctx context.Context, attempt *life.Handle) (none device.Span, err error) {
+	var object *device.Multicast
+	var mine job.Parcel
+	if s.rank == 0 {
+		if object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Size()); err == nil {
+			attempt.Defer(object.Close)
+			mine = job.Parcel{Data: object.Handle().Bytes, File: object.Handle().File}
+		}
+	}
+	if err := s.poll(ctx, "create", err); err != nil {
+		return none, err
+	}
+	parcels, err := s.group.Exchange(ctx, "symmem: share multicast", mine, nil)
+	if err != nil {
+		return none, err
+	}
+	if s.rank != 0 {
+		handle := device.Handle{Kind: device.MulticastHandle, Bytes: parcels[0].Data, File: parcels[0].File}
+		if object, err = s.device.SymMulticastImport(handle); err == nil {
+			attempt.Defer(object.Close)
+		}
+	}
+	closeFiles(parcels)
+	// A bind blocks, beyond any cancelling, until every device has been added.
+	if err := s.poll(ctx, "add", err); err != nil {
+		return none, err
+	}
+	mapping, err := s.device.SymMulticastBind(ctx, object, s.phys)
+	if err == nil {
+		attempt.Defer(mapping.Close)
+	}
+	if err := s.poll(ctx, "bind", err); err != nil {
+		return none, err
+	}
+	return mapping.Span(), nil
+}
+
+// poll is a vote on a multicast step. Unless multicast is required or the device
+// is lost, a failure travels as data and comes back as a declinedError.
+func (s *setup) poll(ctx context.Context, step string, failure error) error {
+	var mine job.Parcel
+	if failure != nil && s.options.Multicast != MulticastRequired && !errors.Is(failure, errs.ErrDeviceLost) {
+		mine.Data, failure = fmt.Appendf(nil, "rank %d: %v", s.rank, failure), nil
+	}
+	parcels, err := s.group.Exchange(ctx, "symmem: multicast "+step, mine, failure)
+	for _, parcel := range parcels {
+		if len(parcel.Data) > 0 {
+			return declinedError{string(parcel.Data)}
+		}
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package symmem
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/sys"
+)
+
+// line is two cache lines, which CPUs fetch in pairs.
+const line = 128
+
+// pad is the host memory that all ranks share: a head, a member for each rank, and
+// the signals by receiver, sender and channel.
+type pad struct {
+	buffer *device.Buffer
+	base   unsafe.Pointer
+	// ranks and channels give the layout. The channel after the user's last is the barrier's.
+	ranks, channels int
+
+	failing sync.Once
+	failed  atomic.Pointer[errs.Error]
+}
+
+type head struct {
+	failedBy atomic.Uint32 // 1 + the rank whose report counts, or 0
+	_        [line - 4]byte
+}
+
+type member struct {
+	left     atomic.Uint32
+	sleepers atomic.Int32 // senders wake this rank only if it has any
+	_        [line - 8]byte
+	report
+}
+
+// report is a rank's account of a failure, complete before head names it.
+type report struct {
+	culprit, classes, length uint32
+	text                     [8*line - 12]byte
+}
+
+func (p *pad) head() *head { return (*head)(p.base) }
+
+func (p *pad) memberOffset(rank int) int { return line + rank*int(unsafe.Sizeof(member{})) }
+
+func (p *pad) member(rank int) *member { return (*member)(unsafe.Add(p.base, p.memberOffset(rank))) }
+
+func (p *pad) signalOffset(receiver, sender, channel int) int {
+	return p.memberOffset(p.ranks) + (receiver*p.ranks+sender)*sys.RoundUp(8*(p.channels+1), line) + 8*channel
+}
+
+func (p *pad) signal(receiver, sender, channel int) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Add(p.base, p.signalOffset(receiver, sender, channel)))
+}
+
+func (p *pad) size() int { return sys.RoundUp(p.signalOffset(p.ranks, 0, 0), os.Getpagesize()) }
+
+// open maps the pad as a buffer of the device, which frees it after its registration.
+func (p *pad) open(dev *device.Device, file *os.File) error {
+	mapped, err := sys.MapMemory(file, p.size())
+	if err != nil {
+		return err
+	}
+	unmap := func() error { return sys.Error("munmap", unix.Munmap(mapped)) }
+	p.base = unsafe.Pointer(&mapped[0])
+	if p.buffer, err = dev.AdoptPointer(device.HostMemory, uintptr(p.base), len(mapped), unmap); err != nil {
+		return errors.Join(err, unmap())
+	}
+	return nil
+}
+
+// fail publishes the cause to all ranks, unless one has published another.
+func (p *pad) fail(rank int, cause error) {
+	if p.buffer.Span().Hold() != nil {
+		return
+	}
+	defer p.buffer.Span().Release()
+	p.failing.Do(func() {
+		blame := &errs.RankError{Rank: rank, Err: cause}
+		if other, ok := errors.AsType[*errs.RankError](cause); ok {
+			blame = other
+		} else if cause == nil {
+			blame.Err = errors.New("no cause was given")
+		}
+		packed, r := remote.Pack(blame.Err), &p.member(rank).report
+		r.culprit, r.classes, r.length = uint32(blame.Rank), packed.Classes, uint32(copy(r.text[:], packed.Text))
+		if p.head().failedBy.CompareAndSwap(0, uint32(rank)+1) {
+			p.failed.Store(aborted(blame))
+		}
+	})
+}
+
+// failure returns what was published, or nil. It is safe on a closed pad.
+func (p *pad) failure() error {
+	if p.failed.Load() == nil && p.buffer.Span().Hold() == nil {
+		if by := int(p.head().failedBy.Load()); by != 0 {
+			p.failing.Do(func() {}) // if it is our own, let it finish
+			r := &p.member((by - 1) % p.ranks).report
+			packed := remote.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
+			p.failed.CompareAndSwap(nil, aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
+		}
+		p.buffer.Span().Release()
+	}
+	if err := p.failed.Load(); err != nil {
+		return err
+	}
+	return nil
+}
+
+func aborted(blame *errs.RankError) *errs.Error {
+	return &errs.Error{Class: errs.ErrAborted, Err: fmt.Errorf("aborted: %w", blame)}
+}

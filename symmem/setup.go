@@ -1,0 +1,231 @@
+package symmem
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/job"
+)
+
+// Alloc gives every rank of the group size bytes on its device, of undefined
+// content, and maps them all into every rank. It is collective: all ranks succeed,
+// or all undo their steps and return the same error, which names rank and call.
+func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, options Options) (*Memory, error) {
+	return setUp(ctx, "Alloc", group, dev, options, func(m *Memory) (device.Span, error) {
+		buffer, err := dev.Alloc(device.ShareableMemory, size)
+		if err != nil {
+			return device.Span{}, err
+		}
+		m.life.Defer(buffer.Close)
+		return buffer.Span(), nil
+	})
+}
+
+// Map is [Alloc] over memory that exists. The span must be shareable memory within
+// one physical allocation, with the same length, offset and allocation size on every
+// rank. The other ranks can reach all of that allocation.
+func Map(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Memory, error) {
+	return setUp(ctx, "Map", group, dev, options, func(*Memory) (device.Span, error) { return span, nil })
+}
+
+// setup is one rank's way through a set-up. A step that fails here does not return:
+// it carries the failure into the next exchange, where every rank learns of it.
+type setup struct {
+	*Memory
+	group   *job.Group
+	options Options
+	phys    *device.SymPhys
+}
+
+// offer is what each rank tells the others first.
+type offer struct {
+	// Terms must be equal on all ranks.
+	Terms     [4]string      `json:"terms"`
+	UUID      string         `json:"uuid"`
+	Multicast device.Support `json:"multicast"`
+	Handle    []byte         `json:"handle"`
+}
+
+var termNames = [len(offer{}.Terms)]string{"backend", "size", "place in the physical allocation", "options"}
+
+func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device, options Options, obtain func(*Memory) (device.Span, error)) (*Memory, error) {
+	m := &Memory{device: dev}
+	switch {
+	case group == nil:
+		return nil, m.wrap(op, invalid("the group is nil"))
+	case dev == nil:
+		return nil, m.wrap(op, group.Vote(ctx, invalid("the device is nil")))
+	}
+	options.Channels = cmp.Or(options.Channels, defaultChannels)
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	m.rank, m.ranks = group.Rank(), group.Size()
+	m.pad.ranks, m.pad.channels = m.ranks, options.Channels
+	m.policy.Among(m.rank, m.ranks, group.SameProcess)
+	m.life.Init("symmetric memory", dev.Options().CloseTimeout)
+	m.life.Settle = m.settle
+	s := &setup{Memory: m, group: group, options: options}
+	if err := s.run(ctx, obtain); err != nil {
+		return nil, m.wrap(op, m.life.Fail(err))
+	}
+	return m, nil
+}
+
+func (s *setup) run(ctx context.Context, obtain func(*Memory) (device.Span, error)) error {
+	mine, err := s.export(obtain)
+	parcels, err := s.group.Exchange(ctx, "symmem: export", mine, err)
+	if err != nil {
+		return err
+	}
+	offers, err := compare(parcels)
+	if err != nil {
+		closeFiles(parcels)
+		return err // every rank has come to the same
+	}
+	padFile, err := s.sharePad(ctx, s.mapPeers(offers, parcels))
+	if err != nil {
+		return err
+	}
+	failure := s.openPad(padFile)
+	if s.multicastSupport = s.judgeMulticast(offers); s.multicastSupport.Supported {
+		if err := s.group.Vote(ctx, failure); err != nil {
+			return err
+		}
+		if failure, err = s.addMulticast(ctx); err != nil {
+			return err
+		}
+	}
+	if failure == nil && s.options.Multicast == MulticastRequired && !s.multicastSupport.Supported {
+		failure = errs.New(errs.ErrNotSupported, "multicast is required, but %s", s.multicastSupport.Reason)
+	}
+	// The mappings keep the memory; the exported descriptor would only add a way to leak it.
+	return s.group.Vote(ctx, errors.Join(failure, s.phys.Close()))
+}
+
+func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parcel, err error) {
+	if o := s.options; o.Channels < 1 || o.Channels > maxChannels {
+		return none, invalid("there can be 1 to %d channels, not %d", maxChannels, o.Channels)
+	} else if o.Multicast < MulticastAuto || o.Multicast > MulticastRequired {
+		return none, invalid("%d is not a multicast mode", o.Multicast)
+	}
+	if s.watch, err = s.group.Watch(); err != nil {
+		return none, err
+	}
+	s.life.Defer(s.watch.Close)
+	span, err := obtain(s.Memory)
+	if err != nil {
+		return none, err
+	}
+	if s.phys, err = s.device.SymPhysAlloc(span); err != nil {
+		return none, err
+	}
+	s.life.Defer(s.phys.Close)
+	if s.local, err = s.device.Borrow(span); err != nil {
+		return none, err
+	}
+	handle := s.phys.Handle()
+	data, err := json.Marshal(offer{
+		Terms: [...]string{
+			s.device.Backend(),
+			fmt.Sprintf("%d bytes", span.Len()),
+			fmt.Sprintf("offset %d of %d", s.phys.Offset(), s.phys.Size()),
+			fmt.Sprintf("%d channels and multicast mode %d", s.options.Channels, s.options.Multicast),
+		},
+		UUID: s.device.Info().UUID, Multicast: s.device.SymMulticastSupported(), Handle: handle.Bytes,
+	})
+	return job.Parcel{Data: data, File: handle.File}, err
+}
+
+func compare(parcels []job.Parcel) ([]offer, error) {
+	offers := make([]offer, len(parcels))
+	for rank, parcel := range parcels {
+		if err := json.Unmarshal(parcel.Data, &offers[rank]); err != nil {
+			return nil, invalid("the offer of rank %d is malformed: %w", rank, err)
+		}
+	}
+	for term, name := range termNames {
+		values := make([]string, len(offers))
+		for rank, o := range offers {
+			values[rank] = o.Terms[term]
+		}
+		if differ := prose.Disagreement(values); differ != "" {
+			return nil, invalid("ranks differ in %s: %s", name, differ)
+		}
+	}
+	return offers, nil
+}
+
+func (s *setup) mapPeers(offers []offer, parcels []job.Parcel) error {
+	defer closeFiles(parcels)
+	handles := make([]device.Handle, s.ranks)
+	for rank := range handles {
+		handles[rank] = device.Handle{Kind: device.MemoryHandle, Bytes: offers[rank].Handle, File: parcels[rank].File}
+	}
+	handles[s.rank] = s.phys.Handle()
+	flat, err := s.device.SymFlatMap(handles)
+	if err != nil {
+		return err
+	}
+	s.life.Defer(flat.Close)
+	s.stride = flat.Stride()
+	s.flat, err = s.device.Borrow(flat.Span().Slice(s.phys.Offset(), (s.ranks-1)*s.stride+s.Local().Len()))
+	return err
+}
+
+// sharePad has rank 0 make the pad for all.
+func (s *setup) sharePad(ctx context.Context, failure error) (*os.File, error) {
+	var mine job.Parcel
+	if s.rank == 0 && failure == nil {
+		mine.File, failure = sys.NewMemory(s.pad.size())
+		defer sys.CloseFiles(mine.File)
+	}
+	parcels, err := s.group.Exchange(ctx, "symmem: map", mine, failure)
+	if err != nil {
+		return nil, err
+	}
+	return parcels[0].File, nil
+}
+
+func (s *setup) openPad(file *os.File) (err error) {
+	defer sys.CloseFiles(file)
+	if err := s.pad.open(s.device, file); err != nil {
+		return err
+	}
+	s.life.Defer(s.pad.buffer.Close)
+	s.life.Defer(s.leave)
+	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
+	s.stop = make(chan struct{})
+	if s.signalling, err = s.device.Borrow(s.pad.buffer.Span()); err != nil || !s.device.Supports(device.CapStreamValues).Supported {
+		return err
+	}
+	registration, err := s.device.HostRegister(s.pad.buffer.Span())
+	if err != nil {
+		s.options.Logger.Warn("signals on streams fall back to host functions", "rank", s.rank, "reason", err)
+		return nil
+	}
+	s.life.Defer(registration.Close)
+	s.words = registration.Span()
+	return nil
+}
+
+// leave tells the other ranks that no more signals or writes will come from here.
+func (m *Memory) leave() error {
+	close(m.stop)
+	m.guards.Wait()
+	m.pad.member(m.rank).left.Store(1)
+	return nil
+}
+
+func closeFiles(parcels []job.Parcel) {
+	for _, parcel := range parcels {
+		sys.CloseFiles(parcel.File)
+	}
+}

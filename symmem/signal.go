@@ -1,0 +1,151 @@
+package symmem
+
+import (
+	"context"
+	"sync"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// senders is the sending side of the signals. A signal has one writer, which stores
+// its running total, so no atomic add has to cross between devices.
+type senders struct {
+	sendMu sync.Mutex
+	sent   []sending // by receiver and channel
+}
+
+type sending struct {
+	total  uint64
+	stream *device.Stream // that stores the total, or nil for the host
+}
+
+// Signal adds to the counter that the peer keeps for this rank on the channel.
+// Whoever sees the sum also sees this goroutine's earlier writes or, with a stream,
+// the stream's earlier work. While one stream's signal is pending, one from
+// elsewhere to the same counter is refused with [errs.ErrBusy].
+func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) error {
+	return m.wrap("Signal", m.useChannel(peer, channel, stream, func() error {
+		m.sendMu.Lock()
+		defer m.sendMu.Unlock()
+		if err := m.checkWriter(peer, channel, stream); err != nil {
+			return err
+		}
+		return m.send(peer, channel, add, stream)
+	}))
+}
+
+// Wait returns when the peer's signals on the channel add up to total. With a
+// stream it returns at once, and the stream waits. If ctx ends, only the wait does.
+func (m *Memory) Wait(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
+	return m.wrap("Wait", m.useChannel(peer, channel, stream, func() error {
+		return m.await(ctx, awaited{channel: channel, first: peer, last: peer, total: total}, stream)
+	}))
+}
+
+// Barrier returns when every rank has come to it, and then sees their earlier
+// writes. With a stream it returns at once, and the stream takes part. A barrier
+// that is cancelled after it began fails the memory.
+func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
+	return m.wrap("Barrier", m.use(stream, func() error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		count, began, err := m.enterBarrier(stream)
+		if err == nil {
+			err = m.await(ctx, awaited{channel: m.pad.channels, last: m.ranks - 1, total: count}, stream)
+		}
+		if err != nil && began {
+			m.Abort(err)
+			return wait.Ended(ctx, m.Err())
+		}
+		return err
+	}))
+}
+
+func (m *Memory) enterBarrier(stream *device.Stream) (count uint64, began bool, err error) {
+	channel := m.pad.channels
+	m.sendMu.Lock()
+	defer m.sendMu.Unlock()
+	for peer := range m.ranks {
+		if err := m.checkWriter(peer, channel, stream); err != nil {
+			return 0, false, err
+		}
+	}
+	for peer := 0; peer < m.ranks && err == nil; peer++ {
+		err = m.send(peer, channel, 1, stream)
+	}
+	return m.sending(m.rank, channel).total, true, err
+}
+
+func (m *Memory) useChannel(peer, channel int, stream *device.Stream, call func() error) error {
+	if err := m.checkRank(peer); err != nil {
+		return err
+	}
+	if channel < 0 || channel >= m.pad.channels {
+		return invalid("there is no channel %d among %d", channel, m.pad.channels)
+	}
+	return m.use(stream, call)
+}
+
+// use runs call while the pad is in place, and keeps it so for what call queues.
+func (m *Memory) use(stream *device.Stream, call func() error) error {
+	if err := m.life.Hold(); err != nil {
+		return err
+	}
+	defer m.life.Release()
+	signalling := m.signalling.Span()
+	if signalling.Hold() != nil {
+		return errs.New(errs.ErrClosed, "the symmetric memory is drained")
+	}
+	defer signalling.Release()
+	switch err := m.Err(); {
+	case err != nil:
+		return err
+	case stream == nil:
+		return call()
+	case stream.Device() != m.device:
+		return invalid("the stream belongs to another open device")
+	default:
+		return stream.Submit(m, []device.Span{signalling}, call)
+	}
+}
+
+func (m *Memory) sending(peer, channel int) *sending { return &m.sent[peer*(m.pad.channels+1)+channel] }
+
+// checkWriter keeps a total from being overwritten by an older one that is still queued.
+func (m *Memory) checkWriter(peer, channel int, stream *device.Stream) error {
+	s := m.sending(peer, channel)
+	if s.stream != nil && s.stream != stream && m.pad.signal(peer, m.rank, channel).Load() != s.total {
+		return errs.New(errs.ErrBusy, "an earlier signal to rank %d is still pending on a stream; use that stream, or wait for it", peer)
+	}
+	return nil
+}
+
+func (m *Memory) send(peer, channel int, add uint64, stream *device.Stream) (err error) {
+	s := m.sending(peer, channel)
+	total := s.total + add
+	switch {
+	case add == 0:
+		return nil
+	case stream == nil:
+		m.store(peer, channel, total)
+	case m.words.Len() > 0:
+		err = stream.WriteValue(m.words.Slice(m.pad.signalOffset(peer, m.rank, channel), 8), total)
+	default:
+		err = stream.HostFunc(func(context.Context) error { m.store(peer, channel, total); return nil })
+	}
+	if err == nil {
+		*s = sending{total, stream}
+	}
+	return err
+}
+
+func (m *Memory) store(peer, channel int, total uint64) {
+	signal := m.pad.signal(peer, m.rank, channel)
+	signal.Store(total)
+	if m.pad.member(peer).sleepers.Load() != 0 {
+		wait.Wake(wait.LowWord(signal))
+	}
+}

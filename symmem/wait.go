@@ -1,0 +1,152 @@
+package symmem
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// awaited is a total that each of a range of ranks must reach on a channel.
+type awaited struct {
+	channel, first, last int
+	total                uint64
+}
+
+// waiters keeps the waits that a device carries out. Those cannot be cancelled, so
+// a guard goroutine watches over them.
+type waiters struct {
+	waitMu  sync.Mutex
+	pending []streamWait
+	guarded bool
+	guards  sync.WaitGroup
+	stop    chan struct{}
+}
+
+type streamWait struct {
+	awaited
+	stream *device.Stream
+}
+
+func (m *Memory) await(ctx context.Context, w awaited, stream *device.Stream) error {
+	switch {
+	case stream == nil:
+		return m.awaitHere(ctx, w)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case m.words.Len() == 0:
+		return stream.HostFunc(func(ctx context.Context) error { return m.awaitHere(ctx, w) })
+	}
+	m.guard(streamWait{w, stream})
+	for peer := w.first; peer <= w.last; peer++ {
+		if err := stream.WaitValue(m.words.Slice(m.pad.signalOffset(m.rank, peer, w.channel), 8), w.total); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
+	sleepers := &m.pad.member(m.rank).sleepers
+	for spinner := m.policy.Spinner(); !m.met(&w); {
+		if spinner.Spin() {
+			continue
+		}
+		if err := m.failIfHopeless(w); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		signal := m.pad.signal(m.rank, w.first, w.channel)
+		sleepers.Add(1)
+		if seen := signal.Load(); !wait.Reached(seen, w.total) {
+			wait.Sleep(wait.LowWord(signal), uint32(seen), spinner.Nap())
+		}
+		sleepers.Add(-1)
+	}
+	return m.Err() // a failure forges totals, to release streams
+}
+
+// met drops the ranks that have arrived from the front of w, and says whether all have.
+func (m *Memory) met(w *awaited) bool {
+	for w.first <= w.last && m.arrived(*w, w.first) {
+		w.first++
+	}
+	return w.first > w.last
+}
+
+func (m *Memory) arrived(w awaited, peer int) bool {
+	return wait.Reached(m.pad.signal(m.rank, peer, w.channel).Load(), w.total)
+}
+
+// failIfHopeless fails the memory if a rank is gone without its signal, and returns
+// any failure.
+func (m *Memory) failIfHopeless(w awaited) error {
+	for peer := w.first; peer <= w.last; peer++ {
+		if m.arrived(w, peer) {
+			continue
+		}
+		// It may have signalled just before it went, so look once more.
+		if err := m.lost(peer); err != nil && !m.arrived(w, peer) {
+			m.Abort(err)
+		}
+	}
+	return m.Err()
+}
+
+// guard watches over the wait until it is met.
+func (m *Memory) guard(w streamWait) {
+	m.waitMu.Lock()
+	defer m.waitMu.Unlock()
+	m.pending = append(m.pending, w)
+	if m.guarded {
+		return
+	}
+	m.guarded = true
+	m.guards.Go(func() {
+		// A device that sleeps on a signal cannot announce it, so senders always wake us.
+		m.pad.member(m.rank).sleepers.Add(1)
+		defer m.pad.member(m.rank).sleepers.Add(-1)
+		ticker := time.NewTicker(wait.MaxNap)
+		defer ticker.Stop()
+		for more := true; more; more = m.patrol() {
+			select {
+			case <-m.stop:
+				return
+			case <-ticker.C:
+			}
+		}
+	})
+}
+
+// patrol looks at every pending wait, and says whether any is left.
+func (m *Memory) patrol() bool {
+	m.waitMu.Lock()
+	defer m.waitMu.Unlock()
+	if m.Err() == nil {
+		m.pending = slices.DeleteFunc(m.pending, func(w streamWait) bool { return m.met(&w.awaited) })
+	}
+	for _, w := range m.pending {
+		if err := m.failIfHopeless(w.awaited); err != nil {
+			m.release(w)
+		}
+	}
+	m.guarded = len(m.pending) > 0
+	return m.guarded
+}
+
+// release fails the stream and then forges the totals that it waits for. A rank that
+// is still alive may overwrite them, so this is repeated until the memory is closed.
+func (m *Memory) release(w streamWait) {
+	_ = w.stream.Err() // asking makes the stream see our failure, before it moves on
+	for peer := w.first; peer <= w.last; peer++ {
+		if signal := m.pad.signal(m.rank, peer, w.channel); !m.arrived(w.awaited, peer) {
+			signal.Store(w.total)
+			wait.Wake(wait.LowWord(signal))
+		}
+	}
+}
