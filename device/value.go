@@ -6,7 +6,7 @@ import "github.com/halyard/halyard/device/driver"
 // device can reach. Whoever sees the value also sees the stream's earlier work.
 func (s *Stream) WriteValue(word Span, value uint64) error {
 	return s.device.wrap("WriteValue", s.enqueue(func(work uint64) error {
-		return s.onWord(work, word, func(at driver.Address) error { return s.device.values.WriteValue(s.handle, at, value) })
+		return s.onWord(work, word, func(at driver.Pointer) error { return s.device.values.WriteValue(s.handle, at, value) })
 	}))
 }
 
@@ -14,11 +14,11 @@ func (s *Stream) WriteValue(word Span, value uint64) error {
 // cyclic: the signed difference must not be negative.
 func (s *Stream) WaitValue(word Span, value uint64) error {
 	return s.device.wrap("WaitValue", s.enqueueWait(func(work uint64) error {
-		return s.onWord(work, word, func(at driver.Address) error { return s.device.values.WaitValue(s.handle, at, value) })
+		return s.onWord(work, word, func(at driver.Pointer) error { return s.device.values.WaitValue(s.handle, at, value) })
 	}))
 }
 
-func (s *Stream) onWord(work uint64, word Span, call func(driver.Address) error) error {
+func (s *Stream) onWord(work uint64, word Span, call func(driver.Pointer) error) error {
 	if err := s.device.require(CapStreamValues); err != nil {
 		return err
 	}
@@ -38,5 +38,5 @@ func (s *Stream) onWord(work uint64, word Span, call func(driver.Address) error)
 		return invalid("a stream value cannot lie in managed memory")
 	}
 	s.retain(work, word)
-	return call(p.Device)
+	return call(p)
 }

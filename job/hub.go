@@ -114,10 +114,15 @@ func (h *hub) take(rank int, req request, files []*os.File) {
 
 // lose fails every round, open or to come, because a rank has gone.
 func (h *hub) lose(rank int) {
+	h.connsMu.Lock()
+	if h.conns == nil {
+		rank = 0 // it is the hub that is going
+	}
+	h.connsMu.Unlock()
 	if h.gone == nil {
 		h.gone = &rank
 	}
-	h.loseBeforeMeeting(rank)
+	h.failMeeting(blame(rank, errDied))
 	for number, r := range h.rounds {
 		r.decide(verdict{Culprit: h.gone})
 		h.answer(number)

@@ -113,5 +113,3 @@ func (h *hub) giveUpMeeting(rank int, why string) {
 	}
 	h.adjourn(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s", prose.Ranks(missing), why)))
 }
-
-func (h *hub) loseBeforeMeeting(rank int) { h.failMeeting(blame(rank, errDied)) }

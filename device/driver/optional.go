@@ -76,12 +76,12 @@ type Multicaster interface {
 	UnbindMulticast(object Physical, size int) error
 }
 
-// StreamValues serves [CapStreamValues]. Addresses are aligned to 8 bytes.
+// StreamValues serves [CapStreamValues]. Words are aligned, and the device can reach them.
 type StreamValues interface {
 	// WriteValue stores the value once all earlier work on the stream is visible.
-	WriteValue(s Stream, address Address, value uint64) error
-	// WaitValue holds up the stream until int64(*address - value) >= 0.
-	WaitValue(s Stream, address Address, value uint64) error
+	WriteValue(s Stream, word Pointer, value uint64) error
+	// WaitValue holds up the stream until int64(*word - value) >= 0.
+	WaitValue(s Stream, word Pointer, value uint64) error
 }
 
 // EventSleeper is for a device that can wake a waiter. Others are polled. It needs

@@ -53,8 +53,8 @@ func fill(dst []byte, value byte) {
 	}
 }
 
-func (c *cpu) WriteValue(on driver.Stream, address driver.Address, value uint64) error {
-	c.streams.get(on).push(task{dst: pointer(address), value: value, run: func(_ *stream, t *task) {
+func (c *cpu) WriteValue(on driver.Stream, at driver.Pointer, value uint64) error {
+	c.streams.get(on).push(task{dst: cpuSide(at), value: value, run: func(_ *stream, t *task) {
 		word := (*atomic.Uint64)(t.dst)
 		word.Store(t.value)
 		wait.Wake(wait.LowWord(word))
@@ -62,8 +62,8 @@ func (c *cpu) WriteValue(on driver.Stream, address driver.Address, value uint64)
 	return nil
 }
 
-func (c *cpu) WaitValue(on driver.Stream, address driver.Address, value uint64) error {
-	c.streams.get(on).push(task{src: pointer(address), value: value, run: func(s *stream, t *task) {
+func (c *cpu) WaitValue(on driver.Stream, at driver.Pointer, value uint64) error {
+	c.streams.get(on).push(task{src: cpuSide(at), value: value, run: func(s *stream, t *task) {
 		word := (*atomic.Uint64)(t.src)
 		var seen uint64
 		s.await(func() bool { seen = word.Load(); return wait.Reached(seen, t.value) },

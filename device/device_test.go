@@ -1,0 +1,102 @@
+package device_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/faults"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestListAndOpen(t *testing.T) {
+	assert.Equal(t, []string{"host"}, device.Backends())
+	infos, err := device.List("host")
+	require.NoError(t, err)
+	require.Len(t, infos, 1)
+	assert.NotEmpty(t, infos[0].Name)
+
+	dev := testkit.Made(device.Open("host", 0, device.Options{}))(t)
+	free, err := dev.FreeMemory()
+	require.NoError(t, err)
+	assert.Positive(t, free)
+	assert.LessOrEqual(t, free, dev.Info().Memory)
+
+	refused(t, failure(device.Open("tpu", 0, device.Options{})), errs.ErrInvalidArgument, `no backend "tpu"; this program has: host`)
+	refused(t, failure(device.Open("host", 1, device.Options{})), errs.ErrInvalidArgument, "no device 1 among 1")
+	refused(t, failure(device.OpenDriver(nil, 0, device.Options{})), errs.ErrInvalidArgument, "nil")
+}
+
+func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
+	watched := watch(t, host.Driver())
+	watched.Off = []device.Capability{device.CapVMM, device.CapHostRegister, device.CapDMABuf, device.CapStreamValues, device.CapManagedMemory}
+	dev := testkit.Open(t, watched, 0)
+	require.Len(t, dev.Capabilities(), 7)
+	for c, support := range dev.Capabilities() {
+		assert.False(t, support.Supported, c)
+		assert.NotEmpty(t, support.Reason, c)
+	}
+	span, stream := alloc(t, dev, device.DeviceMemory, 8), testkit.Made(dev.NewStream())(t)
+	for _, err := range []error{
+		failure(dev.Alloc(device.ShareableMemory, 8)), failure(dev.Alloc(device.ManagedMemory, 8)),
+		failure(dev.SymPhysAlloc(span)), failure(dev.SymFlatMap(nil)),
+		failure(dev.HostRegister(device.SpanOf([]byte{1}))), failure(dev.ExportDMABuf(span)),
+		failure(dev.SymMulticastCreate(2, 4096)), failure(dev.SymMulticastImport(device.Handle{})),
+		failure(dev.SymMulticastBind(t.Context(), nil, nil)), stream.WriteValue(span, 1), stream.WaitValue(span, 1),
+	} {
+		refused(t, err, errors.ErrUnsupported, " is not supported: ")
+	}
+}
+
+// boaster claims everything and implements only what is required.
+type boaster struct{ driver.Driver }
+
+type boastingDevice struct{ driver.Device }
+
+func (b boaster) Open(index int) (driver.Device, error) {
+	inner, err := b.Driver.Open(index)
+	return boastingDevice{inner}, err
+}
+
+func (boastingDevice) Supports(driver.Capability) driver.Support {
+	return driver.Support{Supported: true}
+}
+
+func TestAClaimThatIsNotKeptTurnsTheCapabilityOff(t *testing.T) {
+	assert.Equal(t, device.Support{Reason: "the backend does not implement it"}, testkit.Open(t, boaster{host.Driver()}, 0).Supports(device.CapVMM))
+
+	watched := watch(t, testkit.NewFabric(1))
+	watched.FailOnce("Granularity")
+	assert.Regexp(t, "needs vmm: .*Granularity failed", testkit.Open(t, watched, 0).SymMulticastSupported().Reason)
+}
+
+func TestErrorsCarryOperationBackendAndVendorCode(t *testing.T) {
+	dev, watched := openWatched(t)
+	watched.FailOnce("Alloc")
+	_, err := dev.Alloc(device.DeviceMemory, 1)
+	require.EqualError(t, err, "Alloc on host: Alloc failed (INJECTED, code 999)")
+	var e *errs.Error
+	require.ErrorAs(t, err, &e)
+	assert.Equal(t, errs.Error{Op: "Alloc", Backend: "host", Class: errs.ErrOutOfMemory, Code: faults.Code, Name: faults.Name, Err: e.Err}, *e)
+}
+
+func TestADeviceIsReleasedWithItsLastChild(t *testing.T) {
+	dev, watched := openWatched(t)
+	buffer, stream := testkit.Made(dev.Alloc(device.DeviceMemory, 64))(t), testkit.Made(dev.NewStream())(t)
+	require.NoError(t, dev.Close())
+	refused(t, failure(dev.Alloc(device.DeviceMemory, 1)), errs.ErrClosed, "the device is closed")
+	require.NoError(t, stream.Fill(buffer.Span(), 1))
+	require.NoError(t, stream.Close())
+	assert.Equal(t, map[string]int{"device": 1, "allocation": 1}, watched.Live())
+
+	watched.FailOnce("Close")
+	require.ErrorIs(t, buffer.Close(), errs.ErrOutOfMemory)
+	require.NoError(t, buffer.Close())
+	assert.Empty(t, watched.Live())
+}

@@ -1,0 +1,150 @@
+package faults
+
+import (
+	"os"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+)
+
+// device has every optional part but the event sleeper, so its events are polled
+// as a GPU's are. It claims what the inner device claims.
+type device struct {
+	*Driver
+	inner     driver.Device
+	registrar driver.HostRegistrar
+	exporter  driver.RangeExporter
+	vmm       driver.VMM
+	multicast driver.Multicaster
+	values    driver.StreamValues
+}
+
+// Open implements [driver.Driver].
+func (d *Driver) Open(index int) (driver.Device, error) {
+	inner, err := get(d, "Open", func() (driver.Device, error) { return d.Driver.Open(index) })
+	w := &device{Driver: d, inner: inner}
+	w.registrar, _ = inner.(driver.HostRegistrar)
+	w.exporter, _ = inner.(driver.RangeExporter)
+	w.vmm, _ = inner.(driver.VMM)
+	w.multicast, _ = inner.(driver.Multicaster)
+	w.values, _ = inner.(driver.StreamValues)
+	return w, d.count(w.the("device", 0, 0), 1, err)
+}
+
+func (w *device) the(kind string, id uint64, size int) resource { return resource{kind, w, id, size} }
+
+func (w *device) event(e driver.Event) resource { return w.the("event", uint64(e), 0) }
+
+func (w *device) stream(s driver.Stream) resource {
+	if s == driver.NoStream {
+		return w.the("device", 0, 0)
+	}
+	return w.the("stream", uint64(s), 0)
+}
+
+func (w *device) Close() error {
+	if err := w.refuseIf("Close", func(r resource) bool { return r.device == w && r.kind != "device" }); err != nil {
+		return err
+	}
+	return w.release("Close", w.the("device", 0, 0), w.inner.Close)
+}
+
+func (w *device) Supports(c driver.Capability) driver.Support {
+	if slices.Contains(w.Off, c) {
+		return driver.Support{Reason: "turned off for a test"}
+	}
+	return w.inner.Supports(c)
+}
+
+func (w *device) FreeMemory() (int, error) { return get(w.Driver, "FreeMemory", w.inner.FreeMemory) }
+
+func (w *device) Alloc(kind driver.MemoryKind, size int) (driver.Pointer, error) {
+	p, err := get(w.Driver, "Alloc", func() (driver.Pointer, error) { return w.inner.Alloc(kind, size) })
+	return p, w.count(w.the("allocation", uint64(p.Device), size), 1, err)
+}
+
+func (w *device) Free(kind driver.MemoryKind, p driver.Pointer, size int) error {
+	return w.release("Free", w.the("allocation", uint64(p.Device), size), func() error { return w.inner.Free(kind, p, size) })
+}
+
+func (w *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
+	return w.do("Copy", func() error { return w.inner.Copy(dst, src, size, s) }, w.stream(s))
+}
+
+func (w *device) Fill(dst driver.Pointer, value byte, size int, s driver.Stream) error {
+	return w.do("Fill", func() error { return w.inner.Fill(dst, value, size, s) }, w.stream(s))
+}
+
+func (w *device) NewStream() (driver.Stream, error) {
+	s, err := get(w.Driver, "NewStream", w.inner.NewStream)
+	return s, w.count(w.stream(s), 1, err)
+}
+
+func (w *device) DestroyStream(s driver.Stream) error {
+	return w.release("DestroyStream", w.stream(s), func() error { return w.inner.DestroyStream(s) })
+}
+
+func (w *device) HostFunc(s driver.Stream, fn func()) error {
+	return w.do("HostFunc", func() error { return w.inner.HostFunc(s, fn) }, w.stream(s))
+}
+
+func (w *device) NewEvent(timing bool) (driver.Event, error) {
+	e, err := get(w.Driver, "NewEvent", func() (driver.Event, error) { return w.inner.NewEvent(timing) })
+	return e, w.count(w.event(e), 1, err)
+}
+
+func (w *device) DestroyEvent(e driver.Event) error {
+	return w.release("DestroyEvent", w.event(e), func() error { return w.inner.DestroyEvent(e) })
+}
+
+func (w *device) RecordEvent(e driver.Event, s driver.Stream) error {
+	return w.do("RecordEvent", func() error { return w.inner.RecordEvent(e, s) }, w.event(e), w.stream(s))
+}
+
+func (w *device) WaitEvent(s driver.Stream, e driver.Event) error {
+	return w.do("WaitEvent", func() error { return w.inner.WaitEvent(s, e) }, w.stream(s))
+}
+
+func (w *device) QueryEvent(e driver.Event) (bool, error) {
+	return get(w.Driver, "QueryEvent", func() (bool, error) { return w.inner.QueryEvent(e) }, w.event(e))
+}
+
+func (w *device) Elapsed(start, end driver.Event) (time.Duration, error) {
+	return get(w.Driver, "Elapsed", func() (time.Duration, error) { return w.inner.Elapsed(start, end) }, w.event(start), w.event(end))
+}
+
+// registration belongs to no one device.
+func registration(p unsafe.Pointer, size int) resource {
+	return resource{kind: "registration", id: uint64(uintptr(p)), size: size}
+}
+
+func (w *device) RegisterHost(p unsafe.Pointer, size int) error {
+	return w.count(registration(p, size), 1, w.do("RegisterHost", func() error { return w.registrar.RegisterHost(p, size) }))
+}
+
+func (w *device) UnregisterHost(p unsafe.Pointer, size int) error {
+	return w.release("UnregisterHost", registration(p, size), func() error { return w.registrar.UnregisterHost(p, size) })
+}
+
+func (w *device) HostDevicePointer(p unsafe.Pointer) (driver.Address, error) {
+	return get(w.Driver, "HostDevicePointer", func() (driver.Address, error) { return w.registrar.HostDevicePointer(p) })
+}
+
+func (w *device) PageSize() int { return w.exporter.PageSize() }
+
+func (w *device) ExportRange(address driver.Address, size int) (*os.File, int, error) {
+	if err := w.enter("ExportRange"); err != nil {
+		return nil, 0, err
+	}
+	return w.exporter.ExportRange(address, size)
+}
+
+func (w *device) WriteValue(s driver.Stream, word driver.Pointer, value uint64) error {
+	return w.do("WriteValue", func() error { return w.values.WriteValue(s, word, value) }, w.stream(s))
+}
+
+func (w *device) WaitValue(s driver.Stream, word driver.Pointer, value uint64) error {
+	return w.do("WaitValue", func() error { return w.values.WaitValue(s, word, value) }, w.stream(s))
+}

@@ -1,0 +1,66 @@
+package job_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/job"
+)
+
+func TestMain(m *testing.M) {
+	testkit.Main(m, testkit.Programs{
+		// tags prints every rank's TAG.
+		"tags": inJob(func(ctx context.Context, g *job.Group) error {
+			tags, err := g.AllGather(ctx, []byte(os.Getenv("TAG")))
+			fmt.Printf("%s %s\n", g, tags)
+			return err
+		}),
+		"barriers": inJob(func(ctx context.Context, g *job.Group) (err error) {
+			for fmt.Println("ready"); err == nil; {
+				err = g.Barrier(ctx)
+			}
+			return err
+		}),
+		"idle": inJob(func(context.Context, *job.Group) error {
+			fmt.Println("ready")
+			time.Sleep(time.Hour)
+			return nil
+		}),
+		// starved has no room for descriptors on rank 1, for one exchange.
+		"starved": inJob(func(ctx context.Context, g *job.Group) error {
+			var limit syscall.Rlimit
+			if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+				return err
+			}
+			mine := job.Parcel{File: os.Stdin}
+			if g.Rank() == 1 {
+				mine.File = nil
+				if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 3, Max: limit.Max}); err != nil {
+					return err
+				}
+			}
+			_, err := g.Exchange(ctx, "files", mine, nil)
+			fmt.Println(strings.TrimSpace(fmt.Sprint(err)))
+			return g.Barrier(ctx)
+		}),
+	})
+}
+
+func inJob(run func(context.Context, *job.Group) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		g, err := job.Join(ctx, job.Options{})
+		if err != nil {
+			return err
+		}
+		if err := run(ctx, g); err != nil {
+			return err
+		}
+		return g.Close()
+	}
+}
