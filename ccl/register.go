@@ -125,7 +125,7 @@ func (w *Window) register(ctx context.Context, span device.Span, options WindowO
 	if w.drv, err = registrar.WindowRegister(ctx, span, options); err == nil {
 		w.life.Defer(w.drv.Close)
 	}
-	return vote(ctx, c.group, err)
+	return c.vote(ctx, c.group, err)
 }
 
 // Drain returns nil only when no call made so far can touch the window any more,

@@ -12,6 +12,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
 )
 
@@ -126,20 +127,23 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) 
 		c.life.Defer(c.drv.Close)
 		c.life.Settle = c.drv.Finalize
 	}
-	if err := vote(ctx, parent, err); err != nil {
+	if err := c.vote(ctx, parent, err); err != nil {
 		return nil, c.life.Fail(err)
 	}
 	return c, nil
 }
 
-// vote is [job.Group.Vote] on the outcome of a driver's collective step, which may
-// be a verdict that names its rank already.
-func vote(ctx context.Context, group *job.Group, outcome error) error {
-	verdict := group.Vote(ctx, outcome)
-	if _, named := errors.AsType[*errs.RankError](outcome); named && verdict != nil {
-		return outcome
+// vote is [job.Group.Vote] on the outcome of a driver's collective step within c.
+// If that blames a rank already, only that rank speaks, so that the verdict names
+// it once, by its number in the group that votes.
+func (c *Comm) vote(ctx context.Context, group *job.Group, outcome error) error {
+	own := outcome
+	if blame, ok := errors.AsType[*errs.RankError](outcome); ok {
+		if own = nil; blame.Rank == c.Rank() {
+			own = blame.Err
+		}
 	}
-	return verdict
+	return wait.Ended(ctx, cmp.Or(group.Vote(ctx, own), outcome))
 }
 
 // setUp runs a collective set-up in its place among the communicator's calls.
