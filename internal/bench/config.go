@@ -1,0 +1,107 @@
+// Package bench times and verifies collectives as nccl-tests does, on any backend.
+package bench
+
+import (
+	"iter"
+
+	"github.com/halyard/halyard/ccl"
+)
+
+// Registration is how the buffers are made known to the collective library.
+type Registration int
+
+// The registrations, numbered as by nccl-tests' -R.
+const (
+	Unregistered Registration = iota
+	Registered
+	InWindow
+)
+
+func (r Registration) String() string { return [...]string{"plain", "registered", "window"}[r] }
+
+// AllRoots makes each rank the root in turn.
+const AllRoots = -1
+
+// Config says what to measure. All ranks must have the same.
+type Config struct {
+	Collective Collective
+	Sizes      Sizes
+	Types      []ccl.DataType
+	Ops        []ccl.Op // for a collective that reduces
+	Root       int      // for one that has a root: a rank, or AllRoots
+
+	// Warmups, Iterations and Checks count the calls before, in and after the timed loop.
+	Warmups, Iterations, Checks int
+	Registration                Registration
+}
+
+// Sizes is a series of message sizes in bytes, from Min to at most Max.
+type Sizes struct {
+	Min, Max int
+	// Step is added to each size to get the next, unless Factor is above 1.
+	Step, Factor int
+}
+
+func (s Sizes) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for size := s.Min; size <= s.Max && yield(size); {
+			switch {
+			case s.Factor <= 1:
+				size += s.Step
+			case size > s.Max/s.Factor:
+				return
+			default:
+				size = max(size*s.Factor, 1)
+			}
+		}
+	}
+}
+
+func (s Sizes) largest() (last int) {
+	if s.Factor <= 1 {
+		return s.Max - (s.Max-s.Min)%s.Step
+	}
+	for size := range s.all() {
+		last = size
+	}
+	return last
+}
+
+// noRoot is the root of a collective that has none.
+const noRoot = -1
+
+// trial is one row of the results, yet to be measured.
+type trial struct {
+	dataType ccl.DataType
+	op       ccl.Op
+	root     int
+	// count is the number of elements in one block.
+	count int
+}
+
+// trials yields the rows in the order of nccl-tests.
+func (c Config) trials(ranks int) iter.Seq[trial] {
+	ops := c.Ops
+	if !c.Collective.reduces {
+		ops = []ccl.Op{ccl.Max} // its inputs differ on every rank, at every position
+	}
+	firstRoot, lastRoot := c.Root, c.Root
+	if !c.Collective.rooted {
+		firstRoot, lastRoot = noRoot, noRoot
+	} else if c.Root == AllRoots {
+		firstRoot, lastRoot = 0, ranks-1
+	}
+	return func(yield func(trial) bool) {
+		for _, dataType := range c.Types {
+			for _, op := range ops {
+				for root := firstRoot; root <= lastRoot; root++ {
+					for size := range c.Sizes.all() {
+						if !yield(trial{dataType, op, root, c.Collective.count(size, ranks, dataType)}) {
+							return
+						}
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package bench
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/cmdline"
+)
+
+// all selects every type, operator or root.
+const all = "all"
+
+var (
+	allTypes = []ccl.DataType{ccl.Int8, ccl.Uint8, ccl.Int32, ccl.Uint32, ccl.Int64, ccl.Uint64, ccl.Float16, ccl.Float32, ccl.Float64, ccl.BFloat16}
+	allOps   = []ccl.Op{ccl.Sum, ccl.Prod, ccl.Max, ccl.Min, ccl.Avg}
+
+	ncclTypeNames = map[ccl.DataType]string{ccl.Float16: "half", ccl.Float32: "float", ccl.Float64: "double"}
+)
+
+// typeName is the type's name in nccl-tests.
+func typeName(t ccl.DataType) string { return cmp.Or(ncclTypeNames[t], t.String()) }
+
+// CollectiveNames returns the names that [ParseCollective] reads.
+func CollectiveNames() []string { return names(collectives, Collective.String) }
+
+// ParseCollective reads the name of a collective.
+func ParseCollective(text string) (Collective, error) {
+	i := slices.Index(CollectiveNames(), text)
+	if i < 0 {
+		return Collective{}, cmdline.WantOneOf(CollectiveNames())
+	}
+	return collectives[i], nil
+}
+
+// ParseTypes reads "all", or a type as nccl-tests or package ccl names it.
+func ParseTypes(text string) ([]ccl.DataType, error) {
+	if types, err := oneOrAll(text, allTypes, ccl.DataType.String); err == nil {
+		return types, nil
+	}
+	return oneOrAll(text, allTypes, typeName)
+}
+
+// ParseOps reads "all" or an operator.
+func ParseOps(text string) ([]ccl.Op, error) { return oneOrAll(text, allOps, ccl.Op.String) }
+
+// ParseRoot reads "all" or a rank.
+func ParseRoot(text string) (int, error) {
+	if text == all {
+		return AllRoots, nil
+	}
+	return cmdline.AtLeast(0)(text)
+}
+
+// ParseRegistration reads the number of a [Registration].
+func ParseRegistration(text string) (Registration, error) {
+	number, err := cmdline.Between(int(Unregistered), int(InWindow))(text)
+	return Registration(number), err
+}
+
+func oneOrAll[T any](text string, values []T, name func(T) string) ([]T, error) {
+	known := names(values, name)
+	if i := slices.Index(known, text); i >= 0 {
+		return []T{values[i]}, nil
+	}
+	if text != all {
+		return nil, cmdline.WantOneOf(append(known, all))
+	}
+	return slices.Clone(values), nil
+}
+
+func names[T any](values []T, name func(T) string) (list []string) {
+	for _, value := range values {
+		list = append(list, name(value))
+	}
+	return list
+}

@@ -1,0 +1,158 @@
+package bench
+
+import (
+	"math"
+	"math/rand/v2"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/half"
+)
+
+const (
+	// period is prime, so that data misplaced by a power of two does not look right.
+	period = 1021
+	// contributors is how many ranks hold more than the identity at one position of a
+	// float sum or product. Their values are at most largestTerm, so every partial
+	// result fits bfloat16's 8 bits and float16's range, in any order, for any job size.
+	contributors = 8
+	largestTerm  = 31
+)
+
+// pattern defines every rank's input, and from that alone what a reduction gives.
+// An element is given as its bits; only as many low bytes count as the type has.
+type pattern struct {
+	dataType ccl.DataType
+	op       ccl.Op
+	ranks    int
+	// seed differs from call to call, so that an earlier result does not look right.
+	seed uint64
+}
+
+// element returns the element of a rank's input, or of the [reduction], at a position.
+func (p pattern) element(source, position int) uint64 {
+	position %= period
+	switch {
+	case source == reduction && p.isFloat():
+		return p.encode(p.reduceFloats(position))
+	case source == reduction:
+		return p.reduceIntegers(position)
+	case p.isFloat():
+		return p.encode(p.float(source, position))
+	default:
+		return p.integer(source, position)
+	}
+}
+
+// tolerance is by how many units in the last place a result may be off. Only a float
+// average needs any: libraries may scale each term by a rounded 1/ranks before they add.
+func (p pattern) tolerance() uint64 {
+	if p.isFloat() && p.op == ccl.Avg && p.ranks&(p.ranks-1) != 0 {
+		return uint64(min(p.ranks, contributors)) + 2
+	}
+	return 0
+}
+
+func (p pattern) isFloat() bool {
+	return p.dataType == ccl.Float16 || p.dataType == ccl.BFloat16 || p.dataType == ccl.Float32 || p.dataType == ccl.Float64
+}
+
+func (p pattern) isSigned() bool {
+	return p.dataType == ccl.Int8 || p.dataType == ccl.Int32 || p.dataType == ccl.Int64
+}
+
+func (p pattern) noise(rank, position int) uint64 {
+	return rand.NewPCG(p.seed, uint64(rank*period+position)).Uint64()
+}
+
+func (p pattern) float(rank, position int) float64 {
+	noise := p.noise(rank, position)
+	sign, term := float64(noise>>63)*2-1, float64(1+noise%largestTerm)
+	turn := (rank + position) % p.ranks
+	switch {
+	case p.op == ccl.Max || p.op == ccl.Min:
+		return sign * float64(1+noise%255)
+	case p.op == ccl.Prod && turn == 0:
+		return sign * term
+	case p.op == ccl.Prod && turn < contributors:
+		return sign * math.Ldexp(1, int(noise%2)*2-1)
+	case p.op == ccl.Prod:
+		return 1
+	case turn < contributors:
+		return term
+	default:
+		return 0
+	}
+}
+
+func (p pattern) reduceFloats(position int) float64 {
+	result := fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) })
+	if p.op == ccl.Avg {
+		result /= float64(p.ranks)
+	}
+	return result
+}
+
+func (p pattern) encode(value float64) uint64 {
+	switch p.dataType {
+	case ccl.Float16:
+		return uint64(half.FromFloat32(float32(value)))
+	case ccl.BFloat16:
+		return uint64(half.BrainFromFloat32(float32(value)))
+	case ccl.Float32:
+		return uint64(math.Float32bits(float32(value)))
+	default:
+		return math.Float64bits(value)
+	}
+}
+
+func (p pattern) integer(rank, position int) uint64 {
+	noise := p.noise(rank, position)
+	if p.op == ccl.Prod {
+		noise |= 1 // even factors would soon wrap every product to zero
+	}
+	return p.wrap(noise)
+}
+
+func (p pattern) reduceIntegers(position int) uint64 {
+	var result uint64
+	if p.isSigned() {
+		result = uint64(fold(p.op, p.ranks, func(rank int) int64 { return int64(p.integer(rank, position)) }))
+	} else {
+		result = fold(p.op, p.ranks, func(rank int) uint64 { return p.integer(rank, position) })
+	}
+	switch result = p.wrap(result); {
+	case p.op != ccl.Avg:
+		return result
+	case p.isSigned():
+		return uint64(int64(result) / int64(p.ranks))
+	default:
+		return result / uint64(p.ranks)
+	}
+}
+
+// wrap cuts an integer to the type's width, and extends it to 64 bits again.
+func (p pattern) wrap(bits uint64) uint64 {
+	excess := 64 - 8*p.dataType.Size()
+	if p.isSigned() {
+		return uint64(int64(bits<<excess) >> excess)
+	}
+	return bits << excess >> excess
+}
+
+// fold combines the ranks' values. For Avg it returns their sum.
+func fold[T int64 | uint64 | float64](op ccl.Op, ranks int, value func(rank int) T) T {
+	result := value(0)
+	for rank := 1; rank < ranks; rank++ {
+		switch next := value(rank); op {
+		case ccl.Prod:
+			result *= next
+		case ccl.Max:
+			result = max(result, next)
+		case ccl.Min:
+			result = min(result, next)
+		default:
+			result += next
+		}
+	}
+	return result
+}

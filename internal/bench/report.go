@@ -1,0 +1,107 @@
+package bench
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/halyard/halyard/device"
+)
+
+// Report is the outcome of a run, and the schema of its JSON.
+type Report struct {
+	Schema     int      `json:"schema"`
+	Collective string   `json:"op"`
+	Backend    string   `json:"backend"` // several are joined by commas
+	Transport  string   `json:"transport"`
+	Ranks      int      `json:"ranks"`
+	Library    string   `json:"library"`
+	Buffers    string   `json:"buffers"`
+	Warmups    int      `json:"warmup_iters"`
+	Iterations int      `json:"iters"`
+	Members    []Member `json:"devices"`
+	Rows       []Row    `json:"rows"`
+}
+
+// Member is the device of one rank.
+type Member struct {
+	Backend string       `json:"backend"`
+	Index   int          `json:"index"`
+	Name    string       `json:"name"`
+	UUID    string       `json:"uuid"`
+	BusID   device.BusID `json:"bus_id"`
+}
+
+// Row is one size, type, operator and root. Its own result is that out of place.
+type Row struct {
+	Bytes int    `json:"bytes"`
+	Count int    `json:"count"`
+	Type  string `json:"type"`
+	Op    string `json:"op"`
+	Root  int    `json:"root"`
+	Result
+	InPlace Result `json:"in_place"`
+}
+
+// Result is a measurement over all ranks. Bandwidths are in 10⁹ bytes a second.
+type Result struct {
+	Microseconds float64 `json:"time_us"`
+	AlgBandwidth float64 `json:"algbw_gbs"`
+	BusBandwidth float64 `json:"busbw_gbs"`
+	Wrong        *int    `json:"wrong"` // nil if nothing was checked
+}
+
+func newReport(config Config, library string, members []Member) *Report {
+	var backends []string
+	for _, m := range members {
+		if !slices.Contains(backends, m.Backend) {
+			backends = append(backends, m.Backend)
+		}
+	}
+	return &Report{
+		Schema: 1, Collective: config.Collective.name, Backend: strings.Join(backends, ","), Transport: "shm",
+		Ranks: len(members), Library: library, Buffers: config.Registration.String(),
+		Warmups: config.Warmups, Iterations: config.Iterations, Members: members,
+	}
+}
+
+// combine takes the mean of the ranks' times, and the sum of their wrong elements.
+func (c Config) combine(samples []sample, bytes int) (result Result) {
+	var total sample
+	for _, s := range samples {
+		total.Elapsed += s.Elapsed
+		total.Wrong += s.Wrong
+	}
+	ranks := float64(len(samples))
+	nanoseconds := float64(max(total.Elapsed, 1)) / ranks / float64(c.Iterations)
+	result.Microseconds = nanoseconds / 1e3
+	result.AlgBandwidth = float64(bytes) / nanoseconds
+	result.BusBandwidth = result.AlgBandwidth * c.Collective.busFactor(ranks)
+	if c.Checks > 0 {
+		result.Wrong = &total.Wrong
+	}
+	return result
+}
+
+func (r *Report) results() (results []Result) {
+	for _, row := range r.Rows {
+		results = append(results, row.Result, row.InPlace)
+	}
+	return results
+}
+
+func (r *Report) wrong() (total int) {
+	for _, result := range r.results() {
+		if result.Wrong != nil {
+			total += *result.Wrong
+		}
+	}
+	return total
+}
+
+func (r *Report) meanBusBandwidth() (mean float64) {
+	results := r.results()
+	for _, result := range results {
+		mean += result.BusBandwidth / float64(len(results))
+	}
+	return mean
+}

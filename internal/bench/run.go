@@ -1,0 +1,202 @@
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/job"
+)
+
+// ErrWrongData means that a collective's result was not the expected one.
+var ErrWrongData = errors.New("wrong data")
+
+// Run measures as one rank of the job; every rank must call it. Rank 0 prints the
+// results. If any rank got wrong data, all return [ErrWrongData] at the end.
+func Run(ctx context.Context, rank *halyard.Rank, config Config, printer Printer) error {
+	r := &runner{Rank: rank, config: config, verifier: newVerifier(rank.Device)}
+	if rank.Job.Rank() != 0 {
+		printer = Table(io.Discard)
+	}
+	return errors.Join(r.run(ctx, printer), r.close())
+}
+
+type runner struct {
+	*halyard.Rank
+	config        Config
+	verifier      verifier
+	stream        *device.Stream // nil where calls block
+	input, output device.Span
+	owned         []io.Closer
+	patterns      uint64 // how many have been used
+}
+
+func (r *runner) run(ctx context.Context, printer Printer) error {
+	info := r.Device.Info()
+	members, err := gather(ctx, r.Job, Member{r.Device.Backend(), r.Device.Index(), info.Name, info.UUID, info.BusID})
+	if err != nil {
+		return err
+	}
+	if err := r.allocate(ctx, members); err != nil {
+		return err
+	}
+	if err := r.Job.Vote(ctx, r.openStream()); err != nil {
+		return err
+	}
+	report := newReport(r.config, r.Comm.Library(), members)
+	if err := printer.begin(report); err != nil {
+		return err
+	}
+	for t := range r.config.trials(len(members)) {
+		row, err := r.measureRow(ctx, t)
+		if err != nil {
+			return err
+		}
+		report.Rows = append(report.Rows, row)
+		if err := printer.row(row); err != nil {
+			return err
+		}
+	}
+	// A launcher may kill rank 0 once another rank fails, so none returns before all is printed.
+	if err := r.Job.Vote(ctx, printer.end(report)); err != nil {
+		return err
+	}
+	if wrong := report.wrong(); wrong > 0 {
+		return fmt.Errorf("%w: %d elements differ from the expected result", ErrWrongData, wrong)
+	}
+	return nil
+}
+
+// openStream leaves a CPU to blocking calls, which is how programs use it.
+func (r *runner) openStream() (err error) {
+	if r.Device.Info().HostAccessible {
+		return nil
+	}
+	if r.stream, err = r.Device.NewStream(); err == nil {
+		r.owned = append(r.owned, r.stream)
+	}
+	return err
+}
+
+func (r *runner) measureRow(ctx context.Context, t trial) (row Row, err error) {
+	collective, ranks := r.config.Collective, r.Job.Size()
+	row = Row{Bytes: t.count * t.dataType.Size() * collective.blocks(ranks), Count: t.count, Type: typeName(t.dataType), Op: "none", Root: t.root}
+	if collective.reduces {
+		row.Op = t.op.String()
+	}
+	for _, result := range []*Result{&row.Result, &row.InPlace} {
+		mine, err := r.measure(ctx, r.newCall(t, result == &row.InPlace))
+		if err != nil {
+			return row, err
+		}
+		samples, err := gather(ctx, r.Job, mine)
+		if err != nil {
+			return row, err
+		}
+		*result = r.config.combine(samples, row.Bytes)
+	}
+	return row, nil
+}
+
+func (r *runner) newCall(t trial, inPlace bool) *call {
+	c := &call{trial: t, comm: r.Comm, stream: r.stream, rank: r.Comm.Rank(), ranks: r.Comm.Size(), inPlace: inPlace}
+	c.place(r.config.Collective, r.input, r.output)
+	return c
+}
+
+// sample is what one rank found.
+type sample struct {
+	Elapsed time.Duration // of the whole timed loop
+	Wrong   int           // in the worst check
+}
+
+func (r *runner) measure(ctx context.Context, c *call) (s sample, err error) {
+	expected := r.config.Collective.expect(c)
+	if s.Elapsed, err = r.time(ctx, c, expected); err != nil {
+		return s, err
+	}
+	for range r.config.Checks {
+		wrong, err := r.check(ctx, c, expected)
+		if err != nil {
+			return s, err
+		}
+		s.Wrong = max(s.Wrong, wrong)
+	}
+	return s, nil
+}
+
+func (r *runner) time(ctx context.Context, c *call, expected []segment) (time.Duration, error) {
+	// Loading also faults the pages in, so it is done even if nothing is checked.
+	if err := r.verifier.load(c, r.nextPattern(c), expected); err != nil {
+		return 0, err
+	}
+	// Results that are fed back would drift to infinity or into slow denormals. Zeros stay zeros.
+	if c.inPlace && r.config.Collective.reduces {
+		if err := r.Device.Fill(c.send, 0); err != nil {
+			return 0, err
+		}
+	}
+	if err := r.repeat(ctx, c, r.config.Warmups); err != nil {
+		return 0, err
+	}
+	if err := r.Comm.Barrier(ctx, nil); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	err := r.repeat(ctx, c, r.config.Iterations)
+	return time.Since(start), err
+}
+
+func (r *runner) check(ctx context.Context, c *call, expected []segment) (wrong int, err error) {
+	p := r.nextPattern(c)
+	if err := r.verifier.load(c, p, expected); err != nil {
+		return 0, err
+	}
+	if err := r.repeat(ctx, c, 1); err != nil {
+		return 0, err
+	}
+	return r.verifier.countWrong(c, p, expected)
+}
+
+// repeat makes the call that many times, and returns when all are done.
+func (r *runner) repeat(ctx context.Context, c *call, times int) error {
+	for range times {
+		if err := r.config.Collective.issue(ctx, c); err != nil {
+			return err
+		}
+	}
+	if r.stream == nil {
+		return nil
+	}
+	return r.stream.Wait(ctx)
+}
+
+func (r *runner) nextPattern(c *call) pattern {
+	r.patterns++
+	return pattern{dataType: c.dataType, op: c.op, ranks: c.ranks, seed: r.patterns}
+}
+
+// gather returns every rank's value. It goes through the job, so that a faulty
+// collective library cannot hide its own errors.
+func gather[T Member | sample](ctx context.Context, group *job.Group, mine T) ([]T, error) {
+	data, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := group.AllGather(ctx, data)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(encoded))
+	for rank := range values {
+		if err := json.Unmarshal(encoded[rank], &values[rank]); err != nil {
+			return nil, fmt.Errorf("rank %d does not run this benchmark: %w", rank, err)
+		}
+	}
+	return values, nil
+}
