@@ -1,0 +1,89 @@
+package halyard
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/launcher"
+	"github.com/halyard/halyard/internal/spawn"
+)
+
+func newBenchCommand() *cobra.Command {
+	var flags benchFlags
+	command := &cobra.Command{
+		Use:   "bench OP",
+		Short: "Time and verify a collective",
+		Long: `Time and verify a collective, with the flags and columns of nccl-tests.
+
+OP is one of:
+  ` + strings.Join(bench.CollectiveNames(), "\n  ") + `
+
+With --np, it starts that many ranks. Without, it is one rank of the job that
+halyard run, mpirun, srun or torchrun started. Sizes are written as in 8, 64K
+or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
+		Example: `  halyard bench all_reduce --np 2 -b 8 -e 64M -f 2 -R 2
+  halyard bench reduce --np 3 -b 1M -e 1M -d all -o all -r all --json
+  mpirun -np 4 halyard bench alltoall -b 64M`,
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := flags.complete(command, args); err != nil {
+				return err
+			}
+			if flags.ranks > 0 && !flags.spawned {
+				return spawnBench(&flags)
+			}
+			return joinBench(command, &flags)
+		},
+	}
+	flags.declare(command)
+	return command
+}
+
+// spawnBench starts this very command line once for each rank.
+func spawnBench(flags *benchFlags) error {
+	if err := flags.checkFor(flags.ranks); err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return spawn.Run(flags.ranks, append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...))
+}
+
+// joinBench is one rank of the launcher's job.
+func joinBench(command *cobra.Command, flags *benchFlags) error {
+	place, err := launcher.Detect()
+	if err != nil {
+		return cmdline.Usage("%w", err)
+	}
+	if err := flags.checkFor(place.Size); err != nil {
+		return err
+	}
+	var options halyard.Options
+	if len(flags.backends) > 0 {
+		options.Backend = flags.backends[place.Rank%len(flags.backends)]
+	}
+	rank, err := halyard.Init(command.Context(), options)
+	if errors.Is(err, errs.ErrInvalidArgument) { // its arguments are the user's HALYARD_* variables
+		return cmdline.Usage("%w", err)
+	} else if err != nil {
+		return err
+	}
+	printer := bench.Table(command.OutOrStdout())
+	if flags.json {
+		printer = bench.JSON(command.OutOrStdout())
+	}
+	err = errors.Join(bench.Run(command.Context(), rank, flags.Config, printer), rank.Close())
+	if err != nil && place.Size > 1 {
+		return fmt.Errorf("[rank %d] %w", place.Rank, err)
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package halyard
+
+import (
+	"encoding/json"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/bench"
+)
+
+func benchJSON(t *testing.T, args string) []byte {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "halyard", strings.Fields("bench --json --backend host "+args)...)
+	cmd.Stderr = t.Output()
+	output, err := cmd.Output()
+	require.NoError(t, err, "%s", output)
+	return output
+}
+
+func TestEveryCollectiveTypeAndOperator(t *testing.T) {
+	const sizes, types = 2, 10
+	for op, variants := range map[string]int{
+		"all_reduce": 5, "reduce_scatter": 5, "reduce": 5, "all_gather": 1, "broadcast": 1,
+		"gather": 1, "scatter": 1, "alltoall": 1, "alltoallv": 1, "sendrecv": 1,
+	} {
+		for registration, buffers := range map[string]string{"0": "plain", "1": "registered", "2": "window"} {
+			t.Run(op+"/"+buffers, func(t *testing.T) {
+				var report bench.Report
+				require.NoError(t, json.Unmarshal(benchJSON(t, op+" --np 3 -d all -o all -r 2 -b 100 -e 30000 -f 300 -n 1 -w 0 -R "+registration), &report))
+				assert.Equal(t, op, report.Collective)
+				assert.Equal(t, buffers, report.Buffers)
+				assert.Len(t, report.Rows, sizes*types*variants)
+				for _, row := range report.Rows {
+					assert.Positive(t, row.Count)
+					assert.Equal(t, new(0), row.Wrong)
+					assert.Equal(t, new(0), row.InPlace.Wrong)
+				}
+			})
+		}
+	}
+}
+
+func TestJSONKeys(t *testing.T) {
+	type object = map[string]json.RawMessage
+	var document, inPlace object
+	var rows []object
+	require.NoError(t, json.Unmarshal(benchJSON(t, "all_reduce --np 2 -e 8"), &document))
+	require.NoError(t, json.Unmarshal(document["rows"], &rows))
+	require.Len(t, rows, 1)
+	require.NoError(t, json.Unmarshal(rows[0]["in_place"], &inPlace))
+
+	for key, want := range map[string]string{"schema": `1`, "op": `"all_reduce"`, "backend": `"host"`, "transport": `"shm"`, "ranks": `2`} {
+		assert.Equal(t, want, string(document[key]), key)
+	}
+	for key, want := range map[string]string{"bytes": `8`, "count": `2`, "type": `"float"`, "op": `"sum"`, "root": `-1`, "wrong": `0`} {
+		assert.Equal(t, want, string(rows[0][key]), key)
+	}
+	for _, result := range []object{rows[0], inPlace} {
+		assert.Subset(t, slices.Collect(maps.Keys(result)), []string{"time_us", "algbw_gbs", "busbw_gbs", "wrong"})
+	}
+}

@@ -1,0 +1,102 @@
+package halyard
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/prose"
+)
+
+// spawnedFlag tells a rank that the --np on its command line has been acted on.
+const spawnedFlag = "spawned"
+
+type benchFlags struct {
+	bench.Config
+	ranks         int
+	backends      []string
+	transport     string
+	json, spawned bool
+}
+
+func (f *benchFlags) declare(command *cobra.Command) {
+	set := command.Flags()
+	set.SortFlags = false
+	addRanksFlag(command, &f.ranks, "start this many ranks on this machine")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Min, "SIZE", "32M", prose.ParseSize), "minbytes", "b", "first size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Max, "SIZE", "32M", prose.ParseSize), "maxbytes", "e", "largest size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Step, "SIZE", "1M", parseStep), "stepbytes", "i", "add this to get the next size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Factor, "N", "1", cmdline.AtLeast(1)), "stepfactor", "f", "if above 1, multiply by this instead")
+	set.VarP(cmdline.NewFlag(&f.Iterations, "N", "20", cmdline.AtLeast(1)), "iters", "n", "timed calls")
+	set.VarP(cmdline.NewFlag(&f.Warmups, "N", "1", cmdline.AtLeast(0)), "warmup_iters", "w", "untimed calls before them")
+	set.VarP(cmdline.NewFlag(&f.Checks, "N", "1", cmdline.AtLeast(0)), "check", "c", "verified calls after them; 0 checks nothing")
+	set.VarP(cmdline.NewFlag(&f.Types, "TYPE", "float", bench.ParseTypes), "datatype", "d",
+		"int8, uint8, int32, uint32, int64, uint64, half,\nbfloat16, float, double or all")
+	set.VarP(cmdline.NewFlag(&f.Ops, "NAME", "sum", bench.ParseOps), "op", "o", "sum, prod, max, min, avg or all")
+	set.VarP(cmdline.NewFlag(&f.Root, "RANK", "0", bench.ParseRoot), "root", "r", "the root, or all (default 0)")
+	set.VarP(cmdline.NewFlag(&f.Registration, "N", "0", bench.ParseRegistration), "local_register", "R",
+		"buffers: 0 plain (default), 1 registered, 2 window")
+	set.Var(cmdline.NewFlag(&f.backends, "B[,B...]", "", parseBackends), "backend", "device backend; rank r takes entry r mod count")
+	set.Var(cmdline.NewFlag(&f.transport, "NAME", "auto", cmdline.OneOf("auto", "shm", "tcp", "ofi")), "transport", "auto, shm, tcp or ofi")
+	set.BoolVar(&f.json, "json", false, "print JSON instead of a table")
+	set.BoolVar(&f.spawned, spawnedFlag, false, "")
+	set.Lookup(spawnedFlag).Hidden = true
+}
+
+func parseStep(text string) (int, error) {
+	step, err := prose.ParseSize(text)
+	if err == nil && step == 0 {
+		return 0, errors.New("want at least 1 byte")
+	}
+	return step, err
+}
+
+func parseBackends(text string) ([]string, error) {
+	names := strings.Split(text, ",")
+	for _, name := range names {
+		if _, err := cmdline.OneOf(device.Backends()...)(name); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// complete reads the collective, and lets a default bound give way to the one that was typed.
+func (f *benchFlags) complete(command *cobra.Command, args []string) (err error) {
+	if len(args) == 0 {
+		return cmdline.Usage("OP is missing: %w", cmdline.WantOneOf(bench.CollectiveNames()))
+	}
+	if f.Collective, err = bench.ParseCollective(args[0]); err != nil {
+		return cmdline.Usage("unknown OP %q: %w", args[0], err)
+	}
+	if err := cmdline.NoArgs(command, args[1:]); err != nil {
+		return cmdline.Usage("%w", err)
+	}
+	first, last := command.Flag("minbytes"), command.Flag("maxbytes")
+	switch {
+	case f.Sizes.Min <= f.Sizes.Max:
+	case !last.Changed:
+		f.Sizes.Max = f.Sizes.Min
+	case !first.Changed:
+		f.Sizes.Min = f.Sizes.Max
+	default:
+		return cmdline.Usage("--minbytes %s is more than --maxbytes %s", first.Value, last.Value)
+	}
+	return nil
+}
+
+// checkFor refuses what a job of that many ranks cannot do.
+func (f *benchFlags) checkFor(ranks int) error {
+	if f.Collective.Rooted() && f.Root >= ranks {
+		return cmdline.Usage("--root %d is beyond the job's last rank, %d", f.Root, ranks-1)
+	}
+	if f.transport != "auto" && f.transport != "shm" {
+		return errs.New(errs.ErrNotSupported, "--transport %s is not supported: collectives run over shared memory only; use auto or shm", f.transport)
+	}
+	return nil
+}

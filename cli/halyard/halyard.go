@@ -1,0 +1,24 @@
+// Package halyard is the halyard command. To build it with a backend of your own,
+// import that backend in a main package that calls [Main].
+package halyard
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/internal/cmdline"
+)
+
+// Main runs the command on the process's arguments, and exits.
+func Main() { cmdline.Main(newCommand()) }
+
+func newCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "halyard",
+		Short: "Launch the ranks of a job, and measure collectives",
+		Example: `  halyard run --np 4 -- ./train --epochs 3
+  halyard bench all_reduce --np 2 -b 8 -e 64M -f 2`,
+		RunE: func(*cobra.Command, []string) error { return cmdline.Usage("name a command: run or bench") },
+	}
+	root.AddCommand(newRunCommand(), newBenchCommand())
+	return root
+}

@@ -1,0 +1,42 @@
+package halyard
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/spawn"
+	"github.com/halyard/halyard/job"
+)
+
+func newRunCommand() *cobra.Command {
+	var ranks int
+	command := &cobra.Command{
+		Use:   "run --np N -- PROGRAM [ARGUMENT...]",
+		Short: "Start the ranks of a job on this machine",
+		Long: `Start N ranks of a program on this machine, each with HALYARD_RANK, HALYARD_SIZE
+and HALYARD_JOB set. Rank 0 gets the standard input.
+
+When a rank fails, the others are stopped, and the exit status is that rank's
+(128 plus the signal, if it was killed). No rank outlives this command.`,
+		Example: `  halyard run --np 4 -- ./train --epochs 3
+  halyard run --np 2 -- go run ./examples/allreduce
+  halyard run --np 2 -- sh -c 'echo rank $HALYARD_RANK of $HALYARD_SIZE'`,
+		DisableFlagsInUseLine: true,
+		RunE: func(_ *cobra.Command, program []string) error {
+			switch {
+			case ranks == 0:
+				return cmdline.Usage("--np is missing: say how many ranks to start")
+			case len(program) == 0 || program[0] == "":
+				return cmdline.Usage("name the program to start")
+			}
+			return spawn.Run(ranks, program)
+		},
+	}
+	command.Flags().SetInterspersed(false) // what follows the program's name is the program's
+	addRanksFlag(command, &ranks, "number of ranks")
+	return command
+}
+
+func addRanksFlag(command *cobra.Command, ranks *int, help string) {
+	command.Flags().Var(cmdline.NewFlag(ranks, "N", "", cmdline.Between(1, job.MaxSize)), "np", help)
+}

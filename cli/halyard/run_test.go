@@ -1,0 +1,139 @@
+package halyard
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// patience only keeps a broken build from hanging the tests.
+const patience = time.Minute
+
+// launch is a halyard run of two shells, whose script begins by printing "RANK PID".
+type launch struct {
+	cmd    *exec.Cmd
+	pids   [2]int
+	output *bufio.Reader // standard output and error
+}
+
+func startLaunch(t *testing.T, script string) *launch {
+	t.Helper()
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, reader.Close()) })
+	require.NoError(t, reader.SetReadDeadline(time.Now().Add(patience)))
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+
+	l := &launch{cmd: exec.CommandContext(ctx, "halyard", "run", "--np", "2", "--", "sh", "-c", script), output: bufio.NewReader(reader)}
+	l.cmd.Stdout, l.cmd.Stderr, l.cmd.Dir = writer, writer, t.TempDir()
+	require.NoError(t, l.cmd.Start())
+	require.NoError(t, writer.Close())
+	for started := 0; started < len(l.pids); {
+		var rank, pid int
+		if _, err := fmt.Sscan(l.line(t), &rank, &pid); err == nil {
+			l.pids[rank] = pid
+			started++
+		}
+	}
+	return l
+}
+
+func (l *launch) line(t *testing.T) string {
+	t.Helper()
+	line, err := l.output.ReadString('\n')
+	require.NoError(t, err)
+	return line
+}
+
+// end returns the exit status and the rest of the output. Every descendant holds the
+// pipe, so that its end proves them all gone.
+func (l *launch) end(t *testing.T) (status int, output string) {
+	t.Helper()
+	rest, err := io.ReadAll(l.output)
+	require.NoError(t, err, "a process outlives halyard run")
+	_ = l.cmd.Wait() // the status says it all
+	return l.cmd.ProcessState.ExitCode(), string(rest)
+}
+
+const announce = `echo $HALYARD_RANK $$; `
+
+func TestNothingOutlivesAKilledLauncher(t *testing.T) {
+	t.Parallel()
+	l := startLaunch(t, `trap '' TERM HUP IO; sleep 600 & `+announce+`wait`)
+	require.NoError(t, l.cmd.Process.Kill())
+	status, _ := l.end(t)
+	assert.Equal(t, -1, status)
+}
+
+func TestNothingOutlivesASuccessfulJob(t *testing.T) {
+	t.Parallel()
+	status, output := startLaunch(t, `sleep 600 & `+announce).end(t)
+	assert.Zero(t, status)
+	assert.Empty(t, output)
+}
+
+func TestSignalsArePassedOn(t *testing.T) {
+	t.Parallel()
+	for name, sig := range map[string]syscall.Signal{"INT": syscall.SIGINT, "TERM": syscall.SIGTERM} {
+		l := startLaunch(t, `trap 'echo caught; exit 9' `+name+`; `+announce+`while :; do sleep 0.05; done`)
+		require.NoError(t, l.cmd.Process.Signal(sig))
+		status, output := l.end(t)
+		assert.Equal(t, 9, status, name)
+		assert.Equal(t, 2, strings.Count(output, "caught"), output)
+
+		l = startLaunch(t, announce+`exec sleep 600`)
+		require.NoError(t, l.cmd.Process.Signal(sig))
+		status, output = l.end(t)
+		assert.Equal(t, 128+int(sig), status, name)
+		assert.Contains(t, output, "was killed by SIG"+name)
+	}
+}
+
+func TestRanksAreSuspendedWithTheLauncher(t *testing.T) {
+	t.Parallel()
+	l := startLaunch(t, announce+`exec sleep 600`)
+	for _, step := range []struct {
+		sig   syscall.Signal
+		state string
+	}{{syscall.SIGTSTP, ") T "}, {syscall.SIGCONT, ") S "}} {
+		require.NoError(t, l.cmd.Process.Signal(step.sig))
+		for _, pid := range append(l.pids[:], l.cmd.Process.Pid) {
+			require.Eventually(t, func() bool {
+				stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+				return err == nil && strings.Contains(string(stat), step.state)
+			}, patience, 10*time.Millisecond, "after %s", step.sig)
+		}
+	}
+	require.NoError(t, l.cmd.Process.Signal(syscall.SIGTERM))
+	l.end(t)
+}
+
+func TestARankThatWillNotStopIsKilled(t *testing.T) {
+	t.Parallel()
+	l := startLaunch(t, `trap 'echo no' TERM; trap 'exit 3' USR1; `+announce+`while :; do sleep 0.05; done`)
+	require.NoError(t, syscall.Kill(l.pids[1], syscall.SIGUSR1))
+	status, output := l.end(t)
+	assert.Equal(t, 3, status)
+	assert.Regexp(t, `(?m)^no\nhalyard run: rank 1 exited with status 3\n\z`, output)
+}
+
+func TestAKilledRankIsBlamedRatherThanItsPeer(t *testing.T) {
+	t.Parallel()
+	l := startLaunch(t, announce+`exec halyard bench all_reduce --backend host -e 64K -n 1000000000 -R 2`)
+	require.Contains(t, l.line(t), "# all_reduce")
+	require.NoError(t, syscall.Kill(l.pids[1], syscall.SIGKILL))
+	status, output := l.end(t)
+	assert.Equal(t, 137, status)
+	assert.Regexp(t, `halyard bench: \[rank 0\] .*rank 1.*\nhalyard run: rank 1 was killed by SIGKILL\n\z`, output)
+}
