@@ -70,7 +70,10 @@ const announce = `echo $HALYARD_RANK $$; `
 
 func TestNothingOutlivesAKilledLauncher(t *testing.T) {
 	t.Parallel()
-	l := startLaunch(t, `trap '' TERM HUP IO; sleep 600 & `+announce+`wait`)
+	l := startLaunch(t, `trap '' TERM HUP IO; trap 'echo tethered' CONT; sleep 600 & `+announce+`while :; do sleep 0.05; done`)
+	// The launcher passes a signal on only when it has finished starting the ranks.
+	require.NoError(t, l.cmd.Process.Signal(syscall.SIGCONT))
+	require.Equal(t, "tethered\n", l.line(t))
 	require.NoError(t, l.cmd.Process.Kill())
 	status, _ := l.end(t)
 	assert.Equal(t, -1, status)

@@ -30,7 +30,8 @@ func startRank(command []string, number, size int, job string, exits chan<- exit
 		cmd.Stdin = os.Stdin
 	}
 	// A session rather than a mere group: a background group would be stopped for
-	// reading the terminal. The parent-death signal covers the time until the tether holds.
+	// reading the terminal. The tether needs the group, so for an instant only the
+	// parent-death signal holds the rank, and nothing its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 
 	t, err := newTether()
