@@ -29,6 +29,9 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+    testifylint:
+      disable:
+        - require-error # ranks run in goroutines, where require must not be called
     thelper:
       test:
         begin: false

@@ -191,7 +191,8 @@ func (b *bench) run(ctx context.Context, c *trial, rank int, output []byte) erro
 	for i := range memory {
 		if !bytes.Equal(memory[i], want[i]) {
 			first := 0
-			for ; memory[i][first] == want[i][first]; first++ {
+			for memory[i][first] == want[i][first] {
+				first++
 			}
 			return fmt.Errorf("buffer %d is wrong from byte %d on", i, first-at[i])
 		}

@@ -34,10 +34,11 @@ func TestSliceHelpers(t *testing.T) {
 		}[rank], got)
 		return err
 	})
-	assert.Equal(t, allTypes, []ccl.DataType{
+	got := []ccl.DataType{
 		ccl.TypeOf[int8](), ccl.TypeOf[byte](), ccl.TypeOf[int32](), ccl.TypeOf[uint32](), ccl.TypeOf[int](), ccl.TypeOf[uint64](),
 		ccl.TypeOf[ccl.F16](), ccl.TypeOf[ccl.BF16](), ccl.TypeOf[float32](), ccl.TypeOf[score](),
-	})
+	}
+	assert.Equal(t, allTypes, got)
 }
 
 func TestSmallFloatsAccumulateInFloat32(t *testing.T) {

@@ -24,9 +24,9 @@ func TestDataComesBeforeItsSignal(t *testing.T) {
 		streams := []*device.Stream{nil, w.stream(1), w.stream(2)}
 		testkit.All(t, 3, func(rank int) (err error) {
 			m, stream, next, previous := memories[rank], streams[rank], (rank+1)%3, (rank+2)%3
-			fill, copy := w.devices[rank].Fill, w.devices[rank].Copy
+			fill, move := w.devices[rank].Fill, w.devices[rank].Copy
 			if stream != nil {
-				fill, copy = stream.Fill, stream.Copy
+				fill, move = stream.Fill, stream.Copy
 			}
 			got, want := make([]byte, rounds), make([]byte, rounds)
 			for round := range rounds {
@@ -34,7 +34,7 @@ func TestDataComesBeforeItsSignal(t *testing.T) {
 				err = errors.Join(err,
 					fill(m.Peer(next), byte(round+rank)), m.Signal(next, channel, 3, stream),
 					m.Wait(ctx, previous, channel, uint64(3*(round+1)), stream),
-					copy(device.SpanOf(got[round:round+1]), m.Local().Slice(4095, 1)), m.Barrier(ctx, stream))
+					move(device.SpanOf(got[round:round+1]), m.Local().Slice(4095, 1)), m.Barrier(ctx, stream))
 			}
 			if stream != nil {
 				err = errors.Join(err, stream.Wait(ctx))

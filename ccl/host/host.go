@@ -52,7 +52,7 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	}
 	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
 	var err error
-	if c.control, err = symmem.Alloc(ctx, group, config.Device, c.layout.size(), c.memoryOptions()); err != nil {
+	if c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions()); err != nil {
 		return nil, err
 	}
 	// A new memfd is all zeros, which is the state that the protocol starts from.

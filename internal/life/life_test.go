@@ -52,7 +52,8 @@ func TestEveryStepIsUndoneOnceAndInOrder(t *testing.T) {
 		for _, i := range rapid.Permutation([]int{0, 1, 2, 3, 4, 5}[:count]).Draw(t, "order") {
 			_ = handles[i].Close()
 		}
-		for handles[0].Close() != nil {
+		for retries := 0; handles[0].Close() != nil; retries++ {
+			require.Less(t, retries, 3*count, "each failure is one step's only one")
 		}
 		require.Empty(t, slices.Concat(left...))
 	})

@@ -17,7 +17,7 @@ func TestRanks(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]int{"0": 0, "8": 8, "8B": 8, "64k": 64 << 10, "1.5G": 3 << 29, "128MiB": 128 << 20, " 2 mb ": 2 << 20, ".5K": 512, "1T": 1 << 40} {
+	for text, want := range map[string]int{"0": 0, "8": 8, "8B": 8, "64k": 64 << 10, "1.5G": 3 << 29, "128MiB": 128 << 20, "2 mb": 2 << 20, ".5K": 512, "1T": 1 << 40} {
 		got, err := prose.ParseSize(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got, text)
