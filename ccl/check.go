@@ -1,6 +1,7 @@
 package ccl
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -107,7 +108,7 @@ func (c *Comm) elements(name string, span device.Span, t DataType) (int, error) 
 	case c.address(span)&uintptr(size-1) != 0:
 		return 0, invalid("%s is not aligned for %s", name, t)
 	default:
-		return span.Len() / size, nil
+		return span.Len() >> bits.TrailingZeros(uint(size)), nil
 	}
 }
 

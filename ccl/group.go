@@ -3,6 +3,7 @@ package ccl
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -27,7 +28,12 @@ func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *
 		g = new(Group)
 	}
 	record(g)
-	err := c.issue(ctx, g, stream)
+	err := c.life.Hold()
+	if err == nil {
+		err = c.issue(ctx, g, stream)
+		g.release()
+		c.life.Release()
+	}
 	if err != nil {
 		err = c.wrap(g.name(), err)
 	}
@@ -46,11 +52,6 @@ func (g *Group) name() string {
 }
 
 func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error {
-	if err := c.life.Hold(); err != nil {
-		return err
-	}
-	defer c.life.Release()
-	defer g.release()
 	for i := range g.calls {
 		if err := c.admit(g, &g.calls[i]); err != nil {
 			if len(g.calls) > 1 {
@@ -76,19 +77,19 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 // admit holds the spans that the call uses on this rank, and checks it.
 func (c *Comm) admit(g *Group, call *driver.Call) error {
 	c.dropUnused(call)
-	if err := g.hold(call.Send); err != nil {
+	if err := g.hold(&call.Send); err != nil {
 		return fmt.Errorf("send: %w", err)
 	}
-	if err := g.hold(call.Recv); err != nil {
+	if err := g.hold(&call.Recv); err != nil {
 		return fmt.Errorf("recv: %w", err)
 	}
 	return c.check(call)
 }
 
-func (g *Group) hold(span device.Span) error {
+func (g *Group) hold(span *device.Span) error {
 	err := span.Hold()
 	if err == nil {
-		g.spans = append(g.spans, span)
+		g.spans = append(g.spans, *span)
 	}
 	return err
 }
@@ -100,7 +101,10 @@ func (g *Group) release() {
 }
 
 func (g *Group) add(kind driver.Kind, send, recv device.Span, t DataType, op Op, peer int) {
-	g.calls = append(g.calls, driver.Call{Kind: kind, Type: t, Op: op, Peer: peer, Send: send, Recv: recv})
+	// Filled where it lies: building a call and copying it shows in the latency of small ones.
+	g.calls = slices.Grow(g.calls, 1)[:len(g.calls)+1]
+	call := &g.calls[len(g.calls)-1]
+	call.Kind, call.Type, call.Op, call.Peer, call.Send, call.Recv = kind, t, op, peer, send, recv
 }
 
 // AllReduce records [Comm.AllReduce].

@@ -14,8 +14,6 @@ import (
 const (
 	// maxAttachedInWindow is where working in place starts to beat saving a round.
 	maxAttachedInWindow = 1 << 10
-	// attachedBudget bounds what one rank reads on the attached route, from all ranks together.
-	attachedBudget = 32 << 10
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
 	// directStep is how much is done on the direct route between two looks at the world.
@@ -30,35 +28,33 @@ const (
 	routeDirect
 )
 
-// signature is what must be equal on all ranks.
+// signature is what must be equal on all ranks. It is packed into whole words, which
+// stay in registers.
 type signature struct {
-	kind     driver.Kind
-	dataType driver.DataType
-	op       driver.Op
-	_        uint8
-	root     int32
-	count    int64
-}
-
-func (s signature) String() string {
-	text := s.kind.String()
-	switch {
-	case s.kind == driver.AllToAllV:
-		text += fmt.Sprintf(" of %s", s.dataType)
-	case s.kind < driver.Barrier:
-		text += fmt.Sprintf(" of %d %s", s.count, s.dataType)
-	}
-	if s.kind.Reduces() {
-		text += fmt.Sprintf(" by %s", s.op)
-	}
-	if s.kind.Rooted() {
-		text += fmt.Sprintf(" with root %d", s.root)
-	}
-	return text
+	what  uint64 // from the low byte up: kind, type, operator, and the root
+	count int
 }
 
 func signatureOf(call *driver.Call) signature {
-	return signature{kind: call.Kind, dataType: call.Type, op: call.Op, root: int32(call.Peer), count: int64(call.Count)}
+	return signature{uint64(call.Kind) | uint64(call.Type)<<8 | uint64(call.Op)<<16 | uint64(call.Peer)<<24, call.Count}
+}
+
+func (s signature) String() string {
+	kind, dataType := driver.Kind(s.what), driver.DataType(s.what>>8)
+	text := kind.String()
+	switch {
+	case kind == driver.AllToAllV:
+		text += fmt.Sprintf(" of %s", dataType)
+	case kind < driver.Barrier:
+		text += fmt.Sprintf(" of %d %s", s.count, dataType)
+	}
+	if kind.Reduces() {
+		text += fmt.Sprintf(" by %s", driver.Op(s.what>>16))
+	}
+	if kind.Rooted() {
+		text += fmt.Sprintf(" with root %d", s.what>>24)
+	}
+	return text
 }
 
 func (c *comm) collective(ctx context.Context, call *driver.Call) error {
@@ -116,7 +112,7 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 func (c *comm) offer(call *driver.Call) {
 	s, size := c.next(), call.Send.Len()
 	var routes route
-	attach := size <= min(maxAttached, attachedBudget/c.ranks)
+	attach := size <= c.attachable
 	if call.Kind == driver.AllToAllV {
 		attach = false // a second round tells every rank of a mismatch that only one can see
 		c.offerParts(call)

@@ -82,15 +82,22 @@ func (c *comm) awaitTurn(ctx context.Context, turn uint64) error {
 			return err
 		}
 	}
-	return c.Err()
+	return c.checkAlarm()
 }
 
 func (c *comm) run(ctx context.Context, calls []driver.Call) error {
-	if err := c.exchangeMessages(ctx, calls); err != nil {
-		return err
+	for i := range calls {
+		if isMessage(&calls[i]) {
+			c.transfers = append(c.transfers, transfer{call: &calls[i]})
+		}
+	}
+	if len(c.transfers) > 0 {
+		if err := c.exchangeMessages(ctx); err != nil {
+			return err
+		}
 	}
 	for i := range calls {
-		if call := &calls[i]; call.Kind != driver.Send && call.Kind != driver.Recv {
+		if call := &calls[i]; !isMessage(call) {
 			if err := c.collective(ctx, call); err != nil {
 				return err
 			}

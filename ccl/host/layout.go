@@ -15,6 +15,8 @@ const (
 
 	// maxAttached is the largest input that travels in the first round.
 	maxAttached = 8 << 10
+	// attachedBudget bounds what one rank reads in that round, from all ranks together.
+	attachedBudget = 32 << 10
 	// stageSize is what a rank can pass on in one round.
 	stageSize = 256 << 10
 	// ringBudget is shared by the rings from all other ranks.
@@ -35,7 +37,9 @@ type area struct {
 
 	// bell says for whom the rank sleeps: 1 + a rank, anyRank, or 0 if it is awake.
 	bell atomic.Uint32
-	_    [apart - 4]byte
+	// alarm is raised once the communicator has failed. It is cheaper to ask than Err.
+	alarm atomic.Bool
+	_     [apart - 8]byte
 }
 
 const anyRank = 1<<32 - 1
@@ -76,13 +80,16 @@ type layout struct {
 	ringSize int // a power of two
 	// piece is the part of a stage that is meant for one rank.
 	piece int
+	// attachable is the largest input on the attached route.
+	attachable int
 }
 
 func newLayout(ranks int) layout {
 	return layout{
-		rings:    ranks,
-		ringSize: min(maxRing, 1<<(bits.Len(uint(ringBudget/ranks))-1)),
-		piece:    stageSize / ranks / cacheLine * cacheLine,
+		rings:      ranks,
+		ringSize:   min(maxRing, 1<<(bits.Len(uint(ringBudget/ranks))-1)),
+		piece:      stageSize / ranks / cacheLine * cacheLine,
+		attachable: min(maxAttached, attachedBudget/ranks),
 	}
 }
 

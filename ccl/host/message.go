@@ -19,6 +19,8 @@ type envelope struct {
 
 const envelopeSize = int(unsafe.Sizeof(envelope{}))
 
+func isMessage(call *driver.Call) bool { return call.Kind == driver.Send || call.Kind == driver.Recv }
+
 // transfer is a Send or Recv under way.
 type transfer struct {
 	call   *driver.Call
@@ -31,12 +33,7 @@ func (t *transfer) left() int { return t.call.Count*t.call.Type.Size() - t.moved
 func (t *transfer) done() bool { return t.opened && t.left() == 0 }
 
 // exchangeMessages drives all of a group's sends and receives side by side.
-func (c *comm) exchangeMessages(ctx context.Context, calls []driver.Call) (err error) {
-	for i := range calls {
-		if calls[i].Kind == driver.Send || calls[i].Kind == driver.Recv {
-			c.transfers = append(c.transfers, transfer{call: &calls[i]})
-		}
-	}
+func (c *comm) exchangeMessages(ctx context.Context) (err error) {
 	// advanced also holds after a failure, to end a sleep.
 	advanced := func() (moved bool) {
 		if err == nil {

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"math/bits"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -22,7 +23,7 @@ func (c *comm) share(call *driver.Call, rank int) stretch {
 // fold reduces size bytes of c.sources into the targets, streaming to the first few.
 func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed int) {
 	// The kernels number types and operators as the driver interface does.
-	kernel.Reduce(targets, c.sources, size/call.Type.Size(), kernel.Type(call.Type), kernel.Op(call.Op), streamed)
+	kernel.Reduce(targets, c.sources, size>>bits.TrailingZeros(uint(call.Type.Size())), kernel.Type(call.Type), kernel.Op(call.Op), streamed)
 	clear(targets)
 	c.sources[c.rank] = nil // either may point into a Go slice
 }

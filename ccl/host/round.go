@@ -37,7 +37,14 @@ func (c *comm) meet(ctx context.Context) error {
 		}
 	}
 	// A rank that gave up has its buffers back, so what we read from them is suspect.
-	return c.Err()
+	return c.checkAlarm()
+}
+
+func (c *comm) checkAlarm() error {
+	if c.area(c.rank).alarm.Load() {
+		return c.Err()
+	}
+	return nil
 }
 
 func (c *comm) arrived(peer int) bool { return c.posted(peer).round.Load() >= c.round }
@@ -63,14 +70,19 @@ func (c *comm) wake(peer int) {
 	}
 }
 
-// wakeAll has every rank look about it. It is safe on a closed communicator.
+// wakeAll has every rank look about it, with the alarm raised after a failure. It is
+// safe on a closed communicator.
 func (c *comm) wakeAll() {
+	failed := c.Err() != nil
 	flat := c.control.Flat()
 	if flat.Hold() != nil {
 		return
 	}
 	defer flat.Release()
 	for peer := range c.ranks {
+		if failed {
+			c.area(peer).alarm.Store(true)
+		}
 		if bell := &c.area(peer).bell; bell.Swap(0) != 0 {
 			wait.Wake(bell)
 		}

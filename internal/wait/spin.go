@@ -11,14 +11,26 @@ import (
 )
 
 const (
-	// pauses is how often a wait looks before it gives way for the first time.
-	pauses = 20
-	// yieldFor is how long it keeps giving way. Waking from a sleep costs tens of microseconds.
-	yieldFor = 200 * time.Microsecond
-	// A yield longer than slowYield handed the core to a stranger for a whole time
-	// slice. A sleeper gets it back sooner, so yielding then stops for shyFor.
-	slowYield = time.Millisecond
-	shyFor    = 100 * time.Millisecond
+	// A wait looks this often before it first gives way: briefly if its last yield
+	// found a taker for the core, which a yield longer than takenYield has.
+	crowdedPauses = 20
+	lonePauses    = 200
+	takenYield    = 2 * time.Microsecond
+
+	// A rank keeps giving way for rankPatience before it sleeps. On a busy hypervisor
+	// a sleeping core can take milliseconds to wake; if its peers fell asleep in
+	// that time, every later call would pay the same.
+	rankPatience = 20 * time.Millisecond
+	// pollPatience is the same for a wait that no other rank depends on.
+	pollPatience = 200 * time.Microsecond
+
+	// A yield longer than slowYield may have handed a whole time slice to a stranger,
+	// from whom a sleeper gets the core back sooner. One alone may be the hypervisor's
+	// doing, so yielding stops, for shyFor, only when they come close together.
+	slowYield     = time.Millisecond
+	slowYieldCost = 16
+	shyAbove      = 2 * slowYieldCost
+	shyFor        = 100 * time.Millisecond
 )
 
 var start = time.Now()
@@ -30,11 +42,15 @@ type Policy struct {
 	Goroutines bool // some peer runs in this process
 	Processes  bool // some peer runs in another
 
+	patience time.Duration
+	crowded  atomic.Bool
+	distrust atomic.Int32 // each slow yield adds its cost, and each other takes 1 off
 	shyUntil atomic.Int64
 }
 
 // Among sets the policy of one rank by where the others run.
 func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
+	p.patience = rankPatience
 	for peer := range ranks {
 		p.Goroutines = p.Goroutines || peer != rank && sameProcess(peer)
 		p.Processes = p.Processes || !sameProcess(peer)
@@ -54,7 +70,7 @@ func (p *Policy) Spinner() Spinner { return Spinner{policy: p} }
 
 // Spin lets a moment pass. It returns false, at once, when it is time to sleep instead.
 func (s *Spinner) Spin() bool {
-	if s.spins < pauses {
+	if s.spins < crowdedPauses || s.spins < lonePauses && s.began == 0 && !s.policy.crowded.Load() {
 		s.spins++
 		pause()
 		return true
@@ -70,7 +86,7 @@ func (s *Spinner) yield() bool {
 		s.began = now()
 		s.last = s.began
 	}
-	if s.last-s.began > yieldFor || int64(s.last) < s.policy.shyUntil.Load() {
+	if s.last-s.began > max(s.policy.patience, pollPatience) || int64(s.last) < s.policy.shyUntil.Load() {
 		return false
 	}
 	if s.policy.Goroutines {
@@ -80,10 +96,24 @@ func (s *Spinner) yield() bool {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
 	}
 	before := s.last
-	if s.last = now(); s.last-before > slowYield {
-		s.policy.shyUntil.Store(int64(s.last + shyFor))
-	}
+	s.last = now()
+	s.policy.learn(s.last-before, s.last)
 	return true
+}
+
+// learn takes in how long a yield lasted. Waits may race here; it is only a guess.
+func (p *Policy) learn(took, now time.Duration) {
+	if crowded := took > takenYield; crowded != p.crowded.Load() {
+		p.crowded.Store(crowded)
+	}
+	switch distrust := p.distrust.Load(); {
+	case took > slowYield && distrust+slowYieldCost > shyAbove:
+		p.shyUntil.Store(int64(now + shyFor))
+	case took > slowYield:
+		p.distrust.Store(distrust + slowYieldCost)
+	case distrust > 0:
+		p.distrust.Store(distrust - 1)
+	}
 }
 
 // MaxNap is the longest sleep. It bounds how late a wait notices what cannot wake
