@@ -232,7 +232,7 @@ func TestEveryCollectiveTypeAndOperatorOnEveryRoute(t *testing.T) {
 }
 
 func TestEveryCollectiveFromNothingToManyRounds(t *testing.T) {
-	const large = 600_001
+	const large = 1_100_001
 	forRankCounts(t, large, func(t *testing.T, b *bench, ranks int) {
 		for i, kind := range allKinds {
 			for _, bytes := range []int{0, 8, large} {

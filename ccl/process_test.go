@@ -34,7 +34,7 @@ func startWithWindow(ctx context.Context, size int) (*ccl.Comm, device.Span, err
 
 // verifyAllReduce has each rank work out all ranks' inputs, and the result, by itself.
 func verifyAllReduce(ctx context.Context) error {
-	const most = 280_000
+	const most = 540_000
 	comm, window, err := startWithWindow(ctx, most)
 	if err != nil {
 		return err

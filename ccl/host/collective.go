@@ -16,6 +16,9 @@ const (
 	maxAttachedInWindow = 1 << 10
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
+	// From streamedStage bytes, so do stores to a stage. A peer reads a line from memory
+	// faster than from our cache, and several times faster if our cores share no cache.
+	streamedStage = 8 << 10
 	// directStep is how much is done on the direct route between two looks at the world.
 	directStep = 16 << 20
 )
@@ -65,6 +68,7 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 	if err != nil {
 		c.Abort(err) // before we count as finished, or our leaving would seem harmless
 	}
+	c.from[c.rank] = nil // it may point into a Go slice
 	if c.inUse.Load() != nil {
 		c.inUse.Store(nil)
 	}
@@ -74,11 +78,11 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 }
 
 func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
-	c.offer(call)
+	mine := c.offer(call)
 	if err := c.meet(ctx); err != nil {
 		return err
 	}
-	routes, err := c.agree(call)
+	routes, err := c.agree(call, mine)
 	switch {
 	case err != nil:
 		return err
@@ -86,6 +90,7 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 		for peer := range c.ranks {
 			c.from[peer] = unsafe.Pointer(&c.posted(peer).attached)
 		}
+		c.from[c.rank] = call.Send.UnsafePointer()
 		if call.Kind.Reduces() {
 			c.reduceAttached(call)
 			return nil
@@ -109,9 +114,9 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 }
 
 // offer fills the first round's slot with the call and the routes that suit this rank.
-func (c *comm) offer(call *driver.Call) {
+// It is never read back here: that would fetch its line again from the rank that took it.
+func (c *comm) offer(call *driver.Call) (routes route) {
 	s, size := c.next(), call.Send.Len()
-	var routes route
 	attach := size <= c.attachable
 	if call.Kind == driver.AllToAllV {
 		attach = false // a second round tells every rank of a mismatch that only one can see
@@ -120,7 +125,7 @@ func (c *comm) offer(call *driver.Call) {
 	// A rank with no input does not know the size of the others', and keeps both routes open.
 	if !attach || size > maxAttachedInWindow || size == 0 && call.Count > 0 {
 		if where, ok := c.placesOf(call); ok {
-			*s.places(), routes, attach = where, routeDirect, attach && size == 0
+			*s.places(), c.offered, routes, attach = where, where, routeDirect, attach && size == 0
 		}
 	}
 	if attach {
@@ -128,12 +133,16 @@ func (c *comm) offer(call *driver.Call) {
 		copy(s.attached[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
 	}
 	s.signature, s.routes = signatureOf(call), routes
+	return routes
 }
 
 // agree checks that all ranks make the same call, and returns the routes that suit all.
-func (c *comm) agree(call *driver.Call) (route, error) {
-	mine, routes := signatureOf(call), routeAttached|routeDirect
+func (c *comm) agree(call *driver.Call, routes route) (route, error) {
+	mine := signatureOf(call)
 	for peer := range c.ranks {
+		if peer == c.rank {
+			continue
+		}
 		s := c.posted(peer)
 		if s.signature != mine {
 			return 0, c.mismatch()
@@ -189,7 +198,7 @@ func (s stretch) step(n, piece int) stretch {
 // copyOut copies a stretch of a buffer to a stage.
 func copyOut(stage, buffer unsafe.Pointer, s stretch) {
 	if s.size > 0 {
-		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, false)
+		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, s.size >= streamedStage)
 	}
 }
 

@@ -35,6 +35,7 @@ type comm struct {
 
 	// The rest belongs to the call whose turn it is.
 	round, progress  uint64
+	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
 	sources, targets []unsafe.Pointer
 	transfers        []transfer

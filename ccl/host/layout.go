@@ -18,7 +18,7 @@ const (
 	// attachedBudget bounds what one rank reads in that round, from all ranks together.
 	attachedBudget = 32 << 10
 	// stageSize is what a rank can pass on in one round.
-	stageSize = 256 << 10
+	stageSize = 512 << 10
 	// ringBudget is shared by the rings from all other ranks.
 	ringBudget = 2 << 20
 	maxRing    = 512 << 10

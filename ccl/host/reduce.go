@@ -107,17 +107,20 @@ func (c *comm) reducePiece(call *driver.Call, n int) {
 	}
 	c.sources[c.rank] = unsafe.Add(call.Send.UnsafePointer(), piece.offset)
 
+	// The kernel streams to the first targets, and aligns itself to the very first.
 	targets, streamed := c.targets[:0], 0
+	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
+		if targets = append(targets, c.next().staged(c.rank*c.piece)); piece.size >= streamedStage {
+			streamed = 1
+		}
+	}
 	if recv := call.Recv.UnsafePointer(); recv != nil {
 		if call.Kind == driver.ReduceScatter {
 			piece.offset = n * c.piece
 		}
 		if targets = append(targets, unsafe.Add(recv, piece.offset)); c.streams(call) {
-			streamed = 1
+			streamed = len(targets)
 		}
-	}
-	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
-		targets = append(targets, c.next().staged(c.rank*c.piece))
 	}
 	c.fold(call, targets, piece.size, streamed)
 }

@@ -47,7 +47,9 @@ func (c *comm) checkAlarm() error {
 	return nil
 }
 
-func (c *comm) arrived(peer int) bool { return c.posted(peer).round.Load() >= c.round }
+func (c *comm) arrived(peer int) bool {
+	return peer == c.rank || c.posted(peer).round.Load() >= c.round
+}
 
 // sleep waits a while to be woken by the rank that the bell names, and says whether
 // ready holds. The bell is set before the last look, so no wake is missed.

@@ -131,7 +131,10 @@ func (s *windowSet) find(span device.Span) (place, bool) {
 func (c *comm) locate() bool {
 	set := c.inUse.Load()
 	for peer := range c.ranks {
-		where := c.posted(peer).places()
+		where := &c.offered
+		if peer != c.rank {
+			where = c.posted(peer).places()
+		}
 		if where.windows != set.fingerprint {
 			return false
 		}
