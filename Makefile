@@ -10,7 +10,7 @@ MPICH   := $(TOOLS)/mpich-5.0.2
 # Every file is compiled under at least one of these; see buildtags.md.
 TAG_SETS := integration purego
 
-.PHONY: run build test lint integration bench generate clean
+.PHONY: run build sim test lint integration bench generate clean
 
 run: build
 	bin/devinfo
@@ -18,7 +18,10 @@ run: build
 	go run ./internal/cmd/mainjob bin/halyard
 
 build:
-	go build -o bin/ ./cmd/...
+	go build -tags "cuda maca" -o bin/ ./cmd/...
+
+sim:
+	$(MAKE) -C internal/sim OUT=$(CURDIR)/build/sim
 
 test:
 	go test -race ./...

@@ -13,6 +13,8 @@ type (
 	Support = driver.Support
 	// MemoryKind says where memory lies and who can reach it.
 	MemoryKind = driver.MemoryKind
+	// Grid is the shape of a kernel's launch.
+	Grid = driver.Grid
 )
 
 // The capabilities of a device; package driver describes each.
@@ -24,6 +26,9 @@ const (
 	CapIPC           = driver.CapIPC
 	CapManagedMemory = driver.CapManagedMemory
 	CapStreamValues  = driver.CapStreamValues
+	CapPeerAccess    = driver.CapPeerAccess
+	CapKernels       = driver.CapKernels
+	CapBatchCopy     = driver.CapBatchCopy
 )
 
 // The kinds of memory; package driver describes each.

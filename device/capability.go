@@ -19,6 +19,10 @@ type features struct {
 	vmm       driver.VMM
 	multicast driver.Multicaster
 	values    driver.StreamValues
+	peers     driver.PeerAccessor
+	ipc       driver.IPC
+	batcher   driver.BatchCopier
+	launcher  driver.Launcher
 	sleeper   driver.EventSleeper
 
 	granularity, multicastGranularity int
@@ -32,7 +36,10 @@ func probe(drv driver.Device) features {
 	f.multicast = claim[driver.Multicaster](&f, drv, CapMulticast)
 	f.values = claim[driver.StreamValues](&f, drv, CapStreamValues)
 	claim[driver.Device](&f, drv, CapManagedMemory)
-	claim[driver.Device](&f, drv, CapIPC)
+	f.ipc = claim[driver.IPC](&f, drv, CapIPC)
+	f.peers = claim[driver.PeerAccessor](&f, drv, CapPeerAccess)
+	f.batcher = claim[driver.BatchCopier](&f, drv, CapBatchCopy)
+	f.launcher = claim[driver.Launcher](&f, drv, CapKernels)
 	f.sleeper, _ = drv.(driver.EventSleeper)
 
 	if f.vmm != nil {

@@ -1,80 +1,128 @@
 package device
 
-import "github.com/halyard/halyard/device/driver"
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/halyard/halyard/device/driver"
+)
 
 // Copy copies src to dst and returns when that is done. They must be equally long
 // and not overlap; each may be host or device memory. It is not ordered with any stream.
-func (d *Device) Copy(dst, src Span) error { return d.wrap("Copy", d.copy(dst, src, nil)) }
+func (d *Device) Copy(dst, src Span) error {
+	return d.wrap("Copy", d.now(dst, src, func(to, from driver.Pointer) error {
+		if err := checkCopy(&dst, &src); err != nil || dst.size == 0 {
+			return err
+		}
+		return d.drv.Copy(to, from, dst.size, driver.NoStream)
+	}))
+}
 
 // Fill sets every byte of dst and returns when that is done.
-func (d *Device) Fill(dst Span, value byte) error { return d.wrap("Fill", d.fill(dst, value, nil)) }
-
-// Copy queues a copy; see [Device.Copy].
-func (s *Stream) Copy(dst, src Span) error { return s.device.wrap("Copy", s.device.copy(dst, src, s)) }
-
-// Fill queues a fill; see [Device.Fill].
-func (s *Stream) Fill(dst Span, value byte) error {
-	return s.device.wrap("Fill", s.device.fill(dst, value, s))
+func (d *Device) Fill(dst Span, value byte) error {
+	return d.wrap("Fill", d.now(dst, Span{}, func(to, _ driver.Pointer) error {
+		if dst.size == 0 {
+			return nil
+		}
+		return d.drv.Fill(to, value, dst.size, driver.NoStream)
+	}))
 }
 
-func (d *Device) copy(dst, src Span, s *Stream) error {
-	to, err := d.hold(dst)
-	if err != nil {
-		return err
-	}
-	defer dst.Release()
-	from, err := d.hold(src)
-	if err != nil {
-		return err
-	}
-	defer src.Release()
-	if dst.size != src.size {
-		return invalid("the destination has %d bytes and the source %d", dst.size, src.size)
-	}
-	if dst.Overlaps(src) {
-		return invalid("the destination and the source overlap")
-	}
-	return d.transfer(s, dst, src, func(on driver.Stream) error { return d.drv.Copy(to, from, dst.size, on) })
-}
-
-func (d *Device) fill(dst Span, value byte, s *Stream) error {
-	to, err := d.hold(dst)
-	if err != nil {
-		return err
-	}
-	defer dst.Release()
-	return d.transfer(s, dst, Span{}, func(on driver.Stream) error { return d.drv.Fill(to, value, dst.size, on) })
-}
-
-// hold holds a span and returns it as the driver takes it.
-func (d *Device) hold(span Span) (driver.Pointer, error) {
-	if err := span.Hold(); err != nil {
-		return driver.Pointer{}, err
-	}
-	p, err := span.pointerFor(d)
-	if err != nil {
-		span.Release()
-	}
-	return p, err
-}
-
-// transfer runs call at once or on the stream, unless there are no bytes to move.
-func (d *Device) transfer(s *Stream, dst, src Span, call func(driver.Stream) error) error {
-	if s != nil {
-		return s.enqueue(func(work uint64) error {
-			if dst.size == 0 {
-				return nil
-			}
-			s.retain(work, dst, src)
-			return call(s.handle)
-		})
-	}
+// now runs call while the device and both spans are held.
+func (d *Device) now(dst, src Span, call func(to, from driver.Pointer) error) error {
 	if err := d.life.Hold(); err != nil {
 		return err
 	}
 	defer d.life.Release()
-	if dst.size == 0 {
-		return nil
+	spans := [...]Span{dst, src}
+	if err := hold(spans[:]); err != nil {
+		return err
 	}
-	return call(driver.NoStream)
+	defer release(spans[:])
+	to, dstErr := dst.pointerFor(d)
+	from, srcErr := src.pointerFor(d)
+	if err := cmp.Or(d.Err(), dstErr, srcErr); err != nil {
+		return err
+	}
+	return d.checked(call(to, from))
+}
+
+func checkCopy(dst, src *Span) error {
+	if dst.size != src.size {
+		return invalid("the destination has %d bytes and the source %d", dst.size, src.size)
+	}
+	if dst.Overlaps(*src) {
+		return invalid("the destination and the source overlap")
+	}
+	return nil
+}
+
+// Copy queues a copy; see [Device.Copy]. With host memory that is neither pinned nor
+// registered, a GPU's driver may block until the stream has come that far.
+func (s *Stream) Copy(dst, src Span) error {
+	// Written out, without enqueue: this is the call that is made most.
+	s.queue.Lock()
+	work, err := s.begin()
+	var piece driver.Piece
+	if err == nil {
+		err = s.admitCopy(work, &dst, &src, &piece)
+	}
+	if err == nil && piece.Size > 0 {
+		err = s.device.checked(s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle))
+	}
+	s.queue.Unlock()
+	return s.device.wrap("Copy", err)
+}
+
+func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (err error) {
+	if piece.Dst, err = s.admit(work, dst); err != nil {
+		return err
+	}
+	if piece.Src, err = s.admit(work, src); err != nil {
+		return err
+	}
+	piece.Size = dst.size
+	return checkCopy(dst, src)
+}
+
+// Fill queues a fill; see [Device.Fill].
+func (s *Stream) Fill(dst Span, value byte) error {
+	return s.device.wrap("Fill", s.enqueue(func(work uint64) error {
+		to, err := s.admit(work, &dst)
+		if err != nil || dst.size == 0 {
+			return err
+		}
+		return s.device.drv.Fill(to, value, dst.size, s.handle)
+	}))
+}
+
+// Piece is one copy of a batch.
+type Piece struct{ Dst, Src Span }
+
+// CopyBatch queues many copies, with [CapBatchCopy] in one call of the driver. They
+// may run in any order, so none may use what another writes. If a piece is refused,
+// none is queued. The slice may be reused as soon as it returns.
+func (s *Stream) CopyBatch(pieces []Piece) error {
+	return s.device.wrap("CopyBatch", s.enqueue(func(work uint64) error {
+		defer func() { s.pieces = slices.Delete(s.pieces, 0, len(s.pieces)) }()
+		for i := range pieces {
+			var piece driver.Piece
+			if err := s.admitCopy(work, &pieces[i].Dst, &pieces[i].Src, &piece); err != nil {
+				return fmt.Errorf("piece %d: %w", i, err)
+			}
+			if piece.Size > 0 {
+				s.pieces = append(s.pieces, piece)
+			}
+		}
+		if s.device.batcher != nil && len(s.pieces) > 0 {
+			return s.device.batcher.CopyBatch(s.pieces, s.handle)
+		}
+		for _, piece := range s.pieces {
+			if err := s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
 }

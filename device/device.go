@@ -1,8 +1,10 @@
 package device
 
 import (
+	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/device/driver"
@@ -25,6 +27,7 @@ type Device struct {
 	info    Info
 	options Options
 	drv     driver.Device
+	lost    atomic.Pointer[error]
 	features
 }
 
@@ -121,21 +124,52 @@ func (d *Device) FreeMemory() (int, error) {
 	}
 	defer d.life.Release()
 	free, err := d.drv.FreeMemory()
-	return free, d.wrap("FreeMemory", err)
+	return free, d.wrap("FreeMemory", d.checked(err))
 }
 
 // Close closes the device. It is released with the last thing made on it.
 func (d *Device) Close() error { return d.wrap("Close", d.life.Close()) }
 
-func (d *Device) wrap(op string, err error) error { return errs.Wrap(op, d.backend, err) }
+// Err returns nil, or the error of class [errs.ErrDeviceLost] after which the device
+// takes no more work. Everything on it can still be closed.
+func (d *Device) Err() error {
+	if err := d.lost.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (d *Device) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errs.Wrap(op, d.backend, err)
+}
+
+// checked passes on the outcome of this device's own driver, and notes a loss.
+func (d *Device) checked(err error) error {
+	if err != nil {
+		d.noteLoss(err)
+	}
+	return err
+}
+
+func (d *Device) noteLoss(err error) {
+	if errors.Is(err, errs.ErrDeviceLost) {
+		d.lost.CompareAndSwap(nil, &err)
+	}
+}
 
 // build makes an object as a child of parent, all or nothing: steps records on the
 // handle how to undo each thing it does, and if it fails they are undone.
-func build(parent, child *life.Handle, noun string, steps func() error) error {
+func (d *Device) build(parent, child *life.Handle, noun string, steps func() error) error {
+	if err := d.Err(); err != nil {
+		return err
+	}
 	if err := parent.Adopt(child, noun); err != nil {
 		return err
 	}
-	if err := steps(); err != nil {
+	if err := d.checked(steps()); err != nil {
 		return child.Fail(err)
 	}
 	return nil

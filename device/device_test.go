@@ -37,7 +37,7 @@ func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
 	watched := watch(t, host.Driver())
 	watched.Off = []device.Capability{device.CapVMM, device.CapHostRegister, device.CapDMABuf, device.CapStreamValues, device.CapManagedMemory}
 	dev := testkit.Open(t, watched, 0)
-	require.Len(t, dev.Capabilities(), 7)
+	require.Len(t, dev.Capabilities(), 10)
 	for c, support := range dev.Capabilities() {
 		assert.False(t, support.Supported, c)
 		assert.NotEmpty(t, support.Reason, c)

@@ -31,7 +31,7 @@ func (d *Device) ExportDMABuf(span Span) (*DMABuf, error) {
 
 func (d *Device) exportRange(op string, span Span, exact bool) (*DMABuf, error) {
 	b := &DMABuf{device: d, length: span.size}
-	err := build(&d.life, &b.life, "DMA-buf", func() error {
+	err := d.build(&d.life, &b.life, "DMA-buf", func() error {
 		if err := d.require(CapDMABuf); err != nil {
 			return err
 		}

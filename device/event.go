@@ -47,7 +47,8 @@ func (point) Abort(error) {}
 // NewEvent makes an event.
 func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 	e := &Event{device: d, timing: options.Timing}
-	err := build(&d.life, &e.life, "event", func() (err error) {
+	e.life.Settle = e.settle
+	err := d.build(&d.life, &e.life, "event", func() (err error) {
 		if e.handle, err = d.drv.NewEvent(options.Timing); err == nil {
 			e.life.Defer(func() error { return d.drv.DestroyEvent(e.handle) })
 		}
@@ -61,13 +62,22 @@ func (e *Event) with(use func() error) error {
 	if e == nil {
 		return invalid("the event is nil")
 	}
-	if err := e.life.Hold(); err != nil {
-		return err
-	}
-	defer e.life.Release()
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	return use()
+	err := e.life.Err()
+	if err == nil {
+		err = use()
+	}
+	e.mu.Unlock()
+	return err
+}
+
+// settle waits for a call that found the event open.
+func (e *Event) settle(ctx context.Context) error {
+	err := wait.Poll(ctx, func() (bool, error) { return e.mu.TryLock(), nil })
+	if err == nil {
+		e.mu.Unlock()
+	}
+	return err
 }
 
 // Record makes the event stand for the work queued so far.
@@ -129,7 +139,7 @@ func (e *Event) query() (bool, error) {
 	if failure := e.latest.Err(); failure != nil {
 		return false, failure
 	}
-	return done, err
+	return done, e.device.checked(err)
 }
 
 // Wait returns when the event is reached, the work before it has failed, or ctx ends.

@@ -33,11 +33,8 @@ func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error)
 		return err
 	}
 	defer s.life.Release()
-	for i, span := range spans {
-		if err := span.Hold(); err != nil {
-			release(spans[:i])
-			return err
-		}
+	if err := hold(spans); err != nil {
+		return err
 	}
 	defer release(spans)
 	if err := s.enqueue(func(work uint64) error { s.link(dependency, work, 1); return nil }); err != nil {
@@ -50,15 +47,11 @@ func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error)
 	s.queue.Lock()
 	defer s.queue.Unlock()
 	work := s.issued.Add(1)
-	s.retain(work, spans...)
+	for i := range spans {
+		s.retain(work, &spans[i])
+	}
 	s.link(dependency, work, -1)
 	return err
-}
-
-func release(spans []Span) {
-	for _, span := range spans {
-		span.Release()
-	}
 }
 
 // link extends the dependency's range to the work.
@@ -72,6 +65,7 @@ func (s *Stream) link(dependency Dependency, work uint64, submitting int) {
 	if i < 0 {
 		s.links, i = append(s.links, link{dependency: dependency, first: work}), len(s.links)
 	}
+	s.linked.Store(true)
 	s.links[i].last = work
 	s.links[i].submitting += submitting
 }
@@ -97,7 +91,7 @@ func (s *Stream) checkLinks(work uint64) {
 
 // errAt returns the failure that spoils the work, if there is one.
 func (s *Stream) errAt(work uint64) error {
-	if work > s.finished.Load() {
+	if s.linked.Load() && work > s.finished.Load() {
 		s.checkLinks(work)
 	}
 	if at := s.failedAt.Load(); at != 0 && at <= work {

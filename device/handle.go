@@ -15,9 +15,10 @@ type HandleKind uint8
 const (
 	MemoryHandle HandleKind = iota + 1
 	MulticastHandle
+	IPCHandle
 )
 
-// Handle is physical memory or a multicast object on its way to another rank. Send
+// Handle is memory or a multicast object on its way to another rank. Send
 // all three fields; File must travel as a descriptor. Calls that take a handle
 // leave its File with the caller.
 type Handle struct {
@@ -53,7 +54,7 @@ func (d *Device) openHandle(h Handle, want HandleKind, granularity int) (export 
 	case b[0] != handleVersion:
 		err = invalid("the handle has version %d, not %d", b[0], handleVersion)
 	case h.Kind != want || HandleKind(b[1]) != want:
-		err = invalid("the handle is not one of %s", map[HandleKind]string{MemoryHandle: "memory", MulticastHandle: "a multicast object"}[want])
+		err = invalid("the handle is not one of %s", map[HandleKind]string{MemoryHandle: "memory", MulticastHandle: "a multicast object", IPCHandle: "an IPC export"}[want])
 	case backend != d.backend:
 		err = invalid("the handle comes from backend %q", backend)
 	case size <= 0 || size > maxSize || size%granularity != 0:

@@ -60,7 +60,7 @@ func (d *Device) SymMulticastImport(handle Handle) (*Multicast, error) {
 
 func (d *Device) enterMulticast(op string, obtain func(*Multicast) error) (*Multicast, error) {
 	m := &Multicast{exported: exported{device: d}}
-	err := build(&d.life, &m.life, "multicast object", func() error {
+	err := d.build(&d.life, &m.life, "multicast object", func() error {
 		if err := d.require(CapMulticast); err != nil {
 			return err
 		}

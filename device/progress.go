@@ -18,10 +18,11 @@ const tidyEvery = 256
 // ledger is how a stream learns how far its work has come, and what it keeps until
 // then. Queueing work records no event: marks are placed only when someone asks.
 type ledger struct {
-	marks  []mark
-	spare  []driver.Event
-	marked uint64
-	pins   []pin
+	marks    []mark
+	spare    []driver.Event
+	marked   uint64
+	nextTidy uint64
+	pins     []pin
 }
 
 // mark is an event recorded after the work of that number.
@@ -35,31 +36,48 @@ type pin struct {
 	pinner runtime.Pinner
 }
 
-// retain keeps the spans' memory in place until the work has finished. The caller
-// holds the spans and the queue.
-func (s *Stream) retain(work uint64, spans ...Span) {
-	for _, span := range spans {
-		switch {
-		case span.size == 0:
-			continue
-		case span.owner != nil:
-			span.owner.usedBy(s, work)
-		default:
-			s.mu.Lock()
-			s.pins = append(s.pins, pin{work: work})
-			s.pins[len(s.pins)-1].pinner.Pin(span.at.Host)
-			s.mu.Unlock()
+// admit checks that a span can be used, keeps its memory in place until the work has
+// finished, and returns it as the driver takes it. The caller holds the queue.
+func (s *Stream) admit(work uint64, span *Span) (driver.Pointer, error) {
+	if r := span.owner; r != nil {
+		if r.invalid != nil {
+			return driver.Pointer{}, r.invalid
 		}
-		s.lastUse = work
+		u := r.useBy(s)
+		if err := r.life.Err(); err != nil {
+			return driver.Pointer{}, err
+		}
+		if u.work, s.lastUse = work, work; r.device == s.device {
+			return span.at, nil
+		}
+	} else {
+		s.retain(work, span)
 	}
+	return span.pointerFor(s.device)
 }
 
-// tidy now and then lets go of what finished work kept. The caller holds the queue.
+// retain is the keeping alone, for a span that needs no check.
+func (s *Stream) retain(work uint64, span *Span) {
+	switch {
+	case span.size == 0:
+		return
+	case span.owner != nil:
+		span.owner.useBy(s).work = work
+	default:
+		s.mu.Lock()
+		if len(s.pins) == 0 || s.pins[len(s.pins)-1].work != work {
+			s.pins = append(s.pins, pin{work: work})
+		}
+		s.pins[len(s.pins)-1].pinner.Pin(span.at.Host)
+		s.mu.Unlock()
+	}
+	s.lastUse = work
+}
+
+// tidy lets go of what finished work kept. The caller holds the queue.
 func (s *Stream) tidy() error {
 	issued := s.issued.Load()
-	if issued%tidyEvery != 0 {
-		return nil
-	}
+	s.nextTidy = issued + tidyEvery
 	s.mu.Lock()
 	keeps := len(s.pins)+len(s.links) > 0
 	s.mu.Unlock()
@@ -123,6 +141,7 @@ func (s *Stream) advance(work uint64) {
 	defer s.mu.Unlock()
 	s.finished.Store(max(work, s.finished.Load()))
 	s.links = slices.DeleteFunc(s.links, func(l link) bool { return l.submitting == 0 && l.last <= work })
+	s.linked.Store(len(s.links) > 0)
 	done := 0
 	for ; done < len(s.pins) && s.pins[done].work <= work; done++ {
 		s.pins[done].pinner.Unpin()
@@ -145,7 +164,7 @@ func (s *Stream) reached(work uint64) (bool, error) {
 	if err == nil {
 		err = s.collect()
 	}
-	if errors.Is(err, errs.ErrDeviceLost) {
+	if errors.Is(s.device.checked(err), errs.ErrDeviceLost) {
 		s.Abort(err)
 		s.advance(s.issued.Load()) // a lost device touches no more memory
 		return true, nil
@@ -154,7 +173,13 @@ func (s *Stream) reached(work uint64) (bool, error) {
 }
 
 // awaitQuiet waits until the work no longer touches memory, even on a failed stream.
-func (s *Stream) awaitQuiet(ctx context.Context, work uint64) error {
+// It asks which work that is under the queue, once any call in progress has left it.
+func (s *Stream) awaitQuiet(ctx context.Context, last func() uint64) error {
+	if err := wait.Poll(ctx, func() (bool, error) { return s.queue.TryLock(), nil }); err != nil {
+		return err
+	}
+	work := last()
+	s.queue.Unlock()
 	return wait.Until(ctx, func() (bool, error) { return s.reached(work) }, s.sleep)
 }
 

@@ -30,30 +30,31 @@ type region struct {
 // use is the last work on one stream that touches a region.
 type use struct {
 	stream *Stream
-	work   atomic.Uint64
+	work   uint64 // under the stream's queue
 }
 
 // build makes the region a child of parent; steps gives it its address and size.
 func (r *region) build(d *Device, parent *life.Handle, noun string, kind MemoryKind, steps func() error) error {
 	r.device, r.kind = d, kind
 	r.life.Settle = r.settle
-	return build(parent, &r.life, noun, steps)
+	return d.build(parent, &r.life, noun, steps)
 }
 
 func (r *region) span() Span { return Span{owner: r, at: r.at, size: r.size} }
 
 func (r *region) close() error { return r.device.wrap("Close", r.life.Close()) }
 
-// usedBy notes that the stream's work of that number touches the region.
-func (r *region) usedBy(s *Stream, work uint64) {
-	u := r.latestUse.Load()
-	if u == nil || u.stream != s {
-		u = r.useOf(s)
+// useBy returns where the stream notes its work on the region. The caller holds the
+// stream's queue. If it then finds the region open, a Close will see what it notes:
+// so queueing needs no hold on the region.
+func (r *region) useBy(s *Stream) *use {
+	if u := r.latestUse.Load(); u != nil && u.stream == s {
+		return u
 	}
-	u.work.Store(work)
+	return r.findUse(s)
 }
 
-func (r *region) useOf(s *Stream) *use {
+func (r *region) findUse(s *Stream) *use {
 	r.usesMu.Lock()
 	defer r.usesMu.Unlock()
 	i := slices.IndexFunc(r.uses, func(u *use) bool { return u.stream == s })
@@ -70,7 +71,7 @@ func (r *region) settle(ctx context.Context) error {
 	uses := slices.Clone(r.uses)
 	r.usesMu.Unlock()
 	for _, u := range uses {
-		if err := u.stream.awaitQuiet(ctx, u.work.Load()); err != nil {
+		if err := u.stream.awaitQuiet(ctx, func() uint64 { return u.work }); err != nil {
 			return err
 		}
 	}

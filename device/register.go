@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
 )
 
 // Registration is host memory that is pinned and mapped for a device.
@@ -85,7 +86,7 @@ func (t *rangeTable) leave(d *Device, entry *hostRange) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if entry.users == 1 {
-		if err := d.registrar.UnregisterHost(entry.start, entry.size); err != nil {
+		if err := d.registrar.UnregisterHost(entry.start, entry.size); !life.Undone(err) {
 			return err
 		}
 		t.ranges = slices.DeleteFunc(t.ranges, func(r *hostRange) bool { return r == entry })

@@ -82,7 +82,7 @@ func (s Span) Overlaps(other Span) bool {
 	a, b := uintptr(s.at.Host), uintptr(other.at.Host)
 	if a == 0 || b == 0 {
 		a, b = uintptr(s.at.Device), uintptr(other.at.Device)
-		if a == 0 || b == 0 || s.owner.device.backend != other.owner.device.backend {
+		if a == 0 || b == 0 || s.owner.device != other.owner.device && s.owner.device.backend != other.owner.device.backend {
 			return false
 		}
 	}
@@ -110,6 +110,23 @@ func (s Span) Hold() error {
 func (s Span) Release() {
 	if s.owner != nil {
 		s.owner.life.Release()
+	}
+}
+
+// hold holds all the spans, or none.
+func hold(spans []Span) error {
+	for i, span := range spans {
+		if err := span.Hold(); err != nil {
+			release(spans[:i])
+			return err
+		}
+	}
+	return nil
+}
+
+func release(spans []Span) {
+	for _, span := range spans {
+		span.Release()
 	}
 }
 

@@ -1,11 +1,13 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/internal/wait"
 )
@@ -24,9 +26,11 @@ type Stream struct {
 	// numbers are in the driver's order.
 	queue    sync.Mutex
 	issued   atomic.Uint64
-	finished atomic.Uint64 // as far as anyone has seen
-	lastUse  uint64        // the last work that touches memory
-	drained  atomic.Bool   // closed and idle
+	finished atomic.Uint64  // as far as anyone has seen
+	lastUse  uint64         // the last work that touches memory
+	pieces   []driver.Piece // room for a batch
+	args     []uint64       // room for a launch
+	drained  atomic.Bool    // closed and idle
 
 	// alive ends, with the failure as its cause, when the stream fails.
 	alive    context.Context
@@ -36,22 +40,45 @@ type Stream struct {
 	mu sync.Mutex
 	ledger
 	links     []link
+	linked    atomic.Bool // whether there are any, without the lock
 	hostCalls []*hostCall // spare
 }
 
 // NewStream makes a stream.
 func (d *Device) NewStream() (*Stream, error) {
-	s := &Stream{device: d}
-	s.alive, s.kill = context.WithCancelCause(context.Background())
-	s.life.Settle = s.settle
-	err := build(&d.life, &s.life, "stream", func() (err error) {
+	return d.openStream("NewStream", func(s *Stream) (err error) {
 		if s.handle, err = d.drv.NewStream(); err == nil {
 			s.life.Defer(func() error { return d.drv.DestroyStream(s.handle) })
-			s.life.Defer(s.destroyMarks)
 		}
 		return err
 	})
-	return made(d, "NewStream", s, err)
+}
+
+// WrapStream makes a stream of the vendor's handle of one that something else made
+// on this device, such as PyTorch. Handle 0 is the vendor's default stream. The
+// vendor's stream must outlive this one, whose Close destroys nothing.
+func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
+	return d.openStream("WrapStream", func(s *Stream) error {
+		if !d.info.ForeignStreams {
+			return errs.New(errs.ErrNotSupported, "the backend has no streams but its own")
+		}
+		s.handle = cmp.Or(driver.Stream(handle), driver.DefaultStream)
+		return nil
+	})
+}
+
+func (d *Device) openStream(op string, obtain func(*Stream) error) (*Stream, error) {
+	s := &Stream{device: d}
+	s.alive, s.kill = context.WithCancelCause(context.Background())
+	err := d.build(&d.life, &s.life, "stream", func() error {
+		if err := obtain(s); err != nil {
+			return err
+		}
+		s.life.Defer(s.destroyMarks)
+		s.life.Settle = s.settle
+		return nil
+	})
+	return made(d, op, s, err)
 }
 
 // Device returns the device that the stream belongs to.
@@ -59,23 +86,40 @@ func (s *Stream) Device() *Device { return s.device }
 
 // UnsafeHandle returns the vendor's own handle. Queue work on it within
 // [Stream.Submit], or nothing keeps its memory from being freed.
-func (s *Stream) UnsafeHandle() uintptr { return uintptr(s.handle) }
+func (s *Stream) UnsafeHandle() uintptr {
+	if s.handle == driver.DefaultStream {
+		return 0
+	}
+	return uintptr(s.handle)
+}
 
 // enqueue gives the next number to the work that call hands to the driver.
 func (s *Stream) enqueue(call func(work uint64) error) error {
-	if err := s.life.Hold(); err != nil {
-		return err
-	}
-	defer s.life.Release()
-	if s.failedAt.Load() != 0 {
-		return context.Cause(s.alive)
-	}
 	s.queue.Lock()
-	defer s.queue.Unlock()
-	if err := s.tidy(); err != nil {
-		return err
+	work, err := s.begin()
+	if err == nil {
+		err = s.device.checked(call(work))
 	}
-	return call(s.issued.Add(1))
+	s.queue.Unlock()
+	return err
+}
+
+// begin numbers new work. The caller holds the queue, which Close waits for.
+func (s *Stream) begin() (work uint64, err error) {
+	switch {
+	case s.life.Closed():
+		err = s.life.Err()
+	case s.failedAt.Load() != 0:
+		err = context.Cause(s.alive)
+	case s.device.lost.Load() != nil:
+		err = s.device.Err()
+	case s.issued.Load() >= s.nextTidy:
+		err = s.tidy()
+	}
+	if err != nil {
+		return 0, err
+	}
+	return s.issued.Add(1), nil
 }
 
 // enqueueWait is enqueue for work that may hold the stream up for long. It marks
@@ -128,10 +172,7 @@ func (s *Stream) outcome(work uint64) (bool, error) {
 }
 
 func (s *Stream) settle(ctx context.Context) error {
-	if s.handle == driver.NoStream {
-		return nil
-	}
-	err := s.awaitQuiet(ctx, s.issued.Load())
+	err := s.awaitQuiet(ctx, s.issued.Load)
 	s.drained.Store(err == nil)
 	return err
 }

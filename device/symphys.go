@@ -42,7 +42,7 @@ func (e *exported) export(kind HandleKind) error {
 // can reach all of that allocation.
 func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 	p := &SymPhys{exported: exported{device: d}}
-	err := build(&d.life, &p.life, "physical memory", func() error {
+	err := d.build(&d.life, &p.life, "physical memory", func() error {
 		if err := d.require(CapVMM); err != nil {
 			return err
 		}

@@ -22,12 +22,10 @@ func (s *Stream) onWord(work uint64, word Span, call func(driver.Pointer) error)
 	if err := s.device.require(CapStreamValues); err != nil {
 		return err
 	}
-	p, err := s.device.hold(word)
-	if err != nil {
-		return err
-	}
-	defer word.Release()
+	p, err := s.admit(work, &word)
 	switch {
+	case err != nil:
+		return err
 	case word.size != 8:
 		return invalid("a stream value is 8 bytes, not %d", word.size)
 	case p.Device == 0:
@@ -37,6 +35,5 @@ func (s *Stream) onWord(work uint64, word Span, call func(driver.Pointer) error)
 	case word.Kind() == ManagedMemory:
 		return invalid("a stream value cannot lie in managed memory")
 	}
-	s.retain(work, word)
 	return call(p)
 }

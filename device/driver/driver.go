@@ -7,6 +7,7 @@
 //
 //   - Any goroutine may call any method at any time; a driver binds its device itself.
 //   - A method that fails has done nothing, so a failed release may be called again.
+//   - After an error of class ErrDeviceLost, whatever is released counts as gone.
 //   - Errors are [*errs.Error] values with a class and the vendor's code and name.
 //
 // [Device] is required. The other interfaces are optional, and each is used only
@@ -38,6 +39,12 @@ type Info struct {
 	UUID   string // names the device to other processes, where an index cannot
 	BusID  BusID  // zero if it is not on a PCI bus
 	Memory int    // bytes
+	// DriverVersion is that of the vendor's library, if there is one.
+	DriverVersion string
+	// KernelFormat names the portable form of code that the device loads, such as "ptx".
+	KernelFormat string
+	// ForeignStreams says that the device takes streams that other libraries made.
+	ForeignStreams bool
 	// HostAccessible says that the CPU can use the device's addresses directly.
 	HostAccessible bool
 }
@@ -68,6 +75,9 @@ type Stream uintptr
 
 // NoStream asks for the work to be finished before the call returns.
 const NoStream Stream = 0
+
+// DefaultStream stands for the vendor's stream 0, on a device with [Info.ForeignStreams].
+const DefaultStream = ^Stream(0)
 
 // Event is the vendor's handle of a point in a stream.
 type Event uintptr

@@ -84,6 +84,64 @@ type StreamValues interface {
 	WaitValue(s Stream, word Pointer, value uint64) error
 }
 
+// PeerAccessor serves [CapPeerAccess]. A peer is another index of [Driver.Devices].
+type PeerAccessor interface {
+	CanAccessPeer(peer int) (bool, error)
+	// EnablePeerAccess lets this device reach the peer's plain memory, for as long as
+	// both are open. Doing it again is no error.
+	EnablePeerAccess(peer int) error
+}
+
+// IPC serves [CapIPC], for [DeviceMemory] alone.
+type IPC interface {
+	// ExportIPC names the allocation that holds the address, and says how far into it that is.
+	ExportIPC(address Address) (handle []byte, offset int, err error)
+	// OpenIPC maps another process's allocation. One process opens a handle on a
+	// device once, and may close it through any open of that device.
+	OpenIPC(handle []byte) (Address, error)
+	CloseIPC(base Address) error
+}
+
+// Piece is one copy of a batch.
+type Piece struct {
+	Dst, Src Pointer
+	Size     int
+}
+
+// BatchCopier serves [CapBatchCopy].
+type BatchCopier interface {
+	// CopyBatch queues copies that may run in any order. None is empty. It must not
+	// keep the slice. If it fails, some may have been queued.
+	CopyBatch(pieces []Piece, s Stream) error
+}
+
+// Module is the vendor's handle of loaded code, and Kernel that of a function in it.
+type (
+	Module uintptr
+	Kernel uintptr
+)
+
+// Grid is the shape of a launch.
+type Grid struct {
+	// Blocks and Threads give x, y and z. After x, 0 counts as 1.
+	Blocks, Threads [3]int
+	SharedBytes     int // of dynamic shared memory for each block
+}
+
+// MaxKernelArgs is the most arguments that a launch takes.
+const MaxKernelArgs = 64
+
+// Launcher serves [CapKernels].
+type Launcher interface {
+	LoadModule(image []byte) (Module, error)
+	UnloadModule(m Module) error
+	// FindKernel also returns the size of each parameter, or nil if it cannot tell.
+	FindKernel(m Module, name string) (k Kernel, paramSizes []int, err error)
+	// Launch gets a grid with no zeros, and each argument in the low bytes of a word.
+	// It must not keep the slice.
+	Launch(k Kernel, grid Grid, args []uint64, s Stream) error
+}
+
 // EventSleeper is for a device that can wake a waiter. Others are polled. It needs
 // no capability.
 type EventSleeper interface {

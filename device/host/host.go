@@ -82,6 +82,12 @@ func (c *cpu) Supports(capability driver.Capability) driver.Support {
 		return driver.Support{Reason: "a CPU has no address that writes to several memories at once"}
 	case driver.CapIPC:
 		return driver.Support{Reason: "a CPU has no IPC handles; processes share its shareable memory (vmm)"}
+	case driver.CapPeerAccess:
+		return driver.Support{Reason: "the CPU is the backend's only device"}
+	case driver.CapKernels:
+		return driver.Support{Reason: "a CPU runs Go; queue a host function"}
+	case driver.CapBatchCopy:
+		return driver.Support{Reason: "a CPU has no crossing to save; a batch is queued piece by piece"}
 	default:
 		return driver.Support{}
 	}

@@ -69,13 +69,17 @@ func (h *Handle) Adopt(child *Handle, noun string) error {
 
 // Err returns an error of class ErrClosed once Close has been called.
 func (h *Handle) Err() error {
-	if h.closed() {
-		return errs.New(errs.ErrClosed, "the %s is closed", h.noun)
+	if h.Closed() {
+		return h.errClosed()
 	}
 	return nil
 }
 
-func (h *Handle) closed() bool { return h.state.Load()&closedBit != 0 }
+//go:noinline
+func (h *Handle) errClosed() error { return errs.New(errs.ErrClosed, "the %s is closed", h.noun) }
+
+// Closed reports whether Close has been called.
+func (h *Handle) Closed() bool { return h.state.Load()&closedBit != 0 }
 
 // Hold keeps the object whole until Release, or says that it is closed.
 func (h *Handle) Hold() error {
@@ -105,7 +109,7 @@ func (h *Handle) Close() error {
 	}
 	var failures []error
 	for _, child := range h.listChildren() {
-		if child.closed() {
+		if child.Closed() {
 			failures = append(failures, child.Close())
 		}
 	}
@@ -152,7 +156,7 @@ func (h *Handle) settle() error {
 
 // release undoes the object if it is settled and childless, and then its parent likewise.
 func (h *Handle) release() error {
-	if !h.closed() {
+	if !h.Closed() {
 		return nil
 	}
 	h.closing.Lock()

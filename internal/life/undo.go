@@ -30,7 +30,7 @@ func (h *Handle) undo() error {
 			continue
 		}
 		err := s.undo()
-		if err == nil {
+		if Undone(err) {
 			h.steps = slices.Delete(h.steps, i, i+1)
 			continue
 		}
@@ -52,3 +52,7 @@ func (h *Handle) Keep(other *Handle) error {
 	h.DeferFoundation(link.Close)
 	return nil
 }
+
+// Undone reports whether an undo with that outcome needs no retry. What a lost
+// device held is gone with it.
+func Undone(err error) bool { return err == nil || errors.Is(err, errs.ErrDeviceLost) }

@@ -1,0 +1,168 @@
+package device
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+)
+
+// ipcName tells an export from all others. Its first half is the same throughout a
+// process, since a driver will not open a handle in the process that made it.
+type ipcName struct{ process, export [16]byte }
+
+// In a handle, the name and a 64-bit offset come before the driver's bytes.
+const ipcHeaderSize = 16 + 16 + 8
+
+var processName = sync.OnceValue(randomName)
+
+func randomName() (name [16]byte) {
+	_, _ = rand.Read(name[:]) // never fails
+	return name
+}
+
+// ipc is kept per process, as vendors keep it.
+var ipc = struct {
+	mu       sync.Mutex
+	exports  map[ipcName]*IPCExport
+	mappings map[ipcKey]*ipcMapping
+}{exports: map[ipcName]*IPCExport{}, mappings: map[ipcKey]*ipcMapping{}}
+
+type ipcKey struct {
+	backend, handle string
+	device          int
+}
+
+type ipcMapping struct {
+	base  driver.Address
+	users int
+}
+
+// IPCExport is plain device memory that other processes can open. It keeps the
+// memory in place; close it only after they have closed theirs.
+type IPCExport struct {
+	region region
+	handle Handle
+}
+
+// ExportIPC exports a span of [DeviceMemory], which may lie anywhere in an
+// allocation. Whoever opens it can reach all of that allocation. Shareable memory
+// goes through [Device.SymPhysAlloc] instead.
+func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
+	e := &IPCExport{}
+	err := d.borrow(&e.region, span, "IPC export", func() error {
+		if err := d.require(CapIPC); err != nil {
+			return err
+		}
+		if err := span.holdOwnedBy(d); err != nil {
+			return err
+		}
+		defer span.Release()
+		if span.Kind() != DeviceMemory {
+			return invalid("an IPC handle is for plain device memory, not %s memory", span.Kind())
+		}
+		vendors, offset, err := d.ipc.ExportIPC(span.at.Device)
+		if err != nil {
+			return err
+		}
+		name := ipcName{processName(), randomName()}
+		bytes := slices.Concat(name.process[:], name.export[:], binary.LittleEndian.AppendUint64(nil, uint64(offset)), vendors)
+		e.handle = d.newHandle(IPCHandle, span.size, driver.Export{Bytes: bytes})
+		ipc.mu.Lock()
+		defer ipc.mu.Unlock()
+		ipc.exports[name] = e
+		e.region.life.Defer(func() error {
+			ipc.mu.Lock()
+			defer ipc.mu.Unlock()
+			delete(ipc.exports, name)
+			return nil
+		})
+		return nil
+	})
+	return made(d, "ExportIPC", e, err)
+}
+
+// Handle returns what others pass to [Device.ImportIPC]. It has no File.
+func (e *IPCExport) Handle() Handle { return e.handle }
+
+// Close lets go of the memory.
+func (e *IPCExport) Close() error { return e.region.close() }
+
+// ImportIPC returns a buffer over exactly the span that was exported, in another
+// process or in this one.
+func (d *Device) ImportIPC(handle Handle) (*Buffer, error) {
+	b := &Buffer{}
+	r := &b.region
+	err := r.build(d, &d.life, "buffer", DeviceMemory, func() error {
+		if err := d.require(CapIPC); err != nil {
+			return err
+		}
+		export, size, err := d.openHandle(handle, IPCHandle, 1)
+		if err != nil {
+			return err
+		}
+		bytes := export.Bytes
+		if len(bytes) <= ipcHeaderSize || binary.LittleEndian.Uint64(bytes[32:]) > maxSize {
+			return invalid("the handle is damaged")
+		}
+		if name := (ipcName{[16]byte(bytes), [16]byte(bytes[16:])}); name.process == processName() {
+			return d.importLocal(r, name)
+		}
+		base, err := d.mapIPC(r, bytes[ipcHeaderSize:])
+		r.at, r.size = d.pointerAt(base+driver.Address(binary.LittleEndian.Uint64(bytes[32:])), DeviceMemory), size
+		return err
+	})
+	return made(d, "ImportIPC", b, err)
+}
+
+func (d *Device) importLocal(r *region, name ipcName) error {
+	ipc.mu.Lock()
+	e := ipc.exports[name]
+	ipc.mu.Unlock()
+	if e == nil {
+		return errs.New(errs.ErrClosed, "the IPC export is closed")
+	}
+	if err := r.life.Keep(&e.region.life); err != nil {
+		return err
+	}
+	r.at, r.size = e.region.at, e.region.size
+	// As an open in another process would. Copies work without.
+	if err := d.enablePeer(e.region.device.index); !errors.Is(err, errs.ErrNotSupported) {
+		return err
+	}
+	return nil
+}
+
+func (d *Device) mapIPC(r *region, vendors []byte) (driver.Address, error) {
+	key := ipcKey{d.backend, string(vendors), d.index}
+	ipc.mu.Lock()
+	defer ipc.mu.Unlock()
+	m := ipc.mappings[key]
+	if m == nil {
+		base, err := d.ipc.OpenIPC(vendors)
+		if err != nil {
+			return 0, err
+		}
+		m = &ipcMapping{base: base}
+		ipc.mappings[key] = m
+	}
+	m.users++
+	r.life.Defer(func() error {
+		ipc.mu.Lock()
+		defer ipc.mu.Unlock()
+		if m.users == 1 {
+			if err := d.ipc.CloseIPC(m.base); !life.Undone(err) {
+				return err
+			}
+			delete(ipc.mappings, key)
+		}
+		m.users--
+		return nil
+	})
+	return m.base, nil
+}
