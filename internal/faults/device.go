@@ -10,7 +10,7 @@ import (
 )
 
 // device has every optional part but the event sleeper, so its events are polled
-// as a GPU's are. It claims what the inner device claims.
+// as a GPU's are. It claims what the inner device both claims and implements.
 type device struct {
 	*Driver
 	inner     driver.Device
@@ -19,18 +19,39 @@ type device struct {
 	vmm       driver.VMM
 	multicast driver.Multicaster
 	values    driver.StreamValues
+	peers     driver.PeerAccessor
+	ipc       driver.IPC
+	batcher   driver.BatchCopier
+	launcher  driver.Launcher
+	missing   []driver.Capability // whose part the inner device lacks
+	index     int
 }
 
 // Open implements [driver.Driver].
 func (d *Driver) Open(index int) (driver.Device, error) {
 	inner, err := get(d, "Open", func() (driver.Device, error) { return d.Driver.Open(index) })
-	w := &device{Driver: d, inner: inner}
-	w.registrar, _ = inner.(driver.HostRegistrar)
-	w.exporter, _ = inner.(driver.RangeExporter)
-	w.vmm, _ = inner.(driver.VMM)
-	w.multicast, _ = inner.(driver.Multicaster)
-	w.values, _ = inner.(driver.StreamValues)
-	return w, d.count(w.the("device", 0, 0), 1, err)
+	if err != nil {
+		return nil, err
+	}
+	w := &device{Driver: d, inner: inner, index: index}
+	w.registrar = part[driver.HostRegistrar](w, driver.CapHostRegister)
+	w.exporter = part[driver.RangeExporter](w, driver.CapDMABuf)
+	w.vmm = part[driver.VMM](w, driver.CapVMM)
+	w.multicast = part[driver.Multicaster](w, driver.CapMulticast)
+	w.values = part[driver.StreamValues](w, driver.CapStreamValues)
+	w.peers = part[driver.PeerAccessor](w, driver.CapPeerAccess)
+	w.ipc = part[driver.IPC](w, driver.CapIPC)
+	w.batcher = part[driver.BatchCopier](w, driver.CapBatchCopy)
+	w.launcher = part[driver.Launcher](w, driver.CapKernels)
+	return w, d.count(w.the("device", 0, 0), nil)
+}
+
+func part[Part any](w *device, serves driver.Capability) Part {
+	implementation, ok := w.inner.(Part)
+	if !ok {
+		w.missing = append(w.missing, serves)
+	}
+	return implementation
 }
 
 func (w *device) the(kind string, id uint64, size int) resource { return resource{kind, w, id, size} }
@@ -38,7 +59,7 @@ func (w *device) the(kind string, id uint64, size int) resource { return resourc
 func (w *device) event(e driver.Event) resource { return w.the("event", uint64(e), 0) }
 
 func (w *device) stream(s driver.Stream) resource {
-	if s == driver.NoStream {
+	if s == driver.NoStream || s == driver.DefaultStream {
 		return w.the("device", 0, 0)
 	}
 	return w.the("stream", uint64(s), 0)
@@ -55,14 +76,16 @@ func (w *device) Supports(c driver.Capability) driver.Support {
 	if slices.Contains(w.Off, c) {
 		return driver.Support{Reason: "turned off for a test"}
 	}
-	return w.inner.Supports(c)
+	support := w.inner.Supports(c)
+	support.Supported = support.Supported && !slices.Contains(w.missing, c)
+	return support
 }
 
 func (w *device) FreeMemory() (int, error) { return get(w.Driver, "FreeMemory", w.inner.FreeMemory) }
 
 func (w *device) Alloc(kind driver.MemoryKind, size int) (driver.Pointer, error) {
 	p, err := get(w.Driver, "Alloc", func() (driver.Pointer, error) { return w.inner.Alloc(kind, size) })
-	return p, w.count(w.the("allocation", uint64(p.Device), size), 1, err)
+	return p, w.count(w.the("allocation", uint64(p.Device), size), err)
 }
 
 func (w *device) Free(kind driver.MemoryKind, p driver.Pointer, size int) error {
@@ -73,13 +96,17 @@ func (w *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error 
 	return w.do("Copy", func() error { return w.inner.Copy(dst, src, size, s) }, w.stream(s))
 }
 
+func (w *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
+	return w.do("CopyBatch", func() error { return w.batcher.CopyBatch(pieces, s) }, w.stream(s))
+}
+
 func (w *device) Fill(dst driver.Pointer, value byte, size int, s driver.Stream) error {
 	return w.do("Fill", func() error { return w.inner.Fill(dst, value, size, s) }, w.stream(s))
 }
 
 func (w *device) NewStream() (driver.Stream, error) {
 	s, err := get(w.Driver, "NewStream", w.inner.NewStream)
-	return s, w.count(w.stream(s), 1, err)
+	return s, w.count(w.stream(s), err)
 }
 
 func (w *device) DestroyStream(s driver.Stream) error {
@@ -92,7 +119,7 @@ func (w *device) HostFunc(s driver.Stream, fn func()) error {
 
 func (w *device) NewEvent(timing bool) (driver.Event, error) {
 	e, err := get(w.Driver, "NewEvent", func() (driver.Event, error) { return w.inner.NewEvent(timing) })
-	return e, w.count(w.event(e), 1, err)
+	return e, w.count(w.event(e), err)
 }
 
 func (w *device) DestroyEvent(e driver.Event) error {
@@ -121,7 +148,7 @@ func registration(p unsafe.Pointer, size int) resource {
 }
 
 func (w *device) RegisterHost(p unsafe.Pointer, size int) error {
-	return w.count(registration(p, size), 1, w.do("RegisterHost", func() error { return w.registrar.RegisterHost(p, size) }))
+	return w.count(registration(p, size), w.do("RegisterHost", func() error { return w.registrar.RegisterHost(p, size) }))
 }
 
 func (w *device) UnregisterHost(p unsafe.Pointer, size int) error {

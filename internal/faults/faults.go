@@ -11,6 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
 )
 
 // The vendor's code and name in every injected error.
@@ -155,16 +156,22 @@ func (d *Driver) refuseIf(call string, depends func(resource) bool) error {
 	return nil
 }
 
-// count changes the number of a resource, if the call that made or released it worked.
-func (d *Driver) count(r resource, change int, err error) error {
+// count notes a resource, if the call that made it worked.
+func (d *Driver) count(r resource, err error) error {
 	if err == nil {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.live[r] += change; d.live[r] == 0 {
-			delete(d.live, r)
-		}
+		d.add(r, 1)
 	}
 	return err
+}
+
+// add counts, since a driver may hand out a handle twice, or reuse an address before
+// its release has been noted.
+func (d *Driver) add(r resource, change int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.live[r] += change; d.live[r] == 0 {
+		delete(d.live, r)
+	}
 }
 
 // do makes a call that neither makes nor releases anything.
@@ -184,5 +191,9 @@ func get[T any](d *Driver, call string, inner func() (T, error), uses ...resourc
 }
 
 func (d *Driver) release(call string, r resource, inner func() error) error {
-	return d.count(r, -1, d.do(call, inner, r))
+	err := d.do(call, inner, r)
+	if life.Undone(err) {
+		d.add(r, -1)
+	}
+	return err
 }

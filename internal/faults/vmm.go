@@ -6,7 +6,7 @@ func (w *device) physical(p driver.Physical) resource { return w.the("handle", u
 
 func (w *device) reference(call string, inner func() (driver.Physical, error)) (driver.Physical, error) {
 	p, err := get(w.Driver, call, inner)
-	return p, w.count(w.physical(p), 1, err)
+	return p, w.count(w.physical(p), err)
 }
 
 func (w *device) Granularity() (int, error) { return get(w.Driver, "Granularity", w.vmm.Granularity) }
@@ -24,7 +24,9 @@ func (w *device) ImportPhysical(e driver.Export) (driver.Physical, error) {
 }
 
 func (w *device) ReleasePhysical(p driver.Physical) error {
-	if err := w.refuseIf("ReleasePhysical", func(r resource) bool { return r == w.the("binding", uint64(p), r.size) }); err != nil {
+	// A retain or an import may give the same handle again; only its last reference matters.
+	lastOfBound := func(r resource) bool { return r == w.the("binding", uint64(p), r.size) && w.live[w.physical(p)] == 1 }
+	if err := w.refuseIf("ReleasePhysical", lastOfBound); err != nil {
 		return err
 	}
 	return w.release("ReleasePhysical", w.physical(p), func() error { return w.vmm.ReleasePhysical(p) })
@@ -36,7 +38,7 @@ func (w *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 
 func (w *device) Reserve(size, alignment int) (driver.Address, error) {
 	address, err := get(w.Driver, "Reserve", func() (driver.Address, error) { return w.vmm.Reserve(size, alignment) })
-	return address, w.count(w.the("reservation", uint64(address), size), 1, err)
+	return address, w.count(w.the("reservation", uint64(address), size), err)
 }
 
 func (w *device) Unreserve(address driver.Address, size int) error {
@@ -49,7 +51,7 @@ func (w *device) Unreserve(address driver.Address, size int) error {
 
 func (w *device) Map(address driver.Address, size int, p driver.Physical) error {
 	err := w.do("Map", func() error { return w.vmm.Map(address, size, p) }, w.physical(p))
-	return w.count(w.the("mapping", uint64(address), size), 1, err)
+	return w.count(w.the("mapping", uint64(address), size), err)
 }
 
 func (w *device) Unmap(address driver.Address, size int) error {
@@ -81,7 +83,7 @@ func (w *device) AddToMulticast(object driver.Physical) error {
 
 func (w *device) BindMulticast(object, memory driver.Physical, size int) error {
 	err := w.do("BindMulticast", func() error { return w.multicast.BindMulticast(object, memory, size) }, w.physical(object), w.physical(memory))
-	return w.count(w.the("binding", uint64(object), size), 1, err)
+	return w.count(w.the("binding", uint64(object), size), err)
 }
 
 func (w *device) UnbindMulticast(object driver.Physical, size int) error {
