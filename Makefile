@@ -7,24 +7,34 @@ LINTER  := $(TOOLS)/golangci-lint-2.12.2
 OPENMPI := $(TOOLS)/openmpi-5.0.11
 MPICH   := $(TOOLS)/mpich-5.0.2
 
-# Every file is compiled under at least one of these; see buildtags.md.
-TAG_SETS := integration purego
+MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
-.PHONY: run build sim test lint integration bench generate clean
+# The backends need cgo and nothing else, so every build has them; see buildtags.md.
+TAGS := cuda,maca
+# Every file is compiled under at least one of these.
+TAG_SETS := cuda maca purego $(TAGS),integration
+
+.PHONY: run build maca-shim sim test lint integration bench generate clean
 
 run: build
 	bin/devinfo
 	@echo
-	go run ./internal/cmd/mainjob bin/halyard
+	go run -tags $(TAGS) ./internal/cmd/mainjob bin/halyard
 
-build:
-	go build -tags "cuda maca" -o bin/ ./cmd/...
+build: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
+	go build -tags $(TAGS) -o bin/ ./cmd/...
+
+maca-shim:
+	@test -d $(MACA_PATH)/include/mcr || { echo "there is no MACA SDK in $(MACA_PATH); set MACA_PATH" >&2; exit 1; }
+	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
 
 sim:
 	$(MAKE) -C internal/sim OUT=$(CURDIR)/build/sim
+	$(MAKE) -C device/maca/shim INCLUDE=$(CURDIR)/internal/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
 
-test:
-	go test -race ./...
+# Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.
+test: sim
+	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -race -tags $(TAGS) ./...
 
 lint: $(LINTER)/.installed
 	go mod tidy -diff
@@ -47,7 +57,7 @@ generate:
 	go generate ./...
 
 clean:
-	rm -rf bin
+	rm -rf bin build
 
 # The two MPI libraries cannot share an environment.
 $(LINTER)/.installed:  PACKAGES := golangci-lint=2.12.2

@@ -18,6 +18,8 @@ import (
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host" // the collectives of the host backend
 	"github.com/halyard/halyard/device"
+	_ "github.com/halyard/halyard/device/cuda" // NVIDIA GPUs, under the tag cuda
+	_ "github.com/halyard/halyard/device/maca" // MetaX GPUs, under the tag maca
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/job"
 )

@@ -35,22 +35,13 @@ func copyBytes(dst, src unsafe.Pointer, size int) { kernel.Copy(dst, src, size, 
 
 func (c *cpu) Fill(dst driver.Pointer, value byte, size int, on driver.Stream) error {
 	if on == driver.NoStream {
-		fill(bytesAt(cpuSide(dst), size), value)
+		kernel.Fill(cpuSide(dst), value, size)
 		return nil
 	}
 	c.streams.get(on).push(task{dst: cpuSide(dst), size: size, value: uint64(value), run: func(_ *stream, t *task) {
-		fill(bytesAt(t.dst, t.size), byte(t.value))
+		kernel.Fill(t.dst, byte(t.value), t.size)
 	}})
 	return nil
-}
-
-// fill doubles a filled prefix up to a size that stays in the cache, and repeats that.
-func fill(dst []byte, value byte) {
-	const block = 16 << 10
-	dst[0] = value
-	for done := 1; done < len(dst); {
-		done += copy(dst[done:], dst[:min(done, block)])
-	}
 }
 
 func (c *cpu) WriteValue(on driver.Stream, at driver.Pointer, value uint64) error {

@@ -91,6 +91,18 @@ func copyBlock(dst, src unsafe.Pointer, n int) {
 	copy(unsafe.Slice((*byte)(dst), n), unsafe.Slice((*byte)(src), n))
 }
 
+// Fill sets n bytes, at least one. It doubles a filled prefix up to a size that
+// stays in the cache, and repeats that.
+func Fill(dst unsafe.Pointer, value byte, n int) {
+	const pattern = 16 << 10
+	*(*byte)(dst) = value
+	for done := 1; done < n; {
+		step := min(done, pattern, n-done)
+		copyBlock(unsafe.Add(dst, done), dst, step)
+		done += step
+	}
+}
+
 // Name says which implementation runs: "avx2" or "portable".
 func Name() string {
 	if hasAVX2 {

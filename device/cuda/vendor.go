@@ -1,0 +1,53 @@
+//go:build cgo && cuda
+
+package cuda
+
+import (
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/dl"
+	"github.com/halyard/halyard/internal/gpu"
+)
+
+var backend = gpu.New(gpu.Vendor{
+	Name: Name, Library: library, Symbols: symbols, Errors: codes, Constants: constants,
+	MinVersion: 12000, VisibleDevices: "CUDA_VISIBLE_DEVICES", KernelFormat: "ptx",
+})
+
+// library adds the folders in which some container platforms and WSL put the driver.
+func library() dl.Search {
+	return dl.Search{Variable: "HALYARD_CUDA_LIBRARY", File: "libcuda.so.1", Folders: []string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}}
+}
+
+// The device attributes.
+const (
+	managedMemory     = 83
+	hostRegister      = 99
+	virtualMemory     = 102
+	descriptorHandles = 103
+	rdmaWithVMM       = 110
+	streamValues64    = 122
+	dmaBuf            = 124
+	multicast         = 132
+	pinnedDMABuf      = 146
+)
+
+func constants() gpu.Constants {
+	return gpu.Constants{
+		Attributes: map[driver.Capability][]int{
+			driver.CapManagedMemory: {managedMemory}, driver.CapHostRegister: {hostRegister},
+			driver.CapVMM: {virtualMemory, descriptorHandles}, driver.CapStreamValues: {streamValues64},
+			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast},
+		},
+		RDMAAttribute: rdmaWithVMM, PinnedDMABufAttribute: pinnedDMABuf,
+
+		PinnedFlags:  3, // portable, and mapped for the device
+		ManagedFlags: 1, // attached to all streams
+		IPCFlags:     1, // enable peer access as needed
+		WaitFlags:    0, // at least
+		WriteFlags:   0, // with a barrier before
+
+		// The minimum; every shareable buffer is rounded to it, and the recommended one may be huge.
+		MulticastGranularityOption: 0,
+		Team:                       gpu.TeamLayout{Bytes: 32, DevicesAt: 0, SizeAt: 8, HandleTypesAt: 16},
+	}
+}

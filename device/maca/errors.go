@@ -1,0 +1,68 @@
+//go:build cgo && maca
+
+package maca
+
+import (
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/gpu"
+)
+
+// codes gives each sticky error the class ErrDeviceLost: only a new process clears one.
+var codes = map[int]gpu.Code{
+	1:     {Name: "mcErrorInvalidValue", Class: errs.ErrInvalidArgument},
+	2:     {Name: "mcErrorMemoryAllocation", Class: errs.ErrOutOfMemory},
+	3:     {Name: "mcErrorInitializationError", Hint: "check that this user is in the group of /dev/mxcd, usually video"},
+	4:     {Name: "mcErrorDeinitialized", Class: errs.ErrClosed},
+	16:    {Name: "mcErrorInvalidHostPointer", Class: errs.ErrInvalidArgument},
+	17:    {Name: "mcErrorInvalidDevicePointer", Class: errs.ErrInvalidArgument},
+	21:    {Name: "mcErrorInvalidMemcpyDirection", Class: errs.ErrInvalidArgument},
+	31:    {Name: "mcErrorNotYetImplemented", Class: errs.ErrNotSupported},
+	34:    {Name: "mcErrorStubLibrary", Class: errs.ErrNotSupported},
+	35:    {Name: "mcErrorInsufficientDriver"},
+	36:    {Name: "mcErrorCallRequiresNewerDriver", Class: errs.ErrNotSupported},
+	46:    {Name: "mcErrorDevicesUnavailable", Class: errs.ErrBusy},
+	100:   {Name: "mcErrorNoDevice", Class: errs.ErrNotSupported},
+	101:   {Name: "mcErrorInvalidDevice", Class: errs.ErrInvalidArgument},
+	201:   {Name: "mcErrorDeviceUninitialized", Class: errs.ErrInvalidArgument},
+	205:   {Name: "mcErrorMapBufferObjectFailed"},
+	208:   {Name: "mcErrorAlreadyMapped", Class: errs.ErrInvalidArgument},
+	211:   {Name: "mcErrorNotMapped", Class: errs.ErrInvalidArgument},
+	214:   {Name: "mcErrorECCUncorrectable", Class: errs.ErrDeviceLost},
+	217:   {Name: "mcErrorPeerAccessUnsupported", Class: errs.ErrNotSupported},
+	220:   {Name: "mcErrorMxlinkUncorrectable", Class: errs.ErrDeviceLost},
+	304:   {Name: "mcErrorOperatingSystem"},
+	400:   {Name: "mcErrorInvalidResourceHandle", Class: errs.ErrInvalidArgument},
+	401:   {Name: "mcErrorIllegalState"},
+	500:   {Name: "mcErrorSymbolNotFound", Class: errs.ErrInvalidArgument},
+	600:   {Name: "mcErrorNotReady", Class: errs.ErrBusy},
+	700:   {Name: "mcErrorIllegalAddress", Class: errs.ErrDeviceLost},
+	704:   {Name: "mcErrorPeerAccessAlreadyEnabled", Class: errs.ErrInvalidArgument},
+	705:   {Name: "mcErrorPeerAccessNotEnabled", Class: errs.ErrInvalidArgument},
+	709:   {Name: "mcErrorContextIsDestroyed", Class: errs.ErrDeviceLost},
+	712:   {Name: "mcErrorHostMemoryAlreadyRegistered", Class: errs.ErrBusy, Hint: "another library has registered some of these bytes"},
+	713:   {Name: "mcErrorHostMemoryNotRegistered", Class: errs.ErrInvalidArgument},
+	719:   {Name: "mcErrorLaunchFailure", Class: errs.ErrDeviceLost},
+	800:   {Name: "mcErrorNotPermitted", Class: errs.ErrNotSupported},
+	801:   {Name: "mcErrorNotSupported", Class: errs.ErrNotSupported},
+	802:   {Name: "mcErrorSystemNotReady", Class: errs.ErrBusy},
+	803:   {Name: "mcErrorSystemDriverMismatch", Hint: "the library and the kernel module are of different versions"},
+	900:   {Name: "mcErrorStreamCaptureUnsupported", Class: errs.ErrNotSupported},
+	909:   {Name: "mcErrorTimeout"},
+	999:   {Name: "mcErrorUnknown"},
+	2001:  {Name: "mcErrorDeviceNotFound", Class: errs.ErrNotSupported},
+	10003: {Name: "mcErrorDriverMismatch"},
+	10004: {Name: "mcErrorInvalidParameter", Class: errs.ErrInvalidArgument},
+	10005: {Name: "mcErrorInvalidHandle", Class: errs.ErrInvalidArgument},
+	10007: {Name: "mcErrorNoMemory", Class: errs.ErrOutOfMemory},
+	10010: {Name: "mcErrorNotImplemented", Class: errs.ErrNotSupported},
+	10011: {Name: "mcErrorUnavailable", Class: errs.ErrBusy},
+	10012: {Name: "mcErrorOutOfResources", Class: errs.ErrOutOfMemory},
+	10018: {Name: "mcErrorWaitTimeout"},
+	10019: {Name: "mcErrorInternal"},
+	10021: {Name: "mcErrorMemoryAlreadyRegistered", Class: errs.ErrBusy},
+	10022: {Name: "mcErrorMemoryNotRegistered", Class: errs.ErrInvalidArgument},
+	10023: {Name: "mcErrorMemoryAlignment", Class: errs.ErrInvalidArgument},
+	10025: {Name: "mcErrorInvalidContext", Class: errs.ErrInvalidArgument},
+	10027: {Name: "mcErrorNotFound", Class: errs.ErrInvalidArgument},
+	10031: {Name: "mcErrorBusy", Class: errs.ErrBusy},
+}

@@ -1,0 +1,17 @@
+// Package maca is the backend for MetaX GPUs. Importing it registers the backend "maca".
+//
+// It needs cgo and the build tag maca, but no SDK: libmcruntime.so, or the file that
+// HALYARD_MACA_LIBRARY names, is opened on first use. Multicast, IPC, managed memory
+// and stream values need numbers that only MetaX's headers have. They are off until
+// libhalyard_maca.so, which "make maca-shim" builds from those headers, is found.
+package maca
+
+import "github.com/halyard/halyard/device/driver"
+
+// Name is the backend's name.
+const Name = "maca"
+
+func init() { driver.Register(Driver()) }
+
+// Driver returns the backend, for a wrapper to stand on.
+func Driver() driver.Driver { return backend }

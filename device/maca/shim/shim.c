@@ -1,0 +1,87 @@
+// libhalyard_maca.so: the numbers and layouts that only MetaX's headers have, and a
+// check of those that Halyard declares itself. It is built as C++, which is how the
+// SDK's headers are known to parse, and stays valid as C.
+#include <assert.h>
+#include <mcr/mc_runtime_api.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "api.h"
+
+#ifdef WITH_MCCL
+typedef struct mcclComm mcclComm; // some releases of mccl.h use the name without declaring it
+#include <mccl.h>
+#endif
+
+#ifdef __cplusplus
+#define EXPORT extern "C"
+#else
+#define EXPORT
+#endif
+
+#define NUMBER(name, value) EXPORT const int64_t halyard_maca_##name = (int64_t)(value)
+
+NUMBER(version, 1);
+NUMBER(attach_global, mcMemAttachGlobal);
+NUMBER(ipc_lazy_peer_access, mcIpcMemLazyEnablePeerAccess);
+
+// An enumerator cannot be tested for here, so the Makefile tries each part in turn.
+#ifdef WITH_STREAM_VALUES
+NUMBER(attribute_stream_values, mcDeviceAttributeCanUseStreamWaitValue);
+NUMBER(wait_at_least, MC_STREAM_WAIT_VALUE_GEQ);
+NUMBER(write_default, MC_STREAM_WRITE_VALUE_DEFAULT);
+
+// The headers may give these calls defaulted arguments, which only a compiler can fill in.
+EXPORT int halyard_maca_wait_value(mcStream_t stream, void *address, uint64_t value, unsigned flags) {
+	return mcStreamWaitValue64(stream, address, value, (mcStreamWaitValue_flags)flags);
+}
+
+EXPORT int halyard_maca_write_value(mcStream_t stream, void *address, uint64_t value, unsigned flags) {
+	return mcStreamWriteValue64(stream, address, value, (mcStreamWriteValue_flags)flags);
+}
+#endif
+
+#ifdef WITH_MULTICAST
+NUMBER(attribute_multicast, mcDeviceAttributeMulticastSupported);
+NUMBER(multicast_granularity, MC_MULTICAST_GRANULARITY_RECOMMENDED);
+NUMBER(team_bytes, sizeof(mcMulticastObjectProp));
+NUMBER(team_devices_at, offsetof(mcMulticastObjectProp, numDevices));
+NUMBER(team_size_at, offsetof(mcMulticastObjectProp, size));
+NUMBER(team_handle_types_at, offsetof(mcMulticastObjectProp, handleTypes));
+static_assert(sizeof(((mcMulticastObjectProp *)0)->numDevices) == 4 && sizeof(((mcMulticastObjectProp *)0)->size) == 8, "team fields");
+#endif
+
+#ifdef MCCL_WIN_COLL_SYMMETRIC
+NUMBER(symmetric_window, MCCL_WIN_COLL_SYMMETRIC);
+#endif
+
+#define SAME(ours, theirs) static_assert((long)(ours) == (long)(theirs), #ours " differs from " #theirs)
+
+SAME(HY_NOT_READY, mcErrorNotReady);
+SAME(HY_PEER_ALREADY_ENABLED, mcErrorPeerAccessAlreadyEnabled);
+SAME(HY_NOT_SUPPORTED, mcErrorNotSupported);
+SAME(HY_STREAM_NON_BLOCKING, mcStreamNonBlocking);
+SAME(HY_EVENT_NO_TIMING, mcEventDisableTiming);
+SAME(HY_REGISTER_PORTABLE_MAPPED, mcHostRegisterPortable | mcHostRegisterMapped);
+SAME(0, mcMallocHostDefault);
+SAME(HY_HOST_TO_DEVICE, mcMemcpyHostToDevice);
+SAME(HY_DEVICE_TO_HOST, mcMemcpyDeviceToHost);
+SAME(HY_DEVICE_TO_DEVICE, mcMemcpyDeviceToDevice);
+SAME(HY_ALLOCATION_PINNED, mcMemAllocationTypePinned);
+SAME(HY_LOCATION_DEVICE, mcMemLocationTypeDevice);
+SAME(HY_HANDLE_DESCRIPTOR, mcMemHandleTypePosixFileDescriptor);
+SAME(HY_RANGE_DMA_BUF, mcMemHandleTypePosixFileDescriptor);
+SAME(HY_ACCESS_READ_WRITE, mcMemAccessFlagsProtReadWrite);
+SAME(HY_GRANULARITY_MINIMUM, MC_MEM_ALLOC_GRANULARITY_MINIMUM);
+
+SAME(sizeof(int), sizeof(mcError_t));
+SAME(sizeof(hy_physical), sizeof(mcMemGenericAllocationHandle));
+SAME(sizeof(hy_location), sizeof(mcMemLocation));
+SAME(offsetof(hy_location, id), offsetof(mcMemLocation, id));
+SAME(sizeof(hy_access), sizeof(mcMemAccessDesc));
+SAME(offsetof(hy_access, flags), offsetof(mcMemAccessDesc, flags));
+SAME(sizeof(hy_allocation), sizeof(mcMemAllocationProp));
+SAME(offsetof(hy_allocation, handle_types), offsetof(mcMemAllocationProp, requestedHandleTypes));
+SAME(offsetof(hy_allocation, location), offsetof(mcMemAllocationProp, location));
+// A larger handle than theirs is harmless, as long as both are passed in memory.
+static_assert(sizeof(mcIpcMemHandle_t) > 16 && sizeof(mcIpcMemHandle_t) <= sizeof(hy_ipc_128), "IPC handle");

@@ -1,0 +1,49 @@
+//go:build cgo && (cuda || maca)
+
+#include "calls.h"
+
+#include <string.h>
+
+int hy_fill_slot(hy_api *api, const char *name, uintptr_t function) {
+#define X(slot, parameters, arguments) \
+	if (!strcmp(name, #slot)) return api->slot = (int (*) parameters)function, 1;
+	HY_INNER_SLOTS(X)
+	HY_SLOTS(X)
+#undef X
+	return 0;
+}
+
+static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, hy_handle stream) {
+	hy_copy_attributes in_order = {.source_order = HY_SOURCE_IN_STREAM_ORDER};
+	size_t start = 0, failed;
+	int code = HY_NOT_SUPPORTED;
+	// The batch calls refuse the legacy default stream, which is both 0 and 1.
+	if (stream > 1 && api->copy_batch)
+		code = api->copy_batch(dsts, srcs, sizes, count, &in_order, &start, 1, stream);
+	else if (stream > 1 && api->copy_batch_indexed)
+		code = api->copy_batch_indexed(dsts, srcs, sizes, count, &in_order, &start, 1, &failed, stream);
+	if (code != HY_NOT_SUPPORTED) return code;
+
+	code = 0;
+	for (size_t i = 0; i < count && !code; i++)
+		code = api->copy ? api->copy(dsts[i], srcs[i], sizes[i], stream) : api->copy_by_kind(dsts[i], srcs[i], sizes[i], kinds[i], stream);
+	return code;
+}
+
+int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, hy_handle stream) {
+	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, stream));
+}
+
+int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream) {
+	// All are valid, in case a kernel takes more than it was given and the driver could not say.
+	void *args[HY_MAX_ARGS];
+	for (int i = 0; i < HY_MAX_ARGS; i++) args[i] = &plan->args[i];
+	const unsigned *n = plan->shape;
+	HY_BOUND(caller, c->api.launch(kernel, n[0], n[1], n[2], n[3], n[4], n[5], n[6], stream, args, NULL));
+}
+
+extern void halyardRunHostCall(uintptr_t id);
+
+static void run_host_call(void *id) { halyardRunHostCall((uintptr_t)id); }
+
+uintptr_t hy_host_trampoline(void) { return (uintptr_t)run_host_call; }

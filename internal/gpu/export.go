@@ -1,0 +1,11 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// A file with an export may include no C definitions, so this one stands apart.
+
+// #include <stdint.h>
+import "C"
+
+//export halyardRunHostCall
+func halyardRunHostCall(id C.uintptr_t) { runHostCall(uintptr(id)) }

@@ -1,0 +1,64 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #cgo noescape hy_launch
+// #cgo nocallback hy_launch
+// #include <stdlib.h>
+// #include "calls.h"
+import "C"
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+)
+
+// invalidValue is how the driver says that a kernel has no more parameters.
+const invalidValue = 1
+
+func (d *device) LoadModule(image []byte) (driver.Module, error) {
+	text := slices.Concat(image, []byte{0}) // PTX must end in one, and it does a cubin no harm
+	var module C.hy_handle
+	err := d.check("load_module", C.hy_load_module(d.caller, &module, unsafe.Pointer(&text[0])))
+	return driver.Module(module), err
+}
+
+func (d *device) UnloadModule(m driver.Module) error {
+	return d.check("unload_module", C.hy_unload_module(d.caller, C.hy_handle(m)))
+}
+
+func (d *device) FindKernel(m driver.Module, name string) (driver.Kernel, []int, error) {
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	var kernel C.hy_handle
+	if err := d.check("find_kernel", C.hy_find_kernel(d.caller, &kernel, C.hy_handle(m), text)); err != nil {
+		return 0, nil, err
+	}
+	for sizes := []int{}; ; {
+		var offset, size C.size_t
+		switch code := C.hy_parameter_info(d.caller, kernel, C.size_t(len(sizes)), &offset, &size); code {
+		case 0:
+			sizes = append(sizes, int(size))
+		case invalidValue:
+			return driver.Kernel(kernel), sizes, nil
+		case C.HY_NOT_SUPPORTED:
+			return driver.Kernel(kernel), nil, nil
+		default:
+			return 0, nil, d.check("parameter_info", code)
+		}
+	}
+}
+
+func (d *device) Launch(k driver.Kernel, grid driver.Grid, args []uint64, s driver.Stream) error {
+	var plan C.hy_launch_plan
+	for axis := range 3 {
+		plan.shape[axis], plan.shape[3+axis] = C.uint(grid.Blocks[axis]), C.uint(grid.Threads[axis])
+	}
+	plan.shape[6] = C.uint(grid.SharedBytes)
+	for i, arg := range args {
+		plan.args[i] = C.uint64_t(arg)
+	}
+	return d.check("launch", C.hy_launch(d.caller, C.hy_handle(k), &plan, handle(s)))
+}

@@ -1,0 +1,125 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+)
+
+func number(p unsafe.Pointer) C.uintptr_t { return C.uintptr_t(uintptr(p)) }
+
+func (d *device) FreeMemory() (int, error) {
+	var free, total C.size_t
+	err := d.check("memory_info", C.hy_memory_info(d.caller, &free, &total))
+	return int(free), err
+}
+
+func (d *device) Alloc(kind driver.MemoryKind, size int) (driver.Pointer, error) {
+	var address C.hy_address
+	switch kind {
+	case driver.PinnedMemory:
+		return d.allocPinned(size)
+	case driver.ManagedMemory:
+		err := d.check("alloc_managed", C.hy_alloc_managed(d.caller, &address, C.size_t(size), C.uint(d.ManagedFlags)))
+		return driver.Pointer{Host: unsafe.Add(nil, address), Device: driver.Address(address)}, err
+	default:
+		err := d.check("alloc", C.hy_alloc(d.caller, &address, C.size_t(size)))
+		return driver.Pointer{Device: driver.Address(address)}, err
+	}
+}
+
+func (d *device) allocPinned(size int) (p driver.Pointer, err error) {
+	var host C.uintptr_t
+	if err := d.check("alloc_host", C.hy_alloc_host(d.caller, &host, C.size_t(size), C.uint(d.PinnedFlags))); err != nil {
+		return p, err
+	}
+	p.Host = unsafe.Add(nil, host)
+	if p.Device, err = d.HostDevicePointer(p.Host); err != nil {
+		return p, errors.Join(err, d.Free(driver.PinnedMemory, p, size))
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pinned[p.Device] = size
+	return p, nil
+}
+
+func (d *device) Free(kind driver.MemoryKind, p driver.Pointer, _ int) error {
+	if kind != driver.PinnedMemory {
+		return d.check("free", C.hy_free(d.caller, C.hy_address(p.Device)))
+	}
+	// Forgotten first: once it is free, another goroutine may be given the address.
+	d.mu.Lock()
+	delete(d.pinned, p.Device)
+	d.mu.Unlock()
+	return d.check("free_host", C.hy_free_host(d.caller, number(p.Host)))
+}
+
+func (d *device) RegisterHost(p unsafe.Pointer, size int) error {
+	return d.check("register_host", C.hy_register_host(d.caller, number(p), C.size_t(size), C.HY_REGISTER_PORTABLE_MAPPED))
+}
+
+func (d *device) UnregisterHost(p unsafe.Pointer, _ int) error {
+	return d.check("unregister_host", C.hy_unregister_host(d.caller, number(p)))
+}
+
+func (d *device) HostDevicePointer(p unsafe.Pointer) (driver.Address, error) {
+	var address C.hy_address
+	err := d.check("host_device_pointer", C.hy_host_device_pointer(d.caller, &address, number(p), 0))
+	return driver.Address(address), err
+}
+
+func (d *device) PageSize() int { return d.pageSize }
+
+func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, error) {
+	if !d.pinnedDMABuf && d.isPinned(address, size) {
+		return nil, 0, errs.New(errs.ErrNotSupported, "this driver exports no pinned memory as a DMA-buf")
+	}
+	var offset C.uint64_t
+	file, err := receiveFile("dma-buf", func(fd *C.int) error {
+		if d.api.export_range != nil {
+			return d.check("export_range", C.hy_export_range(d.caller, fd, C.hy_address(address), C.size_t(size), C.HY_RANGE_DMA_BUF, 0))
+		}
+		code := C.hy_export_range_offset(d.caller, fd, C.hy_address(address), C.size_t(size), C.HY_RANGE_DMA_BUF, 0, &offset)
+		if code == invalidDevicePointer {
+			return d.classify(errs.ErrNotSupported, "this driver exports no memory of that kind as a DMA-buf", code)
+		}
+		return d.check("export_range_offset", code)
+	})
+	return file, int(offset), err
+}
+
+// invalidDevicePointer is how MACA may refuse to export sound shareable memory.
+const invalidDevicePointer = 17
+
+func (d *device) isPinned(address driver.Address, size int) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for base, length := range d.pinned {
+		if address < base+driver.Address(length) && base < address+driver.Address(size) {
+			return true
+		}
+	}
+	return false
+}
+
+// receiveFile takes a descriptor from the driver, which may not mark it
+// close-on-exec. A child that inherited it would keep the memory alive.
+func receiveFile(name string, export func(fd *C.int) error) (*os.File, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd := C.int(-1)
+	if err := export(&fd); err != nil {
+		return nil, err
+	}
+	syscall.CloseOnExec(int(fd))
+	return os.NewFile(uintptr(fd), name), nil
+}
