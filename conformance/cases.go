@@ -1,0 +1,107 @@
+package conformance
+
+import (
+	"slices"
+
+	"github.com/halyard/halyard/device"
+)
+
+// maxRanks bounds the ranks of a case, and so the devices that it uses together.
+const maxRanks = 4
+
+type testCase struct {
+	name  string
+	run   func(r *rank)
+	needs needs
+	// ranks is the most that take part (default 1). They share a device if there is only one.
+	ranks int
+	// twoDevices says that it needs at least two that reach each other.
+	twoDevices bool
+	// oneProcess makes the ranks goroutines of one process.
+	oneProcess bool
+	// losesRank says that a rank dies on purpose.
+	losesRank bool
+}
+
+// needs lists what must be on. The first is what the case is about.
+type needs []device.Capability
+
+// listCase runs before all others, and tells the parent what there is.
+var listCase = testCase{name: "device/list", run: listDevices}
+
+func allCases() []testCase {
+	vmm, multicast := needs{device.CapVMM}, needs{device.CapMulticast, device.CapVMM}
+	values := needs{device.CapStreamValues}
+	return []testCase{
+		listCase,
+		{name: "device/claims", run: claimsAreTrue},
+		{name: "device/reopen", run: reopenDevice},
+		{name: "device/goroutines", run: useDevicesConcurrently},
+
+		{name: "memory/alloc", run: allocEveryKind},
+		{name: "memory/exhausted", run: allocTooMuch},
+		{name: "memory/managed", run: shareManagedMemory, needs: needs{device.CapManagedMemory}},
+		{name: "memory/foreign", run: wrapForeignMemory},
+		{name: "memory/register", run: registerHostMemory, needs: needs{device.CapHostRegister}},
+		{name: "memory/dmabuf", run: exportDMABufs, needs: needs{device.CapDMABuf}},
+
+		{name: "copy/blocking", run: copyBlocking},
+		{name: "copy/stream", run: copyOnStream},
+		{name: "copy/fill", run: fillEveryKind},
+		{name: "copy/batch", run: copyBatches},
+		{name: "copy/batch-order", run: batchKeepsOrder, needs: needs{device.CapBatchCopy}},
+
+		{name: "stream/asynchronous", run: streamDefersWork},
+		{name: "stream/order", run: streamKeepsOrder},
+		{name: "stream/host-function", run: hostFunctionsRunInOrder},
+		{name: "stream/failure", run: streamFailsAlone},
+		{name: "stream/busy-close", run: closeWaitsForWork},
+		{name: "stream/foreign", run: wrapForeignStream},
+
+		{name: "event/query", run: eventFollowsItsRecord},
+		{name: "event/wait", run: streamWaitsForEvent},
+		{name: "event/timing", run: eventsMeasureTime},
+		{name: "event/sleep", run: waitOnBareDriver},
+
+		{name: "value/write", run: writeValues, needs: values},
+		{name: "value/wait", run: waitForValues, needs: values},
+		{name: "value/between-streams", run: signalBetweenStreams, needs: values},
+
+		{name: "peer/access", run: reachPeerDevice, needs: needs{device.CapPeerAccess}, twoDevices: true},
+		{name: "ipc/share", run: shareByIPC, needs: needs{device.CapIPC}, ranks: 2},
+		{name: "vmm/alias", run: mapOwnMemoryTwice, needs: vmm},
+		{name: "vmm/flat-map", run: mapAllRanks, needs: vmm, ranks: maxRanks},
+
+		{name: "multicast/write", run: writeToTeam, needs: multicast, ranks: maxRanks, twoDevices: true},
+		{name: "multicast/one-process", run: writeToTeam, needs: multicast, ranks: maxRanks, twoDevices: true, oneProcess: true},
+
+		{name: "kernel/flat-sum", run: sumFlatMap, needs: needs{device.CapKernels, device.CapVMM}, ranks: maxRanks},
+		{name: "kernel/multicast-store", run: storeToTeam, needs: append(needs{device.CapKernels}, multicast...), ranks: maxRanks, twoDevices: true},
+		{name: "kernel/refusals", run: refuseBadModules, needs: needs{device.CapKernels}},
+
+		{name: "symmem/alloc", run: allocSymmetric, needs: vmm, ranks: maxRanks},
+		{name: "symmem/one-process", run: allocSymmetric, needs: vmm, ranks: maxRanks, oneProcess: true},
+		{name: "symmem/map", run: mapSymmetric, needs: vmm, ranks: maxRanks},
+		{name: "symmem/host-signals", run: signalFromHost, needs: vmm, ranks: maxRanks},
+		{name: "symmem/stream-signals", run: signalFromStreams, needs: vmm, ranks: maxRanks},
+		{name: "symmem/abort", run: abortReleasesWaits, needs: vmm, ranks: 2},
+		{name: "symmem/dead-rank", run: surviveDeadRank, needs: vmm, ranks: 3, losesRank: true},
+
+		{name: "faults/set-up", run: sweepSetUp, needs: vmm, ranks: maxRanks},
+		{name: "faults/teardown", run: sweepTeardown, needs: vmm, ranks: maxRanks},
+		{name: "faults/multicast-bind", run: sweepBind, needs: multicast, ranks: 2, twoDevices: true},
+
+		{name: "leak/memory", run: leakMemory},
+		{name: "leak/objects", run: leakObjects},
+		{name: "leak/sharing", run: leakSharing, needs: vmm, ranks: 2},
+		{name: "leak/ipc", run: leakIPC, needs: needs{device.CapIPC}, ranks: 2},
+	}
+}
+
+func coveredCapabilities() (all []device.Capability) {
+	for _, c := range allCases() {
+		all = append(all, c.needs...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}

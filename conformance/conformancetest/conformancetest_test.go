@@ -1,0 +1,45 @@
+package conformancetest_test
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/conformance/conformancetest"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestHost(t *testing.T) {
+	conformancetest.Run(t, host.Driver(), conformancetest.Options{
+		Require: []device.Capability{device.CapVMM, device.CapHostRegister, device.CapManagedMemory, device.CapStreamValues},
+	})
+}
+
+// The fabric's multicast ends at the process, so ranks in other processes are left out.
+func TestFabric(t *testing.T) {
+	t.Run("in a subtest (of 4 devices)", func(t *testing.T) {
+		report := conformancetest.Run(t, testkit.NewFabric(4), conformancetest.Options{
+			Pattern: "one-process|^vmm/|goroutines", Require: []device.Capability{device.CapMulticast},
+		})
+		assert.Len(t, report.Devices, 4)
+		assert.Zero(t, report.Skipped)
+	})
+}
+
+func TestAFailedCaseFailsTheTest(t *testing.T) {
+	const inner = "CONFORMANCETEST_INNER"
+	if os.Getenv(inner) != "" {
+		conformancetest.Run(t, host.Driver(), conformancetest.Options{Pattern: "ipc/share", Require: []device.Capability{device.CapIPC}})
+		return
+	}
+	t.Setenv(inner, "1")
+	output, err := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run="+t.Name()).CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(output), "--- SKIP: "+t.Name()+"/ipc/share")
+	assert.Contains(t, string(output), "--- FAIL: "+t.Name()+"/require/ipc")
+}

@@ -1,0 +1,138 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime/debug"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+)
+
+// A leak shows in nearly every round. A driver's caches grow in a few, and other
+// programs move the free memory now and then, but hardly in every attempt.
+const (
+	leakRounds   = 6
+	leakAttempts = 3
+	leakBytes    = 16 << 20
+)
+
+// held is what this process holds that a driver could leak.
+type held struct{ descriptors, sharedMappings int }
+
+var sharedMapping = regexp.MustCompile(`(?m)^\S+ ...s `)
+
+// holdings also stops the collector, which would close a leaked os.File and hide it.
+func holdings() held {
+	debug.SetGCPercent(-1)
+	return held{len(must(os.ReadDir("/proc/self/fd"))), len(sharedMapping.FindAllIndex(must(os.ReadFile("/proc/self/maps")), -1))}
+}
+
+// expectHoldings allows a while for what other goroutines close.
+func expectHoldings(before held) {
+	now := holdings()
+	for deadline := time.Now().Add(2 * time.Second); now.exceeds(before) && time.Now().Before(deadline); now = holdings() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	expect(!now.exceeds(before), "leaked: the process held %+v, and now holds %+v", before, now)
+}
+
+func (h held) exceeds(other held) bool {
+	return h.descriptors > other.descriptors || h.sharedMappings > other.sharedMappings
+}
+
+// expectNoLeak repeats a cycle that closes all that it makes. With several ranks it is collective.
+func (r *rank) expectNoLeak(what string, cycle func()) {
+	var leak error
+	for range leakAttempts {
+		if leak = r.findLeak(cycle); r.group != nil {
+			leak = r.group.Vote(r.ctx, leak)
+		}
+		if leak == nil {
+			return
+		}
+	}
+	failf("%s leaks: %v", what, leak)
+}
+
+func (r *rank) findLeak(cycle func()) error {
+	gauges := []struct {
+		name        string
+		step, risen int
+	}{{name: "descriptors", step: 1}, {name: "shared mappings", step: 1}, {name: "used memory", step: leakBytes / 2}}
+	read := func() []int {
+		if r.group != nil {
+			r.barrier()
+			defer r.barrier()
+		}
+		h := holdings()
+		return []int{h.descriptors, h.sharedMappings, -must(r.dev.FreeMemory())}
+	}
+	last := read()
+	for range leakRounds {
+		r.scoped(cycle)
+		now := read()
+		for i := range gauges {
+			if now[i]-last[i] >= gauges[i].step {
+				gauges[i].risen++
+			}
+		}
+		last = now
+	}
+	for _, g := range gauges {
+		if g.risen >= leakRounds-1 {
+			return fmt.Errorf("the count of %s rose in %d of %d rounds", g.name, g.risen, leakRounds)
+		}
+	}
+	return nil
+}
+
+// touched fills the span, since memory may count as used only then.
+func (r *rank) touched(span device.Span) device.Span {
+	check(r.dev.Fill(span, 1))
+	return span
+}
+
+func leakMemory(r *rank) {
+	for _, kind := range r.kinds() {
+		r.expectNoLeak(kind.String()+" memory", func() {
+			span := r.touched(r.alloc(kind, leakBytes))
+			if r.has(device.CapDMABuf) && kind != device.ManagedMemory {
+				if buf, err := r.dev.ExportDMABuf(span); !errors.Is(err, errs.ErrNotSupported) {
+					keep(r, must(buf, err))
+				}
+			}
+		})
+	}
+}
+
+func leakObjects(r *rank) {
+	r.expectNoLeak("a device", func() { r.open(0) })
+	r.expectNoLeak("a stream with an event", func() {
+		stream, event := r.stream(), r.event(device.EventOptions{Timing: true})
+		check(stream.HostFunc(func(context.Context) error { return nil }))
+		check(stream.Record(event))
+		check(event.Wait(r.ctx))
+	})
+	if r.has(device.CapHostRegister) {
+		memory := device.SpanOf(make([]byte, block))
+		r.expectNoLeak("a registration", func() { keep(r, must(r.dev.HostRegister(memory))) })
+	}
+	if r.has(device.CapKernels) && r.dev.Info().KernelFormat == "ptx" {
+		r.expectNoLeak("a module", func() { keep(r, must(r.dev.LoadModule(sumCode))) })
+	}
+}
+
+func leakSharing(r *rank) {
+	r.expectNoLeak("symmetric memory", func() { r.touched(r.symmetric(leakBytes).Local()) })
+}
+
+func leakIPC(r *rank) {
+	r.expectNoLeak("memory shared by IPC", func() {
+		r.withIPC(r.alloc(device.DeviceMemory, leakBytes), func(view func(int) device.Span) { r.touched(view(r.next())) })
+	})
+}

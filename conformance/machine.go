@@ -1,0 +1,77 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/halyard/halyard/device"
+)
+
+// machine is what the backend finds here.
+type machine struct {
+	DriverVersion string
+	Devices       []Device
+	// Team lists the devices that ranks take in turn: device 0, and others that all reach each other.
+	Team []int
+}
+
+func listDevices(r *rank) {
+	infos, err := r.bare.Devices()
+	expect(err == nil, "the backend has no device: %v", err)
+	expect(len(infos) > 0, "the backend has no device, and no error that says why")
+	m := &r.result.Machine
+	m.DriverVersion = infos[0].DriverVersion
+	var team []*device.Device
+	for index, info := range infos {
+		expect(info.Name != "" && info.UUID != "", "device %d lacks a name or a UUID", index)
+		twin := slices.IndexFunc(m.Devices, func(d Device) bool { return d.UUID == info.UUID })
+		expect(twin < 0, "devices %d and %d have the same UUID", twin, index)
+		dev := r.open(index)
+		m.Devices = append(m.Devices, Device{Name: info.Name, UUID: info.UUID, BusID: info.BusID, Capabilities: dev.Capabilities()})
+		apart := func(other *device.Device) bool { return !reaches(dev, other) || !reaches(other, dev) }
+		if len(team) < maxRanks && !slices.ContainsFunc(team, apart) {
+			team, m.Team = append(team, dev), append(m.Team, index)
+		}
+	}
+}
+
+func reaches(dev, other *device.Device) bool {
+	if dev.Supports(device.CapPeerAccess).Supported {
+		return must(dev.CanAccessPeer(other))
+	}
+	return dev.SymMulticastSupported().Supported // which implies a fabric
+}
+
+// ranksFor gives each rank a device of its own where there are several, so that multicast takes part.
+func (m machine) ranksFor(c testCase) int {
+	if len(m.Team) == 1 || c.losesRank {
+		return max(c.ranks, 1)
+	}
+	return min(max(c.ranks, 1), len(m.Team))
+}
+
+// obstacle says why the case cannot run here, or returns "".
+func (m machine) obstacle(c testCase) string {
+	for _, index := range m.Team[:min(m.ranksFor(c), len(m.Team))] {
+		for _, capability := range c.needs {
+			if why := m.lacks(index, capability); why != "" {
+				return why
+			}
+		}
+	}
+	switch {
+	case !c.twoDevices || len(m.Team) > 1:
+		return ""
+	case len(m.Devices) == 1:
+		return "it needs two devices, and there is one"
+	default:
+		return "it needs two devices that reach each other, and device 0 reaches none"
+	}
+}
+
+func (m machine) lacks(index int, capability device.Capability) string {
+	if support := m.Devices[index].Capabilities[capability]; !support.Supported {
+		return fmt.Sprintf("%s is off on device %d: %s", capability, index, support.Reason)
+	}
+	return ""
+}

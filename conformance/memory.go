@@ -1,0 +1,136 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+)
+
+func allocEveryKind(r *rank) {
+	sizes := []int{1, 4096, block, 3<<20 + 1}
+	for _, kind := range r.kinds() {
+		r.scoped(func() {
+			var spans []device.Span
+			for i, size := range sizes {
+				spans = append(spans, r.holding(kind, pattern(i, size)))
+			}
+			for i, span := range spans {
+				what, want := fmt.Sprintf("%d bytes of %s memory", sizes[i], kind), pattern(i, sizes[i])
+				expect(span.UnsafeAddress() != 0 && span.UnsafeAddress()%8 == 0, "%s lie at %#x", what, span.UnsafeAddress())
+				r.expectContent(span, want, what)
+				if kind == device.PinnedMemory || r.dev.Info().HostAccessible {
+					expectBytes(must(device.UnsafeSlice[byte](span)), want, what+" as the CPU sees them")
+				}
+			}
+		})
+	}
+}
+
+func allocTooMuch(r *rank) {
+	const beyondAnyDevice = 1 << 46
+	_, err := r.dev.Alloc(device.DeviceMemory, beyondAnyDevice)
+	expectClass(err, errs.ErrOutOfMemory, "allocating 64 TiB")
+	check(r.dev.Err())
+	data := pattern(1, block)
+	r.expectContent(r.holding(device.DeviceMemory, data), data, "memory allocated after a refusal")
+}
+
+func shareManagedMemory(r *rank) {
+	managed, plain := r.alloc(device.ManagedMemory, block), r.holding(device.DeviceMemory, filled(0, block))
+	view, data := must(device.UnsafeSlice[byte](managed)), pattern(1, block)
+	copy(view, data)
+	check(r.dev.Copy(plain, managed))
+	r.expectContent(plain, data, "what the CPU wrote to managed memory")
+	check(r.dev.Fill(managed, 9))
+	expectBytes(view, filled(9, block), "what the device wrote to managed memory")
+}
+
+func wrapForeignMemory(r *rank) {
+	const offset = 256
+	whole := r.holding(device.DeviceMemory, filled(0, offset+block))
+	address, data, freed := whole.UnsafeAddress()+offset, pattern(1, block), 0
+	r.scoped(func() {
+		r.write(keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block))).Span(), data)
+		adopted := keep(r, must(r.dev.AdoptPointer(device.DeviceMemory, address, block, func() error { freed++; return nil })))
+		r.expectContent(keep(r, must(r.dev.Borrow(adopted.Span()))).Span(), data, "an adopted pointer")
+	})
+	expect(freed == 1, "an adopted pointer was freed %d times", freed)
+	r.expectContent(whole.Slice(offset, block), data, "memory written through a wrapped pointer")
+}
+
+func registerHostMemory(r *rank) {
+	const skew = 3 // ranges need no alignment
+	mapped := must(unix.Mmap(-1, 0, skew+block, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	r.scoped(func() { r.register(make([]byte, skew+block)[skew:], 1) })
+	for round := range 2 { // the second finds a range that was never unregistered
+		r.scoped(func() {
+			address := r.register(mapped[skew:], 2+round).UnsafeAddress()
+			byAddress := keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block)))
+			copy(mapped[skew:], pattern(round, block))
+			r.expectContent(byAddress.Span(), mapped[skew:], "registered memory at its device address")
+		})
+	}
+	check(unix.Munmap(mapped))
+}
+
+// register registers a block of memory, and has a stream read and write it.
+func (r *rank) register(memory []byte, seed int) device.Span {
+	plain, stream, data := r.alloc(device.DeviceMemory, block), r.stream(), pattern(seed, block)
+	registered := keep(r, must(r.dev.HostRegister(device.SpanOf(memory)))).Span()
+	copy(memory, data)
+	check(stream.Copy(plain, registered))
+	check(stream.Fill(registered, 5))
+	check(stream.Wait(r.ctx))
+	r.expectContent(plain, data, "a copy from registered memory")
+	expectBytes(memory, filled(5, block), "a fill of registered memory")
+	return registered
+}
+
+func exportDMABufs(r *rank) {
+	const page = 64 << 10 // a multiple of every host's
+	for _, kind := range r.kinds() {
+		if kind == device.ManagedMemory {
+			continue
+		}
+		within(kind.String()+" memory", func() {
+			data := pattern(int(kind), 8*page)
+			span := r.holding(kind, data)
+			start := page + int(-span.UnsafeAddress()%page)
+			exact, err := r.dev.HandleForAddressRange(span.Slice(start, 2*page))
+			if kind != device.DeviceMemory && errors.Is(err, errs.ErrNotSupported) {
+				r.notef("%s memory is refused: %v", kind, err)
+				return
+			}
+			mapped := expectDMABuf(keep(r, must(exact, err)), data[start:][:2*page])
+			start += page + 100
+			expectDMABuf(keep(r, must(r.dev.ExportDMABuf(span.Slice(start, page)))), data[start:][:page])
+			if !mapped {
+				r.notef("the bytes of %s memory are unchecked, as its DMA-buf cannot be mapped", kind)
+			}
+		})
+	}
+}
+
+// expectDMABuf reports whether it could also check the bytes.
+func expectDMABuf(buf *device.DMABuf, want []byte) (mapped bool) {
+	expect(buf.File() != nil, "the DMA-buf has no descriptor")
+	flags := must(unix.FcntlInt(buf.File().Fd(), unix.F_GETFD, 0))
+	expect(flags&unix.FD_CLOEXEC != 0, "the DMA-buf's descriptor is not closed on exec")
+	size := int(must(buf.File().Seek(0, io.SeekEnd)))
+	expect(buf.Len() == len(want) && buf.Offset() >= 0 && buf.Offset()+buf.Len() <= size,
+		"%d bytes were exported as %d at offset %d of a DMA-buf of %d", len(want), buf.Len(), buf.Offset(), size)
+	lead := buf.Offset() % os.Getpagesize()
+	view, err := unix.Mmap(int(buf.File().Fd()), int64(buf.Offset()-lead), lead+buf.Len(), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	expectBytes(view[lead:], want, fmt.Sprint("the DMA-buf from offset ", buf.Offset()))
+	check(unix.Munmap(view))
+	return true
+}

@@ -1,0 +1,58 @@
+package conformance
+
+import "github.com/halyard/halyard/device"
+
+// suiteVersion goes up whenever a case is added or asks for more.
+const suiteVersion = "1"
+
+// Report is the outcome of a run. Its JSON is that of devinfo check --json.
+type Report struct {
+	Schema        int      `json:"schema"`
+	SuiteVersion  string   `json:"suite_version"`
+	Backend       string   `json:"backend"`
+	DriverVersion string   `json:"driver_version"`
+	Devices       []Device `json:"devices"`
+	Passed        int      `json:"passed"`
+	Failed        int      `json:"failed"`
+	Skipped       int      `json:"skipped"`
+	Cases         []Case   `json:"cases"`
+}
+
+// Device is one of the backend's devices.
+type Device struct {
+	Name         string                               `json:"name"`
+	UUID         string                               `json:"uuid"`
+	BusID        device.BusID                         `json:"bus_id"`
+	Capabilities map[device.Capability]device.Support `json:"capabilities"`
+}
+
+// Case is the outcome of one case.
+type Case struct {
+	Name    string  `json:"name"`
+	Status  Status  `json:"status"`
+	Reason  string  `json:"reason"`         // why it failed or was skipped
+	Note    string  `json:"note,omitempty"` // what a case that passed counted, or could not check
+	Seconds float64 `json:"seconds"`
+}
+
+// Status is how a case ended.
+type Status string
+
+// The ways to end.
+const (
+	Pass Status = "pass"
+	Fail Status = "fail"
+	Skip Status = "skip"
+)
+
+func (r *Report) add(c Case) {
+	r.Cases = append(r.Cases, c)
+	switch c.Status {
+	case Pass:
+		r.Passed++
+	case Skip:
+		r.Skipped++
+	default:
+		r.Failed++
+	}
+}

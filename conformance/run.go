@@ -1,0 +1,146 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+)
+
+const defaultTimeout = 2 * time.Minute
+
+// Options tunes a run.
+type Options struct {
+	// Pattern is a regular expression that selects cases by name (default all).
+	Pattern string
+	// Require lists capabilities that may not be missing. Each adds a case, which fails
+	// if a device lacks it, or if all the selected cases about it were skipped.
+	Require []device.Capability
+	// Timeout is how long one case may take before it counts as hung (default 2 minutes).
+	Timeout time.Duration
+	// Args are the arguments with which this program, started again, comes to [Serve].
+	Args []string
+	// Progress, if set, is told of each case as it ends.
+	Progress func(Case)
+}
+
+// Run tests the backend. What is wrong with the backend is in the report; an error
+// says that the options are bad ([errs.ErrInvalidArgument]) or that ctx ended.
+//
+// A backend whose devices cannot be listed and opened fails the case device/list,
+// whatever the pattern, and no other case runs. No process outlives the call.
+func Run(ctx context.Context, backend driver.Driver, options Options) (Report, error) {
+	selected, err := options.selectCases()
+	if err == nil && backend == nil {
+		err = errs.New(errs.ErrInvalidArgument, "the driver is nil")
+	}
+	if err == nil && os.Getenv(orderVariable) != "" {
+		err = errs.New(errs.ErrInvalidArgument, "this process was started to run a case, but did not call conformance.Serve first")
+	}
+	if err != nil {
+		return Report{}, err
+	}
+	options.Timeout = cmp.Or(options.Timeout, defaultTimeout)
+	s := session{options: options, report: Report{Schema: 1, SuiteVersion: suiteVersion, Backend: backend.Name(), Devices: []Device{}}}
+	s.run(ctx, selected)
+	return s.report, context.Cause(ctx)
+}
+
+// Validate returns the error that [Run] would for these options.
+func (o Options) Validate() error {
+	_, err := o.selectCases()
+	return err
+}
+
+func (o Options) selectCases() ([]testCase, error) {
+	pattern, err := regexp.Compile(o.Pattern)
+	if err != nil {
+		return nil, errs.New(errs.ErrInvalidArgument, "bad pattern: %w", err)
+	}
+	if o.Timeout < 0 {
+		return nil, errs.New(errs.ErrInvalidArgument, "the timeout %v is negative", o.Timeout)
+	}
+	for _, c := range o.Require {
+		if known := coveredCapabilities(); !slices.Contains(known, c) {
+			return nil, errs.New(errs.ErrInvalidArgument, "%q is none of the capabilities %v", c, known)
+		}
+	}
+	selected := slices.DeleteFunc(allCases(), func(c testCase) bool { return !pattern.MatchString(c.name) })
+	if len(selected) == 0 {
+		return nil, errs.New(errs.ErrInvalidArgument, "no case matches %q", o.Pattern)
+	}
+	return selected, nil
+}
+
+// session is one run, as the parent process sees it. It never calls the driver itself.
+type session struct {
+	options Options
+	machine machine
+	report  Report
+}
+
+func (s *session) run(ctx context.Context, selected []testCase) {
+	listed := s.launch(ctx, listCase, 1)
+	if listed.Status != Pass || selected[0].name == listCase.name {
+		s.record(ctx, listed.Case)
+	}
+	if listed.Status != Pass {
+		return
+	}
+	s.machine = listed.Machine
+	s.report.DriverVersion, s.report.Devices = s.machine.DriverVersion, s.machine.Devices
+
+	tried := map[device.Capability]bool{}
+	for _, c := range selected {
+		if c.name == listCase.name || ctx.Err() != nil {
+			continue
+		}
+		result := Case{Name: c.name, Status: Skip, Reason: s.machine.obstacle(c)}
+		if result.Reason == "" {
+			result = s.launch(ctx, c, s.machine.ranksFor(c)).Case
+		}
+		for i, capability := range c.needs {
+			if ran := result.Status != Skip; ran || i == 0 {
+				tried[capability] = tried[capability] || ran
+			}
+		}
+		s.record(ctx, result)
+	}
+	for _, capability := range slices.Compact(slices.Sorted(slices.Values(s.options.Require))) {
+		ran, wanted := tried[capability]
+		s.record(ctx, s.requirement(capability, wanted && !ran))
+	}
+}
+
+func (s *session) requirement(capability device.Capability, allSkipped bool) Case {
+	result := Case{Name: "require/" + string(capability), Status: Fail}
+	for index := range s.machine.Devices {
+		if result.Reason = s.machine.lacks(index, capability); result.Reason != "" {
+			return result
+		}
+	}
+	if allSkipped {
+		result.Reason = fmt.Sprintf("every case about %s was skipped", capability)
+		return result
+	}
+	result.Status = Pass
+	return result
+}
+
+// record leaves out a case that was cut short, which says nothing about the backend.
+func (s *session) record(ctx context.Context, c Case) {
+	if ctx.Err() != nil {
+		return
+	}
+	s.report.add(c)
+	if s.options.Progress != nil {
+		s.options.Progress(c)
+	}
+}
