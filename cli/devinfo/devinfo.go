@@ -6,11 +6,16 @@ import (
 	"github.com/spf13/cobra"
 
 	_ "github.com/halyard/halyard" // every backend and collective library
+	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/cmdline"
 )
 
 // Main runs the command on the process's arguments, and exits.
-func Main() { cmdline.Main(newCommand()) }
+func Main() {
+	conformance.Serve(driver.Registered()...)
+	cmdline.Main(newCommand())
+}
 
 func newCommand() *cobra.Command {
 	var asJSON bool
@@ -20,7 +25,8 @@ func newCommand() *cobra.Command {
 		Long: `List this machine's devices and collective libraries, what each can do, and the
 reason for everything that is off.`,
 		Example: `  devinfo
-  devinfo --json | jq '.backends[] | select(.available) | .name'`,
+  devinfo --json | jq '.backends[] | select(.available) | .name'
+  devinfo check --backend host`,
 		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if asJSON {
@@ -30,5 +36,6 @@ reason for everything that is off.`,
 		},
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON instead of tables")
+	command.AddCommand(newCheckCommand())
 	return command
 }

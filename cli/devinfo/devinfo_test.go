@@ -46,7 +46,7 @@ func (missingLibrary) Probe() (ccldriver.Library, error) {
 }
 
 func init() {
-	card := driver.Info{Name: "Card\x1b[2J\tX\n", UUID: "GPU-1", BusID: device.BusID{Bus: 0x1a}, Memory: 80 << 30}
+	card := driver.Info{Name: "Card\x1b[2J\tX\n", UUID: "GPU-1", BusID: device.BusID{Bus: 0x1a}, Memory: 80 << 30, DriverVersion: "1.2"}
 	driver.Register(fakeBackend{name: "cards", infos: []driver.Info{card, card, {Name: "Broken"}}})
 	driver.Register(fakeBackend{name: "absent", err: errs.New(errs.ErrNotSupported, "no libabsent.so")})
 	driver.Register(fakeBackend{name: "empty"})
@@ -72,12 +72,41 @@ func TestTables(t *testing.T) {
 		`backend +absent +.*no libabsent.so`,
 		`backend +empty +.*no devices`,
 		`device +cards:2 +.*it fell off the bus`,
-		`multicast +cards:0,cards:1,host:0 +\w.*`,
+		`cards:0-1 +1\.2 .*host_register .*vmm`,
+		`multicast +cards:0-1, host:0.* +\w.*`,
 		`collectives +absentccl +.*no libabsentccl.so`,
 	} {
 		assert.Regexp(t, "(?m)^"+line+"$", stdout)
 	}
 	assert.NotContains(t, stdout, "\x1b")
+}
+
+func TestTablesOfALargeMachineAreNarrowAndSayEachReasonOnce(t *testing.T) {
+	long := strings.Repeat("a reason that goes on ", 9) + "END"
+	m := machine{Backends: []backend{{Name: "absent", Reason: "no library in /" + strings.Repeat("deep/", 40)}}}
+	for _, name := range []string{"cuda", "maca"} {
+		b := backend{Name: name}
+		for index := range 8 {
+			all := capabilities{}
+			for c := range strings.FieldsSeq("batch_copy dmabuf host_register ipc kernels managed_memory peer_access stream_values vmm") {
+				all[device.Capability(c)] = device.Support{Supported: true}
+			}
+			all[device.CapMulticast] = device.Support{Supported: index == 2, Reason: long}
+			b.Devices = append(b.Devices, accelerator{
+				Index: index, Name: "A Card With A Very Long Name 80GB HBM3 Server Edition", UUID: "GPU-" + strings.Repeat("0", 36),
+				BusID: device.BusID{Bus: 1}, Memory: 80 << 30, DriverVersion: "13.2", Capabilities: all,
+			})
+		}
+		m.Backends = append(m.Backends, b)
+	}
+	var out strings.Builder
+	require.NoError(t, printTables(&out, m))
+	for line := range strings.Lines(out.String()) {
+		assert.LessOrEqual(t, len(strings.TrimSuffix(line, "\n")), 100, line)
+	}
+	assert.Equal(t, 1, strings.Count(out.String(), "END"))
+	assert.Equal(t, 16, strings.Count(out.String(), m.Backends[1].Devices[0].UUID))
+	assert.Regexp(t, `(?m)^cuda:0-1,3-7 +13\.2 +batch_copy`, out.String())
 }
 
 // object decodes JSON by its keys, not by the types that wrote it.
@@ -117,6 +146,7 @@ func TestJSON(t *testing.T) {
 		{backends["host"], "available", `true`},
 		{cards[0], "name", `"Card\u001b[2J\tX\n"`},
 		{cards[0], "bus_id", `"0000:1a:00.0"`},
+		{cards[0], "driver_version", `"1.2"`},
 		{cards[0], "memory", `85899345920`},
 		{cards[2], "bus_id", `""`},
 		{cards[2], "capabilities", `{}`},

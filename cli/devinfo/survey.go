@@ -22,13 +22,14 @@ type backend struct {
 }
 
 type accelerator struct {
-	Index        int          `json:"index"`
-	Name         string       `json:"name"`
-	UUID         string       `json:"uuid"`
-	BusID        device.BusID `json:"bus_id"`
-	Memory       int          `json:"memory"`
-	Reason       string       `json:"reason,omitempty"` // why it cannot be used
-	Capabilities capabilities `json:"capabilities"`
+	Index         int          `json:"index"`
+	Name          string       `json:"name"`
+	UUID          string       `json:"uuid"`
+	BusID         device.BusID `json:"bus_id"`
+	Memory        int          `json:"memory"`
+	DriverVersion string       `json:"driver_version"`
+	Reason        string       `json:"reason,omitempty"` // why it cannot be used
+	Capabilities  capabilities `json:"capabilities"`
 }
 
 type library struct {
@@ -65,7 +66,10 @@ func surveyBackend(name string) backend {
 		b.Reason = "it finds no devices"
 	}
 	for index, info := range infos {
-		a := accelerator{Index: index, Name: info.Name, UUID: info.UUID, BusID: info.BusID, Memory: info.Memory, Capabilities: capabilities{}}
+		a := accelerator{
+			Index: index, Name: info.Name, UUID: info.UUID, BusID: info.BusID, Memory: info.Memory,
+			DriverVersion: info.DriverVersion, Capabilities: capabilities{},
+		}
 		dev, err := device.Open(name, index, device.Options{})
 		if err == nil {
 			a.Capabilities = dev.Capabilities()
