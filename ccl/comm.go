@@ -1,7 +1,6 @@
 package ccl
 
 import (
-	"context"
 	"fmt"
 	"sync/atomic"
 
@@ -22,10 +21,6 @@ type Comm struct {
 	options        Options
 	support        map[device.Capability]device.Support
 	drv            driver.Comm
-
-	// aborted ends set-ups, which wait in the group and not in the driver.
-	aborted   context.Context
-	interrupt context.CancelCauseFunc
 
 	spare      atomic.Pointer[Group]
 	registered registered
@@ -54,8 +49,10 @@ func (c *Comm) Supports(capability device.Capability) device.Support {
 // Abort fails the communicator on all ranks: their calls, in progress or to come,
 // return an error of class [errs.ErrAborted] with this cause. It must still be closed.
 func (c *Comm) Abort(cause error) {
+	if cause != nil {
+		cause = fmt.Errorf("%w", cause) // any rank that it names may be one of another group
+	}
 	c.drv.Abort(cause)
-	c.interrupt(c.drv.Err())
 }
 
 // Err returns why the communicator has been aborted, or nil.

@@ -182,7 +182,7 @@ func TestAStreamThatFailsAbortsItsCollectives(t *testing.T) {
 	require.NoError(t, stream.HostFunc(func(context.Context) error { <-queued; return io.EOF }))
 	require.NoError(t, comms[0].Barrier(t.Context(), stream))
 	close(queued)
-	refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: EOF")
+	refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: its stream failed: EOF")
 }
 
 func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
@@ -194,4 +194,45 @@ func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
 	require.NoError(t, errors.Join(ccl.Send(t.Context(), comms[1], got, 2), ccl.Recv(t.Context(), comms[2], got, 1)))
 	results := testkit.Each(2, func(i int) error { return comms[i+1].Barrier(t.Context(), nil) })
 	assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), "rank 0: has closed the communicator")
+}
+
+func TestASendToARankThatHasClosedFails(t *testing.T) {
+	comms := newComms(t, 2)
+	require.NoError(t, comms[1].Close())
+	refused(t, ccl.Send(t.Context(), comms[0], []int{1}, 1), errs.ErrPeerLost, "rank 1: has closed")
+	require.ErrorIs(t, ccl.Send(t.Context(), nil, []int{1}, 1), errs.ErrInvalidArgument)
+}
+
+func TestAnAbortAtAnyMomentEndsASetUpOnAllRanks(t *testing.T) {
+	for round := range 60 {
+		t.Run("", func(t *testing.T) {
+			comms := newComms(t, 2)
+			newWindows(t, comms, 4096) // keeps an aborted rank's group open
+			abort := time.AfterFunc(time.Duration(round)*20*time.Microsecond, func() { comms[1].Abort(io.EOF) })
+			defer abort.Stop()
+			for _, err := range testkit.Each(2, func(rank int) error {
+				for {
+					// Refused for its argument, after a round in the group.
+					if _, err := comms[rank].WindowRegister(t.Context(), device.Span{}, ccl.WindowOptions{}); !errors.Is(err, errs.ErrInvalidArgument) {
+						return err
+					}
+				}
+			}) {
+				refused(t, err, errs.ErrAborted, "rank 1: EOF")
+			}
+		})
+	}
+}
+
+func TestTheBlameFallsOnTheRightRank(t *testing.T) {
+	comms := newComms(t, 3)
+	comms[0].Abort(&errs.RankError{Rank: 1, Err: io.EOF}) // a rank of some other group
+	require.EqualError(t, comms[2].Err(), "aborted: rank 0: rank 1: EOF")
+
+	comms = newComms(t, 3)
+	results := testkit.Each(3, func(rank int) error {
+		span := floats(1 + min(rank, 1))
+		return comms[rank].AllReduce(t.Context(), span, span, ccl.Float32, ccl.Sum, nil)
+	})
+	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 0: made a different call")
 }

@@ -18,8 +18,12 @@ type Group struct {
 // Group issues together the calls that record makes on g, which is valid only
 // meanwhile. Sends and receives in a group make progress side by side, so they may
 // depend on each other, and a rank may send to itself. No call may use what another
-// in its group writes. If one call is refused, none is issued.
+// in its group writes, and they may be completed before the group's collectives, so
+// a peer must not need a collective to come first. If one call is refused, none is issued.
 func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *Group)) error {
+	if c == nil {
+		return invalid("the communicator is nil, as it is on a rank that Split left out")
+	}
 	if record == nil {
 		return c.wrap("Group", invalid("the function is nil"))
 	}

@@ -119,7 +119,6 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) 
 	}
 	c := &Comm{group: group, device: model.device, options: model.options, support: model.support}
 	c.hostAccessible = c.device.Info().HostAccessible
-	c.aborted, c.interrupt = context.WithCancelCause(context.Background())
 	c.life.Init("communicator", c.device.Options().CloseTimeout)
 	c.life.Defer(group.Close)
 	c.drv, err = c.options.Driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: c.options.Logger})
@@ -160,8 +159,12 @@ func (c *Comm) setUp(ctx context.Context, kind driver.Kind, steps func(context.C
 			return err
 		}
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(c.aborted, func() { cancel(context.Cause(c.aborted)) })()
-	return steps(ctx)
+	// The steps wait in the group, where an abort by another rank would go unseen.
+	watched, stop := wait.Watch(ctx, c.drv.Err)
+	defer stop()
+	err := steps(watched)
+	if errors.Is(err, errs.ErrAborted) || errors.Is(err, errs.ErrPeerLost) {
+		c.Abort(err)
+	}
+	return err
 }

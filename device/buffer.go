@@ -18,6 +18,15 @@ type Buffer struct{ region region }
 // Span returns the whole buffer.
 func (b *Buffer) Span() Span { return b.region.span() }
 
+// OnRelease has the buffer call release when it is closed, idle and no longer
+// borrowed, before its memory goes. If release fails, so does Close, which may be
+// tried again. Call OnRelease before the buffer is shared with other goroutines.
+func (b *Buffer) OnRelease(release func() error) {
+	if release != nil {
+		b.region.life.Defer(release)
+	}
+}
+
 // Close frees the memory, once the work queued on it has finished.
 func (b *Buffer) Close() error { return b.region.close() }
 
@@ -72,18 +81,9 @@ func (d *Device) checkMemory(kind MemoryKind, size int) error {
 
 // WrapPointer makes a buffer of memory that something else allocated: on this
 // device, such as a PyTorch tensor, or as [HostMemory] outside the Go heap. The
-// memory must outlive the buffer, whose Close waits for queued work and frees nothing.
+// memory must outlive the buffer, whose Close waits for queued work and frees nothing;
+// [Buffer.OnRelease] can.
 func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffer, error) {
-	return d.wrapPointer("WrapPointer", kind, address, size, nil)
-}
-
-// AdoptPointer is WrapPointer for memory that the buffer is to own: free is called
-// when the buffer is released. If AdoptPointer fails, the memory stays the caller's.
-func (d *Device) AdoptPointer(kind MemoryKind, address uintptr, size int, free func() error) (*Buffer, error) {
-	return d.wrapPointer("AdoptPointer", kind, address, size, free)
-}
-
-func (d *Device) wrapPointer(op string, kind MemoryKind, address uintptr, size int, free func() error) (*Buffer, error) {
 	b := &Buffer{}
 	r := &b.region
 	err := r.build(d, &d.life, "buffer", kind, func() error {
@@ -94,12 +94,9 @@ func (d *Device) wrapPointer(op string, kind MemoryKind, address uintptr, size i
 			return invalid("%#x is not the address of %d bytes", address, size)
 		}
 		r.at, r.size = d.pointerAt(driver.Address(address), kind), size
-		if free != nil {
-			r.life.Defer(free)
-		}
 		return nil
 	})
-	return made(d, op, b, err)
+	return made(d, "WrapPointer", b, err)
 }
 
 // Borrow returns a buffer over the span that keeps its memory in place, even if
@@ -116,6 +113,9 @@ func (d *Device) borrow(r *region, span Span, noun string, steps func() error) e
 	}
 	defer span.Release()
 	return r.build(d, &d.life, noun, span.Kind(), func() (err error) {
+		if err := d.checkReach(&span); err != nil {
+			return err
+		}
 		if r.at, err = span.pointerFor(d); err != nil {
 			return err
 		}
@@ -130,7 +130,7 @@ func (d *Device) borrow(r *region, span Span, noun string, steps func() error) e
 			r.life.DeferFoundation(func() error { pinner.Unpin(); return nil })
 			return steps()
 		}
-		r.registered = span.owner.registered
+		r.registered, r.multicast = span.owner.registered, span.owner.multicast
 		if err := r.life.Keep(&span.owner.life); err != nil {
 			return err
 		}

@@ -22,8 +22,8 @@ func (d *Device) Copy(dst, src Span) error {
 // Fill sets every byte of dst and returns when that is done.
 func (d *Device) Fill(dst Span, value byte) error {
 	return d.wrap("Fill", d.now(dst, Span{}, func(to, _ driver.Pointer) error {
-		if dst.size == 0 {
-			return nil
+		if err := d.checkReach(&dst); err != nil || dst.size == 0 {
+			return err
 		}
 		return d.drv.Fill(to, value, dst.size, driver.NoStream)
 	}))
@@ -51,6 +51,9 @@ func (d *Device) now(dst, src Span, call func(to, from driver.Pointer) error) er
 func checkCopy(dst, src *Span) error {
 	if dst.size != src.size {
 		return invalid("the destination has %d bytes and the source %d", dst.size, src.size)
+	}
+	if src.owner != nil && src.owner.multicast {
+		return invalid("a multicast span can only be written to")
 	}
 	if dst.Overlaps(*src) {
 		return invalid("the destination and the source overlap")
@@ -89,7 +92,7 @@ func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (er
 // Fill queues a fill; see [Device.Fill].
 func (s *Stream) Fill(dst Span, value byte) error {
 	return s.device.wrap("Fill", s.enqueue(func(work uint64) error {
-		to, err := s.admit(work, &dst)
+		to, err := s.admitNear(work, &dst)
 		if err != nil || dst.size == 0 {
 			return err
 		}

@@ -21,13 +21,14 @@ type Options struct {
 
 // Device is an open device. One device may be opened any number of times.
 type Device struct {
-	life    life.Handle
-	backend string
-	index   int
-	info    Info
-	options Options
-	drv     driver.Device
-	lost    atomic.Pointer[error]
+	life         life.Handle
+	backend      string
+	index        int
+	info         Info
+	options      Options
+	drv          driver.Device
+	lost         atomic.Pointer[error]
+	enabledPeers sync.Map // by index
 	features
 }
 

@@ -29,20 +29,11 @@ type Event struct {
 	latest point
 }
 
-// point is a place in a stream. As a dependency, it passes that stream's failure on.
+// point is a place in a stream.
 type point struct {
 	stream *Stream
 	work   uint64
 }
-
-func (p point) Err() error {
-	if p.stream == nil {
-		return nil
-	}
-	return p.stream.errAt(p.work)
-}
-
-func (point) Abort(error) {}
 
 // NewEvent makes an event.
 func (d *Device) NewEvent(options EventOptions) (*Event, error) {
@@ -59,8 +50,8 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 
 // with runs use while the event can be neither closed nor recorded again.
 func (e *Event) with(use func() error) error {
-	if e == nil {
-		return invalid("the event is nil")
+	if e == nil || e.device == nil {
+		return invalid("the event is nil, or was not made by NewEvent")
 	}
 	e.mu.Lock()
 	err := e.life.Err()
@@ -107,7 +98,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 			if e.latest.stream == nil || e.latest.stream == s {
 				return nil
 			}
-			s.link(e.latest, work, 0)
+			s.follow(work, e.latest)
 			return s.device.drv.WaitEvent(s.handle, e.handle)
 		})
 	}))
@@ -136,7 +127,7 @@ func (e *Event) query() (bool, error) {
 	if done {
 		e.latest.stream.advance(e.latest.work)
 	}
-	if failure := e.latest.Err(); failure != nil {
+	if failure := e.latest.stream.errAt(e.latest.work); failure != nil {
 		return false, failure
 	}
 	return done, e.device.checked(err)

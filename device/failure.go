@@ -2,6 +2,7 @@ package device
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/halyard/halyard/errs"
@@ -29,6 +30,9 @@ type link struct {
 // spans' memory stays in place, and the stream and dependency (which may be nil)
 // fail together.
 func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error) error {
+	if queue == nil {
+		return invalid("the function is nil")
+	}
 	if err := s.life.Hold(); err != nil {
 		return err
 	}
@@ -70,7 +74,7 @@ func (s *Stream) link(dependency Dependency, work uint64, submitting int) {
 	s.links[i].submitting += submitting
 }
 
-// copyLinks lets dependencies be called without the lock: one may be another stream.
+// copyLinks lets dependencies be called without the lock.
 func (s *Stream) copyLinks(room []link) []link {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -91,8 +95,8 @@ func (s *Stream) checkLinks(work uint64) {
 
 // errAt returns the failure that spoils the work, if there is one.
 func (s *Stream) errAt(work uint64) error {
-	if s.linked.Load() && work > s.finished.Load() {
-		s.checkLinks(work)
+	if work > s.finished.Load() {
+		s.checkUpstream(work)
 	}
 	if at := s.failedAt.Load(); at != 0 && at <= work {
 		return context.Cause(s.alive)
@@ -113,18 +117,21 @@ func (s *Stream) Abort(cause error) {
 	s.fail(errs.New(errs.ErrAborted, "the stream was aborted: %w", cause), 0)
 }
 
-// fail spoils the work from that number on, but none that was seen to finish.
-func (s *Stream) fail(cause error, from uint64) {
+// fail spoils the work from that number on, but none that was seen to finish. It
+// reports whether that is more than was spoiled before.
+func (s *Stream) fail(cause error, from uint64) (more bool) {
 	s.mu.Lock()
 	from = max(from, s.finished.Load()+1)
 	s.kill(cause)
 	if at := s.failedAt.Load(); at == 0 || from < at {
 		s.failedAt.Store(from)
+		more = true
 	}
 	s.mu.Unlock()
 	for _, l := range s.copyLinks(make([]link, 0, 8)) {
 		if l.submitting > 0 || l.last >= from {
-			l.dependency.Abort(context.Cause(s.alive))
+			l.dependency.Abort(fmt.Errorf("its stream failed: %w", context.Cause(s.alive)))
 		}
 	}
+	return more
 }

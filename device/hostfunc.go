@@ -39,7 +39,7 @@ func (s *Stream) spareHostCall() (call *hostCall) {
 func (c *hostCall) run() {
 	s := c.stream
 	s.advance(c.work - 1)
-	s.checkLinks(c.work)
+	s.checkUpstream(c.work)
 	if err := c.fn(s.alive); err != nil {
 		s.fail(err, c.work)
 	}

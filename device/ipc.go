@@ -3,7 +3,6 @@ package device
 import (
 	"crypto/rand"
 	"encoding/binary"
-	"errors"
 	"slices"
 	"sync"
 
@@ -131,11 +130,7 @@ func (d *Device) importLocal(r *region, name ipcName) error {
 		return err
 	}
 	r.at, r.size = e.region.at, e.region.size
-	// As an open in another process would. Copies work without.
-	if err := d.enablePeer(e.region.device.index); !errors.Is(err, errs.ErrNotSupported) {
-		return err
-	}
-	return nil
+	return d.enablePeer(e.region.device.index) // as an open in another process would
 }
 
 func (d *Device) mapIPC(r *region, vendors []byte) (driver.Address, error) {

@@ -101,7 +101,8 @@ func TestForeignPointers(t *testing.T) {
 	assert.Equal(t, repeat(7, 8), testkit.Read(t, dev, theirs.Slice(16, 8)), "closing frees nothing")
 
 	freed := 0
-	adopted := testkit.Made(dev.AdoptPointer(device.DeviceMemory, theirs.UnsafeAddress(), 8, func() error { freed++; return nil }))(t)
+	adopted := testkit.Made(dev.WrapPointer(device.DeviceMemory, theirs.UnsafeAddress(), 8))(t)
+	adopted.OnRelease(func() error { freed++; return nil })
 	require.NoError(t, adopted.Close())
 	require.NoError(t, adopted.Close())
 	assert.Equal(t, 1, freed)

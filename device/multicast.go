@@ -101,7 +101,7 @@ func (d *Device) SymMulticastBind(ctx context.Context, object *Multicast, memory
 	result := make(chan error)
 	go func() {
 		r := &mapping.region
-		err := r.build(d, &object.life, "multicast map", DeviceMemory, func() error { return d.bind(r, object, memory) })
+		err := r.build(d, &object.life, "multicast map", ShareableMemory, func() error { return d.bind(r, object, memory) })
 		select {
 		case result <- err:
 		case <-ctx.Done():
@@ -146,7 +146,7 @@ func (d *Device) bind(r *region, object *Multicast, memory *SymPhys) error {
 	}
 	r.life.Defer(func() error { return d.multicast.UnbindMulticast(object.physical, object.size) })
 	err := d.mapSideBySide(r, object.size, d.multicastGranularity, object.physical)
-	r.at.Host, r.size = nil, object.size // only a device's writes fan out
+	r.at.Host, r.size, r.multicast = nil, object.size, true // only a device's writes fan out
 	return err
 }
 

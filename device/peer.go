@@ -1,6 +1,9 @@
 package device
 
-import "github.com/halyard/halyard/errs"
+import (
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+)
 
 // CanAccessPeer reports whether this device's kernels can be given access to the
 // plain memory of another device of the backend. Copies need no such access.
@@ -33,7 +36,31 @@ func (d *Device) enablePeer(peer int) error {
 	if !can {
 		return errs.New(errs.ErrNotSupported, "device %d has no path to device %d", d.index, peer)
 	}
-	return d.peers.EnablePeerAccess(peer)
+	if err = d.peers.EnablePeerAccess(peer); err == nil {
+		d.enabledPeers.Store(peer, true)
+	}
+	return err
+}
+
+// checkReach refuses what only a copy can do without peer access. The driver would
+// take it, and then lose the device to an illegal address.
+func (d *Device) checkReach(span *Span) error {
+	if !span.onPeerOf(d) {
+		return nil
+	}
+	if _, enabled := d.enabledPeers.Load(span.owner.device.index); !enabled {
+		return invalid("the span is on device %d; call EnablePeerAccess first", span.owner.device.index)
+	}
+	return nil
+}
+
+// admitNear is admit for memory that the device itself works on.
+func (s *Stream) admitNear(work uint64, span *Span) (driver.Pointer, error) {
+	p, err := s.admit(work, span)
+	if err == nil {
+		err = s.device.checkReach(span)
+	}
+	return p, err
 }
 
 func (d *Device) withPeer(peer *Device, call func() error) error {

@@ -79,7 +79,7 @@ func (s *Stream) tidy() error {
 	issued := s.issued.Load()
 	s.nextTidy = issued + tidyEvery
 	s.mu.Lock()
-	keeps := len(s.pins)+len(s.links) > 0
+	keeps := len(s.pins)+len(s.links)+len(s.leaders) > 0
 	s.mu.Unlock()
 	if !keeps {
 		return nil
@@ -136,12 +136,15 @@ func (s *Stream) advance(work uint64) {
 	if work <= s.finished.Load() {
 		return
 	}
-	s.checkLinks(work) // the last chance to see that it did not end well
+	s.checkUpstream(work) // the last chance to see that it did not end well
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.finished.Store(max(work, s.finished.Load()))
 	s.links = slices.DeleteFunc(s.links, func(l link) bool { return l.submitting == 0 && l.last <= work })
-	s.linked.Store(len(s.links) > 0)
+	s.forgetWaits(work)
+	if s.linked.Load() && len(s.links)+len(s.leaders) == 0 {
+		s.linked.Store(false)
+	}
 	done := 0
 	for ; done < len(s.pins) && s.pins[done].work <= work; done++ {
 		s.pins[done].pinner.Unpin()

@@ -21,6 +21,8 @@ type region struct {
 	size    int
 	// registered marks pinned memory that the device did not allocate.
 	registered bool
+	// multicast marks addresses that can only be written to.
+	multicast bool
 
 	latestUse atomic.Pointer[use]
 	usesMu    sync.Mutex

@@ -1,9 +1,11 @@
 package device
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 )
 
 // Span is a checked range of bytes in a buffer, a mapping or a Go slice. It is a
@@ -31,7 +33,9 @@ func SpanOf[T Number](slice []T) Span {
 
 // InvalidSpan returns a span that fails every call with err. It lets a method that
 // returns a span report a bad argument the way [Span.Slice] does.
-func InvalidSpan(err error) Span { return Span{owner: &region{invalid: err}} }
+func InvalidSpan(err error) Span {
+	return Span{owner: &region{invalid: cmp.Or(err, errs.ErrInvalidArgument)}}
+}
 
 // Len returns the number of bytes.
 func (s Span) Len() int { return s.size }
@@ -158,13 +162,22 @@ func UnsafeSlice[T Number](s Span) ([]T, error) {
 // pointerFor returns the span as d's driver takes it.
 func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 	switch {
-	case s.owner == nil || s.owner.device == d || s.owner.device.backend == d.backend:
+	case s.owner == nil || s.owner.device == d:
+		return s.at, nil
+	case s.onPeerOf(d) && s.owner.kind == ShareableMemory:
+		return driver.Pointer{}, invalid("shareable memory of device %d is not mapped for device %d; use SymFlatMap", s.owner.device.index, d.index)
+	case s.owner.device.backend == d.backend:
 		return s.at, nil
 	case s.at.Host != nil || s.size == 0:
 		return driver.Pointer{Host: s.at.Host}, nil
 	default:
 		return driver.Pointer{}, invalid("%s cannot reach memory on %s; copy it through the host", d.backend, s.owner.device.backend)
 	}
+}
+
+// onPeerOf reports whether the span is in the own memory of another device of d's backend.
+func (s Span) onPeerOf(d *Device) bool {
+	return s.size > 0 && s.at.Host == nil && s.owner.device.index != d.index && s.owner.device.backend == d.backend
 }
 
 // holdOwnedBy is Hold for a span that must be some of d's own memory.
@@ -179,6 +192,8 @@ func (s Span) holdOwnedBy(d *Device) error {
 		err = invalid("the span is a Go slice, not memory of the device")
 	case s.owner.device != d:
 		err = invalid("the span belongs to another open device")
+	case s.owner.multicast:
+		err = invalid("a multicast span has no memory of its own")
 	default:
 		return nil
 	}

@@ -15,8 +15,9 @@ import (
 // Stream is a queue of work that runs in order, while the caller goes on.
 //
 // A stream fails for good when a host function returns an error, when something
-// that its work depends on fails, or when it is aborted. It then takes no new work,
-// and every wait on it returns that error. Work that was queued still runs.
+// that its work depends on fails before a wait has seen that work finish, or when it
+// is aborted. It then takes no new work, and every wait on it returns that error.
+// Work that was queued still runs.
 type Stream struct {
 	life   life.Handle
 	device *Device
@@ -40,7 +41,8 @@ type Stream struct {
 	mu sync.Mutex
 	ledger
 	links     []link
-	linked    atomic.Bool // whether there are any, without the lock
+	leaders   []leader
+	linked    atomic.Bool // whether there are any of either, without the lock
 	hostCalls []*hostCall // spare
 }
 
@@ -159,6 +161,9 @@ func (s *Stream) Done() (bool, error) {
 		return false, s.device.wrap("Done", err)
 	}
 	done, err := s.outcome(s.issued.Load())
+	if done && s.failedAt.Load() != 0 {
+		done, err = false, context.Cause(s.alive)
+	}
 	return done, s.device.wrap("Done", err)
 }
 

@@ -232,3 +232,34 @@ func TestQueueingAllocatesNothing(t *testing.T) {
 	}))
 	require.NoError(t, failed)
 }
+
+func TestTwoStreamsMayWaitForEachOtherInTurn(t *testing.T) {
+	bothWays(t, func(t *testing.T, dev *device.Device) {
+		var streams [2]*device.Stream
+		var events [2]*device.Event
+		for i := range streams {
+			streams[i], events[i] = testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+		}
+		resume, halfway := stall(t, streams[0]), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+		for turn := range 5000 {
+			s := streams[turn%2]
+			if turn == 2501 {
+				require.NoError(t, errors.Join(streams[0].Record(halfway), s.HostFunc(func(context.Context) error { return io.EOF })))
+			}
+			require.NoError(t, errors.Join(s.WaitEvent(events[1-turn%2]), s.Record(events[turn%2])))
+		}
+		requirePending(t, streams[1])
+		resume()
+		require.ErrorIs(t, streams[0].Wait(t.Context()), io.EOF)
+		require.ErrorIs(t, failure(streams[0].Done()), io.EOF)
+		require.NoError(t, halfway.Wait(t.Context()))
+	})
+}
+
+func TestZeroValuesAreRefused(t *testing.T) {
+	dev, _ := openWatched(t)
+	stream := testkit.Made(dev.NewStream())(t)
+	for _, err := range []error{dev.Fill(device.InvalidSpan(nil), 0), stream.Submit(nil, nil, nil), stream.WaitEvent(&device.Event{})} {
+		require.ErrorIs(t, err, errs.ErrInvalidArgument)
+	}
+}

@@ -1,14 +1,10 @@
 package job
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"sync"
 
 	"github.com/halyard/halyard/errs"
@@ -32,6 +28,7 @@ type Group struct {
 
 func newGroup(inv invitation) *Group {
 	g := &Group{invitation: inv}
+	g.lifelines.jobRanks = inv.jobRanks
 	g.life.Init("group", 0)
 	g.life.Defer(g.lifelines.close)
 	return g
@@ -106,68 +103,6 @@ type Parcel struct {
 // included, and must close the files in them. The file passed in stays the caller's.
 func (g *Group) Exchange(ctx context.Context, step string, mine Parcel, failure error) ([]Parcel, error) {
 	return g.exchange(ctx, fmt.Sprintf("%.200q", step), mine, failure)
-}
-
-// NoColor leaves a rank out of every group that [Group.Split] makes.
-const NoColor = -1
-
-// Split makes one new group of the ranks that pass the same color, ordered by key
-// and then by their present rank. A rank that passes [NoColor] gets nil. The new
-// groups do not depend on this one, or on ranks outside them.
-func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
-	sub, err := g.split(ctx, color, key)
-	return sub, errs.Wrap("Split", "", err)
-}
-
-// choice is what a rank tells the others in a split.
-type choice struct {
-	Color int    `json:"color"`
-	Key   int    `json:"key"`
-	Rank  int    `json:"rank"`
-	Token string `json:"token"`
-}
-
-func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
-	mine := choice{Color: color, Key: key, Rank: g.rank, Token: newToken()}
-	data, err := json.Marshal(mine)
-	if color < NoColor {
-		err = errs.New(errs.ErrInvalidArgument, "color %d is negative and not NoColor", color)
-	}
-	parcels, err := g.exchange(ctx, "Split", Parcel{Data: data}, err)
-	if err != nil {
-		return nil, err
-	}
-	if color == NoColor {
-		return nil, g.Vote(ctx, nil)
-	}
-	sub, err := g.joinFellows(ctx, mine, parcels)
-	if err := g.Vote(ctx, err); err != nil {
-		if sub != nil {
-			err = errors.Join(err, sub.Close())
-		}
-		return nil, err
-	}
-	return sub, nil
-}
-
-func (g *Group) joinFellows(ctx context.Context, mine choice, parcels []Parcel) (*Group, error) {
-	var fellows []choice
-	for _, parcel := range parcels {
-		var other choice
-		if err := json.Unmarshal(parcel.Data, &other); err != nil {
-			return nil, err
-		}
-		if other.Color == mine.Color {
-			fellows = append(fellows, other)
-		}
-	}
-	slices.SortStableFunc(fellows, func(a, b choice) int { return cmp.Compare(a.Key, b.Key) })
-	ctx, stop := g.untilLoss(ctx)
-	defer stop()
-	return join(ctx, invitation{
-		rank: slices.Index(fellows, mine), size: len(fellows),
-		identity: fellows[0].Token, secret: g.secret, timeout: g.timeout,
-	})
 }
 
 // Close leaves the group, ending any call in progress here. The other ranks' calls

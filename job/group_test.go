@@ -234,3 +234,33 @@ func TestASuspendedRankZeroDoesNotHoldUpACancel(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, "rank 0: does not answer")
 }
+
+func TestCancellingASplitAtAnyMomentHoldsUpNoRank(t *testing.T) {
+	testkit.NoLeaks(t)
+	groups := testkit.Groups(t, 3)
+	for round := range 300 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round)*10*time.Microsecond)
+		results := testkit.Each(3, func(rank int) error {
+			sub, err := groups[rank].Split(map[bool]context.Context{true: ctx, false: t.Context()}[rank == round%3], 0, 0)
+			if err == nil {
+				assert.NoError(t, sub.Close())
+			}
+			return err
+		})
+		cancel()
+		if errors.Join(results...) != nil {
+			testkit.Verdict(t, results, errs.ErrAborted)
+		}
+	}
+}
+
+func TestASubGroupNamesALostRankByItsNumberInTheJob(t *testing.T) {
+	groups, subs := testkit.Groups(t, 3), make([]*job.Group, 3)
+	testkit.All(t, 3, func(rank int) (err error) {
+		subs[rank], err = groups[rank].Split(t.Context(), min(rank, 1), 0)
+		testkit.Closing(t, subs[rank])
+		return err
+	})
+	require.NoError(t, subs[2].Close())
+	assert.EqualError(t, subs[1].Barrier(t.Context()), "Barrier: rank 1: has left the group (it is rank 2 of the job)")
+}

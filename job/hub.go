@@ -76,7 +76,7 @@ func (h *hub) serve(rank int, conn *net.UnixConn) {
 	for {
 		req, files, err := receive[request](conn, maxFrame, 1)
 		if errors.Is(err, errDroppedFiles) {
-			req.Failure, err = remote.Pack(err), nil
+			req.dropped, err = true, nil
 		}
 		h.mu.Lock()
 		if err != nil {

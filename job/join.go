@@ -132,7 +132,7 @@ func (g *Group) host(listener *net.UnixListener) error {
 }
 
 // errTurnedAway means that the hub we reached had ended its meeting.
-var errTurnedAway = errors.New("turned away")
+var errTurnedAway = errs.New(errs.ErrAborted, "rank 0 has ended the meeting")
 
 func (g *Group) greet(ctx context.Context) error {
 	admitted := false

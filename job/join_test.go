@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -181,4 +182,13 @@ func TestTwoJobsNeverMeet(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALauncherTellsJobsApartWhoseRanksAreGiven(t *testing.T) {
+	t.Setenv("MASTER_ADDR", "localhost")
+	t.Setenv("MASTER_PORT", rand.Text())
+	require.NoError(t, errors.Join(joinAll(t.Context(), "", job.Options{Size: 2}, job.Options{Rank: 1, Size: 2})...))
+	first := job.SocketOf(job.Options{Size: 2, Name: "train"})
+	t.Setenv("MASTER_PORT", "1")
+	assert.NotEqual(t, first, job.SocketOf(job.Options{Size: 2, Name: "train"}))
 }

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,7 +13,6 @@ import (
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
 )
 
 var (
@@ -29,6 +27,8 @@ const lookInterval = 2 * time.Millisecond
 // of them. Each rank holds the only writing end of a pipe whose reading end all
 // ranks have. A hang-up means gone; a byte, which nobody reads, means on purpose.
 type lifelines struct {
+	jobRanks []int // nil in the job itself
+
 	mu     sync.Mutex
 	own    *os.File
 	left   bool
@@ -107,37 +107,39 @@ func (l *lifelines) explain(rank int) error {
 	}
 	if l.saidGoodbye(rank) {
 		if dead == nil {
-			return &errs.RankError{Rank: rank, Err: errLeft}
+			return l.blame(rank, errLeft)
 		}
 		rank, dead = dead[0], dead[1:]
 	}
 	if len(dead) == 0 {
-		return &errs.RankError{Rank: rank, Err: errDied}
+		return l.blame(rank, errDied)
 	}
-	return &errs.RankError{Rank: rank, Err: fmt.Errorf("%w; so did %s", errDied, prose.Ranks(dead))}
+	return l.blame(rank, fmt.Errorf("%w; so did %s", errDied, prose.Ranks(dead)))
 }
 
-// untilLoss returns a context that also ends when any rank is gone.
-func (g *Group) untilLoss(ctx context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(wait.MaxNap):
-				if err := g.life.Err(); err != nil {
-					cancel(err)
-				}
-				for rank := range g.size {
-					if err := g.lifelines.lost(rank); err != nil {
-						cancel(err)
-					}
-				}
-			}
-		}
-	})
-	return ctx, func() { cancel(nil); watcher.Wait() }
+// blame adds the number that operators know the rank by, since the error may travel
+// beyond its group.
+func (l *lifelines) blame(rank int, err error) error {
+	if jobRank := l.jobRank(rank); jobRank != rank {
+		err = fmt.Errorf("%w (it is rank %d of the job)", err, jobRank)
+	}
+	return &errs.RankError{Rank: rank, Err: err}
+}
+
+func (l *lifelines) jobRank(rank int) int {
+	if l.jobRanks == nil {
+		return rank
+	}
+	return l.jobRanks[rank]
+}
+
+// anyLost says why the group can no longer count on all its ranks.
+func (g *Group) anyLost() error {
+	err := g.life.Err()
+	for rank := 0; rank < g.size && err == nil; rank++ {
+		err = g.lifelines.lost(rank)
+	}
+	return err
 }
 
 // Watch tells which ranks of a group are gone. It is for waits outside the group's

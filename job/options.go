@@ -43,6 +43,7 @@ type invitation struct {
 	identity   string
 	secret     string
 	timeout    time.Duration
+	jobRanks   []int // of a sub-group's ranks
 }
 
 func (o Options) resolve() (invitation, error) {
@@ -76,7 +77,7 @@ func (o Options) resolve() (invitation, error) {
 func (o Options) place() (launcher.Place, error) {
 	switch {
 	case o.Size != 0:
-		return launcher.Place{Rank: o.Rank, Size: o.Size, LocalSize: o.Size}, nil
+		return launcher.Given(o.Rank, o.Size), nil
 	case o.Rank != 0:
 		return launcher.Place{}, errs.New(errs.ErrInvalidArgument, "the options give rank %d but no size", o.Rank)
 	default:

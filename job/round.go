@@ -32,6 +32,8 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 	}
 	sys.CloseFiles(files...)
 	switch absent := r.absent(); {
+	case req.dropped:
+		r.decide(blame(0, errDroppedFiles))
 	case req.GiveUp != "" && absent != nil:
 		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", prose.Ranks(absent), req.GiveUp)))
 	case req.GiveUp != "":

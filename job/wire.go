@@ -47,6 +47,8 @@ type request struct {
 	Failure *remote.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
+
+	dropped bool // the hub had no room for its descriptor
 }
 
 // verdict ends a round. Round 0 is the meeting itself.

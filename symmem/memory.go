@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
@@ -56,7 +57,9 @@ type Memory struct {
 	policy      wait.Policy
 
 	// Spans come from these views, which own nothing. Closing them first shows
-	// that no work is in flight before anything is freed.
+	// that no work is in flight before anything is freed. remoteViews counts those
+	// through which this rank can still write to others, itself or by a borrower.
+	remoteViews                        atomic.Int32
 	local, flat, multicast, signalling *device.Buffer
 	multicastSupport                   device.Support
 
@@ -126,7 +129,8 @@ func (m *Memory) lost(rank int) error {
 	return m.watch.Lost(rank)
 }
 
-// Abort fails the memory on all ranks. The first cause is the one that all see.
+// Abort fails the memory on all ranks. The first cause is the one that all see. It is
+// laid to this rank, unless it is itself an [*errs.RankError] that names another.
 func (m *Memory) Abort(cause error) { m.pad.fail(m.rank, cause) }
 
 // Err returns why the memory has failed, or nil.
@@ -142,7 +146,7 @@ func (m *Memory) Drain(ctx context.Context) error {
 	defer m.life.Release()
 	for err := errs.ErrBusy; err != nil; {
 		closed := make(chan error, 1)
-		go func() { closed <- m.closeRemoteViews() }()
+		go func() { closed <- closeViews(m.flat, m.multicast, m.signalling) }()
 		select {
 		case <-ctx.Done():
 			return m.wrap("Drain", ctx.Err())
@@ -152,8 +156,11 @@ func (m *Memory) Drain(ctx context.Context) error {
 			}
 		}
 	}
-	m.pad.member(m.rank).left.Store(1)
 	return m.wrap("Drain", wait.Poll(ctx, func() (bool, error) {
+		if m.remoteViews.Load() > 0 {
+			return false, nil
+		}
+		m.pad.member(m.rank).left.Store(1)
 		for rank := range m.ranks {
 			if m.lost(rank) == nil {
 				return false, nil
@@ -162,8 +169,6 @@ func (m *Memory) Drain(ctx context.Context) error {
 		return true, nil
 	}))
 }
-
-func (m *Memory) closeRemoteViews() error { return closeViews(m.flat, m.multicast, m.signalling) }
 
 func closeViews(views ...*device.Buffer) error {
 	for _, view := range views {
@@ -177,17 +182,35 @@ func closeViews(views ...*device.Buffer) error {
 	return nil
 }
 
-func (m *Memory) settle(context.Context) error {
-	if err := m.closeRemoteViews(); err != nil {
+// remoteView returns a view of other ranks' memory. It is a child of the memory, so
+// that this rank does not count as gone while anyone has borrowed from it.
+func (m *Memory) remoteView(span device.Span) (*device.Buffer, error) {
+	view, err := m.device.Borrow(span)
+	if err != nil {
+		return nil, err
+	}
+	child := new(life.Handle)
+	view.OnRelease(child.Close)
+	if err := m.life.Adopt(child, "view"); err != nil {
+		return nil, errors.Join(err, view.Close())
+	}
+	m.remoteViews.Add(1)
+	child.Defer(func() error { m.remoteViews.Add(-1); return nil })
+	return view, nil
+}
+
+func (m *Memory) close() error {
+	m.life.Refuse()
+	if err := closeViews(m.flat, m.multicast, m.signalling, m.local); err != nil {
 		return err
 	}
-	return closeViews(m.local)
+	return m.life.Close()
 }
 
 // Close unmaps the other ranks' memory and lets go of this rank's. It waits for no
 // other rank: their mappings stay valid, and they may go on writing through them
 // unless [Memory.Drain] came first. A failed Close may be tried again.
-func (m *Memory) Close() error { return m.wrap("Close", m.life.Close()) }
+func (m *Memory) Close() error { return m.wrap("Close", m.close()) }
 
 func (m *Memory) checkRank(rank int) error {
 	if rank < 0 || rank >= m.ranks {

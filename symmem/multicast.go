@@ -54,7 +54,7 @@ func (s *setup) addMulticast(ctx context.Context) (failure, verdict error) {
 	if err != nil {
 		return nil, err
 	}
-	s.multicast, failure = s.device.Borrow(span.Slice(s.phys.Offset(), s.Local().Len()))
+	s.multicast, failure = s.remoteView(span.Slice(s.phys.Offset(), s.Local().Len()))
 	return failure, nil
 }
 

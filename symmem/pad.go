@@ -73,9 +73,10 @@ func (p *pad) open(dev *device.Device, file *os.File) error {
 	}
 	unmap := func() error { return sys.Error("munmap", unix.Munmap(mapped)) }
 	p.base = unsafe.Pointer(&mapped[0])
-	if p.buffer, err = dev.AdoptPointer(device.HostMemory, uintptr(p.base), len(mapped), unmap); err != nil {
+	if p.buffer, err = dev.WrapPointer(device.HostMemory, uintptr(p.base), len(mapped)); err != nil {
 		return errors.Join(err, unmap())
 	}
+	p.buffer.OnRelease(unmap)
 	return nil
 }
 
@@ -87,7 +88,8 @@ func (p *pad) fail(rank int, cause error) {
 	defer p.buffer.Span().Release()
 	p.failing.Do(func() {
 		blame := &errs.RankError{Rank: rank, Err: cause}
-		if other, ok := errors.AsType[*errs.RankError](cause); ok {
+		// One that is wrapped has come from elsewhere, and may count the ranks of another group.
+		if other, ok := cause.(*errs.RankError); ok && other.Rank >= 0 && other.Rank < p.ranks { //nolint:errorlint // see above
 			blame = other
 		} else if cause == nil {
 			blame.Err = errors.New("no cause was given")

@@ -71,10 +71,9 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	m.pad.ranks, m.pad.channels = m.ranks, options.Channels
 	m.policy.Among(m.rank, m.ranks, group.SameProcess)
 	m.life.Init("symmetric memory", dev.Options().CloseTimeout)
-	m.life.Settle = m.settle
 	s := &setup{Memory: m, group: group, options: options}
 	if err := s.run(ctx, obtain); err != nil {
-		return nil, m.wrap(op, m.life.Fail(err))
+		return nil, m.wrap(op, errors.Join(err, errs.Wrap("undoing that", "", m.close())))
 	}
 	return m, nil
 }
@@ -176,7 +175,7 @@ func (s *setup) mapPeers(offers []offer, parcels []job.Parcel) error {
 	}
 	s.life.Defer(flat.Close)
 	s.stride = flat.Stride()
-	s.flat, err = s.device.Borrow(flat.Span().Slice(s.phys.Offset(), (s.ranks-1)*s.stride+s.Local().Len()))
+	s.flat, err = s.remoteView(flat.Span().Slice(s.phys.Offset(), (s.ranks-1)*s.stride+s.Local().Len()))
 	return err
 }
 

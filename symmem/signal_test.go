@@ -105,7 +105,7 @@ func TestCloseIsBusyUntilAWaitingStreamIsAborted(t *testing.T) {
 		assert.Equal(t, live["mapping"], w.drivers[0].Live()["mapping"])
 		stream.Abort(io.EOF)
 		require.NoError(t, m[0].Close())
-		assert.ErrorContains(t, m[1].Err(), "rank 0: the stream was aborted: EOF")
+		assert.ErrorContains(t, m[1].Err(), "rank 0: its stream failed: the stream was aborted: EOF")
 	})
 }
 
@@ -135,4 +135,17 @@ func TestAWaitForADeadRankIsReleasedAndFails(t *testing.T) {
 			assert.Contains(t, p.Finish(0), "aborted: rank 1: died", way)
 		}
 	}
+}
+
+func TestARankIsNotGoneWhileItsPeersMemoryIsBorrowed(t *testing.T) {
+	w := newWorld(t, 3)
+	m := w.alloc(8)
+	borrowed := []*device.Buffer{testkit.Made(w.devices[0].Borrow(m[0].Peer(2)))(t), testkit.Made(w.devices[1].Borrow(m[1].Multicast()))(t)}
+	require.NoError(t, m[0].Close())
+	require.ErrorIs(t, m[1].Drain(testkit.Soon(t)), context.DeadlineExceeded)
+	for rank, buffer := range borrowed {
+		require.NoError(t, m[2].Lost(rank))
+		require.NoError(t, buffer.Close())
+	}
+	testkit.All(t, 2, func(i int) error { return m[i+1].Drain(t.Context()) })
 }

@@ -157,9 +157,14 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 
 func (c *comm) mismatch() error {
 	calls := make([]string, c.ranks)
-	odd := 0
+	callers := map[string]int{}
 	for peer := range c.ranks {
-		if calls[peer] = c.posted(peer).signature.String(); odd == 0 && calls[peer] != calls[0] {
+		calls[peer] = c.posted(peer).signature.String()
+		callers[calls[peer]]++
+	}
+	odd := 0 // the last of those whose call is the rarest
+	for peer, call := range calls {
+		if callers[call] <= callers[calls[odd]] {
 			odd = peer
 		}
 	}

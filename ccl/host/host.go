@@ -3,7 +3,8 @@
 //
 // Reductions fold the ranks in order, and 16-bit floats accumulate in float32, so
 // every rank gets the same bits, run after run, wherever the buffers lie. Ranks that
-// make different calls get an error, not a hang.
+// call different collectives, or whose Send and Recv differ in length or type, get an
+// error, not a hang. Two ranks that each wait in a Recv for the other wait until a context ends.
 //
 // A collective is a series of rounds, in each of which every rank fills a slot and
 // waits for the others'. The first round compares the calls and picks a route:

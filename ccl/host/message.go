@@ -70,8 +70,11 @@ func (c *comm) advance() (moved bool, err error) {
 		}
 		var stepped bool
 		if t.call.Kind == driver.Send {
-			stepped = c.write(t)
-		} else if stepped, err = c.read(t); err != nil {
+			stepped, err = c.write(t)
+		} else {
+			stepped, err = c.read(t)
+		}
+		if err != nil {
 			return false, err
 		}
 		if stepped {
@@ -90,13 +93,16 @@ func (c *comm) chunk(t *transfer, cursor, limit uint64) (offset, size int) {
 	return offset, min(t.left(), int(limit-cursor), c.ringSize-offset, c.ringSize/4)
 }
 
-func (c *comm) write(t *transfer) bool {
+func (c *comm) write(t *transfer) (bool, error) {
 	r := c.ring(c.rank, t.call.Peer)
 	cursor, limit := r.written.Load(), r.read.Load()+uint64(c.ringSize)
 	if cursor == limit {
-		return false
+		return false, nil
 	}
 	if !t.opened {
+		if err := c.gone(t.call.Peer); err != nil {
+			return false, err // the ring would take the message, and nobody would read it
+		}
 		offset, _ := c.chunk(t, cursor, limit)
 		*(*envelope)(r.bytes(offset)) = envelope{int64(t.call.Count), t.call.Type}
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
@@ -105,7 +111,7 @@ func (c *comm) write(t *transfer) bool {
 	copyOut(r.bytes(offset), t.call.Send.UnsafePointer(), stretch{t.moved, size})
 	t.moved += size
 	r.written.Store(cursor + uint64(sys.RoundUp(size, envelopeSize)))
-	return true
+	return true, nil
 }
 
 func (c *comm) read(t *transfer) (bool, error) {

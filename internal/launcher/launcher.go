@@ -40,7 +40,6 @@ type convention struct {
 
 // Launchers nest, so the innermost comes first.
 var conventions = []convention{
-	{rank: RankVariable, size: SizeVariable, identity: []string{JobVariable}},
 	{
 		rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", byAncestor: true,
 		// The run id defaults to "none", but two agents cannot hold one port.
@@ -54,22 +53,52 @@ var conventions = []convention{
 	// Hydra in port mode tells the job's size only over its socket; on one machine it is the local size.
 	{rank: "PMI_ID", size: "MPI_LOCALNRANKS", proof: "PMI_PORT", identity: []string{"PMI_PORT"}},
 	// A batch script has SLURM_PROCID too, but only srun makes a step.
-	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", proof: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }
 
 // Detect returns this process's place. With no launcher it is rank 0 of 1.
 func Detect() (Place, error) {
-	for i, c := range conventions {
-		hasRank, hasSize := os.Getenv(c.rank) != "", os.Getenv(c.size) != ""
-		switch {
-		case c.proof != "" && os.Getenv(c.proof) == "":
-		case hasRank && hasSize:
+	switch hasRank, hasSize := os.Getenv(RankVariable) != "", os.Getenv(SizeVariable) != ""; {
+	case hasRank != hasSize:
+		return Place{}, errs.New(errs.ErrInvalidArgument, "%s and %s must be set together", RankVariable, SizeVariable)
+	case hasRank:
+		place, err := convention{rank: RankVariable, size: SizeVariable}.read()
+		return Given(place.Rank, place.Size), err
+	}
+	for _, c := range conventions {
+		if c.started() {
 			return c.read()
-		case i == 0 && hasRank != hasSize: // half of another launcher's pair may be chance
-			return Place{}, errs.New(errs.ErrInvalidArgument, "%s and %s must be set together", c.rank, c.size)
 		}
 	}
 	return Place{Size: 1, LocalSize: 1}, nil
+}
+
+// Given returns the place of a rank that was told its rank and size. A launcher
+// around it still says which launch this is.
+func Given(rank, size int) Place {
+	place := Place{Rank: rank, Size: size, LocalSize: size}
+	for _, c := range conventions {
+		if !c.started() && !c.named() {
+			continue
+		}
+		if outer, err := c.read(); err == nil && outer.Size == size {
+			place.LocalSize = outer.LocalSize
+		}
+		place.Identity = c.identify()
+		break
+	}
+	if os.Getenv(RankVariable) != "" {
+		place.Identity += os.Getenv(JobVariable) // halyard run's, which counts beside a name in the options
+	}
+	return place
+}
+
+func (c convention) started() bool {
+	return os.Getenv(c.rank) != "" && os.Getenv(c.size) != "" && (c.proof == "" || os.Getenv(c.proof) != "")
+}
+
+func (c convention) named() bool {
+	return len(c.identity) > 0 && len(assignments(c.identity)) == len(c.identity)
 }
 
 func (c convention) read() (place Place, err error) {
@@ -104,12 +133,8 @@ func (c convention) readLocalSize(size int) (int, error) {
 }
 
 func (c convention) identify() string {
-	named := len(c.identity) > 0
-	for _, name := range c.identity {
-		named = named && os.Getenv(name) != ""
-	}
 	switch {
-	case named:
+	case c.named():
 		return strings.Join(append(assignments(c.identity), assignments(c.detail)...), " ")
 	case c.byAncestor:
 		return ancestorWithout(assignments(append([]string{c.rank, c.size}, c.detail...)))
