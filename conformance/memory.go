@@ -54,13 +54,13 @@ func shareManagedMemory(r *rank) {
 func wrapForeignMemory(r *rank) {
 	const offset = 256
 	whole := r.holding(device.DeviceMemory, filled(0, offset+block))
-	address, data, freed := whole.UnsafeAddress()+offset, pattern(1, block), 0
+	address, data, released := whole.UnsafeAddress()+offset, pattern(1, block), 0
 	r.scoped(func() {
-		r.write(keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block))).Span(), data)
-		adopted := keep(r, must(r.dev.AdoptPointer(device.DeviceMemory, address, block, func() error { freed++; return nil })))
-		r.expectContent(keep(r, must(r.dev.Borrow(adopted.Span()))).Span(), data, "an adopted pointer")
+		wrapped := keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block)))
+		wrapped.OnRelease(func() error { released++; return nil })
+		r.write(keep(r, must(r.dev.Borrow(wrapped.Span()))).Span(), data)
 	})
-	expect(freed == 1, "an adopted pointer was freed %d times", freed)
+	expect(released == 1, "a wrapped pointer was released %d times", released)
 	r.expectContent(whole.Slice(offset, block), data, "memory written through a wrapped pointer")
 }
 
