@@ -1,0 +1,104 @@
+package sim
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// Simulator watches and steers one simulated driver in this process.
+type Simulator struct{ library library }
+
+// library is the control interface in src/control.c.
+type library interface {
+	report(topic string) string
+	plan(faults string)
+	currentContext() uintptr
+	setCurrent(device int)
+	deviceOf(address uintptr) int
+}
+
+// Control returns the simulator that the backend "cuda" or "maca" loads in this process.
+// It loads the library if need be, which fixes the HALYARD_SIM settings.
+func Control(backend string) (*Simulator, error) {
+	entry, ok := libraries[backend]
+	if !ok {
+		return nil, fmt.Errorf("the backend %q has no simulator", backend)
+	}
+	path := os.Getenv(entry.variable)
+	if path == "" {
+		return nil, fmt.Errorf("%s is not set: call sim.Install first", entry.variable)
+	}
+	loaded, err := load(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Simulator{loaded}, nil
+}
+
+func (s *Simulator) lines(topic string) []string {
+	var lines []string
+	for line := range strings.Lines(s.library.report(topic)) {
+		lines = append(lines, strings.TrimSuffix(line, "\n"))
+	}
+	return lines
+}
+
+// Live counts this process's resources by kind, leaving out kinds that it has none of:
+// context, allocation, handle, reservation, mapping, binding, descriptor, registration,
+// stream, event, module and ipc. Descriptors include copies and those received from peers.
+func (s *Simulator) Live() map[string]int {
+	live := map[string]int{}
+	for _, line := range s.lines("live") {
+		kind, number, _ := strings.Cut(line, " ")
+		if count, _ := strconv.Atoi(number); count != 0 {
+			live[kind] = count
+		}
+	}
+	return live
+}
+
+// Trace starts the record of calls afresh, and cancels planned failures.
+func (s *Simulator) Trace() { s.library.plan("") }
+
+// Calls returns the symbols called since the record began, but for those that get or set
+// the thread's context or last error.
+func (s *Simulator) Calls() []string { return s.lines("calls") }
+
+// FailAt is Trace, after which the calls at these indices of Calls, from 0, do nothing and
+// return code. A sticky code fails the current device for good.
+func (s *Simulator) FailAt(code int, indices ...int) {
+	numbers := make([]string, len(indices))
+	for i, index := range indices {
+		numbers[i] = strconv.Itoa(index + 1)
+	}
+	s.fail(code, numbers)
+}
+
+// FailOnce is like FailAt for the next call of each symbol. One named twice fails twice.
+func (s *Simulator) FailOnce(code int, symbols ...string) { s.fail(code, symbols) }
+
+func (s *Simulator) fail(code int, calls []string) {
+	var plan strings.Builder
+	for _, call := range calls {
+		fmt.Fprintf(&plan, "%s=%d,", call, code)
+	}
+	s.library.plan(plan.String())
+}
+
+// Fired returns the symbols of the planned failures that have happened, in order.
+func (s *Simulator) Fired() []string { return s.lines("fired") }
+
+// Violations describes every rule broken so far. Planned failures are not among them, nor
+// are refusals that a correct program can meet, such as running out of multicast slots.
+func (s *Simulator) Violations() []string { return s.lines("violations") }
+
+// CurrentContext returns the context of the calling OS thread, or 0.
+func (s *Simulator) CurrentContext() uintptr { return s.library.currentContext() }
+
+// SetCurrent makes a device's context current on the calling OS thread; -1 leaves none.
+func (s *Simulator) SetCurrent(device int) { s.library.setCurrent(device) }
+
+// DeviceOf returns the ordinal of the device whose memory is at an address, or -1.
+func (s *Simulator) DeviceOf(address uintptr) int { return s.library.deviceOf(address) }

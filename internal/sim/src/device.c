@@ -1,0 +1,163 @@
+// Devices, which of them are visible, and their primary contexts.
+#include <ctype.h>
+
+#include "sim.h"
+
+struct device devices[MAX_DEVICES];
+int device_count;
+__thread struct device *current;
+
+enum { UUID_SIZE = 16 };
+
+static void uuid_of(unsigned char *uuid, int physical) {
+	for (int i = 0; i < UUID_SIZE; i++) uuid[i] = 0x51 + 37 * physical + (i + 1) * (11 + 64 * vendor.pci_domain);
+}
+
+// named_device reads an index or a unique prefix of a UUID, and returns -1 for anything else.
+static int named_device(const char *entry) {
+	if (isdigit((unsigned char)*entry)) {
+		long index = strtol(entry, NULL, 10);
+		return index < settings.devices ? index : -1;
+	}
+	size_t length = strcspn(entry, ",");
+	int found = -1;
+	for (int physical = 0; physical < settings.devices && length > strlen("GPU-"); physical++) {
+		unsigned char uuid[UUID_SIZE];
+		char text[48] = "GPU", *end = text + strlen(text);
+		uuid_of(uuid, physical);
+		for (int i = 0; i < UUID_SIZE; i++) end += sprintf(end, i <= 10 && i % 2 == 0 && i != 2 ? "-%02x" : "%02x", uuid[i]);
+		if (strncmp(entry, text, length)) continue;
+		if (found >= 0) return -1;
+		found = physical;
+	}
+	return found;
+}
+
+static void device_add(int physical) {
+	devices[device_count] = (struct device){.ordinal = device_count, .physical = physical};
+	device_count++;
+}
+
+static void devices_discover(void) {
+	const char *visible = getenv(vendor.visible_variable);
+	if (!visible) {
+		while (device_count < settings.devices) device_add(device_count);
+		return;
+	}
+	unsigned seen = 0;
+	for (int physical; (physical = named_device(visible)) >= 0; visible = list_next(visible)) {
+		if (seen & BIT(physical)) {
+			device_count = 0;
+			return;
+		}
+		seen |= BIT(physical);
+		device_add(physical);
+	}
+}
+
+int driver_init(unsigned flags) {
+	RULE(!flags, INVALID_VALUE, "flags must be 0");
+	if (!device_count) devices_discover();
+	return device_count ? OK : NO_DEVICE;
+}
+
+int device_check(int ordinal) {
+	RULE(ordinal >= 0 && ordinal < device_count, INVALID_DEVICE, "there is no device %d", ordinal);
+	return OK;
+}
+
+int device_get(int *device, int ordinal) {
+	TRY(device_check(ordinal));
+	*device = ordinal;
+	return OK;
+}
+
+int device_name(char *name, int length, int ordinal) {
+	TRY(device_check(ordinal));
+	RULE(length > 0, INVALID_VALUE, "no room for the name");
+	snprintf(name, length, "%s", vendor.device_name);
+	return OK;
+}
+
+int device_uuid(void *uuid, int ordinal) {
+	TRY(device_check(ordinal));
+	uuid_of(uuid, devices[ordinal].physical);
+	return OK;
+}
+
+int device_bus_id(char *id, int length, int ordinal) {
+	TRY(device_check(ordinal));
+	RULE(length >= (int)sizeof "0000:00:00.0", INVALID_VALUE, "no room for the bus id");
+	// In capitals, as the drivers give it and sysfs does not.
+	snprintf(id, length, "%04X:%02X:00.0", vendor.pci_domain, 0xA0 + devices[ordinal].physical);
+	return OK;
+}
+
+int device_total_memory(size_t *size, int ordinal) {
+	TRY(device_check(ordinal));
+	*size = DEVICE_MEMORY;
+	return OK;
+}
+
+int device_can_access_peer(int *can, int ordinal, int peer) {
+	TRY(device_check(ordinal));
+	TRY(device_check(peer));
+	*can = ordinal != peer && offered("peer_access");
+	return OK;
+}
+
+int device_fail(struct device *device, int code) {
+	if (!device->sticky) device->sticky = code;
+	pthread_cond_broadcast(&progress);
+	return code;
+}
+
+int context_retain(void **context, int ordinal) {
+	TRY(device_check(ordinal));
+	devices[ordinal].retains++;
+	*context = &devices[ordinal];
+	return OK;
+}
+
+int context_release(int ordinal) {
+	TRY(device_check(ordinal));
+	struct device *device = &devices[ordinal];
+	RULE(device->retains, INVALID_CONTEXT, "released more often than retained");
+	if (--device->retains) return OK;
+	device->peers = 0;
+	for (int i = 0; i < device_count; i++) devices[i].peers &= ~BIT(ordinal);
+	// A driver would destroy these under their owners. Here they stay, to be counted as leaks.
+	int left = regions_live(ALLOCATION | REGISTERED | IMPORTED, device) + streams_live(device) + events_live(device) +
+		modules_live(device);
+	if (left && !device->sticky) violation(OK, "the last release of device %d leaves %d resources", ordinal, left);
+	return OK;
+}
+
+static int context_check(void *context) {
+	for (int i = 0; i < device_count; i++)
+		if (context == &devices[i]) return OK;
+	return violation(INVALID_CONTEXT, "%p is not a context", context);
+}
+
+int context_set(void *context) {
+	if (context) TRY(context_check(context));
+	current = context;
+	return OK;
+}
+
+int context_enable_peer(void *context) {
+	TRY(context_check(context));
+	struct device *peer = context;
+	RULE(peer != current, INVALID_DEVICE, "a device is not its own peer");
+	RULE(peer->retains || !vendor.counts_contexts, INVALID_CONTEXT, "the peer's context is not retained");
+	if (!offered("peer_access")) return PEER_ACCESS_UNSUPPORTED;
+	if (current->peers & BIT(peer->ordinal)) return PEER_ACCESS_ALREADY_ENABLED;
+	current->peers |= BIT(peer->ordinal);
+	return OK;
+}
+
+int contexts_live(void) {
+	int count = 0;
+	for (int i = 0; i < device_count; i++) count += devices[i].retains;
+	return count;
+}

@@ -1,0 +1,177 @@
+// Streams: a queue of work and a thread that runs it.
+#include <signal.h>
+#include <time.h>
+
+#include "sim.h"
+
+struct stream {
+	struct stream *next;
+	uintptr_t id; // never reused; 0 for a default stream
+	struct device *device;
+	bool blocking, destroyed;
+	struct work *first, *last;
+	pthread_cond_t wake;
+};
+
+// progress is broadcast when a mark is reached or a device fails.
+pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+
+static struct stream *streams;
+
+static void *stream_run(void *argument) {
+	struct stream *stream = argument;
+	lock();
+	while (stream->first || !stream->destroyed) {
+		struct work *work = stream->first;
+		if (!work) {
+			await(&stream->wake);
+			continue;
+		}
+		current_call = work->call;
+		int code = work->run && !stream->device->sticky ? work->run(stream->device, work) : OK;
+		if (code) device_fail(stream->device, code);
+		if (work->finish) work->finish(work);
+		stream->first = work->next;
+		free(work);
+	}
+	unlock();
+	pthread_cond_destroy(&stream->wake);
+	free(stream);
+	return NULL;
+}
+
+static int stream_start(struct stream **out) {
+	struct stream *stream = zeroed(sizeof *stream);
+	stream->device = current;
+	pthread_cond_init(&stream->wake, NULL);
+	// The program's signals are not for our threads, but a crash must still be reported.
+	sigset_t blocked, saved;
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGSEGV);
+	sigdelset(&blocked, SIGBUS);
+	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
+	pthread_t thread;
+	int failed = pthread_create(&thread, NULL, stream_run, stream);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (failed) {
+		free(stream);
+		return OUT_OF_MEMORY;
+	}
+	pthread_detach(thread);
+	*out = stream;
+	return OK;
+}
+
+int stream_create(void *out, bool blocking) {
+	static uintptr_t last = 0x5300000000000000;
+	struct stream *stream;
+	TRY(stream_start(&stream));
+	stream->id = last += 16;
+	stream->blocking = blocking;
+	PUSH(streams, stream);
+	memcpy(out, &stream->id, sizeof stream->id);
+	return OK;
+}
+
+int stream_find(struct stream **out, void *id) {
+	if (!id && !current->default_stream) TRY(stream_start(&current->default_stream));
+	*out = id ? NULL : current->default_stream;
+	EACH(stream, streams)
+		if (stream->id == (uintptr_t)id) *out = stream;
+	RULE(*out, INVALID_HANDLE, "%p is not a live stream", id);
+	RULE((*out)->device == current, INVALID_HANDLE, "the stream belongs to device %d", (*out)->device->ordinal);
+	return OK;
+}
+
+int stream_destroy(void *id) {
+	struct stream *stream;
+	RULE(id, INVALID_HANDLE, "the default stream cannot be destroyed");
+	TRY(stream_find(&stream, id));
+	UNLINK(streams, stream);
+	stream->destroyed = true;
+	pthread_cond_signal(&stream->wake);
+	return OK;
+}
+
+static void append(struct stream *stream, struct work work) {
+	struct work *queued = zeroed(sizeof *queued);
+	*queued = work;
+	queued->call = current_call;
+	*(stream->first ? &stream->last->next : &stream->first) = queued;
+	stream->last = queued;
+	pthread_cond_signal(&stream->wake);
+}
+
+void mark_drop(struct mark *mark) {
+	if (mark && !--mark->references) free(mark);
+}
+
+static void mark_reach(struct work *work) {
+	struct mark *mark = work->argument;
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	mark->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+	mark->reached = true;
+	mark_drop(mark);
+	pthread_cond_broadcast(&progress);
+}
+
+static int mark_wait(struct device *device, const struct mark *mark) {
+	while (!mark->reached && !device->sticky) await(&progress);
+	return device->sticky;
+}
+
+static int run_wait(struct device *device, struct work *work) { return mark_wait(device, work->argument); }
+static void finish_wait(struct work *work) { mark_drop(work->argument); }
+
+static struct mark *append_mark(struct stream *stream) {
+	struct mark *mark = zeroed(sizeof *mark);
+	mark->references = 2; // the caller's and the work's
+	append(stream, (struct work){.finish = mark_reach, .argument = mark});
+	return mark;
+}
+
+void stream_await(struct stream *stream, struct mark *mark) {
+	mark->references++;
+	append(stream, (struct work){.run = run_wait, .finish = finish_wait, .argument = mark});
+}
+
+static void follow(struct stream *stream, struct stream *other) {
+	if (!other || !other->first) return;
+	struct mark *mark = append_mark(other);
+	stream_await(stream, mark);
+	mark_drop(mark);
+}
+
+// The default stream and the blocking streams of its device wait for each other.
+static void follow_implicitly(struct stream *stream) {
+	if (stream->blocking) follow(stream, stream->device->default_stream);
+	if (stream->id) return;
+	EACH(other, streams)
+		if (other->blocking && other->device == stream->device) follow(stream, other);
+}
+
+void stream_submit(struct stream *stream, struct work work) {
+	follow_implicitly(stream);
+	append(stream, work);
+}
+
+struct mark *stream_mark(struct stream *stream) {
+	follow_implicitly(stream);
+	return append_mark(stream);
+}
+
+int stream_synchronize(void *id) {
+	struct stream *stream;
+	TRY(stream_find(&stream, id));
+	struct mark *mark = stream_mark(stream);
+	int code = mark_wait(current, mark);
+	mark_drop(mark);
+	return code;
+}
+
+int streams_live(const struct device *owner) {
+	int count = 0;
+	EACH(stream, streams) count += !owner || stream->device == owner;
+	return count;
+}

@@ -1,0 +1,83 @@
+// The work that streams do, kernels apart. Device addresses are looked up when the work
+// runs, so memory that is freed or unmapped too early fails the device.
+#include "sim.h"
+
+static int enqueue(void *id, struct work work) {
+	struct stream *stream;
+	TRY(stream_find(&stream, id));
+	stream_submit(stream, work);
+	return OK;
+}
+
+static int check_host_ends(address_t to, address_t from, size_t size, int code) {
+	RULE(is_device_address(to) || host_accessible(to, size, true), code, "%#llx+%zu cannot be written", to, size);
+	RULE(is_device_address(from) || host_accessible(from, size, false), code, "%#llx+%zu cannot be read", from, size);
+	return OK;
+}
+
+static int run_copy(struct device *device, struct work *work) {
+	TRY(check_host_ends(work->to, work->from, work->size, ILLEGAL_ADDRESS));
+	return device_copy(device, work->to, work->from, work->size);
+}
+
+int copy_check(address_t to, address_t from, size_t size) {
+	return size ? check_host_ends(to, from, size, INVALID_VALUE) : OK;
+}
+
+// enqueue_copy expects copy_check to have passed.
+int enqueue_copy(void *stream, address_t to, address_t from, size_t size) {
+	return enqueue(stream, (struct work){.run = size ? run_copy : NULL, .to = to, .from = from, .size = size});
+}
+
+static int run_fill(struct device *device, struct work *work) {
+	return device_fill(device, work->to, work->value, work->size);
+}
+
+int enqueue_fill(void *stream, address_t to, int value, size_t size) {
+	RULE(!size || is_device_address(to) || region_at(to, MEMORY), INVALID_VALUE, "%#llx is not a device address", to);
+	return enqueue(stream, (struct work){.run = run_fill, .to = to, .value = (unsigned char)value, .size = size});
+}
+
+static int run_host_function(struct device *device, struct work *work) {
+	unlock();
+	in_host_function = true;
+	work->function(work->argument);
+	in_host_function = false;
+	lock();
+	return device->sticky;
+}
+
+int enqueue_host_function(void *stream, void (*function)(void *), void *argument) {
+	RULE(function, INVALID_VALUE, "there is no function");
+	return enqueue(stream, (struct work){.run = run_host_function, .function = function, .argument = argument});
+}
+
+static int check_value_address(address_t address) {
+	if (!offered("stream_values")) return NOT_SUPPORTED;
+	RULE(address % sizeof(uint64_t) == 0, INVALID_VALUE, "%#llx is not aligned to 8 bytes", address);
+	RULE(region_at(address, MEMORY & ~MANAGED), INVALID_VALUE, "%#llx is managed memory or no device address", address);
+	return OK;
+}
+
+static int run_write_value(struct device *device, struct work *work) {
+	return device_store(device, work->to, &work->value, sizeof work->value);
+}
+
+int enqueue_write_value(void *stream, address_t address, uint64_t value) {
+	TRY(check_value_address(address));
+	return enqueue(stream, (struct work){.run = run_write_value, .to = address, .value = value});
+}
+
+static int run_wait_value(struct device *device, struct work *work) {
+	for (unsigned attempts = 0; !device->sticky; back_off(&attempts)) {
+		uint64_t seen;
+		TRY(device_load(device, &seen, work->from, sizeof seen));
+		if ((int64_t)(seen - work->value) >= 0) break;
+	}
+	return device->sticky;
+}
+
+int enqueue_wait_value(void *stream, address_t address, uint64_t value) {
+	TRY(check_value_address(address));
+	return enqueue(stream, (struct work){.run = run_wait_value, .from = address, .value = value});
+}
