@@ -6,6 +6,9 @@ TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/halyard
 LINTER  := $(TOOLS)/golangci-lint-2.12.2
 OPENMPI := $(TOOLS)/openmpi-5.0.11
 MPICH   := $(TOOLS)/mpich-5.0.2
+CUDA_12 := $(TOOLS)/cuda-12.4.127
+CUDA_13 := $(TOOLS)/cuda-13.2.75
+PTXAS   := $(TOOLS)/ptxas-13.2.51
 
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
@@ -14,7 +17,7 @@ TAGS := cuda,maca
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(TAGS),integration
 
-.PHONY: run build maca-shim sim test lint integration bench generate clean
+.PHONY: run build maca-shim sim test lint integration bench hardware-kit generate clean
 
 run: build
 	bin/devinfo
@@ -46,12 +49,35 @@ lint: $(LINTER)/.installed
 	done
 	cd internal/kernel/gen && $(LINTER)/bin/golangci-lint run
 
-integration: $(OPENMPI)/.installed $(MPICH)/.installed
-	OPENMPI_PREFIX=$(OPENMPI) MPICH_PREFIX=$(MPICH) go test -count=1 -tags integration ./integration/...
+integration: export OPENMPI_PREFIX := $(OPENMPI)
+integration: export MPICH_PREFIX   := $(MPICH)
+integration: export CUDA_12_PREFIX := $(CUDA_12)
+integration: export CUDA_13_PREFIX := $(CUDA_13)
+integration: export PTXAS_PREFIX   := $(PTXAS)
+integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS))
+	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
+	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda
+	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
 	go test -tags purego ./internal/kernel ./ccl
 
 bench: build $(OPENMPI)/.installed $(MPICH)/.installed
 	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH)
+	@echo
+	go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty
+
+hardware-kit: KIT_PARENT := build
+hardware-kit: KIT = $(KIT_PARENT)/hardware-kit
+hardware-kit: KIT_LIMIT_MIB := 60
+hardware-kit:
+	rm -rf $(KIT)
+	CGO_ENABLED=1 go build -tags $(TAGS) -trimpath -ldflags '-s -w' -o $(KIT)/bin/ ./cmd/devinfo ./cmd/halyard ./internal/cmd/devbench
+	install -m 755 internal/kit/run.sh $(KIT)
+	git describe --always --dirty >$(KIT)/version 2>/dev/null || echo unknown >$(KIT)/version
+	mkdir $(KIT)/src
+	cp --parents device/maca/shim/Makefile device/maca/shim/shim.c internal/gpu/api.h $(KIT)/src
+	$(if $(wildcard $(MACA_PATH)/include/mcr),$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(abspath $(KIT))/bin)
+	@size=$$(du -sm --apparent-size $(KIT) | cut -f1); echo "$(KIT): $$size MiB"; \
+		test $$size -lt $(KIT_LIMIT_MIB) || { echo "the kit must stay under $(KIT_LIMIT_MIB) MiB" >&2; exit 1; }
 
 generate:
 	go generate ./...
@@ -63,6 +89,10 @@ clean:
 $(LINTER)/.installed:  PACKAGES := golangci-lint=2.12.2
 $(OPENMPI)/.installed: PACKAGES := openmpi=5.0.11 ucx=1.22.0 libfabric=2.6.0
 $(MPICH)/.installed:   PACKAGES := mpich=5.0.2 ucx=1.22.0 libfabric=2.6.0
+# Only cuda.h, the stub driver and ptxas are used, and they need no other package.
+$(CUDA_12)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=12.4.127 cuda-driver-dev_linux-64=12.4.127
+$(CUDA_13)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-driver-dev_linux-64=13.2.75
+$(PTXAS)/.installed:   PACKAGES := --no-deps cuda-nvcc-tools=13.2.51
 
 $(TOOLS)/%/.installed:
 	@command -v micromamba >/dev/null || { echo "micromamba must be on PATH to install $(PACKAGES)" >&2; exit 1; }
