@@ -113,9 +113,6 @@ func (d *Device) borrow(r *region, span Span, noun string, steps func() error) e
 	}
 	defer span.Release()
 	return r.build(d, &d.life, noun, span.Kind(), func() (err error) {
-		if err := d.checkReach(&span); err != nil {
-			return err
-		}
 		if r.at, err = span.pointerFor(d); err != nil {
 			return err
 		}

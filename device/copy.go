@@ -22,8 +22,8 @@ func (d *Device) Copy(dst, src Span) error {
 // Fill sets every byte of dst and returns when that is done.
 func (d *Device) Fill(dst Span, value byte) error {
 	return d.wrap("Fill", d.now(dst, Span{}, func(to, _ driver.Pointer) error {
-		if err := d.checkReach(&dst); err != nil || dst.size == 0 {
-			return err
+		if dst.size == 0 {
+			return nil
 		}
 		return d.drv.Fill(to, value, dst.size, driver.NoStream)
 	}))
@@ -92,7 +92,7 @@ func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (er
 // Fill queues a fill; see [Device.Fill].
 func (s *Stream) Fill(dst Span, value byte) error {
 	return s.device.wrap("Fill", s.enqueue(func(work uint64) error {
-		to, err := s.admitNear(work, &dst)
+		to, err := s.admit(work, &dst)
 		if err != nil || dst.size == 0 {
 			return err
 		}

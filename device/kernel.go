@@ -98,7 +98,7 @@ func (s *Stream) Launch(kernel *Kernel, grid Grid, args ...Arg) error {
 		for i := range args {
 			value := args[i].bits
 			if args[i].isSpan {
-				p, err := s.admitNear(work, &args[i].span)
+				p, err := s.admit(work, &args[i].span)
 				if err == nil && p.Device == 0 && args[i].span.size > 0 {
 					err = invalid("the device cannot reach the span; register its memory first")
 				}

@@ -1,12 +1,9 @@
 package device
 
-import (
-	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/errs"
-)
+import "github.com/halyard/halyard/errs"
 
-// CanAccessPeer reports whether this device's kernels can be given access to the
-// plain memory of another device of the backend. Copies need no such access.
+// CanAccessPeer reports whether this device can be given access to the plain memory
+// of another device of the backend. Without it, copy through pinned memory.
 func (d *Device) CanAccessPeer(peer *Device) (can bool, err error) {
 	err = d.withPeer(peer, func() error {
 		if can = peer.index == d.index; !can && d.peers != nil {
@@ -42,25 +39,20 @@ func (d *Device) enablePeer(peer int) error {
 	return err
 }
 
-// checkReach refuses what only a copy can do without peer access. The driver would
-// take it, and then lose the device to an illegal address.
-func (d *Device) checkReach(span *Span) error {
-	if !span.onPeerOf(d) {
+// checkPeer refuses another device's memory that this one has no access to. A driver
+// may take it, and then lose the device to an illegal address.
+func (d *Device) checkPeer(r *region) error {
+	peer := r.device.index
+	if peer == d.index {
 		return nil
 	}
-	if _, enabled := d.enabledPeers.Load(span.owner.device.index); !enabled {
-		return invalid("the span is on device %d; call EnablePeerAccess first", span.owner.device.index)
+	if r.kind == ShareableMemory {
+		return invalid("shareable memory of device %d is not mapped for device %d; use SymFlatMap", peer, d.index)
+	}
+	if _, enabled := d.enabledPeers.Load(peer); !enabled {
+		return invalid("the span is on device %d; call EnablePeerAccess first", peer)
 	}
 	return nil
-}
-
-// admitNear is admit for memory that the device itself works on.
-func (s *Stream) admitNear(work uint64, span *Span) (driver.Pointer, error) {
-	p, err := s.admit(work, span)
-	if err == nil {
-		err = s.device.checkReach(span)
-	}
-	return p, err
 }
 
 func (d *Device) withPeer(peer *Device, call func() error) error {

@@ -164,20 +164,15 @@ func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 	switch {
 	case s.owner == nil || s.owner.device == d:
 		return s.at, nil
-	case s.onPeerOf(d) && s.owner.kind == ShareableMemory:
-		return driver.Pointer{}, invalid("shareable memory of device %d is not mapped for device %d; use SymFlatMap", s.owner.device.index, d.index)
-	case s.owner.device.backend == d.backend:
+	case s.owner.device.backend == d.backend && (s.at.Host != nil || s.size == 0):
 		return s.at, nil
+	case s.owner.device.backend == d.backend:
+		return s.at, d.checkPeer(s.owner)
 	case s.at.Host != nil || s.size == 0:
 		return driver.Pointer{Host: s.at.Host}, nil
 	default:
 		return driver.Pointer{}, invalid("%s cannot reach memory on %s; copy it through the host", d.backend, s.owner.device.backend)
 	}
-}
-
-// onPeerOf reports whether the span is in the own memory of another device of d's backend.
-func (s Span) onPeerOf(d *Device) bool {
-	return s.size > 0 && s.at.Host == nil && s.owner.device.index != d.index && s.owner.device.backend == d.backend
 }
 
 // holdOwnedBy is Hold for a span that must be some of d's own memory.

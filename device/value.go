@@ -22,7 +22,7 @@ func (s *Stream) onWord(work uint64, word Span, call func(driver.Pointer) error)
 	if err := s.device.require(CapStreamValues); err != nil {
 		return err
 	}
-	p, err := s.admitNear(work, &word)
+	p, err := s.admit(work, &word)
 	switch {
 	case err != nil:
 		return err

@@ -45,8 +45,11 @@ type Error struct {
 }
 
 // New returns an error of the class, with a message formatted as by [fmt.Errorf].
+// It keeps the code of an error that the message wraps.
 func New(class error, format string, args ...any) error {
-	return &Error{Class: class, Err: fmt.Errorf(format, args...)}
+	e := around(fmt.Errorf(format, args...))
+	e.Class = class
+	return e
 }
 
 // Wrap says in which call and on which backend err happened. It keeps the class
@@ -55,11 +58,17 @@ func Wrap(op, backend string, err error) error {
 	if err == nil {
 		return nil
 	}
-	wrapped := &Error{Op: op, Backend: backend, Err: err}
+	e := around(err)
+	e.Op, e.Backend = op, backend
+	return e
+}
+
+func around(err error) *Error {
+	e := &Error{Err: err}
 	if cause, ok := errors.AsType[*Error](err); ok {
-		wrapped.Class, wrapped.Code, wrapped.Name = cause.Class, cause.Code, cause.Name
+		e.Class, e.Code, e.Name = cause.Class, cause.Code, cause.Name
 	}
-	return wrapped
+	return e
 }
 
 func (e *Error) Error() string {

@@ -14,7 +14,7 @@ const (
 	CapIPC           Capability = "ipc"            // sharing plain device memory by the vendor's IPC handles
 	CapManagedMemory Capability = "managed_memory" // memory that both CPU and device can use
 	CapStreamValues  Capability = "stream_values"  // writing and awaiting a 64-bit value on a stream
-	CapPeerAccess    Capability = "peer_access"    // computing on the plain memory of other devices in this process
+	CapPeerAccess    Capability = "peer_access"    // reaching the plain memory of other devices in this process
 	CapKernels       Capability = "kernels"        // loading and launching compiled code
 	CapBatchCopy     Capability = "batch_copy"     // queueing many copies in one call
 )

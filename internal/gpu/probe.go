@@ -180,8 +180,9 @@ func (d *device) tryMulticast(undo *life.Handle) error {
 		return err
 	}
 	object, err := d.CreateMulticast(2, size)
-	if err == nil {
-		undo.Defer(func() error { return d.ReleasePhysical(object) })
+	if err != nil {
+		return err
 	}
-	return err
+	undo.Defer(func() error { return d.ReleasePhysical(object) })
+	return d.AddToMulticast(object)
 }

@@ -1,0 +1,39 @@
+//go:build cgo && cuda && maca
+
+package gpu_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/conformance/conformancetest"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/device/maca"
+)
+
+var (
+	always   = []device.Capability{device.CapHostRegister, device.CapDMABuf, device.CapVMM, device.CapPeerAccess, device.CapBatchCopy}
+	withShim = slices.Concat(always, []device.Capability{device.CapMulticast, device.CapIPC, device.CapManagedMemory, device.CapStreamValues})
+)
+
+func TestConformanceOfCUDA(t *testing.T) {
+	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Require: append(withShim, device.CapKernels)})
+	assert.Zero(t, report.Skipped)
+}
+
+func TestConformanceOfMACA(t *testing.T) {
+	conformancetest.Run(t, maca.Driver(), conformancetest.Options{Require: withShim})
+}
+
+func TestConformanceOfMACAWithoutItsShim(t *testing.T) {
+	t.Setenv("HALYARD_MACA_SHIM", "") // for the ranks, each of which loads the driver anew
+	report := conformancetest.Run(t, maca.Driver(), conformancetest.Options{Require: always})
+	assert.True(t, slices.ContainsFunc(report.Cases, func(c conformance.Case) bool {
+		return c.Status == conformance.Skip && strings.Contains(c.Reason, "make maca-shim")
+	}))
+}
