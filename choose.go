@@ -2,7 +2,6 @@ package halyard
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,37 +9,23 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/job"
 )
 
-// chooseBackend passes over a GPU backend only if it has nothing to offer here. One
-// that is broken is an error: a broken node must not quietly slow a job to CPU speed.
 func chooseBackend(o Options) (string, []device.Info, error) {
-	if o.Backend != "" {
-		infos, err := list(o.Backend)
-		return o.Backend, infos, err
+	backend := o.Backend
+	if backend == "" {
+		backend = choice.Backend(func(other string, why error) {
+			o.Logger.Debug("backend passed over", "backend", other, "reason", why)
+		}).Name()
 	}
-	for _, backend := range device.Backends() {
-		if backend == host.Name {
-			continue
-		}
-		infos, err := list(backend)
-		if !errors.Is(err, errs.ErrNotSupported) {
-			return backend, infos, err
-		}
-		o.Logger.Debug("backend passed over", "backend", backend, "reason", err)
-	}
-	infos, err := list(host.Name)
-	return host.Name, infos, err
-}
-
-func list(backend string) ([]device.Info, error) {
 	infos, err := device.List(backend)
 	if err == nil && len(infos) == 0 {
 		err = errs.New(errs.ErrNotSupported, "backend %s has no devices", backend)
 	}
-	return infos, err
+	return backend, infos, err
 }
 
 func openDevice(o Options, rank int) (*device.Device, error) {

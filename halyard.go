@@ -21,6 +21,7 @@ import (
 	_ "github.com/halyard/halyard/device/cuda" // NVIDIA GPUs, under the tag cuda
 	_ "github.com/halyard/halyard/device/maca" // MetaX GPUs, under the tag maca
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/job"
 )
 
@@ -47,7 +48,7 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.Backend = cmp.Or(o.Backend, os.Getenv("HALYARD_BACKEND"))
+	o.Backend = cmp.Or(o.Backend, os.Getenv(choice.BackendVariable))
 	o.Device = cmp.Or(o.Device, os.Getenv("HALYARD_DEVICE"))
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return o

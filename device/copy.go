@@ -67,15 +67,24 @@ func (s *Stream) Copy(dst, src Span) error {
 	// Written out, without enqueue: this is the call that is made most.
 	s.queue.Lock()
 	work, err := s.begin()
-	var piece driver.Piece
-	if err == nil {
-		err = s.admitCopy(work, &dst, &src, &piece)
-	}
-	if err == nil && piece.Size > 0 {
-		err = s.device.checked(s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle))
+	switch {
+	case err != nil:
+	case dst.size == src.size && dst.size > 0 && s.readmit(work, dst.owner) && s.readmit(work, src.owner) &&
+		!overlap(uintptr(dst.at.Device), dst.size, uintptr(src.at.Device), src.size):
+		err = s.device.checked(s.device.drv.Copy(dst.at, src.at, dst.size, s.handle))
+	default:
+		err = s.copyChecked(work, dst, src)
 	}
 	s.queue.Unlock()
 	return s.device.wrap("Copy", err)
+}
+
+func (s *Stream) copyChecked(work uint64, dst, src Span) error {
+	var piece driver.Piece
+	if err := s.admitCopy(work, &dst, &src, &piece); err != nil || piece.Size == 0 {
+		return err
+	}
+	return s.device.checked(s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle))
 }
 
 func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (err error) {

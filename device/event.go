@@ -73,18 +73,25 @@ func (e *Event) settle(ctx context.Context) error {
 
 // Record makes the event stand for the work queued so far.
 func (s *Stream) Record(e *Event) error {
-	return s.device.wrap("Record", e.with(func() error {
-		if e.device != s.device {
-			return invalid("the event belongs to another open device")
+	if e == nil || e.device != s.device {
+		return s.device.wrap("Record", invalid("the event is nil, or belongs to another open device"))
+	}
+	// Written out, like Copy, to cost little beside the driver's call.
+	e.mu.Lock()
+	s.queue.Lock()
+	work, err := s.begin()
+	switch {
+	case err != nil:
+	case e.life.Closed():
+		err = e.life.Err()
+	default:
+		if err = s.device.checked(s.device.drv.RecordEvent(e.handle, s.handle)); err == nil {
+			e.latest = point{s, work}
 		}
-		return s.enqueue(func(work uint64) error {
-			err := s.device.drv.RecordEvent(e.handle, s.handle)
-			if err == nil {
-				e.latest = point{s, work}
-			}
-			return err
-		})
-	}))
+	}
+	s.queue.Unlock()
+	e.mu.Unlock()
+	return s.device.wrap("Record", err)
 }
 
 // WaitEvent holds up the stream until the event, as it is recorded now, is reached.
@@ -112,10 +119,13 @@ func (e *Event) Done() (bool, error) {
 }
 
 func (e *Event) done() (done bool, err error) {
-	err = e.with(func() error {
+	e.mu.Lock()
+	if e.life.Closed() {
+		err = e.life.Err()
+	} else {
 		done, err = e.query()
-		return err
-	})
+	}
+	e.mu.Unlock()
 	return done, err
 }
 

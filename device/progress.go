@@ -56,6 +56,20 @@ func (s *Stream) admit(work uint64, span *Span) (driver.Pointer, error) {
 	return span.pointerFor(s.device)
 }
 
+// readmit is admit for the usual case, small enough to inline: an open region with
+// nothing special about it, which this stream was the last to use.
+func (s *Stream) readmit(work uint64, r *region) bool {
+	if r == nil {
+		return false
+	}
+	u := r.latestUse.Load()
+	if u == nil || u.plainTo != s || r.life.Closed() {
+		return false
+	}
+	u.work, s.lastUse = work, work
+	return true
+}
+
 // retain is the keeping alone, for a span that needs no check.
 func (s *Stream) retain(work uint64, span *Span) {
 	switch {

@@ -32,7 +32,9 @@ type region struct {
 // use is the last work on one stream that touches a region.
 type use struct {
 	stream *Stream
-	work   uint64 // under the stream's queue
+	// plainTo is the stream too, if the region is ordinary memory of its device.
+	plainTo *Stream
+	work    uint64 // under the stream's queue
 }
 
 // build makes the region a child of parent; steps gives it its address and size.
@@ -63,6 +65,9 @@ func (r *region) findUse(s *Stream) *use {
 	if i < 0 {
 		r.uses = slices.DeleteFunc(r.uses, func(u *use) bool { return u.stream.drained.Load() })
 		r.uses, i = append(r.uses, &use{stream: s}), len(r.uses)
+		if r.device == s.device && r.at.Device != 0 && !r.multicast && !r.registered {
+			r.uses[i].plainTo = s
+		}
 	}
 	r.latestUse.Store(r.uses[i])
 	return r.uses[i]

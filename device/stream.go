@@ -110,16 +110,15 @@ func (s *Stream) enqueue(call func(work uint64) error) error {
 func (s *Stream) begin() (work uint64, err error) {
 	switch {
 	case s.life.Closed():
-		err = s.life.Err()
+		return 0, s.life.Err()
 	case s.failedAt.Load() != 0:
-		err = context.Cause(s.alive)
+		return 0, context.Cause(s.alive)
 	case s.device.lost.Load() != nil:
-		err = s.device.Err()
+		return 0, s.device.Err()
 	case s.issued.Load() >= s.nextTidy:
-		err = s.tidy()
-	}
-	if err != nil {
-		return 0, err
+		if err := s.tidy(); err != nil {
+			return 0, err
+		}
 	}
 	return s.issued.Add(1), nil
 }

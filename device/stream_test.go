@@ -256,6 +256,17 @@ func TestTwoStreamsMayWaitForEachOtherInTurn(t *testing.T) {
 	})
 }
 
+func TestARepeatedCopyIsCheckedLikeTheFirst(t *testing.T) {
+	dev, _ := openWatched(t)
+	stream, buffer := testkit.Made(dev.NewStream())(t), testkit.Made(dev.Alloc(device.DeviceMemory, 16))(t)
+	a, b := buffer.Span().Slice(0, 8), buffer.Span().Slice(8, 8)
+	require.NoError(t, errors.Join(stream.Copy(a, b), stream.Copy(a, b)))
+	refused(t, stream.Copy(a, buffer.Span().Slice(7, 8)), errs.ErrInvalidArgument, "overlap")
+	refused(t, stream.Copy(a, b.Slice(0, 7)), errs.ErrInvalidArgument, "the source 7")
+	require.NoError(t, buffer.Close())
+	require.ErrorIs(t, stream.Copy(a, b), errs.ErrClosed)
+}
+
 func TestZeroValuesAreRefused(t *testing.T) {
 	dev, _ := openWatched(t)
 	stream := testkit.Made(dev.NewStream())(t)

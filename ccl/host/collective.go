@@ -3,6 +3,8 @@ package host
 import (
 	"context"
 	"fmt"
+	"math/bits"
+	"time"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -16,9 +18,13 @@ const (
 	maxAttachedInWindow = 1 << 10
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
-	// From streamedStage bytes, so do stores to a stage. A peer reads a line from memory
-	// faster than from our cache, and several times faster if our cores share no cache.
+	// From streamedStage bytes, so do stores to a stage or a ring: a peer reads a line
+	// from memory faster than from our core's own cache.
 	streamedStage = 8 << 10
+	// From tunedFrom bytes, stages spill into a cache that cores may share, and a tuner decides.
+	tunedFrom = 256 << 10
+	// tunedSizes is the number of doublings from there to streamedFrom.
+	tunedSizes = 6
 	// directStep is how much is done on the direct route between two looks at the world.
 	directStep = 16 << 20
 )
@@ -69,6 +75,7 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 		c.Abort(err) // before we count as finished, or our leaving would seem harmless
 	}
 	c.from[c.rank] = nil // it may point into a Go slice
+	c.cachedStage = false
 	if c.inUse.Load() != nil {
 		c.inUse.Store(nil)
 	}
@@ -106,12 +113,38 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 			return err
 		}
 		return c.meet(ctx) // only then are this rank's buffers its own again
-	case call.Kind.Reduces():
-		return c.reduceStaged(ctx, call)
 	default:
-		return c.moveStaged(ctx, call)
+		return c.runStaged(ctx, call)
 	}
 }
+
+func (c *comm) runStaged(ctx context.Context, call *driver.Call) (err error) {
+	c.cachedStage = c.posted(0).cached
+	began := time.Now()
+	if call.Kind.Reduces() {
+		err = c.reduceStaged(ctx, call)
+	} else {
+		err = c.moveStaged(ctx, call)
+	}
+	if t := c.tunerFor(call); t != nil {
+		t.record(float64(time.Since(began)) / float64(bufferSize(call)))
+	}
+	return err
+}
+
+func bufferSize(call *driver.Call) int { return max(call.Send.Len(), call.Recv.Len()) }
+
+// tunerFor returns nil unless this rank chooses for all, and the choice is in doubt.
+func (c *comm) tunerFor(call *driver.Call) *tuner {
+	size := bufferSize(call)
+	if c.rank != 0 || size < tunedFrom || size >= streamedFrom || c.streams(call) {
+		return nil
+	}
+	return &c.tuners[call.Kind][bits.Len(uint(size/tunedFrom))-1]
+}
+
+// streamsToStage reports whether a piece of that size bypasses the cache.
+func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !c.cachedStage }
 
 // offer fills the first round's slot with the call and the routes that suit this rank.
 // It is never read back here: that would fetch its line again from the rank that took it.
@@ -132,7 +165,8 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 		routes |= routeAttached
 		copy(s.attached[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
 	}
-	s.signature, s.routes = signatureOf(call), routes
+	t := c.tunerFor(call)
+	s.signature, s.routes, s.cached = signatureOf(call), routes, t != nil && t.nextCached()
 	return routes
 }
 
@@ -201,9 +235,9 @@ func (s stretch) step(n, piece int) stretch {
 }
 
 // copyOut copies a stretch of a buffer to a stage.
-func copyOut(stage, buffer unsafe.Pointer, s stretch) {
+func (c *comm) copyOut(stage, buffer unsafe.Pointer, s stretch) {
 	if s.size > 0 {
-		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, s.size >= streamedStage)
+		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, c.streamsToStage(s.size))
 	}
 }
 

@@ -38,6 +38,8 @@ type comm struct {
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
 	sources, targets []unsafe.Pointer
+	cachedStage      bool
+	tuners           [driver.AllToAllV + 1][tunedSizes]tuner
 	transfers        []transfer
 	blocked          [][2]bool
 }

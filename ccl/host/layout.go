@@ -50,7 +50,8 @@ type slot struct {
 	round     atomic.Uint64
 	signature signature
 	routes    route
-	_         [7]byte
+	cached    bool // rank 0's choice for the stages of this call
+	_         [6]byte
 	attached  [maxAttached]byte // or, without routeAttached, the places
 	_         [apart - 32]byte
 	stage     [stageSize]byte

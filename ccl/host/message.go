@@ -108,7 +108,7 @@ func (c *comm) write(t *transfer) (bool, error) {
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
 	}
 	offset, size := c.chunk(t, cursor, limit)
-	copyOut(r.bytes(offset), t.call.Send.UnsafePointer(), stretch{t.moved, size})
+	c.copyOut(r.bytes(offset), t.call.Send.UnsafePointer(), stretch{t.moved, size})
 	t.moved += size
 	r.written.Store(cursor + uint64(sys.RoundUp(size, envelopeSize)))
 	return true, nil

@@ -89,7 +89,7 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		for peer := range c.ranks {
 			// Data that is the same for all is staged once.
 			if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
-				copyOut(c.next().staged(peer*spacing), send, outgoing(call, peer).step(n, piece))
+				c.copyOut(c.next().staged(peer*spacing), send, outgoing(call, peer).step(n, piece))
 			}
 		}
 		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {

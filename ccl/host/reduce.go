@@ -78,7 +78,7 @@ func (c *comm) reduceStaged(ctx context.Context, call *driver.Call) error {
 	for n := range rounds {
 		for peer := range c.ranks {
 			if peer != c.rank {
-				copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
+				c.copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
 			}
 		}
 		if err := c.checkPace(ctx); err != nil {
@@ -110,7 +110,7 @@ func (c *comm) reducePiece(call *driver.Call, n int) {
 	// The kernel streams to the first targets, and aligns itself to the very first.
 	targets, streamed := c.targets[:0], 0
 	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
-		if targets = append(targets, c.next().staged(c.rank*c.piece)); piece.size >= streamedStage {
+		if targets = append(targets, c.next().staged(c.rank*c.piece)); c.streamsToStage(piece.size) {
 			streamed = 1
 		}
 	}

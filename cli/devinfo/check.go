@@ -17,7 +17,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/cmdline"
 )
 
@@ -99,17 +99,12 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 
 // chooseBackend takes the one that halyard.Init would, and says why unless it was named.
 func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
-	all, name := driver.Registered(), cmp.Or(flag, os.Getenv("HALYARD_BACKEND"))
+	all, name := driver.Registered(), cmp.Or(flag, os.Getenv(choice.BackendVariable))
 	if name == "" {
-		for _, d := range all {
-			if d.Name() == host.Name {
-				continue
-			}
-			if infos, err := d.Devices(); len(infos) > 0 || err != nil && !errors.Is(err, errs.ErrNotSupported) {
-				return d, ", the first with a GPU", nil
-			}
+		if chosen = choice.Backend(func(string, error) {}); chosen.Name() == host.Name {
+			return chosen, ", as no other finds a device", nil
 		}
-		return host.Driver(), ", as no other finds a device", nil
+		return chosen, ", the first with a GPU", nil
 	}
 	i := slices.IndexFunc(all, func(d driver.Driver) bool { return d.Name() == name })
 	if i < 0 {

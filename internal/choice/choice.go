@@ -1,0 +1,29 @@
+// Package choice picks the backend for a program that names none.
+package choice
+
+import (
+	"errors"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
+)
+
+// BackendVariable names the backend where the program does not.
+const BackendVariable = "HALYARD_BACKEND"
+
+// Backend returns the first GPU backend that has devices or is broken, else the host:
+// a broken node must not quietly slow a job to CPU speed. It tells passOver of each other.
+func Backend(passOver func(backend string, why error)) driver.Driver {
+	for _, d := range driver.Registered() {
+		if d.Name() == host.Name {
+			continue
+		}
+		infos, err := d.Devices()
+		if len(infos) > 0 && err == nil || err != nil && !errors.Is(err, errs.ErrNotSupported) {
+			return d
+		}
+		passOver(d.Name(), err)
+	}
+	return host.Driver()
+}
