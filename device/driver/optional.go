@@ -115,11 +115,11 @@ type BatchCopier interface {
 	CopyBatch(pieces []Piece, s Stream) error
 }
 
-// Module is the vendor's handle of loaded code, and Kernel that of a function in it.
-type (
-	Module uintptr
-	Kernel uintptr
-)
+// Module is the vendor's handle of loaded code.
+type Module uintptr
+
+// Kernel is the vendor's handle of a function in a [Module].
+type Kernel uintptr
 
 // Grid is the shape of a launch.
 type Grid struct {
