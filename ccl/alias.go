@@ -25,6 +25,9 @@ const (
 	Float32  = driver.Float32
 	Float64  = driver.Float64
 	BFloat16 = driver.BFloat16
+	// The 8-bit floats can be moved by every library, and reduced with [CapFP8].
+	Float8E4M3 = driver.Float8E4M3
+	Float8E5M2 = driver.Float8E5M2
 )
 
 // The operators. Integers wrap around. Avg is the sum divided by the number of
@@ -42,4 +45,6 @@ const (
 	CapMemAlloc       = driver.CapMemAlloc
 	CapRegister       = driver.CapRegister
 	CapWindowRegister = driver.CapWindowRegister
+	CapFP8            = driver.CapFP8
+	CapSafeAbort      = driver.CapSafeAbort
 )

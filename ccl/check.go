@@ -1,6 +1,7 @@
 package ccl
 
 import (
+	"fmt"
 	"math/bits"
 	"slices"
 
@@ -64,6 +65,13 @@ func (c *Comm) check(call *driver.Call) error {
 	case call.Peer < 0 || call.Peer >= c.Size():
 		return invalid("there is no rank %d among %d", call.Peer, c.Size())
 	}
+	if call.Type >= Float8E4M3 {
+		if !call.Kind.Reduces() {
+			call.Type = Uint8
+		} else if err := c.require(CapFP8); err != nil {
+			return err
+		}
+	}
 	sent, err := c.elements("send", call.Send, call.Type)
 	if err != nil {
 		return err
@@ -95,26 +103,29 @@ func (c *Comm) check(call *driver.Call) error {
 	return c.checkInPlace(call)
 }
 
-// elements counts the span's elements, if this rank's device can use it.
+// elements counts the span's elements, if this rank's device or the CPU can reach it.
 func (c *Comm) elements(name string, span device.Span, t DataType) (int, error) {
-	size, owner := t.Size(), span.Device()
-	switch {
-	case span.Len() == 0:
+	if span.Len() == 0 {
 		return 0, nil
+	}
+	if span.UnsafePointer() == nil {
+		if err := c.device.Reaches(span); err != nil {
+			return 0, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	switch size := t.Size(); {
 	case span.Len()&(size-1) != 0:
 		return 0, invalid("the %d bytes of %s are not whole elements of %s", span.Len(), name, t)
-	case c.address(span) == 0 || !c.hostAccessible && owner.Backend() != c.device.Backend():
-		return 0, invalid("%s is %s memory that this rank's %s device cannot reach", name, span.Kind(), c.device.Backend())
-	case c.address(span)&uintptr(size-1) != 0:
+	case address(span)&uintptr(size-1) != 0:
 		return 0, invalid("%s is not aligned for %s", name, t)
 	default:
 		return span.Len() >> bits.TrailingZeros(uint(size)), nil
 	}
 }
 
-func (c *Comm) address(span device.Span) uintptr {
-	if c.hostAccessible {
-		return uintptr(span.UnsafePointer())
+func address(span device.Span) uintptr {
+	if host := span.UnsafePointer(); host != nil {
+		return uintptr(host)
 	}
 	return span.UnsafeAddress()
 }
@@ -132,7 +143,7 @@ func (c *Comm) checkInPlace(call *driver.Call) error {
 	if small.Len() < large.Len() {
 		offset = c.Rank() * small.Len()
 	}
-	if c.address(small) != c.address(large)+uintptr(offset) {
+	if address(small) != address(large)+uintptr(offset) {
 		return invalid("send and recv overlap; in place, the smaller must begin %d bytes into the larger", offset)
 	}
 	return nil
@@ -148,7 +159,7 @@ func (c *Comm) checkParts(call *driver.Call, sent, received int) error {
 	if a, b, found := findOverlap(call.RecvParts); found {
 		return invalid("the recv parts of ranks %d and %d overlap", a, b)
 	}
-	if call.Send.Overlaps(call.Recv) && (c.address(call.Send) != c.address(call.Recv) || !slices.Equal(call.SendParts, call.RecvParts)) {
+	if call.Send.Overlaps(call.Recv) && (address(call.Send) != address(call.Recv) || !slices.Equal(call.SendParts, call.RecvParts)) {
 		return invalid("send and recv overlap; in place, the spans and the parts must be the same")
 	}
 	return nil

@@ -23,6 +23,7 @@ type Comm struct {
 	drv            driver.Comm
 
 	spare      atomic.Pointer[Group]
+	stage      atomic.Pointer[device.Buffer] // spare
 	registered registered
 }
 
@@ -44,6 +45,13 @@ func (c *Comm) Supports(capability device.Capability) device.Support {
 		return support
 	}
 	return device.Support{Reason: fmt.Sprintf("%q is not a capability of collective libraries", capability)}
+}
+
+func (c *Comm) require(capability device.Capability) error {
+	if support := c.support[capability]; !support.Supported {
+		return errs.New(errs.ErrNotSupported, "%s is not supported: %s", capability, support.Reason)
+	}
+	return nil
 }
 
 // Abort fails the communicator on all ranks: their calls, in progress or to come,

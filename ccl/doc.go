@@ -11,4 +11,5 @@
 // the Comm on all ranks, with [errs.ErrAborted]; make a new one to go on.
 //
 // The generic functions, such as [AllReduce], are the same calls on plain Go slices.
+// On a GPU those pass through device memory, so they need a nil stream.
 package ccl

@@ -67,6 +67,8 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case !c.hostAccessible && slices.ContainsFunc(g.spans, c.needsStage):
+		return c.runStaged(ctx, g.calls, stream)
 	case stream == nil:
 		return c.drv.Run(ctx, g.calls, nil)
 	case stream.Device() != c.device:

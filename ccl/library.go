@@ -8,7 +8,7 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-var capabilities = [...]device.Capability{CapMemAlloc, CapRegister, CapWindowRegister}
+var capabilities = [...]device.Capability{CapMemAlloc, CapRegister, CapWindowRegister, CapFP8, CapSafeAbort}
 
 // Library describes a collective library that this program imports.
 type Library struct {
@@ -16,6 +16,7 @@ type Library struct {
 	Backend string // the device backend that it serves
 	// Err says why it cannot be used. The fields below are then unset.
 	Err          error
+	Path         string // of the file that was loaded; empty for a built-in library
 	Version      string
 	Capabilities map[device.Capability]device.Support
 }
@@ -36,7 +37,7 @@ func describe(d driver.Driver) Library {
 		library.Err = errs.Wrap("Probe", d.Name(), err)
 		return library
 	}
-	library.Version, library.Capabilities = probed.Version, map[device.Capability]device.Support{}
+	library.Path, library.Version, library.Capabilities = probed.Path, probed.Version, map[device.Capability]device.Support{}
 	for _, c := range capabilities {
 		support := probed.Capabilities[c]
 		if !support.Supported {

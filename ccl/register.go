@@ -14,14 +14,11 @@ import (
 // gated returns the part of the driver that serves a capability, if all ranks have it.
 func gated[Part any](c *Comm, capability device.Capability) (Part, error) {
 	part, implemented := c.drv.(Part)
-	switch support := c.support[capability]; {
-	case !support.Supported:
-		return part, errs.New(errs.ErrNotSupported, "%s is not supported: %s", capability, support.Reason)
-	case !implemented:
-		return part, errs.New(errs.ErrNotSupported, "%s is not supported: the library claims it but does not implement it", capability)
-	default:
-		return part, nil
+	err := c.require(capability)
+	if err == nil && !implemented {
+		err = errs.New(errs.ErrNotSupported, "%s is not supported: the library claims it but does not implement it", capability)
 	}
+	return part, err
 }
 
 // MemAlloc allocates device memory, of undefined content, that suits
@@ -157,7 +154,7 @@ func (c *Comm) claim(owner *life.Handle, span device.Span) error {
 	if span.Len() == 0 {
 		return invalid("the span is empty")
 	}
-	if _, err := c.elements("the span", span, Uint8); err != nil {
+	if err := c.device.Reaches(span); err != nil {
 		return err
 	}
 	r := &c.registered

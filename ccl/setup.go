@@ -22,6 +22,9 @@ type Options struct {
 	Driver driver.Driver
 	// Logger, if set, is told of fall-backs.
 	Logger *slog.Logger
+	// Blocking makes NCCL's calls cheaper, but they may then wait for other ranks
+	// inside the library, where they cannot be aborted safely. It turns [CapSafeAbort] off.
+	Blocking bool
 }
 
 // New makes a communicator of the group's ranks, each with its device. It is
@@ -91,6 +94,9 @@ func (o *Options) offer(dev *device.Device) (data []byte, err error) {
 	if library.Backend != dev.Backend() {
 		return nil, invalid("library %s serves backend %s, not %s", library.Name, library.Backend, dev.Backend())
 	}
+	if o.Blocking {
+		library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
+	}
 	return json.Marshal(offer{Library: library.Name, Capabilities: library.Capabilities})
 }
 
@@ -121,7 +127,8 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) 
 	c.hostAccessible = c.device.Info().HostAccessible
 	c.life.Init("communicator", c.device.Options().CloseTimeout)
 	c.life.Defer(group.Close)
-	c.drv, err = c.options.Driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: c.options.Logger})
+	c.life.Defer(c.freeStage)
+	c.drv, err = c.options.Driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: c.options.Logger, Blocking: c.options.Blocking})
 	if err == nil {
 		c.life.Defer(c.drv.Close)
 		c.life.Settle = c.drv.Finalize

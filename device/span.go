@@ -159,6 +159,26 @@ func UnsafeSlice[T Number](s Span) ([]T, error) {
 	}
 }
 
+// Reaches says why work on this device cannot both read and write the span where it
+// lies, or returns nil.
+func (d *Device) Reaches(span Span) error {
+	at, err := span.pointerFor(d)
+	switch {
+	case span.owner != nil && span.owner.invalid != nil:
+		return span.owner.invalid
+	case err != nil || span.size == 0:
+		return err
+	case span.owner != nil && span.owner.multicast:
+		return invalid("a multicast span can only be written to")
+	case at.Device == 0 && !d.info.HostAccessible:
+		return errUnregistered
+	default:
+		return nil
+	}
+}
+
+var errUnregistered = invalid("the device cannot reach host memory that is neither pinned nor registered")
+
 // pointerFor returns the span as d's driver takes it.
 func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 	switch {

@@ -95,6 +95,13 @@ func (s *Stream) UnsafeHandle() uintptr {
 	return uintptr(s.handle)
 }
 
+// Hold keeps Close from destroying the vendor's stream until [Stream.Release], for a
+// library that may still queue work on the handle after [Stream.Submit] has returned.
+func (s *Stream) Hold() error { return s.life.Hold() }
+
+// Release ends one successful [Stream.Hold].
+func (s *Stream) Release() { s.life.Release() }
+
 // enqueue gives the next number to the work that call hands to the driver.
 func (s *Stream) enqueue(call func(work uint64) error) error {
 	s.queue.Lock()

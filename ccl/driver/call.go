@@ -74,11 +74,15 @@ const (
 	Float32
 	Float64
 	BFloat16
+	// The 8-bit floats can be reduced only with [CapFP8]. A driver sees them only in
+	// reductions: elsewhere it is given Uint8.
+	Float8E4M3
+	Float8E5M2
 )
 
 var (
-	typeNames = [...]string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16"}
-	typeSizes = [len(typeNames)]int{1, 1, 4, 4, 8, 8, 2, 4, 8, 2}
+	typeNames = [...]string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16", "f8e4m3", "f8e5m2"}
+	typeSizes = [len(typeNames)]int{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}
 )
 
 func (t DataType) String() string { return name(typeNames[:], "DataType", uint8(t)) }

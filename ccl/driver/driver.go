@@ -2,8 +2,9 @@
 // use package ccl instead.
 //
 // Package ccl checks every argument, holds the spans, and has the ranks agree on
-// capabilities before a driver is called. [Comm] is required; the other interfaces
-// are optional, and each is used only if the library claims its capability.
+// capabilities before a driver is called. A driver sees only memory that its device
+// can reach. [Comm] is required; the other interfaces are optional, and each is
+// used only if the library claims its capability.
 package driver
 
 import (
@@ -33,10 +34,16 @@ const (
 	CapMemAlloc       device.Capability = "mem_alloc"
 	CapRegister       device.Capability = "register"
 	CapWindowRegister device.Capability = "window_register"
+	// CapFP8 is the reduction of 8-bit floats.
+	CapFP8 device.Capability = "fp8"
+	// CapSafeAbort says that no call blocks inside the library, so an abort never has
+	// to pull a communicator from under one.
+	CapSafeAbort device.Capability = "safe_abort"
 )
 
 // Library describes a loaded library.
 type Library struct {
+	Path    string // of the file that was loaded, if there is one
 	Version string
 	// Capabilities holds the verdict of each version gate.
 	Capabilities map[device.Capability]device.Support
@@ -49,6 +56,8 @@ type Config struct {
 	Group  *job.Group
 	Device *device.Device
 	Logger *slog.Logger // never nil
+	// Blocking asks for the cheapest calls, at the price of [CapSafeAbort].
+	Blocking bool
 }
 
 // Comm is one rank of a communicator.

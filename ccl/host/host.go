@@ -41,8 +41,11 @@ func (library) Backend() string { return devicehost.Name }
 func (library) Probe() (driver.Library, error) {
 	yes := device.Support{Supported: true}
 	return driver.Library{
-		Version:      "built in, " + kernel.Name() + " kernels",
-		Capabilities: map[device.Capability]device.Support{driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes},
+		Version: "built in, " + kernel.Name() + " kernels",
+		Capabilities: map[device.Capability]device.Support{
+			driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes, driver.CapSafeAbort: yes,
+			driver.CapFP8: {Reason: "8-bit floats are moved, but not reduced, on the CPU"},
+		},
 	}, nil
 }
 

@@ -68,7 +68,7 @@ func TestTables(t *testing.T) {
 	for _, line := range []string{
 		`cards:0 +Card\\x1b\[2J\\tX\\n +80 GiB +0000:1a:00.0 +GPU-1`,
 		`host:0 .*host_register .*vmm`,
-		`host +host +built in.* mem_alloc register window_register`,
+		`host +host +built in.* mem_alloc register safe_abort window_register`,
 		`backend +absent +.*no libabsent.so`,
 		`backend +empty +.*no devices`,
 		`device +cards:2 +.*it fell off the bus`,
