@@ -25,7 +25,9 @@ type Event struct {
 	handle driver.Event
 	timing bool
 
-	mu     sync.Mutex // keeps latest in step with the driver
+	// mu keeps latest in step with the driver. It is taken after a stream's queue,
+	// which may be held for as long as that stream is blocked.
+	mu     sync.Mutex
 	latest point
 }
 
@@ -77,9 +79,9 @@ func (s *Stream) Record(e *Event) error {
 		return s.device.wrap("Record", invalid("the event is nil, or belongs to another open device"))
 	}
 	// Written out, like Copy, to cost little beside the driver's call.
-	e.mu.Lock()
 	s.queue.Lock()
 	work, err := s.begin()
+	e.mu.Lock()
 	switch {
 	case err != nil:
 	case e.life.Closed():
@@ -89,19 +91,19 @@ func (s *Stream) Record(e *Event) error {
 			e.latest = point{s, work}
 		}
 	}
-	s.queue.Unlock()
 	e.mu.Unlock()
+	s.queue.Unlock()
 	return s.device.wrap("Record", err)
 }
 
 // WaitEvent holds up the stream until the event, as it is recorded now, is reached.
 // If the work before the event fails, this stream fails too.
 func (s *Stream) WaitEvent(e *Event) error {
-	return s.device.wrap("WaitEvent", e.with(func() error {
-		if e.device.backend != s.device.backend {
-			return invalid("the event belongs to backend %s", e.device.backend)
-		}
-		return s.enqueueWait(func(work uint64) error {
+	return s.device.wrap("WaitEvent", s.enqueueWait(func(work uint64) error {
+		return e.with(func() error {
+			if e.device.backend != s.device.backend {
+				return invalid("the event belongs to backend %s", e.device.backend)
+			}
 			if e.latest.stream == nil || e.latest.stream == s {
 				return nil
 			}
@@ -114,22 +116,25 @@ func (s *Stream) WaitEvent(e *Event) error {
 // Done reports, without blocking, whether the event is reached. It returns the
 // error of a stream that failed before the event.
 func (e *Event) Done() (bool, error) {
-	done, err := e.done()
+	e.mu.Lock()
+	done, err := e.query()
+	e.mu.Unlock()
 	return done, e.device.wrap("Done", err)
 }
 
-func (e *Event) done() (done bool, err error) {
-	e.mu.Lock()
-	if e.life.Closed() {
-		err = e.life.Err()
-	} else {
-		done, err = e.query()
+// poll lets a wait end with its context while a record is stuck in the driver.
+func (e *Event) poll() (bool, error) {
+	if !e.mu.TryLock() {
+		return false, nil
 	}
-	e.mu.Unlock()
-	return done, err
+	defer e.mu.Unlock()
+	return e.query()
 }
 
 func (e *Event) query() (bool, error) {
+	if e.life.Closed() {
+		return false, e.life.Err()
+	}
 	if e.latest.stream == nil {
 		return true, nil
 	}
@@ -145,7 +150,7 @@ func (e *Event) query() (bool, error) {
 
 // Wait returns when the event is reached, the work before it has failed, or ctx ends.
 func (e *Event) Wait(ctx context.Context) error {
-	return e.device.wrap("Wait", wait.Until(ctx, e.done, func(nap time.Duration) { e.device.sleepOn(e.handle, nap) }))
+	return e.device.wrap("Wait", wait.Until(ctx, e.poll, func(nap time.Duration) { e.device.sleepOn(e.handle, nap) }))
 }
 
 // Since returns the time from start to this event. Both must have timing and be

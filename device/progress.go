@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/halyard/halyard/device/driver"
@@ -18,11 +19,14 @@ const tidyEvery = 256
 // ledger is how a stream learns how far its work has come, and what it keeps until
 // then. Queueing work records no event: marks are placed only when someone asks.
 type ledger struct {
-	marks    []mark
-	spare    []driver.Event
-	marked   uint64
-	nextTidy uint64
-	pins     []pin
+	// marking is held across the driver's calls on marks. Those may block until the
+	// stream moves on, so a host function must never need it.
+	marking sync.Mutex
+	marks   []mark
+	spare   []driver.Event
+
+	marked, nextTidy uint64 // under the queue
+	pins             []pin  // under mu
 }
 
 // mark is an event recorded after the work of that number.
@@ -107,11 +111,11 @@ func (s *Stream) mark(work uint64) error {
 	if work <= s.marked || work <= s.finished.Load() {
 		return nil
 	}
+	s.marking.Lock()
+	defer s.marking.Unlock()
 	if err := s.collect(); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if work <= s.finished.Load() {
 		return nil // and the stream may be gone
 	}
@@ -130,17 +134,15 @@ func (s *Stream) mark(work uint64) error {
 	return nil
 }
 
-// collect takes in the marks that the stream has passed.
+// collect takes in the marks that the stream has passed. The caller holds marking.
 func (s *Stream) collect() (err error) {
 	var passed uint64
-	s.mu.Lock()
 	for done := true; done && len(s.marks) > 0; {
 		first := s.marks[0]
 		if done, err = s.device.drv.QueryEvent(first.event); done {
 			passed, s.spare, s.marks = first.work, append(s.spare, first.event), slices.Delete(s.marks, 0, 1)
 		}
 	}
-	s.mu.Unlock()
 	s.advance(passed)
 	return err
 }
@@ -178,8 +180,9 @@ func (s *Stream) reached(work uint64) (bool, error) {
 		}
 		s.queue.Unlock()
 	}
-	if err == nil {
+	if err == nil && s.marking.TryLock() {
 		err = s.collect()
+		s.marking.Unlock()
 	}
 	if errors.Is(s.device.checked(err), errs.ErrDeviceLost) {
 		s.Abort(err)
@@ -203,11 +206,12 @@ func (s *Stream) awaitQuiet(ctx context.Context, last func() uint64) error {
 // sleep waits for the stream to pass its next mark.
 func (s *Stream) sleep(nap time.Duration) {
 	var next driver.Event
-	s.mu.Lock()
-	if len(s.marks) > 0 {
-		next = s.marks[0].event
+	if s.marking.TryLock() {
+		if len(s.marks) > 0 {
+			next = s.marks[0].event
+		}
+		s.marking.Unlock()
 	}
-	s.mu.Unlock()
 	s.device.sleepOn(next, nap)
 }
 
@@ -220,8 +224,8 @@ func (d *Device) sleepOn(event driver.Event, nap time.Duration) {
 }
 
 func (s *Stream) destroyMarks() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.marking.Lock()
+	defer s.marking.Unlock()
 	for _, m := range s.marks {
 		s.spare = append(s.spare, m.event)
 	}

@@ -38,8 +38,10 @@ type Stream struct {
 	kill     context.CancelCauseFunc
 	failedAt atomic.Uint64 // the first work that is spoiled, or 0
 
-	mu sync.Mutex
 	ledger
+
+	// mu is never held across a driver's call, since host functions take it.
+	mu        sync.Mutex
 	links     []link
 	leaders   []leader
 	linked    atomic.Bool // whether there are any of either, without the lock

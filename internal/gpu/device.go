@@ -29,9 +29,12 @@ type device struct {
 	pinnedDMABuf bool
 	pageSize     int
 
+	peersMu sync.Mutex
+	peers   map[int]C.hy_handle
+
+	// mu is never held across a driver's call, since host functions take it.
 	mu        sync.Mutex
 	pinned    map[driver.Address]int
-	peers     map[int]C.hy_handle
 	hostCalls []*hostCall // spare
 	batches   sync.Pool
 }
@@ -97,8 +100,8 @@ func (d *device) CanAccessPeer(peer int) (bool, error) {
 }
 
 func (d *device) EnablePeerAccess(peer int) (err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.peersMu.Lock()
+	defer d.peersMu.Unlock()
 	if _, retained := d.peers[peer]; !retained {
 		context, err := d.retainContext(d.devices[peer])
 		if err != nil {
