@@ -32,7 +32,14 @@ func (d *Device) HostRegister(span Span) (*Registration, error) {
 		if err != nil {
 			return err
 		}
-		r.life.Defer(func() error { return hostRanges.leave(d, entry) })
+		last := false
+		r.life.DeferFoundation(func() error {
+			if last {
+				return entry.maker.Close()
+			}
+			return nil
+		})
+		r.life.Defer(func() (err error) { last, err = hostRanges.leave(d, entry); return err })
 		r.kind, r.registered = PinnedMemory, true
 		r.at.Device, err = d.registrar.HostDevicePointer(r.at.Host)
 		return err
@@ -59,6 +66,8 @@ type hostRange struct {
 	start   unsafe.Pointer
 	size    int
 	users   int
+	// maker keeps the device that made the registration, which dies with its context.
+	maker life.Handle
 }
 
 func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRange, error) {
@@ -74,23 +83,23 @@ func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRang
 			return nil, errs.New(errs.ErrBusy, "%d bytes at %p overlap the %d registered at %p", size, start, other.size, other.start)
 		}
 	}
-	if err := d.registrar.RegisterHost(start, size); err != nil {
+	entry := &hostRange{backend: d.backend, start: start, size: size, users: 1}
+	if err := d.build(&d.life, &entry.maker, "registration", func() error { return d.registrar.RegisterHost(start, size) }); err != nil {
 		return nil, err
 	}
-	entry := &hostRange{backend: d.backend, start: start, size: size, users: 1}
 	t.ranges = append(t.ranges, entry)
 	return entry, nil
 }
 
-func (t *rangeTable) leave(d *Device, entry *hostRange) error {
+func (t *rangeTable) leave(d *Device, entry *hostRange) (last bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if entry.users == 1 {
 		if err := d.registrar.UnregisterHost(entry.start, entry.size); !life.Undone(err) {
-			return err
+			return false, err
 		}
 		t.ranges = slices.DeleteFunc(t.ranges, func(r *hostRange) bool { return r == entry })
 	}
 	entry.users--
-	return nil
+	return entry.users == 0, nil
 }

@@ -196,3 +196,15 @@ func TestAnotherDevicesMemoryIsRefusedWhereTheDriverWouldFault(t *testing.T) {
 		assert.Equal(t, repeat(1, 8), testkit.Read(t, peer, far))
 	})
 }
+
+// A registration dies with the context that made it.
+func TestASharedRegistrationOutlivesTheDeviceThatMadeIt(t *testing.T) {
+	r := newRig(t, "cuda")
+	dev, other, memory := r.open(0), r.open(1), device.SpanOf(make([]byte, 256))
+	first, second := testkit.Made(dev.HostRegister(memory))(t), testkit.Made(other.HostRegister(memory))(t)
+	contexts := r.Live()["context"]
+	require.NoError(t, errors.Join(first.Close(), dev.Close()))
+	assert.Equal(t, contexts, r.Live()["context"])
+	require.NoError(t, second.Close())
+	assert.Equal(t, contexts-1, r.Live()["context"])
+}
