@@ -72,7 +72,13 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	m.policy.Among(m.rank, m.ranks, group.SameProcess)
 	m.life.Init("symmetric memory", dev.Options().CloseTimeout)
 	s := &setup{Memory: m, group: group, options: options}
-	if err := s.run(ctx, obtain); err != nil {
+	err := s.run(ctx, obtain)
+	// Recorded last, to be undone first: a driver may not free anything until other
+	// streams of the process have moved on, and those may be waiting for this rank.
+	if m.pad.buffer != nil {
+		m.life.Defer(m.leave)
+	}
+	if err != nil {
 		return nil, m.wrap(op, errors.Join(err, errs.Wrap("undoing that", "", m.close())))
 	}
 	return m, nil
@@ -199,7 +205,6 @@ func (s *setup) openPad(file *os.File) (err error) {
 		return err
 	}
 	s.life.Defer(s.pad.buffer.Close)
-	s.life.Defer(s.leave)
 	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
 	s.stop = make(chan struct{})
 	if s.signalling, err = s.device.Borrow(s.pad.buffer.Span()); err != nil || !s.device.Supports(device.CapStreamValues).Supported {

@@ -12,11 +12,14 @@ import (
 // senders is the sending side of the signals. A signal has one writer, which stores
 // its running total, so no atomic add has to cross between devices.
 type senders struct {
-	sendMu sync.Mutex
-	sent   []sending // by receiver and channel
+	barrierMu sync.Mutex // stands for the locks of the barrier's channel
+	sent      []sending  // by receiver and channel
 }
 
 type sending struct {
+	// Each has its own lock, since a stream's signal may block in the driver until
+	// another has been sent.
+	mu     sync.Mutex
 	total  uint64
 	stream *device.Stream // that stores the total, or nil for the host
 }
@@ -27,8 +30,9 @@ type sending struct {
 // elsewhere to the same counter is refused with [errs.ErrBusy].
 func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) error {
 	return m.wrap("Signal", m.useChannel(peer, channel, stream, func() error {
-		m.sendMu.Lock()
-		defer m.sendMu.Unlock()
+		s := m.sending(peer, channel)
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		if err := m.checkWriter(peer, channel, stream); err != nil {
 			return err
 		}
@@ -67,8 +71,8 @@ func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
 
 func (m *Memory) enterBarrier(stream *device.Stream) (count uint64, began bool, err error) {
 	channel := m.pad.channels
-	m.sendMu.Lock()
-	defer m.sendMu.Unlock()
+	m.barrierMu.Lock()
+	defer m.barrierMu.Unlock()
 	for peer := range m.ranks {
 		if err := m.checkWriter(peer, channel, stream); err != nil {
 			return 0, false, err
@@ -138,7 +142,7 @@ func (m *Memory) send(peer, channel int, add uint64, stream *device.Stream) (err
 		err = stream.HostFunc(func(context.Context) error { m.store(peer, channel, total); return nil })
 	}
 	if err == nil {
-		*s = sending{total, stream}
+		s.total, s.stream = total, stream
 	}
 	return err
 }

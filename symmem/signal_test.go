@@ -149,3 +149,37 @@ func TestARankIsNotGoneWhileItsPeersMemoryIsBorrowed(t *testing.T) {
 	}
 	testkit.All(t, 2, func(i int) error { return m[i+1].Drain(t.Context()) })
 }
+
+// A GPU's driver may not unregister or unmap until other streams of the process have
+// moved on, and those may be waiting for this rank.
+func TestARankHasLeftBeforeItFreesAnything(t *testing.T) {
+	w := newWorld(t, 2)
+	m := w.alloc(8)
+	w.drivers[0].Inject(func(_ int, call string) error {
+		assert.ErrorIs(t, m[1].Lost(0), errs.ErrPeerLost, "at %s", call)
+		return nil
+	})
+	require.NoError(t, m[0].Close())
+	assert.Contains(t, w.drivers[0].Calls(), "UnregisterHost")
+	w.drivers[0].Inject(nil)
+}
+
+// A driver whose queue is full blocks until the stream moves on, which may take another signal.
+func TestASignalThatIsStuckInTheDriverHoldsUpNoOther(t *testing.T) {
+	w := newWorld(t, 2)
+	m, stream := w.alloc(8), testkit.Made(w.devices[0].NewStream())(t)
+	sent := make(chan error, 1)
+	w.drivers[0].Inject(func(_ int, call string) error {
+		if call != "WriteValue" {
+			return nil
+		}
+		go func() { sent <- m[0].Signal(1, 1, 1, nil) }()
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		return m[1].Wait(ctx, 0, 1, 1, nil)
+	})
+	require.NoError(t, m[0].Signal(1, 0, 1, stream))
+	require.Contains(t, w.drivers[0].Calls(), "WriteValue")
+	require.NoError(t, <-sent)
+	require.NoError(t, stream.Wait(t.Context()))
+}
