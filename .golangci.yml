@@ -21,6 +21,9 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    gocritic:
+      disabled-checks:
+        - dupSubExpr # cgo writes 0 == 0 into its pointer checks, and staticcheck has the same rule
     errcheck:
       exclude-functions:
         - fmt.Fprint

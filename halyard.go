@@ -17,9 +17,9 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host" // the collectives of the host backend
+	_ "github.com/halyard/halyard/ccl/mccl" // MetaX GPUs and their collectives, under the tag maca
+	_ "github.com/halyard/halyard/ccl/nccl" // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
-	_ "github.com/halyard/halyard/device/cuda" // NVIDIA GPUs, under the tag cuda
-	_ "github.com/halyard/halyard/device/maca" // MetaX GPUs, under the tag maca
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/job"

@@ -4,7 +4,9 @@ package dl
 
 /*
 #cgo LDFLAGS: -ldl
+#define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +18,17 @@ static uintptr_t open_library(const char *path, int flags, char *why, size_t roo
 	return (uintptr_t)library;
 }
 
+static const char *file_of(uintptr_t library) {
+	struct link_map *map;
+	return dlinfo((void *)library, RTLD_DI_LINKMAP, &map) ? "" : map->l_name;
+}
+
 static uintptr_t find_symbol(uintptr_t library, const char *name) { return (uintptr_t)dlsym((void *)library, name); }
 */
 import "C"
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,6 +46,8 @@ type Search struct {
 	Folders []string
 	// Global shows its symbols to libraries that are opened later.
 	Global bool
+	// Refuse, if set, says why a library of the right name is the wrong one, or returns "".
+	Refuse func(*Library) string
 }
 
 // Library is an open library. It is never closed: drivers keep threads of their own.
@@ -85,10 +95,17 @@ func (s Search) try(path string) (*Library, string) {
 		flags |= C.RTLD_GLOBAL
 	}
 	var why [1024]C.char
-	if handle := C.open_library(name, flags, &why[0], C.size_t(len(why))); handle != 0 {
-		return &Library{Path: path, handle: handle}, ""
+	handle := C.open_library(name, flags, &why[0], C.size_t(len(why)))
+	if handle == 0 {
+		return nil, C.GoString(&why[0])
 	}
-	return nil, C.GoString(&why[0])
+	library := &Library{Path: cmp.Or(C.GoString(C.file_of(handle)), path), handle: handle}
+	if s.Refuse != nil {
+		if reason := s.Refuse(library); reason != "" {
+			return nil, library.Path + " " + reason
+		}
+	}
+	return library, ""
 }
 
 // Symbol returns the address of the symbol of exactly that name, or 0.

@@ -52,22 +52,34 @@ var _ interface {
 	driver.Launcher
 } = (*device)(nil)
 
-func (l *library) open(index int) (driver.Device, error) {
+func (l *library) newDevice(index int) *device {
 	d := &device{library: l, number: l.devices[index], pinned: map[driver.Address]int{}, peers: map[int]C.hy_handle{}}
 	d.life.Init("device", 0)
+	return d
+}
+
+func (l *library) open(index int) (driver.Device, error) {
+	d := l.newDevice(index)
 	if err := d.start(); err != nil {
 		return nil, d.life.Fail(err)
 	}
 	return d, nil
 }
 
-func (d *device) start() error {
+func (d *device) bind() error {
 	context, err := d.retainContext(d.number)
 	if err != nil {
 		return err
 	}
 	d.caller = d.newCaller(d.number, context)
 	d.life.DeferFoundation(func() error { C.free(unsafe.Add(nil, d.caller)); return nil })
+	return nil
+}
+
+func (d *device) start() (err error) {
+	if err := d.bind(); err != nil {
+		return err
+	}
 	d.life.Defer(d.forgetHostCalls)
 	if d.own, err = d.NewStream(); err != nil {
 		return err

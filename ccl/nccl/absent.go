@@ -1,0 +1,10 @@
+//go:build !cgo || !cuda
+
+package nccl
+
+import (
+	"github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/internal/gpuccl"
+)
+
+var library = gpuccl.Absent{Library: name, Serves: cuda.Name}

@@ -1,0 +1,54 @@
+// The crossings into a collective library. Each binds the device, calls, and puts the
+// thread's context back as it was.
+#ifndef HALYARD_GPUCCL_CALLS_H
+#define HALYARD_GPUCCL_CALLS_H
+
+#include "api.h"
+
+// A line serves one thread at a time.
+typedef struct {
+	hy_ccl_api api;
+	uintptr_t caller; // binds the device; 0 for none
+
+	// The library may write these after the call that it was given them in.
+	hy_handle comm, registered;
+
+	// The latest failure: its slot, of the GPU driver if the code is negative, and the library's words.
+	const char *failed;
+	char detail[1024];
+} hy_line;
+
+typedef enum {
+	HY_ALL_REDUCE, HY_REDUCE, HY_REDUCE_SCATTER, HY_BROADCAST, HY_ALL_GATHER,
+	HY_GATHER, HY_SCATTER, HY_ALL_TO_ALL, HY_SEND, HY_RECV,
+} hy_step_kind;
+
+typedef struct {
+	hy_step_kind kind;
+	int datatype, op, peer;
+	hy_address send, recv;
+	size_t count;
+} hy_step;
+
+// Where steps are queued. The event is recorded behind them once the library has
+// queued them, and first waited for if follow is set.
+typedef struct {
+	hy_handle stream, event;
+	int follow;
+} hy_queue;
+
+// hy_ccl_fill_slot returns 0 if there is no slot of that name.
+int hy_ccl_fill_slot(hy_ccl_api *api, const char *slot, uintptr_t function);
+
+#define HY_CCL_LIST(...) __VA_ARGS__
+#define X(slot, parameters, arguments) int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters);
+HY_CCL_SLOTS(X)
+#undef X
+
+int hy_ccl_init_non_blocking(hy_line *line, int ranks, hy_ccl_id id, int rank);
+// hy_ccl_run issues the steps as one group, and polls briefly if they are in progress.
+int hy_ccl_run(hy_line *line, const hy_step *steps, size_t count, hy_queue queue);
+// hy_ccl_poll returns the communicator's state. A queue with no event is left alone.
+int hy_ccl_poll(hy_line *line, hy_queue queue);
+
+#endif

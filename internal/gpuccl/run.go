@@ -1,0 +1,120 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+// #include "calls.h"
+import "C"
+
+import (
+	"context"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+)
+
+func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	if err := c.checkReductions(calls); err != nil {
+		return err
+	}
+	if err := c.takeTurn(ctx); err != nil {
+		return c.fail(ctx, err)
+	}
+	defer c.endTurn()
+	if err := c.Err(); err != nil {
+		return err
+	}
+	if err := c.held.take(calls, stream); err != nil {
+		return err
+	}
+	if err := c.run(ctx, calls, stream); err != nil {
+		return c.fail(ctx, err) // the holds are the keeper's now
+	}
+	c.held.release()
+	return nil
+}
+
+func (c *comm) checkReductions(calls []driver.Call) error {
+	for i := range calls {
+		if call := &calls[i]; call.Kind.Reduces() && (call.Op == driver.Avg || call.Type == driver.BFloat16) {
+			if support := c.shared[AvgBFloat16]; !support.Supported {
+				return errs.New(errs.ErrNotSupported, "%s of %s is not supported: %s", call.Op, call.Type, support.Reason)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	for i := range calls {
+		if call := &calls[i]; !isEmpty(call) {
+			c.board.count(call.Kind, call.Peer)
+		}
+	}
+	groups, err := c.planner.plan(calls)
+	if err != nil {
+		return err
+	}
+	target := c.target(stream)
+	for _, steps := range groups {
+		if len(steps) == 0 {
+			continue
+		}
+		queue := C.hy_queue{stream: target, event: C.hy_handle(c.event)}
+		if c.stream != target { // calls run in order, on whichever streams
+			c.stream, queue.follow = target, 1
+		}
+		err := c.call(ctx, queue, func(line *C.hy_line) C.int { return C.hy_ccl_run(line, &steps[0], C.size_t(len(steps)), queue) })
+		if err != nil {
+			return err
+		}
+	}
+	if stream == nil {
+		return c.awaitWork(ctx)
+	}
+	return nil
+}
+
+func (c *comm) target(stream *device.Stream) C.hy_handle {
+	if stream == nil {
+		return C.hy_handle(c.ownStream)
+	}
+	return C.hy_handle(stream.UnsafeHandle())
+}
+
+// holds keeps what a call uses in place. After a failure the library may still queue
+// the call, or be running it, so only the keeper knows when to let go.
+type holds struct {
+	spans  []device.Span
+	stream *device.Stream
+}
+
+func (h *holds) take(calls []driver.Call, stream *device.Stream) error {
+	if stream != nil {
+		if err := stream.Hold(); err != nil {
+			return err
+		}
+	}
+	h.stream = stream
+	for i := range calls {
+		for _, span := range [...]*device.Span{&calls[i].Send, &calls[i].Recv} {
+			if err := span.Hold(); err != nil {
+				h.release()
+				return err
+			}
+			h.spans = append(h.spans, *span)
+		}
+	}
+	return nil
+}
+
+func (h *holds) release() {
+	for i := range h.spans {
+		h.spans[i].Release()
+	}
+	if h.stream != nil {
+		h.stream.Release()
+	}
+	clear(h.spans)
+	h.spans, h.stream = h.spans[:0], nil
+}

@@ -1,0 +1,56 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+import (
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	devicedriver "github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/dl"
+)
+
+// Vendor is all that differs between two collective libraries.
+type Vendor struct {
+	Name    string
+	Devices devicedriver.Driver
+	Library func() dl.Search
+	// Gates lists what the library has. A feature that has no gate is off.
+	Gates []Gate
+	// Results names the result codes, in order.
+	Results []string
+	// Constants is called once, after the library has been loaded.
+	Constants func() Constants
+}
+
+// Gate turns a feature on from one version, if all its symbols are there.
+type Gate struct {
+	Serves Feature
+	// Since is a version code, as the library reports it.
+	Since int
+	// Symbols gives the name for each slot of api.h.
+	Symbols map[string]string
+}
+
+// Feature is a capability of package driver, or one of those below.
+type Feature = device.Capability
+
+// The features that only the binding sees.
+const (
+	Required    Feature = "collectives"
+	AvgBFloat16 Feature = "avg and bfloat16"
+	LastError   Feature = "last error"
+	Finalize    Feature = "finalize"
+	NonBlocking         = driver.CapSafeAbort
+	// Exchanges is the library's own all-to-all, gather and scatter.
+	Exchanges Feature = "exchanges"
+	// SmallPages is windows over allocations that are not whole pages of 2 MiB.
+	SmallPages Feature = "small pages"
+)
+
+// Constants is what a vendor knows only at run time.
+type Constants struct {
+	// Off gives the reason for each feature that must not be used though its gate is open.
+	Off map[Feature]string
+	// SymmetricWindow is the flag for a window that all ranks use at the same offsets.
+	SymmetricWindow int
+}
