@@ -32,8 +32,8 @@ maca-shim:
 	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
 
 sim:
-	$(MAKE) -C internal/sim OUT=$(CURDIR)/build/sim
-	$(MAKE) -C device/maca/shim INCLUDE=$(CURDIR)/internal/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
+	@$(MAKE) -s -C internal/sim OUT=$(CURDIR)/build/sim
+	@$(MAKE) -s -C device/maca/shim INCLUDE=$(CURDIR)/internal/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
 
 # Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.
 test: sim

@@ -1,5 +1,5 @@
-// Package sim lets tests run on the simulated GPU drivers, whose C sources lie in src, and
-// watch and steer them. See docs/simulators.md.
+// Package sim lets tests run on the simulated GPU drivers and collective libraries, whose C
+// sources lie in src, and watch and steer them. See docs/simulators.md.
 package sim
 
 import (
@@ -16,9 +16,12 @@ import (
 // installedVariable holds the libraries' folder, and tells child processes that it is ready.
 const installedVariable = "HALYARD_SIM_DIR"
 
-var libraries = map[string]struct{ variable, file string }{
-	"cuda": {"HALYARD_CUDA_LIBRARY", "libcuda.so.1"},
-	"maca": {"HALYARD_MACA_LIBRARY", "libmcruntime.so"},
+// A collective library keeps its state in the simulated driver of its backend.
+var libraries = map[string]struct{ variable, file, backend string }{
+	"cuda": {"HALYARD_CUDA_LIBRARY", "libcuda.so.1", "cuda"},
+	"maca": {"HALYARD_MACA_LIBRARY", "libmcruntime.so", "maca"},
+	"nccl": {"HALYARD_NCCL_LIBRARY", "libnccl.so.2", "cuda"},
+	"mccl": {"HALYARD_MCCL_LIBRARY", "libmccl.so", "maca"},
 }
 
 // Install builds the simulators and points this process and its children at them. It does

@@ -20,9 +20,10 @@ type library interface {
 }
 
 // Control returns the simulator that the backend "cuda" or "maca" loads in this process.
+// It covers the backend's collective library too, so "nccl" and "mccl" name the same two.
 // It loads the library if need be, which fixes the HALYARD_SIM settings.
 func Control(backend string) (*Simulator, error) {
-	entry, ok := libraries[backend]
+	entry, ok := libraries[libraries[backend].backend]
 	if !ok {
 		return nil, fmt.Errorf("the backend %q has no simulator", backend)
 	}
@@ -47,7 +48,8 @@ func (s *Simulator) lines(topic string) []string {
 
 // Live counts this process's resources by kind, leaving out kinds that it has none of:
 // context, allocation, handle, reservation, mapping, binding, descriptor, registration,
-// stream, event, module and ipc. Descriptors include copies and those received from peers.
+// stream, event, module, ipc, communicator, window and ccl_registration. Descriptors include
+// copies and those received from peers.
 func (s *Simulator) Live() map[string]int {
 	live := map[string]int{}
 	for _, line := range s.lines("live") {
@@ -63,7 +65,8 @@ func (s *Simulator) Live() map[string]int {
 func (s *Simulator) Trace() { s.library.plan("") }
 
 // Calls returns the symbols called since the record began, but for those that get or set
-// the thread's context or last error.
+// the thread's context or last error, and polls of a communicator. What a non-blocking
+// communicator does after it has answered "in progress" is a call too, named SYMBOL:late.
 func (s *Simulator) Calls() []string { return s.lines("calls") }
 
 // FailAt is Trace, after which the calls at these indices of Calls, from 0, do nothing and
@@ -78,6 +81,10 @@ func (s *Simulator) FailAt(code int, indices ...int) {
 
 // FailOnce is like FailAt for the next call of each symbol. One named twice fails twice.
 func (s *Simulator) FailOnce(code int, symbols ...string) { s.fail(code, symbols) }
+
+// FailAsynchronously is Trace, after which the next communicator that is polled, or that
+// starts work on a stream, has the asynchronous error code. Its work hangs until it is aborted.
+func (s *Simulator) FailAsynchronously(code int) { s.FailOnce(code, "async_error") }
 
 func (s *Simulator) fail(code int, calls []string) {
 	var plan strings.Builder

@@ -1,4 +1,5 @@
 // What surrounds every driver call: the lock, the checks that all share, and violations.
+#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -24,6 +25,26 @@ void back_off(unsigned *attempts) {
 	lock();
 }
 
+bool thread_start(void *(*run)(void *), void *argument) {
+	// The program's signals are not for our threads, but a crash must still be reported.
+	sigset_t blocked, saved;
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGSEGV);
+	sigdelset(&blocked, SIGBUS);
+	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
+	pthread_t thread;
+	int failed = pthread_create(&thread, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (!failed) pthread_detach(thread);
+	return !failed;
+}
+
+double milliseconds_now(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
 void *resized(void *array, size_t size) {
 	array = realloc(array, size);
 	if (!array) abort();
@@ -44,6 +65,9 @@ int violation(int code, const char *format, ...) {
 	violations[violation_count++] = strdup(line);
 	return code;
 }
+
+// violation_latest returns a text that is never freed, or NULL.
+const char *violation_latest(void) { return violation_count ? violations[violation_count - 1] : NULL; }
 
 void violations_report(FILE *out) {
 	for (size_t i = 0; i < violation_count; i++) fprintf(out, "%s\n", violations[i]);

@@ -89,18 +89,25 @@ extern const struct vendor {
 	int vmm_dmabuf_refusal;
 } vendor;
 
+// variables.c
+
+const char *variable_text(const char *variable);
+size_t variable_number(const char *variable, size_t otherwise, size_t limit);
+void variable_reject(const char *variable, const char *wanted);
+const char *list_next(const char *entry);
+int list_code(const char *list, const char *name, int otherwise);
+
 // settings.c
 
 extern struct settings {
 	int devices, driver_version, multicast_slots;
+	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
 	const char *hide, *off, *refuse;
 } settings;
 
 bool symbol_present(const char *symbol, int since);
 bool offered(const char *capability);
-const char *list_next(const char *entry);
-int list_code(const char *list, const char *name, int otherwise);
 
 // call.c
 
@@ -113,12 +120,15 @@ void lock(void);
 void unlock(void);
 void await(pthread_cond_t *condition); // lets go of the lock
 void back_off(unsigned *attempts);     // lets go of the lock
+bool thread_start(void *(*run)(void *), void *argument);
+double milliseconds_now(void);
 void *zeroed(size_t size);
 void *resized(void *array, size_t size);
 int call_begin(const char *symbol, enum needs needs);
 int call_end(int code);
 int take_last_error(void);
 int violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+const char *violation_latest(void);
 void violations_report(FILE *out);
 
 // fault.c
@@ -267,6 +277,8 @@ int ipc_close(address_t address);
 
 // vmm.c
 
+enum { LOCATION_DEVICE = 1, ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+
 // Both vendors lay this out alike.
 struct access {
 	int location_type, ordinal, flags;
@@ -363,5 +375,10 @@ int module_kernel(void **out, void *id, const char *name);
 int kernel_parameter(void *id, size_t index, size_t *offset, size_t *size);
 int kernel_launch(void *id, struct shape shape, void *stream, void **arguments, const void *packed, size_t packed_size);
 int modules_live(const struct device *owner);
+
+// ccl/
+
+int communicators_live(void);
+int enrolments_live(bool windows);
 
 #endif

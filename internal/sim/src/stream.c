@@ -1,7 +1,4 @@
 // Streams: a queue of work and a thread that runs it.
-#include <signal.h>
-#include <time.h>
-
 #include "sim.h"
 
 struct stream {
@@ -44,20 +41,10 @@ static int stream_start(struct stream **out) {
 	struct stream *stream = zeroed(sizeof *stream);
 	stream->device = current;
 	pthread_cond_init(&stream->wake, NULL);
-	// The program's signals are not for our threads, but a crash must still be reported.
-	sigset_t blocked, saved;
-	sigfillset(&blocked);
-	sigdelset(&blocked, SIGSEGV);
-	sigdelset(&blocked, SIGBUS);
-	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-	pthread_t thread;
-	int failed = pthread_create(&thread, NULL, stream_run, stream);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (failed) {
+	if (!thread_start(stream_run, stream)) {
 		free(stream);
 		return OUT_OF_MEMORY;
 	}
-	pthread_detach(thread);
 	*out = stream;
 	return OK;
 }
@@ -108,9 +95,7 @@ void mark_drop(struct mark *mark) {
 
 static void mark_reach(struct work *work) {
 	struct mark *mark = work->argument;
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	mark->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+	mark->milliseconds = milliseconds_now();
 	mark->reached = true;
 	mark_drop(mark);
 	pthread_cond_broadcast(&progress);

@@ -3,8 +3,6 @@
 
 #include "sim.h"
 
-enum { LOCATION_DEVICE = 1, ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
-
 // A handle outlives its last release while it is mapped, as it can be retained again.
 struct handle {
 	struct handle *next;

@@ -1,25 +1,6 @@
 // Shows that the simulators enforce their rules. Each case runs in a process of its own.
 // The shared core is driven through MetaX's names, as we have a header for those.
-#include <dlfcn.h>
-#include <mcr/mc_runtime_api.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#define IS(expected, expression) \
-	do { \
-		long got = (long)(expression); \
-		if (got == (long)(expected)) break; \
-		printf("line %d: %s is %ld, not %ld\n", __LINE__, #expression, got, (long)(expected)); \
-		exit(1); \
-	} while (0)
-#define OK(call) IS(0, call)
+#include "check.h"
 
 int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuDevicePrimaryCtxRelease_v2(int), cuCtxSetCurrent(void *),
 	cuMemAlloc(void), cuMemAlloc_v2(char **, size_t), cuMemcpyAsync(void *, void *, size_t, void *),
@@ -30,16 +11,6 @@ int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuDevicePrimaryCtx
 enum { GRANULE = 64 << 20, PAGE = 64 << 10 };
 static const mcMemAllocationHandleType FD = mcMemHandleTypePosixFileDescriptor;
 typedef mcMemGenericAllocationHandle handle;
-
-static void use(int device) {
-	OK(mcInit(0));
-	OK(mcSetDevice(device));
-}
-
-static int live(const char *kind) {
-	char *(*report)(const char *) = dlsym(dlopen("libmcruntime.so", RTLD_NOW), "halyard_sim_report");
-	return atoi(strstr(report("live"), kind) + strlen(kind));
-}
 
 static int fill(void *address, int value) { return mcMemsetAsync(address, value, 8, NULL) ?: mcStreamSynchronize(NULL); }
 
@@ -69,12 +40,6 @@ static handle team(void) {
 	handle object;
 	OK(mcMulticastCreate(&object, &(mcMulticastObjectProp){.size = GRANULE, .handleTypes = FD, .numDevices = 2}));
 	return object;
-}
-
-static pid_t spawn(void) {
-	pid_t child = fork();
-	if (!child) prctl(PR_SET_PDEATHSIG, SIGKILL);
-	return child;
 }
 
 static int status_of(pid_t child) {
@@ -350,8 +315,6 @@ static void settings(void) {
 
 int main(int argc, char **argv) {
 	alarm(60);
-#define CASE(name) \
-	if (argc == 2 && !strcmp(argv[1], #name)) return name(), 0;
 	CASE(contexts) CASE(memory) CASE(registration) CASE(streams) CASE(vmm)
 	CASE(multicast) CASE(slots) CASE(ipc) CASE(kernels) CASE(settings)
 	return 2;

@@ -1,0 +1,162 @@
+// The core of both collective libraries. It lies in the simulated driver, whose lock, streams,
+// memory and planned failures it shares. Its functions return the libraries' result codes.
+#ifndef HALYARD_SIM_CCL_H
+#define HALYARD_SIM_CCL_H
+
+#include "request.h"
+
+#define DRIVER_TRY(call) TRY((call) ? DRIVER_ERROR : OK)
+
+// Words in a team's memory are read and written across processes.
+#define LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
+#define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_SEQ_CST)
+
+struct batch {
+	struct request *requests;
+	size_t count;
+};
+
+#define EACH_REQUEST(item, batch) \
+	for (struct request *item = (batch)->requests; item != (batch)->requests + (batch)->count; item++)
+
+static inline bool is_collective(const struct request *request) { return request->action < SEND; }
+static inline bool is_operation(const struct request *request) { return request->action <= ALL_TO_ALL_V; }
+
+struct comm {
+	struct comm *next;
+	void *id; // never reused
+	const struct library *library;
+	struct device *device;
+	int rank, ranks;
+	bool blocking, joined, finalized, aborted;
+	int error;         // asynchronous, and for good
+	int waiters;       // threads that are blocked in a call
+	const void *group; // the open group that holds requests for it
+
+	struct batch pending; // what keeps it in progress
+	size_t settled;       // how many of those are done
+	double due;
+	bool late;                   // whether the late part has yet to meet the planned failures
+	unsigned launched, finished; // kernels
+	unsigned windows;            // registered so far
+	unsigned rounds;             // pieces of collectives so far
+
+	struct unique_id unique_id;
+	int socket;
+	struct backing *backing;
+	struct team *team;
+};
+
+// entry.c
+
+int planned_failure(const char *symbol, bool counted);
+void note_violation(const char *before);
+
+// group.c
+
+void batch_add(struct batch *batch, const struct request *request);
+void batch_clear(struct batch *batch);
+bool group_is_open(void);
+bool group_is_ours(const struct comm *comm);
+void group_start(void);
+void group_add(struct comm *comm, const struct request *request);
+void group_fail(int code);
+int group_end(void); // lets go of the lock
+
+// comm.c
+
+extern struct comm *comms;
+
+int comm_new(struct comm **out, const struct library *library, const struct request *request);
+struct comm *comm_lookup(const void *id);
+int comm_destroy(struct comm *comm); // lets go of the lock
+int comm_abort(struct comm *comm);   // lets go of the lock
+void comm_free(struct comm *comm);
+
+// progress.c
+
+void progress_begin(struct comm *comm);
+void progress_make(struct comm *comm);
+void progress_strike(struct comm *comm);
+int progress_poll(struct comm *comm);
+
+// team.c
+
+enum { PIECE_SIZE = 128 << 10 };
+enum lane { COLLECTIVES, MESSAGES, LANES };
+
+// Only calls with equal labels meet.
+struct label {
+	size_t count;
+	int action, type, op, root;
+};
+
+// A channel carries one piece at a time from one rank to another.
+struct channel {
+	bool full;
+	struct label label;
+	_Alignas(64) char bytes[PIECE_SIZE];
+};
+
+// A seat is what a rank tells the others, who write only its bell.
+struct seat {
+	unsigned bell;
+	bool claimed, taken, connected, leaving;
+	int physical;
+	unsigned sends_to, receives_from; // ranks
+	unsigned windows;
+	size_t window_sizes[2]; // of the last two, since a peer may be one behind
+};
+
+struct team {
+	int ranks;
+	struct seat seats[MAX_DEVICES];
+	struct channel channels[];
+};
+
+#define EACH_RANK(rank, comm) for (int rank = 0; rank < (comm)->ranks; rank++)
+
+static inline struct seat *own_seat(const struct comm *comm) { return &comm->team->seats[comm->rank]; }
+
+int unique_id_make(struct unique_id *id);
+bool unique_id_valid(const struct unique_id *id);
+int team_join(struct comm *comm);
+bool team_connect(struct comm *comm, const struct request *operation);
+void team_leave(struct comm *comm);
+struct channel *team_channel(const struct comm *comm, enum lane lane, int from, int to);
+void team_ring(const struct comm *comm, int rank);
+void team_doze(const struct comm *comm, unsigned bell); // lets go of the lock
+
+// operation.c
+
+// A pattern says where a collective's data goes.
+struct pattern {
+	bool from_root, to_root;
+	bool send_blocks, receive_blocks; // whether the buffer has a block for each rank
+	bool reduces;
+};
+
+const struct pattern *pattern_of(const struct request *operation);
+int operation_add(struct comm *comm, const struct request *operation);
+int operations_check(const struct batch *batch);
+
+// kernel.c
+
+int kernel_enqueue(struct comm *comm, struct batch *operations);
+
+// reduce.c
+
+size_t type_size(int type);
+void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op);
+
+// enrol.c
+
+int library_allocate(void **out, size_t size);
+int library_free(void *memory);
+int registration_open(struct comm *comm, const struct request *request);
+int window_check(const struct comm *comm, const struct request *request);
+int window_open(struct comm *comm, const struct request *request);
+int enrolment_close(struct comm *comm, void *handle, bool window);
+int enrolments_drop(const struct comm *comm);
+
+#endif

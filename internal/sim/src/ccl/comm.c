@@ -1,0 +1,91 @@
+// The life of a communicator.
+#include <limits.h>
+
+#include "ccl.h"
+
+enum { CONFIG_MAGIC = 0xcafebeef, NON_BLOCKING_SINCE = 21400 };
+
+struct comm *comms;
+
+static int blocking_choose(bool *blocking, const struct library *library, const struct config *config) {
+	*blocking = true;
+	if (config) {
+		RULE(config->size >= offsetof(struct config, blocking) + sizeof config->blocking && config->magic == CONFIG_MAGIC,
+			INVALID_ARGUMENT, "the configuration was not initialised");
+		RULE(config->blocking == 0 || config->blocking == 1 || config->blocking == INT_MIN, INVALID_ARGUMENT,
+			"blocking is %d", config->blocking);
+		*blocking = config->blocking || config->version < NON_BLOCKING_SINCE;
+	}
+	const char *forced = library->blocking_variable && library->version >= NON_BLOCKING_SINCE ? getenv(library->blocking_variable) : NULL;
+	if (forced && (!strcmp(forced, "0") || !strcmp(forced, "1"))) *blocking = *forced == '1';
+	return OK;
+}
+
+// comm_new hands out the communicator before it has joined, so that set-up can be aborted.
+int comm_new(struct comm **out, const struct library *library, const struct request *request) {
+	static uintptr_t last = 0x4300000000000000;
+	bool blocking;
+	RULE(request->out && !*(void **)request->out, INVALID_ARGUMENT, "the output is missing, or was not zeroed");
+	RULE(request->rank >= 0 && request->rank < request->ranks && request->ranks <= MAX_DEVICES, INVALID_ARGUMENT,
+		"rank %d of %d is out of range", request->rank, request->ranks);
+	RULE(unique_id_valid(request->id), INVALID_ARGUMENT, "the unique id was not made by this library, or is damaged");
+	TRY(blocking_choose(&blocking, library, request->config));
+	struct comm *comm = *out = zeroed(sizeof *comm);
+	*comm = (struct comm){.id = (void *)(last += 16), .library = library, .device = current, .rank = request->rank,
+		.ranks = request->ranks, .blocking = blocking, .unique_id = *request->id, .socket = -1};
+	PUSH(comms, comm);
+	STORE(*(void **)request->out, comm->id);
+	return OK;
+}
+
+struct comm *comm_lookup(const void *id) {
+	EACH(comm, comms)
+		if (comm->id == id && !comm->aborted) return comm;
+	return NULL;
+}
+
+void comm_free(struct comm *comm) {
+	UNLINK(comms, comm);
+	enrolments_drop(comm);
+	team_leave(comm);
+	batch_clear(&comm->pending);
+	free(comm);
+}
+
+static bool may_be_destroyed(const struct comm *comm) {
+	if (comm->launched != comm->finished) return false;
+	if (!comm->joined) return true;
+	STORE(own_seat(comm)->leaving, true);
+	EACH_RANK(rank, comm)
+		if (!LOAD(comm->team->seats[rank].leaving) && offered("destroy_waits")) return false;
+	return true;
+}
+
+int comm_destroy(struct comm *comm) {
+	comm->waiters++;
+	for (unsigned attempts = 0; !comm->aborted && !may_be_destroyed(comm);) back_off(&attempts);
+	comm->waiters--;
+	pthread_cond_broadcast(&progress);
+	if (comm->aborted) return INTERNAL_ERROR;
+	int left = enrolments_drop(comm);
+	if (left) violation(OK, "%d windows or registrations are still open", left);
+	comm_free(comm);
+	return OK;
+}
+
+// comm_abort waits for its kernels, which first have to reach the heads of their streams.
+int comm_abort(struct comm *comm) {
+	comm->aborted = true;
+	batch_clear(&comm->pending);
+	if (comm->joined) team_ring(comm, comm->rank);
+	pthread_cond_broadcast(&progress);
+	while (comm->waiters || comm->launched != comm->finished) await(&progress);
+	comm_free(comm);
+	return OK;
+}
+
+int communicators_live(void) {
+	int count = 0;
+	EACH(comm, comms) count++;
+	return count;
+}

@@ -1,0 +1,155 @@
+// Memory that a collective library knows: its own allocations, registrations and windows.
+#include "ccl.h"
+
+enum { WINDOW_ALIGNMENT = 4096, OLD_WINDOW_ALIGNMENT = 2 << 20, FREER_WINDOWS_SINCE = 22800, UNEQUAL_WINDOWS_SINCE = 23000 };
+
+struct allocation {
+	struct allocation *next;
+	struct device *device;
+	address_t base;
+	size_t size;
+	handle_t handle; // 0 for plain memory
+};
+
+// An enrolment is a registration or a window.
+struct enrolment {
+	struct enrolment *next;
+	void *id; // never reused
+	const struct comm *comm;
+	bool window;
+	address_t base;
+	size_t size;
+};
+
+static struct allocation *allocations;
+static struct enrolment *enrolments;
+
+static int allocate_virtual(struct allocation *a) {
+	a->size = round_up(a->size, settings.granularity);
+	TRY(vmm_create(&a->handle, a->size, current->ordinal, true, offered("rdma")));
+	int code = vmm_reserve(&a->base, a->size, 0, 0);
+	if (code) return vmm_release(a->handle), code;
+	vmm_map(a->base, a->size, a->handle);
+	for (int ordinal = 0; ordinal < device_count; ordinal++)
+		vmm_set_access(a->base, a->size, &(struct access){LOCATION_DEVICE, ordinal, ACCESS_READ_WRITE}, 1); // where it is a peer
+	return OK;
+}
+
+int library_allocate(void **out, size_t size) {
+	RULE(out && size, INVALID_ARGUMENT, "there is nothing to allocate");
+	if (size > DEVICE_MEMORY) return DRIVER_ERROR;
+	struct allocation made = {.device = current, .size = size};
+	DRIVER_TRY(offered("vmm") ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
+	struct allocation *allocation = memcpy(zeroed(sizeof made), &made, sizeof made);
+	PUSH(allocations, allocation);
+	*out = (void *)made.base;
+	return OK;
+}
+
+int library_free(void *memory) {
+	if (!memory) return OK;
+	struct allocation *a = NULL;
+	EACH(known, allocations)
+		if (known->base == (address_t)memory) a = known;
+	RULE(a, INVALID_ARGUMENT, "%p was not allocated by this library", memory);
+	RULE(a->device == current, INVALID_USAGE, "the memory belongs to device %d", a->device->ordinal);
+	EACH(enrolment, enrolments)
+		RULE(!overlap(a->base, a->size, enrolment->base, enrolment->size), INVALID_USAGE, "the memory is still registered");
+	if (a->handle)
+		DRIVER_TRY(vmm_unmap(a->base, a->size) ?: vmm_free(a->base, a->size) ?: vmm_release(a->handle));
+	else
+		DRIVER_TRY(memory_free(a->base, DEVICE));
+	UNLINK(allocations, a);
+	free(a);
+	return OK;
+}
+
+static bool is_covered(address_t base, size_t size, int kinds) {
+	for (address_t at = base; at - base < size;) {
+		const struct region *region = region_at(at, kinds);
+		if (!region) return false;
+		at = region->base + region->size;
+	}
+	return true;
+}
+
+static void enrol(const struct comm *comm, const struct request *request, bool window) {
+	static uintptr_t last = 0x5700000000000000;
+	void *id = NULL;
+	if (offered(window ? "window" : "register")) {
+		struct enrolment *enrolment = zeroed(sizeof *enrolment);
+		id = (void *)(last += 16);
+		*enrolment = (struct enrolment){.id = id, .comm = comm, .window = window, .base = (address_t)request->memory, .size = request->size};
+		PUSH(enrolments, enrolment);
+	}
+	STORE(*(void **)request->out, id);
+}
+
+int registration_open(struct comm *comm, const struct request *request) {
+	RULE(request->out && request->size && is_covered((address_t)request->memory, request->size, MEMORY), INVALID_ARGUMENT,
+		"%p+%zu is not memory that devices know", request->memory, request->size);
+	enrol(comm, request, false);
+	return OK;
+}
+
+int window_check(const struct comm *comm, const struct request *request) {
+	address_t base = (address_t)request->memory;
+	RULE(request->out, INVALID_ARGUMENT, "there is nowhere to answer");
+	RULE(!(request->flags & ~comm->library->window_flags), INVALID_ARGUMENT, "%#x are not flags of a window", request->flags);
+	RULE(request->size && is_covered(base, request->size, MAPPING), INVALID_ARGUMENT, "%#llx+%zu is not virtual memory", base, request->size);
+	const struct region *mapping = region_at(base, MAPPING);
+	RULE(mapping->backing->shared->shareable && mapping->backing->shared->physical == current->physical, INVALID_ARGUMENT,
+		"the memory cannot be exported, or is not on the communicator's device");
+	RULE((base - mapping->base) % WINDOW_ALIGNMENT == 0, INVALID_ARGUMENT, "%#llx is not at a multiple of 4096 bytes", base);
+	RULE(comm->library->version >= FREER_WINDOWS_SINCE ||
+			(fits(base - mapping->base, request->size, mapping->size) && (mapping->base | mapping->size) % OLD_WINDOW_ALIGNMENT == 0),
+		INVALID_ARGUMENT, "this version wants one mapping, aligned to 2 MiB");
+	EACH(other, enrolments)
+		RULE(other->comm != comm || !other->window || !overlap(base, request->size, other->base, other->size), INVALID_USAGE,
+			"%#llx+%zu overlaps a window", base, request->size);
+	return OK;
+}
+
+// window_open writes the handle only once every rank has come as far.
+int window_open(struct comm *comm, const struct request *request) {
+	unsigned number = comm->windows + 1;
+	STORE(own_seat(comm)->window_sizes[number % 2], request->size);
+	STORE(own_seat(comm)->windows, number);
+	EACH_RANK(rank, comm)
+		if (LOAD(comm->team->seats[rank].windows) < number) return IN_PROGRESS;
+	comm->windows = number;
+	EACH_RANK(rank, comm)
+		RULE(comm->library->version >= UNEQUAL_WINDOWS_SINCE || LOAD(comm->team->seats[rank].window_sizes[number % 2]) == request->size,
+			INVALID_USAGE, "the window of rank %d has another size", rank);
+	enrol(comm, request, true);
+	return OK;
+}
+
+static void enrolment_remove(struct enrolment *enrolment) {
+	if (!is_covered(enrolment->base, enrolment->size, MEMORY)) violation(OK, "%#llx was freed while registered", enrolment->base);
+	UNLINK(enrolments, enrolment);
+	free(enrolment);
+}
+
+int enrolment_close(struct comm *comm, void *handle, bool window) {
+	if (!handle) return OK;
+	EACH(enrolment, enrolments)
+		if (enrolment->id == handle && enrolment->comm == comm && enrolment->window == window) return enrolment_remove(enrolment), OK;
+	return violation(INVALID_ARGUMENT, "%p is not a %s of this communicator", handle, window ? "window" : "registration");
+}
+
+// enrolments_drop returns how many the communicator had.
+int enrolments_drop(const struct comm *comm) {
+	int count = 0;
+	for (struct enrolment *enrolment = enrolments, *next; enrolment; enrolment = next) {
+		next = enrolment->next;
+		if (enrolment->comm == comm) enrolment_remove(enrolment), count++;
+	}
+	return count;
+}
+
+int enrolments_live(bool windows) {
+	int count = 0;
+	EACH(enrolment, enrolments) count += enrolment->window == windows;
+	return count;
+}

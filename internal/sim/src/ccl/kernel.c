@@ -1,0 +1,172 @@
+// The work that a group leaves on a stream. Calls that do not match, a dead peer and an
+// asynchronous error all make it wait until it is aborted, and then it ends with no error.
+#include "ccl.h"
+
+enum { STOPPED = -1 };
+
+struct kernel {
+	struct comm *comm;
+	unsigned number;
+	struct batch operations;
+};
+
+static bool is_stopped(const struct comm *comm) { return comm->aborted || comm->device->sticky; }
+static size_t bytes_of(const struct request *operation) { return operation->count * type_size(operation->type); }
+
+static struct label label_of(const struct request *operation) {
+	if (!is_collective(operation)) return (struct label){.count = operation->count, .action = SEND, .type = operation->type};
+	return (struct label){operation->count, operation->action, operation->type, operation->op, operation->peer};
+}
+
+static bool has_piece_for(const struct channel *channel, const struct request *operation) {
+	struct label label = label_of(operation);
+	return LOAD(channel->full) && !memcmp(&channel->label, &label, sizeof label);
+}
+
+static int post(struct comm *comm, enum lane lane, int to, const struct request *operation, size_t offset, size_t size) {
+	struct channel *channel = team_channel(comm, lane, comm->rank, to);
+	TRY(device_load(comm->device, channel->bytes, (address_t)operation->send + offset, size));
+	channel->label = label_of(operation);
+	STORE(channel->full, true);
+	team_ring(comm, to);
+	return OK;
+}
+
+static void release(struct comm *comm, enum lane lane, int from) {
+	STORE(team_channel(comm, lane, from, comm->rank)->full, false);
+	team_ring(comm, from);
+}
+
+// await_team waits for a piece of the operation from every rank or, with none, for room to all.
+static int await_team(struct comm *comm, const struct request *operation) {
+	for (int rank = 0; rank < comm->ranks;) {
+		unsigned bell = LOAD(own_seat(comm)->bell);
+		if (is_stopped(comm)) return STOPPED;
+		bool ready = operation ? has_piece_for(team_channel(comm, COLLECTIVES, rank, comm->rank), operation)
+							   : !LOAD(team_channel(comm, COLLECTIVES, comm->rank, rank)->full);
+		if (ready && !comm->error)
+			rank++;
+		else
+			team_doze(comm, bell);
+	}
+	return OK;
+}
+
+static bool flows(const struct request *operation, int from, int to) {
+	const struct pattern *pattern = pattern_of(operation);
+	return (!pattern->from_root || from == operation->peer) && (!pattern->to_root || to == operation->peer);
+}
+
+// The fold starts at another rank each time, so equal inputs need not give equal bits.
+static int store_reduced(struct comm *comm, const struct request *operation, size_t offset, size_t size) {
+	static _Alignas(64) char result[PIECE_SIZE];
+	const void *inputs[MAX_DEVICES];
+	if (!flows(operation, comm->rank, comm->rank)) return OK;
+	EACH_RANK(i, comm) inputs[i] = team_channel(comm, COLLECTIVES, (i + comm->rounds) % comm->ranks, comm->rank)->bytes;
+	reduce(result, inputs, comm->ranks, size / type_size(operation->type), operation->type, operation->op);
+	return device_store(comm->device, (address_t)operation->receive + offset, result, size);
+}
+
+static int store_copied(struct comm *comm, const struct request *operation, size_t offset, size_t size) {
+	size_t stride = pattern_of(operation)->receive_blocks ? bytes_of(operation) : 0;
+	EACH_RANK(from, comm)
+		TRY(device_store(comm->device, (address_t)operation->receive + from * stride + offset,
+			team_channel(comm, COLLECTIVES, from, comm->rank)->bytes, flows(operation, from, comm->rank) ? size : 0));
+	return OK;
+}
+
+// Every rank hears from every rank, if only a label, so that a mismatch stops them all.
+static int run_collective(struct comm *comm, const struct request *operation) {
+	const struct pattern *pattern = pattern_of(operation);
+	size_t total = bytes_of(operation), stride = pattern->send_blocks ? total : 0;
+	for (size_t done = 0, size; done < total; done += size, comm->rounds++) {
+		size = smaller(total - done, PIECE_SIZE);
+		TRY(await_team(comm, NULL));
+		EACH_RANK(to, comm) TRY(post(comm, COLLECTIVES, to, operation, to * stride + done, flows(operation, comm->rank, to) ? size : 0));
+		TRY(await_team(comm, operation));
+		TRY((pattern->reduces ? store_reduced : store_copied)(comm, operation, done, size));
+		EACH_RANK(from, comm) release(comm, COLLECTIVES, from);
+	}
+	return OK;
+}
+
+struct message {
+	size_t done;
+	bool posted, finished;
+};
+
+// A send ends only when its last piece has been received.
+static int send_step(struct comm *comm, const struct request *operation, struct message *message) {
+	if (LOAD(team_channel(comm, MESSAGES, comm->rank, operation->peer)->full)) return OK;
+	size_t offset = message->done, size = smaller(bytes_of(operation) - offset, PIECE_SIZE);
+	if ((message->finished = message->posted && !size)) return OK;
+	message->posted = true;
+	message->done += size;
+	return post(comm, MESSAGES, operation->peer, operation, offset, size);
+}
+
+static int receive_step(struct comm *comm, const struct request *operation, struct message *message) {
+	struct channel *channel = team_channel(comm, MESSAGES, operation->peer, comm->rank);
+	if (!has_piece_for(channel, operation)) return OK;
+	size_t size = smaller(bytes_of(operation) - message->done, PIECE_SIZE);
+	TRY(device_store(comm->device, (address_t)operation->receive + message->done, channel->bytes, size));
+	message->done += size;
+	message->finished = message->done == bytes_of(operation);
+	release(comm, MESSAGES, operation->peer);
+	return OK;
+}
+
+// Messages advance together, but those on one channel in order.
+static int run_messages(struct comm *comm, const struct batch *operations, struct message *messages) {
+	for (;;) {
+		unsigned bell = LOAD(own_seat(comm)->bell), busy[2] = {0};
+		if (is_stopped(comm)) return STOPPED;
+		EACH_REQUEST(operation, operations) {
+			struct message *message = &messages[operation - operations->requests];
+			bool sends = operation->action == SEND;
+			if (is_collective(operation) || message->finished || (busy[sends] & BIT(operation->peer))) continue;
+			if (!comm->error) TRY((sends ? send_step : receive_step)(comm, operation, message));
+			if (!message->finished) busy[sends] |= BIT(operation->peer);
+		}
+		if (!busy[0] && !busy[1]) return OK;
+		team_doze(comm, bell);
+	}
+}
+
+static int run_operations(struct comm *comm, const struct batch *operations) {
+	EACH_REQUEST(operation, operations)
+		if (is_collective(operation)) TRY(run_collective(comm, operation));
+	struct message *messages = zeroed(operations->count * sizeof *messages);
+	int code = run_messages(comm, operations, messages);
+	free(messages);
+	return code;
+}
+
+// A communicator's kernels run in the order of their calls, whatever their streams.
+static int kernel_run(__attribute__((unused)) struct device *device, struct work *work) {
+	struct kernel *kernel = work->argument;
+	struct comm *comm = kernel->comm;
+	while (comm->finished != kernel->number && !is_stopped(comm)) await(&progress);
+	progress_strike(comm);
+	int code = run_operations(comm, &kernel->operations);
+	return code == STOPPED ? OK : code;
+}
+
+static void kernel_finish(struct work *work) {
+	struct kernel *kernel = work->argument;
+	kernel->comm->finished++;
+	pthread_cond_broadcast(&progress);
+	batch_clear(&kernel->operations);
+	free(kernel);
+}
+
+// kernel_enqueue empties the batch.
+int kernel_enqueue(struct comm *comm, struct batch *operations) {
+	struct stream *stream;
+	DRIVER_TRY(stream_find(&stream, operations->requests->stream));
+	struct kernel *kernel = zeroed(sizeof *kernel);
+	*kernel = (struct kernel){comm, comm->launched++, *operations};
+	*operations = (struct batch){0};
+	stream_submit(stream, (struct work){.run = kernel_run, .finish = kernel_finish, .argument = kernel});
+	return OK;
+}

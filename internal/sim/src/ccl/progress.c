@@ -1,0 +1,95 @@
+// What a communicator does while it is in progress. Nothing here blocks: a blocked caller, a
+// poll and a thread of our own all take the next step when they can.
+#include "ccl.h"
+
+enum { LONGEST_PAUSE = 10 }; // as back_off counts: a millisecond
+
+static pthread_cond_t begun = PTHREAD_COND_INITIALIZER;
+
+static int launch(struct comm *comm) {
+	bool connected = true;
+	EACH_REQUEST(operation, &comm->pending) connected &= team_connect(comm, operation);
+	return connected ? kernel_enqueue(comm, &comm->pending) : IN_PROGRESS;
+}
+
+static int finalize(struct comm *comm) {
+	if (comm->launched != comm->finished) return IN_PROGRESS;
+	comm->finalized = true;
+	STORE(own_seat(comm)->leaving, true);
+	return OK;
+}
+
+static int open_windows(struct comm *comm) {
+	for (; comm->settled < comm->pending.count; comm->settled++) TRY(window_open(comm, &comm->pending.requests[comm->settled]));
+	return OK;
+}
+
+static int step(struct comm *comm) {
+	const struct request *first = comm->pending.requests;
+	if (comm->late) {
+		comm->late = false;
+		TRY(planned_failure(first->late_symbol, true));
+	}
+	switch (first->action) {
+	case INIT: return team_join(comm);
+	case WINDOW_REGISTER: return open_windows(comm);
+	case FINALIZE: return finalize(comm);
+	default: return launch(comm);
+	}
+}
+
+void progress_make(struct comm *comm) {
+	if (!comm->pending.count || milliseconds_now() < comm->due) return;
+	struct device *own_device = current;
+	const char *own_call = current_call, *before = violation_latest();
+	current = comm->device;
+	current_call = comm->pending.requests->symbol;
+	int code = comm->error ?: step(comm);
+	note_violation(before);
+	current = own_device;
+	current_call = own_call;
+	if (code == IN_PROGRESS) return;
+	comm->error = code;
+	batch_clear(&comm->pending);
+}
+
+static bool any_in_progress(void) {
+	EACH(comm, comms)
+		if (comm->pending.count && !comm->blocking) return true;
+	return false;
+}
+
+static void *progress_run(__attribute__((unused)) void *argument) {
+	lock();
+	for (;;) {
+		while (!any_in_progress()) await(&begun);
+		back_off(&(unsigned){LONGEST_PAUSE});
+		EACH(comm, comms)
+			if (!comm->blocking) progress_make(comm);
+	}
+	return NULL;
+}
+
+void progress_begin(struct comm *comm) {
+	static bool running;
+	comm->settled = 0;
+	if (comm->blocking) return;
+	comm->late = true;
+	comm->due = milliseconds_now() + settings.ccl_delay / 1e3;
+	if (!running) running = thread_start(progress_run, NULL);
+	pthread_cond_signal(&begun);
+}
+
+// progress_strike delivers a planned asynchronous error.
+void progress_strike(struct comm *comm) {
+	if (comm->joined && !comm->error) comm->error = planned_failure("async_error", false);
+}
+
+// progress_poll answers before it steps, so even the promptest call is seen in progress once.
+int progress_poll(struct comm *comm) {
+	progress_strike(comm);
+	bool in_progress = comm->pending.count && !comm->blocking;
+	int code = in_progress ? IN_PROGRESS : comm->error;
+	if (in_progress) progress_make(comm);
+	return code;
+}

@@ -1,0 +1,69 @@
+// A call of a collective library, as its layer of names hands it to the simulated driver.
+#ifndef HALYARD_SIM_REQUEST_H
+#define HALYARD_SIM_REQUEST_H
+
+#include "sim.h"
+
+// Both vendors number these alike.
+enum {
+	DRIVER_ERROR = 1,
+	SYSTEM_ERROR,
+	INTERNAL_ERROR,
+	INVALID_ARGUMENT,
+	INVALID_USAGE,
+	REMOTE_ERROR,
+	IN_PROGRESS,
+	TIMEOUT,
+};
+enum { INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, E4M3, E5M2 };
+enum { SUM, PRODUCT, MAXIMUM, MINIMUM, AVERAGE };
+
+struct unique_id {
+	char bytes[128];
+};
+
+// Every release's configuration begins so.
+struct config {
+	size_t size;
+	unsigned magic, version;
+	int blocking;
+};
+
+// What differs between the two libraries.
+struct library {
+	const char *driver, *version_variable, *blocking_variable;
+	int version, fp8_since;
+	int window_flags;
+};
+
+enum action {
+	// Operations on a stream, the collective ones first.
+	ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, GATHER, SCATTER, ALL_TO_ALL,
+	SEND, RECEIVE, ALL_TO_ALL_V,
+	// These wait for a group's end too.
+	INIT, WINDOW_REGISTER, FINALIZE,
+	// These act at once.
+	GROUP_START, GROUP_END, UNIQUE_ID, DESTROY, ABORT, POLL, LAST_ERROR, COUNT_OF, RANK_OF, DEVICE_OF,
+	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER,
+};
+
+struct request {
+	enum action action;
+	const char *symbol, *late_symbol;
+	void *comm, *stream;
+	const void *send, *receive;
+	size_t count;
+	int type, op, peer;                                                        // peer is also the root
+	const size_t *send_counts, *send_offsets, *receive_counts, *receive_offsets; // ALL_TO_ALL_V
+	const struct unique_id *id;                                                // INIT
+	const struct config *config;
+	int ranks, rank;
+	void *memory, *handle; // allocation and registration
+	size_t size;
+	int flags;
+	void *out;
+};
+
+typedef int request_server(const struct library *library, const struct request *request);
+
+#endif

@@ -1,0 +1,132 @@
+// How the ranks of a communicator meet, and the memory that they share. Rank 0 makes it, and
+// says where it is on an abstract socket named by the unique id, so a kill leaves nothing.
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "ccl.h"
+
+enum { LAZY_COLLECTIVES_SINCE = 22203, TOKEN_SIZE = 16 };
+
+// An id is a random token over and over, so a caller that cuts it short is found out.
+static char id_byte(const struct unique_id *id, size_t index) { return id->bytes[index % TOKEN_SIZE] + index + vendor.pci_domain; }
+
+int unique_id_make(struct unique_id *id) {
+	RULE(id, INVALID_ARGUMENT, "there is nowhere to answer");
+	if (getrandom(id->bytes, TOKEN_SIZE, 0) != TOKEN_SIZE) return SYSTEM_ERROR;
+	for (size_t i = TOKEN_SIZE; i < sizeof id->bytes; i++) id->bytes[i] = id_byte(id, i);
+	return OK;
+}
+
+bool unique_id_valid(const struct unique_id *id) {
+	for (size_t i = TOKEN_SIZE; i < sizeof id->bytes; i++)
+		if (id->bytes[i] != id_byte(id, i)) return false;
+	return true;
+}
+
+static void hang_up(struct comm *comm) {
+	if (comm->socket >= 0) close(comm->socket);
+	comm->socket = -1;
+}
+
+static bool socket_open(struct comm *comm) {
+	struct sockaddr_un address = {AF_UNIX, "\0halyard-sim-"};
+	memcpy(address.sun_path + sizeof address.sun_path - TOKEN_SIZE, comm->unique_id.bytes, TOKEN_SIZE);
+	comm->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (comm->rank) return !connect(comm->socket, (struct sockaddr *)&address, sizeof address);
+	return !bind(comm->socket, (struct sockaddr *)&address, sizeof address) && !listen(comm->socket, MAX_DEVICES);
+}
+
+static int host(struct comm *comm) {
+	if (!comm->backing) {
+		size_t size = sizeof(struct team) + LANES * comm->ranks * comm->ranks * sizeof(struct channel);
+		if (!socket_open(comm) || backing_create(&comm->backing, size, -1)) return SYSTEM_ERROR;
+		((struct team *)comm->backing->bytes)->ranks = comm->ranks;
+	}
+	for (int guest; (guest = accept4(comm->socket, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(guest))
+		send(guest, &comm->backing->locator, sizeof comm->backing->locator, MSG_NOSIGNAL);
+	return OK;
+}
+
+static int visit(struct comm *comm) {
+	if (comm->backing) return OK;
+	if (comm->socket >= 0 || socket_open(comm)) {
+		struct locator locator;
+		ssize_t got = recv(comm->socket, &locator, sizeof locator, 0);
+		if (got < 0 && errno == EAGAIN) return IN_PROGRESS;
+		if (got == sizeof locator) comm->backing = backing_locate(locator);
+	}
+	hang_up(comm);
+	return comm->backing ? OK : IN_PROGRESS;
+}
+
+static int sit(struct comm *comm) {
+	struct team *team = (struct team *)comm->backing->bytes;
+	RULE(team->ranks == comm->ranks, INVALID_ARGUMENT, "rank 0 says that there are %d ranks, not %d", team->ranks, comm->ranks);
+	RULE(!__atomic_test_and_set(&team->seats[comm->rank].claimed, __ATOMIC_SEQ_CST), INVALID_ARGUMENT,
+		"rank %d has joined already", comm->rank);
+	comm->team = team;
+	own_seat(comm)->physical = comm->device->physical;
+	STORE(own_seat(comm)->taken, true);
+	return OK;
+}
+
+int team_join(struct comm *comm) {
+	TRY(comm->rank ? visit(comm) : host(comm));
+	if (!comm->team) TRY(sit(comm));
+	struct seat *seats = comm->team->seats;
+	EACH_RANK(rank, comm)
+		if (!LOAD(seats[rank].taken)) return IN_PROGRESS;
+	hang_up(comm);
+	EACH_RANK(rank, comm)
+		for (int other = 0; other < rank; other++)
+			RULE(seats[rank].physical != seats[other].physical, INVALID_USAGE,
+				"Duplicate GPU detected: ranks %d and %d are on the same device", other, rank);
+	comm->joined = true;
+	return OK;
+}
+
+// team_connect says whether an operation can be enqueued. The first on each route cannot be
+// until the other ends have asked for that route too.
+bool team_connect(struct comm *comm, const struct request *operation) {
+	struct seat *own = own_seat(comm), *peer = &comm->team->seats[operation->peer];
+	bool connected = true;
+	if (operation->action == SEND) {
+		STORE(own->sends_to, own->sends_to | BIT(operation->peer));
+		connected = LOAD(peer->receives_from) & BIT(comm->rank);
+	} else if (operation->action == RECEIVE) {
+		STORE(own->receives_from, own->receives_from | BIT(operation->peer));
+		connected = LOAD(peer->sends_to) & BIT(comm->rank);
+	} else {
+		STORE(own->connected, true);
+		EACH_RANK(rank, comm) connected &= comm->library->version < LAZY_COLLECTIVES_SINCE || LOAD(comm->team->seats[rank].connected);
+	}
+	return connected || !offered("lazy_connect");
+}
+
+void team_leave(struct comm *comm) {
+	if (comm->team) STORE(own_seat(comm)->leaving, true);
+	hang_up(comm);
+	backing_drop(comm->backing);
+}
+
+struct channel *team_channel(const struct comm *comm, enum lane lane, int from, int to) {
+	return &comm->team->channels[(lane * comm->ranks + from) * comm->ranks + to];
+}
+
+void team_ring(const struct comm *comm, int rank) {
+	unsigned *bell = &comm->team->seats[rank].bell;
+	__atomic_add_fetch(bell, 1, __ATOMIC_SEQ_CST);
+	syscall(SYS_futex, bell, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
+}
+
+// team_doze sleeps while this rank's bell reads so, but not for long: a failing device rings none.
+void team_doze(const struct comm *comm, unsigned bell) {
+	unlock();
+	syscall(SYS_futex, &own_seat(comm)->bell, FUTEX_WAIT, bell, &(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL, 0);
+	lock();
+}

@@ -1,0 +1,23 @@
+// libnccl.so.2: NVIDIA's names, and the release that brought each.
+#include "names.h"
+
+#define PREFIXED(suffix) nccl##suffix
+
+enum { MEMORY_SINCE = 21901, WINDOWS_SINCE = 22703, ALL_TO_ALL_SINCE = 22803 };
+enum { WINDOW_SYMMETRIC = 1, WINDOW_STRICT_ORDERING = 2 };
+
+struct library library = {
+	.driver = "libcuda.so.1",
+	.version_variable = "HALYARD_SIM_NCCL_VERSION",
+	.blocking_variable = "NCCL_COMM_BLOCKING",
+	.version = 23203,
+	.fp8_since = 22403,
+	.window_flags = WINDOW_SYMMETRIC | WINDOW_STRICT_ORDERING,
+};
+
+#include "common.h"
+
+QUERY(CommCuDevice, DEVICE_OF)
+UNROOTED(AlltoAll, ALL_TO_ALL_SINCE, ALL_TO_ALL)
+ROOTED(Gather, ALL_TO_ALL_SINCE, GATHER)
+ROOTED(Scatter, ALL_TO_ALL_SINCE, SCATTER)

@@ -1,0 +1,40 @@
+// What both self-tests use.
+#include <dlfcn.h>
+#include <mcr/mc_runtime_api.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define IS(expected, expression) \
+	do { \
+		long got = (long)(expression); \
+		if (got == (long)(expected)) break; \
+		printf("line %d: %s is %ld, not %ld\n", __LINE__, #expression, got, (long)(expected)); \
+		exit(1); \
+	} while (0)
+#define OK(call) IS(0, call)
+
+#define CASE(name) \
+	if (argc == 2 && !strcmp(argv[1], #name)) return name(), 0;
+
+static void use(int device) {
+	OK(mcInit(0));
+	OK(mcSetDevice(device));
+}
+
+static int live(const char *kind) {
+	char *(*report)(const char *) = dlsym(dlopen("libmcruntime.so", RTLD_NOW), "halyard_sim_report");
+	return atoi(strstr(report("live"), kind) + strlen(kind));
+}
+
+static pid_t spawn(void) {
+	pid_t child = fork();
+	if (!child) prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return child;
+}
