@@ -52,8 +52,8 @@ func checkCopy(dst, src *Span) error {
 	if dst.size != src.size {
 		return invalid("the destination has %d bytes and the source %d", dst.size, src.size)
 	}
-	if src.owner != nil && src.owner.multicast {
-		return invalid("a multicast span can only be written to")
+	if src.isMulticast() {
+		return errWriteOnly
 	}
 	if dst.Overlaps(*src) {
 		return invalid("the destination and the source overlap")

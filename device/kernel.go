@@ -116,8 +116,8 @@ func (s *Stream) Launch(kernel *Kernel, grid Grid, args ...Arg) error {
 // check also fills in the grid's unset dimensions.
 func (k *Kernel) check(on *Device, grid *Grid, args []Arg) error {
 	switch {
-	case k == nil:
-		return invalid("the kernel is nil")
+	case k == nil || k.module == nil:
+		return invalid("the kernel is nil, or was not found in a module")
 	case k.module.region.device != on:
 		return invalid("the kernel belongs to another open device")
 	case len(args) > driver.MaxKernelArgs:

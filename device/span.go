@@ -164,12 +164,10 @@ func UnsafeSlice[T Number](s Span) ([]T, error) {
 func (d *Device) Reaches(span Span) error {
 	at, err := span.pointerFor(d)
 	switch {
-	case span.owner != nil && span.owner.invalid != nil:
-		return span.owner.invalid
 	case err != nil || span.size == 0:
 		return err
-	case span.owner != nil && span.owner.multicast:
-		return invalid("a multicast span can only be written to")
+	case span.isMulticast():
+		return errWriteOnly
 	case at.Device == 0 && !d.info.HostAccessible:
 		return errUnregistered
 	default:
@@ -177,13 +175,20 @@ func (d *Device) Reaches(span Span) error {
 	}
 }
 
-var errUnregistered = invalid("the device cannot reach host memory that is neither pinned nor registered")
+var (
+	errUnregistered = invalid("the device cannot reach host memory that is neither pinned nor registered")
+	errWriteOnly    = invalid("a multicast span can only be written to")
+)
+
+func (s Span) isMulticast() bool { return s.owner != nil && s.owner.multicast }
 
 // pointerFor returns the span as d's driver takes it.
 func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 	switch {
 	case s.owner == nil || s.owner.device == d:
 		return s.at, nil
+	case s.owner.invalid != nil:
+		return driver.Pointer{}, s.owner.invalid
 	case s.owner.device.backend == d.backend && (s.at.Host != nil || s.size == 0):
 		return s.at, nil
 	case s.owner.device.backend == d.backend:

@@ -270,7 +270,10 @@ func TestARepeatedCopyIsCheckedLikeTheFirst(t *testing.T) {
 func TestZeroValuesAreRefused(t *testing.T) {
 	dev, _ := openWatched(t)
 	stream := testkit.Made(dev.NewStream())(t)
-	for _, err := range []error{dev.Fill(device.InvalidSpan(nil), 0), stream.Submit(nil, nil, nil), stream.WaitEvent(&device.Event{})} {
+	for _, err := range []error{
+		dev.Fill(device.InvalidSpan(nil), 0), dev.Reaches(device.InvalidSpan(nil)),
+		stream.Submit(nil, nil, nil), stream.WaitEvent(&device.Event{}), stream.Launch(&device.Kernel{}, device.Grid{}),
+	} {
 		require.ErrorIs(t, err, errs.ErrInvalidArgument)
 	}
 }

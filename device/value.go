@@ -13,6 +13,9 @@ func (s *Stream) WriteValue(word Span, value uint64) error {
 // WaitValue holds up the stream until word is at least value. The comparison is
 // cyclic: the signed difference must not be negative.
 func (s *Stream) WaitValue(word Span, value uint64) error {
+	if word.isMulticast() {
+		return s.device.wrap("WaitValue", errWriteOnly)
+	}
 	return s.device.wrap("WaitValue", s.enqueueWait(func(work uint64) error {
 		return s.onWord(work, word, func(at driver.Pointer) error { return s.device.values.WaitValue(s.handle, at, value) })
 	}))

@@ -9,20 +9,43 @@ package gpu
 import "C"
 
 import (
+	"bytes"
+	"encoding/binary"
 	"slices"
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 )
 
 // invalidValue is how the driver says that a kernel has no more parameters.
 const invalidValue = 1
 
 func (d *device) LoadModule(image []byte) (driver.Module, error) {
+	if bytes.HasPrefix(image, []byte("\x7fELF")) && !holdsItsTables(image) {
+		return 0, errs.New(errs.ErrInvalidArgument, "the cubin is cut short at %d bytes", len(image))
+	}
 	text := slices.Concat(image, []byte{0}) // PTX must end in one, and it does a cubin no harm
 	var module C.hy_handle
 	err := d.check("load_module", C.hy_load_module(d.caller, &module, unsafe.Pointer(&text[0])))
 	return driver.Module(module), err
+}
+
+// holdsItsTables checks a 64-bit ELF file's program and section headers, which come
+// last in a cubin. The driver is given no length, and reads wherever they are said to be.
+func holdsItsTables(elf []byte) bool {
+	var header struct {
+		_                                                       [32]byte
+		ProgramsAt, SectionsAt                                  uint64
+		_                                                       [6]byte
+		ProgramSize, ProgramCount, SectionSize, SectionCount, _ uint16
+	}
+	_, err := binary.Decode(elf, binary.LittleEndian, &header)
+	holds := func(at uint64, size, count uint16) bool {
+		return at <= uint64(len(elf)) && uint64(size)*uint64(count) <= uint64(len(elf))-at
+	}
+	return err == nil && holds(header.ProgramsAt, header.ProgramSize, header.ProgramCount) &&
+		holds(header.SectionsAt, header.SectionSize, header.SectionCount)
 }
 
 func (d *device) UnloadModule(m driver.Module) error {

@@ -3,6 +3,7 @@
 package gpu_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"testing"
@@ -44,4 +45,22 @@ func TestAKernelTakesSpansAndScalarsThatFitIt(t *testing.T) {
 	}
 	require.NoError(t, module.Close())
 	refused(t, stream.Launch(kernel, grid, out, start), errs.ErrClosed, "the module is closed")
+}
+
+// The driver is given no length, and would read past the end.
+func TestACubinThatIsCutShortNeverReachesTheDriver(t *testing.T) {
+	r := newRig(t, "cuda")
+	dev := r.open(0)
+	image, err := os.ReadFile("/proc/self/exe") // any ELF file has the same tables
+	require.NoError(t, err)
+	header := binary.LittleEndian
+	end := int(header.Uint64(image[40:])) + int(header.Uint16(image[58:]))*int(header.Uint16(image[60:]))
+	r.Trace()
+	for _, length := range []int{4, 63, 64, end - 1} {
+		refused(t, failure(dev.LoadModule(image[:length])), errs.ErrInvalidArgument, "cut short")
+	}
+	assert.Empty(t, r.Calls())
+
+	r.FailAt(illegalState, 0) // the simulator takes no cubin
+	require.ErrorContains(t, failure(dev.LoadModule(image)), "cuModuleLoadData failed")
 }

@@ -41,6 +41,7 @@ func TestAFailedBindLeavesNothingThatItMade(t *testing.T) {
 		require.Empty(t, r.Fired(), "a bind has more steps than were tried")
 		r.FailAt(illegalState)
 		refused(t, dev.Copy(device.SpanOf([]byte{0}), mapping.Span().Slice(0, 1)), errs.ErrInvalidArgument, "only be written")
+		refused(t, testkit.Made(dev.NewStream())(t).WaitValue(mapping.Span().Slice(0, 8), 0), errs.ErrInvalidArgument, "only be written")
 		refused(t, failure(dev.SymPhysAlloc(mapping.Span())), errs.ErrInvalidArgument, "no memory of its own")
 	})
 }
