@@ -179,7 +179,7 @@ func vendorClaims(t *testing.T, c gpu.Constants) []string {
 		equal(c.Team.HandleTypesAt, "offsetof(CUmulticastObjectProp, handleTypes)"),
 	}
 	names := map[driver.Capability][]string{
-		driver.CapManagedMemory: {"MANAGED_MEMORY"},
+		driver.CapManagedMemory: {"MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"},
 		driver.CapHostRegister:  {"HOST_REGISTER_SUPPORTED"},
 		driver.CapVMM:           {"VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED", "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"},
 		driver.CapStreamValues:  {"CAN_USE_64_BIT_STREAM_MEM_OPS"},

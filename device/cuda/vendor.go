@@ -21,6 +21,7 @@ func library() dl.Search {
 // The device attributes.
 const (
 	managedMemory     = 83
+	concurrentManaged = 89 // without it, as on WSL, the CPU faults on managed memory while any kernel runs
 	hostRegister      = 99
 	virtualMemory     = 102
 	descriptorHandles = 103
@@ -34,7 +35,7 @@ const (
 func constants() gpu.Constants {
 	return gpu.Constants{
 		Attributes: map[driver.Capability][]int{
-			driver.CapManagedMemory: {managedMemory}, driver.CapHostRegister: {hostRegister},
+			driver.CapManagedMemory: {managedMemory, concurrentManaged}, driver.CapHostRegister: {hostRegister},
 			driver.CapVMM: {virtualMemory, descriptorHandles}, driver.CapStreamValues: {streamValues64},
 			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast},
 		},

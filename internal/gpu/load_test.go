@@ -36,6 +36,7 @@ func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 		"CUDA 12.0":    {"cuda", "HALYARD_SIM_DRIVER_VERSION=12000", "multicast", "the driver has no cuMulticast"},
 		"no symbol":    {"cuda", "HALYARD_SIM_HIDE=cuMemGetHandleForAddressRange", "dmabuf", "has no cuMemGetHandleForAddressRange"},
 		"no attribute": {"cuda", "HALYARD_SIM_OFF=stream_values,rdma", "stream_values", "attribute 122"},
+		"as on WSL":    {"cuda", "HALYARD_SIM_OFF=concurrent_managed", "managed_memory", "attribute 89"},
 		"one device":   {"cuda", "CUDA_VISIBLE_DEVICES=5", "peer_access", "only one device"},
 		"no fabric":    {"cuda", "HALYARD_SIM_REFUSE=cuMulticastAddDevice=401", "multicast", "fabric manager"},
 		"refused": {
@@ -105,6 +106,8 @@ func TestADriverThatCannotBeUsedSaysWhy(t *testing.T) {
 		"not a driver":  {"cuda", "HALYARD_CUDA_LIBRARY=libc.so.6", "not a cuda driver", false},
 		"old":           {"cuda", "HALYARD_SIM_DRIVER_VERSION=11080", "is version 11.8; update it to 12.0", false},
 		"mismatched":    {"cuda", "HALYARD_SIM_REFUSE=cuInit=803", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", false},
+		"compat":        {"cuda", "HALYARD_SIM_REFUSE=cuInit=804", "compat folder", false},
+		"no uvm":        {"cuda", "HALYARD_SIM_REFUSE=cuInit=999", "/dev/nvidia-uvm", false},
 		"not permitted": {"cuda", "HALYARD_SIM_REFUSE=cuDeviceGetName=800", "device 0: cuDeviceGetName failed", false},
 		"no access":     {"maca", "HALYARD_SIM_REFUSE=mcInit=3", "/dev/mxcd", false},
 	} {

@@ -181,7 +181,7 @@ func (d *device) tryMulticast(undo *life.Handle) error {
 	}
 	object, err := d.CreateMulticast(2, size)
 	if err != nil {
-		return err
+		return fmt.Errorf("for a team of 2 devices, %w", err)
 	}
 	undo.Defer(func() error { return d.ReleasePhysical(object) })
 	return d.AddToMulticast(object)

@@ -55,6 +55,7 @@ static int attribute(int *value, int number, int ordinal) {
 		{19, 0, ""},                  // can map host memory
 		{41, 0, ""},                  // unified addressing
 		{83, 0, "managed_memory"},
+		{89, 0, "concurrent_managed"}, // the CPU may use it while a kernel runs
 		{99, 0, "host_register"},
 		{102, 0, "vmm"},
 		{103, 0, "vmm"},              // descriptors as handles
