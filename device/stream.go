@@ -60,7 +60,8 @@ func (d *Device) NewStream() (*Stream, error) {
 
 // WrapStream makes a stream of the vendor's handle of one that something else made
 // on this device, such as PyTorch. Handle 0 is the vendor's default stream. The
-// vendor's stream must outlive this one, whose Close destroys nothing.
+// vendor's stream must outlive this one, whose Close destroys nothing. Do not pass
+// the handle of the per-thread stream: a goroutine may be on another thread in each call.
 func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	return d.openStream("WrapStream", func(s *Stream) error {
 		if !d.info.ForeignStreams {
@@ -164,6 +165,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 }
 
 // Done reports, without blocking, whether all the work queued so far has finished.
+// Unlike Wait, it knows nothing of work that went to the vendor's handle outside [Stream.Submit].
 func (s *Stream) Done() (bool, error) {
 	if err := s.life.Err(); err != nil {
 		return false, s.device.wrap("Done", err)
