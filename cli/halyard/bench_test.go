@@ -24,10 +24,10 @@ func benchJSON(t *testing.T, args string) []byte {
 }
 
 func TestEveryCollectiveTypeAndOperator(t *testing.T) {
-	const sizes, types = 2, 10
+	const sizes, reduced, moved = 2, 10 * 5, 12 // the host moves 8-bit floats, but does not reduce them
 	for op, variants := range map[string]int{
-		"all_reduce": 5, "reduce_scatter": 5, "reduce": 5, "all_gather": 1, "broadcast": 1,
-		"gather": 1, "scatter": 1, "alltoall": 1, "alltoallv": 1, "sendrecv": 1,
+		"all_reduce": reduced, "reduce_scatter": reduced, "reduce": reduced, "all_gather": moved, "broadcast": moved,
+		"gather": moved, "scatter": moved, "alltoall": moved, "alltoallv": moved, "sendrecv": moved,
 	} {
 		for registration, buffers := range map[string]string{"0": "plain", "1": "registered", "2": "window"} {
 			t.Run(op+"/"+buffers, func(t *testing.T) {
@@ -35,7 +35,7 @@ func TestEveryCollectiveTypeAndOperator(t *testing.T) {
 				require.NoError(t, json.Unmarshal(benchJSON(t, op+" --np 3 -d all -o all -r 2 -b 100 -e 30000 -f 300 -n 1 -w 0 -R "+registration), &report))
 				assert.Equal(t, op, report.Collective)
 				assert.Equal(t, buffers, report.Buffers)
-				assert.Len(t, report.Rows, sizes*types*variants)
+				assert.Len(t, report.Rows, sizes*variants)
 				for _, row := range report.Rows {
 					assert.Positive(t, row.Count)
 					assert.Equal(t, new(0), row.Wrong)

@@ -36,7 +36,7 @@ func (f *benchFlags) declare(command *cobra.Command) {
 	set.VarP(cmdline.NewFlag(&f.Warmups, "N", "1", cmdline.AtLeast(0)), "warmup_iters", "w", "untimed calls before them")
 	set.VarP(cmdline.NewFlag(&f.Checks, "N", "1", cmdline.AtLeast(0)), "check", "c", "verified calls after them; 0 checks nothing")
 	set.VarP(cmdline.NewFlag(&f.Types, "TYPE", "float", bench.ParseTypes), "datatype", "d",
-		"int8, uint8, int32, uint32, int64, uint64, half,\nbfloat16, float, double or all")
+		"int8, uint8, int32, uint32, int64, uint64, half,\nbfloat16, float, double, f8e4m3, f8e5m2 or all")
 	set.VarP(cmdline.NewFlag(&f.Ops, "NAME", "sum", bench.ParseOps), "op", "o", "sum, prod, max, min, avg or all")
 	set.VarP(cmdline.NewFlag(&f.Root, "RANK", "0", bench.ParseRoot), "root", "r", "the root, or all (default 0)")
 	set.VarP(cmdline.NewFlag(&f.Registration, "N", "0", bench.ParseRegistration), "local_register", "R",

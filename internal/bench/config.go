@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 // Registration is how the buffers are made known to the collective library.
@@ -24,11 +25,11 @@ const AllRoots = -1
 
 // Config says what to measure. All ranks must have the same.
 type Config struct {
-	Collective Collective
+	Collective workload.Collective
 	Sizes      Sizes
-	Types      []ccl.DataType
-	Ops        []ccl.Op // for a collective that reduces
-	Root       int      // for one that has a root: a rank, or AllRoots
+	Types      []ccl.DataType // those that the library lacks are left out, unless that leaves none
+	Ops        []ccl.Op       // for a collective that reduces
+	Root       int            // for one that has a root: a rank, or AllRoots
 
 	// Warmups, Iterations and Checks count the calls before, in and after the timed loop.
 	Warmups, Iterations, Checks int
@@ -70,33 +71,30 @@ func (s Sizes) largest() (last int) {
 // noRoot is the root of a collective that has none.
 const noRoot = -1
 
-// trial is one row of the results, yet to be measured.
-type trial struct {
-	dataType ccl.DataType
-	op       ccl.Op
-	root     int
-	// count is the number of elements in one block.
-	count int
+// count returns the elements of one block, for a message of at most size bytes.
+func (c Config) count(size, ranks int, t ccl.DataType) int {
+	const shareAlignment = 16 // as in nccl-tests
+	if c.Collective.Divided() {
+		size = size / ranks / shareAlignment * shareAlignment
+	}
+	return size / t.Size()
 }
 
 // trials yields the rows in the order of nccl-tests.
-func (c Config) trials(ranks int) iter.Seq[trial] {
-	ops := c.Ops
-	if !c.Collective.reduces {
-		ops = []ccl.Op{ccl.Max} // its inputs differ on every rank, at every position
-	}
+func (c Config) trials(ranks int) iter.Seq[workload.Trial] {
 	firstRoot, lastRoot := c.Root, c.Root
-	if !c.Collective.rooted {
+	if !c.Collective.Rooted() {
 		firstRoot, lastRoot = noRoot, noRoot
 	} else if c.Root == AllRoots {
 		firstRoot, lastRoot = 0, ranks-1
 	}
-	return func(yield func(trial) bool) {
+	return func(yield func(workload.Trial) bool) {
 		for _, dataType := range c.Types {
-			for _, op := range ops {
+			for _, op := range c.Collective.Operators(c.Ops) {
 				for root := firstRoot; root <= lastRoot; root++ {
 					for size := range c.Sizes.all() {
-						if !yield(trial{dataType, op, root, c.Collective.count(size, ranks, dataType)}) {
+						t := workload.Trial{Collective: c.Collective, Type: dataType, Op: op, Root: root, Count: c.count(size, ranks, dataType)}
+						if !yield(t) {
 							return
 						}
 					}

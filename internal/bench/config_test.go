@@ -34,24 +34,9 @@ func TestCountsAndBandwidthsFollowNCCLTests(t *testing.T) {
 		"alltoall": {60, 0.75}, "alltoallv": {60, 0.75},
 	} {
 		config := Config{Collective: collectiveNamed(t, name), Iterations: 10, Checks: 1}
-		assert.Equal(t, want.count, config.Collective.count(size, ranks, ccl.Float32), name)
+		assert.Equal(t, want.count, config.count(size, ranks, ccl.Float32), name)
 		result := config.combine([]sample{{2000, 1}, {4000, 0}, {6000, 2}, {8000, 0}}, size)
 		assert.Equal(t, Result{Microseconds: 0.5, AlgBandwidth: 2, BusBandwidth: 2 * want.busFactor, Wrong: new(3)}, result, name)
-	}
-}
-
-func TestUnevenPartsFillTheBufferAndPairUp(t *testing.T) {
-	const count = 100
-	for ranks := 2; ranks <= 9; ranks++ {
-		for rank := range ranks {
-			parts, end := unevenParts(rank, ranks, count), 0
-			for peer, part := range parts {
-				assert.Equal(t, ccl.Part{Offset: end, Count: unevenParts(peer, ranks, count)[rank].Count}, part)
-				end += part.Count
-			}
-			assert.Equal(t, ranks*count, end)
-			assert.NotEqual(t, parts[0].Count, parts[1].Count)
-		}
 	}
 }
 

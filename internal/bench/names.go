@@ -6,43 +6,41 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 // all selects every type, operator or root.
 const all = "all"
 
-var (
-	allTypes = []ccl.DataType{ccl.Int8, ccl.Uint8, ccl.Int32, ccl.Uint32, ccl.Int64, ccl.Uint64, ccl.Float16, ccl.Float32, ccl.Float64, ccl.BFloat16}
-	allOps   = []ccl.Op{ccl.Sum, ccl.Prod, ccl.Max, ccl.Min, ccl.Avg}
-
-	ncclTypeNames = map[ccl.DataType]string{ccl.Float16: "half", ccl.Float32: "float", ccl.Float64: "double"}
-)
+var ncclTypeNames = map[ccl.DataType]string{
+	ccl.Float16: "half", ccl.Float32: "float", ccl.Float64: "double", ccl.Float8E4M3: "f8e4m3", ccl.Float8E5M2: "f8e5m2",
+}
 
 // typeName is the type's name in nccl-tests.
 func typeName(t ccl.DataType) string { return cmp.Or(ncclTypeNames[t], t.String()) }
 
 // CollectiveNames returns the names that [ParseCollective] reads.
-func CollectiveNames() []string { return names(collectives, Collective.String) }
+func CollectiveNames() []string { return names(workload.Collectives, workload.Collective.String) }
 
 // ParseCollective reads the name of a collective.
-func ParseCollective(text string) (Collective, error) {
-	i := slices.Index(CollectiveNames(), text)
-	if i < 0 {
-		return Collective{}, cmdline.WantOneOf(CollectiveNames())
+func ParseCollective(text string) (workload.Collective, error) {
+	collective, found := workload.Named(text)
+	if !found {
+		return collective, cmdline.WantOneOf(CollectiveNames())
 	}
-	return collectives[i], nil
+	return collective, nil
 }
 
 // ParseTypes reads "all", or a type as nccl-tests or package ccl names it.
 func ParseTypes(text string) ([]ccl.DataType, error) {
-	if types, err := oneOrAll(text, allTypes, ccl.DataType.String); err == nil {
+	if types, err := oneOrAll(text, workload.Types, ccl.DataType.String); err == nil {
 		return types, nil
 	}
-	return oneOrAll(text, allTypes, typeName)
+	return oneOrAll(text, workload.Types, typeName)
 }
 
 // ParseOps reads "all" or an operator.
-func ParseOps(text string) ([]ccl.Op, error) { return oneOrAll(text, allOps, ccl.Op.String) }
+func ParseOps(text string) ([]ccl.Op, error) { return oneOrAll(text, workload.Ops, ccl.Op.String) }
 
 // ParseRoot reads "all" or a rank.
 func ParseRoot(text string) (int, error) {

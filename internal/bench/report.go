@@ -58,7 +58,7 @@ func newReport(config Config, library string, members []Member) *Report {
 		}
 	}
 	return &Report{
-		Schema: 1, Collective: config.Collective.name, Backend: strings.Join(backends, ","), Transport: "shm",
+		Schema: 1, Collective: config.Collective.String(), Backend: strings.Join(backends, ","), Transport: "shm",
 		Ranks: len(members), Library: library, Buffers: config.Registration.String(),
 		Warmups: config.Warmups, Iterations: config.Iterations, Members: members,
 	}
@@ -75,7 +75,7 @@ func (c Config) combine(samples []sample, bytes int) (result Result) {
 	nanoseconds := float64(max(total.Elapsed, 1)) / ranks / float64(c.Iterations)
 	result.Microseconds = nanoseconds / 1e3
 	result.AlgBandwidth = float64(bytes) / nanoseconds
-	result.BusBandwidth = result.AlgBandwidth * c.Collective.busFactor(ranks)
+	result.BusBandwidth = result.AlgBandwidth * c.Collective.BusFactor(len(samples))
 	if c.Checks > 0 {
 		result.Wrong = &total.Wrong
 	}

@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/workload"
 	"github.com/halyard/halyard/job"
 )
 
@@ -19,7 +22,7 @@ var ErrWrongData = errors.New("wrong data")
 // Run measures as one rank of the job; every rank must call it. Rank 0 prints the
 // results. If any rank got wrong data, all return [ErrWrongData] at the end.
 func Run(ctx context.Context, rank *halyard.Rank, config Config, printer Printer) error {
-	r := &runner{Rank: rank, config: config, verifier: newVerifier(rank.Device)}
+	r := &runner{Rank: rank, config: config, verifier: workload.NewVerifier(rank.Device)}
 	if rank.Job.Rank() != 0 {
 		printer = Table(io.Discard)
 	}
@@ -29,14 +32,16 @@ func Run(ctx context.Context, rank *halyard.Rank, config Config, printer Printer
 type runner struct {
 	*halyard.Rank
 	config        Config
-	verifier      verifier
+	verifier      *workload.Verifier
 	stream        *device.Stream // nil where calls block
 	input, output device.Span
 	owned         []io.Closer
-	patterns      uint64 // how many have been used
 }
 
 func (r *runner) run(ctx context.Context, printer Printer) error {
+	if r.config.Types = r.config.Collective.TypesOn(r.Comm, r.config.Types); len(r.config.Types) == 0 {
+		return errs.New(errs.ErrNotSupported, "library %s does not reduce FP8: %s", r.Comm.Library(), r.Comm.Supports(ccl.CapFP8).Reason)
+	}
 	info := r.Device.Info()
 	members, err := gather(ctx, r.Job, Member{r.Device.Backend(), r.Device.Index(), info.Name, info.UUID, info.BusID})
 	if err != nil {
@@ -83,14 +88,14 @@ func (r *runner) openStream() (err error) {
 	return err
 }
 
-func (r *runner) measureRow(ctx context.Context, t trial) (row Row, err error) {
-	collective, ranks := r.config.Collective, r.Job.Size()
-	row = Row{Bytes: t.count * t.dataType.Size() * collective.blocks(ranks), Count: t.count, Type: typeName(t.dataType), Op: "none", Root: t.root}
-	if collective.reduces {
-		row.Op = t.op.String()
+func (r *runner) measureRow(ctx context.Context, t workload.Trial) (row Row, err error) {
+	row = Row{Bytes: t.Bytes(r.Job.Size()), Count: t.Count, Type: typeName(t.Type), Op: "none", Root: t.Root}
+	if t.Collective.Reduces() {
+		row.Op = t.Op.String()
 	}
 	for _, result := range []*Result{&row.Result, &row.InPlace} {
-		mine, err := r.measure(ctx, r.newCall(t, result == &row.InPlace))
+		t.InPlace = result == &row.InPlace
+		mine, err := r.measure(ctx, workload.NewCall(t, r.Comm, r.stream, r.input, r.output))
 		if err != nil {
 			return row, err
 		}
@@ -103,25 +108,18 @@ func (r *runner) measureRow(ctx context.Context, t trial) (row Row, err error) {
 	return row, nil
 }
 
-func (r *runner) newCall(t trial, inPlace bool) *call {
-	c := &call{trial: t, comm: r.Comm, stream: r.stream, rank: r.Comm.Rank(), ranks: r.Comm.Size(), inPlace: inPlace}
-	c.place(r.config.Collective, r.input, r.output)
-	return c
-}
-
 // sample is what one rank found.
 type sample struct {
 	Elapsed time.Duration // of the whole timed loop
 	Wrong   int           // in the worst check
 }
 
-func (r *runner) measure(ctx context.Context, c *call) (s sample, err error) {
-	expected := r.config.Collective.expect(c)
-	if s.Elapsed, err = r.time(ctx, c, expected); err != nil {
+func (r *runner) measure(ctx context.Context, c *workload.Call) (s sample, err error) {
+	if s.Elapsed, err = r.time(ctx, c); err != nil {
 		return s, err
 	}
 	for range r.config.Checks {
-		wrong, err := r.check(ctx, c, expected)
+		wrong, err := r.check(ctx, c)
 		if err != nil {
 			return s, err
 		}
@@ -130,55 +128,36 @@ func (r *runner) measure(ctx context.Context, c *call) (s sample, err error) {
 	return s, nil
 }
 
-func (r *runner) time(ctx context.Context, c *call, expected []segment) (time.Duration, error) {
+func (r *runner) time(ctx context.Context, c *workload.Call) (time.Duration, error) {
 	// Loading also faults the pages in, so it is done even if nothing is checked.
-	if err := r.verifier.load(c, r.nextPattern(c), expected); err != nil {
+	if err := r.verifier.Load(c); err != nil {
 		return 0, err
 	}
 	// Results that are fed back would drift to infinity or into slow denormals. Zeros stay zeros.
-	if c.inPlace && r.config.Collective.reduces {
-		if err := r.Device.Fill(c.send, 0); err != nil {
+	if c.InPlace && c.Collective.Reduces() {
+		if err := r.Device.Fill(c.Send, 0); err != nil {
 			return 0, err
 		}
 	}
-	if err := r.repeat(ctx, c, r.config.Warmups); err != nil {
+	if err := c.Repeat(ctx, r.config.Warmups); err != nil {
 		return 0, err
 	}
 	if err := r.Comm.Barrier(ctx, nil); err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	err := r.repeat(ctx, c, r.config.Iterations)
+	err := c.Repeat(ctx, r.config.Iterations)
 	return time.Since(start), err
 }
 
-func (r *runner) check(ctx context.Context, c *call, expected []segment) (wrong int, err error) {
-	p := r.nextPattern(c)
-	if err := r.verifier.load(c, p, expected); err != nil {
+func (r *runner) check(ctx context.Context, c *workload.Call) (wrong int, err error) {
+	if err := r.verifier.Load(c); err != nil {
 		return 0, err
 	}
-	if err := r.repeat(ctx, c, 1); err != nil {
+	if err := c.Repeat(ctx, 1); err != nil {
 		return 0, err
 	}
-	return r.verifier.countWrong(c, p, expected)
-}
-
-// repeat makes the call that many times, and returns when all are done.
-func (r *runner) repeat(ctx context.Context, c *call, times int) error {
-	for range times {
-		if err := r.config.Collective.issue(ctx, c); err != nil {
-			return err
-		}
-	}
-	if r.stream == nil {
-		return nil
-	}
-	return r.stream.Wait(ctx)
-}
-
-func (r *runner) nextPattern(c *call) pattern {
-	r.patterns++
-	return pattern{dataType: c.dataType, op: c.op, ranks: c.ranks, seed: r.patterns}
+	return r.verifier.CountWrong(c)
 }
 
 // gather returns every rank's value. It goes through the job, so that a faulty

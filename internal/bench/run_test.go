@@ -18,18 +18,19 @@ import (
 	cclhost "github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func collectiveNamed(t *testing.T, name string) Collective {
+func collectiveNamed(t *testing.T, name string) workload.Collective {
 	t.Helper()
 	collective, err := ParseCollective(name)
 	require.NoError(t, err)
 	return collective
 }
 
-func oneSize(collective Collective, size int) Config {
+func oneSize(collective workload.Collective, size int) Config {
 	return Config{
 		Collective: collective, Sizes: Sizes{Min: size, Max: size, Step: 1},
 		Types: []ccl.DataType{ccl.Float32}, Ops: []ccl.Op{ccl.Sum}, Iterations: 1, Checks: 1,
@@ -103,9 +104,9 @@ func flipLastElement(rank *halyard.Rank) interceptor {
 }
 
 func TestOneWrongBitFailsEveryRank(t *testing.T) {
-	for _, collective := range collectives {
-		t.Run(collective.name, func(t *testing.T) {
-			config := oneSize(collective, 4*tileBytes)
+	for _, collective := range workload.Collectives {
+		t.Run(collective.String(), func(t *testing.T) {
+			config := oneSize(collective, 1<<20)
 			config.Root = 1
 			output, failures := runIntercepted(t, config, flipLastElement)
 			for _, err := range failures {
@@ -136,7 +137,7 @@ func TestNothingIsCheckedOnRequest(t *testing.T) {
 
 func TestLoopsInPlaceDoNotDrift(t *testing.T) {
 	config := oneSize(collectiveNamed(t, "all_reduce"), 256)
-	config.Ops, config.Iterations = allOps, 150
+	config.Ops, config.Iterations = workload.Ops, 150
 	_, failures := runIntercepted(t, config, func(*halyard.Rank) interceptor {
 		return func(calls []driver.Call, _ *device.Stream, run func() error) error {
 			inputs, err := device.UnsafeSlice[float32](calls[0].Send)
@@ -152,37 +153,37 @@ func TestLoopsInPlaceDoNotDrift(t *testing.T) {
 }
 
 func TestCallsOnAStream(t *testing.T) {
-	for _, collective := range collectives {
+	for _, collective := range workload.Collectives {
 		failures := onRanks(t, 3, func(rank *halyard.Rank) error {
 			stream, err := rank.Device.NewStream()
 			if err != nil {
 				return err
 			}
-			r := &runner{Rank: rank, config: oneSize(collective, 100_000), verifier: newVerifier(rank.Device), stream: stream, owned: []io.Closer{stream}}
+			r := &runner{Rank: rank, config: oneSize(collective, 100_000), verifier: workload.NewVerifier(rank.Device), stream: stream, owned: []io.Closer{stream}}
 			r.config.Iterations = 5
 			return errors.Join(r.run(t.Context(), Table(io.Discard)), r.close())
 		})
-		require.NoError(t, errors.Join(failures...), collective.name)
+		require.NoError(t, errors.Join(failures...), collective.String())
 	}
 }
 
 func TestJobsOfOneAndOfMoreRanksThanContribute(t *testing.T) {
-	for _, size := range []int{1, contributors + 3} {
+	for _, size := range []int{1, 11} {
 		config := oneSize(collectiveNamed(t, "reduce_scatter"), 1024)
-		config.Types, config.Ops = allTypes, allOps
+		config.Types, config.Ops = workload.Types, workload.Ops
 		failures := onRanks(t, size, func(rank *halyard.Rank) error { return Run(t.Context(), rank, config, Table(io.Discard)) })
 		require.NoError(t, errors.Join(failures...), "%d ranks", size)
 	}
 }
 
 func TestTheTimedLoopAllocatesNothing(t *testing.T) {
-	for _, collective := range collectives {
+	for _, collective := range workload.Collectives {
 		failures := onRanks(t, 1, func(rank *halyard.Rank) error {
 			r := &runner{Rank: rank, config: oneSize(collective, 4096)}
 			err := r.allocate(t.Context(), make([]Member, 1))
 			for _, inPlace := range []bool{false, true} {
-				c := r.newCall(trial{dataType: ccl.Float32, count: 1024}, inPlace)
-				allocations := testing.AllocsPerRun(20, func() { err = errors.Join(err, r.repeat(t.Context(), c, 10)) })
+				c := workload.NewCall(workload.Trial{Collective: collective, Type: ccl.Float32, Count: 1024, InPlace: inPlace}, rank.Comm, nil, r.input, r.output)
+				allocations := testing.AllocsPerRun(20, func() { err = errors.Join(err, c.Repeat(t.Context(), 10)) })
 				assert.Zero(t, allocations, "%s, in place: %t", collective, inPlace)
 			}
 			return errors.Join(err, r.close())
@@ -196,5 +197,24 @@ func TestBuffersBeyondMemoryAreRefusedOnEveryRank(t *testing.T) {
 	for _, err := range onRanks(t, 2, func(rank *halyard.Rank) error { return Run(t.Context(), rank, config, Table(io.Discard)) }) {
 		require.ErrorIs(t, err, errs.ErrOutOfMemory)
 		assert.ErrorContains(t, err, "4 buffers of")
+	}
+}
+
+func TestFP8IsRefusedOrLeftOutWhereItCannotBeReduced(t *testing.T) {
+	config := oneSize(collectiveNamed(t, "all_reduce"), 64)
+	config.Types = []ccl.DataType{ccl.Float8E4M3}
+	untouched := func(*halyard.Rank) interceptor {
+		return func(_ []driver.Call, _ *device.Stream, run func() error) error { return run() }
+	}
+	_, failures := runIntercepted(t, config, untouched)
+	for _, err := range failures {
+		require.ErrorIs(t, err, errs.ErrNotSupported)
+	}
+	config.Types = workload.Types
+	for name, rows := range map[string]int{"all_reduce": 0, "all_gather": 2} {
+		config.Collective = collectiveNamed(t, name)
+		output, failures := runIntercepted(t, config, untouched)
+		require.NoError(t, errors.Join(failures...))
+		assert.Equal(t, rows, strings.Count(output, " f8e"), output)
 	}
 }

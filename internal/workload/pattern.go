@@ -1,22 +1,13 @@
-package bench
+package workload
 
 import (
-	"math"
 	"math/rand/v2"
 
 	"github.com/halyard/halyard/ccl"
-	"github.com/halyard/halyard/internal/half"
 )
 
-const (
-	// period is prime, so that data misplaced by a power of two does not look right.
-	period = 1021
-	// contributors is how many ranks hold more than the identity at one position of a
-	// float sum or product. Their values are at most largestTerm, so every partial
-	// result fits bfloat16's 8 bits and float16's range, in any order, for any job size.
-	contributors = 8
-	largestTerm  = 31
-)
+// period is prime, so that data misplaced by a power of two does not look right.
+const period = 1021
 
 // pattern defines every rank's input, and from that alone what a reduction gives.
 // An element is given as its bits; only as many low bytes count as the type has.
@@ -47,14 +38,12 @@ func (p pattern) element(source, position int) uint64 {
 // average needs any: libraries may scale each term by a rounded 1/ranks before they add.
 func (p pattern) tolerance() uint64 {
 	if p.isFloat() && p.op == ccl.Avg && p.ranks&(p.ranks-1) != 0 {
-		return uint64(min(p.ranks, contributors)) + 2
+		return uint64(min(p.ranks, budgetOf(p.dataType).contributors)) + 2
 	}
 	return 0
 }
 
-func (p pattern) isFloat() bool {
-	return p.dataType == ccl.Float16 || p.dataType == ccl.BFloat16 || p.dataType == ccl.Float32 || p.dataType == ccl.Float64
-}
+func (p pattern) isFloat() bool { return p.dataType >= ccl.Float16 }
 
 func (p pattern) isSigned() bool {
 	return p.dataType == ccl.Int8 || p.dataType == ccl.Int32 || p.dataType == ccl.Int64
@@ -62,47 +51,6 @@ func (p pattern) isSigned() bool {
 
 func (p pattern) noise(rank, position int) uint64 {
 	return rand.NewPCG(p.seed, uint64(rank*period+position)).Uint64()
-}
-
-func (p pattern) float(rank, position int) float64 {
-	noise := p.noise(rank, position)
-	sign, term := float64(noise>>63)*2-1, float64(1+noise%largestTerm)
-	turn := (rank + position) % p.ranks
-	switch {
-	case p.op == ccl.Max || p.op == ccl.Min:
-		return sign * float64(1+noise%255)
-	case p.op == ccl.Prod && turn == 0:
-		return sign * term
-	case p.op == ccl.Prod && turn < contributors:
-		return sign * math.Ldexp(1, int(noise%2)*2-1)
-	case p.op == ccl.Prod:
-		return 1
-	case turn < contributors:
-		return term
-	default:
-		return 0
-	}
-}
-
-func (p pattern) reduceFloats(position int) float64 {
-	result := fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) })
-	if p.op == ccl.Avg {
-		result /= float64(p.ranks)
-	}
-	return result
-}
-
-func (p pattern) encode(value float64) uint64 {
-	switch p.dataType {
-	case ccl.Float16:
-		return uint64(half.FromFloat32(float32(value)))
-	case ccl.BFloat16:
-		return uint64(half.BrainFromFloat32(float32(value)))
-	case ccl.Float32:
-		return uint64(math.Float32bits(float32(value)))
-	default:
-		return math.Float64bits(value)
-	}
 }
 
 func (p pattern) integer(rank, position int) uint64 {

@@ -1,0 +1,82 @@
+package workload
+
+import (
+	"math"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/half"
+)
+
+// budget keeps every partial result of a float sum or product exact, in any order and
+// for any job size: at one position, only so many contributors hold more than the identity.
+type budget struct {
+	contributors, largestTerm, largestExtreme int
+	// scales is among how many powers of two a position chooses, where the terms are too few to tell positions apart.
+	scales int
+}
+
+// The budget for wider types fits bfloat16's 8 bits and float16's range.
+func budgetOf(t ccl.DataType) budget {
+	switch t {
+	case ccl.Float8E4M3:
+		return budget{contributors: 4, largestTerm: 4, largestExtreme: 16, scales: 4}
+	case ccl.Float8E5M2:
+		return budget{contributors: 4, largestTerm: 2, largestExtreme: 8, scales: 10}
+	default:
+		return budget{contributors: 8, largestTerm: 31, largestExtreme: 255, scales: 1}
+	}
+}
+
+func (p pattern) float(rank, position int) float64 {
+	b, noise := budgetOf(p.dataType), p.noise(rank, position)
+	upTo := func(largest int) float64 { return float64(1 + noise%uint64(largest)) }
+	sign, scale := float64(noise>>63)*2-1, int(p.noise(p.ranks, position)%uint64(b.scales))
+	turn := (rank + position) % p.ranks
+	switch {
+	case p.op == ccl.Max || p.op == ccl.Min:
+		return sign * math.Ldexp(upTo(b.largestExtreme), scale)
+	case p.op == ccl.Prod && turn == 0:
+		return sign * math.Ldexp(upTo(b.largestTerm), scale)
+	case p.op == ccl.Prod && turn < b.contributors:
+		return sign * math.Ldexp(1, int(noise%2)*2-1)
+	case p.op == ccl.Prod:
+		return 1
+	case turn < b.contributors:
+		return math.Ldexp(upTo(b.largestTerm), scale)
+	default:
+		return 0
+	}
+}
+
+func (p pattern) reduceFloats(position int) float64 {
+	result := fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) })
+	if p.op == ccl.Avg {
+		result /= float64(p.ranks)
+	}
+	return result
+}
+
+func (p pattern) encode(value float64) uint64 {
+	switch p.dataType {
+	case ccl.Float8E4M3:
+		return encodeFloat8(value, 3)
+	case ccl.Float8E5M2:
+		return encodeFloat8(value, 2)
+	case ccl.Float16:
+		return uint64(half.FromFloat32(float32(value)))
+	case ccl.BFloat16:
+		return uint64(half.BrainFromFloat32(float32(value)))
+	case ccl.Float32:
+		return uint64(math.Float32bits(float32(value)))
+	default:
+		return math.Float64bits(value)
+	}
+}
+
+// encodeFloat8 rounds a value within the format's range to the nearest, ties to even.
+func encodeFloat8(value float64, fractionBits int) uint64 {
+	least := 2 - 1<<(6-fractionBits) // the exponent of the smallest normal number
+	exponent := max(math.Ilogb(value), least)
+	steps := math.RoundToEven(math.Ldexp(math.Abs(value), fractionBits-exponent))
+	return math.Float64bits(value)>>63<<7 | uint64((exponent-least)<<fractionBits+int(steps))
+}
