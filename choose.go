@@ -28,12 +28,12 @@ func chooseBackend(o Options) (string, []device.Info, error) {
 	return backend, infos, err
 }
 
-func openDevice(o Options, rank int) (*device.Device, error) {
+func openDevice(o Options, localRank int) (*device.Device, error) {
 	backend, infos, err := chooseBackend(o)
 	if err != nil {
 		return nil, err
 	}
-	index := rank % len(infos)
+	index := localRank % len(infos)
 	if o.Device != "" {
 		if index = findDevice(infos, strings.TrimSpace(o.Device)); index < 0 {
 			return nil, errs.New(errs.ErrInvalidArgument,

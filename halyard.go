@@ -32,7 +32,7 @@ type Options struct {
 	// falls back. The default is a GPU backend that finds devices, else "host".
 	Backend string
 	// Device is an index, PCI bus id or UUID (HALYARD_DEVICE). The default is the
-	// rank modulo the number of devices.
+	// rank's number on its machine, modulo the number of devices.
 	Device string
 
 	// Rank and Size place this rank (HALYARD_RANK, HALYARD_SIZE). Size 0 leaves both unset.
@@ -42,6 +42,9 @@ type Options struct {
 	Job, Address, Secret string
 	// Timeout bounds the wait for the other ranks to arrive (default 2 minutes).
 	Timeout time.Duration
+	// Silence is how long another machine may go unheard before it counts as lost
+	// (HALYARD_SILENCE; default 30 seconds).
+	Silence time.Duration
 
 	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
 	Logger *slog.Logger
@@ -65,7 +68,7 @@ type Rank struct {
 // ranks. If any rank fails, all do, with an error that names it.
 func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
-	group, err := job.Join(ctx, job.Options{Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout})
+	group, err := job.Join(ctx, job.Options{Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)
 	}
@@ -114,7 +117,7 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	r := &Rank{Job: group}
 	var err error
-	r.Device, err = openDevice(o, group.Rank())
+	r.Device, err = openDevice(o, group.LocalRank())
 	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
 		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger})
 	}

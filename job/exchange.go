@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/remote"
 	"github.com/halyard/halyard/internal/sys"
@@ -31,6 +33,9 @@ func (g *Group) exchange(ctx context.Context, step string, mine Parcel, failure 
 	if failure == nil && len(mine.Data) > MaxData {
 		failure = tooMuchData(len(mine.Data))
 	}
+	if failure == nil && mine.File != nil && g.Machines() > 1 {
+		failure = errs.New(errs.ErrNotSupported, "descriptors cannot pass within a group that spans %d machines; split it by Machine first", g.Machines())
+	}
 	if failure == nil && mine.File != nil {
 		attached = make([]*os.File, 1)
 		attached[0], failure = sys.Dup(mine.File)
@@ -50,8 +55,9 @@ func (g *Group) exchange(ctx context.Context, step string, mine Parcel, failure 
 		return nil, err
 	}
 	parcels := make([]Parcel, g.size)
-	for rank, data := range v.Data {
-		parcels[rank].Data = data
+	if err := unpack(v.Data, parcels); err != nil {
+		sys.CloseFiles(files...)
+		return nil, err
 	}
 	for i, rank := range v.Senders {
 		parcels[rank].File = files[i]
@@ -100,14 +106,19 @@ func (g *Group) converse(ctx context.Context, round uint64, say func() error, ad
 	}()
 	err := say()
 	close(said)
-	for err == nil {
-		v, files, err := receive[verdict](g.conn, maxFrame, g.size)
-		if err != nil || !v.Admitted {
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) { // a hub that is gone may have left word
+		return verdict{}, nil, err
+	}
+	for {
+		switch v, files, err := receive[verdict](g.conn, maxFrame, g.size); {
+		case err == nil && v.Admitted:
+			*admitted = true
+		case err == nil && v.Lost != nil:
+			g.firstLost = *v.Lost
+		default:
 			return v, files, err
 		}
-		*admitted = true
 	}
-	return verdict{}, nil, err
 }
 
 // failure turns a verdict into this rank's error. Where it is the rank's own
@@ -117,7 +128,7 @@ func (g *Group) failure(ctx context.Context, v verdict, own error) error {
 	case v.Failure == nil && v.Culprit == nil:
 		return nil
 	case v.Failure == nil:
-		return g.lifelines.explain(*v.Culprit)
+		return g.explain(*v.Culprit)
 	case v.Culprit == nil:
 		return v.Failure.Unpack()
 	case *v.Culprit == g.rank && own != nil && *remote.Pack(own) == *v.Failure:
@@ -135,5 +146,5 @@ func (g *Group) hubFailure(ctx context.Context, err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return wait.Ended(ctx, &errs.RankError{Rank: 0, Err: errs.New(errs.ErrPeerLost, "does not answer: %v", context.Cause(ctx))})
 	}
-	return g.lifelines.explain(0)
+	return g.explain(g.firstLost)
 }

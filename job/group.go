@@ -16,21 +16,27 @@ import (
 type Group struct {
 	invitation
 	life        life.Handle
-	lifelines   lifelines
+	lifelines   lifelines // nil until all ranks have met
 	sameProcess []bool
-	conn        *net.UnixConn
+	where       geography
+	conn        net.Conn
 	hub         *hub // on rank 0
 
-	calling sync.Mutex
-	round   uint64
-	broken  error // why the connection is of no more use
+	calling   sync.Mutex
+	round     uint64
+	firstLost int   // as far as the hub has told; else the hub itself
+	broken    error // why the connection is of no more use
 }
 
 func newGroup(inv invitation) *Group {
-	g := &Group{invitation: inv}
-	g.lifelines.jobRanks = inv.jobRanks
+	g := &Group{invitation: inv, where: geography{localRank: inv.rank, host: loopback}}
 	g.life.Init("group", 0)
-	g.life.Defer(g.lifelines.close)
+	g.life.Defer(func() error {
+		if g.lifelines != nil {
+			g.lifelines.close()
+		}
+		return nil
+	})
 	return g
 }
 
@@ -94,7 +100,7 @@ func (g *Group) checkRank(rank int) error {
 // Parcel is one rank's part in an [Group.Exchange].
 type Parcel struct {
 	Data []byte
-	File *os.File // optional
+	File *os.File // optional, and only on one machine
 }
 
 // Exchange is one step of a collective set-up: a vote and an all-gather in one,
@@ -109,7 +115,9 @@ func (g *Group) Exchange(ctx context.Context, step string, mine Parcel, failure 
 // fail from now on. To their watches this rank is there until its own are closed.
 func (g *Group) Close() error {
 	g.life.Refuse()
-	g.lifelines.sayGoodbye()
+	if g.lifelines != nil {
+		g.lifelines.sayGoodbye()
+	}
 	if g.conn != nil {
 		_ = g.conn.Close() // may be closed already
 	}

@@ -211,6 +211,9 @@ func TestAWatchOutlivesRankZeroAndItsGroup(t *testing.T) {
 	t.Setenv("HALYARD_SIZE", "3")
 	g := testkit.Made(job.Join(t.Context(), job.Options{}))(t)
 	assert.False(t, g.SameProcess(0))
+	for _, p := range others {
+		require.Equal(t, "ready", p.Line())
+	}
 	watch := testkit.Made(g.Watch())(t)
 	require.NoError(t, g.Close())
 	for rank, p := range others {

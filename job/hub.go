@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 
@@ -13,25 +14,25 @@ import (
 // hub decides every round of one group. It runs beside rank 0, whether or not that
 // rank is in a call, and rank 0 talks to it like any other.
 type hub struct {
-	listener *net.UnixListener
+	listener net.Listener
 	invitation
 	running sync.WaitGroup
 
 	// conns is apart from the rest so that close can end a write that is stuck.
 	connsMu sync.Mutex
-	conns   map[*net.UnixConn]struct{} // nil once closed
+	conns   map[net.Conn]struct{} // nil once closed
 
 	mu      sync.Mutex
 	meeting meeting
-	members []*net.UnixConn
+	members []net.Conn
 	rounds  map[uint64]*round
 	gone    *int // the first rank that left
 }
 
-func startHub(listener *net.UnixListener, inv invitation) *hub {
+func startHub(listener net.Listener, inv invitation) *hub {
 	h := &hub{
-		listener: listener, invitation: inv, conns: map[*net.UnixConn]struct{}{},
-		members: make([]*net.UnixConn, inv.size), rounds: map[uint64]*round{},
+		listener: listener, invitation: inv, conns: map[net.Conn]struct{}{},
+		members: make([]net.Conn, inv.size), rounds: map[uint64]*round{},
 	}
 	h.running.Go(h.accept)
 	return h
@@ -39,7 +40,7 @@ func startHub(listener *net.UnixListener, inv invitation) *hub {
 
 func (h *hub) accept() {
 	for {
-		conn, err := h.listener.AcceptUnix()
+		conn, err := h.listener.Accept()
 		if err != nil {
 			if !errors.Is(err, net.ErrClosed) {
 				h.mu.Lock()
@@ -53,7 +54,7 @@ func (h *hub) accept() {
 }
 
 // attend serves one connection until it ends.
-func (h *hub) attend(conn *net.UnixConn) {
+func (h *hub) attend(conn net.Conn) {
 	h.connsMu.Lock()
 	defer h.connsMu.Unlock()
 	if h.conns == nil {
@@ -72,7 +73,7 @@ func (h *hub) attend(conn *net.UnixConn) {
 	})
 }
 
-func (h *hub) serve(rank int, conn *net.UnixConn) {
+func (h *hub) serve(rank int, conn net.Conn) {
 	for {
 		req, files, err := receive[request](conn, maxFrame, 1)
 		if errors.Is(err, errDroppedFiles) {
@@ -121,6 +122,7 @@ func (h *hub) lose(rank int) {
 	h.connsMu.Unlock()
 	if h.gone == nil {
 		h.gone = &rank
+		tell(h.members, verdict{Lost: h.gone}, nil)
 	}
 	h.failMeeting(blame(rank, errDied))
 	for number, r := range h.rounds {
@@ -136,7 +138,7 @@ func (h *hub) answer(number uint64) {
 	if r.verdict == nil {
 		return
 	}
-	var conns []*net.UnixConn
+	var conns []net.Conn
 	for _, rank := range r.takeWaiting() {
 		conns = append(conns, h.members[rank])
 	}
@@ -149,13 +151,25 @@ func (h *hub) answer(number uint64) {
 
 // tell sends a verdict to connections given in rank order. Rank 0 hears last: it
 // may exit, and take the hub with it, as soon as it has.
-func tell(conns []*net.UnixConn, v verdict, files []*os.File) {
+func tell(conns []net.Conn, v verdict, files []*os.File) {
 	frame, err := encode(v, len(files))
 	for i := range conns {
 		if conn := conns[len(conns)-1-i]; conn != nil && (err != nil || sendFrame(conn, frame, files) != nil) {
 			_ = conn.Close() // its reader reports the loss
 		}
 	}
+}
+
+// outerHost returns an address at which a rank has reached the hub from elsewhere, if one has.
+func (h *hub) outerHost() netip.Addr {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, conn := range h.members[1:] {
+		if host := hostOf(conn.LocalAddr()); host.IsValid() && !host.IsLoopback() {
+			return host
+		}
+	}
+	return netip.Addr{}
 }
 
 func (h *hub) close() {

@@ -101,14 +101,6 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	require.ErrorIs(t, err, errs.ErrInvalidArgument)
 }
 
-func TestAJobAcrossMachinesIsRefusedAtOnce(t *testing.T) {
-	for name, value := range map[string]string{"RANK": "0", "WORLD_SIZE": "16", "LOCAL_WORLD_SIZE": "8"} {
-		t.Setenv(name, value)
-	}
-	_, err := job.Join(t.Context(), job.Options{})
-	require.ErrorIs(t, err, errs.ErrNotSupported)
-}
-
 // awaitSocket waits until a job's socket has that many connections, accepted or not.
 func awaitSocket(t *testing.T, socket string, connections int) {
 	require.Eventually(t, func() bool {

@@ -1,18 +1,16 @@
 package job
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
-	"os"
-	"sync"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"slices"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/pulse"
 )
 
 var (
@@ -20,124 +18,101 @@ var (
 	errLeft = errs.New(errs.ErrPeerLost, "has left the group")
 )
 
-// lookInterval keeps many waits from each asking the kernel the same thing.
-const lookInterval = 2 * time.Millisecond
-
-// lifelines show which ranks are gone, without help from rank 0, which may be one
-// of them. Each rank holds the only writing end of a pipe whose reading end all
-// ranks have. A hang-up means gone; a byte, which nobody reads, means on purpose.
-type lifelines struct {
-	jobRanks []int // nil in the job itself
-
-	mu     sync.Mutex
-	own    *os.File
-	left   bool
-	files  []*os.File
-	states []unix.PollFd
-	looked time.Time
+// lifelines show which ranks are gone, without relying on rank 0, which may be one of them.
+type lifelines interface {
+	fate(rank int) fate
+	// catchUp brings the fates up to date, once the rank is known to be gone.
+	catchUp(rank int)
+	sayGoodbye()
+	close()
 }
 
-// open returns the end for the others to watch.
-func (l *lifelines) open() (watched *os.File, err error) {
-	watched, l.own, err = os.Pipe()
-	return watched, sys.Error("pipe", err)
-}
+// fate is what is known of a rank. One that has said goodbye may keep watches open.
+type fate struct{ gone, goodbye, silent bool }
 
-func (l *lifelines) watch(files []*os.File) {
-	l.files = files
-	for _, file := range files {
-		l.states = append(l.states, unix.PollFd{Fd: int32(file.Fd()), Events: unix.POLLIN})
+// shareLifelines gives every rank the means to see that this one is gone.
+func (g *Group) shareLifelines(ctx context.Context) error {
+	if g.address != "" || g.Machines() > 1 {
+		return g.shareHeartbeats(ctx)
 	}
+	return g.sharePipes(ctx)
 }
 
-func (l *lifelines) sayGoodbye() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.own != nil && !l.left {
-		l.left = true
-		_, _ = l.own.Write([]byte{0}) // fails only if nobody is watching
+// shareLifeline also learns which ranks share this process.
+func (g *Group) shareLifeline(ctx context.Context, mine Parcel, failure error) ([]Parcel, error) {
+	token := []byte(processToken())
+	mine.Data = slices.Concat(mine.Data, token)
+	parcels, err := g.exchange(ctx, "Join", mine, failure)
+	g.sameProcess = make([]bool, g.size)
+	for rank := range parcels {
+		data := parcels[rank].Data
+		g.sameProcess[rank], parcels[rank].Data = bytes.HasSuffix(data, token), data[:max(len(data)-len(token), 0)]
 	}
-}
-
-func (l *lifelines) close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	sys.CloseFiles(append(l.files, l.own)...)
-	l.own, l.files, l.states = nil, nil, nil
-	return nil
-}
-
-// look refreshes the states if they are older than maxAge.
-func (l *lifelines) look(maxAge time.Duration) {
-	if time.Since(l.looked) >= maxAge {
-		_ = sys.Retry(func() error { _, err := unix.Poll(l.states, 0); return err }) // the next look tries again
-		l.looked = time.Now()
-	}
-}
-
-func (l *lifelines) hungUp(rank int) bool { return l.states[rank].Revents&unix.POLLHUP != 0 }
-
-func (l *lifelines) saidGoodbye(rank int) bool {
-	return rank < len(l.states) && l.states[rank].Revents&unix.POLLIN != 0
+	return parcels, err
 }
 
 // lost returns nil while the rank is there.
-func (l *lifelines) lost(rank int) error {
-	l.mu.Lock()
-	l.look(lookInterval)
-	gone := rank < len(l.states) && l.hungUp(rank)
-	l.mu.Unlock()
-	if !gone {
+func (g *Group) lost(rank int) error {
+	if !g.lifelines.fate(rank).gone {
 		return nil
 	}
-	return l.explain(rank)
+	return g.explain(rank)
 }
 
-// explain words the loss of a rank. Ranks often go because another died, so a
-// death is named in place of a departure, and every death is named.
-func (l *lifelines) explain(rank int) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.look(0)
-	var dead []int
-	for other := range l.states {
-		if other != rank && l.hungUp(other) && !l.saidGoodbye(other) {
-			dead = append(dead, other)
+// explain words the loss of a rank. Ranks often go because another was lost, so a death
+// is named in place of a departure, and silence before a death.
+func (g *Group) explain(rank int) error {
+	if g.lifelines == nil {
+		return g.blame(rank, errDied)
+	}
+	g.lifelines.catchUp(rank)
+	var lost []int
+	if !g.lifelines.fate(rank).goodbye {
+		lost = append(lost, rank)
+	}
+	for other := range g.size {
+		if f := g.lifelines.fate(other); other != rank && f.gone && !f.goodbye {
+			lost = append(lost, other)
 		}
 	}
-	if l.saidGoodbye(rank) {
-		if dead == nil {
-			return l.blame(rank, errLeft)
-		}
-		rank, dead = dead[0], dead[1:]
+	if lost == nil {
+		return g.blame(rank, errLeft)
 	}
-	if len(dead) == 0 {
-		return l.blame(rank, errDied)
+	first := max(slices.IndexFunc(lost, func(rank int) bool { return g.lifelines.fate(rank).silent }), 0)
+	rank = lost[first]
+	lost = slices.Delete(lost, first, first+1)
+	slices.Sort(lost)
+	err, others := errDied, "so did"
+	if g.lifelines.fate(rank).silent {
+		err, others = pulse.Silenced(g.silence), "also lost:"
 	}
-	return l.blame(rank, fmt.Errorf("%w; so did %s", errDied, prose.Ranks(dead)))
+	if len(lost) > 0 {
+		err = fmt.Errorf("%w; %s %s", err, others, prose.Ranks(lost))
+	}
+	return g.blame(rank, err)
 }
 
 // blame adds the number that operators know the rank by, since the error may travel
 // beyond its group.
-func (l *lifelines) blame(rank int, err error) error {
-	if jobRank := l.jobRank(rank); jobRank != rank {
+func (g *Group) blame(rank int, err error) error {
+	if jobRank := g.jobRank(rank); jobRank != rank {
 		err = fmt.Errorf("%w (it is rank %d of the job)", err, jobRank)
 	}
 	return &errs.RankError{Rank: rank, Err: err}
 }
 
-func (l *lifelines) jobRank(rank int) int {
-	if l.jobRanks == nil {
+func (g *Group) jobRank(rank int) int {
+	if g.jobRanks == nil {
 		return rank
 	}
-	return l.jobRanks[rank]
+	return g.jobRanks[rank]
 }
 
 // anyLost says why the group can no longer count on all its ranks.
 func (g *Group) anyLost() error {
 	err := g.life.Err()
 	for rank := 0; rank < g.size && err == nil; rank++ {
-		err = g.lifelines.lost(rank)
+		err = g.lost(rank)
 	}
 	return err
 }
@@ -159,12 +134,13 @@ func (g *Group) Watch() (*Watch, error) {
 }
 
 // Lost returns nil while the rank is there, and an error of class
-// [errs.ErrPeerLost] within milliseconds of its death or leaving. It does not block.
+// [errs.ErrPeerLost] within milliseconds of its death or leaving, or once it has
+// been silent for too long. It does not block.
 func (w *Watch) Lost(rank int) error {
 	if err := errors.Join(w.life.Err(), w.group.checkRank(rank)); err != nil {
 		return errs.Wrap("Lost", "", err)
 	}
-	return w.group.lifelines.lost(rank)
+	return w.group.lost(rank)
 }
 
 // Close ends the watch.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
 )
 
@@ -31,6 +32,17 @@ func TestMain(m *testing.M) {
 			fmt.Println("ready")
 			time.Sleep(time.Hour)
 			return nil
+		}),
+		// In watching, rank 0 leaves, and the others wait for the loss of rank 1.
+		"watching": inJob(func(ctx context.Context, g *job.Group) error {
+			if fmt.Println("ready"); g.Rank() == 0 {
+				return nil
+			}
+			watch, err := g.Watch()
+			if err != nil {
+				return err
+			}
+			return wait.Poll(ctx, func() (bool, error) { return false, watch.Lost(1) })
 		}),
 		// starved has no room for descriptors on rank 1, for one exchange.
 		"starved": inJob(func(ctx context.Context, g *job.Group) error {
@@ -54,7 +66,7 @@ func TestMain(m *testing.M) {
 
 func inJob(run func(context.Context, *job.Group) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		g, err := job.Join(ctx, job.Options{})
+		g, err := job.Join(ctx, job.Options{Apart: os.Getenv("APART") != ""})
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"crypto/subtle"
 	"net"
 	"time"
 
@@ -24,18 +23,18 @@ type meeting struct {
 }
 
 // admit reads a newcomer's hello and says whether it now holds a rank.
-func (h *hub) admit(conn *net.UnixConn) (rank int, ok bool) {
-	if checkUser(conn) != nil || conn.SetReadDeadline(time.Now().Add(helloTimeout)) != nil {
+func (h *hub) admit(conn net.Conn) (rank int, ok bool) {
+	if checkUser(conn) != nil || conn.SetDeadline(time.Now().Add(helloTimeout)) != nil || protocol.Challenge(conn, h.key()) != nil {
 		return 0, false
 	}
 	greeting, _, err := receive[hello](conn, maxGreeting, 0)
-	if err != nil || conn.SetReadDeadline(time.Time{}) != nil {
+	if err != nil || conn.SetDeadline(time.Time{}) != nil {
 		return 0, false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.vet(greeting); err != nil {
-		tell([]*net.UnixConn{conn}, verdict{Failure: remote.Pack(err)}, nil)
+	if greeting.Rank < 0 || greeting.Rank >= greeting.Size {
+		tell([]net.Conn{conn}, verdict{Failure: remote.Pack(invalid("a job of %d has no rank %d", greeting.Size, greeting.Rank))}, nil)
 		return 0, false
 	}
 	if h.meeting.over {
@@ -46,14 +45,16 @@ func (h *hub) admit(conn *net.UnixConn) (rank int, ok bool) {
 	switch {
 	case greeting.Size != h.size:
 		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "expects a job of %d ranks, but rank 0 one of %d", greeting.Size, h.size)))
-	case h.members[rank] != nil:
+	case greeting.Apart != h.apart:
+		h.failMeeting(blame(rank, invalid("disagrees with rank 0 on whether all traffic takes the network")))
+	case h.members[rank] != nil || rank == 0 && !greeting.Host:
 		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "is claimed twice; do two jobs share one name?")))
 	default:
 		h.members[rank], ok = conn, true
-		tell([]*net.UnixConn{conn}, verdict{Admitted: true}, nil)
+		tell([]net.Conn{conn}, verdict{Admitted: true}, nil)
 	}
 	if h.meeting.failure != nil && (!ok || rank != 0) {
-		tell([]*net.UnixConn{conn}, *h.meeting.failure, nil)
+		tell([]net.Conn{conn}, *h.meeting.failure, nil)
 	}
 	h.meeting.arrivals++
 	switch {
@@ -65,20 +66,6 @@ func (h *hub) admit(conn *net.UnixConn) (rank int, ok bool) {
 		tell(h.members, verdict{}, nil)
 	}
 	return rank, ok
-}
-
-// vet turns away, without harm to the job, whoever does not belong to it.
-func (h *hub) vet(greeting hello) error {
-	switch {
-	case greeting.Version != protocolVersion:
-		return errs.New(errs.ErrNotSupported, "rank 0 speaks version %d of the job protocol, not %d", protocolVersion, greeting.Version)
-	case subtle.ConstantTimeCompare(greeting.Proof, h.proof()) != 1:
-		return errs.New(errs.ErrInvalidArgument, "the secret (HALYARD_SECRET) differs from rank 0's")
-	case greeting.Rank < 0 || greeting.Rank >= greeting.Size:
-		return errs.New(errs.ErrInvalidArgument, "a job of %d has no rank %d", greeting.Size, greeting.Rank)
-	default:
-		return nil
-	}
 }
 
 func (h *hub) failMeeting(v verdict) {

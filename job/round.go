@@ -64,7 +64,6 @@ func (r *round) judge() verdict {
 			return verdict{Failure: req.Failure, Culprit: &rank}
 		}
 		steps[rank], total = req.Step, total+len(req.Data)
-		v.Data = append(v.Data, req.Data)
 		if r.attached[rank] != nil {
 			v.Senders = append(v.Senders, rank)
 		}
@@ -74,6 +73,11 @@ func (r *round) judge() verdict {
 	}
 	if total > MaxData {
 		return verdict{Failure: remote.Pack(tooMuchData(total))}
+	}
+	if total > 0 {
+		for _, req := range r.requests {
+			v.Data = pack(v.Data, req.Data)
+		}
 	}
 	return v
 }

@@ -3,8 +3,9 @@ package job
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"encoding/binary"
 	"errors"
+	"net/netip"
 	"slices"
 
 	"github.com/halyard/halyard/errs"
@@ -22,83 +23,87 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	return sub, errs.Wrap("Split", "", err)
 }
 
-// choice is what a rank tells the others in a split.
-type choice struct {
-	Color   int    `json:"color"`
-	Key     int    `json:"key"`
-	JobRank int    `json:"job_rank"`
-	Token   string `json:"token"`
-}
+// A choice travels as its color and key, 8 bytes each, and a token to name the new group by.
+const tokenAt = 16
 
 func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
-	mine := choice{Color: color, Key: key, JobRank: g.lifelines.jobRank(g.rank), Token: newToken()}
-	data, err := json.Marshal(mine)
+	var err error
 	if color < NoColor {
-		err = errs.New(errs.ErrInvalidArgument, "color %d is negative and not NoColor", color)
+		err = invalid("color %d is negative and not NoColor", color)
 	}
-	parcels, err := g.exchange(ctx, "Split", Parcel{Data: data}, err)
+	le := binary.LittleEndian
+	mine := append(le.AppendUint64(le.AppendUint64(nil, uint64(color)), uint64(key)), newToken()...)
+	choices, err := g.exchange(ctx, "Split", Parcel{Data: mine}, err)
 	if err != nil {
 		return nil, err
 	}
+	var fellows []int
+	for rank, choice := range choices {
+		if len(choice.Data) > tokenAt && le.Uint64(choice.Data) == uint64(color) {
+			fellows = append(fellows, rank)
+		}
+	}
+	keyOf := func(rank int) int64 { return int64(le.Uint64(choices[rank].Data[8:])) }
+	slices.SortStableFunc(fellows, func(a, b int) int { return cmp.Compare(keyOf(a), keyOf(b)) })
 	var sub *Group
 	if color != NoColor {
-		var inv invitation
-		inv, err = g.invite(mine, parcels)
-		sub = newGroup(inv)
+		sub = g.subgroup(fellows, string(choices[fellows[0]].Data[tokenAt:]))
 	}
-	if err = g.form(ctx, sub, err); err == nil || sub == nil {
+	if err = g.form(ctx, sub, fellows[0]); err == nil || sub == nil {
 		return sub, err
 	}
 	return nil, errors.Join(err, sub.Close())
 }
 
+func (g *Group) subgroup(fellows []int, identity string) *Group {
+	inv := invitation{rank: slices.Index(fellows, g.rank), size: len(fellows), identity: identity, secret: g.secret, silence: g.silence}
+	machines := make([]int, len(fellows))
+	for i, rank := range fellows {
+		inv.jobRanks, machines[i] = append(inv.jobRanks, g.jobRank(rank)), g.Machine(rank)
+	}
+	sub := newGroup(inv)
+	sub.where = g.where
+	if sub.where.place(machines); sub.Machines() > 1 {
+		sub.address = netip.AddrPortFrom(g.where.host, 0).String() // on its rank 0; the others are told
+	}
+	return sub
+}
+
 // form takes the new group, if this rank is in one, through its meeting. All ranks
 // vote after each step, so that none waits in a meeting for one that will not come.
-func (g *Group) form(ctx context.Context, sub *Group, failure error) error {
+func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 	watched, stop := wait.Watch(ctx, g.anyLost)
 	defer stop()
-	for _, step := range [...]func() error{
-		func() error { return sub.connectIf(sub.rank == 0) },
-		func() error { return sub.connectIf(sub.rank != 0) },
-		func() error {
-			if err := sub.greet(watched); err != nil {
-				return err
-			}
-			return sub.shareLifelines(watched)
-		},
-	} {
-		if sub != nil && failure == nil {
-			failure = step()
-		}
-		if err := g.Vote(ctx, failure); err != nil {
-			return err
+	var mine Parcel
+	if sub != nil && sub.rank == 0 {
+		if err = sub.connectOnce(watched); err == nil && sub.address != "" {
+			mine.Data = []byte(sub.hub.listener.Addr().String())
 		}
 	}
-	return nil
+	hubs, err := g.exchange(ctx, "Split: hubs", mine, err)
+	if err != nil {
+		return err
+	}
+	if sub != nil && sub.rank != 0 {
+		sub.address = string(hubs[leader].Data)
+		err = sub.connectOnce(watched)
+	}
+	if err := g.Vote(ctx, err); err != nil {
+		return err
+	}
+	if sub != nil {
+		if err = sub.greet(watched); err == nil {
+			err = sub.shareLifelines(watched)
+		}
+	}
+	return g.Vote(ctx, err)
 }
 
-func (g *Group) connectIf(now bool) error {
-	if !now {
-		return nil
+// connectOnce is for a hub that is known to be there, so only a failure elsewhere can keep it from us.
+func (g *Group) connectOnce(ctx context.Context) error {
+	err := g.connect(ctx)
+	if _, unreached := errors.AsType[notYetError](err); unreached {
+		return errs.New(errs.ErrAborted, "%w", err)
 	}
-	return g.connect()
-}
-
-func (g *Group) invite(mine choice, parcels []Parcel) (invitation, error) {
-	var fellows []choice
-	for _, parcel := range parcels {
-		var other choice
-		if err := json.Unmarshal(parcel.Data, &other); err != nil {
-			return invitation{}, err
-		}
-		if other.Color == mine.Color {
-			fellows = append(fellows, other)
-		}
-	}
-	slices.SortStableFunc(fellows, func(a, b choice) int { return cmp.Compare(a.Key, b.Key) })
-	inv := invitation{rank: slices.Index(fellows, mine), size: len(fellows), identity: fellows[0].Token, secret: g.secret}
-	for _, fellow := range fellows {
-		inv.jobRanks = append(inv.jobRanks, fellow.JobRank)
-	}
-	return inv, nil
+	return err
 }

@@ -14,15 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
 	"github.com/halyard/halyard/internal/remote"
 	"github.com/halyard/halyard/internal/sys"
 )
 
-// A frame is two little-endian 32-bit numbers, the length of its JSON body and its
-// count of descriptors; the body; and one byte for each batch of descriptors.
+var protocol = handshake.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 1}
+
+// A frame is three little-endian 32-bit numbers: the lengths of its JSON body and of
+// its data, and its count of descriptors. Then come the body, the data, and one byte
+// for each batch of descriptors.
 const (
-	protocolVersion = 1
-	frameHeaderSize = 8
+	frameHeaderSize = 12
 	filesPerBatch   = 250 // the kernel takes 253
 	maxGreeting     = 4 << 10
 	maxFrame        = 2 * MaxData
@@ -33,17 +36,18 @@ const (
 
 // hello is what a rank says on arrival.
 type hello struct {
-	Version int    `json:"version"`
-	Proof   []byte `json:"proof"`
-	Rank    int    `json:"rank"`
-	Size    int    `json:"size"`
+	Rank  int  `json:"rank"`
+	Size  int  `json:"size"`
+	Apart bool `json:"apart,omitempty"`
+	// Host tells the rank 0 that runs the hub from a second one.
+	Host bool `json:"host,omitempty"`
 }
 
 // request is a rank's part in a round, or its withdrawal from it.
 type request struct {
 	Round   uint64        `json:"round"`
 	Step    string        `json:"step,omitempty"`
-	Data    []byte        `json:"data,omitempty"`
+	Data    []byte        `json:"-"`
 	Failure *remote.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
@@ -54,8 +58,11 @@ type request struct {
 // verdict ends a round. Round 0 is the meeting itself.
 type verdict struct {
 	// Admitted ends nothing: it tells a newcomer that the meeting has taken it in.
-	Admitted bool     `json:"admitted,omitempty"`
-	Data     [][]byte `json:"data,omitempty"`
+	Admitted bool `json:"admitted,omitempty"`
+	// Lost ends nothing either. It names the first rank to go, in case rank 0 follows before we ask.
+	Lost *int `json:"lost,omitempty"`
+	// Data is every rank's, packed, or empty if all are.
+	Data []byte `json:"-"`
 	// Senders has the rank that each descriptor of the frame came from.
 	Senders []int         `json:"senders,omitempty"`
 	Failure *remote.Error `json:"failure,omitempty"`
@@ -65,10 +72,40 @@ type verdict struct {
 
 type message interface{ hello | request | verdict }
 
+// dataOf returns the part of a message that travels beside its JSON. Every rank reads
+// every rank's, so decoding it would take a large job most of its set-up.
+func dataOf[M message](m *M) *[]byte {
+	switch m := any(m).(type) {
+	case *request:
+		return &m.Data
+	case *verdict:
+		return &m.Data
+	default:
+		return new([]byte)
+	}
+}
+
+func pack(packed, data []byte) []byte {
+	return append(binary.AppendUvarint(packed, uint64(len(data))), data...)
+}
+
+func unpack(packed []byte, parcels []Parcel) error {
+	for rank := 0; rank < len(parcels) && len(packed) > 0; rank++ {
+		length, n := binary.Uvarint(packed)
+		if n <= 0 || length > uint64(len(packed)-n) {
+			return invalid("the data of rank %d is malformed", rank)
+		}
+		if packed = packed[n:]; length > 0 {
+			parcels[rank].Data, packed = packed[:length:length], packed[length:]
+		}
+	}
+	return nil
+}
+
 // errDroppedFiles comes with a frame that arrived whole but for its descriptors.
 var errDroppedFiles = errs.New(errs.ErrOutOfMemory, "no room for the descriptors that a rank sent; raise the limit on open files (ulimit -n)")
 
-func send[M message](conn *net.UnixConn, m M, files ...*os.File) error {
+func send[M message](conn net.Conn, m M, files ...*os.File) error {
 	frame, err := encode(m, len(files))
 	if err != nil {
 		return err
@@ -78,12 +115,13 @@ func send[M message](conn *net.UnixConn, m M, files ...*os.File) error {
 
 func encode[M message](m M, files int) ([]byte, error) {
 	body, err := json.Marshal(m)
-	header := binary.LittleEndian.AppendUint32(nil, uint32(len(body)))
-	return slices.Concat(binary.LittleEndian.AppendUint32(header, uint32(files)), body), err
+	data, le := *dataOf(&m), binary.LittleEndian
+	header := le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, uint32(len(body))), uint32(len(data))), uint32(files))
+	return slices.Concat(header, body, data), err
 }
 
-// sendFrame needs files that nobody else may close meanwhile.
-func sendFrame(conn *net.UnixConn, frame []byte, files []*os.File) error {
+// sendFrame needs files that nobody else may close meanwhile, and a Unix socket for them.
+func sendFrame(conn net.Conn, frame []byte, files []*os.File) error {
 	defer runtime.KeepAlive(files)
 	if _, err := conn.Write(frame); err != nil {
 		return err
@@ -95,7 +133,7 @@ func sendFrame(conn *net.UnixConn, frame []byte, files []*os.File) error {
 				return err
 			}
 		}
-		if err := sendRights(conn, unix.UnixRights(fds...)); err != nil {
+		if err := sendRights(conn.(*net.UnixConn), unix.UnixRights(fds...)); err != nil {
 			return err
 		}
 	}
@@ -114,23 +152,26 @@ func sendRights(conn *net.UnixConn, rights []byte) error {
 }
 
 // receive reads one frame of at most limit bytes and maxFiles descriptors.
-func receive[M message](conn *net.UnixConn, limit, maxFiles int) (m M, files []*os.File, err error) {
+func receive[M message](conn net.Conn, limit, maxFiles int) (m M, files []*os.File, err error) {
 	var header [frameHeaderSize]byte
 	if _, err := io.ReadFull(conn, header[:]); err != nil {
 		return m, nil, err
 	}
-	length, count := int(binary.LittleEndian.Uint32(header[:])), int(binary.LittleEndian.Uint32(header[4:]))
-	if length > limit || count > maxFiles {
-		return m, nil, errs.New(errs.ErrInvalidArgument, "a message of %d bytes and %d descriptors is over the limit", length, count)
+	field := func(i int) int { return int(binary.LittleEndian.Uint32(header[4*i:])) }
+	bodyLength, length, count := field(0), field(0)+field(1), field(2)
+	local, isLocal := conn.(*net.UnixConn)
+	if length > limit || count > maxFiles || count > 0 && !isLocal {
+		return m, nil, invalid("a message of %d bytes and %d descriptors is over the limit", length, count)
 	}
-	body := make([]byte, length)
-	if _, err := io.ReadFull(conn, body); err != nil {
+	frame := make([]byte, length)
+	if _, err := io.ReadFull(conn, frame); err != nil {
 		return m, nil, err
 	}
-	if err := json.Unmarshal(body, &m); err != nil {
-		return m, nil, errs.New(errs.ErrInvalidArgument, "a message is malformed: %w", err)
+	if err := json.Unmarshal(frame[:bodyLength], &m); err != nil {
+		return m, nil, invalid("a message is malformed: %w", err)
 	}
-	files, err = receiveFiles(conn, count)
+	*dataOf(&m) = frame[bodyLength:]
+	files, err = receiveFiles(local, count)
 	return m, files, err
 }
 
@@ -158,9 +199,13 @@ func receiveFiles(conn *net.UnixConn, count int) (files []*os.File, err error) {
 	return files, nil
 }
 
-// checkUser refuses a connection whose other end belongs to another user.
-func checkUser(conn *net.UnixConn) error {
-	raw, err := conn.SyscallConn()
+// checkUser refuses a Unix socket whose other end belongs to another user.
+func checkUser(conn net.Conn) error {
+	local, isLocal := conn.(*net.UnixConn)
+	if !isLocal {
+		return nil
+	}
+	raw, err := local.SyscallConn()
 	if err != nil {
 		return err
 	}

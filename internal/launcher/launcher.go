@@ -1,5 +1,5 @@
 // Package launcher reads a process's place in its job from the variables that
-// halyard run, torchrun, mpirun or srun set.
+// halyard run, torchrun, mpirun, srun or Kubernetes set.
 package launcher
 
 import (
@@ -17,6 +17,8 @@ const (
 	JobVariable  = "HALYARD_JOB"
 )
 
+const podIndexVariable = "JOB_COMPLETION_INDEX"
+
 // Place is a process's place in its job.
 type Place struct {
 	Rank, Size int
@@ -25,6 +27,11 @@ type Place struct {
 	// Identity is equal for all ranks of this launch and differs from any other
 	// launch's on this machine. It is empty if there is nothing to tell by.
 	Identity string
+	// Launch is the part of that which is equal on all machines.
+	Launch string
+	// Host is rank 0's, and Port one that is likely free there, if the launcher tells.
+	Host string
+	Port int
 }
 
 // convention is one launcher's variables.
@@ -36,12 +43,14 @@ type convention struct {
 	identity, detail []string
 	// byAncestor says that failing those, the process that started the ranks names the launch.
 	byAncestor bool
+	// leader, if set, returns the place's Host and Port.
+	leader func() (string, int)
 }
 
 // Launchers nest, so the innermost comes first.
 var conventions = []convention{
 	{
-		rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", byAncestor: true,
+		rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", byAncestor: true, leader: torchrunLeader,
 		// The run id defaults to "none", but two agents cannot hold one port.
 		identity: []string{"MASTER_ADDR", "MASTER_PORT"}, detail: []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"},
 	},
@@ -53,12 +62,15 @@ var conventions = []convention{
 	// Hydra in port mode tells the job's size only over its socket; on one machine it is the local size.
 	{rank: "PMI_ID", size: "MPI_LOCALNRANKS", proof: "PMI_PORT", identity: []string{"PMI_PORT"}},
 	// A batch script has SLURM_PROCID too, but only srun makes a step.
-	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, leader: slurmLeader},
+	// A Kubernetes indexed Job does not tell its size.
+	{rank: podIndexVariable, size: SizeVariable},
 }
 
 // Detect returns this process's place. With no launcher it is rank 0 of 1.
 func Detect() (Place, error) {
 	switch hasRank, hasSize := os.Getenv(RankVariable) != "", os.Getenv(SizeVariable) != ""; {
+	case !hasRank && os.Getenv(podIndexVariable) != "":
 	case hasRank != hasSize:
 		return Place{}, errs.New(errs.ErrInvalidArgument, "%s and %s must be set together", RankVariable, SizeVariable)
 	case hasRank:
@@ -78,13 +90,13 @@ func Detect() (Place, error) {
 func Given(rank, size int) Place {
 	place := Place{Rank: rank, Size: size, LocalSize: size}
 	for _, c := range conventions {
-		if !c.started() && !c.named() {
+		if c.rank == podIndexVariable || !c.started() && !c.named() {
 			continue
 		}
 		if outer, err := c.read(); err == nil && outer.Size == size {
 			place.LocalSize = outer.LocalSize
 		}
-		place.Identity = c.identify()
+		c.identify(&place)
 		break
 	}
 	if os.Getenv(RankVariable) != "" {
@@ -114,11 +126,14 @@ func (c convention) read() (place Place, err error) {
 	if place.LocalSize, err = c.readLocalSize(place.Size); err != nil {
 		return Place{}, err
 	}
-	place.Identity = c.identify()
+	c.identify(&place)
 	return place, nil
 }
 
 func (c convention) readLocalSize(size int) (int, error) {
+	if c.rank == podIndexVariable {
+		return 1, nil
+	}
 	if c.rank == "SLURM_PROCID" {
 		// The list reads "4" for one node and like "2(x3),1" for several; the first entry tells them apart.
 		first, _, _ := strings.Cut(strings.ReplaceAll(os.Getenv("SLURM_STEP_TASKS_PER_NODE"), "(", ","), ",")
@@ -132,14 +147,16 @@ func (c convention) readLocalSize(size int) (int, error) {
 	return number(c.localSize, 1)
 }
 
-func (c convention) identify() string {
+func (c convention) identify(place *Place) {
 	switch {
 	case c.named():
-		return strings.Join(append(assignments(c.identity), assignments(c.detail)...), " ")
+		place.Launch = strings.Join(assignments(c.identity), " ")
+		place.Identity = strings.Join(append(assignments(c.identity), assignments(c.detail)...), " ")
 	case c.byAncestor:
-		return ancestorWithout(assignments(append([]string{c.rank, c.size}, c.detail...)))
-	default:
-		return ""
+		place.Identity = ancestorWithout(assignments(append([]string{c.rank, c.size}, c.detail...)))
+	}
+	if c.leader != nil {
+		place.Host, place.Port = c.leader()
 	}
 }
 

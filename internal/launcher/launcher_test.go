@@ -29,6 +29,9 @@ func TestPlaces(t *testing.T) {
 		slurm + "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3": {2, 3, 3},
 		"PMI_RANK=4 PMI_SIZE=6 MPI_LOCALNRANKS=3":               {4, 6, 3},
 		"PMI_ID=1 PMI_PORT=localhost:1 MPI_LOCALNRANKS=2":       {1, 2, 2},
+		"JOB_COMPLETION_INDEX=2 HALYARD_SIZE=4":                 {2, 4, 1},
+		"JOB_COMPLETION_INDEX=2":                                {0, 1, 1},
+		"JOB_COMPLETION_INDEX=2 RANK=5 WORLD_SIZE=8":            {5, 8, 8},
 		slurm + "SLURM_STEP_TASKS_PER_NODE=7":                   {3, 7, 7},
 		slurm + "SLURM_STEP_TASKS_PER_NODE=2(x3),1":             {3, 7, 2},
 	} {
@@ -61,4 +64,22 @@ func TestARestartUnderTorchrunIsAnotherJob(t *testing.T) {
 	second, err := detect(t, "TORCHELASTIC_RESTART_COUNT=1")
 	require.NoError(t, err)
 	assert.NotEqual(t, first.Identity, second.Identity)
+}
+
+func TestWhereRankZeroIs(t *testing.T) {
+	const slurm = "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=7 SLURM_STEP_NODELIST="
+	for variables, want := range map[string]launcher.Place{
+		"RANK=1 WORLD_SIZE=2 MASTER_ADDR=head MASTER_PORT=29500": {Host: "head", Port: 29501},
+		"RANK=1 WORLD_SIZE=2 MASTER_ADDR=head MASTER_PORT=65535": {Host: "head"},
+		slurm + "gpu[03-05,9],login":                             {Host: "gpu03"},
+		slurm + "a-1,b[1-2]":                                     {Host: "a-1"},
+		slurm + "rack[2,4]-n[10-12]":                             {Host: "rack2-n10"},
+		"PMI_RANK=1 PMI_SIZE=2":                                  {},
+	} {
+		t.Run(variables, func(t *testing.T) {
+			place, err := detect(t, variables)
+			require.NoError(t, err)
+			assert.Equal(t, want, launcher.Place{Host: place.Host, Port: place.Port})
+		})
+	}
 }

@@ -4,6 +4,7 @@ package testkit
 
 import (
 	"context"
+	"crypto/rand"
 	"runtime"
 	"sync"
 	"testing"
@@ -101,4 +102,20 @@ func Read(tb testing.TB, dev *device.Device, span device.Span) []byte {
 	content := make([]byte, span.Len())
 	require.NoError(tb, dev.Copy(device.SpanOf(content), span))
 	return content
+}
+
+// JoinAll is Groups with options, of which it fills in the rank and the name.
+func JoinAll(tb testing.TB, options job.Options) []*job.Group {
+	tb.Helper()
+	options.Name = rand.Text()
+	groups := make([]*job.Group, options.Size)
+	All(tb, options.Size, func(rank int) (err error) {
+		own := options
+		own.Rank = rank
+		if groups[rank], err = job.Join(tb.Context(), own); err == nil {
+			Closing(tb, groups[rank])
+		}
+		return err
+	})
+	return groups
 }

@@ -1,0 +1,98 @@
+// Package handshake has both ends of a connection prove that they know a secret,
+// which never travels. It hides nothing that follows.
+package handshake
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"io"
+	"slices"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// An opening is the protocol's magic, its version and a nonce.
+const (
+	magicSize   = 4
+	openingSize = magicSize + 1 + 24
+)
+
+// ErrWrongSecret is returned at both ends.
+var ErrWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
+
+// Protocol is what a connection is for.
+type Protocol struct {
+	Name    string // as in "the other end is not a Halyard job"
+	Magic   [magicSize]byte
+	Version byte
+}
+
+// Challenge is the listener's half. It reads nothing but the proof, and proves itself
+// only to a dialler that has.
+func (p Protocol) Challenge(conn io.ReadWriter, secret []byte) error {
+	ours := p.opening()
+	if _, err := conn.Write(ours); err != nil {
+		return err
+	}
+	theirs, err := p.readOpening(conn)
+	if err != nil {
+		return err
+	}
+	if err := expect(conn, proof(secret, "dialler", ours, theirs)); err != nil {
+		_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
+		return err
+	}
+	_, err = conn.Write(proof(secret, "listener", ours, theirs))
+	return err
+}
+
+// Prove is the dialler's half.
+func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
+	theirs, err := p.readOpening(conn)
+	if err != nil {
+		return err
+	}
+	ours := p.opening()
+	if _, err := conn.Write(slices.Concat(ours, proof(secret, "dialler", theirs, ours))); err != nil {
+		return err
+	}
+	return expect(conn, proof(secret, "listener", theirs, ours))
+}
+
+func (p Protocol) opening() []byte {
+	opening := make([]byte, openingSize)
+	opening[copy(opening, p.Magic[:])] = p.Version
+	_, _ = rand.Read(opening[magicSize+1:]) // never fails
+	return opening
+}
+
+func (p Protocol) readOpening(r io.Reader) ([]byte, error) {
+	opening := make([]byte, openingSize)
+	if _, err := io.ReadFull(r, opening); err != nil {
+		return nil, err
+	}
+	switch version := opening[magicSize]; {
+	case [magicSize]byte(opening) != p.Magic:
+		return nil, errs.New(errs.ErrInvalidArgument, "the other end is not a Halyard %s", p.Name)
+	case version != p.Version:
+		return nil, errs.New(errs.ErrNotSupported, "the other end speaks version %d of the %s protocol, not %d", version, p.Name, p.Version)
+	default:
+		return opening, nil
+	}
+}
+
+func proof(secret []byte, role string, listeners, diallers []byte) []byte {
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(slices.Concat([]byte(role), listeners, diallers))
+	return mac.Sum(nil)
+}
+
+func expect(r io.Reader, proof []byte) error {
+	got := make([]byte, len(proof))
+	_, err := io.ReadFull(r, got)
+	if err == nil && !hmac.Equal(got, proof) {
+		return ErrWrongSecret
+	}
+	return err
+}

@@ -1,0 +1,135 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+const (
+	// The longest pauses between two tries to reach the hub.
+	localRetry, networkRetry = 20 * time.Millisecond, 250 * time.Millisecond
+	// dialLimit starts afresh before TCP's own retries have grown far apart.
+	dialLimit = 10 * time.Second
+)
+
+// notYetError is a failure to reach the hub that may pass.
+type notYetError struct{ error }
+
+func (e notYetError) Unwrap() error { return e.error }
+
+// meet connects to the hub and waits for the others to do so.
+func (g *Group) meet(ctx context.Context) error {
+	longest, where, why := localRetry, "", ""
+	if g.address != "" {
+		longest, where = networkRetry, " at "+g.address
+	}
+	for delay := longest / 400; ; delay = min(2*delay, longest) {
+		err := g.connect(ctx)
+		if err == nil {
+			err = g.greet(ctx)
+		}
+		if _, again := errors.AsType[notYetError](err); !again {
+			return err
+		}
+		if g.conn != nil {
+			_ = g.conn.Close()
+		}
+		if g.address != "" && ctx.Err() == nil {
+			why = fmt.Sprintf(" (%v)", err)
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			absent := errs.New(errs.ErrPeerLost, "did not open the job%s, or had closed it%s: %v", where, why, context.Cause(ctx))
+			return wait.Ended(ctx, &errs.RankError{Rank: 0, Err: absent})
+		}
+	}
+}
+
+// connect dials the hub, which rank 0 starts first. A second rank 0 finds the
+// address taken and dials too, so that the hub can name it.
+func (g *Group) connect(ctx context.Context) error {
+	if g.rank != 0 || g.hub != nil {
+		return g.dial(ctx)
+	}
+	listener, err := g.listen()
+	switch {
+	case err == nil:
+		g.hub = startHub(listener, g.invitation)
+		return g.dial(ctx)
+	case !errors.Is(err, unix.EADDRINUSE):
+		return sys.Error("opening the job's socket", err)
+	}
+	if err = g.dial(ctx); err != nil && g.address != "" {
+		return fmt.Errorf("something else holds the port of %s; choose another in %s: %w", g.address, addressVariable, err)
+	}
+	return err
+}
+
+func (g *Group) listen() (net.Listener, error) {
+	if g.address != "" {
+		return listenTCP(g.address)
+	}
+	return net.Listen("unix", g.socket())
+}
+
+func (g *Group) dial(ctx context.Context) error {
+	network, address := "unix", g.socket()
+	if g.address != "" {
+		network, address = "tcp", g.address
+	}
+	if g.hub != nil {
+		address = g.hub.listener.Addr().String()
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		err = sys.Error("dialling rank 0", err)
+		if errors.Is(err, errs.ErrOutOfMemory) {
+			return err
+		}
+		return notYetError{err} // even a name that is unknown: it may not be published yet
+	}
+	g.conn = conn
+	if err := checkUser(conn); err != nil {
+		return err
+	}
+	hangUp := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	switch err := protocol.Prove(conn, g.key()); {
+	case !hangUp():
+		return notYetError{errors.New("it does not answer")}
+	case errors.Is(err, handshake.ErrWrongSecret):
+		return invalid("the secret (%s) differs from rank 0's, or that is another job", secretVariable)
+	case err == nil || errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrNotSupported):
+		return err
+	default:
+		return notYetError{err}
+	}
+}
+
+var errTurnedAway = notYetError{errs.New(errs.ErrAborted, "rank 0 has ended the meeting")}
+
+func (g *Group) greet(ctx context.Context) error {
+	admitted := false
+	greeting := hello{Rank: g.rank, Size: g.size, Apart: g.apart, Host: g.hub != nil}
+	v, _, err := g.converse(ctx, 0, func() error { return send(g.conn, greeting) }, &admitted)
+	switch {
+	case err == nil:
+		return g.failure(ctx, v, nil)
+	case !admitted && ctx.Err() == nil:
+		return errTurnedAway
+	default:
+		return g.hubFailure(ctx, err)
+	}
+}
