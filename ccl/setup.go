@@ -170,6 +170,9 @@ func (c *Comm) setUp(ctx context.Context, kind driver.Kind, steps func(context.C
 	watched, stop := wait.Watch(ctx, c.drv.Err)
 	defer stop()
 	err := steps(watched)
+	if failure := c.drv.Err(); failure != nil && errors.Is(err, errs.ErrAborted) {
+		return wait.Ended(ctx, failure) // the group would blame whichever rank saw it first
+	}
 	if errors.Is(err, errs.ErrAborted) || errors.Is(err, errs.ErrPeerLost) {
 		c.Abort(err)
 	}

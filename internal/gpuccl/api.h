@@ -17,7 +17,7 @@ typedef struct {
 
 #define HY_CCL_CONFIG_MAGIC 0xcafebeef
 
-enum { HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_INVALID_USAGE = 5, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS = 7 };
+enum { HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS = 7 };
 
 // The slots that return text: X(slot, parameters).
 #define HY_CCL_TEXT_SLOTS(X) \

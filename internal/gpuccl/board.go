@@ -37,13 +37,17 @@ type post struct {
 	collectives atomic.Uint64 // issued so far
 	finalized   atomic.Bool   // its calls are done, and it makes no more
 	quiet       atomic.Bool   // after a failure, its kernels have ended
-	leavers     atomic.Uint32 // rank 0's serves all
+	// Rank 0's two meetings serve all.
+	leaving, flushed meeting
 }
 
 // tally counts the messages issued to and from one peer.
 type tally struct{ sent, received atomic.Uint64 }
 
-// apart is set in leavers by a rank that waits no longer.
+// meeting counts the ranks that have come to a step that all must take, or none.
+type meeting struct{ arrivals atomic.Uint32 }
+
+// apart is set in a meeting by a rank that waits no longer.
 const apart = 1 << 31
 
 func newBoard(ctx context.Context, config driver.Config, cpu *device.Device) (*board, error) {
@@ -114,18 +118,21 @@ func (b *board) allQuiet() bool {
 	return true
 }
 
-// leaveTogether reports whether all ranks end their communicators now. Every rank
+// attend reports whether all ranks have come before any lost patience. Every rank
 // that asks gets the same answer.
-func (b *board) leaveTogether() bool {
-	leavers, all := &b.posts[0].leavers, uint32(b.Ranks())
-	leavers.Add(1)
-	ctx, cancel := context.WithTimeout(context.Background(), leavingGrace)
+func (m *meeting) attend(ranks int, patience time.Duration) bool {
+	all := uint32(ranks)
+	m.arrivals.Add(1)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	err := wait.Poll(ctx, func() (bool, error) { return leavers.Load() >= all, nil })
+	err := wait.Poll(ctx, func() (bool, error) { return m.arrivals.Load() >= all, nil })
 	for err != nil {
-		if seen := leavers.Load(); seen >= all || leavers.CompareAndSwap(seen, seen|apart) {
+		if seen := m.arrivals.Load(); seen >= all || m.arrivals.CompareAndSwap(seen, seen|apart) {
 			break
 		}
 	}
-	return leavers.Load() == all
+	return m.arrivals.Load() == all
 }
+
+// callOff is for a rank that will not attend.
+func (m *meeting) callOff() { m.arrivals.Or(apart) }

@@ -121,14 +121,21 @@ func (c *comm) inspect() error {
 }
 
 // leave ends an idle communicator. Finalize and destroy may wait for the other ranks,
-// which Close must not, so they serve only if all leave at once.
+// which Close must not, so they serve only if all leave at once. Destroy blocks even a
+// non-blocking communicator, so all must have lived through finalize too.
 func (c *comm) leave() error {
-	if !c.board.leaveTogether() {
+	all, ranks := c.board.posts[0], c.board.Ranks()
+	if !all.leaving.attend(ranks, leavingGrace) {
 		return c.abortLibrary()
 	}
 	err := c.finalizeLibrary()
-	if err == nil {
+	switch {
+	case err != nil:
+		all.flushed.callOff()
+	case all.flushed.attend(ranks, finalizePatience):
 		err = c.cross(func(line *C.hy_line) C.int { return C.hy_ccl_destroy(line, line.comm) })
+	default:
+		return c.abortLibrary()
 	}
 	switch {
 	case err == nil, errors.Is(err, errInProgress):

@@ -73,7 +73,7 @@ func (n *line) check(code C.int) error {
 
 func classOf(code C.int, detail string) error {
 	switch {
-	case code == C.HY_CCL_INVALID_ARGUMENT, code == C.HY_CCL_INVALID_USAGE:
+	case code == C.HY_CCL_INVALID_ARGUMENT: // "invalid usage" is also said of a machine's settings
 		return errs.ErrInvalidArgument
 	case code == C.HY_CCL_REMOTE_ERROR:
 		return errs.ErrPeerLost

@@ -58,8 +58,9 @@ func (c *comm) wrap(address uintptr, size int) (*device.Buffer, error) {
 			}
 			return buffer, nil
 		}
-		if err := buffer.Close(); err != nil {
-			return nil, err
+		plain := errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrNotSupported)
+		if closeErr := buffer.Close(); closeErr != nil || !plain {
+			return nil, errors.Join(err, closeErr)
 		}
 		c.config.Logger.Info("the library's memory is not shareable, and cannot become a window", "reason", err)
 	}

@@ -107,7 +107,7 @@ func (c *comm) meet(ctx context.Context, failure error) error {
 	if err != nil {
 		return err
 	}
-	c.shared = maps.Clone(c.library.support)
+	c.shared = maps.Clone(all[0].Support) // so that the reasons are the same on all ranks
 	for rank, other := range all {
 		if first := slices.IndexFunc(all, func(i introduction) bool { return i.UUID == other.UUID }); first < rank {
 			return errs.New(errs.ErrInvalidArgument, "ranks %d and %d are both on device %s, and %s needs a GPU for each rank; start fewer ranks, or give each its own device",
