@@ -10,6 +10,11 @@ CUDA_12 := $(TOOLS)/cuda-12.4.127
 CUDA_13 := $(TOOLS)/cuda-13.2.75
 PTXAS   := $(TOOLS)/ptxas-13.2.51
 
+NCCL_2_26    := $(TOOLS)/nccl-2.26.2
+NCCL_2_27    := $(TOOLS)/nccl-2.27.3
+NCCL_2_32    := $(TOOLS)/nccl-2.32.3
+CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
+
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
 # The backends need cgo and nothing else, so every build has them; see buildtags.md.
@@ -54,9 +59,14 @@ integration: export MPICH_PREFIX   := $(MPICH)
 integration: export CUDA_12_PREFIX := $(CUDA_12)
 integration: export CUDA_13_PREFIX := $(CUDA_13)
 integration: export PTXAS_PREFIX   := $(PTXAS)
+integration: export NCCL_2_26_PREFIX    := $(NCCL_2_26)
+integration: export NCCL_2_27_PREFIX    := $(NCCL_2_27)
+integration: export NCCL_2_32_PREFIX    := $(NCCL_2_32)
+integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
+integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
-	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda
+	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
 	go test -tags purego ./internal/kernel ./ccl
 
@@ -93,6 +103,11 @@ $(MPICH)/.installed:   PACKAGES := mpich=5.0.2 ucx=1.22.0 libfabric=2.6.0
 $(CUDA_12)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=12.4.127 cuda-driver-dev_linux-64=12.4.127
 $(CUDA_13)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-driver-dev_linux-64=13.2.75
 $(PTXAS)/.installed:   PACKAGES := --no-deps cuda-nvcc-tools=13.2.51
+# The newest NCCL needs a newer C++ library than some systems have, and nccl.h the runtime's headers.
+$(NCCL_2_26)/.installed:    PACKAGES := --no-deps nccl=2.26.2.1=h03a54cd_0
+$(NCCL_2_27)/.installed:    PACKAGES := --no-deps nccl=2.27.3.1=h03a54cd_0
+$(NCCL_2_32)/.installed:    PACKAGES := nccl=2.32.3.1=h4d09622_0 libstdcxx=16.2.0
+$(CUDA_RUNTIME)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-crt-dev_linux-64=13.2.78 cuda-cccl_linux-64=13.2.75
 
 $(TOOLS)/%/.installed:
 	@command -v micromamba >/dev/null || { echo "micromamba must be on PATH to install $(PACKAGES)" >&2; exit 1; }

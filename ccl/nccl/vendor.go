@@ -11,12 +11,13 @@ import (
 )
 
 var library = gpuccl.New(gpuccl.Vendor{
-	Name: name, Devices: cuda.Driver(), Library: search, Gates: gates, Constants: constants,
-	Results: []string{
-		"ncclSuccess", "ncclUnhandledCudaError", "ncclSystemError", "ncclInternalError", "ncclInvalidArgument",
-		"ncclInvalidUsage", "ncclRemoteError", "ncclInProgress", "ncclTimeout",
-	},
+	Name: name, Devices: cuda.Driver(), Library: search, Gates: gates, Constants: constants, Results: results,
 })
+
+var results = []string{
+	"ncclSuccess", "ncclUnhandledCudaError", "ncclSystemError", "ncclInternalError", "ncclInvalidArgument",
+	"ncclInvalidUsage", "ncclRemoteError", "ncclInProgress", "ncclTimeout",
+}
 
 var gates = []gpuccl.Gate{
 	{Serves: gpuccl.Required, Since: 2703, Symbols: map[string]string{

@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"bytes"
 	"debug/elf"
 	"fmt"
 	"go/ast"
@@ -11,7 +10,6 @@ import (
 	"go/token"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,6 +21,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/gpu"
+	"github.com/halyard/halyard/internal/testkit"
 )
 
 const bindingFolder = "../../internal/gpu"
@@ -61,25 +60,8 @@ func (k toolkit) predates(code string) bool {
 	return slices.ContainsFunc(identifier.FindAllString(code, -1), func(name string) bool { return since[name] > k.version })
 }
 
-// refuted compiles each claim, a C++ expression, as an assertion, and returns the false ones.
-func (k toolkit) refuted(t *testing.T, claims []string) (wrong []string) {
-	source := bytes.NewBufferString("#include \"abi.hpp\"\n")
-	for _, claim := range claims {
-		fmt.Fprintf(source, "static_assert(%s, %q);\n", claim, claim)
-	}
-	compile := exec.CommandContext(t.Context(), "g++", "-std=c++17", "-fsyntax-only", "-Wno-deprecated-declarations",
-		"-Itestdata", "-I"+bindingFolder, "-isystem", k.path(t, "include"), "-xc++", "-")
-	compile.Stdin, compile.Env = source, append(os.Environ(), "LC_ALL=C")
-	output, err := compile.CombinedOutput()
-	for _, match := range regexp.MustCompile(`error: (.*)`).FindAllStringSubmatch(string(output), -1) {
-		claim, isAssertion := strings.CutPrefix(match[1], "static assertion failed: ")
-		require.True(t, isAssertion, "%s", output)
-		wrong = append(wrong, claim)
-	}
-	if wrong == nil {
-		require.NoError(t, err, "%s", output)
-	}
-	return wrong
+func (k toolkit) refuted(t *testing.T, claims []string) []string {
+	return testkit.Refuted(t, "testdata/abi.hpp", claims, k.path(t, "include"))
 }
 
 func eachToolkit(t *testing.T, test func(*testing.T, toolkit)) {
