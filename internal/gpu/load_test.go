@@ -47,7 +47,7 @@ func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "ipc kernels managed_memory multicast stream_values", "run make maca-shim"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if !apart(t, strings.Fields(c.settings)...) {
+			if !testkit.Apart(t, strings.Fields(c.settings)...) {
 				return
 			}
 			r := newRig(t, c.backend)
@@ -112,7 +112,7 @@ func TestADriverThatCannotBeUsedSaysWhy(t *testing.T) {
 		"no access":     {"maca", "HALYARD_SIM_REFUSE=mcInit=3", "/dev/mxcd", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if apart(t, strings.Fields(c.settings)...) {
+			if testkit.Apart(t, strings.Fields(c.settings)...) {
 				_, err := device.List(c.backend)
 				require.ErrorContains(t, err, c.text)
 				assert.Equal(t, c.fallsBack, errors.Is(err, errs.ErrNotSupported))
@@ -140,7 +140,7 @@ func TestEveryFaultInOpeningADeviceLeavesNothingOrIsReported(t *testing.T) {
 func TestAStickyErrorLosesTheDeviceAndAllCanStillBeClosed(t *testing.T) {
 	for _, backend := range vendors {
 		t.Run(backend, func(t *testing.T) {
-			if !apart(t) {
+			if !testkit.Apart(t) {
 				return
 			}
 			open := func(index int) *device.Device { return testkit.Made(device.Open(backend, index, device.Options{}))(t) }

@@ -5,9 +5,6 @@ package gpu_test
 import (
 	"bytes"
 	"log"
-	"os"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -73,27 +70,11 @@ func forVendors(t *testing.T, test func(t *testing.T, r *rig)) {
 	}
 }
 
-// apart runs the test in a process of its own with those variables, since a driver
-// is loaded once. In that process it returns true.
-func apart(t *testing.T, env ...string) bool {
-	const marker = "HALYARD_TEST_APART"
-	if os.Getenv(marker) == t.Name() {
-		return true
-	}
-	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, "-test.v")
-	cmd.Env = append(append(os.Environ(), marker+"="+t.Name(), "GORACE=atexit_sleep_ms=0"), env...)
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
-	return false
-}
-
 // forVendorsWith is forVendors on simulators with those settings.
 func forVendorsWith(t *testing.T, settings string, test func(t *testing.T, r *rig)) {
 	for _, backend := range vendors {
 		t.Run(backend, func(t *testing.T) {
-			if apart(t, strings.Fields(strings.ReplaceAll(settings, "PREFIX", prefix(backend)))...) {
+			if testkit.Apart(t, strings.Fields(strings.ReplaceAll(settings, "PREFIX", prefix(backend)))...) {
 				test(t, newRig(t, backend))
 			}
 		})

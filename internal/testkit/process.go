@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -38,6 +39,23 @@ func Main(m *testing.M, programs Programs) {
 		os.Exit(1)
 	}
 	os.Exit(0)
+}
+
+// Apart runs the test in a process of its own with those variables, since a driver
+// is loaded once. In that process it returns true.
+func Apart(t *testing.T, env ...string) bool {
+	t.Helper()
+	const marker = "HALYARD_TEST_APART"
+	if os.Getenv(marker) == t.Name() {
+		return true
+	}
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, "-test.v")
+	cmd.Env = append(append(os.Environ(), marker+"="+t.Name(), "GORACE=atexit_sleep_ms=0"), env...)
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	require.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
+	return false
 }
 
 // Process is a running program.

@@ -39,7 +39,7 @@ int library_allocate(void **out, size_t size) {
 	RULE(out && size, INVALID_ARGUMENT, "there is nothing to allocate");
 	if (size > DEVICE_MEMORY) return DRIVER_ERROR;
 	struct allocation made = {.device = current, .size = size};
-	DRIVER_TRY(offered("vmm") ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
+	DRIVER_TRY(offered("vmm") && offered("ccl_vmm") ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
 	struct allocation *allocation = memcpy(zeroed(sizeof made), &made, sizeof made);
 	PUSH(allocations, allocation);
 	*out = (void *)made.base;

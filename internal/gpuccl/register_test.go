@@ -1,0 +1,170 @@
+//go:build cgo && cuda && maca
+
+package gpuccl_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func memAlloc(t *testing.T, comms []*ccl.Comm, size int) (spans []device.Span) {
+	for _, c := range comms {
+		spans = append(spans, testkit.Made(c.MemAlloc(size))(t).Span())
+	}
+	return spans
+}
+
+// tryWindows registers a part of each rank's span, until the end of the test.
+func tryWindows(t *testing.T, comms []*ccl.Comm, spans []device.Span, offset, size int) ([]*ccl.Window, []error) {
+	windows := make([]*ccl.Window, len(comms))
+	return windows, each(comms, func(c *ccl.Comm) (err error) {
+		if windows[c.Rank()], err = c.WindowRegister(t.Context(), spans[c.Rank()].Slice(offset, size), ccl.WindowOptions{}); err == nil {
+			testkit.Closing(t, windows[c.Rank()])
+		}
+		return err
+	})
+}
+
+func openWindows(t *testing.T, comms []*ccl.Comm, spans []device.Span, offset, size int) []*ccl.Window {
+	windows, failures := tryWindows(t, comms, spans, offset, size)
+	require.NoError(t, errors.Join(failures...))
+	return windows
+}
+
+func TestAWindowsHandleIsWrittenLate(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, 2*room)
+		windows := openWindows(t, comms, spans, 0, 2*room)
+		assert.Equal(t, len(comms), r.Live()["window"])
+		all(t, comms, func(c *ccl.Comm) error {
+			span := spans[c.Rank()]
+			return errors.Join(verify(t.Context(), c, nil, span.Slice(0, room), span.Slice(room, room), allReduce(ccl.Float32, ccl.Sum)),
+				windows[c.Rank()].Drain(t.Context()), windows[c.Rank()].Close())
+		})
+		assert.Zero(t, r.Live()["window"])
+	}, "HALYARD_SIM_CCL_DELAY=20000")
+}
+
+func TestR12ANullHandleIsNotSupported(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, room)
+		require.True(t, comms[0].Supports(ccl.CapWindowRegister).Supported)
+		for range 2 { // the span is not taken for registered
+			_, failures := tryWindows(t, comms, spans, 0, room)
+			assert.Contains(t, testkit.Verdict(t, failures, errs.ErrNotSupported), "made no window")
+			refused(t, failure(comms[1].Register(spans[1])), errs.ErrNotSupported, "made no registration")
+		}
+		requireUsable(t, comms)
+	}, "HALYARD_SIM_OFF=window,register")
+}
+
+func TestR13OneRankThatRegistersNothingFailsAll(t *testing.T) {
+	for _, m := range modes {
+		t.Run(string(m), func(t *testing.T) {
+			assert.Regexp(t, "rank 1: .*made no window", gatesOf(t, m, "", "HALYARD_SIM_OFF=window", "")[ccl.CapWindowRegister])
+		})
+	}
+}
+
+func TestR13OverlapIsRefusedBeforeTheCall(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, 4*room)
+		windows := openWindows(t, comms, spans, room, 2*room)
+		r.Trace()
+		for _, offset := range []int{0, room, 2 * room} {
+			_, failures := tryWindows(t, comms, spans, offset, 2*room)
+			assert.Contains(t, testkit.Verdict(t, failures, errs.ErrInvalidArgument), "overlaps")
+			refused(t, failure(comms[0].Register(spans[0].Slice(offset, 2*room))), errs.ErrInvalidArgument, "overlaps")
+		}
+		assert.Zero(t, r.count("CommWindowRegister")+r.count("CommRegister"))
+
+		openWindows(t, comms, spans, 3*room, room)
+		testkit.Made(comms[0].Register(spans[0].Slice(0, room)))(t)
+		all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
+		openWindows(t, comms, spans, 2*room, room)
+	})
+}
+
+func TestUnsuitableMemoryIsRefusedBeforeTheCall(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, 2*room)
+		r.Trace()
+		for text, odd := range map[string]device.Span{
+			"needs shareable memory": r.alloc(1, room),
+			"multiple of 4096":       spans[1].Slice(8, room),
+			"windows differ":         spans[1].Slice(room, room),
+			"rank 1":                 device.SpanOf(make([]byte, room)),
+			"device":                 spans[2].Slice(0, room),
+		} {
+			_, failures := tryWindows(t, comms, []device.Span{spans[0], odd, spans[2]}, 0, room)
+			assert.Contains(t, testkit.Verdict(t, failures, errs.ErrInvalidArgument), text)
+		}
+		assert.Zero(t, r.count("CommWindowRegister"))
+		requireUsable(t, comms)
+	})
+}
+
+func TestPlainMemoryFromTheLibraryIsNoWindow(t *testing.T) {
+	for off, class := range map[string]error{"vmm": errs.ErrNotSupported, "ccl_vmm": errs.ErrInvalidArgument} {
+		t.Run(off, func(t *testing.T) {
+			forModes(t, func(t *testing.T, r *rig) {
+				comms := r.connect()
+				spans := memAlloc(t, comms, room)
+				_, failures := tryWindows(t, comms, spans, 0, room)
+				assert.Contains(t, testkit.Verdict(t, failures, class), "a window needs shareable memory")
+				testkit.Made(comms[0].Register(spans[0]))(t)
+				requireUsable(t, comms)
+			}, "HALYARD_SIM_OFF="+off)
+		})
+	}
+}
+
+func TestTheFirstWindowsNeedLargePages(t *testing.T) {
+	if !testkit.Apart(t, nccl.version(22703), "HALYARD_SIM_GRANULARITY=64K") {
+		return
+	}
+	comms := newRig(t, nccl, 0, 1).connect()
+	_, failures := tryWindows(t, comms, memAlloc(t, comms, room), 0, room)
+	assert.Contains(t, testkit.Verdict(t, failures, errs.ErrInvalidArgument), "not whole pages of 2 MiB needs NCCL 2.28.3")
+}
+
+func TestMemoryAndWindowsOutliveTheirCommunicator(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, room)
+		windows := openWindows(t, comms, spans, 0, room)
+		closeTogether(t, comms)
+		assert.Equal(t, len(comms), r.Live()["communicator"])
+		all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
+		assert.Zero(t, r.Live()["communicator"])
+		require.NoError(t, r.devices[0].Fill(spans[0], 1))
+	})
+}
+
+func TestAnAbortTakesWindowsAndRegistrationsWithIt(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, 2*room)
+		windows := openWindows(t, comms, spans, 0, room)
+		registration := testkit.Made(comms[0].Register(spans[0].Slice(room, room)))(t)
+		require.NoError(t, sum(t.Context(), comms[0], spans[0], r.stream(0)))
+		require.ErrorIs(t, windows[0].Drain(testkit.Soon(t)), context.DeadlineExceeded)
+		comms[1].Abort(errors.New("enough"))
+		require.NoError(t, windows[0].Drain(t.Context()))
+		assert.Zero(t, r.Live()["communicator"]+r.Live()["window"])
+		require.NoError(t, registration.Close())
+	})
+}
