@@ -3,7 +3,9 @@ package conformance
 import (
 	"slices"
 
+	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 // maxRanks bounds the ranks of a case, and so the devices that it uses together.
@@ -17,6 +19,8 @@ type testCase struct {
 	ranks int
 	// twoDevices says that it needs at least two that reach each other.
 	twoDevices bool
+	// twoRanks says that a collective case shows nothing with one.
+	twoRanks bool
 	// oneProcess makes the ranks goroutines of one process.
 	oneProcess bool
 	// losesRank says that a rank dies on purpose.
@@ -26,10 +30,18 @@ type testCase struct {
 // needs lists what must be on. The first is what the case is about.
 type needs []device.Capability
 
-// listCase runs before all others, and tells the parent what there is.
-var listCase = testCase{name: "device/list", run: listDevices}
+func (c testCase) isCollective() bool { return slices.Contains(c.needs, CapCollectives) }
 
-func allCases() []testCase {
+// These tell the parent what there is, so they run before the cases that depend on it.
+var (
+	listCase    = testCase{name: "device/list", run: listDevices}
+	libraryCase = testCase{name: "ccl/library", run: probeLibrary, needs: needs{CapCollectives}}
+	sharingCase = testCase{name: "ccl/shared-device", run: shareOneDevice, needs: needs{CapCollectives}, ranks: 2}
+)
+
+func allCases() []testCase { return append(deviceCases(), collectiveCases()...) }
+
+func deviceCases() []testCase {
 	vmm, multicast := needs{device.CapVMM}, needs{device.CapMulticast, device.CapVMM}
 	values := needs{device.CapStreamValues}
 	return []testCase{
@@ -96,6 +108,40 @@ func allCases() []testCase {
 		{name: "leak/sharing", run: leakSharing, needs: vmm, ranks: 2},
 		{name: "leak/ipc", run: leakIPC, needs: needs{device.CapIPC}, ranks: 2},
 	}
+}
+
+func collectiveCases() []testCase {
+	library := needs{CapCollectives}
+	with := func(c device.Capability) needs { return needs{c, CapCollectives} }
+	cases := []testCase{libraryCase, sharingCase, {name: "ccl/claims", run: libraryClaimsAreTrue, needs: library}}
+	for _, collective := range workload.Collectives {
+		cases = append(cases, testCase{name: "ccl/" + collective.String(), run: tryCollective(collective), needs: library, ranks: maxRanks})
+	}
+	return append(cases, []testCase{
+		{name: "ccl/fp8", run: reduceFP8, needs: with(ccl.CapFP8), ranks: maxRanks},
+		{name: "ccl/odd-team", run: tryOddTeam, needs: library, ranks: 3, twoRanks: true},
+		{name: "ccl/uneven-parts", run: exchangeUnevenParts, needs: library, ranks: 3},
+		{name: "ccl/barrier", run: barrierHoldsEveryRank, needs: library, ranks: 3},
+		{name: "ccl/messages", run: passMessages, needs: library, ranks: 3, twoRanks: true},
+		{name: "ccl/group", run: runGroups, needs: library, ranks: 3},
+		{name: "ccl/stream-order", run: collectivesKeepStreamOrder, needs: library, ranks: 2},
+		{name: "ccl/two-streams", run: callsKeepOrderAcrossStreams, needs: library, ranks: 2},
+		{name: "ccl/host-memory", run: tryHostMemory, needs: library, ranks: 2},
+		{name: "ccl/blocking", run: tryBlockingOption, needs: library, ranks: 2},
+		{name: "ccl/one-process", run: tryInOneProcess, needs: library, ranks: maxRanks, twoRanks: true, oneProcess: true},
+		{name: "ccl/split", run: splitCommunicator, needs: library, ranks: maxRanks},
+
+		{name: "ccl/mem-alloc", run: useLibraryMemory, needs: with(ccl.CapMemAlloc), ranks: 2},
+		{name: "ccl/register", run: useRegistrations, needs: with(ccl.CapRegister), ranks: 2},
+		{name: "ccl/window", run: useWindows, needs: with(ccl.CapWindowRegister), ranks: maxRanks},
+
+		{name: "ccl/close", run: closeIsLocal, needs: library, ranks: 3},
+		{name: "ccl/abort", run: abortEndsCollectives, needs: library, ranks: 3},
+		{name: "ccl/cancel", run: cancelWaitingCall, needs: library, ranks: 2, twoRanks: true},
+		{name: "ccl/cancel-first-call", run: cancelFirstCall, needs: with(ccl.CapSafeAbort), ranks: 2, twoRanks: true},
+		{name: "ccl/dead-rank", run: surviveKilledRank, needs: library, ranks: 3, twoRanks: true, losesRank: true},
+		{name: "ccl/leak", run: leakCommunicators, needs: library, ranks: 2},
+	}...)
 }
 
 func coveredCapabilities() (all []device.Capability) {

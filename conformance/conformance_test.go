@@ -29,7 +29,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	backends := []driver.Driver{host.Driver(), hangs, exports, noValues, lone}
+	backends := append(alteredLibraries(), host.Driver(), hangs, exports, noValues, lone)
 	for _, b := range broken {
 		backends = append(backends, b.variant)
 	}
@@ -48,17 +48,13 @@ func TestBrokenBackendsFailTheExpectedCase(t *testing.T) {
 	for _, b := range broken {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
-			report := run(t, b.variant, conformance.Options{Pattern: "^" + b.failing + "$"})
-			require.Len(t, report.Cases, 1)
-			assert.Equal(t, b.failing, report.Cases[0].Name)
-			assert.Equal(t, 1, report.Failed)
-			assert.Regexp(t, b.reason, report.Cases[0].Reason)
+			requireOneFailure(t, b.variant, b.failing, b.reason)
 		})
 	}
 }
 
 func TestSoundVariantsPass(t *testing.T) {
-	for backend, pattern := range map[*variant]string{&exports: "dmabuf|claims", &noValues: "stream-signals|dead-rank|abort"} {
+	for backend, pattern := range map[*variant]string{&exports: "dmabuf|device/claims", &noValues: "symmem/(stream-signals|dead-rank|abort)"} {
 		report := run(t, *backend, conformance.Options{Pattern: pattern})
 		assert.Len(t, report.Cases, report.Passed, "%+v", report.Cases)
 	}

@@ -1,5 +1,6 @@
-// Package conformance tests a device backend against the contract of package
-// device/driver, through the public API of device, symmem and job.
+// Package conformance tests a device backend and its collective library against the
+// contracts of device/driver and ccl/driver, through the public API of device, symmem,
+// ccl and job.
 //
 // Each case runs in processes of its own, so a hang or a crash fails that case only.
 // They are copies of the calling program, which must therefore call [Serve] first:

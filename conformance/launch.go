@@ -66,7 +66,7 @@ func (s *session) supervise(ctx context.Context, c testCase, size int, results, 
 	for _, p := range processes {
 		running.Go(func() {
 			p.run(ctx, s.options.Args, sink, order{
-				Backend: s.report.Backend, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.Team,
+				Backend: s.report.Backend, Library: s.library, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.teamFor(c),
 			})
 			if p.exit != nil && !c.losesRank {
 				time.AfterFunc(grace, stop)

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 )
@@ -135,4 +136,30 @@ func leakIPC(r *rank) {
 	r.expectNoLeak("memory shared by IPC", func() {
 		r.withIPC(r.alloc(device.DeviceMemory, leakBytes), func(view func(int) device.Span) { r.touched(view(r.next())) })
 	})
+}
+
+func leakCommunicators(r *rank) {
+	r.expectNoLeak("a communicator", func() {
+		r.expectWorking(r.comm())
+		r.barrier()
+	})
+	r.expectNoLeak("an aborted communicator", func() {
+		comm := r.comm()
+		r.expectWorking(comm)
+		r.barrier()
+		comm.Abort(errGivenUp)
+	})
+	comm := r.comm()
+	if comm.Supports(ccl.CapMemAlloc).Supported {
+		r.expectNoLeak("the library's memory", func() { r.touched(r.libraryMemory(comm, leakBytes)) })
+	}
+	for _, kind := range []registration{buffers, windows} {
+		if comm.Supports(kind.capability).Supported {
+			var declined error
+			r.expectNoLeak("a "+kind.noun, func() { _, declined = r.enrol(comm, kind, r.touched(r.libraryMemory(comm, leakBytes))) })
+			if declined != nil {
+				r.notef("every %s was declined", kind.noun)
+			}
+		}
+	}
 }

@@ -13,6 +13,11 @@ type machine struct {
 	Devices       []Device
 	// Team lists the devices that ranks take in turn: device 0, and others that all reach each other.
 	Team []int
+
+	Library   *Library
+	noLibrary string // why Library is nil
+	// RanksShare says that the library lets several ranks use one device.
+	RanksShare bool
 }
 
 func listDevices(r *rank) {
@@ -42,12 +47,30 @@ func reaches(dev, other *device.Device) bool {
 	return dev.SymMulticastSupported().Supported // which implies a fabric
 }
 
+// teamFor returns the devices that the ranks take in turn. A collective library finds
+// its own way between devices that do not reach each other.
+func (m machine) teamFor(c testCase) []int {
+	if !c.isCollective() {
+		return m.Team
+	}
+	team := make([]int, min(len(m.Devices), maxRanks))
+	for i := range team {
+		team[i] = i
+	}
+	return team
+}
+
 // ranksFor gives each rank a device of its own where there are several, so that multicast takes part.
 func (m machine) ranksFor(c testCase) int {
-	if len(m.Team) == 1 || c.losesRank {
+	team := m.teamFor(c)
+	share := len(team) == 1 || c.losesRank
+	if c.isCollective() {
+		share = len(team) == 1 && m.RanksShare || c.name == sharingCase.name
+	}
+	if share {
 		return max(c.ranks, 1)
 	}
-	return min(max(c.ranks, 1), len(m.Team))
+	return min(max(c.ranks, 1), len(team))
 }
 
 // obstacle says why the case cannot run here, or returns "".
@@ -60,6 +83,8 @@ func (m machine) obstacle(c testCase) string {
 		}
 	}
 	switch {
+	case c.twoRanks && m.ranksFor(c) == 1:
+		return fmt.Sprintf("it needs two ranks, and %s takes one on the only device", m.Library.Name)
 	case !c.twoDevices || len(m.Team) > 1:
 		return ""
 	case len(m.Devices) == 1:
@@ -70,6 +95,9 @@ func (m machine) obstacle(c testCase) string {
 }
 
 func (m machine) lacks(index int, capability device.Capability) string {
+	if isOfLibrary(capability) {
+		return m.libraryLacks(capability)
+	}
 	if support := m.Devices[index].Capabilities[capability]; !support.Supported {
 		return fmt.Sprintf("%s is off on device %d: %s", capability, index, support.Reason)
 	}

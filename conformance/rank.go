@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/faults"
@@ -18,18 +19,19 @@ type rank struct {
 	ctx          context.Context // never ends; the parent kills what hangs
 	order        order
 	number, size int
-	group        *job.Group // nil in a case of one rank
+	group        *job.Group // nil in a device case of one rank
 
-	bare    driver.Driver  // the backend under test
-	watched *faults.Driver // the same, behind the wrapper that counts and injects
-	dev     *device.Device // of watched
+	bare    driver.Driver    // the backend under test
+	watched *faults.Driver   // the same, behind the wrapper that counts and injects
+	dev     *device.Device   // of watched
+	library ccldriver.Driver // nil if the backend has none
 
 	kept   []io.Closer
 	result outcome
 }
 
-func play(c testCase, backend driver.Driver, o order, number int) outcome {
-	r := &rank{ctx: context.Background(), order: o, number: number, size: o.Size, bare: backend, watched: faults.Wrap(backend)}
+func play(c testCase, s subject, o order, number int) outcome {
+	r := &rank{ctx: context.Background(), order: o, number: number, size: o.Size, bare: s.Driver, watched: faults.Wrap(s.Driver), library: s.library}
 	r.result.Status = Pass
 	run := func() {
 		r.scoped(func() {
@@ -40,7 +42,7 @@ func play(c testCase, backend driver.Driver, o order, number int) outcome {
 		})
 		check(r.watched.Check())
 	}
-	if r.size == 1 {
+	if r.size == 1 && !c.isCollective() {
 		run()
 		return r.result
 	}

@@ -3,7 +3,7 @@ package conformance
 import "github.com/halyard/halyard/device"
 
 // suiteVersion goes up whenever a case is added or asks for more.
-const suiteVersion = "1"
+const suiteVersion = "2"
 
 // Report is the outcome of a run. Its JSON is that of devinfo check --json.
 type Report struct {
@@ -12,6 +12,7 @@ type Report struct {
 	Backend       string   `json:"backend"`
 	DriverVersion string   `json:"driver_version"`
 	Devices       []Device `json:"devices"`
+	Collectives   *Library `json:"collectives,omitempty"` // if a case or requirement asked for it, and it loads
 	Passed        int      `json:"passed"`
 	Failed        int      `json:"failed"`
 	Skipped       int      `json:"skipped"`
@@ -24,6 +25,16 @@ type Device struct {
 	UUID         string                               `json:"uuid"`
 	BusID        device.BusID                         `json:"bus_id"`
 	Capabilities map[device.Capability]device.Support `json:"capabilities"`
+}
+
+// Library is the collective library that was tested with the backend.
+type Library struct {
+	Name         string                               `json:"name"`
+	Path         string                               `json:"path"`
+	Version      string                               `json:"version"`
+	Capabilities map[device.Capability]device.Support `json:"capabilities"`
+	// Ranks is the most that a case could have here. One alone shows much less than two.
+	Ranks int `json:"ranks"`
 }
 
 // Case is the outcome of one case.

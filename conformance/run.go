@@ -21,7 +21,7 @@ type Options struct {
 	// Pattern is a regular expression that selects cases by name (default all).
 	Pattern string
 	// Require lists capabilities that may not be missing. Each adds a case, which fails
-	// if a device lacks it, or if all the selected cases about it were skipped.
+	// if a device or the collective library lacks it, or if all the selected cases about it were skipped.
 	Require []device.Capability
 	// Timeout is how long one case may take before it counts as hung (default 2 minutes).
 	Timeout time.Duration
@@ -35,11 +35,16 @@ type Options struct {
 // says that the options are bad ([errs.ErrInvalidArgument]) or that ctx ended.
 //
 // A backend whose devices cannot be listed and opened fails the case device/list,
-// whatever the pattern, and no other case runs. No process outlives the call.
+// whatever the pattern, and no other case runs. The cases ccl/... test the collective
+// library that is registered for it, or given by [With]. They skip if there is none to
+// be had, and a broken one fails ccl/library. No process outlives the call.
 func Run(ctx context.Context, backend driver.Driver, options Options) (Report, error) {
 	selected, err := options.selectCases()
 	if err == nil && backend == nil {
 		err = errs.New(errs.ErrInvalidArgument, "the driver is nil")
+	}
+	if s, paired := backend.(subject); err == nil && paired && s.library != nil && s.library.Backend() != s.Name() {
+		err = errs.New(errs.ErrInvalidArgument, "library %s serves backend %s, not %s", s.library.Name(), s.library.Backend(), s.Name())
 	}
 	if err == nil && os.Getenv(orderVariable) != "" {
 		err = errs.New(errs.ErrInvalidArgument, "this process was started to run a case, but did not call conformance.Serve first")
@@ -48,7 +53,7 @@ func Run(ctx context.Context, backend driver.Driver, options Options) (Report, e
 		return Report{}, err
 	}
 	options.Timeout = cmp.Or(options.Timeout, defaultTimeout)
-	s := session{options: options, report: Report{Schema: 1, SuiteVersion: suiteVersion, Backend: backend.Name(), Devices: []Device{}}}
+	s := session{options: options, library: subjectOf(backend).libraryName(), report: Report{Schema: 1, SuiteVersion: suiteVersion, Backend: backend.Name(), Devices: []Device{}}}
 	s.run(ctx, selected)
 	return s.report, context.Cause(ctx)
 }
@@ -82,24 +87,38 @@ func (o Options) selectCases() ([]testCase, error) {
 // session is one run, as the parent process sees it. It never calls the driver itself.
 type session struct {
 	options Options
+	library string
 	machine machine
 	report  Report
+
+	surveyed []string // the cases that ran ahead of their turn
+	// tried has each capability that a selected case is about, and whether any such ran.
+	tried map[device.Capability]bool
 }
 
 func (s *session) run(ctx context.Context, selected []testCase) {
-	listed := s.launch(ctx, listCase, 1)
-	if listed.Status != Pass || selected[0].name == listCase.name {
-		s.record(ctx, listed.Case)
-	}
+	listed := s.survey(ctx, listCase, selected)
 	if listed.Status != Pass {
 		return
 	}
 	s.machine = listed.Machine
 	s.report.DriverVersion, s.report.Devices = s.machine.DriverVersion, s.machine.Devices
 
-	tried := map[device.Capability]bool{}
+	s.tried = map[device.Capability]bool{}
+	s.runEach(ctx, selected, false)
+	if slices.ContainsFunc(selected, testCase.isCollective) || slices.ContainsFunc(s.options.Require, isOfLibrary) {
+		s.surveyLibrary(ctx, selected)
+		s.runEach(ctx, selected, true)
+	}
+	for _, capability := range slices.Compact(slices.Sorted(slices.Values(s.options.Require))) {
+		ran, wanted := s.tried[capability]
+		s.record(ctx, s.requirement(capability, wanted && !ran))
+	}
+}
+
+func (s *session) runEach(ctx context.Context, selected []testCase, collective bool) {
 	for _, c := range selected {
-		if c.name == listCase.name || ctx.Err() != nil {
+		if c.isCollective() != collective || slices.Contains(s.surveyed, c.name) || ctx.Err() != nil {
 			continue
 		}
 		result := Case{Name: c.name, Status: Skip, Reason: s.machine.obstacle(c)}
@@ -108,15 +127,37 @@ func (s *session) run(ctx context.Context, selected []testCase) {
 		}
 		for i, capability := range c.needs {
 			if ran := result.Status != Skip; ran || i == 0 {
-				tried[capability] = tried[capability] || ran
+				s.tried[capability] = s.tried[capability] || ran
 			}
 		}
 		s.record(ctx, result)
 	}
-	for _, capability := range slices.Compact(slices.Sorted(slices.Values(s.options.Require))) {
-		ran, wanted := tried[capability]
-		s.record(ctx, s.requirement(capability, wanted && !ran))
+}
+
+// survey runs a case that others depend on. It is reported if it was selected, or fails.
+func (s *session) survey(ctx context.Context, c testCase, selected []testCase) outcome {
+	result := s.launch(ctx, c, max(c.ranks, 1))
+	s.surveyed = append(s.surveyed, c.name)
+	if result.Status == Fail || slices.ContainsFunc(selected, func(other testCase) bool { return other.name == c.name }) {
+		s.record(ctx, result.Case)
 	}
+	return result
+}
+
+func (s *session) surveyLibrary(ctx context.Context, selected []testCase) {
+	probed := s.survey(ctx, libraryCase, selected)
+	s.machine.Library, s.machine.noLibrary = probed.Machine.Library, probed.Reason
+	if probed.Status == Fail {
+		s.machine.noLibrary = "the case " + libraryCase.name + " failed"
+	}
+	if probed.Status != Pass {
+		return
+	}
+	if len(s.machine.Devices) == 1 {
+		s.machine.RanksShare = s.survey(ctx, sharingCase, selected).Machine.RanksShare
+	}
+	s.report.Collectives = s.machine.Library
+	s.report.Collectives.Ranks = s.machine.ranksFor(testCase{needs: needs{CapCollectives}, ranks: maxRanks})
 }
 
 func (s *session) requirement(capability device.Capability, allSkipped bool) Case {

@@ -17,10 +17,11 @@ const (
 
 // order tells a child process what to run.
 type order struct {
-	Backend, Case, Job string
-	Ranks              []int // those of this process
-	Size               int
-	Team               []int
+	Backend, Library string
+	Case, Job        string
+	Ranks            []int // those of this process
+	Size             int
+	Team             []int
 }
 
 // outcome is a child's answer.
@@ -32,7 +33,8 @@ type outcome struct {
 }
 
 // Serve returns at once, unless [Run] has started this process for a case. Then it
-// runs the case on the backend of the same name as the one under test, and exits.
+// runs the case on the backend of the same name, and with the same collective
+// library, as the one under test, and exits.
 func Serve(backends ...driver.Driver) {
 	encoded := os.Getenv(orderVariable)
 	if encoded == "" {
@@ -50,14 +52,16 @@ func Serve(backends ...driver.Driver) {
 
 func (o order) carryOut(backends []driver.Driver) outcome {
 	cases := allCases()
-	b := slices.IndexFunc(backends, func(d driver.Driver) bool { return d != nil && d.Name() == o.Backend })
+	b := slices.IndexFunc(backends, func(d driver.Driver) bool {
+		return d != nil && d.Name() == o.Backend && subjectOf(d).libraryName() == o.Library
+	})
 	c := slices.IndexFunc(cases, func(c testCase) bool { return c.name == o.Case })
 	if b < 0 || c < 0 {
-		return failed("conformance.Serve has no backend %q with a case %s", o.Backend, o.Case)
+		return failed("conformance.Serve has no backend %q with the collective library %q and a case %s", o.Backend, o.Library, o.Case)
 	}
 	outcomes := make([]outcome, len(o.Ranks))
 	ending := catch(func() {
-		concurrently(len(o.Ranks), func(i int) { outcomes[i] = play(cases[c], backends[b], o, o.Ranks[i]) })
+		concurrently(len(o.Ranks), func(i int) { outcomes[i] = play(cases[c], subjectOf(backends[b]), o, o.Ranks[i]) })
 	})
 	if ending != nil {
 		return outcome{Case: Case{Status: ending.status, Reason: ending.reason}}

@@ -34,11 +34,12 @@ func newCheckCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",
 		Short: "Run the conformance suite on a backend",
-		Long: `Run the conformance suite on a backend: every device call and symmetric memory,
-with data checked across processes, a fault in every step of set-up and teardown,
-and a search for leaks. The exit status is 1 if a case fails.`,
+		Long: `Run the conformance suite on a backend: every device call, symmetric memory and
+its collective library, with data checked across processes, a fault in every step
+of set-up and teardown, and a search for leaks. The exit status is 1 if a case fails.`,
 		Example: `  devinfo check
   devinfo check --backend cuda --require vmm,multicast --junit report.xml
+  devinfo check --run '^ccl/' --require collectives,window_register
   devinfo check --run '^(stream|event)/' --json`,
 		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -127,6 +128,10 @@ func printSummary(w io.Writer, report conformance.Report) error {
 		report.SuiteVersion, report.Backend, cmp.Or(report.DriverVersion, "without a version"))}
 	for index, d := range report.Devices {
 		lines = append(lines, fmt.Sprintf("device %d: %s (%s)", index, d.Name, d.UUID))
+	}
+	if library := report.Collectives; library != nil {
+		lines = append(lines, fmt.Sprintf("collectives: %s; ranks: %d",
+			strings.TrimSpace(strings.Join([]string{library.Name, library.Version, library.Path}, " ")), library.Ranks))
 	}
 	for _, c := range report.Cases {
 		if c.Status != conformance.Pass {

@@ -36,6 +36,17 @@ func TestCheckReportsAsJSONWithProgress(t *testing.T) {
 	assert.Regexp(t, `^checking backend host\npass +copy/fill .*\nskip +ipc/share .*\npass +require/vmm .*\n$`, stderr)
 }
 
+func TestCheckRunsAndNamesTheCollectiveLibrary(t *testing.T) {
+	args := []string{"check", "--backend", "host", "--run", "ccl/barrier", "--require", "collectives,fp8"}
+	status, stdout, _ := devinfo(args...)
+	assert.Equal(t, cmdline.Failed, status)
+	assert.Regexp(t, `collectives: host built in.*; ranks: 4\nfail require/fp8: fp8 is off in host.*\n2 passed, 1 failed`, stdout)
+	_, stdout, _ = devinfo(append(args, "--json")...)
+	library := decode[object](t, decode[object](t, []byte(stdout))["collectives"])
+	assert.JSONEq(t, `"host"`, string(library["name"]))
+	assert.JSONEq(t, `4`, string(library["ranks"]))
+}
+
 func TestCheckFailsWithoutARequiredCapability(t *testing.T) {
 	t.Setenv("HALYARD_BACKEND", "host")
 	path := filepath.Join(t.TempDir(), "report.xml")

@@ -50,6 +50,9 @@ func writeJUnit(w io.Writer, report conformance.Report) error {
 	for index, d := range report.Devices {
 		suite.Properties = append(suite.Properties, junitProperty{fmt.Sprint("device_", index), cmdline.Printable(d.Name)})
 	}
+	if library := report.Collectives; library != nil {
+		suite.Properties = append(suite.Properties, junitProperty{"collectives", cmdline.Printable(library.Name + " " + library.Version)})
+	}
 	for _, c := range report.Cases {
 		lines := strings.Split(c.Reason, "\n")
 		for i, line := range lines {

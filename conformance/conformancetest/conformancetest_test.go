@@ -3,28 +3,42 @@ package conformancetest_test
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	_ "github.com/halyard/halyard/ccl/host"
+	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/conformance/conformancetest"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/testkit"
 )
 
+func skippedCollectives(report conformance.Report) (names []string) {
+	for _, c := range report.Cases {
+		if c.Status == conformance.Skip && strings.HasPrefix(c.Name, "ccl/") {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
 func TestHost(t *testing.T) {
-	conformancetest.Run(t, host.Driver(), conformancetest.Options{
-		Require: []device.Capability{device.CapVMM, device.CapHostRegister, device.CapManagedMemory, device.CapStreamValues},
+	report := conformancetest.Run(t, host.Driver(), conformancetest.Options{
+		Require: []device.Capability{device.CapVMM, device.CapHostRegister, device.CapManagedMemory, device.CapStreamValues, conformance.CapCollectives},
 	})
+	assert.Equal(t, []string{"ccl/fp8"}, skippedCollectives(report))
+	assert.Equal(t, 4, report.Collectives.Ranks)
 }
 
 // The fabric's multicast ends at the process, so ranks in other processes are left out.
 func TestFabric(t *testing.T) {
 	t.Run("in a subtest (of 4 devices)", func(t *testing.T) {
 		report := conformancetest.Run(t, testkit.NewFabric(4), conformancetest.Options{
-			Pattern: "one-process|^vmm/|goroutines", Require: []device.Capability{device.CapMulticast},
+			Pattern: "(multicast|symmem)/one-process|^vmm/|goroutines", Require: []device.Capability{device.CapMulticast},
 		})
 		assert.Len(t, report.Devices, 4)
 		assert.Zero(t, report.Skipped)

@@ -23,7 +23,11 @@ var (
 
 func TestConformanceOfCUDA(t *testing.T) {
 	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Require: append(withShim, device.CapKernels)})
-	assert.Zero(t, report.Skipped)
+	for _, c := range report.Cases {
+		if !strings.HasPrefix(c.Name, "ccl/") { // this test imports no collective library
+			assert.Equal(t, conformance.Pass, c.Status, c.Name)
+		}
+	}
 }
 
 func TestConformanceOfMACA(t *testing.T) {

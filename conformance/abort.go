@@ -1,0 +1,121 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+)
+
+var errGivenUp = errors.New("the case gives up")
+
+func expectGivenUp(err error, what string) {
+	expectClass(err, errs.ErrAborted, what)
+	expect(strings.Contains(err.Error(), errGivenUp.Error()), "%s: the error lacks the cause of the abort: %v", what, err)
+}
+
+// abortEndsCollectives has rank 0 abort while the others wait for it, first on streams and then in calls.
+func abortEndsCollectives(r *rank) {
+	r.scoped(func() {
+		g := r.warmRig()
+		call := g.load(smallSum())
+		if r.number == 0 {
+			release := stall(g.queue)
+			check(call.Issue(r.ctx))
+			r.barrier()
+			g.comm.Abort(errGivenUp)
+			r.barrier()
+			release()
+		} else {
+			check(call.Issue(r.ctx))
+			r.barrier()
+			expectGivenUp(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
+			r.barrier()
+		}
+		expectGivenUp(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
+		expectGivenUp(g.comm.Err(), "the state of an aborted communicator")
+	})
+	r.scoped(func() {
+		g := r.warmRig().on(nil)
+		call := g.load(smallSum())
+		if r.number == 0 {
+			time.Sleep(chance)
+			g.comm.Abort(errGivenUp)
+		}
+		expectGivenUp(call.Issue(r.ctx), "a call on an aborted communicator")
+		r.barrier() // a rank that left would release the others as well
+	})
+	r.expectWorking(r.comm())
+}
+
+func cancelWaitingCall(r *rank) { r.cancel(r.warmRig().on(nil)) }
+
+// cancelFirstCall gives up where a library may still be connecting the ranks.
+func cancelFirstCall(r *rank) { r.cancel(r.rig(r.comm(), smallRoom)) }
+
+// cancel ends rank 0's context in a call that no other rank makes.
+func (r *rank) cancel(g rig) {
+	call := g.load(smallSum())
+	if r.number == 0 {
+		var err error
+		// On a busy machine the context may end before the call begins, which aborts nothing.
+		for patience := chance; g.comm.Err() == nil && patience < 100*chance; patience *= 4 {
+			ctx, stop := context.WithTimeout(r.ctx, patience)
+			err = call.Issue(ctx)
+			stop()
+			expectClass(err, context.DeadlineExceeded, "a call whose context ended")
+		}
+		expectClass(g.comm.Err(), errs.ErrAborted, "the state after a cancelled call")
+	}
+	r.barrier()
+	expectClass(g.comm.Barrier(r.ctx, nil), errs.ErrAborted, "a call after rank 0 cancelled one")
+	r.barrier()
+	check(g.comm.Close())
+	r.expectWorking(r.comm())
+}
+
+func expectLostRank(err error, what string) {
+	expectClass(err, errs.ErrAborted, what)
+	expectClass(err, errs.ErrPeerLost, what)
+}
+
+func surviveKilledRank(r *rank) {
+	g := r.warmRig()
+	if r.number == r.size-1 {
+		r.barrier()
+		r.die()
+	}
+	call, event := g.load(smallSum()), r.event(device.EventOptions{})
+	check(call.Issue(r.ctx))
+	check(g.queue.Record(event))
+	if err := r.group.Barrier(r.ctx); !errors.Is(err, errs.ErrPeerLost) { // the death may overtake the verdict
+		check(err)
+	}
+	expectLostRank(event.Wait(r.ctx), "an event behind a call that a killed rank never made")
+	expectLostRank(g.queue.Wait(r.ctx), "the stream of that call")
+	expectLostRank(g.comm.Barrier(r.ctx, nil), "a later call")
+}
+
+// closeIsLocal has Close finish this rank's calls, and wait for no other rank's Close.
+func closeIsLocal(r *rank) {
+	r.scoped(func() {
+		g := r.warmRig()
+		call := g.load(smallSum())
+		time.AfterFunc(chance, stall(g.queue))
+		check(call.Issue(r.ctx))
+		check(g.comm.Close())
+		check(g.queue.Wait(r.ctx))
+		call.verify()
+	})
+	g := r.warmRig()
+	if r.number == r.size-1 {
+		check(g.comm.Close())
+	}
+	r.barrier()
+	if r.number < r.size-1 {
+		expectLostRank(g.on(nil).load(smallSum()).Issue(r.ctx), "a call that needs a rank that has closed")
+	}
+}

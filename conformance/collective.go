@@ -1,0 +1,216 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/workload"
+)
+
+// tryCollective varies one thing at a time: type and operator, root, and size.
+func tryCollective(collective workload.Collective) func(*rank) {
+	return func(r *rank) {
+		g := r.rig(r.comm(), largeBytes+smallRoom)
+		types := workload.Types
+		if collective.Reduces() {
+			types = slices.DeleteFunc(slices.Clone(types), workload.IsFP8)
+		}
+		g.tryTypes(collective, types)
+
+		t := workload.Trial{Collective: collective, Type: ccl.Float32, Count: fewElements}
+		for ; collective.Rooted() && t.Root < r.size; t.Root++ {
+			g.tryInPlaceAndNot(t)
+		}
+		t.Root, g.skew = r.size/2, 1
+		for _, stream := range []*device.Stream{nil, r.stream()} {
+			for _, t.Count = range []int{0, 1, block / 16} {
+				g.on(stream).tryInPlaceAndNot(t)
+			}
+		}
+		t.Count = largeBytes / t.Type.Size() / collective.Blocks(r.size)
+		g.tryInPlaceAndNot(t)
+	}
+}
+
+func (g rig) tryTypes(collective workload.Collective, types []ccl.DataType) {
+	for _, dataType := range types {
+		for _, op := range collective.Operators(workload.Ops) {
+			g.tryInPlaceAndNot(workload.Trial{Collective: collective, Type: dataType, Op: op, Count: fewElements})
+		}
+	}
+}
+
+func reduceFP8(r *rank) {
+	g := r.rig(r.comm(), smallRoom)
+	for _, collective := range workload.Collectives {
+		if collective.Reduces() {
+			g.tryTypes(collective, []ccl.DataType{ccl.Float8E4M3, ccl.Float8E5M2})
+		}
+	}
+}
+
+// tryOddTeam has a number of ranks that no tree or butterfly fits, and that an average cannot shift by.
+func tryOddTeam(r *rank) {
+	g := r.rig(r.comm(), smallRoom)
+	g.tryEach(fewElements)
+	g.tryTypes(smallSum().Collective, []ccl.DataType{ccl.Int8, ccl.Uint64, ccl.BFloat16, ccl.Float32})
+}
+
+func tryBlockingOption(r *rank) {
+	g := r.rig(r.commWith(ccl.Options{Driver: r.library, Blocking: true}), smallRoom)
+	g.tryEach(fewElements)
+	g.on(r.stream()).tryEach(fewElements)
+}
+
+// tryInOneProcess allocates and frees only between barriers: on a GPU either may wait
+// for a kernel of another rank, which waits for this one.
+func tryInOneProcess(r *rank) {
+	g := r.rig(r.comm(), smallRoom).on(r.stream())
+	r.barrier()
+	g.tryEach(fewElements)
+	r.barrier()
+}
+
+func tryHostMemory(r *rank) {
+	comm := r.comm()
+	r.rigOn(comm, r.alloc(device.HostMemory, smallRoom), r.alloc(device.HostMemory, smallRoom)).tryEach(fewElements)
+	r.rigOn(comm, r.alloc(device.PinnedMemory, smallRoom), r.alloc(device.PinnedMemory, smallRoom)).on(r.stream()).tryEach(fewElements)
+	values := []int{r.number + 1, -1}
+	check(ccl.AllReduce(r.ctx, comm, values, values, ccl.Sum))
+	expect(slices.Equal(values, []int{r.size * (r.size + 1) / 2, -r.size}), "the sum of a Go slice is %v", values)
+}
+
+// exchangeUnevenParts has parts that differ in each direction, are empty, lie in
+// reverse and leave gaps. Their slices are reused as soon as the call returns.
+func exchangeUnevenParts(r *rank) {
+	const slot = 1024
+	count := func(from, to int) int { return (1 + from + 2*to) % 4 * 211 }
+	comm, stream := r.comm(), r.stream()
+	send := r.holding(device.DeviceMemory, pattern(r.number, r.size*slot))
+	recv := r.alloc(device.DeviceMemory, r.size*slot)
+	for _, stalled := range []bool{false, true} {
+		want := filled(guardValue, recv.Len())
+		r.write(recv, want)
+		var sendParts, recvParts []ccl.Part
+		for peer := range r.size {
+			from := ccl.Part{Offset: (r.size-1-peer)*slot + 3, Count: count(peer, r.number)}
+			sendParts, recvParts = append(sendParts, ccl.Part{Offset: peer * slot, Count: count(r.number, peer)}), append(recvParts, from)
+			copy(want[from.Offset:], pattern(peer, r.size*slot)[r.number*slot:][:from.Count])
+		}
+		release := func() {}
+		if stalled {
+			release = stall(stream)
+		}
+		check(comm.AllToAllV(r.ctx, send, sendParts, recv, recvParts, ccl.Uint8, stream))
+		clear(sendParts)
+		clear(recvParts)
+		release()
+		check(stream.Wait(r.ctx))
+		r.expectContent(recv, want, "parts of uneven size")
+	}
+}
+
+func barrierHoldsEveryRank(r *rank) {
+	comm, stream := r.comm(), r.stream()
+	check(comm.Barrier(r.ctx, nil))
+	for late := range r.size {
+		release := func() {}
+		if r.number == late {
+			release = stall(stream)
+		}
+		check(comm.Barrier(r.ctx, stream))
+		expectPending(stream, fmt.Sprintf("a stream in a barrier that rank %d has not come to", late))
+		r.barrier()
+		release()
+		check(stream.Wait(r.ctx))
+	}
+	passed := make(chan error, 1)
+	if r.number != 0 {
+		go func() { passed <- comm.Barrier(r.ctx, nil) }()
+		time.Sleep(chance)
+		expect(len(passed) == 0, "a barrier returned before rank 0 came to it")
+	}
+	r.barrier()
+	if r.number == 0 {
+		passed <- comm.Barrier(r.ctx, nil)
+	}
+	check(<-passed)
+}
+
+// collectivesKeepStreamOrder queues all rounds at once through one buffer, so only the stream orders them.
+func collectivesKeepStreamOrder(r *rank) {
+	const rounds, size = 8, 4099
+	comm, stream := r.comm(), r.stream()
+	input := r.holding(device.DeviceMemory, pattern(r.number, rounds*size))
+	send, recv := r.holding(device.DeviceMemory, filled(0, size)), r.holding(device.DeviceMemory, filled(0, size))
+	output, view := r.pinned(rounds * size)
+	check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
+	check(stream.Wait(r.ctx))
+
+	release := stall(stream)
+	for round := range rounds {
+		check(stream.Copy(send, input.Slice(round*size, size)))
+		check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
+		check(stream.Copy(output.Slice(round*size, size), recv))
+	}
+	release()
+	check(stream.Wait(r.ctx))
+	expectBytes(view, r.sumOfPatterns(rounds*size), "sums between copies on one stream")
+}
+
+// callsKeepOrderAcrossStreams feeds the result of a stalled call to a later one on an idle stream.
+func callsKeepOrderAcrossStreams(r *rank) {
+	comm, first, second := r.comm(), r.stream(), r.stream()
+	send, sum, result := r.holding(device.DeviceMemory, pattern(r.number, block)), r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
+	for _, stalled := range []bool{false, true} {
+		check(r.dev.Fill(sum, 0))
+		release := func() {}
+		if stalled {
+			release = stall(first)
+		}
+		check(comm.AllReduce(r.ctx, send, sum, ccl.Uint8, ccl.Sum, first))
+		check(comm.Broadcast(r.ctx, sum, result, ccl.Uint8, 0, second))
+		if stalled {
+			expectPending(second, "a call behind a stalled one on another stream")
+		}
+		release()
+		check(second.Wait(r.ctx))
+		check(first.Wait(r.ctx))
+		r.expectContent(result, r.sumOfPatterns(block), "the broadcast of a sum from another stream")
+	}
+}
+
+// sumOfPatterns adds the bytes of each rank's pattern.
+func (r *rank) sumOfPatterns(size int) []byte {
+	sum := make([]byte, size)
+	for rank := range r.size {
+		for i, term := range pattern(rank, size) {
+			sum[i] += term
+		}
+	}
+	return sum
+}
+
+func splitCommunicator(r *rank) {
+	parent := r.comm()
+	halves := keep(r, must(parent.Split(r.ctx, r.number%2, -r.number)))
+	size := (r.size + 1 - r.number%2) / 2
+	expect(halves.Size() == size && halves.Rank() == size-1-r.number/2, "the split made this rank %d of %d", halves.Rank(), halves.Size())
+	color := 0
+	if r.number == 0 {
+		color = ccl.NoColor
+	}
+	rest := must(parent.Split(r.ctx, color, 0))
+	expect((rest == nil) == (r.number == 0), "a split that leaves out rank 0 returned %v", rest)
+	r.expectWorking(parent)
+	r.barrier()
+	check(parent.Close())
+	r.rig(halves, smallRoom).tryEach(fewElements)
+	r.barrier() // two communicators of one GPU must not run at once
+	if rest != nil {
+		r.expectWorking(keep(r, rest))
+	}
+}

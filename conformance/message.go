@@ -1,0 +1,86 @@
+package conformance
+
+import (
+	"fmt"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+)
+
+// letter is a message to one rank, and the place for the one like it from another.
+type letter struct {
+	send, recv device.Span
+	to, from   int
+	want       []byte
+}
+
+// letters returns one of each size, which pass that many steps along the ring.
+func (r *rank) letters(steps int, sizes ...int) (all []letter) {
+	to, from := (r.number+steps)%r.size, (r.number+r.size-steps)%r.size
+	for i, size := range sizes {
+		seed := (i*maxRanks + steps) * maxRanks
+		all = append(all, letter{
+			send: r.holding(device.DeviceMemory, pattern(seed+r.number, size+1)).Slice(0, size),
+			recv: r.holding(device.DeviceMemory, filled(0, size+1)).Slice(0, size),
+			to:   to, from: from, want: pattern(seed+from, size),
+		})
+	}
+	return all
+}
+
+func (r *rank) expectLetters(letters []letter) {
+	for i, l := range letters {
+		r.expectContent(l.recv, l.want, fmt.Sprintf("message %d, from rank %d", i, l.from))
+	}
+}
+
+// passMessages makes each call by itself. Rank 0 begins, so that none waits in a circle.
+func passMessages(r *rank) {
+	comm := r.comm()
+	for _, stream := range []*device.Stream{nil, r.stream()} {
+		letters := r.letters(1, block, block, 0, 1, largeBytes)
+		for _, sending := range []bool{r.number == 0, r.number != 0} {
+			for _, l := range letters {
+				if sending {
+					check(comm.Send(r.ctx, l.send, ccl.Uint8, l.to, stream))
+				} else {
+					check(comm.Recv(r.ctx, l.recv, ccl.Uint8, l.from, stream))
+				}
+			}
+		}
+		if stream != nil {
+			check(stream.Wait(r.ctx))
+		}
+		r.expectLetters(letters)
+	}
+}
+
+// runGroups records every receive before any send, which only a group can finish. Each
+// rank has several messages for each, itself included, and collectives besides.
+func runGroups(r *rank) {
+	comm := r.comm()
+	check(comm.Group(r.ctx, nil, func(*ccl.Group) {}))
+	for _, stream := range []*device.Stream{nil, r.stream()} {
+		var letters []letter
+		for steps := range r.size {
+			letters = append(letters, r.letters(steps, block, block, 0, largeBytes/r.size)...)
+		}
+		sum, copied := r.holding(device.DeviceMemory, pattern(r.number, block)), r.holding(device.DeviceMemory, pattern(r.number, block))
+		check(comm.Group(r.ctx, stream, func(g *ccl.Group) {
+			g.AllReduce(sum, sum, ccl.Uint8, ccl.Sum)
+			for _, l := range letters {
+				g.Recv(l.recv, ccl.Uint8, l.from)
+			}
+			for _, l := range letters {
+				g.Send(l.send, ccl.Uint8, l.to)
+			}
+			g.Broadcast(copied, copied, ccl.Uint8, r.size-1)
+		}))
+		if stream != nil {
+			check(stream.Wait(r.ctx))
+		}
+		r.expectLetters(letters)
+		r.expectContent(sum, r.sumOfPatterns(block), "a sum in a group")
+		r.expectContent(copied, pattern(r.size-1, block), "a broadcast in a group")
+	}
+}
