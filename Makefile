@@ -53,6 +53,7 @@ lint: $(LINTER)/.installed
 		$(LINTER)/bin/golangci-lint run --build-tags "$$tags"; \
 	done
 	cd internal/kernel/gen && $(LINTER)/bin/golangci-lint run
+	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
 
 integration: export OPENMPI_PREFIX := $(OPENMPI)
 integration: export MPICH_PREFIX   := $(MPICH)
