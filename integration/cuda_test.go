@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -179,9 +180,25 @@ func TestTheHardwareKit(t *testing.T) {
 			}
 			assert.Equal(t, 4, strings.Count(report, "SIMULATED"), "every benchmark is marked")
 			assert.Regexp(t, `(?m)^pass +kernel/flat-sum`, report)
+			assert.Equal(t, 2, strings.Count(report, "\npass  ccl/window "), "each backend's collectives are tested")
 			assert.Regexp(t, `(?m)^`+multicast+` +multicast/write`, report)
 		})
 	}
+	oneGPU := append([]string{"HALYARD_SIM_DEVICES=1", "LD_LIBRARY_PATH=" + linkSimulators(t, t.TempDir(), "libcuda.so.1")}, noEnvironment...)
+	t.Run("finds NCCL in a Python environment", func(t *testing.T) {
+		python := t.TempDir()
+		linkSimulators(t, filepath.Join(python, "lib/python3.12/site-packages/nvidia/nccl/lib"), "libnccl.so.2")
+		report, status := runKit(t, kit, slices.Concat(oneGPU, []string{"VIRTUAL_ENV=" + python})...)
+		require.Zero(t, status, report)
+		assert.Regexp(t, `(?m)^pass +ccl/all_reduce`, report)
+		assert.Regexp(t, `(?m)^collectives: nccl .*/nvidia/nccl/lib/libnccl.so.2; ranks: 1$`, report)
+		assert.NotContains(t, report, "SKIP")
+	})
+	t.Run("says so where there is no NCCL", func(t *testing.T) {
+		report, status := runKit(t, kit, oneGPU...)
+		require.Zero(t, status, report)
+		assert.Regexp(t, `(?s)== summary.*\nSKIP collectives: nccl cannot be used`, report)
+	})
 	t.Run("fails without a GPU", func(t *testing.T) {
 		report, status := runKit(t, kit, noDriver...)
 		assert.Equal(t, 1, status)

@@ -40,7 +40,12 @@ func oneSize(collective workload.Collective, size int) Config {
 // onRanks returns the error of each rank's body.
 func onRanks(t *testing.T, size int, body func(*halyard.Rank) error) []error {
 	t.Helper()
-	ranks, err := halyard.InitAll(t.Context(), halyard.Options{Backend: "host", Size: size})
+	return onBackend(t, "host", size, body)
+}
+
+func onBackend(t *testing.T, backend string, size int, body func(*halyard.Rank) error) []error {
+	t.Helper()
+	ranks, err := halyard.InitAll(t.Context(), halyard.Options{Backend: backend, Size: size})
 	require.NoError(t, err)
 	failures := make([]error, size)
 	var running sync.WaitGroup

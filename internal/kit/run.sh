@@ -68,7 +68,7 @@ fact nproc
 fact grep MemTotal /proc/meminfo
 fact getconf PAGESIZE
 fact getconf GNU_LIBC_VERSION
-fact sh -c 'env | grep -E "^(HALYARD_(SIM_.*|.*_LIBRARY|MACA_SHIM)|(CUDA|MACA)_VISIBLE_DEVICES|MACA_PATH|LD_LIBRARY_PATH)="'
+fact sh -c 'env | grep -E "^(HALYARD_(SIM_.*|.*_LIBRARY|MACA_SHIM)|(CUDA|MACA)_VISIBLE_DEVICES|NCCL_.*|MCCL_.*|VIRTUAL_ENV|CONDA_PREFIX|MACA_PATH|LD_LIBRARY_PATH)="'
 fact nvidia-smi
 fact nvidia-smi topo -m
 fact mx-smi
@@ -86,6 +86,10 @@ done
 for backend in $backends; do
 	step 480 devinfo check --backend "$backend"
 done
+# A suite that found no collective library passes, so the summary says what it left out.
+untested=$(sed -n 's|^skip ccl/library: |SKIP collectives: |p' "$report")
+[ -z "$untested" ] || verdicts="$verdicts
+$untested"
 
 say "
 == summary$verdicts"
