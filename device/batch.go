@@ -1,0 +1,90 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+)
+
+// Batch gathers copies and makes them together. It keeps its room from one use to the
+// next, and serves one goroutine at a time. The zero Batch is ready.
+type Batch struct {
+	device *Device
+	pieces []driver.Piece
+	held   []Span
+	err    error
+}
+
+// Add notes a copy, for the device to make; see [Device.Copy]. Copies may run in any
+// order, so none may use what another writes. Their memory is held until Run, which
+// also reports a copy that was refused.
+func (b *Batch) Add(d *Device, dst, src Span) {
+	if d != b.device {
+		err := b.Run()
+		b.err, b.device = err, d
+	}
+	if b.err != nil {
+		return
+	}
+	if d == nil {
+		b.err = errs.Wrap("Batch", "", invalid("the device is nil"))
+	} else if err := b.admit(dst, src); err != nil {
+		b.err = d.wrap("Batch", fmt.Errorf("piece %d: %w", len(b.pieces), err))
+	}
+}
+
+func (b *Batch) admit(dst, src Span) error {
+	if err := cmp.Or(b.hold(dst), b.hold(src)); err != nil {
+		return err
+	}
+	to, dstErr := dst.pointerFor(b.device)
+	from, srcErr := src.pointerFor(b.device)
+	if err := cmp.Or(dstErr, srcErr, checkCopy(&dst, &src)); err != nil || dst.size == 0 {
+		return err
+	}
+	b.pieces = append(b.pieces, driver.Piece{Dst: to, Src: from, Size: dst.size})
+	return nil
+}
+
+// hold spares the usual piece, whose owners are those of the one before, a second hold.
+func (b *Batch) hold(span Span) error {
+	for _, held := range b.held[max(len(b.held)-2, 0):] {
+		if held.owner == span.owner {
+			return nil
+		}
+	}
+	err := span.Hold()
+	if err == nil {
+		b.held = append(b.held, span)
+	}
+	return err
+}
+
+// Run makes the copies, returns when they are done, and empties the batch. On a GPU it
+// takes two calls of the driver for each run of copies by one device.
+func (b *Batch) Run() error {
+	err := b.err
+	if err == nil && len(b.pieces) > 0 {
+		err = b.device.wrap("Batch", b.device.copyAll(b.pieces))
+	}
+	release(b.held)
+	*b = Batch{pieces: slices.Delete(b.pieces, 0, len(b.pieces)), held: slices.Delete(b.held, 0, len(b.held))}
+	return err
+}
+
+func (d *Device) copyAll(pieces []driver.Piece) error {
+	return d.now(Span{}, Span{}, func(_, _ driver.Pointer) error {
+		if batcher, ok := d.batcher.(driver.BlockingBatchCopier); ok {
+			return batcher.CopyBatchNow(pieces)
+		}
+		for _, piece := range pieces {
+			if err := d.drv.Copy(piece.Dst, piece.Src, piece.Size, driver.NoStream); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
