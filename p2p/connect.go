@@ -1,0 +1,193 @@
+package p2p
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+var (
+	errAfresh    = errors.New("it has dropped this engine and started afresh")
+	errNoConnect = fmt.Errorf("no answer within the connect timeout: %w", context.DeadlineExceeded)
+)
+
+// Connect waits until the peer is connected. Other calls connect by themselves; this
+// one only takes the delay, or the error, early.
+func (p *Peer) Connect(ctx context.Context) error {
+	_, err := p.connection(ctx)
+	return wrap("Connect", err)
+}
+
+// Transport says what connects the peer, and why. It is "" until the peer has connected.
+func (p *Peer) Transport() (transport Transport, reason string) {
+	if l := p.link.Load(); l != nil {
+		return l.transport, l.reason
+	}
+	return "", "the peer has not connected"
+}
+
+func (p *Peer) connection(ctx context.Context) (*link, error) {
+	p.startDial()
+	select {
+	case <-p.connected:
+	case <-p.Lost():
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	return p.link.Load(), p.Err()
+}
+
+func (p *Peer) startDial() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.dialled || p.contact == nil || p.link.Load() != nil || p.engine.work.Enter() != nil {
+		return
+	}
+	defer p.engine.work.Leave()
+	p.dialled = true
+	p.engine.spawn(func() {
+		if err := p.dial(p.contact); err != nil && p.link.Load() == nil {
+			p.fail(err)
+		}
+	})
+}
+
+// dial tries each transport that both ends allow. Why one failed is why the next was chosen.
+func (p *Peer) dial(contact *wire.Metadata) error {
+	e := p.engine
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch}
+	var failure error
+	var passedOver []string
+	for _, name := range preference {
+		address := addressOn(contact, name)
+		switch {
+		case !e.options.allows(name):
+			continue
+		case address == "":
+			passedOver = append(passedOver, fmt.Sprintf("the peer does not offer %s", name))
+			continue
+		}
+		conn, welcome, err := e.greet(p.alive, name, address, contact.Identity, hello)
+		if err != nil {
+			err = fmt.Errorf("cannot connect on %s: %w", name, err)
+			failure, passedOver = errors.Join(failure, err), append(passedOver, err.Error())
+			continue
+		}
+		if p.agree(welcome.Epoch) != welcome.Epoch {
+			conn.Close()
+			p.fail(errAfresh)
+			return nil
+		}
+		p.attach(conn, name, e.reasonFor(passedOver))
+		return nil
+	}
+	return failure
+}
+
+func (e *Engine) reasonFor(passedOver []string) string {
+	switch {
+	case e.options.Transport != Auto:
+		return "this engine requires it"
+	case len(passedOver) == 0:
+		return "the peer is on this machine"
+	default:
+		return strings.Join(passedOver, "; ")
+	}
+}
+
+// greet is the dialler's part in opening a connection.
+func (e *Engine) greet(ctx context.Context, on Transport, address string, peer wire.Identity, hello wire.Hello) (transport.Conn, wire.Welcome, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, e.options.ConnectTimeout, errNoConnect)
+	defer cancel()
+	var welcome wire.Welcome
+	conn, err := e.transports[on].Dial(ctx, address, peer)
+	if err != nil {
+		return nil, welcome, err
+	}
+	err = transport.Within(ctx, conn.Interrupt, func() (err error) {
+		if err := wire.WriteRecord(recordsOf(conn), hello); err != nil {
+			return err
+		}
+		if welcome, err = wire.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata); welcome.Refusal != nil {
+			return welcome.Refusal.Unpack()
+		}
+		return err
+	})
+	if err != nil {
+		conn.Close()
+	}
+	return conn, welcome, err
+}
+
+// accept is the listener's part.
+func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) {
+	select {
+	case <-e.started:
+	case <-ctx.Done():
+		conn.Close()
+		return
+	}
+	var p *Peer
+	err := transport.Within(ctx, conn.Interrupt, func() error {
+		hello, err := wire.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
+		if err != nil {
+			return err
+		}
+		var welcome wire.Welcome
+		if hello.Describe {
+			welcome.Metadata = e.Metadata()
+		} else if p, err = e.admit(hello, on); err == nil {
+			welcome.Epoch = p.epoch
+		}
+		welcome.Refusal = remote.Pack(err)
+		return wire.WriteRecord(recordsOf(conn), welcome)
+	})
+	if p != nil && err == nil {
+		p.attach(conn, on, "the peer dialled, and chose it")
+		return
+	}
+	conn.Close()
+	if p != nil && p.link.Load() == nil {
+		p.fail(err)
+	}
+}
+
+// admit finds the record of a peer that has dialled. If the peer has started afresh,
+// so does the record, even before the old connection is seen to end.
+func (e *Engine) admit(hello wire.Hello, on Transport) (*Peer, error) {
+	if !e.options.allows(on) {
+		return nil, errs.New(errs.ErrNotSupported, "the peer requires %s", e.options.Transport)
+	}
+	if hello.Engine == 0 || hello.Epoch == 0 || checkName(hello.Name) != nil {
+		return nil, wire.Malformed("the hello is malformed")
+	}
+	for {
+		p, err := e.findPeer(hello.Engine, hello.Name)
+		if err != nil {
+			return nil, err
+		}
+		switch known := p.agree(hello.Epoch); {
+		case known == hello.Epoch:
+			return p, nil
+		case known > hello.Epoch:
+			return nil, errors.New("a later connection has replaced this one")
+		}
+		p.fail(errAfresh)
+	}
+}
+
+// agree notes the peer's epoch if it is the first that we hear, and returns that first.
+func (p *Peer) agree(epoch uint64) uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.theirEpoch == 0 {
+		p.theirEpoch = epoch
+	}
+	return p.theirEpoch
+}

@@ -1,0 +1,171 @@
+package p2p
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/shm"
+	"github.com/halyard/halyard/p2p/internal/tcp"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+var errEngineClosed = errs.New(errs.ErrClosed, "the engine is closed")
+
+// Engine is one endpoint, with its own regions, peers and queues. A process may have any number.
+type Engine struct {
+	life     life.Handle
+	options  Options
+	identity wire.Identity
+	network  uint64
+	host     *device.Device
+	// transports always has TCP, over which [Engine.Dial] asks for metadata.
+	transports map[Transport]transport.Transport
+	tallies    map[Transport]*tally
+	started    chan struct{} // closed once transports is whole
+	spin       wait.Policy
+
+	// work counts operations and goroutines, and is shut by Close.
+	work  gate.Gate
+	ended context.Context // by Close, once the work has ended
+	end   context.CancelFunc
+
+	completions   Queue[Completion]
+	reserved      atomic.Int64 // places in completions
+	notifications Queue[Notification]
+	events        Queue[Event]
+	matcher       matcher
+	permits       permits
+	stages        stagePool
+
+	mu      sync.Mutex
+	epoch   uint64
+	peers   map[uint64]*Peer
+	regions map[*Region]struct{}
+	named   map[string]*Region
+	links   []*link // replaced, never changed
+}
+
+// Open starts an engine, which listens from then on.
+func Open(options Options) (*Engine, error) {
+	options, err := options.complete()
+	if err != nil {
+		return nil, wrap("Open", err)
+	}
+	e := &Engine{
+		options: options, identity: wire.Identity{Engine: wire.Random(), Token: wire.TokenOf(options.Secret)}, network: tcp.Network(),
+		transports: map[Transport]transport.Transport{}, tallies: map[Transport]*tally{}, started: make(chan struct{}),
+		peers: map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
+	}
+	e.spin.Goroutines, e.spin.Processes = true, true
+	e.ended, e.end = context.WithCancel(context.Background())
+	e.startQueues()
+	e.life.Init("engine", options.CloseTimeout)
+	e.life.Settle = e.stop
+	if err := e.listen(); err != nil {
+		return nil, wrap("Open", e.life.Fail(err))
+	}
+	close(e.started)
+	return e, nil
+}
+
+func (e *Engine) listen() (err error) {
+	if e.host, err = device.OpenDriver(host.Driver(), 0, device.Options{CloseTimeout: e.options.CloseTimeout}); err != nil {
+		return err
+	}
+	e.life.Defer(e.host.Close)
+	e.life.Defer(e.stages.close)
+	o := &e.options
+	sockets, err := tcp.Open(e.configFor(TCP), tcp.Options{Listen: o.Listen, Advertise: o.Advertise, TLS: o.TLS, PeerTimeout: o.PeerTimeout})
+	if err != nil {
+		return err
+	}
+	if e.transports[TCP] = sockets; !o.allows(SHM) {
+		return nil
+	}
+	rings, err := shm.Open(e.configFor(SHM), shm.Options{SocketDir: o.SocketDir, Forbid: o.Forbid, Host: e.host})
+	if err == nil {
+		e.transports[SHM] = rings
+	}
+	return err
+}
+
+func (e *Engine) configFor(name Transport) transport.Config {
+	e.tallies[name] = new(tally)
+	return transport.Config{
+		Identity: e.identity, ConnectTimeout: e.options.ConnectTimeout, Logger: e.options.Logger,
+		Accept: func(ctx context.Context, conn transport.Conn) { e.accept(ctx, conn, name) },
+	}
+}
+
+// Name returns [Options.Name].
+func (e *Engine) Name() string { return e.options.Name }
+
+// Address returns the host and port that peers pass to [Engine.Dial].
+func (e *Engine) Address() string { return e.transports[TCP].Address() }
+
+// Secret returns the secret that peers pass to [Engine.Dial].
+func (e *Engine) Secret() string { return e.options.Secret }
+
+// Peers returns the peers that are not lost, whether they were added here or connected by themselves.
+func (e *Engine) Peers() []*Peer {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.SortedFunc(maps.Values(e.peers), func(a, b *Peer) int { return int(a.epoch - b.epoch) })
+}
+
+func (e *Engine) listRegions() []*Region {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Keys(e.regions))
+}
+
+func (e *Engine) listLinks() []*link {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.links
+}
+
+// spawn runs a goroutine that Close waits for. The caller is itself counted as work.
+func (e *Engine) spawn(run func()) {
+	e.work.Join()
+	go func() {
+		defer e.work.Leave()
+		run()
+	}()
+}
+
+// Close fails what is pending, drops every peer and closes every region. If a peer
+// still has some of the memory mapped after [Options.CloseTimeout], as a suspended one
+// may, Close returns [errs.ErrBusy] and may be tried again.
+func (e *Engine) Close() error { return wrap("Close", e.life.Close()) }
+
+func (e *Engine) stop(ctx context.Context) error {
+	defer e.end()
+	e.work.Shut(errEngineClosed)
+	var failures []error
+	for _, t := range e.transports {
+		failures = append(failures, t.Close())
+	}
+	for _, p := range e.Peers() {
+		p.lose(errEngineClosed)
+	}
+	e.matcher.failReceives(errEngineClosed, func(*Receiving) bool { return true })
+	if err := e.work.Wait(ctx); err != nil {
+		return err
+	}
+	for _, r := range e.listRegions() {
+		failures = append(failures, r.life.Close())
+	}
+	return errors.Join(failures...)
+}

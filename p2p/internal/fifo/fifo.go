@@ -1,0 +1,67 @@
+// Package fifo is a queue that stops allocating once it has grown.
+package fifo
+
+import "slices"
+
+// Queue keeps items in order of arrival. It has no lock. The zero Queue is empty.
+type Queue[T any] struct {
+	items []T
+	head  int
+}
+
+// Items returns the items, oldest first, until the queue next changes.
+func (q *Queue[T]) Items() []T { return q.items[q.head:] }
+
+// Len returns the number of items.
+func (q *Queue[T]) Len() int { return len(q.items) - q.head }
+
+// Push adds an item at the end.
+func (q *Queue[T]) Push(item T) {
+	if len(q.items) == cap(q.items) && q.head >= q.Len() {
+		q.items, q.head = slices.Delete(q.items, 0, q.head), 0
+	}
+	q.items = append(q.items, item)
+}
+
+// Pop removes the oldest item.
+func (q *Queue[T]) Pop() (item T, ok bool) {
+	if q.Len() == 0 {
+		return item, false
+	}
+	item, q.items[q.head] = q.items[q.head], item
+	q.head++
+	return item, true
+}
+
+// Take removes the oldest item that fits.
+func (q *Queue[T]) Take(fits func(T) bool) (item T, ok bool) {
+	items := q.Items()
+	i := slices.IndexFunc(items, fits)
+	if i < 0 {
+		return item, false
+	}
+	item = items[i]
+	copy(items[1:], items[:i])
+	q.Pop()
+	return item, true
+}
+
+// TakeAll removes every item that fits.
+func (q *Queue[T]) TakeAll(fits func(T) bool) (taken []T) {
+	kept := slices.DeleteFunc(q.Items(), func(item T) bool {
+		if !fits(item) {
+			return false
+		}
+		taken = append(taken, item)
+		return true
+	})
+	q.items = q.items[:q.head+len(kept)]
+	return taken
+}
+
+// Clear removes every item.
+func (q *Queue[T]) Clear() []T {
+	items := q.Items()
+	*q = Queue[T]{}
+	return items
+}

@@ -1,0 +1,106 @@
+package shm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/p2p/internal/transport"
+)
+
+const (
+	// maxVector is the most pieces that one system call takes.
+	maxVector = 1024
+	// streamedCopy is the size from which a copy would only push useful data out of the cache.
+	streamedCopy = 4 << 20
+)
+
+// batch copies by the CPU at once, and gathers what takes a system call or a device.
+type batch struct {
+	onDevice device.Batch
+
+	pid    int
+	write  bool
+	local  []unix.Iovec
+	remote []unix.RemoteIovec
+	bytes  int
+	err    error
+}
+
+// NewBatch implements transport.Direct.
+func (*conn) NewBatch() transport.Batch { return new(batch) }
+
+func (b *batch) Add(write bool, local device.Span, remote transport.Window, offset int) {
+	w := remote.(*window)
+	if w.pid != 0 {
+		b.addAttached(write, local, w.pid, w.address+uintptr(offset))
+		return
+	}
+	dst, src := local, w.span.Slice(offset, local.Len())
+	if write {
+		dst, src = src, dst
+	}
+	switch {
+	case !transport.OnCPU(local):
+		b.onDevice.Add(local.Device(), dst, src)
+	case !transport.OnCPU(w.span):
+		b.onDevice.Add(w.span.Device(), dst, src)
+	default:
+		kernel.Copy(dst.UnsafePointer(), src.UnsafePointer(), src.Len(), src.Len() >= streamedCopy)
+	}
+}
+
+func (b *batch) addAttached(write bool, local device.Span, pid int, address uintptr) {
+	if len(b.local) == maxVector {
+		b.attach()
+	}
+	b.pid, b.write, b.bytes = pid, write, b.bytes+local.Len()
+	b.local = append(b.local, unix.Iovec{Base: (*byte)(local.UnsafePointer()), Len: uint64(local.Len())})
+	b.remote = append(b.remote, unix.RemoteIovec{Base: address, Len: local.Len()})
+}
+
+func (b *batch) attach() {
+	if b.err == nil && len(b.local) > 0 {
+		call := unix.ProcessVMReadv
+		if b.write {
+			call = unix.ProcessVMWritev
+		}
+		switch n, err := call(b.pid, b.local, b.remote, 0); {
+		case errors.Is(err, unix.ESRCH):
+			b.err = errs.New(errs.ErrPeerLost, "the peer's process is gone")
+		case err != nil:
+			b.err = sys.Error("cross-memory attach", err)
+		case n < b.bytes:
+			b.err = fmt.Errorf("cross-memory attach copied only %d of %d bytes", n, b.bytes)
+		}
+	}
+	clear(b.local)
+	b.local, b.remote, b.bytes = b.local[:0], b.remote[:0], 0
+}
+
+func (b *batch) Run() (err error) {
+	b.attach()
+	err, b.err = cmp.Or(b.err, b.onDevice.Run()), nil
+	return err
+}
+
+// canAttach finds out by reading a byte. Yama, seccomp and the peer's own settings all have a say.
+func (c *conn) canAttach(m *memory, local device.Span) error {
+	switch {
+	case m.Address == 0:
+		return errors.New(m.NoAddress)
+	case !transport.OnCPU(local):
+		return errors.New("the local memory is on a device")
+	case c.pid == 0:
+		return errors.New("the peer is in another PID namespace")
+	}
+	var probe batch
+	probe.addAttached(false, device.SpanOf(make([]byte, 1)), c.pid, m.Address)
+	return probe.Run()
+}

@@ -1,0 +1,233 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's descriptors; raise the limit on open files (ulimit -n)")
+
+// memory is a region of the peer's, and our mappings of it.
+type memory struct {
+	memoryOffer
+	// gate is entered around every use of a mapping, or of a slot that leads to it.
+	gate    gate.Gate
+	files   []*os.File
+	handles []device.Handle
+
+	mu       sync.Mutex
+	mappings map[*device.Device]*device.Buffer
+}
+
+// TakeMemory implements transport.Direct.
+func (c *conn) TakeMemory(encoded []byte) error {
+	offer, err := wire.ParseJSON[memoryOffer](encoded)
+	if err != nil {
+		return err
+	}
+	if len(offer.Handles) > maxFiles || c.findMemory(offer.ID) != nil {
+		return wire.Malformed("memory is offered twice, or with over %d handles", maxFiles)
+	}
+	m := &memory{memoryOffer: offer, mappings: map[*device.Device]*device.Buffer{}}
+	c.mu.Lock()
+	c.memories[m.ID] = m
+	c.mu.Unlock()
+	for _, h := range offer.Handles {
+		handle := device.Handle{Kind: h.Kind, Bytes: h.Bytes}
+		if h.File {
+			if handle.File, err = c.takeFile(); err != nil {
+				return err
+			}
+			m.files = append(m.files, handle.File)
+		}
+		m.handles = append(m.handles, handle)
+	}
+	if slices.Contains(m.files, nil) {
+		sys.CloseFiles(m.files...)
+		m.files, m.handles, m.NoHandles = nil, nil, errNoDescriptors.Error()
+	}
+	return nil
+}
+
+func (c *conn) findMemory(id uint64) *memory {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.memories[id]
+}
+
+// TakeKey implements transport.Direct.
+func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
+	offer, err := wire.ParseJSON[keyOffer](encoded)
+	if err != nil {
+		return nil, err
+	}
+	m := c.findMemory(offer.Memory)
+	if m == nil || uint(offer.Slot) >= maxSlots || m.Size < 0 || transport.Check(m.Size, false, false, uint64(offer.Offset), uint64(offer.Size)) != nil {
+		return nil, wire.Malformed("a key is offered outside any memory on loan")
+	}
+	return &lease{conn: c, memory: m, keyOffer: offer}, nil
+}
+
+// Unmap implements transport.Direct.
+func (c *conn) Unmap(id uint64) error {
+	m := c.findMemory(id)
+	if m == nil {
+		return nil
+	}
+	shutAndWait(&m.gate)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	sys.CloseFiles(m.files...)
+	for _, mapping := range m.mappings {
+		if err := mapping.Close(); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.memories, id)
+	return nil
+}
+
+// Leave implements transport.Direct.
+func (c *conn) Leave() error {
+	c.mu.Lock()
+	ids := slices.Collect(maps.Keys(c.memories))
+	c.mu.Unlock()
+	var failures []error
+	for _, id := range ids {
+		failures = append(failures, c.Unmap(id))
+	}
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	_ = c.socket.CloseWrite() // fails only if the peer is gone
+	return nil
+}
+
+type lease struct {
+	conn   *conn
+	memory *memory
+	keyOffer
+	gate gate.Gate
+}
+
+// Close implements transport.Lease.
+func (l *lease) Close() { shutAndWait(&l.gate) }
+
+// shutAndWait needs no limit: only copies by this process are inside, and they end.
+func shutAndWait(g *gate.Gate) {
+	g.Shut(transport.ErrStale)
+	_ = g.Wait(context.Background()) // cannot fail
+}
+
+func (l *lease) slot() *slot { return &l.conn.theirs.slots[l.Slot] }
+
+// Open implements transport.Lease. It tries the paths from the fastest on.
+func (l *lease) Open(local device.Span) (transport.Window, transport.Path, string) {
+	m := l.memory
+	if err := m.gate.Enter(); err != nil {
+		return nil, transport.Rings, err.Error()
+	}
+	defer m.gate.Leave()
+	w := &window{lease: l}
+	if lent, ok := lentHere.Load(m.Here); ok && copiable(local, lent.(device.Span)) {
+		w.span = lent.(device.Span).Slice(l.Offset, l.Size)
+		return w, transport.SameProcess, "the peer is in this process"
+	}
+	mapped, mapErr := m.mapFor(local, l.conn.transport.options.Host)
+	if w.span = mapped.Slice(l.Offset, l.Size); mapErr == nil && m.handles[0].Kind == device.IPCHandle {
+		return w, transport.IPC, "the memory is part of a plain allocation on " + m.Backend
+	} else if mapErr == nil {
+		return w, transport.Mapped, fmt.Sprintf("the memory is shareable on %s (handles: %d)", m.Backend, len(m.handles))
+	}
+	if err := l.conn.canAttach(m, local); err != nil {
+		return nil, transport.Rings, fmt.Sprintf("no mapping: %v; no attach: %v", mapErr, err)
+	}
+	w.span, w.pid, w.address = device.Span{}, l.conn.pid, m.Address+uintptr(l.Offset)
+	return w, transport.Attached, "no mapping: " + mapErr.Error()
+}
+
+// copiable reports whether one device, or the CPU, reaches both spans as they are.
+func copiable(a, b device.Span) bool {
+	return transport.OnCPU(a) || transport.OnCPU(b) || a.Device().Backend() == b.Device().Backend() && a.Device().Index() == b.Device().Index()
+}
+
+// mapFor returns the region as mapped on the device that will copy between it and local.
+func (m *memory) mapFor(local device.Span, host *device.Device) (device.Span, error) {
+	on := local.Device()
+	switch {
+	case len(m.handles) == 0:
+		return device.Span{}, errors.New(cmp.Or(m.NoHandles, "its owner sent no handle"))
+	case m.Backend == host.Backend():
+		on = host
+	case on == nil || on.Backend() != m.Backend:
+		return device.Span{}, fmt.Errorf("the memory is on %s, and the local memory is not", m.Backend)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.mappings[on] == nil {
+		mapping, err := m.mapOn(on)
+		if err != nil {
+			return device.Span{}, err
+		}
+		m.mappings[on] = mapping
+	}
+	span := m.mappings[on].Span().Slice(m.Offset, m.Size)
+	return span, span.Err()
+}
+
+func (m *memory) mapOn(on *device.Device) (*device.Buffer, error) {
+	if m.handles[0].Kind == device.IPCHandle {
+		return on.ImportIPC(m.handles[0])
+	}
+	return on.MapJoined(m.handles)
+}
+
+// window has a span, or else an address in the process pid.
+type window struct {
+	lease   *lease
+	span    device.Span
+	pid     int
+	address uintptr
+}
+
+func (w *window) Enter(write bool, end int) error {
+	l := w.lease
+	if err := l.memory.gate.Enter(); err != nil {
+		return err
+	}
+	l.gate.Join()
+	s := l.slot()
+	s.busy.Add(1)
+	err := transport.ErrStale
+	if s.key.Load() == l.Key && l.gate.Err() == nil {
+		err = transport.Check(int(min(s.size.Load(), uint64(l.Size))), s.writable.Load(), write, 0, uint64(end))
+	}
+	if err != nil {
+		w.Leave()
+	}
+	return err
+}
+
+func (w *window) Leave() {
+	transport.Synchronize()
+	w.lease.slot().busy.Add(-1)
+	w.lease.gate.Leave()
+	w.lease.memory.gate.Leave()
+}
+
+func (w *window) Span() device.Span { return w.span }

@@ -1,0 +1,97 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p/internal/transport"
+)
+
+// export is a region as peers on this machine can have it.
+type export struct {
+	id   uint64
+	span device.Span
+	// handles are one IPC handle, or one for each allocation that the span lies over.
+	handles []device.Handle
+	offset  int   // of the span in the first allocation
+	whyNot  error // there are no handles
+	parts   []io.Closer
+}
+
+// Export implements transport.Exporter. It finds out what the memory is by trying,
+// since a pointer from PyTorch may be into either kind of allocation.
+func (t *Transport) Export(id uint64, span device.Span) transport.Export {
+	e := &export{id: id, span: span}
+	kind := span.Kind()
+	if kind != device.DeviceMemory && kind != device.ShareableMemory {
+		e.whyNot = fmt.Errorf("%s memory cannot be mapped", kind)
+		return e
+	}
+	if e.whyNot = t.allows(transport.Mapped); e.whyNot == nil {
+		e.whyNot = e.exportAllocations()
+	}
+	if e.whyNot != nil && kind == device.DeviceMemory {
+		if e.whyNot = t.allows(transport.IPC); e.whyNot == nil {
+			e.whyNot = e.exportIPC()
+		}
+	}
+	return e
+}
+
+func (t *Transport) allows(path transport.Path) error {
+	if slices.Contains(t.options.Forbid, path) {
+		return fmt.Errorf("its owner forbids the path %q", path)
+	}
+	return nil
+}
+
+func (e *export) exportAllocations() (err error) {
+	dev := e.span.Device()
+	shareable, err := dev.WrapPointer(device.ShareableMemory, e.span.UnsafeAddress(), e.span.Len())
+	if err != nil {
+		return err
+	}
+	e.parts = append(e.parts, shareable)
+	defer func() {
+		if err != nil {
+			e.handles, e.offset, err = nil, 0, errors.Join(err, e.Close())
+		}
+	}()
+	for at := 0; at < e.span.Len(); {
+		if len(e.handles) == maxFiles {
+			return fmt.Errorf("the region lies over more than %d allocations", maxFiles)
+		}
+		allocation, err := dev.SymPhysAlloc(shareable.Span().Slice(at, 1))
+		if err != nil {
+			return err
+		}
+		e.parts, e.handles = append(e.parts, allocation), append(e.handles, allocation.Handle())
+		if at == 0 {
+			e.offset = allocation.Offset()
+		}
+		at += allocation.Size() - allocation.Offset()
+	}
+	return nil
+}
+
+func (e *export) exportIPC() error {
+	ipc, err := e.span.Device().ExportIPC(e.span)
+	if err == nil {
+		e.parts, e.handles = append(e.parts, ipc), []device.Handle{ipc.Handle()}
+	}
+	return err
+}
+
+// Close keeps the parts that it could not close, for the next try.
+func (e *export) Close() error {
+	var failures []error
+	e.parts = slices.DeleteFunc(e.parts, func(part io.Closer) bool {
+		err := part.Close()
+		failures = append(failures, err)
+		return err == nil
+	})
+	return errors.Join(failures...)
+}

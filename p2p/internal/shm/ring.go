@@ -1,0 +1,131 @@
+package shm
+
+import (
+	"io"
+	"net"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	cacheLine = 64
+	// ringStep is the most that one end copies before it tells the other, so that both copy at once.
+	ringStep = 128 << 10
+)
+
+// ringControl is the shared state of a ring.
+type ringControl struct{ writer, reader cursor }
+
+// cursor is what one end of a ring shows the other.
+type cursor struct {
+	bytes  atomic.Uint64 // so far
+	_      [cacheLine - 8]byte
+	asleep atomic.Bool
+	_      [cacheLine - 4]byte
+}
+
+// ring is one end's view of a ring. It trusts nothing in the shared memory to be in range.
+type ring struct {
+	data       []byte
+	own, other *cursor
+	// lead is how far this end may run ahead of the other: the whole ring for the writer.
+	lead, at uint64
+	woken    chan struct{}
+	policy   wait.Policy
+}
+
+type lane struct {
+	conn    *conn
+	in, out ring
+}
+
+func (c *conn) startLanes() {
+	for i := range c.lanes {
+		in, out := c.theirs.express[:], c.ours.express[:]
+		if i == transport.Bulk {
+			in, out = c.theirs.bulk[:], c.ours.bulk[:]
+		}
+		l := &c.lanes[i]
+		l.conn = c
+		l.in.start(in, &c.theirs.rings[i].reader, &c.theirs.rings[i].writer, 0, c.sameProcess)
+		l.out.start(out, &c.ours.rings[i].writer, &c.ours.rings[i].reader, len(out), c.sameProcess)
+	}
+}
+
+func (r *ring) start(data []byte, own, other *cursor, lead int, sameProcess bool) {
+	r.data, r.own, r.other, r.lead, r.woken = data, own, other, uint64(lead), make(chan struct{}, 1)
+	r.policy.Goroutines, r.policy.Processes = true, !sameProcess
+}
+
+func (r *ring) available() uint64 { return r.other.bytes.Load() + r.lead - r.at }
+
+// next returns the bytes that this end may use now, up to the edge of the ring.
+func (c *conn) next(r *ring) ([]byte, error) {
+	available, size := r.available(), uint64(len(r.data))
+	switch {
+	case c.interrupted.Load():
+		return nil, net.ErrClosed
+	case available > size:
+		return nil, wire.Malformed("the peer has damaged a ring")
+	default:
+		rest := r.data[r.at&(size-1):]
+		return rest[:min(uint64(len(rest)), available, ringStep)], nil
+	}
+}
+
+func (c *conn) advance(r *ring, n int) int {
+	if n > 0 {
+		r.at += uint64(n)
+		r.own.bytes.Store(r.at)
+		if r.other.asleep.Load() && r.other.asleep.Swap(false) {
+			c.wakePeer()
+		}
+	}
+	return n
+}
+
+func (l *lane) ReadSome(vector [][]byte) (int, error) {
+	data, err := l.conn.next(&l.in)
+	return l.conn.advance(&l.in, transport.Scatter(vector, data)), err
+}
+
+func (l *lane) WriteSome(vector [][]byte) (int, error) {
+	room, err := l.conn.next(&l.out)
+	return l.conn.advance(&l.out, transport.Gather(room, vector)), err
+}
+
+func (l *lane) AwaitData() error { return l.conn.awaitRing(&l.in) }
+
+func (l *lane) AwaitRoom() error { return l.conn.awaitRing(&l.out) }
+
+func (c *conn) awaitRing(r *ring) error {
+	for spinner := r.policy.Spinner(); spinner.Spin(); {
+		if r.available() > 0 {
+			return nil
+		}
+	}
+	defer r.own.asleep.Store(false)
+	for {
+		if r.own.asleep.Store(true); r.available() > 0 {
+			return nil
+		}
+		// What a peer wrote before it left is still to be read.
+		if err := c.await(r.woken); err != nil && r.available() == 0 {
+			return err
+		}
+	}
+}
+
+func (c *conn) await(woken chan struct{}) error {
+	select {
+	case <-woken:
+		return nil
+	case <-c.left:
+		return io.EOF
+	case <-c.stopped:
+		return net.ErrClosed
+	}
+}

@@ -1,0 +1,207 @@
+// Package shm is the transport within one machine.
+//
+// A connection is a Unix socket and a piece of shared memory. The memory holds a pair of
+// rings for each lane, and the control slots through which each end lends its regions
+// to the other. The socket carries descriptors and wake-ups, and its end is how a peer
+// is known to have left or died.
+package shm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	socketPrefix = "halyard-p2p-"
+	socketSuffix = ".sock"
+)
+
+// process proves to a peer that it is in this very process.
+var process = sync.OnceValue(rand.Text)
+
+// Options are the transport's own; see those of package p2p.
+type Options struct {
+	SocketDir string
+	Forbid    []transport.Path
+	// Host maps the shareable host memory of peers. It outlives every connection.
+	Host *device.Device
+}
+
+// Transport listens on an abstract socket, and on a file too if it has a folder.
+type Transport struct {
+	config  transport.Config
+	options Options
+	server  *transport.Server
+	name    string
+}
+
+// greeting follows the handshake, in both directions.
+type greeting struct {
+	Process string `json:"process"`
+}
+
+// Open starts listening.
+func Open(config transport.Config, options Options) (*Transport, error) {
+	t := &Transport{config: config, options: options, server: transport.NewServer(config)}
+	t.name = fmt.Sprintf("%s%016x%s", socketPrefix, config.Identity.Engine, socketSuffix)
+	err := t.listen("@" + t.name)
+	if err == nil && options.SocketDir != "" {
+		if err = t.listenInFolder(); err != nil {
+			err = errs.New(errs.ErrInvalidArgument, "cannot listen in the socket folder (HALYARD_SOCKET_DIR): %w", err)
+		}
+	}
+	if err != nil {
+		t.server.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Transport) listen(address string) error {
+	if len(address) >= len(unix.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("%s is too long for the name of a socket", address)
+	}
+	listener, err := net.Listen("unix", address)
+	if err == nil {
+		t.server.Serve(listener, t.admit)
+	}
+	return err
+}
+
+// listenInFolder also removes the sockets of engines that were killed. Its own gets its
+// name only once it listens, or another engine could take it for one of those.
+func (t *Transport) listenInFolder() error {
+	entries, err := os.ReadDir(t.options.SocketDir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSocket && isSocketName(entry.Name()) {
+			removeIfDead(t.pathOf(entry.Name()))
+		}
+	}
+	unfinished := t.pathOf(t.name + "~")
+	if err := t.listen(unfinished); err != nil {
+		return err
+	}
+	return os.Rename(unfinished, t.pathOf(t.name))
+}
+
+func removeIfDead(path string) {
+	switch conn, err := net.Dial("unix", path); {
+	case err == nil:
+		_ = conn.Close()
+	case errors.Is(err, unix.ECONNREFUSED):
+		_ = os.Remove(path) // another engine may have been quicker
+	}
+}
+
+func isSocketName(name string) bool {
+	return strings.HasPrefix(name, socketPrefix) && strings.HasSuffix(name, socketSuffix) && !strings.Contains(name, "/")
+}
+
+func (t *Transport) pathOf(name string) string { return filepath.Join(t.options.SocketDir, name) }
+
+// InFolder reports whether the engine with that address has a socket in our folder.
+func (t *Transport) InFolder(address string) bool {
+	if t.options.SocketDir == "" || !isSocketName(address) {
+		return false
+	}
+	_, err := os.Stat(t.pathOf(address))
+	return err == nil
+}
+
+// Address implements transport.Transport.
+func (t *Transport) Address() string { return t.name }
+
+// Close implements transport.Transport.
+func (t *Transport) Close() error {
+	t.server.Close()
+	if t.options.SocketDir == "" {
+		return nil
+	}
+	if err := os.Remove(t.pathOf(t.name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Dial implements transport.Transport.
+func (t *Transport) Dial(ctx context.Context, address string, peer wire.Identity) (transport.Conn, error) {
+	path := "@" + address
+	switch {
+	case !isSocketName(address):
+		return nil, wire.Malformed("%q is not the name of an engine's socket", address)
+	case t.InFolder(address):
+		path = t.pathOf(address)
+	}
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	if errors.Is(err, unix.ECONNREFUSED) {
+		err = errors.New("the peer does not listen in this network namespace, nor in a shared HALYARD_SOCKET_DIR")
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := t.newConn(socket.(*net.UnixConn))
+	return c.open(ctx, func() error { return peer.Prove(socket) }, c.receiveMemory)
+}
+
+func (t *Transport) admit(ctx context.Context, socket net.Conn) error {
+	c := t.newConn(socket.(*net.UnixConn))
+	opened, err := c.open(ctx, func() error { return t.config.Identity.Challenge(socket) }, c.sendMemory)
+	if err == nil {
+		t.config.Accept(ctx, opened)
+	}
+	return err
+}
+
+// open runs one end's set-up, and closes the connection if that fails.
+func (c *conn) open(ctx context.Context, handshake, shareMemory func() error) (transport.Conn, error) {
+	var theirs greeting
+	err := transport.Within(ctx, transport.Expire(c.socket), func() error {
+		peer, err := sys.PeerOf(c.socket)
+		if err != nil {
+			return err
+		}
+		if c.pid = int(peer.Pid); int(peer.Uid) != os.Geteuid() {
+			return errs.New(errs.ErrInvalidArgument, "the peer runs as user %d, not as user %d", peer.Uid, os.Geteuid())
+		}
+		if c.control, err = c.socket.SyscallConn(); err != nil {
+			return err
+		}
+		if err := handshake(); err != nil {
+			return err
+		}
+		if err := wire.WriteRecord(c.socket, greeting{process()}); err != nil {
+			return err
+		}
+		if theirs, err = wire.ReadRecord[greeting](c.socket, wire.MaxRecord); err != nil {
+			return err
+		}
+		return shareMemory()
+	})
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.sameProcess = theirs.Process == process()
+	c.startLanes()
+	c.watcher.Go(c.watch)
+	return c, nil
+}

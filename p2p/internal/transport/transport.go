@@ -1,0 +1,119 @@
+// Package transport is what the engine asks of a way to move bytes.
+//
+// A transport makes authenticated connections of two ordered lanes, and may add
+// [Direct] access to the peer's memory. It allocates no entries, holds no receives and
+// never calls the engine once a connection is made: keys, frames, matching, completions
+// and counters are the engine's.
+package transport
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// Config is what every transport is opened with.
+type Config struct {
+	Identity wire.Identity
+	// ConnectTimeout bounds a handshake.
+	ConnectTimeout time.Duration
+	Logger         *slog.Logger
+	// Accept takes over each connection that has proved the token. It may block until
+	// ctx ends, which it does at the timeout or when the transport closes.
+	Accept func(ctx context.Context, conn Conn)
+}
+
+// Transport listens from the moment that it is opened.
+type Transport interface {
+	// Address is what peers pass to Dial.
+	Address() string
+	Dial(ctx context.Context, address string, peer wire.Identity) (Conn, error)
+	// Close stops listening and waits for handshakes. Connections stay open.
+	Close() error
+}
+
+// The lanes of a connection. Small frames have one to themselves, so that they never
+// wait behind large ones.
+const (
+	Express = iota
+	Bulk
+	Lanes
+)
+
+// Conn is a connection to another engine.
+type Conn interface {
+	Lane(index int) Stream
+	// Direct returns nil if all bytes must pass through the lanes.
+	Direct() Direct
+	// Interrupt ends every wait on the lanes, now and later.
+	Interrupt()
+	// Close is called once, when no other call is running.
+	Close()
+}
+
+// Stream is an ordered, reliable lane, for one reader and one writer at a time.
+//
+// The calls that touch memory never block, and those that block touch none. That is
+// how the engine takes memory back from a frame whose peer has stalled.
+type Stream interface {
+	// ReadSome fills the start of the vector, and returns 0 if nothing has arrived.
+	ReadSome(vector [][]byte) (int, error)
+	// WriteSome takes the start of the vector, and returns 0 if there is no room.
+	WriteSome(vector [][]byte) (int, error)
+	// AwaitData and AwaitRoom block until trying again is worthwhile.
+	AwaitData() error
+	AwaitRoom() error
+}
+
+// Advance drops n bytes from the start of a vector, in place.
+func Advance(vector [][]byte, n int) [][]byte {
+	for len(vector) > 0 && n >= len(vector[0]) {
+		n, vector = n-len(vector[0]), vector[1:]
+	}
+	if n > 0 {
+		vector[0] = vector[0][n:]
+	}
+	return vector
+}
+
+// Scatter copies as much of data as fits into the vector.
+func Scatter(vector [][]byte, data []byte) (n int) {
+	for i := 0; i < len(vector) && n < len(data); i++ {
+		n += copy(vector[i], data[n:])
+	}
+	return n
+}
+
+// Gather copies as much of the vector as fits into room.
+func Gather(room []byte, vector [][]byte) (n int) {
+	for i := 0; i < len(vector) && n < len(room); i++ {
+		n += copy(room[n:], vector[i])
+	}
+	return n
+}
+
+// Blocking makes a Stream an [io.ReadWriter], for the records that open a link.
+type Blocking struct{ Stream }
+
+func (b Blocking) Read(p []byte) (n int, err error) {
+	for err == nil {
+		if n, err = b.ReadSome([][]byte{p}); n > 0 || err != nil || len(p) == 0 {
+			break
+		}
+		err = b.AwaitData()
+	}
+	return n, err
+}
+
+func (b Blocking) Write(p []byte) (done int, err error) {
+	for done < len(p) && err == nil {
+		var n int
+		if n, err = b.WriteSome([][]byte{p[done:]}); n == 0 && err == nil {
+			err = b.AwaitRoom()
+		}
+		done += n
+	}
+	return done, err
+}

@@ -1,0 +1,194 @@
+// Package wire is every format that one engine sends to another: the handshake,
+// frames, keys and metadata. Numbers are little-endian, and each length is checked
+// against its limit before anything is allocated. docs/p2p.md lays the formats out.
+package wire
+
+import (
+	"encoding/binary"
+	"io"
+	"slices"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// Version is that of all the formats together.
+const Version = 1
+
+// The limits of a frame.
+const (
+	MaxRanges  = 4096
+	MaxPayload = 4 << 20
+	MaxNote    = 1 << 20
+	// MaxEager is the longest message that may travel before it is matched.
+	MaxEager = 32 << 10
+	// MaxSize is beyond any region, and keeps sums from overflowing.
+	MaxSize = 1 << 56
+	// Window is how many requests may be unanswered on a lane.
+	Window = 256
+)
+
+const (
+	headerSize = 24
+	rangeSize  = 24
+)
+
+var le = binary.LittleEndian
+
+// Kind says what a frame asks for. Each but Reply is answered by one Reply, on its lane.
+type Kind uint8
+
+// The kinds of frame.
+const (
+	Reply    Kind = iota + 1 // the payload of a Read, or in Note an offer or an error
+	Write                    // store the payload in Ranges, then signal and notify
+	Read                     // send what Ranges hold
+	Message                  // tagged Word; its bytes are Note, or are to be read from its one range
+	Release                  // the message behind key Word is finished with; Note may say what failed
+	Withdraw                 // drop the message behind key Word, if it is still unmatched
+	Credit                   // Word more bytes of messages may be sent
+	Borrow                   // offer direct access through key Word
+	Recall                   // give up key Word
+	Unmap                    // give up memory Word
+)
+
+// Flags qualify a Kind.
+type Flags uint8
+
+// The flags.
+const (
+	Failed   Flags = 1 << iota // Note is an error
+	Signals                    // Signal is present
+	Notifies                   // Note is a notification, even if empty
+	Tagged                     // the message has a tag
+)
+
+// shapes says what each kind may carry.
+var shapes = [...]struct {
+	flags                 Flags
+	ranges, note, payload int
+}{
+	Reply:   {flags: Failed, note: MaxNote, payload: MaxPayload},
+	Write:   {flags: Signals | Notifies, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
+	Read:    {ranges: MaxRanges},
+	Message: {flags: Tagged, ranges: 1, note: MaxEager},
+	Release: {flags: Failed, note: MaxNote},
+	Unmap:   {},
+}
+
+// Range is bytes of the receiver's memory, named by a key and never by an address.
+type Range struct{ Key, Offset, Len uint64 }
+
+// Frame is a frame up to its payload, which follows it on the lane.
+type Frame struct {
+	Kind    Kind
+	Flags   Flags
+	ID      uint32 // below Window; a reply has that of its request
+	Word    uint64
+	Ranges  []Range
+	Signal  Range // Len is what to add
+	Note    []byte
+	Payload int
+}
+
+// Append encodes the frame.
+func (f *Frame) Append(b []byte) []byte {
+	b = slices.Grow(b, headerSize+rangeSize*(len(f.Ranges)+1)+len(f.Note))
+	b = le.AppendUint16(append(b, byte(f.Kind), byte(f.Flags)), uint16(len(f.Ranges)))
+	b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, f.ID), uint32(len(f.Note))), uint32(f.Payload))
+	b = le.AppendUint64(b, f.Word)
+	for _, r := range f.Ranges {
+		b = r.append(b)
+	}
+	if f.Flags&Signals != 0 {
+		b = f.Signal.append(b)
+	}
+	return append(b, f.Note...)
+}
+
+// SetID changes the ID of an encoded frame.
+func SetID(encoded []byte, id uint32) { le.PutUint32(encoded[4:], id) }
+
+func (r Range) append(b []byte) []byte {
+	return le.AppendUint64(le.AppendUint64(le.AppendUint64(b, r.Key), r.Offset), r.Len)
+}
+
+func rangeAt(b []byte) Range { return Range{le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:])} }
+
+// Offer is the note of the reply to a Borrow. Its parts are in the transport's own format.
+type Offer struct {
+	Memory []byte `json:"memory,omitempty"` // only with the first key into that memory
+	Key    []byte `json:"key,omitempty"`
+	// WhyNot says why the key, though sound, gives no direct access.
+	WhyNot string `json:"why_not,omitempty"`
+}
+
+// Decoder reads frames into room that it keeps.
+type Decoder struct {
+	frame Frame
+	room  []byte
+}
+
+// Next reads a frame, which is valid until the next call. The caller reads the payload.
+func (d *Decoder) Next(r io.Reader) (*Frame, error) {
+	b, err := d.read(r, headerSize)
+	if err != nil {
+		return nil, err
+	}
+	f := &d.frame
+	*f = Frame{Kind: Kind(b[0]), Flags: Flags(b[1]), ID: le.Uint32(b[4:]), Payload: int(le.Uint32(b[12:])), Word: le.Uint64(b[16:]), Ranges: f.Ranges[:0]}
+	ranges, note := int(le.Uint16(b[2:])), int(le.Uint32(b[8:]))
+	if f.Kind == 0 || int(f.Kind) >= len(shapes) {
+		return nil, Malformed("there is no frame of kind %d", f.Kind)
+	}
+	if shape := shapes[f.Kind]; f.Flags&^shape.flags != 0 || f.ID >= Window || ranges > shape.ranges || note > shape.note || f.Payload > shape.payload {
+		return nil, Malformed("a frame of kind %d cannot have flags %#x, id %d, %d ranges, a note of %d bytes and a payload of %d", f.Kind, f.Flags, f.ID, ranges, note, f.Payload)
+	}
+	table := ranges * rangeSize
+	if f.Flags&Signals != 0 {
+		table += rangeSize
+	}
+	if b, err = d.read(r, table+note); err != nil {
+		return nil, err
+	}
+	f.Ranges = slices.Grow(f.Ranges, ranges)
+	for i := range ranges {
+		f.Ranges = append(f.Ranges, rangeAt(b[i*rangeSize:]))
+	}
+	if f.Flags&Signals != 0 {
+		f.Signal = rangeAt(b[table-rangeSize:])
+	}
+	f.Note = b[table:]
+	return f, f.checkLengths()
+}
+
+func (d *Decoder) read(r io.Reader, n int) ([]byte, error) {
+	d.room = slices.Grow(d.room[:0], n)[:n]
+	_, err := io.ReadFull(r, d.room)
+	return d.room, err
+}
+
+func (f *Frame) checkLengths() error {
+	var total uint64
+	for _, r := range f.Ranges {
+		if total += r.Len; r.Len > MaxSize || total > MaxSize {
+			return Malformed("a range of %d bytes is longer than any memory", r.Len)
+		}
+	}
+	switch {
+	case f.Kind == Write && total != uint64(f.Payload):
+		return Malformed("a write has ranges of %d bytes and a payload of %d", total, f.Payload)
+	case f.Kind == Read && total > MaxPayload:
+		return Malformed("a read of %d bytes is over the limit of %d for a frame", total, MaxPayload)
+	case f.Kind == Message && len(f.Ranges) > 0 && len(f.Note) > 0:
+		return Malformed("a message has both bytes and a range")
+	case f.Flags&Failed != 0 && f.Payload > 0:
+		return Malformed("a refusal has a payload")
+	default:
+		return nil
+	}
+}
+
+// Malformed returns the error for input that breaks a format.
+func Malformed(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
+}

@@ -1,0 +1,187 @@
+package wire
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"io"
+	"slices"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/remote"
+)
+
+const (
+	handshakeMagic = "HYPP"
+	nonceSize      = 16
+	// An opening is the magic, the version, an engine and a nonce.
+	openingSize = len(handshakeMagic) + 1 + 8 + nonceSize
+	// MaxRecord is the longest record but a welcome that carries metadata.
+	MaxRecord = 4 << 10
+)
+
+// Token is what a connection must prove that it knows. It never travels in a handshake.
+type Token [sha256.Size]byte
+
+// TokenOf returns the token that stands for a secret.
+func TokenOf(secret string) Token { return sha256.Sum256([]byte("halyard p2p " + secret)) }
+
+// Identity is one incarnation of an engine, and its token.
+type Identity struct {
+	Engine uint64
+	Token  Token
+}
+
+// Random returns 64 bits that cannot be guessed and are not all zero.
+func Random() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // never fails
+	return max(le.Uint64(b[:]), 1)
+}
+
+func (id Identity) opening() []byte {
+	b := le.AppendUint64(append([]byte(handshakeMagic), Version), id.Engine)
+	return le.AppendUint64(le.AppendUint64(b, Random()), Random())
+}
+
+func readOpening(r io.Reader) (opening []byte, engine uint64, err error) {
+	opening = make([]byte, openingSize)
+	if _, err := io.ReadFull(r, opening); err != nil {
+		return nil, 0, err
+	}
+	switch version := opening[len(handshakeMagic)]; {
+	case string(opening[:len(handshakeMagic)]) != handshakeMagic:
+		return nil, 0, Malformed("the other end is not a Halyard engine")
+	case version != Version:
+		return nil, 0, otherVersion("other engine", version)
+	default:
+		return opening, le.Uint64(opening[len(handshakeMagic)+1:]), nil
+	}
+}
+
+func (id Identity) proof(role string, listeners, diallers []byte) []byte {
+	mac := hmac.New(sha256.New, id.Token[:])
+	mac.Write(slices.Concat([]byte(role), listeners, diallers))
+	return mac.Sum(nil)
+}
+
+var errWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
+
+func expect(r io.Reader, proof []byte) error {
+	got := make([]byte, len(proof))
+	_, err := io.ReadFull(r, got)
+	if err == nil && !hmac.Equal(got, proof) {
+		return errWrongSecret
+	}
+	return err
+}
+
+// Challenge is the listener's half of the handshake. It reads nothing but the proof,
+// and proves itself only to a dialler that has.
+func (id Identity) Challenge(conn io.ReadWriter) error {
+	ours := id.opening()
+	if _, err := conn.Write(ours); err != nil {
+		return err
+	}
+	theirs, _, err := readOpening(conn)
+	if err != nil {
+		return err
+	}
+	if err := expect(conn, id.proof("dialler", ours, theirs)); err != nil {
+		_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
+		return err
+	}
+	_, err = conn.Write(id.proof("listener", ours, theirs))
+	return err
+}
+
+// Prove is the dialler's half, with the listener's identity. Engine 0 stands for any.
+func (id Identity) Prove(conn io.ReadWriter) error {
+	theirs, engine, err := readOpening(conn)
+	if err != nil {
+		return err
+	}
+	if id.Engine != 0 && engine != id.Engine {
+		return errs.New(errs.ErrPeerLost, "another engine listens there now; if the peer has restarted, add it from its new metadata")
+	}
+	ours := id.opening()
+	if _, err := conn.Write(slices.Concat(ours, id.proof("dialler", theirs, ours))); err != nil {
+		return err
+	}
+	return expect(conn, id.proof("listener", theirs, ours))
+}
+
+// Hello is the first record on a link, from the dialler.
+type Hello struct {
+	// Describe asks for the listener's metadata instead of a link.
+	Describe bool   `json:"describe,omitempty"`
+	Engine   uint64 `json:"engine"`
+	Name     string `json:"name"`
+	// Epoch grows each time that the sender starts afresh with the receiver.
+	Epoch uint64 `json:"epoch"`
+}
+
+// Welcome answers a Hello.
+type Welcome struct {
+	Refusal  *remote.Error `json:"refusal,omitempty"`
+	Epoch    uint64        `json:"epoch,omitempty"`
+	Metadata []byte        `json:"metadata,omitempty"`
+}
+
+// JSON encodes a record of texts, numbers and bytes, which cannot fail.
+func JSON[T any](record T) []byte {
+	body, _ := json.Marshal(record)
+	return body
+}
+
+// WriteRecord sends a 32-bit length and the record as JSON.
+func WriteRecord[T any](w io.Writer, record T) error {
+	body := JSON(record)
+	_, err := w.Write(append(le.AppendUint32(nil, uint32(len(body))), body...))
+	return err
+}
+
+// ReadRecord reads a record of at most limit bytes, and nothing beyond it.
+func ReadRecord[T any](r io.Reader, limit int) (record T, err error) {
+	var length [4]byte
+	if _, err := io.ReadFull(r, length[:]); err != nil {
+		return record, err
+	}
+	size := int(le.Uint32(length[:]))
+	if size > limit {
+		return record, Malformed("a record of %d bytes is over the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return record, err
+	}
+	return ParseJSON[T](body)
+}
+
+// ParseJSON decodes a record that has arrived whole.
+func ParseJSON[T any](body []byte) (record T, err error) {
+	if err := json.Unmarshal(body, &record); err != nil {
+		return record, Malformed("a record is malformed: %w", err)
+	}
+	return record, nil
+}
+
+// SetFailure makes the frame carry err, if there is one.
+func (f *Frame) SetFailure(err error) {
+	if err != nil {
+		f.Flags, f.Note = f.Flags|Failed, JSON(remote.Pack(err))
+	}
+}
+
+// Failure returns the error that the frame carries, or nil.
+func (f *Frame) Failure() error {
+	if f.Flags&Failed == 0 {
+		return nil
+	}
+	packed, err := ParseJSON[remote.Error](f.Note)
+	if err != nil {
+		return err
+	}
+	return packed.Unpack()
+}

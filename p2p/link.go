@@ -1,0 +1,166 @@
+package p2p
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// lingerFor bounds the wait, as a link ends, for the last replies to leave or to arrive.
+// Without them, work that was done would be reported as failed.
+const lingerFor = 200 * time.Millisecond
+
+// link speaks the protocol over one connection.
+type link struct {
+	engine    *Engine
+	peer      *Peer
+	transport Transport
+	reason    string
+	tally     *tally
+	conn      transport.Conn
+	direct    transport.Direct // may be nil
+
+	lanes            [transport.Lanes]lane
+	frames           framePool
+	copier           worker[*Transfer]
+	readers, writers gate.Gate
+	broken           chan error
+	down             chan struct{}
+
+	lending   sync.Mutex
+	loans     map[loanName]*loan
+	borrowing sync.RWMutex
+	borrowed  map[uint64]*borrowed
+}
+
+// attach takes over a connection to the peer.
+func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
+	e := p.engine
+	if p.work.Enter() != nil {
+		conn.Close()
+		return
+	}
+	l := &link{
+		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
+		broken: make(chan error, 1), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
+	}
+	l.copier.start(e, (*Transfer).copyInTurn)
+	for i := range l.lanes {
+		l.lanes[i].start(l, conn.Lane(i))
+	}
+	e.mu.Lock()
+	e.links = append(slices.Clip(e.links), l)
+	e.mu.Unlock()
+	if p.link.CompareAndSwap(nil, l) {
+		close(p.connected)
+		e.options.Logger.Info("connected a peer", "peer", p, "transport", on, "reason", reason)
+		e.events.push(Event{Peer: p})
+	}
+	e.spawn(l.run)
+	p.pumpSends()
+}
+
+func (l *link) express() *lane { return &l.lanes[transport.Express] }
+
+// request sends a frame that has no payload, and tells owner, if any, of its answer.
+func (l *link) request(header wire.Frame, owner requester) {
+	l.express().push(l.newFrame(header, owner))
+	l.express().flush()
+}
+
+// evict takes back the memory of every frame under way whose gate has been shut.
+func (l *link) evict() {
+	for i := range l.lanes {
+		l.lanes[i].evictOutgoing()
+		l.lanes[i].evictIncoming()
+	}
+}
+
+// breakOff ends the link, if nothing else has.
+func (l *link) breakOff(cause error) {
+	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+		cause = errors.New("it has died or disconnected")
+	}
+	select {
+	case l.broken <- cause:
+	default:
+	}
+}
+
+// run is the link's life.
+func (l *link) run() {
+	for i := range l.lanes {
+		l.keep(&l.readers, l.lanes[i].read)
+		l.keep(&l.writers, l.lanes[i].write)
+	}
+	select {
+	case cause := <-l.broken:
+		if !errors.Is(cause, errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
+			linger(l.readers.Empty)
+		}
+		l.peer.fail(cause)
+	case <-l.peer.Lost():
+		linger(func() bool {
+			return len(l.broken) > 0 || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
+		})
+	}
+	l.stopLanes()
+	l.settleLoans() // only to revoke them
+	l.peer.work.Leave()
+	if l.direct != nil {
+		l.partDirectly()
+	}
+	l.conn.Close()
+	l.engine.mu.Lock()
+	defer l.engine.mu.Unlock()
+	l.engine.links = slices.DeleteFunc(slices.Clone(l.engine.links), func(other *link) bool { return other == l })
+}
+
+func (l *link) keep(among *gate.Gate, loop func() error) {
+	among.Join()
+	go func() {
+		defer among.Leave()
+		l.breakOff(loop())
+	}()
+}
+
+func linger(done func() bool) { pollFor(lingerFor, done) }
+
+func pollFor(limit time.Duration, done func() bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	_ = wait.Poll(ctx, func() (bool, error) { return done(), nil }) // the caller goes on either way
+}
+
+// poll is for what is sure to happen, or must be waited for however long it takes.
+func poll(done func() bool) {
+	_ = wait.Poll(context.Background(), func() (bool, error) { return done(), nil }) // cannot fail
+}
+
+func (l *link) stopLanes() {
+	l.conn.Interrupt()
+	close(l.down)
+	poll(func() bool { return l.readers.Empty() && l.writers.Empty() })
+	for i := range l.lanes {
+		l.lanes[i].abandon(l.peer.Err())
+	}
+}
+
+// partDirectly gives back the peer's memory, and waits until it has given back ours.
+// A silent peer keeps the link alive, and the regions that it holds busy.
+func (l *link) partDirectly() {
+	var err error
+	if pollFor(l.engine.options.CloseTimeout, func() bool { err = l.direct.Leave(); return err == nil }); err != nil {
+		l.engine.options.Logger.Error("cannot unmap a peer's memory", "peer", l.peer, "error", err)
+	}
+	poll(l.settleLoans)
+}

@@ -1,0 +1,145 @@
+package p2p
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// ErrCancelled is the outcome of an operation that was cancelled in time. It is of class [errs.ErrAborted].
+var ErrCancelled = errs.New(errs.ErrAborted, "the operation was cancelled")
+
+var (
+	errInFlight    = errs.New(errs.ErrBusy, "the transfer is still in flight")
+	errNeverPosted = invalid("the transfer has not been posted")
+)
+
+// Op is a kind of operation.
+type Op uint8
+
+// The operations. A transfer is a Write or a Read.
+const (
+	Write Op = iota + 1
+	Read
+	Send
+	Receive
+)
+
+func (op Op) String() string {
+	if op < Write || op > Receive {
+		return "no operation"
+	}
+	return [...]string{Write: "Write", Read: "Read", Send: "Send", Receive: "Receive"}[op]
+}
+
+// Report says where an operation's outcome goes, besides its own Done and Wait. Its data
+// is visible first, then its completion, and then its count.
+type Report struct {
+	// Queue asks for a [Completion]. Its place is reserved at the post, which a full
+	// queue refuses with [errs.ErrBusy].
+	Queue bool
+	// ID comes back in the completion.
+	ID      uint64
+	Counter *Counter
+}
+
+// Completion is the outcome of one operation.
+type Completion struct {
+	ID uint64
+	Op Op
+	// Peer is the other end. It is nil for a receive from any peer that matched nothing.
+	Peer *Peer
+	// Tag is the message's own, and Len its full length even if it was truncated. For a
+	// transfer, Len is that of all its pieces.
+	Tag Tag
+	Len int
+	Err error
+}
+
+// operation is what all posted work has in common: it finishes exactly once for each post.
+type operation struct {
+	engine   *Engine
+	running  atomic.Bool
+	long     atomic.Bool // waiting for it is not worth a spin
+	finished bell
+
+	mu      sync.Mutex
+	report  Report
+	outcome Completion
+}
+
+// begin accepts the operation, or refuses it with no trace. The caller holds mu.
+func (o *operation) begin(report Report, expected Completion) error {
+	e := o.engine
+	if report.Counter != nil && report.Counter.engine != e {
+		return invalid("the counter was not made by this engine")
+	}
+	if err := e.work.Enter(); err != nil {
+		return err
+	}
+	if report.Queue && e.reserved.Add(1) > int64(e.options.QueueSize) {
+		e.reserved.Add(-1)
+		e.work.Leave()
+		return errs.New(errs.ErrBusy, "all %d places in the completion queue are taken; read some", e.options.QueueSize)
+	}
+	expected.ID = report.ID
+	o.report, o.outcome = report, expected
+	o.long.Store(expected.Len > smallFrame)
+	o.running.Store(true)
+	return nil
+}
+
+// finish reports the outcome. The caller holds mu, so whoever learns of it in one way
+// finds it in the others.
+func (o *operation) finish(err error) {
+	o.outcome.Err = wrap(o.outcome.Op.String(), err)
+	if o.report.Queue {
+		o.engine.completions.push(o.outcome)
+	}
+	if o.report.Counter != nil {
+		o.report.Counter.count(o.outcome.Err)
+	}
+	o.running.Store(false)
+	o.finished.ring()
+	o.engine.work.Leave()
+}
+
+// Done reports, without blocking, whether the operation has finished, and its error if it failed.
+func (o *operation) Done() (bool, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.running.Load() {
+		return false, nil
+	}
+	return true, o.outcome.Err
+}
+
+// Wait returns the operation's error once it has finished. If ctx ends first, the
+// operation goes on, and still uses its memory.
+func (o *operation) Wait(ctx context.Context) error {
+	var spin *wait.Policy
+	if !o.long.Load() {
+		spin = &o.engine.spin
+	}
+	if err := o.finished.await(ctx, nil, spin, func() bool { return !o.running.Load() }); err != nil {
+		return wrap("Wait", err)
+	}
+	_, err := o.Done()
+	return err
+}
+
+// waitOrStop is Wait for a blocking call, whose memory must be left alone once it returns.
+func (o *operation) waitOrStop(ctx context.Context, stop func()) error {
+	err := o.Wait(ctx)
+	if err == nil || ctx.Err() == nil {
+		return err
+	}
+	stop()
+	if done, outcome := o.Done(); done {
+		return wait.Ended(ctx, outcome)
+	}
+	return err
+}

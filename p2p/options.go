@@ -1,0 +1,109 @@
+package p2p
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/tls"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// Transport names a way to connect two engines.
+type Transport string
+
+// The transports.
+const (
+	// Auto chooses for each peer: SHM if that connects, and else TCP.
+	Auto Transport = "auto"
+	SHM  Transport = "shm"
+	TCP  Transport = "tcp"
+)
+
+// preference is the order in which Auto tries the transports.
+var preference = []Transport{SHM, TCP}
+
+// Options tunes an engine. The zero value serves peers on this machine.
+type Options struct {
+	// Name is what peers call this engine, in at most 255 bytes. It need not be unique.
+	Name string
+	// Listen is a host, a host and a port, or ":port" (HALYARD_LISTEN; default
+	// 127.0.0.1). Without a port, a free one is taken.
+	Listen string
+	// Advertise is the host, and perhaps the port, that peers should dial
+	// (HALYARD_ADVERTISE; default: where the engine listens).
+	Advertise string
+	// Transport, unless it is Auto, is the only one that the engine connects or accepts
+	// on (HALYARD_TRANSPORT; default Auto).
+	Transport Transport
+	// SocketDir is a folder through which engines in different network namespaces reach
+	// each other on SHM (HALYARD_SOCKET_DIR).
+	SocketDir string
+	// Secret is what [Engine.Dial] must know to reach this engine (default: a random one).
+	Secret string
+	// TLS, if set, encrypts TCP. It serves both to listen and to dial.
+	TLS *tls.Config
+	// Forbid lists direct paths by which peers may not reach this engine's memory.
+	Forbid []Path
+
+	// QueueSize is the room in [Engine.Completions] (default 4096).
+	QueueSize int
+	// ConnectTimeout bounds a connection's set-up, at both ends (default 5 seconds).
+	ConnectTimeout time.Duration
+	// PeerTimeout is how long a peer on TCP may take no data, or its machine stay
+	// silent, before it is lost (default 30 seconds).
+	PeerTimeout time.Duration
+	// CloseTimeout is how long a Close waits before it returns [errs.ErrBusy] (default 5 seconds).
+	CloseTimeout time.Duration
+	// Logger hears of peers and refused connections (default: nobody does).
+	Logger *slog.Logger
+}
+
+// complete fills in what is unset, and checks the result.
+func (o Options) complete() (Options, error) {
+	o.Listen = cmp.Or(o.Listen, os.Getenv("HALYARD_LISTEN"))
+	o.Advertise = cmp.Or(o.Advertise, os.Getenv("HALYARD_ADVERTISE"))
+	o.Transport = cmp.Or(o.Transport, Transport(os.Getenv("HALYARD_TRANSPORT")), Auto)
+	o.SocketDir = cmp.Or(o.SocketDir, os.Getenv("HALYARD_SOCKET_DIR"))
+	o.Secret = cmp.Or(o.Secret, rand.Text())
+	o.Forbid = slices.Clone(o.Forbid)
+	o.QueueSize = cmp.Or(o.QueueSize, 4096)
+	o.ConnectTimeout = cmp.Or(o.ConnectTimeout, 5*time.Second)
+	o.PeerTimeout = cmp.Or(o.PeerTimeout, 30*time.Second)
+	o.CloseTimeout = cmp.Or(o.CloseTimeout, life.DefaultPatience)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	for _, path := range o.Forbid {
+		if !slices.Contains(directPaths, path) {
+			return o, invalid("only the paths %q can be forbidden, not %q", directPaths, path)
+		}
+	}
+	switch {
+	case o.Transport != Auto && !slices.Contains(preference, o.Transport):
+		return o, invalid("the transport (HALYARD_TRANSPORT) is %q, not %q or one of %q", o.Transport, Auto, preference)
+	case o.QueueSize < 0 || min(o.ConnectTimeout, o.PeerTimeout, o.CloseTimeout) < 0:
+		return o, invalid("a timeout or the queue's size is negative")
+	default:
+		return o, checkName(o.Name)
+	}
+}
+
+func (o *Options) allows(t Transport) bool { return o.Transport == Auto || o.Transport == t }
+
+func checkName(name string) error {
+	if len(name) > wire.MaxText {
+		return invalid("a name of %d bytes is over the limit of %d", len(name), wire.MaxText)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
+}
+
+// wrap says in which call err happened.
+func wrap(op string, err error) error { return errs.Wrap(op, "", err) }

@@ -1,0 +1,181 @@
+package p2p
+
+import (
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	// smallFrame is the most that goes on the express lane, and that a caller writes by itself.
+	smallFrame = 64 << 10
+	// batchBytes is where the writer stops adding frames to one call of the stream.
+	batchBytes = 256 << 10
+)
+
+// outgoing is the frames that a lane is writing.
+type outgoing struct {
+	turn   chan struct{} // passes the turn to the lane's goroutine
+	stager stager
+
+	mu      sync.Mutex
+	batch   *frame // a list
+	held    bool   // the batch's cargo is
+	vector  [][]byte
+	rest    [][]byte // what is unwritten of vector
+	stopped bool
+}
+
+// flush sees that queued frames get written, and never waits for the stream. It writes
+// small ones itself, which saves waking a goroutine.
+func (l *lane) flush() {
+	l.mu.Lock()
+	queue := l.upNext()
+	if l.writing || queue == nil {
+		l.mu.Unlock()
+		return
+	}
+	l.writing = true
+	small := queue.Items()[0].Payload <= smallFrame
+	l.mu.Unlock()
+	if small {
+		if more, _, err := l.writeSome(); err != nil {
+			l.link.breakOff(err)
+			return
+		} else if !more {
+			return
+		}
+	}
+	l.out.turn <- struct{}{}
+}
+
+// write is the goroutine that writes whatever a flush leaves.
+func (l *lane) write() error {
+	for {
+		select {
+		case <-l.out.turn:
+		case <-l.link.down:
+			return net.ErrClosed
+		}
+		for more := true; more; {
+			var stuck bool
+			var err error
+			if more, stuck, err = l.writeSome(); stuck && err == nil {
+				err = l.stream.AwaitRoom()
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// writeSome makes one call of the stream. The caller has the turn, and keeps it if there is more.
+func (l *lane) writeSome() (more, stuck bool, err error) {
+	out := &l.out
+	var finished *frame
+	out.mu.Lock()
+	if out.stopped {
+		out.mu.Unlock()
+		return false, false, net.ErrClosed
+	}
+	if out.batch == nil {
+		finished = l.loadBatch()
+	}
+	if len(out.rest) > 0 {
+		var n int
+		transport.Synchronize()
+		n, err = l.stream.WriteSome(out.rest)
+		out.rest, stuck = transport.Advance(out.rest, n), n == 0
+	}
+	var written *frame
+	if more = len(out.rest) > 0; !more {
+		written = out.unload()
+	}
+	out.mu.Unlock()
+	settleAll(finished)
+	settleAll(written)
+	if !more {
+		l.mu.Lock()
+		more = l.upNext() != nil
+		l.writing = more
+		l.mu.Unlock()
+	}
+	return more, stuck, err
+}
+
+// loadBatch lines up queued frames. It returns the requests that have lost their memory
+// meanwhile; a reply that has, says so instead.
+func (l *lane) loadBatch() (dropped *frame) {
+	out := &l.out
+	for size := 0; size < batchBytes; {
+		f, err := l.take()
+		if f == nil {
+			break
+		}
+		if err != nil && f.Kind != wire.Reply {
+			f.err, f.next, dropped = err, dropped, f
+			continue
+		}
+		if err != nil {
+			f.refuse(err)
+			f.encode()
+		}
+		out.vector = append(out.vector, f.encoded)
+		if f.stage != nil {
+			out.vector = append(out.vector, f.stage.bytes(f.Payload))
+		} else if f.Payload > 0 {
+			out.vector = f.cargo.appendTo(out.vector)
+		}
+		f.next, out.batch, size = out.batch, f, size+len(f.encoded)+f.Payload
+	}
+	out.rest, out.held = out.vector, true
+	return dropped
+}
+
+func (out *outgoing) release() {
+	for f := out.batch; f != nil && out.held; f = f.next {
+		f.cargo.release()
+	}
+	out.held = false
+}
+
+func (out *outgoing) unload() (batch *frame) {
+	out.release()
+	batch, out.batch, out.vector, out.rest = out.batch, nil, emptied(out.vector), nil
+	return batch
+}
+
+func settleAll(list *frame) {
+	for list != nil {
+		f := list
+		list = f.next
+		f.unstage()
+		f.settle()
+	}
+}
+
+// evictOutgoing lets go of the batch's memory if some of it is wanted back. A frame that
+// has begun must be finished, so the rest is written from a copy.
+func (l *lane) evictOutgoing() {
+	out := &l.out
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	for f := out.batch; f != nil && out.held; f = f.next {
+		if f.cargo.lapsed() != nil {
+			out.rest = [][]byte{slices.Concat(out.rest...)}
+			out.release()
+		}
+	}
+}
+
+func (l *lane) stopWriting() {
+	l.out.mu.Lock()
+	l.out.stopped = true
+	batch := l.out.unload()
+	l.out.mu.Unlock()
+	settleAll(batch)
+}

@@ -1,0 +1,264 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// MaxNotification is the longest notification, in bytes.
+const MaxNotification = wire.MaxNote
+
+// framesInFlight bounds what one transfer has on a lane, so that transfers take turns.
+const framesInFlight = 4
+
+// PostOptions is what may differ between two posts of a transfer.
+type PostOptions struct {
+	Report
+	// After holds the transfer back until the event is reached, and fails it if the work
+	// before the event fails. The event must stay open until then.
+	After *device.Event
+	// Notification, unless it is nil, is queued at the peer once all the data has moved,
+	// and never after a failure. Post copies it.
+	Notification []byte
+	// Signal, unless its key is zero, is raised likewise.
+	Signal Signal
+}
+
+// run is the state of one post. It is under mu, except that a copy on a direct path owns the cursor.
+type run struct {
+	link    *link
+	signal  Signal
+	flags   wire.Flags // the effects that are still to be sent
+	cursor  cursor
+	framing bool // the data goes in frames, and may begin
+	// signalWindow is set if the signal can be raised directly.
+	signalWindow transport.Window
+
+	// pending counts frames, and the set-up, direct copy or Cancel that is under way.
+	// Each ends in a call of answered, and the last one finishes the transfer.
+	pending   int
+	err       error
+	held      int // pairs whose regions are held
+	stopSetUp context.CancelCauseFunc
+}
+
+// Post starts the transfer and returns without waiting for the network. If it returns an
+// error, nothing was started and nothing will be reported. The notification and signal
+// follow by themselves, whether or not anyone waits.
+func (t *Transfer) Post(options PostOptions) error { return wrap("Post", t.post(&options)) }
+
+func (t *Transfer) post(options *PostOptions) error {
+	t.mu.Lock()
+	if err := t.accept(options); err != nil {
+		t.mu.Unlock()
+		return err
+	}
+	if l := t.peer.link.Load(); l != nil && options.After == nil && t.knownRoutes(l) {
+		t.mu.Unlock()
+		t.start(l)
+		return nil
+	}
+	ctx, stop := context.WithCancelCause(t.peer.alive)
+	t.stopSetUp = stop
+	t.mu.Unlock()
+	after := options.After
+	t.engine.spawn(func() {
+		l, err := t.setUp(ctx, after)
+		if stop(nil); err != nil {
+			t.answered(err)
+		} else {
+			t.start(l)
+		}
+	})
+	return nil
+}
+
+// accept begins a run, or changes nothing.
+func (t *Transfer) accept(options *PostOptions) error {
+	switch {
+	case t.running.Load():
+		return errInFlight
+	case t.op == 0:
+		return invalid("the transfer's last Reset failed")
+	case len(options.Notification) > MaxNotification:
+		return invalid("a notification of %d bytes is over the limit of %d", len(options.Notification), MaxNotification)
+	}
+	t.run = run{signal: options.Signal, pending: 1}
+	if t.signal != (Signal{}) {
+		if err := t.signal.Key.check(t.peer, true, t.signal.Offset, signalSize); err != nil {
+			return fmt.Errorf("the signal: %w", err)
+		}
+		t.flags |= wire.Signals
+	}
+	if t.notification = append(t.notification[:0], options.Notification...); options.Notification != nil {
+		t.flags |= wire.Notifies
+	}
+	if err := t.peer.work.Enter(); err != nil {
+		return err
+	}
+	err := t.holdRegions()
+	if err == nil {
+		err = t.begin(options.Report, Completion{Op: t.op, Peer: t.peer, Len: t.size})
+	}
+	if err != nil {
+		t.releaseRegions()
+		t.peer.work.Leave()
+	}
+	t.gate.Reopen()
+	return err
+}
+
+func (t *Transfer) holdRegions() error {
+	for ; t.then == nil && t.held < len(t.pairs); t.held++ {
+		if err := t.pairs[t.held].region.local.Enter(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Transfer) releaseRegions() {
+	for ; t.held > 0; t.held-- {
+		t.pairs[t.held-1].region.local.Leave()
+	}
+}
+
+// setUp does what a post must not wait for.
+func (t *Transfer) setUp(ctx context.Context, after *device.Event) (*link, error) {
+	l, err := t.peer.connection(ctx)
+	if err == nil {
+		err = t.findRoutes(ctx, l)
+	}
+	if err == nil && after != nil {
+		err = after.Wait(ctx)
+	}
+	return l, cmp.Or(context.Cause(ctx), err)
+}
+
+func (t *Transfer) start(l *link) {
+	t.mu.Lock()
+	direct := t.goesDirectly(l)
+	t.link, t.framing = l, !direct
+	t.mu.Unlock()
+	switch {
+	case !direct:
+		t.answered(nil)
+	case t.isBrief():
+		t.copyInTurn()
+	default:
+		l.copier.submit(t)
+	}
+}
+
+// answered ends one pending part of the transfer, and starts what may follow it.
+func (t *Transfer) answered(err error) {
+	var room [framesInFlight]*frame
+	t.mu.Lock()
+	t.pending--
+	t.err = cmp.Or(t.err, err)
+	frames := room[:0]
+	for f := t.nextFrame(); f != nil; f = t.nextFrame() {
+		frames = append(frames, f)
+	}
+	finished, err := t.pending == 0, t.err
+	if finished {
+		t.conclude()
+	}
+	t.mu.Unlock()
+	for _, f := range frames {
+		lane := f.lane
+		lane.push(f)
+		lane.flush()
+	}
+	if finished && t.then != nil {
+		t.then(err)
+	}
+}
+
+func (t *Transfer) conclude() {
+	t.releaseRegions()
+	if t.then == nil {
+		t.peer.record(t.op, t.size, t.err)
+	}
+	t.finish(t.err)
+	t.peer.work.Leave()
+}
+
+// nextFrame returns nil if no frame is due now. Effects go with the data if that is one
+// frame, which the target applies or refuses as a whole, and else after the last answer.
+func (t *Transfer) nextFrame() *frame {
+	data := t.framing && t.cursor.piece < len(t.pieces)
+	if t.err != nil || t.pending >= framesInFlight || !data && (t.flags == 0 || t.pending > 0) {
+		return nil
+	}
+	if t.err = t.gate.Err(); t.err != nil {
+		return nil
+	}
+	f := t.link.newFrame(wire.Frame{Kind: wire.Write}, t)
+	f.cargo.guard(&t.gate)
+	size, whole := 0, true
+	if data {
+		whole = t.cursor == cursor{}
+		t.load(f)
+		size, whole = t.size, whole && t.cursor.piece == len(t.pieces)
+	}
+	if whole && f.Kind == wire.Write {
+		f.Flags, f.Note, t.flags = t.flags, t.notification, 0
+		f.Signal = wire.Range{Key: t.signal.Key.key.ID, Offset: uint64(t.signal.Offset), Len: t.signal.Add}
+	}
+	if f.lane = t.link.express(); size+len(f.Note) > smallFrame {
+		f.lane = &t.link.lanes[transport.Bulk]
+	}
+	t.pending++
+	return f
+}
+
+// load gives the frame as many of the next pieces as it takes.
+func (t *Transfer) load(f *frame) {
+	for t.cursor.piece < len(t.pieces) && len(f.Ranges) < wire.MaxRanges && f.cargo.size < wire.MaxPayload {
+		p := t.cut(&t.cursor, wire.MaxPayload-f.cargo.size)
+		pair := &t.pairs[p.pair]
+		f.Ranges = append(f.Ranges, wire.Range{Key: pair.key, Offset: uint64(p.remote), Len: uint64(p.size)})
+		f.cargo.add(pair.local.Slice(p.local, p.size))
+	}
+	if t.op == Write {
+		f.Payload = f.cargo.size
+	} else {
+		f.Kind = wire.Read
+	}
+}
+
+// Cancel stops the transfer. When it returns, the local memory is touched no more, even
+// if the peer has stalled. What was already sent may still land: the transfer finishes
+// only when the peer has answered for that, or is lost. Its outcome is then
+// [ErrCancelled], or success if it was too late to stop.
+func (t *Transfer) Cancel() {
+	t.mu.Lock()
+	if !t.running.Load() {
+		t.mu.Unlock()
+		return
+	}
+	t.pending++ // keeps this run from ending, and the next from beginning
+	t.gate.Shut(ErrCancelled)
+	if t.stopSetUp != nil {
+		t.stopSetUp(ErrCancelled)
+	}
+	l := t.link
+	t.mu.Unlock()
+	if l != nil {
+		l.evict()
+		for i := range l.lanes {
+			l.lanes[i].purge()
+		}
+	}
+	poll(t.gate.Empty)
+	t.mu.Lock()
+	t.releaseRegions()
+	t.mu.Unlock()
+	t.answered(nil)
+}

@@ -1,0 +1,88 @@
+package p2p
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/p2p/internal/fifo"
+)
+
+// maxEvents is how many events wait to be read before the oldest is dropped.
+const maxEvents = 4096
+
+// Queue is things that have happened, oldest first. Each is given to one caller.
+type Queue[T any] struct {
+	engine *Engine
+	limit  int     // if set, the oldest gives way
+	taken  func(T) // if set, frees what the item had reserved
+
+	mu     sync.Mutex
+	items  fifo.Queue[T]
+	length atomic.Int64
+	pushed bell
+}
+
+// Notification is bytes that a peer sent, alone or after a transfer's data.
+type Notification struct {
+	From *Peer
+	Data []byte
+}
+
+func (n Notification) cost() int64 { return entryCost + int64(len(n.Data)) }
+
+// Event says that a peer has connected or, with an Err, that it is lost. Its
+// notifications are queued before it is lost. A peer that is closed here gives no event.
+type Event struct {
+	Peer *Peer
+	Err  error
+}
+
+func (e *Engine) startQueues() {
+	e.completions.engine, e.notifications.engine, e.events.engine = e, e, e
+	e.completions.taken = func(Completion) { e.reserved.Add(-1) }
+	e.notifications.taken = func(n Notification) { n.From.unread.Add(-n.cost()) }
+	e.events.limit = maxEvents
+}
+
+// Completions has the outcome of each operation that was posted with [Report.Queue].
+func (e *Engine) Completions() *Queue[Completion] { return &e.completions }
+
+// Notifications has the notifications from all peers. A peer with 64 MiB unread there
+// has further ones refused, as [errs.ErrBusy].
+func (e *Engine) Notifications() *Queue[Notification] { return &e.notifications }
+
+// Events has the latest 4,096 comings and goings of peers.
+func (e *Engine) Events() *Queue[Event] { return &e.events }
+
+func (q *Queue[T]) push(item T) {
+	q.mu.Lock()
+	if q.limit > 0 && q.items.Len() == q.limit {
+		q.items.Pop()
+	}
+	q.items.Push(item)
+	q.length.Store(int64(q.items.Len()))
+	q.mu.Unlock()
+	q.pushed.ring()
+}
+
+// Poll takes the oldest item, if there is one.
+func (q *Queue[T]) Poll() (item T, ok bool) {
+	if q.length.Load() == 0 {
+		return item, false
+	}
+	q.mu.Lock()
+	item, ok = q.items.Pop()
+	q.length.Store(int64(q.items.Len()))
+	q.mu.Unlock()
+	if ok && q.taken != nil {
+		q.taken(item)
+	}
+	return item, ok
+}
+
+// Wait takes the oldest item. It waits for one until ctx ends or the engine is closed.
+func (q *Queue[T]) Wait(ctx context.Context) (item T, err error) {
+	err = q.pushed.await(ctx, q.engine.ended.Done(), &q.engine.spin, func() (ok bool) { item, ok = q.Poll(); return ok })
+	return item, wrap("Wait", err)
+}

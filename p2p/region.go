@@ -1,0 +1,199 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// MaxNamedRegions is how many open regions of an engine may have a name, which keeps its metadata within 16 MiB.
+const MaxNamedRegions = 50_000
+
+var errRegionClosed = errs.New(errs.ErrClosed, "the region is closed")
+
+// Access says what peers may do. It does not restrict this engine's own transfers.
+type Access uint8
+
+// The kinds of access.
+const (
+	// Private gives peers nothing, except through a [Grant].
+	Private Access = iota
+	ReadOnly
+	ReadWrite
+)
+
+// RegionOptions says how peers see a region.
+type RegionOptions struct {
+	Access Access
+	// Name, if set, lists the region's key in the engine's metadata. No other open region may have it.
+	Name string
+}
+
+// Region is registered memory: one end of a transfer.
+type Region struct {
+	life    life.Handle
+	engine  *Engine
+	id      uint64
+	name    string
+	access  Access
+	span    device.Span
+	exports map[Transport]transport.Export
+	permit  permit // in force unless the region is private
+	// local is entered by this engine's own transfers and waits.
+	local gate.Gate
+
+	mu      sync.Mutex
+	permits map[*permit]struct{} // its own and its grants', until they are quiet
+}
+
+// Register makes a region of any memory: a Go slice, or host or device memory of any
+// backend. The memory stays in place until the region is closed. Regions may overlap.
+func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, error) {
+	r := &Region{
+		engine: e, id: wire.Random(), name: options.Name, access: options.Access,
+		exports: map[Transport]transport.Export{}, permits: map[*permit]struct{}{},
+	}
+	r.life.Init("region", e.options.CloseTimeout)
+	if err := r.register(span); err != nil {
+		return nil, wrap("Register", r.life.Fail(err))
+	}
+	return r, nil
+}
+
+func (r *Region) register(span device.Span) error {
+	e := r.engine
+	if err := e.work.Enter(); err != nil {
+		return err
+	}
+	defer e.work.Leave()
+	switch err := cmp.Or(span.Err(), checkName(r.name)); {
+	case err != nil:
+		return err
+	case span.Len() == 0:
+		return invalid("the span is empty")
+	case r.access > ReadWrite:
+		return invalid("%d is not a kind of access", r.access)
+	case r.access == Private && r.name != "":
+		return invalid("a private region has no key to list under a name; set its Access")
+	}
+	r.life.DeferFoundation(r.unlist)
+	borrowed, err := cmp.Or(span.Device(), e.host).Borrow(span)
+	if err != nil {
+		return err
+	}
+	r.life.DeferFoundation(borrowed.Close)
+	r.span = borrowed.Span()
+	for name, t := range e.transports {
+		if exporter, ok := t.(transport.Exporter); ok {
+			r.exports[name] = exporter.Export(r.id, r.span)
+			r.life.Defer(r.exports[name].Close)
+		}
+	}
+	return r.list()
+}
+
+func (r *Region) list() error {
+	e := r.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case r.name == "":
+	case e.named[r.name] != nil:
+		return invalid("another open region is named %q", r.name)
+	case len(e.named) == MaxNamedRegions:
+		return invalid("%d regions have a name already; send further keys yourself", MaxNamedRegions)
+	default:
+		e.named[r.name] = r
+	}
+	if r.access != Private {
+		r.permit.span, r.permit.region, r.permits[&r.permit] = r.span, r, struct{}{}
+		e.issue(&r.permit, r.access == ReadWrite)
+	}
+	r.life.Settle, e.regions[r] = r.drain, struct{}{}
+	return nil
+}
+
+func (r *Region) unlist() error {
+	r.engine.mu.Lock()
+	defer r.engine.mu.Unlock()
+	delete(r.engine.regions, r)
+	return nil
+}
+
+func (e *Engine) checkRegion(r *Region) error {
+	if r == nil || r.engine != e {
+		return invalid("the region is nil, or belongs to another engine")
+	}
+	return r.local.Err()
+}
+
+// Key returns what peers name the region by. A private region has the zero Key.
+func (r *Region) Key() Key { return Key{r.permit.key} }
+
+// Span returns the region's memory, for as long as the region is open.
+func (r *Region) Span() device.Span { return r.span }
+
+// Drain refuses all new use of the region, its grants included, for good. It returns nil
+// once the memory is quiet: this engine's transfers have finished, and every peer has
+// let go and unmapped it, or is dead. If ctx ends first, the error is [errs.ErrBusy].
+func (r *Region) Drain(ctx context.Context) error { return wrap("Drain", r.drain(ctx)) }
+
+func (r *Region) drain(ctx context.Context) error {
+	e := r.engine
+	r.local.Shut(errRegionClosed)
+	e.mu.Lock()
+	if e.named[r.name] == r {
+		delete(e.named, r.name)
+	}
+	e.mu.Unlock()
+	return awaitQuiet(ctx, r.reclaim)
+}
+
+func (r *Region) reclaim() (holder error) {
+	for _, p := range r.listPermits() {
+		holder = cmp.Or(r.reclaimKey(p), holder)
+	}
+	if holder != nil {
+		return holder
+	}
+	for _, l := range r.engine.listLinks() {
+		if !l.recall(loanName{wire.Unmap, r.id}) {
+			holder = fmt.Errorf("%v has not said that it has unmapped it", l.peer)
+		}
+	}
+	if !r.local.Empty() {
+		return errors.New("a transfer of this engine is in flight")
+	}
+	return holder
+}
+
+func (r *Region) listPermits() []*permit {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.permits))
+}
+
+func (r *Region) reclaimKey(p *permit) error {
+	holder := r.engine.reclaim(p)
+	if holder == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.permits, p)
+	}
+	return holder
+}
+
+// Close deregisters the memory. It is Drain for at most [Options.CloseTimeout]: after
+// nil the memory may be freed, and after [errs.ErrBusy] Close may be tried again.
+func (r *Region) Close() error { return wrap("Close", r.life.Close()) }

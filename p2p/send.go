@@ -1,0 +1,254 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p/internal/fifo"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// creditWindow bounds what one peer's unmatched messages take at the receiver, each
+// counted with entryCost. Half of it is kept for messages that leave their bytes behind.
+const creditWindow = 4 << 20
+
+// SendOptions tunes a posted send.
+type SendOptions struct {
+	Report
+	// After is as in [PostOptions]. It holds back later sends to the peer too.
+	After *device.Event
+}
+
+// Sending is a posted send.
+//
+// A short message in host memory travels at once, if there is credit, and its send is
+// done when the peer has it. Any other sends only its envelope, and is done when a
+// receive has read it or it is discarded.
+type Sending struct {
+	operation
+	peer   *Peer
+	tag    Tag
+	from   heldSpan
+	permit permit // a long one's
+
+	// These are under the outbox's lock.
+	waiting  bool // for its event
+	stopWait context.CancelFunc
+}
+
+// outbox keeps one peer's messages in order while they wait for a connection, an event or credit.
+type outbox struct {
+	mu      sync.Mutex
+	credit  int64
+	queued  fifo.Queue[*Sending]
+	offered map[uint64]*Sending // long ones, by key
+}
+
+// PostSend starts sending the span, which may be any memory, and returns without
+// waiting. Messages to one peer match in the order of posting.
+func (p *Peer) PostSend(tag Tag, from device.Span, options SendOptions) (*Sending, error) {
+	s := &Sending{peer: p, tag: tag, waiting: options.After != nil}
+	s.engine, s.from.Span = p.engine, from
+	if tag.ignore != 0 {
+		return nil, wrap("Send", invalid("only a receive can ignore bits of a tag"))
+	}
+	if err := p.work.Enter(); err != nil {
+		return nil, wrap("Send", err)
+	}
+	if err := s.beginWith(from, options.Report, Completion{Op: Send, Peer: p, Tag: tag, Len: from.Len()}); err != nil {
+		p.work.Leave()
+		return nil, wrap("Send", err)
+	}
+	box := &p.outbox
+	box.mu.Lock()
+	lost := p.Err()
+	if lost == nil {
+		box.queued.Push(s)
+		s.follow(options.After)
+	}
+	box.mu.Unlock()
+	if lost != nil {
+		s.answered(lost)
+	}
+	p.pumpSends()
+	return s, nil
+}
+
+// Send is PostSend and a wait. If ctx ends first the send is cancelled; see [Sending.Cancel].
+func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
+	if err := ctx.Err(); err != nil {
+		return wrap("Send", err)
+	}
+	s, err := p.PostSend(tag, from, SendOptions{})
+	if err != nil {
+		return err
+	}
+	return s.waitOrStop(ctx, s.Cancel)
+}
+
+func (s *Sending) follow(event *device.Event) {
+	if event == nil {
+		return
+	}
+	ctx, stop := context.WithCancel(s.peer.alive)
+	s.stopWait = stop
+	s.engine.spawn(func() {
+		defer stop()
+		if err := event.Wait(ctx); err != nil {
+			s.unqueue(cmp.Or(s.peer.Err(), err))
+			return
+		}
+		s.peer.outbox.mu.Lock()
+		s.waiting = false
+		s.peer.outbox.mu.Unlock()
+		s.peer.pumpSends()
+	})
+}
+
+// unqueue fails the send if it has not left yet.
+func (s *Sending) unqueue(cause error) {
+	box := &s.peer.outbox
+	box.mu.Lock()
+	_, queued := box.queued.Take(func(other *Sending) bool { return other == s })
+	if queued && s.stopWait != nil {
+		s.stopWait()
+	}
+	box.mu.Unlock()
+	if queued {
+		s.answered(cause)
+		s.peer.pumpSends()
+	}
+}
+
+// pumpSends sends what may go now.
+func (p *Peer) pumpSends() {
+	l, box := p.link.Load(), &p.outbox
+	if l == nil {
+		p.startDial()
+		return
+	}
+	box.mu.Lock()
+	for box.queued.Len() > 0 && !box.queued.Items()[0].waiting && box.credit >= entryCost {
+		s, _ := box.queued.Pop()
+		s.leave(l)
+	}
+	box.mu.Unlock()
+	l.express().flush()
+}
+
+// leave queues the message's frame. The caller holds the outbox.
+func (s *Sending) leave(l *link) {
+	box, size := &s.peer.outbox, int64(s.from.Len())
+	header := wire.Frame{Kind: wire.Message, Word: s.tag.value}
+	if s.tag.tagged {
+		header.Flags = wire.Tagged
+	}
+	box.credit -= entryCost
+	if size <= wire.MaxEager && transport.OnCPU(s.from.Span) && box.credit-size >= creditWindow/2 {
+		box.credit, header.Note = box.credit-size, transport.Bytes(s.from.Span)
+		l.express().push(l.newFrame(header, s))
+		return
+	}
+	if box.offered == nil {
+		box.offered = map[uint64]*Sending{}
+	}
+	s.permit.span, s.permit.only = s.from.Span, s.peer.id
+	s.engine.issue(&s.permit, false)
+	box.offered[s.permit.key.ID] = s
+	f := l.newFrame(header, nil)
+	f.Ranges = append(f.Ranges, wire.Range{Key: s.permit.key.ID, Len: uint64(size)})
+	l.express().push(f)
+}
+
+func (s *Sending) answered(err error) {
+	s.from.release()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.peer.record(Send, s.from.Len(), err)
+	s.finish(err)
+	s.peer.work.Leave()
+}
+
+// takeBack returns when the peer's reads no longer touch a long message.
+func (s *Sending) takeBack() {
+	s.engine.permits.revoke(&s.permit, transport.ErrStale)
+	if !s.permit.gate.Empty() {
+		for _, l := range s.engine.listLinks() {
+			if l.peer == s.peer {
+				l.evict()
+			}
+		}
+		poll(s.permit.gate.Empty)
+	}
+}
+
+// Cancel stops the send. When it returns, the span is touched no more. The outcome is
+// [ErrCancelled] if the message is never received whole, and success if it was too late.
+// Unless the message had not left yet, it is known only once the peer has answered.
+func (s *Sending) Cancel() {
+	s.unqueue(ErrCancelled)
+	box := &s.peer.outbox
+	box.mu.Lock()
+	key := s.permit.key.ID
+	offered := box.offered[key] == s
+	box.mu.Unlock()
+	if key != 0 {
+		s.takeBack()
+	}
+	if offered {
+		s.peer.link.Load().request(wire.Frame{Kind: wire.Withdraw, Word: key}, nil)
+	}
+	s.from.release()
+}
+
+// released finishes a long message that the peer is done with.
+func (p *Peer) released(key uint64, outcome error) {
+	p.outbox.mu.Lock()
+	s := p.outbox.offered[key]
+	delete(p.outbox.offered, key)
+	p.outbox.mu.Unlock()
+	if s == nil {
+		return
+	}
+	if outcome != nil && s.permit.gate.Err() != nil {
+		outcome = ErrCancelled
+	} else if outcome != nil {
+		outcome = fmt.Errorf("at the receiver: %w", outcome)
+	}
+	s.takeBack()
+	s.answered(outcome)
+}
+
+func (p *Peer) credited(amount uint64) error {
+	p.outbox.mu.Lock()
+	sound := amount <= uint64(creditWindow-p.outbox.credit)
+	if sound {
+		p.outbox.credit += int64(amount)
+	}
+	p.outbox.mu.Unlock()
+	if !sound {
+		return wire.Malformed("the peer gives back more credit than was spent")
+	}
+	p.pumpSends()
+	return nil
+}
+
+func (p *Peer) failSends(cause error) {
+	box := &p.outbox
+	box.mu.Lock()
+	queued, offered := box.queued.Clear(), slices.Collect(maps.Values(box.offered))
+	clear(box.offered)
+	box.mu.Unlock()
+	for _, s := range offered {
+		s.takeBack()
+	}
+	for _, s := range append(queued, offered...) {
+		s.answered(cause)
+	}
+}

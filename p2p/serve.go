@@ -1,0 +1,120 @@
+package p2p
+
+import (
+	"bytes"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	// maxUnread bounds one peer's notifications in the queue, each counted with entryCost.
+	maxUnread = 64 << 20
+	entryCost = 256
+)
+
+// effects are what follows a write's data at the target.
+type effects struct {
+	signal       *permit
+	offset       int
+	add          uint64
+	notifies     bool
+	notification []byte
+}
+
+// serve handles a request of the peer's. An error ends the link; a request that is
+// merely refused is answered so.
+func (l *lane) serve(in *wire.Frame) (err error) {
+	link, e := l.link, l.link.engine
+	reply := link.newFrame(wire.Frame{Kind: wire.Reply, ID: in.ID}, nil)
+	reply.lane = l
+	if in.Kind != wire.Write && in.Kind != wire.Read && l != link.express() {
+		return wire.Malformed("a frame of kind %d is on the bulk lane", in.Kind)
+	}
+	switch in.Kind {
+	case wire.Write:
+		if reply.err = e.permits.resolve(link.peer, in.Ranges, true, &reply.cargo); reply.err == nil {
+			reply.effects, reply.err = e.effectsOf(link.peer, in)
+		}
+		return l.receive(reply, in.Payload)
+	case wire.Read:
+		refusal := e.permits.resolve(link.peer, in.Ranges, false, &reply.cargo)
+		reply.Payload = reply.cargo.size
+		reply.refuse(refusal)
+	case wire.Message:
+		err = e.matcher.arrive(link.peer, in)
+	case wire.Release:
+		link.peer.released(in.Word, in.Failure())
+	case wire.Withdraw:
+		e.matcher.withdraw(link.peer, in.Word)
+	case wire.Credit:
+		err = link.peer.credited(in.Word)
+	case wire.Borrow:
+		link.lend(in.Word, reply)
+		return nil
+	case wire.Recall:
+		link.giveBack(in.Word, reply)
+		return nil
+	default:
+		link.unmap(in.Word, reply)
+		return nil
+	}
+	if err == nil {
+		l.push(reply)
+	}
+	return err
+}
+
+// effectsOf checks a write's signal before any of its data lands.
+func (e *Engine) effectsOf(from *Peer, in *wire.Frame) (fx effects, err error) {
+	if in.Flags&wire.Notifies != 0 {
+		fx.notifies, fx.notification = true, bytes.Clone(in.Note)
+	}
+	if in.Flags&wire.Signals == 0 {
+		return fx, nil
+	}
+	if fx.signal, err = e.permits.find(from, in.Signal.Key); err != nil {
+		return fx, err
+	}
+	if err := fx.signal.allows(true, in.Signal.Offset, signalSize); err != nil {
+		return fx, err
+	}
+	fx.offset, fx.add = int(in.Signal.Offset), in.Signal.Len
+	_, err = transport.Word(fx.signal.span, fx.offset)
+	return fx, err
+}
+
+// finishWrite applies the effects of a write whose data has landed, and answers it.
+func (l *lane) finishWrite(reply *frame) {
+	err := reply.err
+	if err == nil {
+		err = reply.effects.apply(l.link.peer)
+	}
+	reply.cargo.reset()
+	reply.refuse(err)
+	l.push(reply)
+}
+
+// apply makes both effects, or neither.
+func (fx *effects) apply(from *Peer) error {
+	notification := Notification{from, fx.notification}
+	if fx.notifies && from.unread.Load()+notification.cost() > maxUnread {
+		return errs.New(errs.ErrBusy, "the peer has %d MiB of unread notifications from this engine", maxUnread>>20)
+	}
+	if fx.signal != nil {
+		if err := fx.signal.gate.Enter(); err != nil {
+			return err
+		}
+		word, _ := transport.Word(fx.signal.span, fx.offset) // checked on arrival
+		word.Add(fx.add)
+		wait.Wake(wait.LowWord(word))
+		fx.signal.gate.Leave()
+	}
+	if fx.notifies {
+		from.unread.Add(notification.cost())
+		from.engine.notifications.push(notification)
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/transport"
+)
+
+const signalSize = 8
+
+// Signal is an addition to a 64-bit counter at the peer. The counter is an aligned word
+// of a writable region that the CPU can reach; if it is also pinned or registered, a
+// stream can wait on it. Give each sender words of its own.
+type Signal struct {
+	Key    Key
+	Offset int
+	Add    uint64
+}
+
+// WaitSignal waits until the peer has raised the counter at that offset of a local
+// region to at least value. It also ends with ctx, and when the peer is lost or the
+// region is closed.
+func (p *Peer) WaitSignal(ctx context.Context, in *Region, offset int, value uint64) error {
+	return wrap("WaitSignal", p.waitSignal(ctx, in, offset, value))
+}
+
+func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uint64) error {
+	if err := p.engine.checkRegion(in); err != nil {
+		return err
+	}
+	if err := in.local.Enter(); err != nil {
+		return err
+	}
+	defer in.local.Leave()
+	word, err := transport.Word(in.span, offset)
+	if err != nil {
+		return err
+	}
+	defer transport.Synchronize()
+	var seen uint64
+	return wait.Until(ctx, func() (bool, error) {
+		ended := cmp.Or(p.Err(), in.local.Err()) // first, since a peer may signal and then go
+		if seen = word.Load(); wait.Reached(seen, value) {
+			return true, nil
+		}
+		return false, ended
+	}, func(nap time.Duration) { wait.Sleep(wait.LowWord(word), uint32(seen), nap) })
+}

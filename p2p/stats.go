@@ -1,0 +1,61 @@
+package p2p
+
+import "sync/atomic"
+
+// Totals counts operations that this engine posted and that have finished. What peers
+// do to its memory is in their own totals.
+type Totals struct {
+	Transfers uint64 // writes, reads, sends and receives that succeeded
+	Errors    uint64 // those that failed or were cancelled
+	BytesOut  uint64 // written and sent by those that succeeded
+	BytesIn   uint64 // read and received likewise
+}
+
+// Stats is an engine's totals.
+type Stats struct {
+	// Peers has those that are not lost; [Peer.Stats] outlasts that.
+	Peers map[*Peer]Totals
+	// Transports counts lost peers too, but not those that never connected.
+	Transports map[Transport]Totals
+}
+
+// Stats returns the totals so far.
+func (e *Engine) Stats() Stats {
+	stats := Stats{map[*Peer]Totals{}, map[Transport]Totals{}}
+	for _, p := range e.Peers() {
+		stats.Peers[p] = p.Stats()
+	}
+	for name, t := range e.tallies {
+		stats.Transports[name] = t.totals()
+	}
+	return stats
+}
+
+// Stats returns the totals with this peer so far.
+func (p *Peer) Stats() Totals { return p.tally.totals() }
+
+type tally struct{ transfers, errors, bytesOut, bytesIn atomic.Uint64 }
+
+func (t *tally) totals() Totals {
+	return Totals{t.transfers.Load(), t.errors.Load(), t.bytesOut.Load(), t.bytesIn.Load()}
+}
+
+func (t *tally) add(op Op, bytes int, err error) {
+	switch {
+	case err != nil:
+		t.errors.Add(1)
+		return
+	case op == Write || op == Send:
+		t.bytesOut.Add(uint64(bytes))
+	default:
+		t.bytesIn.Add(uint64(bytes))
+	}
+	t.transfers.Add(1)
+}
+
+func (p *Peer) record(op Op, bytes int, err error) {
+	p.tally.add(op, bytes, err)
+	if l := p.link.Load(); l != nil {
+		l.tally.add(op, bytes, err)
+	}
+}
