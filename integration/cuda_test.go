@@ -59,7 +59,7 @@ func TestDevinfoExplainsTheRealStubDriver(t *testing.T) {
 		require.NoError(t, os.Symlink(stub, filepath.Join(folder, "libcuda.so.1")))
 		for _, setting := range []string{"HALYARD_CUDA_LIBRARY=" + stub, "LD_LIBRARY_PATH=" + folder} {
 			output := survey(t, devinfo, setting)
-			assert.Regexp(t, `backend cuda .*is the toolkit's stub.*install the driver.*CUDA_ERROR_STUB_LIBRARY`, output, setting)
+			assert.Regexp(t, `backend cuda .*is the toolkit's stub.*CUDA_ERROR_STUB_LIBRARY.*install the driver`, output, setting)
 			assert.Contains(t, output, "host:0", setting)
 		}
 	}

@@ -13,10 +13,12 @@ import (
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/survey"
 )
 
 func TestMain(m *testing.M) {
 	conformance.Serve(driver.Registered()...)
+	survey.Serve()
 	m.Run()
 }
 

@@ -3,39 +3,74 @@
 package devinfo
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	_ "github.com/halyard/halyard" // every backend and collective library
 	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/survey"
 )
 
 // Main runs the command on the process's arguments, and exits.
 func Main() {
 	conformance.Serve(driver.Registered()...)
+	survey.Serve()
 	cmdline.Main(newCommand())
 }
 
 func newCommand() *cobra.Command {
-	var asJSON bool
+	var (
+		scope    scope
+		required []device.Capability
+		asJSON   bool
+	)
 	command := &cobra.Command{
 		Use:   "devinfo",
-		Short: "List this machine's devices and collective libraries",
+		Short: "Say what this machine has, what will work, and how to mend what will not",
 		Long: `List this machine's devices and collective libraries, what each can do, and the
-reason for everything that is off.`,
+cause and remedy of everything that is off. That alone is no failure; with --require,
+the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`,
 		Example: `  devinfo
-  devinfo --json | jq '.backends[] | select(.available) | .name'
+  devinfo --backend cuda --require vmm,multicast,window_register
+  devinfo --json | jq '.findings[] | select(.problem)'
+  devinfo topo
   devinfo check --backend host`,
-		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if asJSON {
-				return cmdline.PrintJSON(command.OutOrStdout(), survey())
+			if required != nil && scope.sysfsOnly {
+				return cmdline.Usage("--require needs the drivers' answers, which --sysfs-only leaves out")
 			}
-			return printTables(command.OutOrStdout(), survey())
+			m, err := scope.survey(command, survey.Everything)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				err = cmdline.PrintJSON(command.OutOrStdout(), m)
+			} else {
+				err = printReport(newPage(command.OutOrStdout()), m)
+			}
+			if required != nil {
+				err = errors.Join(err, m.Require(required))
+			}
+			return err
 		},
 	}
-	command.Flags().BoolVar(&asJSON, "json", false, "print JSON instead of tables")
-	command.AddCommand(newCheckCommand())
-	return command
+	capabilities := slices.Concat(survey.DeviceCapabilities, survey.LibraryCapabilities)
+	flags := command.Flags()
+	flags.BoolVar(&asJSON, "json", false, "print JSON instead of tables")
+	flags.Var(listFlag(&required, "CAPS", capabilities), "require", "exit with 1 unless every selected device has these, such as vmm,multicast")
+	flags.Var(listFlag(&scope.Backends, "B[,B...]", device.Backends()), "backend", "select only these backends")
+	scope.declare(command)
+	cmdline.Suggest(command, "require", capabilities...)
+	cmdline.Suggest(command, "backend", device.Backends()...)
+
+	check := newCheckCommand()
+	cmdline.Suggest(check, "require", capabilities...)
+	cmdline.Suggest(check, "backend", device.Backends()...)
+	command.AddCommand(check, newTopoCommand(), newLabelsCommand())
+	return cmdline.Program(command)
 }

@@ -3,11 +3,18 @@ package devinfo
 import (
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -67,46 +74,68 @@ func TestTables(t *testing.T) {
 	require.Equal(t, cmdline.Done, status, stderr)
 	for _, line := range []string{
 		`cards:0 +Card\\x1b\[2J\\tX\\n +80 GiB +0000:1a:00.0 +GPU-1`,
-		`host:0 .*host_register .*vmm`,
-		`host +host +built in.* mem_alloc register safe_abort window_register`,
-		`backend +absent +.*no libabsent.so`,
-		`backend +empty +.*no devices`,
-		`device +cards:2 +.*it fell off the bus`,
-		`cards:0-1 +1\.2 .*host_register .*vmm`,
-		`multicast +cards:0-1, host:0.* +\w.*`,
-		`collectives +absentccl +.*no libabsentccl.so`,
+		`cards:0-1, host:0 +yes +\w+ +yes +no +no +yes +yes +no +no +no`,
+		`cards:2( +\?){10}`,
+		`host +built in.* yes +yes +yes +no +yes +-`,
+		`backend +absent +no libabsent.so -> .*`,
+		`backend +empty +it finds no devices.*`,
+		`device +cards:2 +it fell off the bus`,
+		`multicast +cards:0-1, host:0 +a CPU .*`,
+		`collectives +absentccl +no libabsentccl.so`,
 	} {
 		assert.Regexp(t, "(?m)^"+line+"$", stdout)
 	}
 	assert.NotContains(t, stdout, "\x1b")
 }
 
-func TestTablesOfALargeMachineAreNarrowAndSayEachReasonOnce(t *testing.T) {
-	long := strings.Repeat("a reason that goes on ", 9) + "END"
-	m := machine{Backends: []backend{{Name: "absent", Reason: "no library in /" + strings.Repeat("deep/", 40)}}}
-	for _, name := range []string{"cuda", "maca"} {
-		b := backend{Name: name}
-		for index := range 8 {
-			all := capabilities{}
-			for c := range strings.FieldsSeq("batch_copy dmabuf host_register ipc kernels managed_memory peer_access stream_values vmm") {
-				all[device.Capability(c)] = device.Support{Supported: true}
-			}
-			all[device.CapMulticast] = device.Support{Supported: index == 2, Reason: long}
-			b.Devices = append(b.Devices, accelerator{
-				Index: index, Name: "A Card With A Very Long Name 80GB HBM3 Server Edition", UUID: "GPU-" + strings.Repeat("0", 36),
-				BusID: device.BusID{Bus: 1}, Memory: 80 << 30, DriverVersion: "13.2", Capabilities: all,
-			})
+func TestNoTableIsWiderThanThePageOrLosesText(t *testing.T) {
+	cell := rapid.OneOf(rapid.String(), rapid.StringMatching(`([a-z]{1,60} ){0,9}`))
+	visible := func(text string) int { return utf8.RuneCountInString(strings.Join(strings.Fields(text), "")) }
+	rapid.Check(t, func(t *rapid.T) {
+		columns := rapid.IntRange(1, 11).Draw(t, "columns")
+		sample, want := table{rows: rapid.SliceOfN(rapid.SliceOfN(cell, columns, columns), 1, 3).Draw(t, "rows")}, 0
+		for _, cell := range slices.Concat(sample.rows...) {
+			want += visible(shown(cell))
 		}
-		m.Backends = append(m.Backends, b)
+		text := sample.render(new(page).paint)
+		assert.Equal(t, want, visible(text))
+		for line := range strings.SplitSeq(text, "\n") {
+			assert.LessOrEqual(t, utf8.RuneCountInString(line), pageWidth)
+		}
+	})
+}
+
+func TestAnyTextMakesAValidLabel(t *testing.T) {
+	const valid = `^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[-a_. =\n]{0,99}`))
+	rapid.Check(t, func(t *rapid.T) {
+		l := labels{}
+		l.set(text.Draw(t, "subject"), "product", text.Draw(t, "value"))
+		for name, value := range l {
+			assert.Regexp(t, valid, name)
+			assert.Regexp(t, valid+"|^$", value)
+			assert.True(t, strings.HasSuffix(name, "product"), name)
+		}
+	})
+}
+
+func TestAReaderNeverSeesHalfAFile(t *testing.T) {
+	path, contents := filepath.Join(t.TempDir(), "features"), []string{strings.Repeat("a", 60000), strings.Repeat("b", 50000)}
+	require.NoError(t, replaceFile(path, contents[0]))
+	var writer sync.WaitGroup
+	var done atomic.Bool
+	defer writer.Wait()
+	writer.Go(func() {
+		for i := range 30 {
+			assert.NoError(t, replaceFile(path, contents[i%2]))
+		}
+		done.Store(true)
+	})
+	for !done.Load() {
+		seen, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.True(t, slices.Contains(contents, string(seen)), "read %d bytes", len(seen))
 	}
-	var out strings.Builder
-	require.NoError(t, printTables(&out, m))
-	for line := range strings.Lines(out.String()) {
-		assert.LessOrEqual(t, len(strings.TrimSuffix(line, "\n")), 100, line)
-	}
-	assert.Equal(t, 1, strings.Count(out.String(), "END"))
-	assert.Equal(t, 16, strings.Count(out.String(), m.Backends[1].Devices[0].UUID))
-	assert.Regexp(t, `(?m)^cuda:0-1,3-7 +13\.2 +batch_copy`, out.String())
 }
 
 // object decodes JSON by its keys, not by the types that wrote it.
@@ -164,13 +193,4 @@ func TestJSON(t *testing.T) {
 	assert.Contains(t, string(abilities["multicast"]), `"reason"`)
 	assert.Contains(t, string(libraries["absentccl"]["reason"]), "no libabsentccl.so")
 	assert.Contains(t, string(libraries["host"]["version"]), "built in")
-}
-
-func TestBadUsage(t *testing.T) {
-	for _, arg := range []string{"--jsno", "--json=maybe", "everything"} {
-		status, stdout, stderr := devinfo(arg)
-		assert.Equal(t, cmdline.BadUsage, status)
-		assert.Empty(t, stdout)
-		assert.Regexp(t, `^devinfo: .*`+strings.TrimPrefix(arg, "--json=")+`.*\n$`, stderr)
-	}
 }

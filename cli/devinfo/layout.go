@@ -8,23 +8,70 @@ import (
 	"unicode/utf8"
 
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/survey"
 )
 
 const (
 	pageWidth = 100
-	gutter    = 2
 	// longestWord is the most that is kept in one piece: a UUID with its prefix.
 	longestWord = 44
+	// blank is a cell that stays empty, where "" shows as a dash.
+	blank = " "
 )
 
-// table is a row of headings, and the rows under it.
-type table [][]string
+// table is rows of headings, and the rows under them.
+type table struct {
+	headings, rows [][]string
+	// tight has one space between columns, not two.
+	tight bool
+}
 
-// String wraps the cells so that no line is wider than the page.
-func (t table) String() string {
+func newTable(headings ...string) table { return table{headings: [][]string{headings}} }
+
+func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
+
+// addAlike lets the rows that are the same but for their first cell share one.
+func (t *table) addAlike(rows [][]string) {
+	for len(rows) > 0 {
+		var names []string
+		rest := rows[0][1:]
+		rows = slices.DeleteFunc(rows, func(row []string) bool {
+			alike := slices.Equal(row[1:], rest)
+			if alike {
+				names = append(names, row[0])
+			}
+			return alike
+		})
+		t.add(append([]string{survey.Names(names)}, rest...)...)
+	}
+}
+
+// dropEmptyColumns leaves out what does not apply to this machine.
+func (t *table) dropEmptyColumns() {
+	for column := len(t.headings[0]) - 1; column > 0; column-- {
+		if !slices.ContainsFunc(t.rows, func(row []string) bool { return row[column] != "" }) {
+			for _, rows := range [][][]string{t.headings, t.rows} {
+				for i := range rows {
+					rows[i] = slices.Delete(rows[i], column, column+1)
+				}
+			}
+		}
+	}
+}
+
+func (t *table) gutter() int {
+	if t.tight {
+		return 1
+	}
+	return 2
+}
+
+// render wraps the cells so that no line is wider than the page.
+func (t *table) render(paint func(cell string, heading bool) string) string {
 	var text strings.Builder
-	widths := t.widths()
-	for _, row := range t {
+	rows := slices.Concat(t.headings, t.rows)
+	widths := fit(rows, t.gutter())
+	for r, row := range rows {
 		cells, height := make([][]string, len(row)), 0
 		for column, cell := range row {
 			cells[column] = wrap(shown(cell), widths[column])
@@ -37,7 +84,8 @@ func (t table) String() string {
 				if i < len(lines) {
 					part = lines[i]
 				}
-				fmt.Fprintf(&line, "%-*s", widths[column]+gutter, part)
+				line.WriteString(paint(part, r < len(t.headings)))
+				line.WriteString(strings.Repeat(" ", widths[column]+t.gutter()-utf8.RuneCountInString(part)))
 			}
 			fmt.Fprintln(&text, strings.TrimRight(line.String(), " "))
 		}
@@ -47,15 +95,16 @@ func (t table) String() string {
 
 func shown(cell string) string { return cmp.Or(cmdline.Printable(cell), "-") }
 
-// widths takes what is too much from the columns that have the most to spare.
-func (t table) widths() []int {
-	least, spare := make([]int, len(t[0])), make([]int, len(t[0]))
+// fit takes what is too much from the columns that have the most to spare, and only
+// then cuts into words.
+func fit(rows [][]string, gutter int) []int {
+	least, spare := make([]int, len(rows[0])), make([]int, len(rows[0]))
 	total := -gutter
 	for column := range least {
 		full := 0
-		for _, row := range t {
+		for _, row := range rows {
 			cell := shown(row[column])
-			full = max(full, utf8.RuneCountInString(cell))
+			full, least[column] = max(full, utf8.RuneCountInString(cell)), max(least[column], 1)
 			for word := range strings.FieldsSeq(cell) {
 				least[column] = max(least[column], min(utf8.RuneCountInString(word), longestWord))
 			}
@@ -64,6 +113,9 @@ func (t table) widths() []int {
 	}
 	for ; total > pageWidth && slices.Max(spare) > 0; total-- {
 		spare[slices.Index(spare, slices.Max(spare))]--
+	}
+	for ; total > pageWidth && slices.Max(least) > 1; total-- {
+		least[slices.Index(least, slices.Max(least))]--
 	}
 	for column := range least {
 		least[column] += spare[column]

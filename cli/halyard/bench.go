@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/bench"
 	"github.com/halyard/halyard/internal/cmdline"
@@ -32,6 +33,7 @@ or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
 		Example: `  halyard bench all_reduce --np 2 -b 8 -e 64M -f 2 -R 2
   halyard bench reduce --np 3 -b 1M -e 1M -d all -o all -r all --json
   mpirun -np 4 halyard bench alltoall -b 64M`,
+		ValidArgs: bench.CollectiveNames(),
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := flags.complete(command, args); err != nil {
 				return err
@@ -43,6 +45,7 @@ or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
 		},
 	}
 	flags.declare(command)
+	cmdline.Suggest(command, "backend", device.Backends()...)
 	return command
 }
 

@@ -20,5 +20,5 @@ func newCommand() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error { return cmdline.Usage("name a command: run or bench") },
 	}
 	root.AddCommand(newRunCommand(), newBenchCommand())
-	return root
+	return cmdline.Program(root)
 }

@@ -62,7 +62,7 @@ func (s Search) Open() (*Library, error) {
 	if path := os.Getenv(s.Variable); path != "" {
 		library, why := s.try(path)
 		if library == nil {
-			return nil, errs.New(errs.ErrInvalidArgument, "%s names a library that cannot be loaded: %s", s.Variable, why)
+			return nil, errs.New(errs.ErrInvalidArgument, "%s names a library that cannot be loaded: %s; correct the variable, or unset it", s.Variable, why)
 		}
 		return library, nil
 	}
@@ -81,7 +81,7 @@ func (s Search) Open() (*Library, error) {
 		}
 	}
 	if broken != "" {
-		return nil, errs.New(errs.ErrInvalidArgument, "%s is there but cannot be loaded: %s", s.File, broken)
+		return nil, errs.New(errs.ErrInvalidArgument, "%s is there but cannot be loaded: %s; install it again with what it needs, or name another in %s", s.File, broken, s.Variable)
 	}
 	places := strings.Join(append([]string{"the loader's path"}, s.Folders...), ", ")
 	return nil, errs.New(errs.ErrNotSupported, "%s was not found (tried %s); install it, or name it in %s", s.File, places, s.Variable)

@@ -114,7 +114,7 @@ const (
 // class ErrNotSupported, on which callers may fall back to the CPU.
 func (l *library) start(path string, lacking []string) error {
 	if l.symbols["init"] == "" {
-		return fmt.Errorf("%s is not a %s driver: it has no %s", path, l.vendor.Name, lacking[0])
+		return fmt.Errorf("%s is not a %s driver: it has no %s; name the right library in %s", path, l.vendor.Name, lacking[0], l.vendor.Library().Variable)
 	}
 	switch code := C.hy_init(l.unbound, 0); code {
 	case 0:
@@ -143,7 +143,7 @@ func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000,
 
 func (l *library) noDevices() string {
 	if value, set := os.LookupEnv(l.vendor.VisibleDevices); set {
-		return fmt.Sprintf("the driver finds no device with %s=%q", l.vendor.VisibleDevices, value)
+		return fmt.Sprintf("the driver finds no device with %s=%q; unset the variable, or list devices that exist", l.vendor.VisibleDevices, value)
 	}
 	return "the driver finds no device"
 }

@@ -1,0 +1,108 @@
+package devinfo
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/halyard/halyard/internal/survey"
+)
+
+// labels holds only names and values that Kubernetes accepts.
+type labels map[string]string
+
+const longestLabel = 63
+
+var notInLabels = regexp.MustCompile(`[^A-Za-z0-9_.]+`)
+
+func labelText(text string, room int) string {
+	const notAtTheEnds = "-_."
+	text = strings.TrimLeft(notInLabels.ReplaceAllString(text, "-"), notAtTheEnds)
+	return strings.TrimRight(text[:min(len(text), room)], notAtTheEnds)
+}
+
+func labelName(subject, property string) string {
+	return labelText(labelText(strings.ToLower(subject), longestLabel-len(property)-1)+"."+property, longestLabel)
+}
+
+// set gives "mixed" where devices differ.
+func (l labels) set(subject, property, value string) {
+	name, value := labelName(subject, property), labelText(value, longestLabel)
+	if known, found := l[name]; found && known != value {
+		value = "mixed"
+	}
+	l[name] = value
+}
+
+// least keeps the lowest of the numbers, on which a job can count.
+func (l labels) least(subject, property string, value int) {
+	name := labelName(subject, property)
+	if known, err := strconv.Atoi(l[name]); err != nil || value < known {
+		l[name] = strconv.Itoa(value)
+	}
+}
+
+// all stays true only while every value is.
+func (l labels) all(subject, property string, value bool) {
+	name := labelName(subject, property)
+	l[name] = strconv.FormatBool(value && l[name] != "false")
+}
+
+func (l labels) add(subject, property string, amount int) {
+	name := labelName(subject, property)
+	known, _ := strconv.Atoi(l[name]) // none counts as 0
+	l[name] = strconv.Itoa(known + amount)
+}
+
+func features(m *survey.Machine) labels {
+	l := labels{}
+	l.all("node", "problems", slices.ContainsFunc(m.Findings, func(f survey.Finding) bool { return f.Problem }))
+	for _, card := range m.Cards {
+		l.add(card.Vendor, "cards", 1)
+		l.set(card.Vendor, "product", card.Name)
+		if gpu := card.NVML; gpu != nil {
+			l.set(card.Vendor, "kernel_driver", m.NVML.DriverVersion)
+			l.least(card.Vendor, "nvlinks", gpu.LinksUp)
+			l.set(card.Vendor, "fabric", string(gpu.Fabric))
+			l.set(card.Vendor, "mig", strconv.FormatBool(gpu.MIG))
+		}
+	}
+	for _, b := range m.Backends {
+		for _, d := range b.Devices {
+			l.addDevice(m, b.Name, d)
+		}
+	}
+	for _, library := range m.Libraries {
+		if library.Available && library.Path != "" {
+			l.set(library.Name, "version", library.Version)
+			for c, support := range library.Capabilities {
+				l.all(library.Name, string(c), support.Supported)
+			}
+		}
+	}
+	for _, nic := range m.NICs {
+		if l.add("rdma", "nics", 1); nic.Active() {
+			l.add("rdma", "active", 1)
+			l.least("rdma", "gbps", int(nic.Rate()))
+		}
+	}
+	maps.DeleteFunc(l, func(_, value string) bool { return value == "" })
+	return l
+}
+
+func (l labels) addDevice(m *survey.Machine, backend string, d survey.Device) {
+	if d.Reason != "" {
+		l.add(backend, "devices", 0)
+	} else {
+		l.add(backend, "devices", 1)
+	}
+	if m.CardOf(d) != nil { // Kubernetes knows the host's memory
+		l.least(backend, "memory_mib", d.Memory>>20)
+		l.set(backend, "driver", d.DriverVersion)
+	}
+	for _, c := range survey.DeviceCapabilities {
+		l.all(backend, string(c), d.Capabilities[c].Supported)
+	}
+}

@@ -1,0 +1,42 @@
+package devinfo
+
+import (
+	"slices"
+
+	"github.com/halyard/halyard/internal/survey"
+)
+
+const problemHeading = "PROBLEM"
+
+// addFindings keeps what needs mending apart from what is to be expected.
+func addFindings(p *page, findings []survey.Finding) {
+	const last = "CAUSE -> REMEDY"
+	problems, others := newTable(problemHeading, "WHERE", last), newTable("OFF", "WHERE", last)
+	for _, f := range withSharedCausesJoined(findings) {
+		switch where := survey.Names(f.Where); {
+		case f.Problem:
+			problems.add(f.What, where, f.Cause)
+			problems.add(blank, blank, "-> "+f.Remedy)
+		case f.Remedy != "":
+			others.add(f.What, where, f.Cause+" -> "+f.Remedy)
+		default:
+			others.add(f.What, where, f.Cause)
+		}
+	}
+	p.addTable(problems)
+	p.addTable(others)
+}
+
+func withSharedCausesJoined(findings []survey.Finding) (joined []survey.Finding) {
+	for _, f := range findings {
+		i := slices.IndexFunc(joined, func(known survey.Finding) bool {
+			return known.Cause == f.Cause && known.Remedy == f.Remedy && known.Problem == f.Problem && slices.Equal(known.Where, f.Where)
+		})
+		if i < 0 {
+			joined = append(joined, f)
+		} else {
+			joined[i].What += ", " + f.What
+		}
+	}
+	return joined
+}

@@ -1,0 +1,71 @@
+package devinfo
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/survey"
+)
+
+func newLabelsCommand() *cobra.Command {
+	var (
+		scope             scope
+		output, namespace string
+		lifetime          time.Duration
+	)
+	command := &cobra.Command{
+		Use:   "labels",
+		Short: "Write Kubernetes labels for node-feature-discovery",
+		Long: `Write this machine's cards, capabilities, collective libraries and RDMA NICs as a
+feature file for the local source of node-feature-discovery.`,
+		Example: `  devinfo labels
+  devinfo labels --expire 15m --output /etc/kubernetes/node-feature-discovery/features.d/halyard`,
+		Args: cmdline.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			m, err := scope.survey(command, survey.Everything)
+			if err != nil {
+				return err
+			}
+			var text strings.Builder
+			if lifetime > 0 {
+				fmt.Fprintf(&text, "# +expiry-time=%s\n", time.Now().Add(lifetime).UTC().Format(time.RFC3339))
+			}
+			all := features(m)
+			for _, name := range slices.Sorted(maps.Keys(all)) {
+				fmt.Fprintf(&text, "%s/%s=%s\n", namespace, name, all[name])
+			}
+			return writeOutput(command.OutOrStdout(), output, text.String())
+		},
+	}
+	flags := command.Flags()
+	flags.Var(cmdline.NewFlag(&output, "FILE", standardOutput, parsePath), "output", "replace this file, atomically")
+	flags.Var(cmdline.NewFlag(&namespace, "NAME", "halyard.feature.node.kubernetes.io", parseNamespace), "namespace", "the labels' prefix")
+	flags.Var(cmdline.NewFlag(&lifetime, "TIME", "", parseTimeout), "expire", "let the labels lapse after this long")
+	scope.declare(command)
+	return command
+}
+
+var (
+	dnsName          = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+	reservedDomain   = regexp.MustCompile(`(^|\.)kubernetes\.io$`)
+	permittedDomains = regexp.MustCompile(`(^|\.)(feature|profile)\.node\.kubernetes\.io$`)
+)
+
+func parseNamespace(text string) (string, error) {
+	switch {
+	case len(text) > 253 || !dnsName.MatchString(text):
+		return "", errors.New("want a DNS name in lower case, such as gpu.example.com")
+	case reservedDomain.MatchString(text) && !permittedDomains.MatchString(text):
+		return "", errors.New("of kubernetes.io, node-feature-discovery takes only feature.node.kubernetes.io, profile.node.kubernetes.io and their subdomains")
+	default:
+		return text, nil
+	}
+}

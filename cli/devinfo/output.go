@@ -1,0 +1,53 @@
+package devinfo
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+const standardOutput = "-"
+
+func writeOutput(stdout io.Writer, path, content string) error {
+	if path == standardOutput {
+		_, err := io.WriteString(stdout, content)
+		return err
+	}
+	if err := replaceFile(path, content); err != nil {
+		if failure, ok := errors.AsType[*fs.PathError](err); ok {
+			err = failure.Err // it names a file that the user has not heard of
+		}
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+// replaceFile lets a reader see the old content or the new, and nothing between. The
+// draft's name starts with a dot, which node-feature-discovery skips.
+func replaceFile(path, content string) error {
+	mode := fs.FileMode(0o644)
+	if old, err := os.Stat(path); err == nil {
+		if !old.Mode().IsRegular() { // a pipe or /dev/null must stay what it is
+			return os.WriteFile(path, []byte(content), mode)
+		}
+		mode = old.Mode().Perm()
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".devinfo-")
+	if err != nil {
+		return err
+	}
+	_, err = draft.WriteString(content)
+	if err = errors.Join(err, draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(draft.Name()) // the first failure is the one to tell
+	}
+	return err
+}

@@ -1,0 +1,180 @@
+package devinfo
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/nvidia"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/topo"
+)
+
+func printReport(p *page, m *survey.Machine) error {
+	p.addTable(identities(m))
+	p.addTable(deviceCapabilities(m))
+	p.addTable(cardDetails(m))
+	p.addTable(nicStates(m.NICs))
+	p.addTable(libraryGates(m))
+	addNoAccelerator(p, m)
+	addFindings(p, m.Findings)
+	return p.print()
+}
+
+func addNoAccelerator(p *page, m *survey.Machine) {
+	if m.Topology.SeesPCI && len(m.Topology.Accelerators)+len(m.Cards) == 0 {
+		p.addText("No accelerator is on the PCI bus.")
+	}
+}
+
+func busID(id device.BusID) string {
+	text, _ := id.MarshalText() // it cannot fail
+	return string(text)
+}
+
+func memory(bytes int) string {
+	if bytes == 0 {
+		return ""
+	}
+	return prose.Size(bytes)
+}
+
+func identities(m *survey.Machine) table {
+	t := newTable("DEVICE", "NAME", "MEMORY", "BUS ID", "UUID")
+	for _, b := range m.Backends {
+		for _, d := range b.Devices {
+			t.add(d.Label, d.Name, memory(d.Memory), busID(d.BusID), d.UUID)
+		}
+	}
+	for _, card := range m.Cards {
+		if len(card.Devices) == 0 {
+			t.add(card.Label, card.Name, memory(card.Memory), busID(card.BusID), card.UUID)
+		}
+	}
+	return t
+}
+
+func marks(names []device.Capability, all survey.Capabilities) (cells []string) {
+	for _, name := range names {
+		switch support, known := all[name]; {
+		case !known:
+			cells = append(cells, "?")
+		case support.Supported:
+			cells = append(cells, "yes")
+		default:
+			cells = append(cells, "no")
+		}
+	}
+	return cells
+}
+
+// capabilityTable breaks each name after its underscore, which makes room for them all.
+func capabilityTable(before []string, names []device.Capability, after ...string) table {
+	upper, lower := slices.Repeat([]string{blank}, len(before)), before
+	for _, name := range names {
+		end := strings.Index(string(name), "_") + 1
+		upper, lower = append(upper, cmp.Or(string(name[:end]), blank)), append(lower, string(name[end:]))
+	}
+	return table{headings: [][]string{append(upper, slices.Repeat([]string{blank}, len(after))...), append(lower, after...)}}
+}
+
+func deviceCapabilities(m *survey.Machine) table {
+	var rows [][]string
+	for _, b := range m.Backends {
+		for _, d := range b.Devices {
+			rows = append(rows, append([]string{d.Label}, marks(survey.DeviceCapabilities, d.Capabilities)...))
+		}
+	}
+	t := capabilityTable([]string{"DEVICE"}, survey.DeviceCapabilities)
+	t.addAlike(rows)
+	return t
+}
+
+func cardDetails(m *survey.Machine) table {
+	var rows [][]string
+	describe := func(label, driver string, card *survey.Card) {
+		kernel, gpu := card.Driver, cmp.Or(card.NVML, new(nvidia.GPU))
+		if card.NVML != nil {
+			kernel = strings.TrimSpace(kernel + " " + m.NVML.DriverVersion)
+		}
+		rows = append(rows, []string{label, driver, kernel, card.Link.String(), nvLinks(gpu), string(gpu.Fabric), partitions(card.NVML)})
+	}
+	for _, b := range m.Backends {
+		for _, d := range b.Devices {
+			if card := m.CardOf(d); card != nil {
+				describe(d.Label, d.DriverVersion, card)
+			}
+		}
+	}
+	for _, card := range m.Cards {
+		if len(card.Devices) == 0 {
+			describe(card.Label, "", card)
+		}
+	}
+	t := newTable("DEVICE", "DRIVER", "KERNEL DRIVER", "PCIE", "NVLINKS", "FABRIC", "MIG")
+	t.addAlike(rows)
+	t.dropEmptyColumns()
+	return t
+}
+
+func nvLinks(gpu *nvidia.GPU) string {
+	switch {
+	case gpu.LinksDown > 0:
+		return fmt.Sprintf("%d of %d", gpu.LinksUp, gpu.LinksUp+gpu.LinksDown)
+	case gpu.LinksUp > 0:
+		return strconv.Itoa(gpu.LinksUp)
+	default:
+		return ""
+	}
+}
+
+func partitions(gpu *nvidia.GPU) string {
+	switch {
+	case gpu == nil:
+		return ""
+	case !gpu.MIG:
+		return "off"
+	}
+	var profiles []string
+	for _, name := range gpu.Instances {
+		profiles = append(profiles, strings.TrimPrefix(name, gpu.Name+" MIG "))
+	}
+	return cmp.Or(strings.Join(profiles, " "), "on, with no instance")
+}
+
+func nicStates(nics []topo.NIC) table {
+	var rows [][]string
+	for _, nic := range nics {
+		rows = append(rows, []string{nic.Name, nic.Driver, nic.Link.String(), ports(nic)})
+	}
+	t := newTable("RDMA NIC", "KERNEL DRIVER", "PCIE", "PORTS")
+	t.addAlike(rows)
+	return t
+}
+
+// ports gives "InfiniBand 400 Gb/s" for a port that is active, and else its state.
+func ports(nic topo.NIC) string {
+	var all []string
+	for _, port := range nic.Ports {
+		state := port.State
+		if port.Active() && port.Rate > 0 {
+			state = fmt.Sprint(port.Rate, " Gb/s")
+		}
+		all = append(all, strings.TrimSpace(port.LinkLayer+" "+state))
+	}
+	return strings.Join(all, ", ")
+}
+
+func libraryGates(m *survey.Machine) table {
+	t := capabilityTable([]string{"COLLECTIVES", "VERSION"}, survey.LibraryCapabilities, "PATH")
+	for _, l := range m.Libraries {
+		if l.Available {
+			t.add(slices.Concat([]string{l.Name, l.Version}, marks(survey.LibraryCapabilities, l.Capabilities), []string{l.Path})...)
+		}
+	}
+	return t
+}

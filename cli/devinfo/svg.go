@@ -1,0 +1,148 @@
+package devinfo
+
+import (
+	"cmp"
+	"fmt"
+	"html"
+	"slices"
+	"strings"
+
+	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/topo"
+)
+
+// The picture's measures, in pixels. Its font is a monospaced one, so text can be fitted.
+const (
+	margin      = 20
+	boxHeight   = 38
+	rowHeight   = 44
+	groupGap    = 6
+	partWidth   = 160
+	columnWidth = partWidth + 30
+	deviceWidth = 340
+	linkRoom    = 60 // before a device, for its link's speed
+	nvLinkRoom  = 170
+	glyphWidth  = 7.3
+	padding     = 8
+)
+
+const styles = `<style>
+text { font: 12px "DejaVu Sans Mono", Menlo, Consolas, monospace; fill: #1f2937 }
+.title { font-weight: bold } .detail { fill: #4b5563 } .small { font-size: 10px; fill: #4b5563 }
+rect { fill: #f3f4f6; stroke: #9ca3af } path { fill: none; stroke: #9ca3af; stroke-width: 1.5 }
+rect.paper { fill: #fff; stroke: none } rect.node { fill: #fef3c7; stroke: #d97706 } path.node { stroke: #d97706; stroke-width: 4 }
+rect.gpu { fill: #dcfce7; stroke: #16a34a } rect.nic { fill: #dbeafe; stroke: #2563eb }
+rect.down { fill: #fff; stroke: #dc2626; stroke-dasharray: 4 3 } path.nvlink { stroke: #16a34a; stroke-width: 2 }
+</style>
+`
+
+// canvas is the body of an SVG, and how far it reaches.
+type canvas struct {
+	strings.Builder
+	width, height int
+}
+
+// draw pictures the PCI tree from left to right, and NVLinks to the right of it.
+func draw(w wiring) string {
+	var c canvas
+	root := growTree(w)
+	devicesX := margin + root.depth()*columnWidth + linkRoom
+	c.width, c.height = devicesX+deviceWidth+margin, root.place(margin-columnWidth, devicesX, margin)+margin/2
+	for i := 1; i < len(root.below); i++ {
+		c.path("node", "M%d %d V%d", margin+partWidth/2, root.below[i-1].y, root.below[i].y)
+	}
+	var cards []*part
+	root.walk(func(p *part) {
+		for _, child := range p.below {
+			c.path("pcie", "M%d %d h%d V%d H%d", p.x+partWidth, p.y, (columnWidth-partWidth)/2, child.y, child.x)
+		}
+		switch {
+		case p.device != nil:
+			c.device(p)
+		case slices.Contains(root.below, p):
+			c.box("node", p, partWidth, p.title, p.detail)
+		default:
+			c.box("bridge", p, partWidth, p.title, p.detail)
+		}
+		if p.device != nil && p.device.card != nil && p.device.card.NVML != nil {
+			cards = append(cards, p)
+		}
+	})
+	c.nvLinks(cards, devicesX+deviceWidth)
+	if len(w.Devices) == 0 {
+		c.text("detail", devicesX, margin+boxHeight/2+4, "No accelerator or RDMA NIC was found.")
+	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d">`+"\n"+
+		"<title>Sockets, switches, devices and links</title>\n"+`%s<rect class="paper" width="100%%" height="100%%"/>`+"\n%s</svg>\n",
+		c.width, c.height, styles, c.String())
+}
+
+func (c *canvas) device(p *part) {
+	e, class := p.device, p.device.Kind
+	detail := survey.Names(e.Devices)
+	if e.card == nil {
+		if detail = e.network; !slices.ContainsFunc(e.Ports, topo.Port.Active) {
+			class = "down"
+		}
+	}
+	c.box(class, p, deviceWidth, e.Label+" "+e.Name, strings.TrimSpace(busID(e.BusID)+"  "+detail))
+	c.text("small", p.x-linkRoom+2, p.y-4, e.Link.String())
+}
+
+// nvLinks joins cards to one bar for all NVSwitches, and to each other by arcs.
+func (c *canvas) nvLinks(cards []*part, edge int) {
+	const barWidth = 28
+	barX, top, bottom := edge+nvLinkRoom-2*barWidth, 0, 0
+	for i, a := range cards {
+		gpu := a.device.card.NVML
+		if gpu.SwitchLinks > 0 {
+			c.path("nvlink", "M%d %d H%d", edge, a.y, barX)
+			c.text("small", barX-3*padding-linkRoom/2, a.y-4, fmt.Sprint("NV", gpu.SwitchLinks))
+			top, bottom, c.width = cmp.Or(top, a.y-boxHeight/2), a.y+boxHeight/2, edge+nvLinkRoom
+		}
+		for apart, b := range cards[i+1:] {
+			if links := gpu.LinksTo(*b.device.card.NVML); links > 0 {
+				reach := nvLinkRoom * (2*apart + 1) / (2*apart + 4) // wider, the more cards it passes
+				c.path("nvlink", "M%d %d c%d 0 %[3]d %[4]d 0 %[4]d", edge, a.y, reach, b.y-a.y)
+				c.text("small", edge+reach*3/4+3, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
+				c.width = edge + nvLinkRoom
+			}
+		}
+	}
+	if top > 0 {
+		const title = "NVSwitches"
+		height := max(bottom-top, 100)
+		c.height = max(c.height, top+height+margin)
+		fmt.Fprintf(c, `<rect class="gpu" x="%d" y="%d" width="%d" height="%d" rx="5"/>`+"\n", barX, top, barWidth, height)
+		fmt.Fprintf(c, `<text class="title" text-anchor="middle" transform="translate(%d %d) rotate(90)">%s</text>`+"\n", barX+barWidth/2-4, top+height/2, title)
+	}
+}
+
+// box cuts its two lines to fit, and has them whole as a tooltip.
+func (c *canvas) box(class string, at *part, width int, title, detail string) {
+	fmt.Fprintf(c, `<g><title>%s</title><rect class="%s" x="%d" y="%d" width="%d" height="%d" rx="5"/>`+"\n",
+		html.EscapeString(cmdline.Printable(title+", "+detail)), class, at.x, at.y-boxHeight/2, width, boxHeight)
+	room := int(float64(width-2*padding) / glyphWidth)
+	c.text("title", at.x+padding, at.y-3, shorten(title, room))
+	c.text("detail", at.x+padding, at.y+12, shorten(detail, room))
+	fmt.Fprintln(c, "</g>")
+}
+
+func shorten(text string, room int) string {
+	glyphs := []rune(cmdline.Printable(text))
+	if len(glyphs) > room {
+		glyphs = append(glyphs[:room-1], '…')
+	}
+	return string(glyphs)
+}
+
+func (c *canvas) text(class string, x, y int, text string) {
+	if text != "" {
+		fmt.Fprintf(c, `<text class="%s" x="%d" y="%d">%s</text>`+"\n", class, x, y, html.EscapeString(cmdline.Printable(text)))
+	}
+}
+
+func (c *canvas) path(class, steps string, numbers ...any) {
+	fmt.Fprintf(c, `<path class="%s" d="%s"/>`+"\n", class, fmt.Sprintf(steps, numbers...))
+}

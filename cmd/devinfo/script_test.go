@@ -1,0 +1,155 @@
+//go:build cgo && cuda && maca && nvml
+
+package main
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/scripttest"
+	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/sysfstest"
+)
+
+// TestScripts gives each script an empty sysfs in sys, and the simulators in sim.
+func TestScripts(t *testing.T) {
+	require.NoError(t, sim.Install())
+	docs, err := filepath.Abs("../../docs")
+	require.NoError(t, err)
+	params := scripttest.Params("devinfo")
+	params.Setup = func(env *testscript.Env) error {
+		env.Vars = append(env.Vars, "DOCS="+docs, "MACA_PATH=/nowhere")
+		return errors.Join(os.Symlink(sim.Dir(), filepath.Join(env.WorkDir, "sim")), os.Mkdir(filepath.Join(env.WorkDir, "sys"), 0o755))
+	}
+	maps.Copy(params.Cmds, map[string]func(*testscript.TestScript, bool, []string){
+		"sysfs": sysfs, "simulate": simulate, "says": says, "plain": plain, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
+	})
+	testscript.Run(t, params)
+}
+
+func TestOnlyDevinfoLinksNVML(t *testing.T) {
+	out, err := exec.Command("go", "list", "-tags", "cuda,maca,nvml", "-f", "{{.ImportPath}} {{.Deps}}", "../../...").Output()
+	require.NoError(t, err)
+	var linking []string
+	for line := range strings.Lines(string(out)) {
+		if strings.Contains(line, "go-nvml") {
+			linking = append(linking, strings.TrimPrefix(strings.Fields(line)[0], "github.com/halyard/halyard/"))
+		}
+	}
+	require.ElementsMatch(t, []string{"cli/devinfo", "cmd/devinfo", "internal/nvidia", "internal/nvidia/nvidiatest", "internal/survey"}, linking)
+}
+
+// sysfs adds to the tree: "server", "pci PATH IDS NODE DRIVER", "nic PATH NAME NODE STATE" or "write FILE VALUE".
+func sysfs(ts *testscript.TestScript, _ bool, args []string) {
+	tree := sysfstest.Tree{Root: ts.MkAbs("sys")}
+	switch args[0] {
+	case "server":
+		tree.Server()
+	case "pci":
+		tree.Device(args[1], args[2], number(ts, args[3]), args[4])
+	case "nic":
+		tree.NIC(args[1], args[2], number(ts, args[3]), args[4], 200)
+	case "write":
+		tree.Write(args[1], args[2])
+	default:
+		ts.Fatalf("sysfs cannot %s", args[0])
+	}
+	ts.Check(tree.Err())
+}
+
+func number(ts *testscript.TestScript, text string) int {
+	n, err := strconv.Atoi(text)
+	ts.Check(err)
+	return n
+}
+
+// simulate BACKEND... loads the simulators of these backends and of their collective libraries.
+func simulate(ts *testscript.TestScript, _ bool, args []string) {
+	settings := map[string]map[string]string{
+		"cuda": {"HALYARD_CUDA_LIBRARY": "sim/libcuda.so.1", "HALYARD_NCCL_LIBRARY": "sim/libnccl.so.2"},
+		"maca": {"HALYARD_MACA_LIBRARY": "sim/libmcruntime.so", "HALYARD_MCCL_LIBRARY": "sim/libmccl.so", "HALYARD_MACA_SHIM": "sim/libhalyard_maca.so"},
+	}
+	for _, backend := range args {
+		for name, value := range settings[backend] {
+			ts.Setenv(name, value)
+		}
+	}
+}
+
+// says PATTERN matches the output with its wrapped lines joined.
+func says(ts *testscript.TestScript, negated bool, args []string) {
+	text := strings.Join(strings.Fields(ts.ReadFile("stdout")), " ")
+	if regexp.MustCompile(args[0]).MatchString(text) == negated {
+		ts.Fatalf("%#q matches: %t", args[0], negated)
+	}
+}
+
+// plain demands output that fits 100 columns and cannot steer a terminal.
+func plain(ts *testscript.TestScript, _ bool, _ []string) {
+	for line := range strings.SplitSeq(ts.ReadFile("stdout"), "\n") {
+		if utf8.RuneCountInString(line) > 100 || !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+			ts.Fatalf("too wide or not plain: %q", line)
+		}
+	}
+}
+
+// jsonHas PATH VALUE demands that value, as JSON, at a path such as backends.0.name.
+func jsonHas(ts *testscript.TestScript, _ bool, args []string) {
+	at := json.RawMessage(ts.ReadFile("stdout"))
+	for key := range strings.SplitSeq(args[0], ".") {
+		var list []json.RawMessage
+		var object map[string]json.RawMessage
+		if json.Unmarshal(at, &list) == nil {
+			at = list[number(ts, key)]
+		} else {
+			ts.Check(json.Unmarshal(at, &object))
+			at = object[key]
+		}
+	}
+	compact, err := json.Marshal(at)
+	ts.Check(err)
+	if string(compact) != args[1] {
+		ts.Fatalf("%s is %s, want %s", args[0], compact, args[1])
+	}
+}
+
+// xmlHas FILE TEXT demands well-formed XML with that text in an attribute or between tags.
+func xmlHas(ts *testscript.TestScript, _ bool, args []string) {
+	decoder, found := xml.NewDecoder(strings.NewReader(ts.ReadFile(args[0]))), false
+	for token, err := decoder.Token(); !errors.Is(err, io.EOF); token, err = decoder.Token() {
+		ts.Check(err)
+		switch token := token.(type) {
+		case xml.CharData:
+			found = found || strings.Contains(string(token), args[1])
+		case xml.StartElement:
+			for _, attribute := range token.Attr {
+				found = found || strings.Contains(attribute.Value, args[1])
+			}
+		}
+	}
+	if !found {
+		ts.Fatalf("%s has no text %q", args[0], args[1])
+	}
+}
+
+// buildWithoutTags FILE builds devinfo as a plain go build does.
+func buildWithoutTags(ts *testscript.TestScript, _ bool, args []string) {
+	if out, err := exec.Command("go", "build", "-tags=", "-o", ts.MkAbs(args[0]), ".").CombinedOutput(); err != nil {
+		ts.Fatalf("%v\n%s", err, out)
+	}
+}
