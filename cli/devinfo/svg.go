@@ -29,7 +29,7 @@ const (
 
 const styles = `<style>
 text { font: 12px "DejaVu Sans Mono", Menlo, Consolas, monospace; fill: #1f2937 }
-.title { font-weight: bold } .detail { fill: #4b5563 } .small { font-size: 10px; fill: #4b5563 }
+.title { font-weight: bold } .detail { fill: #4b5563 } .small { font-size: 10px; fill: #4b5563 } .end { text-anchor: end }
 rect { fill: #f3f4f6; stroke: #9ca3af } path { fill: none; stroke: #9ca3af; stroke-width: 1.5 }
 rect.paper { fill: #fff; stroke: none } rect.node { fill: #fef3c7; stroke: #d97706 } path.node { stroke: #d97706; stroke-width: 4 }
 rect.gpu { fill: #dcfce7; stroke: #16a34a } rect.nic { fill: #dbeafe; stroke: #2563eb }
@@ -98,14 +98,14 @@ func (c *canvas) nvLinks(cards []*part, edge int) {
 		gpu := a.device.card.NVML
 		if gpu.SwitchLinks > 0 {
 			c.path("nvlink", "M%d %d H%d", edge, a.y, barX)
-			c.text("small", barX-3*padding-linkRoom/2, a.y-4, fmt.Sprint("NV", gpu.SwitchLinks))
+			c.text("small end", barX-padding, a.y-4, fmt.Sprint("NV", gpu.SwitchLinks))
 			top, bottom, c.width = cmp.Or(top, a.y-boxHeight/2), a.y+boxHeight/2, edge+nvLinkRoom
 		}
 		for apart, b := range cards[i+1:] {
 			if links := gpu.LinksTo(*b.device.card.NVML); links > 0 {
 				reach := nvLinkRoom * (2*apart + 1) / (2*apart + 4) // wider, the more cards it passes
 				c.path("nvlink", "M%d %d c%d 0 %[3]d %[4]d 0 %[4]d", edge, a.y, reach, b.y-a.y)
-				c.text("small", edge+reach*3/4+3, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
+				c.text("small end", edge+reach*3/4-3, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
 				c.width = edge + nvLinkRoom
 			}
 		}

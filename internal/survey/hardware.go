@@ -59,7 +59,7 @@ func (m *Machine) explainAbsentCards(k maker, b *Backend) {
 	for _, card := range absent {
 		f := Finding{What: "card"}
 		switch {
-		case granted > 0 && granted <= len(b.Devices) && named <= granted:
+		case granted == len(b.Devices) && named <= granted:
 			f.Cause = fmt.Sprintf("this process may open the device nodes of %d of the %d cards", granted, len(driven))
 			f.Remedy = "ask the container runtime or the scheduler for more"
 		case set && named <= len(b.Devices):
