@@ -17,8 +17,11 @@ CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
-# The backends need cgo and nothing else, so every build has them; see buildtags.md.
-TAGS := cuda,maca
+# Go's default, less the warnings that go-nvml causes on every build.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
+# These need cgo and nothing else, so every build has them; see buildtags.md.
+TAGS := cuda,maca,nvml
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(TAGS),integration
 

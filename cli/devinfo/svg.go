@@ -105,7 +105,11 @@ func (c *canvas) nvLinks(cards []*part, edge int) {
 			if links := gpu.LinksTo(*b.device.card.NVML); links > 0 {
 				reach := nvLinkRoom * (2*apart + 1) / (2*apart + 4) // wider, the more cards it passes
 				c.path("nvlink", "M%d %d c%d 0 %[3]d %[4]d 0 %[4]d", edge, a.y, reach, b.y-a.y)
-				c.text("small end", edge+reach*3/4-3, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
+				class, x := "small", edge+reach*3/4+3
+				if apart == 0 { // inside, clear of the wider arcs
+					class, x = "small end", x-6
+				}
+				c.text(class, x, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
 				c.width = edge + nvLinkRoom
 			}
 		}
