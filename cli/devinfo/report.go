@@ -3,7 +3,6 @@ package devinfo
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +18,9 @@ func printReport(p *page, m *survey.Machine) error {
 	p.addTable(deviceCapabilities(m))
 	p.addTable(cardDetails(m))
 	p.addTable(nicStates(m.NICs))
-	p.addTable(libraryGates(m))
+	files, gates := libraries(m)
+	p.addTable(files)
+	p.addTable(gates)
 	addNoAccelerator(p, m)
 	addFindings(p, m.Findings)
 	return p.print()
@@ -73,13 +74,13 @@ func marks(names []device.Capability, all survey.Capabilities) (cells []string) 
 }
 
 // capabilityTable breaks each name after its underscore, which makes room for them all.
-func capabilityTable(before []string, names []device.Capability, after ...string) table {
-	upper, lower := slices.Repeat([]string{blank}, len(before)), before
+func capabilityTable(subject string, names []device.Capability) table {
+	upper, lower := []string{blank}, []string{subject}
 	for _, name := range names {
 		end := strings.Index(string(name), "_") + 1
 		upper, lower = append(upper, cmp.Or(string(name[:end]), blank)), append(lower, string(name[end:]))
 	}
-	return table{headings: [][]string{append(upper, slices.Repeat([]string{blank}, len(after))...), append(lower, after...)}}
+	return table{headings: [][]string{upper, lower}}
 }
 
 func deviceCapabilities(m *survey.Machine) table {
@@ -89,7 +90,7 @@ func deviceCapabilities(m *survey.Machine) table {
 			rows = append(rows, append([]string{d.Label}, marks(survey.DeviceCapabilities, d.Capabilities)...))
 		}
 	}
-	t := capabilityTable([]string{"DEVICE"}, survey.DeviceCapabilities)
+	t := capabilityTable("DEVICE", survey.DeviceCapabilities)
 	t.addAlike(rows)
 	return t
 }
@@ -169,12 +170,13 @@ func ports(nic topo.NIC) string {
 	return strings.Join(all, ", ")
 }
 
-func libraryGates(m *survey.Machine) table {
-	t := capabilityTable([]string{"COLLECTIVES", "VERSION"}, survey.LibraryCapabilities, "PATH")
+func libraries(m *survey.Machine) (files, gates table) {
+	files, gates = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", survey.LibraryCapabilities)
 	for _, l := range m.Libraries {
 		if l.Available {
-			t.add(slices.Concat([]string{l.Name, l.Version}, marks(survey.LibraryCapabilities, l.Capabilities), []string{l.Path})...)
+			files.add(l.Name, l.Backend, l.Version, l.Path)
+			gates.add(append([]string{l.Name}, marks(survey.LibraryCapabilities, l.Capabilities)...)...)
 		}
 	}
-	return t
+	return files, gates
 }
