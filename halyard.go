@@ -16,9 +16,10 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/ccl"
-	_ "github.com/halyard/halyard/ccl/host" // the collectives of the host backend
-	_ "github.com/halyard/halyard/ccl/mccl" // MetaX GPUs and their collectives, under the tag maca
-	_ "github.com/halyard/halyard/ccl/nccl" // NVIDIA GPUs and their collectives, under the tag cuda
+	_ "github.com/halyard/halyard/ccl/host"   // the collectives of the host backend
+	_ "github.com/halyard/halyard/ccl/hybrid" // collectives across vendors and machines
+	_ "github.com/halyard/halyard/ccl/mccl"   // MetaX GPUs and their collectives, under the tag maca
+	_ "github.com/halyard/halyard/ccl/nccl"   // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/choice"
@@ -45,6 +46,9 @@ type Options struct {
 	// Silence is how long another machine may go unheard before it counts as lost
 	// (HALYARD_SILENCE; default 30 seconds).
 	Silence time.Duration
+	// Transport "tcp" or "ofi" makes all traffic take that transport, as if each rank
+	// were a machine of its own. The default, "auto" or "shm", takes the fastest paths.
+	Transport string
 
 	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
 	Logger *slog.Logger
@@ -68,7 +72,10 @@ type Rank struct {
 // ranks. If any rank fails, all do, with an error that names it.
 func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
-	group, err := job.Join(ctx, job.Options{Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence})
+	group, err := job.Join(ctx, job.Options{
+		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
+		Apart: o.Transport == "tcp" || o.Transport == "ofi",
+	})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)
 	}
@@ -119,7 +126,7 @@ func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	var err error
 	r.Device, err = openDevice(o, group.LocalRank())
 	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
-		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger})
+		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger, Transport: o.Transport})
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())

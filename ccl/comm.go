@@ -19,8 +19,8 @@ type Comm struct {
 	device         *device.Device
 	hostAccessible bool
 	options        Options
-	support        map[device.Capability]device.Support
-	drv            driver.Comm
+	agreement
+	drv driver.Comm
 
 	spare      atomic.Pointer[Group]
 	stage      atomic.Pointer[device.Buffer] // spare
@@ -37,7 +37,7 @@ func (c *Comm) Size() int { return c.group.Size() }
 func (c *Comm) Device() *device.Device { return c.device }
 
 // Library returns the name of the collective library.
-func (c *Comm) Library() string { return c.options.Driver.Name() }
+func (c *Comm) Library() string { return c.driver.Name() }
 
 // Supports says whether every rank's library has the capability, or why not.
 func (c *Comm) Supports(capability device.Capability) device.Support {

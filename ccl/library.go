@@ -19,6 +19,8 @@ type Library struct {
 	Path         string // of the file that was loaded; empty for a built-in library
 	Version      string
 	Capabilities map[device.Capability]device.Support
+	// SpansMachines says that it needs no help from package hybrid between machines.
+	SpansMachines bool
 }
 
 // Libraries loads and describes every collective library that this program imports.
@@ -38,6 +40,7 @@ func describe(d driver.Driver) Library {
 		return library
 	}
 	library.Path, library.Version, library.Capabilities = probed.Path, probed.Version, map[device.Capability]device.Support{}
+	library.SpansMachines = probed.SpansMachines
 	for _, c := range capabilities {
 		support := probed.Capabilities[c]
 		if !support.Supported {
@@ -48,11 +51,12 @@ func describe(d driver.Driver) Library {
 	return library
 }
 
-func driverFor(backend string) (driver.Driver, error) {
+// driverFor returns nil if this program imports no library for the backend.
+func driverFor(backend string) driver.Driver {
 	for _, d := range driver.Registered() {
 		if d.Backend() == backend {
-			return d, nil
+			return d
 		}
 	}
-	return nil, errs.New(errs.ErrNotSupported, "this program imports no collective library for backend %s", backend)
+	return nil
 }

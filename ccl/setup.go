@@ -3,15 +3,12 @@ package ccl
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
 )
@@ -25,79 +22,33 @@ type Options struct {
 	// Blocking makes NCCL's calls cheaper, but they may then wait for other ranks
 	// inside the library, where they cannot be aborted safely. It turns [CapSafeAbort] off.
 	Blocking bool
+	// Transport "tcp" or "ofi" makes all traffic take that transport of package p2p, even
+	// where a library could carry it. The default, "auto" or "shm", prefers the libraries.
+	Transport string
 }
 
 // New makes a communicator of the group's ranks, each with its device. It is
 // collective, with one verdict for all. The communicator does not use the group afterwards.
+//
+// It takes the library that serves the devices. Where no one library can serve all
+// ranks, it takes package hybrid, if the program imports that.
 func New(ctx context.Context, group *job.Group, dev *device.Device, options Options) (*Comm, error) {
 	if group == nil {
 		return nil, errs.Wrap("ccl.New", "", invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	support, err := agree(ctx, group, dev, &options)
+	if options.Driver == nil && dev != nil {
+		options.Driver = driverFor(dev.Backend())
+	}
+	if options.Transport == "auto" || options.Transport == "shm" {
+		options.Transport = ""
+	}
+	agreed, err := agree(ctx, group, dev, options)
 	if err != nil {
 		return nil, errs.Wrap("ccl.New", "", err)
 	}
-	c, err := split(ctx, group, 0, group.Rank(), &Comm{device: dev, options: options, support: support})
-	return c, errs.Wrap("ccl.New", options.Driver.Name(), err)
-}
-
-// offer is what a rank tells the others of its library.
-type offer struct {
-	Library      string                               `json:"library"`
-	Capabilities map[device.Capability]device.Support `json:"capabilities"`
-}
-
-// agree picks the library, and returns the capabilities that all ranks have.
-func agree(ctx context.Context, group *job.Group, dev *device.Device, options *Options) (map[device.Capability]device.Support, error) {
-	data, err := options.offer(dev)
-	parcels, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
-	if err != nil {
-		return nil, err
-	}
-	common := map[device.Capability]device.Support{}
-	names := make([]string, len(parcels))
-	for rank, parcel := range parcels {
-		var o offer
-		if err := json.Unmarshal(parcel.Data, &o); err != nil {
-			return nil, invalid("the offer of rank %d is malformed: %w", rank, err)
-		}
-		names[rank] = o.Library
-		for _, c := range capabilities {
-			if rank == 0 || common[c].Supported {
-				common[c] = o.Capabilities[c]
-				if rank > 0 && !common[c].Supported {
-					common[c] = device.Support{Reason: fmt.Sprintf("rank %d: %s", rank, common[c].Reason)}
-				}
-			}
-		}
-	}
-	if differ := prose.Disagreement(names); differ != "" {
-		return nil, errs.New(errs.ErrNotSupported, "one communicator cannot span libraries: %s", differ)
-	}
-	return common, nil
-}
-
-func (o *Options) offer(dev *device.Device) (data []byte, err error) {
-	if dev == nil {
-		return nil, invalid("the device is nil")
-	}
-	if o.Driver == nil {
-		if o.Driver, err = driverFor(dev.Backend()); err != nil {
-			return nil, err
-		}
-	}
-	library := describe(o.Driver)
-	if library.Err != nil {
-		return nil, library.Err
-	}
-	if library.Backend != dev.Backend() {
-		return nil, invalid("library %s serves backend %s, not %s", library.Name, library.Backend, dev.Backend())
-	}
-	if o.Blocking {
-		library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
-	}
-	return json.Marshal(offer{Library: library.Name, Capabilities: library.Capabilities})
+	c, err := split(ctx, group, 0, group.Rank(), &Comm{device: dev, options: options, agreement: agreed})
+	return c, errs.Wrap("ccl.New", agreed.driver.Name(), err)
 }
 
 // NoColor leaves a rank out of every communicator that [Comm.Split] makes.
@@ -123,12 +74,17 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) 
 	if group == nil {
 		return nil, parent.Vote(ctx, nil)
 	}
-	c := &Comm{group: group, device: model.device, options: model.options, support: model.support}
+	c := &Comm{group: group, device: model.device, options: model.options, agreement: model.agreement}
 	c.hostAccessible = c.device.Info().HostAccessible
 	c.life.Init("communicator", c.device.Options().CloseTimeout)
 	c.life.Defer(group.Close)
 	c.life.Defer(c.freeStage)
-	c.drv, err = c.options.Driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: c.options.Logger, Blocking: c.options.Blocking})
+	if model.bridged && model.group != nil { // a part of the ranks may need no bridge
+		c.agreement, err = agree(ctx, group, c.device, c.options)
+	}
+	if o := c.options; err == nil {
+		c.drv, err = c.driver.NewComm(ctx, driver.Config{Group: group, Device: c.device, Logger: o.Logger, Blocking: o.Blocking, Native: o.Driver, Transport: o.Transport})
+	}
 	if err == nil {
 		c.life.Defer(c.drv.Close)
 		c.life.Settle = c.drv.Finalize

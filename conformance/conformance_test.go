@@ -12,8 +12,10 @@ import (
 
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/device/maca"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testkit"
 )
@@ -29,7 +31,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	backends := append(alteredLibraries(), host.Driver(), hangs, exports, noValues, lone)
+	backends := append(alteredLibraries(), host.Driver(), cuda.Driver(), maca.Driver(), hangs, exports, noValues, lone)
 	for _, b := range broken {
 		backends = append(backends, b.variant)
 	}

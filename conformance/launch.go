@@ -26,6 +26,7 @@ const grace = time.Second
 // process is a child, after it has ended.
 type process struct {
 	ranks   []int
+	wrapper []string
 	exit    error
 	stopped bool // by us
 	output  excerpt
@@ -65,9 +66,11 @@ func (s *session) supervise(ctx context.Context, c testCase, size int, results, 
 	processes, job := place(c, size), rand.Text()
 	for _, p := range processes {
 		running.Go(func() {
-			p.run(ctx, s.options.Args, sink, order{
-				Backend: s.report.Backend, Library: s.library, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.teamFor(c),
-			})
+			o := order{Backend: s.report.Backend, Library: s.library, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.teamFor(c)}
+			if s.relocate != nil {
+				p.wrapper = s.relocate(&o)
+			}
+			p.run(ctx, s.options.Args, sink, o)
 			if p.exit != nil && !c.losesRank {
 				time.AfterFunc(grace, stop)
 			}
@@ -100,7 +103,8 @@ func (p *process) run(ctx context.Context, args []string, results *os.File, o or
 	if p.exit = errors.Join(err, encodingErr); p.exit != nil {
 		return
 	}
-	cmd := exec.CommandContext(ctx, self, args...)
+	words := slices.Concat(p.wrapper, []string{self}, args)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	// The race detector would otherwise sleep for a second at exit.
 	cmd.Env = append(os.Environ(), orderVariable+"="+string(encoded), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = &p.output, &p.output, []*os.File{results}

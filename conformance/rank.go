@@ -47,7 +47,7 @@ func play(c testCase, s subject, o order, number int) outcome {
 		return r.result
 	}
 	within(fmt.Sprint("rank ", number), func() {
-		r.group = must(job.Join(r.ctx, job.Options{Rank: number, Size: r.size, Name: o.Job}))
+		r.group = must(job.Join(r.ctx, job.Options{Rank: number, Size: r.size, Name: o.Job, Apart: o.Apart}))
 		run()
 		if !c.losesRank {
 			r.barrier()

@@ -90,6 +90,8 @@ type session struct {
 	library string
 	machine machine
 	report  Report
+	// relocate, if set, moves a process to another backend or machine.
+	relocate func(o *order) (wrapper []string)
 
 	surveyed []string // the cases that ran ahead of their turn
 	// tried has each capability that a selected case is about, and whether any such ran.

@@ -22,6 +22,7 @@ type order struct {
 	Ranks            []int // those of this process
 	Size             int
 	Team             []int
+	Apart            bool // see job.Options
 }
 
 // outcome is a child's answer.

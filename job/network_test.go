@@ -20,17 +20,9 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-func freeAddress(tb testing.TB) string {
-	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(tb, err)
-	require.NoError(tb, listener.Close())
-	return listener.Addr().String()
-}
-
 func TestRanksThatMeetOverTCPOnOneMachinePassDescriptors(t *testing.T) {
 	testkit.NoLeaks(t)
-	groups := testkit.JoinAll(t, job.Options{Size: 3, Address: freeAddress(t)})
+	groups := testkit.JoinAll(t, job.Options{Size: 3, Address: testkit.FreeAddress(t)})
 	testkit.All(t, 3, func(rank int) error {
 		g := groups[rank]
 		assert.Equal(t, [3]int{rank, 1, rank}, [3]int{g.Rank(), g.Machines(), g.LocalRank()})
@@ -43,7 +35,7 @@ func TestRanksThatMeetOverTCPOnOneMachinePassDescriptors(t *testing.T) {
 }
 
 func TestGroupsAcrossMachines(t *testing.T) {
-	for name, address := range map[string]string{"met on the machine": "", "met over TCP": freeAddress(t)} {
+	for name, address := range map[string]string{"met on the machine": "", "met over TCP": testkit.FreeAddress(t)} {
 		t.Run(name, func(t *testing.T) {
 			testkit.NoLeaks(t)
 			groups := testkit.JoinAll(t, job.Options{Size: 5, Address: address, Apart: true})
@@ -70,7 +62,7 @@ func TestGroupsAcrossMachines(t *testing.T) {
 }
 
 func startApart(t *testing.T, program string, silence string) []*testkit.Process {
-	ranks := testkit.StartJob(t, program, 4, "APART=1", "HALYARD_ADDRESS="+freeAddress(t), "HALYARD_SILENCE="+silence)
+	ranks := testkit.StartJob(t, program, 4, "APART=1", "HALYARD_ADDRESS="+testkit.FreeAddress(t), "HALYARD_SILENCE="+silence)
 	for _, p := range ranks {
 		require.Equal(t, "ready", p.Line())
 	}
@@ -146,7 +138,7 @@ func TestWhatAJobAcrossMachinesLacksIsExplained(t *testing.T) {
 
 func TestStrangersAtThePortDoNoHarm(t *testing.T) {
 	testkit.NoLeaks(t)
-	address := freeAddress(t)
+	address := testkit.FreeAddress(t)
 	options := func(rank int, secret string) job.Options {
 		return job.Options{Rank: rank, Size: 2, Address: address, Secret: secret}
 	}
@@ -164,7 +156,7 @@ func TestStrangersAtThePortDoNoHarm(t *testing.T) {
 
 func TestAnAbsentRankZeroIsNamedWithItsAddress(t *testing.T) {
 	testkit.NoLeaks(t)
-	address := freeAddress(t)
+	address := testkit.FreeAddress(t)
 	_, err := job.Join(t.Context(), job.Options{Rank: 1, Size: 2, Address: address, Timeout: time.Second})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Regexp(t, "rank 0: did not open the job at "+address+".*refused", err.Error())
@@ -181,7 +173,7 @@ func BenchmarkSetUp(b *testing.B) {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
 			for b.Loop() {
 				before := testkit.Held(b).Descriptors
-				groups := testkit.JoinAll(b, job.Options{Size: size, Address: freeAddress(b), Apart: true})
+				groups := testkit.JoinAll(b, job.Options{Size: size, Address: testkit.FreeAddress(b), Apart: true})
 				testkit.All(b, size, func(rank int) error { return groups[rank].Barrier(b.Context()) })
 				b.StopTimer()
 				b.ReportMetric(float64(testkit.Held(b).Descriptors-before)/float64(size), "descriptors/rank")

@@ -2,7 +2,6 @@ package symmem
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -87,17 +86,11 @@ func (p *pad) fail(rank int, cause error) {
 	}
 	defer p.buffer.Span().Release()
 	p.failing.Do(func() {
-		blame := &errs.RankError{Rank: rank, Err: cause}
-		// One that is wrapped has come from elsewhere, and may count the ranks of another group.
-		if other, ok := cause.(*errs.RankError); ok && other.Rank >= 0 && other.Rank < p.ranks { //nolint:errorlint // see above
-			blame = other
-		} else if cause == nil {
-			blame.Err = errors.New("no cause was given")
-		}
+		blame := remote.Blame(rank, p.ranks, cause)
 		packed, r := remote.Pack(blame.Err), &p.member(rank).report
 		r.culprit, r.classes, r.length = uint32(blame.Rank), packed.Classes, uint32(copy(r.text[:], packed.Text))
 		if p.head().failedBy.CompareAndSwap(0, uint32(rank)+1) {
-			p.failed.Store(aborted(blame))
+			p.failed.Store(remote.Aborted(blame))
 		}
 	})
 }
@@ -109,7 +102,7 @@ func (p *pad) failure() error {
 			p.failing.Do(func() {}) // if it is our own, let it finish
 			r := &p.member((by - 1) % p.ranks).report
 			packed := remote.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
-			p.failed.CompareAndSwap(nil, aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
+			p.failed.CompareAndSwap(nil, remote.Aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
 		}
 		p.buffer.Span().Release()
 	}
@@ -117,8 +110,4 @@ func (p *pad) failure() error {
 		return err
 	}
 	return nil
-}
-
-func aborted(blame *errs.RankError) *errs.Error {
-	return &errs.Error{Class: errs.ErrAborted, Err: fmt.Errorf("aborted: %w", blame)}
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/registry"
@@ -47,6 +48,8 @@ type Library struct {
 	Version string
 	// Capabilities holds the verdict of each version gate.
 	Capabilities map[device.Capability]device.Support
+	// SpansMachines says that one communicator can have ranks on several.
+	SpansMachines bool
 }
 
 // Config is what a communicator is made from.
@@ -58,6 +61,11 @@ type Config struct {
 	Logger *slog.Logger // never nil
 	// Blocking asks for the cheapest calls, at the price of [CapSafeAbort].
 	Blocking bool
+
+	// These are for the bridge alone. Native is this rank's own library, if it has one,
+	// and Transport is that of package p2p, if the user has named one.
+	Native    Driver
+	Transport string
 }
 
 // Comm is one rank of a communicator.
@@ -131,3 +139,16 @@ func Register(d Driver) { drivers.Add(d) }
 
 // Registered returns the registered libraries in order of name.
 func Registered() []Driver { return drivers.All() }
+
+var bridge atomic.Pointer[Driver]
+
+// RegisterBridge sets the driver for ranks that no one library can join. Its Backend is ignored.
+func RegisterBridge(d Driver) { bridge.Store(&d) }
+
+// Bridge returns that driver, or nil.
+func Bridge() Driver {
+	if d := bridge.Load(); d != nil {
+		return *d
+	}
+	return nil
+}

@@ -2,7 +2,7 @@
 // same calls under other names, so a driver is only a [Vendor].
 //
 // Neither library tells a rank that another has failed, died or left. So the ranks
-// of a communicator share a board in host memory, and each has a keeper, a goroutine
+// of a communicator share a board, and each has a keeper, a goroutine
 // that watches the board and the library. The keeper alone ends the library's
 // communicator, which can block; everyone else only posts on the board that it must.
 //

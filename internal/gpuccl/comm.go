@@ -16,6 +16,7 @@ import (
 	"github.com/halyard/halyard/device"
 	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/internal/wait"
 )
@@ -27,7 +28,7 @@ type comm struct {
 	library  *library
 	shared   map[Feature]device.Support // by all ranks
 	blocking bool
-	board    *board
+	board    *board.Board
 	keeper
 
 	// inside is held for each crossing on the line: calls, polls and the abort.
@@ -170,13 +171,13 @@ func (c *comm) whenIdle(ctx context.Context, step func() error) error {
 
 // Announce only lets a rank that has closed be missed: the set-up that follows meets
 // the others by itself.
-func (c *comm) Announce(_ context.Context, kind driver.Kind) error {
-	c.board.count(kind, 0)
+func (c *comm) Announce(context.Context, driver.Kind) error {
+	c.board.CountCollective()
 	return nil
 }
 
 func (c *comm) Finalize(ctx context.Context) error {
-	return c.whenIdle(ctx, func() error { c.board.own().finalized.Store(true); return nil })
+	return c.whenIdle(ctx, func() error { c.board.Finalize(); return nil })
 }
 
 func (c *comm) Close() error { return c.life.Close() }

@@ -13,6 +13,7 @@ import (
 
 	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/wait"
 )
 
@@ -23,6 +24,8 @@ const (
 	blockedLooks = int(500 * time.Millisecond / wait.MaxNap)
 	// abortTries allows for a passing failure: nothing else can release the kernels.
 	abortTries = 3
+	// leavingGrace is how long a rank that closes looks whether all the others do too.
+	leavingGrace = 100 * time.Millisecond
 	// finalizePatience bounds the wait for ranks that said that they would leave too.
 	finalizePatience = time.Second
 )
@@ -103,11 +106,11 @@ func (c *comm) keep() {
 	close(c.failed)
 	c.outcome = c.abortLibrary()
 	c.awaitQuiet()
-	c.board.own().quiet.Store(true)
+	c.board.SetQuiet()
 }
 
 func (c *comm) inspect() error {
-	if err := c.board.checkPeers(); err != nil {
+	if err := c.board.Check(); err != nil {
 		return err
 	}
 	if err := c.config.Device.Err(); err != nil || !c.inside.TryLock() {
@@ -124,15 +127,14 @@ func (c *comm) inspect() error {
 // which Close must not, so they serve only if all leave at once. Destroy blocks even a
 // non-blocking communicator, so all must have lived through finalize too.
 func (c *comm) leave() error {
-	all, ranks := c.board.posts[0], c.board.Ranks()
-	if !all.leaving.attend(ranks, leavingGrace) {
+	if !c.board.Attend(board.Leaving, leavingGrace) {
 		return c.abortLibrary()
 	}
 	err := c.finalizeLibrary()
 	switch {
 	case err != nil:
-		all.flushed.callOff()
-	case all.flushed.attend(ranks, finalizePatience):
+		c.board.CallOff(board.Flushed)
+	case c.board.Attend(board.Flushed, finalizePatience):
 		err = c.cross(func(line *C.hy_line) C.int { return C.hy_ccl_destroy(line, line.comm) })
 	default:
 		return c.abortLibrary()

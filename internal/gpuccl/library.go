@@ -42,7 +42,7 @@ func (b *binding) Probe() (driver.Library, error) {
 	if err != nil {
 		return driver.Library{}, err
 	}
-	return driver.Library{Path: l.path, Version: versionText(l.version), Capabilities: maps.Clone(l.support)}, nil
+	return driver.Library{Path: l.path, Version: versionText(l.version), Capabilities: maps.Clone(l.support), SpansMachines: true}, nil
 }
 
 func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {

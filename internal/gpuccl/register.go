@@ -117,7 +117,7 @@ func (r *registration) Drain(ctx context.Context) error {
 	if err := c.whenIdle(ctx, func() error { return nil }); err != nil || c.Err() == nil {
 		return err
 	}
-	return wait.Poll(ctx, func() (bool, error) { return c.board.allQuiet(), nil })
+	return wait.Poll(ctx, func() (bool, error) { return c.board.AllQuiet(), nil })
 }
 
 func (c *comm) Register(span device.Span) (io.Closer, error) {

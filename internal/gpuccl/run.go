@@ -47,8 +47,14 @@ func (c *comm) checkReductions(calls []driver.Call) error {
 
 func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
 	for i := range calls {
-		if call := &calls[i]; !isEmpty(call) {
-			c.board.count(call.Kind, call.Peer)
+		switch call := &calls[i]; {
+		case isEmpty(call):
+		case call.Kind == driver.Send:
+			c.board.CountSend(call.Peer)
+		case call.Kind == driver.Recv:
+			c.board.CountReceive(call.Peer)
+		default:
+			c.board.CountCollective()
 		}
 	}
 	groups, err := c.planner.plan(calls)

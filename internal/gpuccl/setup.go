@@ -16,8 +16,8 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
 )
@@ -33,12 +33,11 @@ func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm
 }
 
 // setUp does all that can fail on one rank alone before the library waits for all.
-func (c *comm) setUp(ctx context.Context) error {
-	cpu, err := c.prepare()
-	if err := c.meet(ctx, err); err != nil {
+func (c *comm) setUp(ctx context.Context) (err error) {
+	if err := c.meet(ctx, c.prepare()); err != nil {
 		return err
 	}
-	if c.board, err = newBoard(ctx, c.config, cpu); err != nil {
+	if c.board, err = board.New(ctx, c.config.Group, c.config.Logger); err != nil {
 		return err
 	}
 	c.life.Defer(c.board.Close)
@@ -56,21 +55,15 @@ func (c *comm) setUp(ctx context.Context) error {
 	return err
 }
 
-// prepare makes this rank's own parts, and returns the device for the board.
-func (c *comm) prepare() (cpu *device.Device, err error) {
+// prepare makes this rank's own parts.
+func (c *comm) prepare() (err error) {
 	dev, group := c.config.Device, c.config.Group
 	c.planner = planner{device: dev, rank: group.Rank(), ranks: group.Size()}
 	if c.planner.word, err = dev.Alloc(device.DeviceMemory, 1); err != nil {
-		return nil, err
+		return err
 	}
 	c.life.Defer(c.planner.close)
-	if err := c.openLine(); err != nil {
-		return nil, err
-	}
-	if cpu, err = device.Open(host.Name, 0, dev.Options()); err == nil {
-		c.life.Defer(cpu.Close)
-	}
-	return cpu, err
+	return c.openLine()
 }
 
 func (c *comm) openLine() (err error) {
@@ -144,7 +137,7 @@ func (c *comm) shareID(ctx context.Context) (C.hy_ccl_id, error) {
 	bytes := unsafe.Slice((*byte)(unsafe.Pointer(id)), C.sizeof_hy_ccl_id)
 	var mine []byte
 	var err error
-	if c.board.Rank() == 0 {
+	if c.planner.rank == 0 {
 		mine, err = bytes, c.line.check(C.hy_ccl_unique_id(c.line.c, id))
 	}
 	parcels, err := c.config.Group.Exchange(ctx, "ccl: unique id", job.Parcel{Data: mine}, err)
@@ -158,11 +151,11 @@ func (c *comm) shareID(ctx context.Context) (C.hy_ccl_id, error) {
 // interrupted before it has a handle, so the call runs apart, and if we give up it
 // keeps the line and cleans up after itself.
 func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
-	line, ranks, rank := c.line, C.int(c.board.Ranks()), C.int(c.board.Rank())
+	line, ranks, rank := c.line, C.int(c.planner.ranks), C.int(c.planner.rank)
 	if !c.blocking {
 		return c.joined(ctx, line.check(C.hy_ccl_init_non_blocking(line.c, ranks, id, rank)))
 	}
-	watched, stop := wait.Watch(ctx, c.board.checkPeers)
+	watched, stop := wait.Watch(ctx, c.board.Check)
 	defer stop()
 	result, abandoned := make(chan error), make(chan struct{})
 	go func() {

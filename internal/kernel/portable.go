@@ -47,16 +47,13 @@ func reducePortable(dsts, srcs []unsafe.Pointer, count int, t Type, op Op) {
 	}
 }
 
-// reduceIntegers divides in Wide because the number of sources may not fit in T.
 func reduceIntegers[T signed | unsigned, Wide int64 | uint64](dsts, srcs []unsafe.Pointer, count int, op Op) {
 	var chunk [chunkLen]T
 	for at := 0; at < count; at += chunkLen {
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
 		if op == Avg {
-			for i, sum := range acc {
-				acc[i] = T(Wide(sum) / Wide(len(srcs)))
-			}
+			divide[T, Wide](acc, len(srcs))
 		}
 		store(dsts, at, acc)
 	}

@@ -1,0 +1,127 @@
+package ccl
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/job"
+)
+
+// offer is what a rank tells the others of its library. One that has none names its backend alone.
+type offer struct {
+	Backend       string                               `json:"backend"`
+	Library       string                               `json:"library"`
+	SpansMachines bool                                 `json:"spans_machines"`
+	Transport     string                               `json:"transport"`
+	Capabilities  map[device.Capability]device.Support `json:"capabilities"`
+}
+
+// agreement is the driver that serves a group, and the capabilities that all its ranks have.
+type agreement struct {
+	driver  driver.Driver
+	bridged bool
+	support map[device.Capability]device.Support
+}
+
+func agree(ctx context.Context, group *job.Group, dev *device.Device, options Options) (agreement, error) {
+	data, err := options.offer(dev)
+	parcels, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
+	if err != nil {
+		return agreement{}, err
+	}
+	offers := make([]offer, len(parcels))
+	for rank, parcel := range parcels {
+		if rank > 0 && bytes.Equal(parcel.Data, parcels[rank-1].Data) {
+			offers[rank] = offers[rank-1]
+		} else if err := json.Unmarshal(parcel.Data, &offers[rank]); err != nil {
+			return agreement{}, invalid("the offer of rank %d is malformed: %w", rank, err)
+		}
+	}
+	if differ := disagreement(offers, func(o offer) string { return cmp.Or(o.Transport, "auto") }); differ != "" {
+		return agreement{}, invalid("the ranks name different transports: %s", differ)
+	}
+	obstacle := obstacleTo(group, offers)
+	if obstacle == "" {
+		return agreement{driver: options.Driver, support: commonTo(offers)}, nil
+	}
+	bridge, missing := driver.Bridge(), error(nil)
+	if bridge == nil {
+		missing = errs.New(errs.ErrNotSupported, "%s; import package ccl/hybrid to join such ranks", obstacle)
+	}
+	if err := group.Vote(ctx, missing); err != nil {
+		return agreement{}, err
+	}
+	options.Logger.Info("no one library serves these ranks", "reason", obstacle, "library", bridge.Name())
+	return agreement{driver: bridge, bridged: true, support: describe(bridge).Capabilities}, nil
+}
+
+func (o Options) offer(dev *device.Device) (data []byte, err error) {
+	if dev == nil {
+		return nil, invalid("the device is nil")
+	}
+	if o.Transport != "" && o.Transport != "tcp" && o.Transport != "ofi" {
+		return nil, invalid("the transport %q is none of auto, shm, tcp and ofi", o.Transport)
+	}
+	mine := offer{Backend: dev.Backend(), Transport: o.Transport}
+	if o.Driver != nil {
+		library := describe(o.Driver)
+		if library.Err != nil {
+			return nil, library.Err
+		}
+		if library.Backend != dev.Backend() {
+			return nil, invalid("library %s serves backend %s, not %s", library.Name, library.Backend, dev.Backend())
+		}
+		if o.Blocking {
+			library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
+		}
+		mine.Library, mine.SpansMachines, mine.Capabilities = library.Name, library.SpansMachines, library.Capabilities
+	}
+	return json.Marshal(mine)
+}
+
+func disagreement(offers []offer, on func(offer) string) string {
+	if !slices.ContainsFunc(offers, func(o offer) bool { return on(o) != on(offers[0]) }) {
+		return ""
+	}
+	values := make([]string, len(offers))
+	for rank, o := range offers {
+		values[rank] = on(o)
+	}
+	return prose.Disagreement(values)
+}
+
+// obstacleTo says why no one library can serve all ranks, or returns "".
+func obstacleTo(group *job.Group, offers []offer) string {
+	if i := slices.IndexFunc(offers, func(o offer) bool { return o.Library == "" }); i >= 0 {
+		return "this program imports no collective library for backend " + offers[i].Backend
+	}
+	switch differ := disagreement(offers, func(o offer) string { return o.Library }); {
+	case differ != "":
+		return "one library cannot serve all: " + differ
+	case offers[0].Transport != "" && len(offers) > 1:
+		return "all traffic is to take " + offers[0].Transport
+	case group.Machines() > 1 && !offers[0].SpansMachines:
+		return fmt.Sprintf("library %s cannot span %d machines", offers[0].Library, group.Machines())
+	default:
+		return ""
+	}
+}
+
+func commonTo(offers []offer) map[device.Capability]device.Support {
+	common := map[device.Capability]device.Support{}
+	for _, c := range capabilities {
+		common[c] = offers[0].Capabilities[c]
+		if rank := slices.IndexFunc(offers, func(o offer) bool { return !o.Capabilities[c].Supported }); rank > 0 {
+			common[c] = device.Support{Reason: fmt.Sprintf("rank %d: %s", rank, offers[rank].Capabilities[c].Reason)}
+		}
+	}
+	return common
+}

@@ -1,0 +1,60 @@
+//go:build integration
+
+package hybrid_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+// startCluster puts ranks 0 and 3 on one machine, 1 and 4 on the next, and 2 alone.
+func startCluster(t *testing.T) ([]*testkit.Machine, []*testkit.Process) {
+	machines, name, secret := testkit.Machines(t, 3), rand.Text(), rand.Text()
+	ranks := make([]*testkit.Process, 5)
+	for rank := len(ranks) - 1; rank >= 0; rank-- {
+		env := append(testkit.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
+		ranks[rank] = testkit.Start(t, "loop", env, machines[rank%3].Enter...)
+	}
+	awaitLoops(t, ranks)
+	return machines, ranks
+}
+
+func TestClusterNamesALostRank(t *testing.T) {
+	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: died, syscall.SIGSTOP: silent} {
+		for _, victim := range []int{0, 2, 4} {
+			t.Run(fmt.Sprint(signal, victim), func(t *testing.T) {
+				_, ranks := startCluster(t)
+				ranks[victim].Signal(signal)
+				for rank, p := range ranks {
+					if rank != victim {
+						assert.Contains(t, p.Finish(1), fmt.Sprintf(want, victim))
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestClusterNamesARankBeyondACutLink(t *testing.T) {
+	for cut := range 3 {
+		t.Run(fmt.Sprint("machine ", cut), func(t *testing.T) {
+			machines, ranks := startCluster(t)
+			machines[cut].Cut()
+			for rank, p := range ranks {
+				beyond := ""
+				for other := range ranks {
+					if (other%3 == cut) != (rank%3 == cut) {
+						beyond += fmt.Sprint(other)
+					}
+				}
+				assert.Regexp(t, "rank ["+beyond+"]: has been silent for 3s", p.Finish(1), "rank %d", rank)
+			}
+		})
+	}
+}

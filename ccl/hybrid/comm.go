@@ -1,0 +1,148 @@
+package hybrid
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/board"
+	"github.com/halyard/halyard/internal/gate"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/mesh"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// comm is one rank of a communicator.
+type comm struct {
+	life        life.Handle
+	config      driver.Config
+	device      *device.Device
+	rank, ranks int
+	geography
+	island *ccl.Comm // nil on an island of one
+	mesh   *mesh.Mesh
+	board  *board.Board
+	gates  *gate.Pool
+
+	// alive ends, soon after the board has failed, when the watcher has stopped all traffic.
+	alive context.Context
+	alarm chan struct{}
+
+	// Calls take numbered turns when they are made, and run in that order.
+	turns    atomic.Uint64
+	finished wait.Counter
+	queue    queue
+
+	// These belong to the call whose turn it is.
+	lanes   [2]lane
+	letters []letter
+	crew    sync.WaitGroup
+}
+
+var _ interface {
+	driver.Comm
+	driver.Allocator
+	driver.Registrar
+	driver.WindowRegistrar
+	driver.Announcer
+} = (*comm)(nil)
+
+func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	if stream != nil {
+		return c.enqueue(calls, stream)
+	}
+	return c.inTurn(ctx, c.turns.Add(1)-1, func() error { return c.run(ctx, calls) })
+}
+
+// inTurn aborts the communicator if the work fails or is given up.
+func (c *comm) inTurn(ctx context.Context, turn uint64, work func() error) error {
+	defer c.finished.Increment()
+	// A failure is looked for last: calls that give up are counted as finished out of turn.
+	err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
+		func(time.Duration) { c.finished.Sleep(turn, wait.MaxNap) })
+	if err == nil {
+		err = work()
+	}
+	if err != nil {
+		return c.fail(ctx, err)
+	}
+	return nil
+}
+
+func (c *comm) run(ctx context.Context, calls []driver.Call) error {
+	for i := range calls {
+		switch call := &calls[i]; call.Kind {
+		case driver.Send:
+			c.board.CountSend(call.Peer)
+			c.letters = append(c.letters, letter{peer: call.Peer, span: call.Send, outgoing: true})
+		case driver.Recv:
+			c.board.CountReceive(call.Peer)
+			c.letters = append(c.letters, letter{peer: call.Peer, span: call.Recv})
+		default:
+		}
+	}
+	if err := c.deliver(ctx, messages); err != nil {
+		return err
+	}
+	for i := range calls {
+		if call := &calls[i]; call.Kind != driver.Send && call.Kind != driver.Recv {
+			if err := c.collective(ctx, *call); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comm) collective(ctx context.Context, call driver.Call) error {
+	switch call.Kind {
+	case driver.Barrier, driver.Split, driver.WindowRegister:
+		word := c.lanes[0].scratch.Slice(0, 1)
+		call.Send, call.Recv, call.Type, call.Count = word, word, driver.Uint8, 1
+	default:
+	}
+	if call.Count == 0 && call.Kind != driver.AllToAllV {
+		return nil
+	}
+	c.board.CountCollective()
+	for i := range c.lanes {
+		c.lanes[i].call = call
+	}
+	switch call.Kind {
+	case driver.Gather, driver.Scatter, driver.AllToAll, driver.AllToAllV:
+		return c.exchange(ctx, &call)
+	case driver.Broadcast:
+		return c.pipeline(ctx, broadcasting, call.Count)
+	case driver.AllGather:
+		return c.pipeline(ctx, gathering, call.Count)
+	case driver.ReduceScatter:
+		return c.pipeline(ctx, reducing, call.Count*c.ranks)
+	default:
+		return c.pipeline(ctx, reducing, call.Count)
+	}
+}
+
+func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
+	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
+}
+
+// idle waits for every call that has been made so far.
+func (c *comm) idle(ctx context.Context) error {
+	turns := c.turns.Load()
+	return wait.Poll(ctx, func() (bool, error) { return c.finished.Load() >= turns, nil })
+}
+
+func (c *comm) Finalize(ctx context.Context) error {
+	if err := c.idle(ctx); err != nil {
+		return err
+	}
+	c.queue.worker.Wait()
+	c.board.Finalize()
+	return nil
+}
+
+func (c *comm) Close() error { return c.life.Close() }

@@ -1,0 +1,147 @@
+package hybrid
+
+import (
+	"context"
+	"slices"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+)
+
+// letter is a message to or from any rank.
+type letter struct {
+	peer     int
+	span     device.Span
+	outgoing bool
+}
+
+// deliver moves the letters side by side, each within the island or beyond it.
+func (c *comm) deliver(ctx context.Context, channel uint64) error {
+	if len(c.letters) == 0 {
+		return nil
+	}
+	defer func() { clear(c.letters); c.letters = c.letters[:0] }()
+	l := &c.lanes[0]
+	defer func(own uint64) { l.channel = own }(l.channel)
+	l.channel = channel
+	for _, m := range c.letters {
+		switch {
+		case c.island != nil && c.places[m.peer].island == c.home:
+		case m.outgoing:
+			l.send(m.peer, m.span)
+		default:
+			l.receive(m.peer, m.span)
+		}
+	}
+	local := func(m letter) bool { return c.places[m.peer].island == c.home && m.span.Len() > 0 }
+	if c.island != nil && l.refusal == nil && slices.ContainsFunc(c.letters, local) {
+		l.refusal = c.onIsland(ctx, func(g *ccl.Group) {
+			for _, m := range c.letters {
+				switch {
+				case !local(m):
+				case m.outgoing:
+					g.Send(m.span, ccl.Uint8, c.places[m.peer].seat)
+				default:
+					g.Recv(m.span, ccl.Uint8, c.places[m.peer].seat)
+				}
+			}
+		})
+	}
+	return l.complete(ctx)
+}
+
+func (c *comm) onIsland(ctx context.Context, record func(*ccl.Group)) error {
+	if c.island == nil {
+		return nil
+	}
+	if err := c.island.Group(ctx, nil, record); err != nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return c.fromIsland(err)
+	}
+	return nil
+}
+
+// exchange is for the collectives in which each block has one destination. It goes in
+// rounds, so that a rank whose output is its input can save what a round overwrites.
+func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
+	scratch := c.lanes[0].scratch
+	piece := max(scratch.Len()/c.ranks, 1)
+	saves := call.Send.Overlaps(call.Recv) && (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV)
+	from, to := c.blocks(call, c.rank)
+	if from.Len() != to.Len() {
+		return invalid("sends itself %d bytes, but expects %d", from.Len(), to.Len())
+	}
+	if err := c.copy(to, from); err != nil {
+		return err
+	}
+	for offset := 0; ; offset += piece {
+		for step := 1; step < c.ranks; step++ { // so that not all begin with the same peer
+			peer := (c.rank + step) % c.ranks
+			from, to := c.blocks(call, peer)
+			if from = clip(from, offset, piece); from.Len() > 0 {
+				if saves {
+					saved := scratch.Slice(peer*piece, from.Len())
+					if err := c.copy(saved, from); err != nil {
+						return err
+					}
+					from = saved
+				}
+				c.letters = append(c.letters, letter{peer: peer, span: from, outgoing: true})
+			}
+			if to = clip(to, offset, piece); to.Len() > 0 {
+				c.letters = append(c.letters, letter{peer: peer, span: to})
+			}
+		}
+		if len(c.letters) == 0 {
+			return nil
+		}
+		if err := c.deliver(ctx, firstLane); err != nil {
+			return err
+		}
+	}
+}
+
+// blocks returns what this rank sends to the peer, and where it receives from it.
+func (c *comm) blocks(call *driver.Call, peer int) (from, to device.Span) {
+	size, atRoot := call.Type.Size(), c.rank == call.Peer
+	block := func(span device.Span) device.Span { return span.Slice(peer*call.Count*size, call.Count*size) }
+	switch call.Kind {
+	case driver.AllToAllV:
+		sent, received := call.SendParts[peer], call.RecvParts[peer]
+		return call.Send.Slice(sent.Offset*size, sent.Count*size), call.Recv.Slice(received.Offset*size, received.Count*size)
+	case driver.AllToAll:
+		return block(call.Send), block(call.Recv)
+	case driver.Gather:
+		if peer == call.Peer {
+			from = call.Send
+		}
+		if atRoot {
+			to = block(call.Recv)
+		}
+	default:
+		if atRoot {
+			from = block(call.Send)
+		}
+		if peer == call.Peer {
+			to = call.Recv
+		}
+	}
+	return from, to
+}
+
+// clip returns as much of the range as the span has.
+func clip(span device.Span, offset, length int) device.Span {
+	offset = min(offset, span.Len())
+	return span.Slice(offset, min(length, span.Len()-offset))
+}
+
+// copy leaves data that is in place already.
+func (c *comm) copy(to, from device.Span) error {
+	if to.Len() == 0 || to.Overlaps(from) {
+		return nil
+	}
+	return c.device.Copy(to, from)
+}

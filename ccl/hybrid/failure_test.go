@@ -1,0 +1,109 @@
+package hybrid_test
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
+	for want, call := range map[string]func(context.Context, *ccl.Comm) error{
+		"differs from the call of rank": func(ctx context.Context, c *ccl.Comm) error {
+			return ccl.AllReduce(ctx, c, make([]int, 4), make([]int, 4), ccl.Op(c.Rank()))
+		},
+		"expects 8 bytes from rank 0, which sent 16": func(ctx context.Context, c *ccl.Comm) error {
+			// The barrier gives the verdict, since the send may be done before the refusal.
+			if c.Rank() == 1 {
+				_ = c.Recv(ctx, device.SpanOf(make([]byte, 8)), ccl.Uint8, 0, nil)
+			} else {
+				_ = c.Send(ctx, device.SpanOf(make([]byte, 16)), ccl.Uint8, 1, nil)
+			}
+			return c.Barrier(ctx, nil)
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			comms := newComms(t, "ab")
+			results := testkit.Each(2, func(rank int) error { return call(t.Context(), comms[rank]) })
+			assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), want)
+		})
+	}
+}
+
+// The race detector sees any touch of the slices after the calls have returned.
+func TestACancelledCallLeavesItsSlicesAlone(t *testing.T) {
+	comms := newComms(t, "abab")
+	results := testkit.Each(len(comms), func(rank int) (err error) {
+		ctx, data := t.Context(), make([]byte, 9<<20)
+		if rank == 1 {
+			ctx = testkit.Soon(t)
+		}
+		for err == nil {
+			err = ccl.AllReduce(ctx, comms[rank], data, data, ccl.Sum)
+		}
+		if clear(data); comms[rank].Err() == nil {
+			comms[rank].Abort(fmt.Errorf("gave up between calls: %w", err))
+			return comms[rank].Err()
+		}
+		return err
+	})
+	assert.Contains(t, testkit.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
+}
+
+func TestABufferMayBeClosedBehindAQueuedCall(t *testing.T) {
+	comms := newComms(t, "aab")
+	testkit.All(t, len(comms), func(rank int) error {
+		dev := comms[rank].Device()
+		stream, input, sum := testkit.Made(dev.NewStream())(t), testkit.Made(dev.Alloc(device.DeviceMemory, 1))(t), []byte{0}
+		assert.NoError(t, stream.Fill(input.Span(), 2))
+		assert.NoError(t, comms[rank].AllReduce(t.Context(), input.Span(), device.SpanOf(sum), ccl.Uint8, ccl.Sum, stream))
+		assert.NoError(t, input.Close())
+		err := stream.Wait(t.Context())
+		assert.EqualValues(t, 6, sum[0])
+		return err
+	})
+}
+
+func TestATransportMustBeKnown(t *testing.T) {
+	_, err := halyard.Init(t.Context(), halyard.Options{Backend: "host", Transport: "udp"})
+	require.ErrorIs(t, err, errs.ErrInvalidArgument)
+	assert.ErrorContains(t, err, `"udp" is none of`)
+}
+
+const (
+	silence = "HALYARD_SILENCE=3s"
+	died    = "rank %d: died"
+	silent  = "rank %d: has been silent for 3s"
+)
+
+func awaitLoops(t *testing.T, ranks []*testkit.Process) {
+	for _, p := range ranks {
+		require.Equal(t, "hybrid", p.Line())
+	}
+}
+
+func TestALostRankIsNamed(t *testing.T) {
+	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: died, syscall.SIGSTOP: silent} {
+		for _, victim := range []int{0, 2} {
+			t.Run(fmt.Sprint(signal, victim), func(t *testing.T) {
+				ranks := testkit.StartJob(t, "loop over tcp", 4, silence)
+				awaitLoops(t, ranks)
+				ranks[victim].Signal(signal)
+				for rank, p := range ranks {
+					if rank != victim {
+						assert.Contains(t, p.Finish(1), fmt.Sprintf(want, victim))
+					}
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,132 @@
+// Package hybrid joins ranks that no one collective library can: those of different
+// vendors, or CPU ranks on different machines. Importing it lets [ccl.New] choose it
+// where it is needed; its name is "hybrid". It exports nothing.
+//
+// The ranks that one library can serve form an island, and use that library among
+// themselves. Between islands, data moves through package p2p and is reduced on the
+// CPU. A large collective goes in chunks, each in three stages: the island prepares
+// a slice on each of its ranks, the ranks that hold the same elements in different
+// islands exchange them, and the island shares the result. Two chunks are under way
+// at a time.
+package hybrid
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/board"
+	"github.com/halyard/halyard/internal/gate"
+	"github.com/halyard/halyard/internal/mesh"
+	"github.com/halyard/halyard/p2p"
+)
+
+func init() { driver.RegisterBridge(bridge{}) }
+
+type bridge struct{}
+
+func (bridge) Name() string { return "hybrid" }
+
+func (bridge) Backend() string { return "" }
+
+func (bridge) Probe() (driver.Library, error) {
+	yes := device.Support{Supported: true}
+	return driver.Library{Version: "built in", SpansMachines: true, Capabilities: map[device.Capability]device.Support{
+		ccl.CapMemAlloc: yes, ccl.CapRegister: yes, ccl.CapWindowRegister: yes,
+		ccl.CapFP8:       {Reason: "8-bit floats are moved, but not reduced, between islands"},
+		ccl.CapSafeAbort: {Reason: "that is up to each island's library"},
+	}}, nil
+}
+
+func (bridge) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {
+	c := &comm{config: config, device: config.Device, rank: config.Group.Rank(), ranks: config.Group.Size()}
+	c.life.Init("communicator", c.device.Options().CloseTimeout)
+	if err := c.setUp(ctx); err != nil {
+		return nil, c.life.Fail(err)
+	}
+	return c, nil
+}
+
+func (c *comm) setUp(ctx context.Context) (err error) {
+	group, logger := c.config.Group, c.config.Logger
+	if c.geography, err = survey(ctx, c.config); err != nil {
+		return err
+	}
+	if err := group.Vote(ctx, c.prepare()); err != nil {
+		return err
+	}
+	if err := c.formIsland(ctx); err != nil {
+		return err
+	}
+	if c.board, err = board.New(ctx, group, logger); err != nil {
+		return err
+	}
+	c.life.Defer(c.board.Close)
+	options := mesh.Options{Transport: p2p.Transport(c.config.Transport), CloseTimeout: c.device.Options().CloseTimeout, Logger: logger}
+	if c.mesh, err = mesh.New(ctx, group, options); err != nil {
+		return err
+	}
+	c.life.Defer(c.mesh.Close)
+	c.startWatching()
+	return nil
+}
+
+// prepare allocates all that calls will need: on a GPU, an allocation may wait for a stream that is held up.
+func (c *comm) prepare() (err error) {
+	if c.gates, err = gate.NewPool(c.device); err != nil {
+		return err
+	}
+	c.life.Defer(c.gates.Close)
+	for i := range c.lanes {
+		l := &c.lanes[i]
+		l.comm, l.channel = c, firstLane+uint64(i)
+		if l.scratch, err = c.alloc(device.DeviceMemory, c.chunkSize()); err != nil {
+			return err
+		}
+		if l.inbox, err = c.alloc(device.PinnedMemory, c.longestSlice()); err != nil {
+			return err
+		}
+		if !c.device.Info().HostAccessible {
+			if l.staged, err = c.alloc(device.PinnedMemory, c.longestSlice()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comm) alloc(kind device.MemoryKind, size int) (device.Span, error) {
+	if c.device.Info().HostAccessible {
+		kind = device.DeviceMemory // whose pages cost nothing until they are used
+	}
+	buffer, err := c.device.Alloc(kind, size)
+	if err != nil {
+		return device.Span{}, err
+	}
+	c.life.Defer(buffer.Close)
+	return buffer.Span(), nil
+}
+
+func (c *comm) formIsland(ctx context.Context) error {
+	if c.widest == 1 {
+		return nil
+	}
+	color := c.home
+	if len(c.fellows()) == 1 {
+		color = ccl.NoColor
+	}
+	group, err := c.config.Group.Split(ctx, color, 0)
+	if err != nil {
+		return err
+	}
+	if group != nil {
+		c.island, err = ccl.New(ctx, group, c.device, ccl.Options{Driver: c.config.Native, Logger: c.config.Logger, Blocking: c.config.Blocking})
+		if err == nil {
+			c.life.Defer(c.island.Close)
+		}
+		err = cmp.Or(c.fromIsland(err), group.Close())
+	}
+	return c.config.Group.Vote(ctx, c.ownPart(err))
+}

@@ -1,0 +1,178 @@
+package hybrid_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	devicedriver "github.com/halyard/halyard/device/driver"
+	devicehost "github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/workload"
+)
+
+// bench is a communicator with room for trials.
+type bench struct {
+	comms           []*ccl.Comm
+	verifiers       []*workload.Verifier
+	inputs, outputs []device.Span
+}
+
+func newBench(t *testing.T, islands string, room int) *bench {
+	b := &bench{comms: newComms(t, islands)}
+	for _, comm := range b.comms {
+		b.verifiers = append(b.verifiers, workload.NewVerifier(comm.Device()))
+		b.inputs = append(b.inputs, testkit.Made(comm.MemAlloc(room))(t).Span())
+		b.outputs = append(b.outputs, testkit.Made(comm.MemAlloc(room))(t).Span())
+	}
+	return b
+}
+
+func (b *bench) try(ctx context.Context, trial workload.Trial) error {
+	return errors.Join(testkit.Each(len(b.comms), func(rank int) error {
+		call, verifier := workload.NewCall(trial, b.comms[rank], nil, b.inputs[rank], b.outputs[rank]), b.verifiers[rank]
+		if err := errors.Join(verifier.Load(call), call.Issue(ctx)); err != nil {
+			return err
+		}
+		if wrong, err := verifier.CountWrong(call); err != nil || wrong == 0 {
+			return err
+		}
+		return fmt.Errorf("rank %d has wrong data after %s", rank, trial)
+	})...)
+}
+
+func TestRandomCollectivesOnIslandsOfEveryShape(t *testing.T) {
+	const most = 1 << 18
+	for _, islands := range []string{"ab", "abc", "aabab", "abcabdbe"} {
+		t.Run(islands, func(t *testing.T) {
+			b := newBench(t, islands, 2*most)
+			rapid.Check(t, func(r *rapid.T) {
+				collective := rapid.SampledFrom(workload.Collectives).Draw(r, "collective")
+				trial := workload.Trial{
+					Collective: collective, Type: rapid.SampledFrom(collective.TypesOn(b.comms[0], workload.Types)).Draw(r, "type"),
+					Op:   rapid.SampledFrom(collective.Operators(workload.Ops)).Draw(r, "operator"),
+					Root: rapid.IntRange(0, len(islands)-1).Draw(r, "root"), InPlace: rapid.Bool().Draw(r, "in place"),
+				}
+				bytes := most >> rapid.IntRange(0, 18).Draw(r, "halvings")
+				trial.Count = bytes/trial.Type.Size()/collective.Blocks(len(islands)) + rapid.IntRange(0, 9).Draw(r, "excess")
+				require.NoError(r, b.try(t.Context(), trial))
+			})
+		})
+	}
+}
+
+func TestCollectivesOfManyChunks(t *testing.T) {
+	// Each is enough for a broadcast to take the chain.
+	for islands, size := range map[string]int{"abc": 5 << 20, "aba": 5 << 20} {
+		b := newBench(t, islands, size+1024)
+		for i, collective := range workload.Collectives {
+			for _, inPlace := range []bool{false, true} {
+				trial := workload.Trial{Collective: collective, Type: ccl.Int64, Root: i % 3, InPlace: inPlace, Count: size/8/collective.Blocks(3) + 1}
+				require.NoError(t, b.try(t.Context(), trial), islands)
+			}
+		}
+	}
+}
+
+func TestEveryRankGetsTheSameBits(t *testing.T) {
+	comms := newComms(t, "abcabd")
+	for _, count := range []int{7, 100_003} {
+		results := make([][]float32, len(comms))
+		testkit.All(t, len(comms), func(rank int) error {
+			for i := range count {
+				results[rank] = append(results[rank], 1/float32(3+rank*rank+i%1000))
+			}
+			return ccl.AllReduce(t.Context(), comms[rank], results[rank], results[rank], ccl.Avg)
+		})
+		for _, result := range results[1:] {
+			require.Equal(t, results[0], result)
+		}
+	}
+}
+
+func TestASplitTakesTheLibraryWhereOneWillDo(t *testing.T) {
+	comms := newComms(t, "aabc")
+	testkit.All(t, len(comms), func(rank int) error {
+		sub, err := comms[rank].Split(t.Context(), rank/2, 0)
+		if err != nil {
+			return err
+		}
+		assert.Equal(t, []string{"a", "hybrid"}[rank/2], sub.Library())
+		return errors.Join(sub.Barrier(t.Context(), nil), sub.Close())
+	})
+}
+
+type backendWithoutLibrary struct{ devicedriver.Driver }
+
+func (backendWithoutLibrary) Name() string { return "bare" }
+
+func TestADeviceWithNoLibraryIsAnIslandOfOne(t *testing.T) {
+	testkit.NoLeaks(t)
+	dev := testkit.Open(t, backendWithoutLibrary{devicehost.Driver()}, 0)
+	for _, size := range []int{1, 3} {
+		groups := testkit.Groups(t, size)
+		testkit.All(t, size, func(rank int) error {
+			comm, err := ccl.New(t.Context(), groups[rank], dev, ccl.Options{})
+			if err != nil {
+				return err
+			}
+			sum := []int{0}
+			err = ccl.AllReduce(t.Context(), comm, []int{2}, sum, ccl.Sum)
+			assert.Equal(t, 2*size, sum[0])
+			return errors.Join(err, comm.Close())
+		})
+	}
+}
+
+func TestRanksThatCloseAsSoonAsTheyAreDoneFailNobody(t *testing.T) {
+	testkit.NoLeaks(t)
+	for round := range 20 {
+		name := t.Name() + t.TempDir()
+		testkit.All(t, 4, func(rank int) error {
+			r, err := halyard.Init(t.Context(), halyard.Options{Backend: "host", Rank: rank, Size: 4, Job: name, Transport: "tcp"})
+			if err != nil {
+				return err
+			}
+			data := make([]int, 1<<round/2+1)
+			if data[0] = rank; round%2 == 0 {
+				err = ccl.Broadcast(t.Context(), r.Comm, data, data, 3)
+			} else {
+				err = ccl.AllReduce(t.Context(), r.Comm, data, data, ccl.Max)
+			}
+			assert.Equal(t, 3, data[0])
+			return errors.Join(err, r.Close())
+		})
+	}
+}
+
+// BenchmarkSetUp shows how Init grows with the number of machines.
+func BenchmarkSetUp(b *testing.B) {
+	for _, size := range []int{51, 512} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			for b.Loop() {
+				options := halyard.Options{Backend: "host", Size: size, Address: testkit.FreeAddress(b), Transport: "tcp"}
+				before, ranks := testkit.Held(b).Descriptors, make([]*halyard.Rank, size)
+				testkit.All(b, size, func(rank int) (err error) {
+					own := options
+					own.Rank = rank
+					ranks[rank], err = halyard.Init(b.Context(), own)
+					return err
+				})
+				b.StopTimer()
+				b.ReportMetric(float64(testkit.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
+				testkit.All(b, size, func(rank int) error { return ranks[rank].Comm.Barrier(b.Context(), nil) })
+				testkit.All(b, size, func(rank int) error { return ranks[rank].Close() })
+				b.StartTimer()
+			}
+		})
+	}
+}

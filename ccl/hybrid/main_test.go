@@ -1,0 +1,65 @@
+package hybrid_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/ccl/host"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestMain(m *testing.M) {
+	testkit.Main(m, testkit.Programs{"loop": loop(""), "loop over tcp": loop("tcp")})
+}
+
+// loop reduces until that fails, and must then be able to close.
+func loop(transport string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		rank, err := halyard.Init(ctx, halyard.Options{Backend: "host", Transport: transport})
+		if err != nil {
+			return err
+		}
+		data := make([]float32, 1<<20)
+		for round := 0; err == nil; round++ {
+			if err = ccl.AllReduce(ctx, rank.Comm, data, data, ccl.Sum); round == 0 {
+				fmt.Println(rank.Comm.Library())
+			}
+		}
+		if closeErr := rank.Close(); closeErr != nil {
+			return fmt.Errorf("cannot close: %w", closeErr)
+		}
+		return err
+	}
+}
+
+// vendor is the host's library under another name, which makes its ranks an island.
+type vendor struct {
+	driver.Driver
+	name rune
+}
+
+func (v vendor) Name() string { return string(v.name) }
+
+// newComms makes a rank for each letter, which names its island.
+func newComms(t *testing.T, islands string) []*ccl.Comm {
+	testkit.NoLeaks(t)
+	groups, comms := testkit.Groups(t, len(islands)), make([]*ccl.Comm, len(islands))
+	dev := testkit.Made(device.Open("host", 0, device.Options{}))(t)
+	testkit.All(t, len(islands), func(rank int) (err error) {
+		comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: vendor{host.Driver(), rune(islands[rank])}})
+		return err
+	})
+	t.Cleanup(func() {
+		require.NoError(t, errors.Join(testkit.Each(len(comms), func(rank int) error { return comms[rank].Close() })...))
+	})
+	require.Equal(t, "hybrid", comms[0].Library())
+	return comms
+}

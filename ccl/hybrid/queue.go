@@ -1,0 +1,96 @@
+package hybrid
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/gate"
+)
+
+// queue is the calls that wait on streams. The host carries them out while the stream is held up.
+type queue struct {
+	mu      sync.Mutex
+	batches []*batch // the first is the worker's
+	worker  sync.WaitGroup
+}
+
+type batch struct {
+	turn  uint64
+	calls []driver.Call
+	gate  *gate.Gate
+	// The caller may close its buffers as soon as the call is queued.
+	borrowed []*device.Buffer
+}
+
+func (c *comm) enqueue(calls []driver.Call, stream *device.Stream) (err error) {
+	b := &batch{calls: slices.Clone(calls)}
+	if err := c.keep(b); err != nil {
+		c.giveBack(b)
+		return err
+	}
+	// Turns must be in the stream's order, or an earlier call would wait for a later one.
+	q := &c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b.gate, err = c.gates.Place(stream); err != nil {
+		c.giveBack(b)
+		c.Abort(err) // the other ranks count on the call
+		return err
+	}
+	b.turn = c.turns.Add(1) - 1
+	if q.batches = append(q.batches, b); len(q.batches) == 1 {
+		q.worker.Go(func() { c.work(b) })
+	}
+	return nil
+}
+
+func (c *comm) keep(b *batch) error {
+	for i := range b.calls {
+		call := &b.calls[i]
+		call.SendParts, call.RecvParts = slices.Clone(call.SendParts), slices.Clone(call.RecvParts)
+		for _, span := range [...]*device.Span{&call.Send, &call.Recv} {
+			if span.Len() > 0 {
+				buffer, err := c.device.Borrow(*span)
+				if err != nil {
+					return err
+				}
+				*span, b.borrowed = buffer.Span(), append(b.borrowed, buffer)
+			}
+		}
+	}
+	return nil
+}
+
+// giveBack leaves what it cannot close to the Close of the owner or the device.
+func (c *comm) giveBack(b *batch) {
+	for _, buffer := range b.borrowed {
+		if err := buffer.Close(); err != nil {
+			c.config.Logger.Warn("a call's memory could not be given back", "error", err)
+		}
+	}
+}
+
+func (c *comm) work(b *batch) {
+	for ; b != nil; b = c.queue.next() {
+		// The stream learns of a failure from the communicator.
+		_ = c.inTurn(c.alive, b.turn, func() error {
+			if err := b.gate.Await(c.alive); err != nil {
+				return err
+			}
+			return c.run(c.alive, b.calls)
+		})
+		b.gate.Open()
+		c.giveBack(b)
+	}
+}
+
+func (q *queue) next() *batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.batches[0], q.batches = nil, q.batches[1:]; len(q.batches) == 0 {
+		return nil
+	}
+	return q.batches[0]
+}

@@ -1,0 +1,195 @@
+package hybrid
+
+import (
+	"context"
+	"math/bits"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/kernel"
+)
+
+// shortestRingStep is the fewest bytes in a step that are worth a ring's many steps.
+const shortestRingStep = 8 << 10
+
+// Reduce and reduce-scatter are an all-reduce of which each rank keeps its part.
+var reducing = stages{(*lane).reduceAtHome, (*lane).reduceAcross, (*lane).shareReduced}
+
+// output is where the chunk's result comes together.
+func (l *lane) output() device.Span {
+	if l.call.Kind == driver.ReduceScatter || l.call.Recv.Len() == 0 {
+		return l.of(l.scratch, extent{0, l.chunk.len()})
+	}
+	return l.of(l.call.Recv, l.chunk)
+}
+
+// foldOp leaves the division of an average for the end.
+func (l *lane) foldOp() driver.Op {
+	if l.call.Op == driver.Avg {
+		return driver.Sum
+	}
+	return l.call.Op
+}
+
+func (l *lane) reduceAtHome(ctx context.Context) error {
+	input, output := l.of(l.call.Send, l.chunk), l.output()
+	return l.onIsland(ctx, func(g *ccl.Group) {
+		if l.divides() {
+			g.ReduceScatter(input, l.of(output, l.slice(l.seat)), l.call.Type, l.foldOp())
+			return
+		}
+		for seat := range l.fellows() {
+			if slice := l.slice(seat); slice.len() > 0 {
+				g.Reduce(l.of(input, slice), l.of(output, slice), l.call.Type, l.foldOp(), seat)
+			}
+		}
+	})
+}
+
+func (l *lane) reduceAcross(ctx context.Context) error {
+	slice := l.slice(l.seat)
+	if slice.len() == 0 {
+		return nil
+	}
+	r := reduction{lane: l, start: slice.from, result: l.of(l.output(), slice)}
+	if r.partial = r.result; l.island == nil {
+		r.partial = l.of(l.call.Send, l.chunk)
+	}
+	if l.device.Info().HostAccessible {
+		return r.run(ctx)
+	}
+	from, to := r.partial, r.result
+	r.result = l.staged.Slice(0, to.Len())
+	r.partial = r.result
+	if err := l.copy(r.partial, from); err != nil {
+		return err
+	}
+	if err := r.run(ctx); err != nil {
+		return err
+	}
+	return l.copy(to, r.result)
+}
+
+func (l *lane) shareReduced(ctx context.Context) error {
+	if l.call.Kind == driver.Reduce && l.fromRoot() != 0 {
+		return nil
+	}
+	if err := l.shareSlices(ctx, l.output()); err != nil || l.call.Kind != driver.ReduceScatter {
+		return err
+	}
+	start := l.rank * l.call.Count
+	from, to := max(start, l.chunk.from), min(start+l.call.Count, l.chunk.to)
+	if from >= to {
+		return nil
+	}
+	return l.copy(l.of(l.call.Recv, extent{from - start, to - start}), l.of(l.output(), extent{from - l.chunk.from, to - l.chunk.from}))
+}
+
+// reduction is this rank's slice of a chunk, in host memory, on its way across the
+// islands. All its segments take each step together. Every island gets the same bits.
+type reduction struct {
+	*lane
+	start           int // of the slice in the chunk
+	partial, result device.Span
+}
+
+func (r *reduction) run(ctx context.Context) error {
+	if r.chunk.len()*r.call.Type.Size()/r.widest/len(r.islands) < shortestRingStep || len(r.islands) == 1 {
+		return r.byDoubling(ctx)
+	}
+	return r.byRing(ctx)
+}
+
+func (r *reduction) in(span device.Span, e extent) device.Span {
+	return r.of(span, extent{e.from - r.start, e.to - r.start})
+}
+
+// fold combines what has arrived with our own into the result.
+func (r *reduction) fold(own device.Span, e extent) {
+	targets := [...]unsafe.Pointer{r.in(r.result, e).UnsafePointer()}
+	sources := [...]unsafe.Pointer{r.in(own, e).UnsafePointer(), r.in(r.inbox, e).UnsafePointer()}
+	kernel.Reduce(targets[:], sources[:], e.len(), kernel.Type(r.call.Type), kernel.Op(r.foldOp()), 0)
+}
+
+func (r *reduction) conclude(e extent) {
+	if r.call.Op == driver.Avg {
+		kernel.Divide(r.in(r.result, e).UnsafePointer(), e.len(), kernel.Type(r.call.Type), r.ranks)
+	}
+}
+
+// byRing sends each part of a segment once round to be reduced, and once round to be shared.
+func (r *reduction) byRing(ctx context.Context) error {
+	islands, from := len(r.islands), r.partial
+	for step := range 2 * (islands - 1) {
+		folding, into := step < islands-1, r.result
+		if folding {
+			into = r.inbox
+		}
+		sent, received := r.wrap(r.home-step), r.wrap(r.home-step-1)
+		for _, segment := range r.segments {
+			r.receive(r.ownerOf(segment, -1), r.in(into, segment.part(received, islands)))
+			r.send(r.ownerOf(segment, 1), r.in(from, segment.part(sent, islands)))
+		}
+		if err := r.complete(ctx); err != nil {
+			return err
+		}
+		for _, segment := range r.segments {
+			if part := segment.part(received, islands); folding && part.len() > 0 {
+				if r.fold(r.partial, part); step == islands-2 {
+					r.conclude(part)
+				}
+			}
+		}
+		from = r.result
+	}
+	return nil
+}
+
+// byDoubling swaps whole segments in pairs. Each island beyond a power of two leaves its own to a partner.
+func (r *reduction) byDoubling(ctx context.Context) error {
+	none, paired := device.Span{}, 1<<(bits.Len(uint(len(r.islands)))-1)
+	if r.home >= paired {
+		if err := r.swap(ctx, r.home-paired, r.partial, none); err != nil {
+			return err
+		}
+		return r.swap(ctx, r.home-paired, none, r.result)
+	}
+	whole, sofar, guest := r.slice(r.seat), r.partial, r.home+paired
+	if guest < len(r.islands) {
+		if err := r.swap(ctx, guest, none, r.inbox); err != nil {
+			return err
+		}
+		r.fold(sofar, whole)
+		sofar = r.result
+	}
+	for distance := 1; distance < paired; distance *= 2 {
+		if err := r.swap(ctx, r.home^distance, sofar, r.inbox); err != nil {
+			return err
+		}
+		r.fold(sofar, whole)
+		sofar = r.result
+	}
+	if err := r.copy(r.result, sofar); err != nil {
+		return err
+	}
+	if r.conclude(whole); guest < len(r.islands) {
+		return r.swap(ctx, guest, r.result, none)
+	}
+	return nil
+}
+
+// swap sends to and receives from the owners in one island. Either span may be left out.
+func (r *reduction) swap(ctx context.Context, island int, from, into device.Span) error {
+	for _, segment := range r.segments {
+		peer := r.ownerOf(segment, island-r.home)
+		if into.Len() > 0 {
+			r.receive(peer, r.in(into, segment))
+		}
+		if from.Len() > 0 {
+			r.send(peer, r.in(from, segment))
+		}
+	}
+	return r.complete(ctx)
+}

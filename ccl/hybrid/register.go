@@ -1,0 +1,94 @@
+package hybrid
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/job"
+)
+
+// Registration can only speed up the island's part, so it succeeds where the island has none.
+
+func (c *comm) islandHas(capability device.Capability) bool {
+	return c.island != nil && c.island.Supports(capability).Supported
+}
+
+func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
+	switch {
+	case c.islandHas(ccl.CapMemAlloc):
+		return c.island.MemAlloc(size)
+	case c.device.Supports(device.CapVMM).Supported:
+		return c.device.Alloc(device.ShareableMemory, size)
+	default:
+		return c.device.Alloc(device.DeviceMemory, size)
+	}
+}
+
+func (c *comm) Register(span device.Span) (io.Closer, error) {
+	if c.islandHas(ccl.CapRegister) {
+		if registration, err := c.island.Register(span); err == nil {
+			return registration, nil
+		} else if !errors.Is(err, errs.ErrNotSupported) {
+			return nil, c.fromIsland(err)
+		}
+	}
+	return io.NopCloser(nil), nil
+}
+
+type window struct {
+	comm   *comm
+	island *ccl.Window // if there is one
+}
+
+func (c *comm) WindowRegister(ctx context.Context, span device.Span, _ driver.WindowOptions) (driver.Window, error) {
+	if err := c.agreeOnLength(ctx, span); err != nil {
+		return nil, err
+	}
+	w := &window{comm: c}
+	if !c.islandHas(ccl.CapWindowRegister) {
+		return w, nil
+	}
+	var err error
+	// The island's calls are on slices, whose offsets differ between its ranks.
+	if w.island, err = c.island.WindowRegister(ctx, span, ccl.WindowOptions{Asymmetric: true}); err != nil && !errors.Is(err, errs.ErrNotSupported) {
+		if c.island.Err() != nil {
+			return nil, c.fail(ctx, c.fromIsland(err))
+		}
+		return nil, c.fromIsland(err)
+	}
+	return w, nil
+}
+
+func (c *comm) agreeOnLength(ctx context.Context, span device.Span) error {
+	parcels, err := c.config.Group.Exchange(ctx, "hybrid: window", job.Parcel{Data: []byte(strconv.Itoa(span.Len()) + " bytes")}, nil)
+	lengths := make([]string, len(parcels))
+	for rank, parcel := range parcels {
+		lengths[rank] = string(parcel.Data)
+	}
+	if differ := prose.Disagreement(lengths); differ != "" {
+		return invalid("the ranks' windows differ: %s", differ)
+	}
+	return err
+}
+
+// Drain has only the island to wait for: no other rank reaches the memory unless a call here is in progress.
+func (w *window) Drain(ctx context.Context) error {
+	if err := w.comm.idle(ctx); err != nil || w.island == nil {
+		return err
+	}
+	return w.island.Drain(ctx)
+}
+
+func (w *window) Close() error {
+	if w.island == nil {
+		return nil
+	}
+	return w.island.Close()
+}

@@ -1,0 +1,25 @@
+//go:build cgo && cuda && maca && integration
+
+package conformance_test
+
+import (
+	"crypto/rand"
+	"testing"
+
+	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestClusterOfThreeVendors(t *testing.T) {
+	requireMixedCases(t, seats("cuda", "maca", "host", "cuda", "maca", "host"), conformance.MixedCases()...)
+}
+
+func TestClusterOfThreeUnevenMachines(t *testing.T) {
+	machines, all := testkit.Machines(t, 3), seats("host", "host", "host", "host", "host", "host")
+	for rank, machine := range []int{0, 1, 2, 1, 0, 1} {
+		all[rank].Wrapper = machines[machine].Enter
+	}
+	t.Setenv("HALYARD_ADDRESS", machines[0].Host)
+	t.Setenv("HALYARD_SECRET", rand.Text())
+	requireMixedCases(t, all, conformance.MixedCases()...)
+}

@@ -1,0 +1,52 @@
+//go:build cgo && cuda && maca
+
+package conformance_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/halyard/halyard/ccl/hybrid"
+	_ "github.com/halyard/halyard/ccl/mccl"
+	_ "github.com/halyard/halyard/ccl/nccl"
+	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/internal/sim"
+)
+
+// seats gives each rank that backend, and a device of its own.
+func seats(backends ...string) []conformance.Seat {
+	libraries, taken := map[string]string{"host": "host", "cuda": "nccl", "maca": "mccl"}, map[string]int{}
+	all := make([]conformance.Seat, len(backends))
+	for rank, backend := range backends {
+		all[rank] = conformance.Seat{Backend: backend, Library: libraries[backend], Device: taken[backend]}
+		if backend != "host" {
+			taken[backend]++
+		}
+	}
+	return all
+}
+
+func requireMixedCases(t *testing.T, seats []conformance.Seat, names ...string) {
+	require.NoError(t, sim.Install())
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			result := conformance.RunMixed(t.Context(), name, seats)
+			assert.Equal(t, conformance.Pass, result.Status, result.Reason)
+		})
+	}
+}
+
+func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
+	requireMixedCases(t, seats("cuda", "maca", "host", "cuda"),
+		"ccl/odd-team", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
+}
+
+func TestNCCLSpansMachinesAlone(t *testing.T) {
+	apart := seats("cuda", "cuda", "cuda")
+	for rank := range apart {
+		apart[rank].Apart = true
+	}
+	requireMixedCases(t, apart, "ccl/split", "ccl/close", "ccl/abort", "ccl/cancel", "ccl/dead-rank")
+}

@@ -1,0 +1,141 @@
+// Package board is where the ranks of a communicator tell each other what its data
+// paths do not: that it has failed, and why, and that a rank has left, and after
+// which calls. On one machine it is shared memory; between machines, heartbeats.
+package board
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/job"
+)
+
+// deathGrace lets a wait finish whose last peer has done its part and exited without Close.
+const deathGrace = 100 * time.Millisecond
+
+// Board is one rank's view. Abort and Err may be called at any time, even after Close.
+type Board struct {
+	medium
+	rank, ranks int
+
+	collectives    atomic.Uint64
+	sent, received []atomic.Uint64 // by peer
+	firstDeath     atomic.Pointer[time.Time]
+}
+
+// medium is what differs between one machine and several.
+type medium interface {
+	// Abort fails the board on all ranks. The cause is laid to this rank, unless it is
+	// itself an [*errs.RankError].
+	Abort(cause error)
+	// Err returns why the board has failed, with class [errs.ErrAborted], or nil.
+	Err() error
+	// Lost says that a rank has died, gone silent or closed its board.
+	Lost(rank int) error
+	// Attend reports whether all ranks came to the meeting before any lost patience.
+	// Every rank that asks gets the same answer, which between machines is no.
+	Attend(m Meeting, patience time.Duration) bool
+	// CallOff is for a rank that will not attend.
+	CallOff(m Meeting)
+	// SetQuiet says that, after a failure, this rank touches no more memory.
+	SetQuiet()
+	Close() error
+
+	isQuiet(rank int) bool
+	finalize(with func(peer int) tally)
+	// farewell returns the rank's last count of calls with this one, once it has finalized.
+	farewell(rank int) (tally, bool)
+	// suspects has at least every rank that is lost or has finalized.
+	suspects() []int
+}
+
+// tally counts one rank's calls that involve one peer.
+type tally struct{ Collectives, Sent, Received uint64 }
+
+func (t tally) matches(ours tally) bool {
+	return ours.Collectives <= t.Collectives && ours.Sent <= t.Received && ours.Received <= t.Sent
+}
+
+// Meeting is a step of teardown that all ranks must take, or none.
+type Meeting int
+
+// The meetings.
+const (
+	Leaving Meeting = iota
+	Flushed
+	meetings
+)
+
+// New is collective, with one verdict for all.
+func New(ctx context.Context, group *job.Group, logger *slog.Logger) (b *Board, err error) {
+	b = &Board{rank: group.Rank(), ranks: group.Size(), sent: make([]atomic.Uint64, group.Size()), received: make([]atomic.Uint64, group.Size())}
+	if group.Machines() > 1 {
+		b.medium, err = newNetwork(ctx, group)
+	} else {
+		b.medium, err = newShared(ctx, group, logger)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// CountCollective notes a call that cannot finish without every rank.
+func (b *Board) CountCollective() { b.collectives.Add(1) }
+
+// CountSend notes a message to the peer.
+func (b *Board) CountSend(peer int) { b.sent[peer].Add(1) }
+
+// CountReceive notes a message from the peer.
+func (b *Board) CountReceive(peer int) { b.received[peer].Add(1) }
+
+func (b *Board) tallyWith(peer int) tally {
+	return tally{b.collectives.Load(), b.sent[peer].Load(), b.received[peer].Load()}
+}
+
+// Finalize says that this rank's calls are done, and that it makes no more. From then
+// on it may go without failing the ranks whose calls it has matched.
+func (b *Board) Finalize() { b.finalize(b.tallyWith) }
+
+var errClosed = errs.New(errs.ErrPeerLost, "has closed the communicator")
+
+// Check fails if the board has, if a rank has died or gone silent, or if one has
+// finalized though this one still needs it.
+func (b *Board) Check() error {
+	if err := b.Err(); err != nil {
+		return err
+	}
+	for _, peer := range b.suspects() {
+		lost := b.Lost(peer) // first, since a rank finalizes before it goes
+		if theirs, finalized := b.farewell(peer); finalized {
+			if !theirs.matches(b.tallyWith(peer)) {
+				return &errs.RankError{Rank: peer, Err: errClosed}
+			}
+		} else if lost != nil {
+			now := time.Now()
+			if !b.firstDeath.CompareAndSwap(nil, &now) && now.Sub(*b.firstDeath.Load()) >= deathGrace {
+				return lost
+			}
+		}
+	}
+	return nil
+}
+
+// HasServed reports whether the peer has finalized after matching all this rank's calls so far.
+func (b *Board) HasServed(peer int) bool {
+	theirs, finalized := b.farewell(peer)
+	return finalized && theirs.matches(b.tallyWith(peer)) && b.Err() == nil
+}
+
+// AllQuiet reports whether, after a failure, no rank touches memory any more.
+func (b *Board) AllQuiet() bool {
+	for peer := range b.ranks {
+		if !b.isQuiet(peer) && b.Lost(peer) == nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,133 @@
+// Package gate orders the host's work on a stream. A gate holds the stream up from
+// the point where it is placed until it is opened; meanwhile the host may use the
+// device, which a host function may not.
+package gate
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/life"
+)
+
+// Words are allocated ahead, since allocating may wait for the streams that are held up.
+const (
+	wordsPerBlock = 4096
+	wordSize      = 8
+)
+
+// Pool makes the gates of one device.
+type Pool struct {
+	life   life.Handle
+	device *device.Device
+	// byValue has streams wait on a word. Otherwise they wait in a host function, where
+	// a GPU's driver may hold up other streams' too.
+	byValue bool
+
+	mu     sync.Mutex
+	spare  []*Gate
+	unused device.Span // words
+}
+
+// Gate is a point on a stream.
+type Gate struct {
+	pool    *Pool
+	arrival *device.Event
+	word    device.Span
+	value   uint64
+	opened  chan struct{}
+}
+
+// NewPool returns a pool for the device's streams.
+func NewPool(dev *device.Device) (*Pool, error) {
+	p := &Pool{device: dev, byValue: !dev.Info().HostAccessible && dev.Supports(device.CapStreamValues).Supported}
+	p.life.Init("gates", dev.Options().CloseTimeout)
+	if p.byValue {
+		if err := p.addWords(); err != nil {
+			return nil, p.life.Fail(err)
+		}
+	}
+	return p, nil
+}
+
+func (p *Pool) addWords() error {
+	block, err := p.device.Alloc(device.PinnedMemory, wordsPerBlock*wordSize)
+	if err != nil {
+		return err
+	}
+	p.life.Defer(block.Close)
+	p.unused = block.Span()
+	bytes, err := device.UnsafeSlice[byte](p.unused)
+	clear(bytes)
+	return err
+}
+
+func (p *Pool) take() (g *Gate, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.spare) - 1; last >= 0 {
+		g, p.spare = p.spare[last], p.spare[:last]
+		return g, nil
+	}
+	g = &Gate{pool: p}
+	if p.byValue {
+		if p.unused.Len() == 0 {
+			if err := p.addWords(); err != nil {
+				return nil, err
+			}
+		}
+		g.word, p.unused = p.unused.Slice(0, wordSize), p.unused.Slice(wordSize, p.unused.Len()-wordSize)
+	}
+	if g.arrival, err = p.device.NewEvent(device.EventOptions{}); err != nil {
+		return nil, err
+	}
+	p.life.Defer(g.arrival.Close)
+	return g, nil
+}
+
+// Place puts a gate behind the stream's work so far. It must be opened, once.
+func (p *Pool) Place(stream *device.Stream) (*Gate, error) {
+	g, err := p.take()
+	if err != nil {
+		return nil, err
+	}
+	g.value++
+	err = stream.Record(g.arrival)
+	switch {
+	case err != nil:
+	case p.byValue:
+		err = stream.WaitValue(g.word, g.value)
+	default:
+		opened := make(chan struct{})
+		g.opened = opened
+		err = stream.HostFunc(func(context.Context) error { <-opened; return nil })
+	}
+	if err != nil {
+		g.Open()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Await returns when the stream has come to the gate or has failed, or ctx ends.
+func (g *Gate) Await(ctx context.Context) error { return g.arrival.Wait(ctx) }
+
+// Open lets the stream go on. A word only grows, so the gate can be placed again at once.
+func (g *Gate) Open() {
+	if g.opened != nil {
+		close(g.opened)
+		g.opened = nil
+	}
+	p := g.pool
+	if p.byValue {
+		(*atomic.Uint64)(g.word.UnsafePointer()).Store(g.value)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spare = append(p.spare, g)
+}
+
+// Close needs every gate to have been opened.
+func (p *Pool) Close() error { return p.life.Close() }
