@@ -154,5 +154,18 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 	}
 	assert.Contains(t, testkit.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: List: there is no backend "tpu"`)
 	assert.Contains(t, testkit.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
-	assert.Contains(t, testkit.Verdict(t, initBoth("gpu", "host"), errs.ErrNotSupported), "cannot span libraries")
+}
+
+func TestNamedBackendsMix(t *testing.T) {
+	testkit.NoLeaks(t)
+	setMachine(t, nil)
+	name := rand.Text()
+	testkit.All(t, 2, func(number int) error {
+		rank, err := halyard.Init(t.Context(), halyard.Options{Rank: number, Size: 2, Job: name, Backend: []string{"gpu", "host"}[number]})
+		if err != nil {
+			return err
+		}
+		assert.Equal(t, "hybrid", rank.Comm.Library())
+		return errors.Join(rank.Comm.Barrier(t.Context(), nil), rank.Close())
+	})
 }
