@@ -5,6 +5,7 @@ package hybrid_test
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -17,7 +18,7 @@ import (
 func startCluster(t *testing.T) ([]*testkit.Machine, []*testkit.Process) {
 	machines, name, secret := testkit.Machines(t, 3), rand.Text(), rand.Text()
 	ranks := make([]*testkit.Process, 5)
-	for rank := len(ranks) - 1; rank >= 0; rank-- {
+	for rank := range slices.Backward(ranks) {
 		env := append(testkit.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
 		ranks[rank] = testkit.Start(t, "loop", env, machines[rank%3].Enter...)
 	}
@@ -47,13 +48,13 @@ func TestClusterNamesARankBeyondACutLink(t *testing.T) {
 			machines, ranks := startCluster(t)
 			machines[cut].Cut()
 			for rank, p := range ranks {
-				beyond := ""
+				var beyond []byte
 				for other := range ranks {
 					if (other%3 == cut) != (rank%3 == cut) {
-						beyond += fmt.Sprint(other)
+						beyond = fmt.Append(beyond, other)
 					}
 				}
-				assert.Regexp(t, "rank ["+beyond+"]: has been silent for 3s", p.Finish(1), "rank %d", rank)
+				assert.Regexp(t, "rank ["+string(beyond)+"]: has been silent for 3s", p.Finish(1), "rank %d", rank)
 			}
 		})
 	}
