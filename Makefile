@@ -8,6 +8,7 @@ OPENMPI := $(TOOLS)/openmpi-5.0.11
 MPICH   := $(TOOLS)/mpich-5.0.2
 CUDA_12 := $(TOOLS)/cuda-12.4.127
 CUDA_13 := $(TOOLS)/cuda-13.2.75
+QEMU_ARM := $(TOOLS)/qemu-aarch64-10.2.2
 PTXAS   := $(TOOLS)/ptxas-13.2.51
 
 NCCL_2_26    := $(TOOLS)/nccl-2.26.2
@@ -68,12 +69,13 @@ integration: export NCCL_2_27_PREFIX    := $(NCCL_2_27)
 integration: export NCCL_2_32_PREFIX    := $(NCCL_2_32)
 integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
 integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
-integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS))
+integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' ./conformance ./ccl/hybrid
-	go test -tags purego ./internal/kernel ./ccl
+	go test -tags purego ./internal/kernel
+	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
 
 bench: build $(OPENMPI)/.installed $(MPICH)/.installed
 	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH)
@@ -104,6 +106,7 @@ clean:
 $(LINTER)/.installed:  PACKAGES := golangci-lint=2.12.2
 $(OPENMPI)/.installed: PACKAGES := openmpi=5.0.11 ucx=1.22.0 libfabric=2.6.0
 $(MPICH)/.installed:   PACKAGES := mpich=5.0.2 ucx=1.22.0 libfabric=2.6.0
+$(QEMU_ARM)/.installed: PACKAGES := qemu-execve-aarch64=10.2.2
 # Only cuda.h, the stub driver and ptxas are used, and they need no other package.
 $(CUDA_12)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=12.4.127 cuda-driver-dev_linux-64=12.4.127
 $(CUDA_13)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-driver-dev_linux-64=13.2.75

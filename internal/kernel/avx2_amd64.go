@@ -3,30 +3,27 @@
 package kernel
 
 import (
-	"math/bits"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
 )
 
 const (
+	vectorName   = "avx2"
+	hasStreaming = true
+
 	cacheLineBytes = 64
 	// strideBytes is the most that one round of an assembly loop consumes.
 	strideBytes = 256
 	f16cFeature = 1 << 29
 )
 
-var elementBytes = [...]int{
-	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
-}
+// hasVectors relies on package cpu to check that the OS saves the vector registers.
+var hasVectors = cpu.X86.HasAVX2 && cpuidLeaf1ECX()&f16cFeature != 0
 
-// hasAVX2 relies on package cpu to check that the OS saves the vector registers.
-var hasAVX2 = cpu.X86.HasAVX2 && cpuidLeaf1ECX()&f16cFeature != 0
-
-// reduceAVX2 cuts the ranges into blocks for the assembly. It passes offsets
+// reduceVectors cuts the ranges into blocks for the assembly. It passes offsets
 // rather than advanced pointers, so the callers' lists need no copy.
-func reduceAVX2(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int) {
+func reduceVectors(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int) {
 	size := elementBytes[t]
 	at, end := 0, count*size
 	if streamed > 0 {
@@ -38,9 +35,7 @@ func reduceAVX2(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed 
 			at = head
 		}
 	}
-	// The ranges share one block's work. A power of two keeps every block aligned.
-	block := max(strideBytes, blockBytes>>bits.Len(uint(len(dsts)+len(srcs)-1)))
-	for ; at < end; at += block {
+	for block := blockFor(dsts, srcs); at < end; at += block {
 		reduceBlock(dsts, srcs, at, min(at+block, end), streamed, t, op)
 	}
 }

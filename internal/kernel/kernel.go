@@ -1,6 +1,6 @@
 // Package kernel reduces and copies ranges of host memory.
 //
-// There are two implementations, AVX2 assembly and portable Go. They give the
+// There are three implementations: AVX2, NEON and portable Go. They give the
 // same bits for every input, whatever its length and alignment, so ranks that
 // compute a result separately agree on it. The purego build tag leaves the
 // assembly out.
@@ -63,20 +63,20 @@ func Reduce(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int)
 	if len(dsts) == 0 || len(srcs) == 0 || t > BFloat16 || op > Avg {
 		panic("kernel: Reduce needs a destination, a source, and a known type and operator")
 	}
-	// AVX2 has no integer division.
-	if hasAVX2 && (op != Avg || t.isFloat()) {
-		reduceAVX2(dsts, srcs, count, t, op, streamed)
+	// No vector unit here has integer division.
+	if hasVectors && (op != Avg || t.isFloat()) {
+		reduceVectors(dsts, srcs, count, t, op, streamed)
 		return
 	}
-	reducePortable(dsts, srcs, count, t, op)
+	reducePortable(dsts, srcs, 0, count, t, op)
 }
 
 // Copy copies n bytes between ranges that do not overlap. If streamed, it
 // writes as [Reduce] does to a streamed destination.
 func Copy(dst, src unsafe.Pointer, n int, streamed bool) {
-	if streamed && hasAVX2 {
+	if streamed && hasVectors && hasStreaming {
 		// The sum of one source is that source.
-		reduceAVX2([]unsafe.Pointer{dst}, []unsafe.Pointer{src}, n, Uint8, Sum, 1)
+		reduceVectors([]unsafe.Pointer{dst}, []unsafe.Pointer{src}, n, Uint8, Sum, 1)
 		return
 	}
 	for at := 0; at < n; at += blockBytes {
@@ -103,10 +103,10 @@ func Fill(dst unsafe.Pointer, value byte, n int) {
 	}
 }
 
-// Name says which implementation runs: "avx2" or "portable".
+// Name says which implementation runs: "avx2", "neon" or "portable".
 func Name() string {
-	if hasAVX2 {
-		return "avx2"
+	if hasVectors {
+		return vectorName
 	}
 	return "portable"
 }

@@ -1,11 +1,14 @@
-//go:build !amd64 || purego
+//go:build !(amd64 || arm64) || purego
 
 package kernel
 
 import "unsafe"
 
-const hasAVX2 = false
+const (
+	vectorName               = ""
+	hasVectors, hasStreaming = false, false
+)
 
-func reduceAVX2(_, _ []unsafe.Pointer, _ int, _ Type, _ Op, _ int) {
+func reduceVectors(_, _ []unsafe.Pointer, _ int, _ Type, _ Op, _ int) {
 	panic("kernel: built without assembly")
 }

@@ -24,32 +24,33 @@ type (
 	number   interface{ signed | unsigned | float }
 )
 
-func reducePortable(dsts, srcs []unsafe.Pointer, count int, t Type, op Op) {
+// reducePortable skips the elements before from.
+func reducePortable(dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op) {
 	switch t {
 	case Int8:
-		reduceIntegers[int8, int64](dsts, srcs, count, op)
+		reduceIntegers[int8, int64](dsts, srcs, from, count, op)
 	case Uint8:
-		reduceIntegers[uint8, uint64](dsts, srcs, count, op)
+		reduceIntegers[uint8, uint64](dsts, srcs, from, count, op)
 	case Int32:
-		reduceIntegers[int32, int64](dsts, srcs, count, op)
+		reduceIntegers[int32, int64](dsts, srcs, from, count, op)
 	case Uint32:
-		reduceIntegers[uint32, uint64](dsts, srcs, count, op)
+		reduceIntegers[uint32, uint64](dsts, srcs, from, count, op)
 	case Int64:
-		reduceIntegers[int64, int64](dsts, srcs, count, op)
+		reduceIntegers[int64, int64](dsts, srcs, from, count, op)
 	case Uint64:
-		reduceIntegers[uint64, uint64](dsts, srcs, count, op)
+		reduceIntegers[uint64, uint64](dsts, srcs, from, count, op)
 	case Float32:
-		reduceFloats(dsts, srcs, count, op, math.Float32frombits(nan32))
+		reduceFloats(dsts, srcs, from, count, op, math.Float32frombits(nan32))
 	case Float64:
-		reduceFloats(dsts, srcs, count, op, math.Float64frombits(nan64))
+		reduceFloats(dsts, srcs, from, count, op, math.Float64frombits(nan64))
 	case Float16, BFloat16:
-		reduceHalves(dsts, srcs, count, t, op)
+		reduceHalves(dsts, srcs, from, count, t, op)
 	}
 }
 
-func reduceIntegers[T signed | unsigned, Wide int64 | uint64](dsts, srcs []unsafe.Pointer, count int, op Op) {
+func reduceIntegers[T signed | unsigned, Wide int64 | uint64](dsts, srcs []unsafe.Pointer, from, count int, op Op) {
 	var chunk [chunkLen]T
-	for at := 0; at < count; at += chunkLen {
+	for at := from; at < count; at += chunkLen {
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
 		if op == Avg {
@@ -59,9 +60,9 @@ func reduceIntegers[T signed | unsigned, Wide int64 | uint64](dsts, srcs []unsaf
 	}
 }
 
-func reduceFloats[T float](dsts, srcs []unsafe.Pointer, count int, op Op, nan T) {
+func reduceFloats[T float](dsts, srcs []unsafe.Pointer, from, count int, op Op, nan T) {
 	var chunk [chunkLen]T
-	for at := 0; at < count; at += chunkLen {
+	for at := from; at < count; at += chunkLen {
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
 		finish(acc, len(srcs), op, nan)
@@ -69,10 +70,10 @@ func reduceFloats[T float](dsts, srcs []unsafe.Pointer, count int, op Op, nan T)
 	}
 }
 
-func reduceHalves(dsts, srcs []unsafe.Pointer, count int, t Type, op Op) {
+func reduceHalves(dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op) {
 	var chunk, widened [chunkLen]float32
 	var rounded [chunkLen]uint16
-	for at := 0; at < count; at += chunkLen {
+	for at := from; at < count; at += chunkLen {
 		n := min(chunkLen, count-at)
 		acc := chunk[:n]
 		widen(acc, view[uint16](srcs[0], at, n), t)

@@ -6,7 +6,7 @@ import (
 )
 
 func portable(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, _ int) {
-	reducePortable(dsts, srcs, count, t, op)
+	reducePortable(dsts, srcs, 0, count, t, op)
 }
 
 func TestPortableMatchesModel(t *testing.T) {

@@ -1,4 +1,4 @@
-//go:build !purego
+//go:build (amd64 || arm64) && !purego
 
 package kernel
 
@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// requireAVX2 skips only if the OS agrees that the assembly cannot run, so that
+// requireVectors skips only if the OS agrees that the assembly cannot run, so that
 // broken detection cannot hide it from the tests.
-func requireAVX2(t *testing.T) {
-	if Name() == "avx2" {
+func requireVectors(t *testing.T) {
+	if Name() != "portable" {
 		return
 	}
 	info, err := os.ReadFile("/proc/cpuinfo")
@@ -27,17 +27,17 @@ func requireAVX2(t *testing.T) {
 
 func portableResult(e element, op Op, srcs [][]byte) []byte {
 	result := make([]byte, len(srcs[0]))
-	reducePortable(pointersTo(result), pointersTo(srcs...), len(result)/e.bytes, e.t, op)
+	reducePortable(pointersTo(result), pointersTo(srcs...), 0, len(result)/e.bytes, e.t, op)
 	return result
 }
 
-func TestAVX2MatchesPortable(t *testing.T) {
-	requireAVX2(t)
+func TestVectorsMatchPortable(t *testing.T) {
+	requireVectors(t)
 	checkAgainst(t, Reduce, portableResult)
 }
 
-func TestAVX2AcrossBlocks(t *testing.T) {
-	requireAVX2(t)
+func TestVectorsAcrossBlocks(t *testing.T) {
+	requireVectors(t)
 	for _, e := range elements {
 		t.Run(e.name, func(t *testing.T) {
 			srcs := e.randomSources(1, 2, blockBytes/e.bytes+37, 200)
@@ -55,8 +55,8 @@ func TestAVX2AcrossBlocks(t *testing.T) {
 }
 
 // A vector looks for NaNs before it replaces them, and must not miss a lone one.
-func TestAVX2FindsANaNInEveryLane(t *testing.T) {
-	requireAVX2(t)
+func TestVectorsFindANaNInEveryLane(t *testing.T) {
+	requireVectors(t)
 	for _, e := range elements[Float16:] {
 		count := strideBytes / e.bytes
 		for lane := range count {
@@ -69,8 +69,8 @@ func TestAVX2FindsANaNInEveryLane(t *testing.T) {
 	}
 }
 
-func TestAVX2RoundsEveryHalf(t *testing.T) {
-	requireAVX2(t)
+func TestVectorsRoundEveryHalf(t *testing.T) {
+	requireVectors(t)
 	for _, e := range []element{elements[Float16], elements[BFloat16]} {
 		// The average of two neighbours is a tie.
 		lower, upper := make([]byte, 2<<16), make([]byte, 2<<16)
