@@ -69,6 +69,9 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		switch {
 		case !e.options.allows(name):
 			continue
+		case !e.offers(name):
+			passedOver = append(passedOver, e.whyNoFabric(address != "")...)
+			continue
 		case address == "":
 			passedOver = append(passedOver, fmt.Sprintf("the peer does not offer %s", name))
 			continue
@@ -134,9 +137,10 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		return
 	}
 	var p *Peer
+	var moves bool // to the fabric
 	err := transport.Within(ctx, conn.Interrupt, func() error {
 		hello, err := wire.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
-		if err != nil {
+		if moves = hello.Fabric && on == TCP && e.fabric != nil; err != nil || moves {
 			return err
 		}
 		var welcome wire.Welcome
@@ -148,6 +152,10 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		welcome.Refusal = remote.Pack(err)
 		return wire.WriteRecord(recordsOf(conn), welcome)
 	})
+	if moves && err == nil {
+		e.fabric.Adopt(ctx, conn)
+		return
+	}
 	if p != nil && err == nil {
 		p.attach(conn, on, "the peer dialled, and chose it")
 		return

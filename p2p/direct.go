@@ -44,7 +44,7 @@ func (t *Transfer) knownRoutes(l *link) bool {
 		}
 		t.signalWindow = known.window
 	}
-	return true
+	return t.knownLocals(l)
 }
 
 // findRoutes sets the windows, in one round trip for all the keys that are new.
@@ -68,7 +68,7 @@ func (t *Transfer) findRoutes(ctx context.Context, l *link) error {
 			return err
 		}
 	}
-	return nil
+	return t.findLocals(ctx, l)
 }
 
 func (t *Transfer) goesDirectly(l *link) bool {
@@ -114,7 +114,7 @@ func (t *Transfer) copyInTurn() {
 
 func (t *Transfer) copyShare() (err error) {
 	if t.batch == nil {
-		t.batch = t.link.direct.NewBatch()
+		t.batch = t.link.direct.(transport.Copier).NewBatch()
 	}
 	left, write := cpuShare, t.op == Write
 	if t.needsDevice() {
@@ -123,22 +123,33 @@ func (t *Transfer) copyShare() (err error) {
 	for t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0 {
 		p := t.cut(&t.cursor, left.bytes)
 		pair := &t.pairs[p.pair]
-		if !pair.entered {
-			if err = pair.window.Enter(write, pair.end); err != nil {
-				break
-			}
-			pair.entered, t.entered = true, append(t.entered, pair)
+		if err = t.enter(pair); err != nil {
+			break
 		}
 		t.batch.Add(write, pair.local.Slice(p.local, p.size), pair.window, p.remote)
 		left = share{left.pieces - 1, left.bytes - p.size}
 	}
 	err = cmp.Or(err, t.batch.Run())
+	t.leaveWindows()
+	return err
+}
+
+// enter holds the pair's window until the end of the share.
+func (t *Transfer) enter(pair *pair) (err error) {
+	if !pair.entered {
+		if err = pair.window.Enter(t.op == Write, pair.end); err == nil {
+			pair.entered, t.entered = true, append(t.entered, pair)
+		}
+	}
+	return err
+}
+
+func (t *Transfer) leaveWindows() {
 	for _, pair := range t.entered {
 		pair.entered = false
 		pair.window.Leave()
 	}
 	t.entered = emptied(t.entered)
-	return err
 }
 
 // raiseSignal leaves a signal that has no address here to a frame.

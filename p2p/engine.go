@@ -31,6 +31,8 @@ type Engine struct {
 	host     *device.Device
 	// transports always has TCP, over which [Engine.Dial] asks for metadata.
 	transports map[Transport]transport.Transport
+	fabric     transport.Fabric // nil unless OFI is among them
+	noFabric   error            // why Auto does without
 	tallies    map[Transport]*tally
 	started    chan struct{} // closed once transports is whole
 	spin       wait.Policy
@@ -90,8 +92,9 @@ func (e *Engine) listen() (err error) {
 	if err != nil {
 		return err
 	}
-	if e.transports[TCP] = sockets; !o.allows(SHM) {
-		return nil
+	e.transports[TCP] = sockets
+	if err := e.openFabric(sockets); err != nil || !o.allows(SHM) {
+		return err
 	}
 	rings, err := shm.Open(e.configFor(SHM), shm.Options{SocketDir: o.SocketDir, Forbid: o.Forbid, Host: e.host})
 	if err == nil {

@@ -28,6 +28,7 @@ type link struct {
 	tally     *tally
 	conn      transport.Conn
 	direct    transport.Direct // may be nil
+	poster    transport.Poster // direct, if a NIC makes its copies
 
 	lanes            [transport.Lanes]lane
 	frames           framePool
@@ -53,6 +54,7 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
 		broken: make(chan error, 1), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
 	}
+	l.poster, _ = l.direct.(transport.Poster)
 	l.copier.start(e, (*Transfer).copyInTurn)
 	for i := range l.lanes {
 		l.lanes[i].start(l, conn.Lane(i))

@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -42,7 +43,7 @@ func (e *Engine) MetadataFor(regions ...*Region) ([]byte, error) {
 func (e *Engine) describe(regions []*Region) []byte {
 	m := wire.Metadata{Identity: e.identity, Name: e.options.Name, Network: e.network}
 	for _, name := range preference {
-		if e.options.allows(name) {
+		if e.offers(name) {
 			m.Endpoints = append(m.Endpoints, wire.Endpoint{Transport: string(name), Address: e.transports[name].Address()})
 		}
 	}
@@ -72,12 +73,12 @@ func (e *Engine) checkNamespace(m *wire.Metadata) error {
 	if m.Network == e.network || m.Network == 0 || e.network == 0 {
 		return nil
 	}
-	address := addressOn(m, TCP)
+	address := cmp.Or(addressOn(m, TCP), addressOn(m, OFI))
 	if !tcp.IsLoopback(address) {
 		return nil
 	}
 	if rings, ok := e.transports[SHM].(*shm.Transport); ok && rings.InFolder(addressOn(m, SHM)) {
-		m.Endpoints = slices.DeleteFunc(m.Endpoints, func(at wire.Endpoint) bool { return at.Transport == string(TCP) })
+		m.Endpoints = slices.DeleteFunc(m.Endpoints, func(at wire.Endpoint) bool { return at.Transport != string(SHM) })
 		return nil
 	}
 	return invalid("the peer listens only on %s, in another network namespace; start it with HALYARD_LISTEN set to an address that "+
@@ -94,7 +95,7 @@ func addressOn(m *wire.Metadata, name Transport) string {
 }
 
 func (e *Engine) addPeer(m *wire.Metadata) (*Peer, error) {
-	if !slices.ContainsFunc(preference, func(name Transport) bool { return e.options.allows(name) && addressOn(m, name) != "" }) {
+	if !slices.ContainsFunc(preference, func(name Transport) bool { return e.offers(name) && addressOn(m, name) != "" }) {
 		return nil, errs.New(errs.ErrNotSupported, "this engine's transport (HALYARD_TRANSPORT) is %s, and the peer offers only %v", e.options.Transport, m.Endpoints)
 	}
 	p, err := e.findPeer(m.Engine, m.Name)
@@ -112,7 +113,7 @@ func (e *Engine) Dial(ctx context.Context, address, secret string) (*Peer, error
 		return nil, wrap("Dial", fmt.Errorf("%s: %w", address, err))
 	}
 	for i := range m.Endpoints {
-		if m.Endpoints[i].Transport == string(TCP) {
+		if m.Endpoints[i].Transport != string(SHM) {
 			m.Endpoints[i].Address = address // this one is known to work
 		}
 	}

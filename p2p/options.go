@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -19,14 +20,17 @@ type Transport string
 
 // The transports.
 const (
-	// Auto chooses for each peer: SHM if that connects, and else TCP.
+	// Auto chooses for each peer: SHM if that connects, then OFI if both ends have a real
+	// RDMA NIC, and else TCP.
 	Auto Transport = "auto"
 	SHM  Transport = "shm"
 	TCP  Transport = "tcp"
+	// OFI is RDMA through libfabric, and needs the build tag ofi; see docs/rdma.md.
+	OFI Transport = "ofi"
 )
 
 // preference is the order in which Auto tries the transports.
-var preference = []Transport{SHM, TCP}
+var preference = []Transport{SHM, OFI, TCP}
 
 // Options tunes an engine. The zero value serves peers on this machine.
 type Options struct {
@@ -44,6 +48,12 @@ type Options struct {
 	// SocketDir is a folder through which engines in different network namespaces reach
 	// each other on SHM (HALYARD_SOCKET_DIR).
 	SocketDir string
+	// NIC is the device that OFI uses, such as "mlx5_0" (HALYARD_NIC; default: the one
+	// nearest to Near).
+	NIC string
+	// Near is the accelerator whose memory OFI will move (default: that of the first
+	// region on one, if it is registered before the first connection).
+	Near device.BusID
 	// Secret is what [Engine.Dial] must know to reach this engine (default: a random one).
 	Secret string
 	// TLS, if set, encrypts TCP. It serves both to listen and to dial.
@@ -55,7 +65,7 @@ type Options struct {
 	QueueSize int
 	// ConnectTimeout bounds a connection's set-up, at both ends (default 5 seconds).
 	ConnectTimeout time.Duration
-	// PeerTimeout is how long a peer on TCP may take no data, or its machine stay
+	// PeerTimeout is how long a peer on TCP or OFI may take no data, or its machine stay
 	// silent, before it is lost (default 30 seconds).
 	PeerTimeout time.Duration
 	// CloseTimeout is how long a Close waits before it returns [errs.ErrBusy] (default 5 seconds).
@@ -70,6 +80,7 @@ func (o Options) complete() (Options, error) {
 	o.Advertise = cmp.Or(o.Advertise, os.Getenv("HALYARD_ADVERTISE"))
 	o.Transport = cmp.Or(o.Transport, Transport(os.Getenv("HALYARD_TRANSPORT")), Auto)
 	o.SocketDir = cmp.Or(o.SocketDir, os.Getenv("HALYARD_SOCKET_DIR"))
+	o.NIC = cmp.Or(o.NIC, os.Getenv("HALYARD_NIC"))
 	o.Secret = cmp.Or(o.Secret, rand.Text())
 	o.Forbid = slices.Clone(o.Forbid)
 	o.QueueSize = cmp.Or(o.QueueSize, 4096)

@@ -148,6 +148,8 @@ func (t *Transfer) start(l *link) {
 	switch {
 	case !direct:
 		t.answered(nil)
+	case l.poster != nil:
+		t.fly()
 	case t.isBrief():
 		t.copyInTurn()
 	default:

@@ -10,7 +10,7 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// Path is how bytes reach a peer's memory. On all but Rings and Sockets it is direct:
+// Path is how bytes reach a peer's memory. On all but Rings, Sockets and Messages it is direct:
 // the initiator copies, and the target does no work.
 type Path = transport.Path
 
@@ -24,13 +24,17 @@ const (
 	IPC = transport.IPC
 	// Attached has the kernel copy with other host memory: cross-memory attach.
 	Attached = transport.Attached
+	// RDMA has the NIC read or write memory that is registered at both ends.
+	RDMA = transport.RDMA
+	// Messages passes frames through libfabric.
+	Messages = transport.Messages
 	// Rings passes frames through shared memory.
 	Rings = transport.Rings
 	// Sockets passes frames through TCP.
 	Sockets = transport.Sockets
 )
 
-var directPaths = []Path{SameProcess, Mapped, IPC, Attached}
+var directPaths = []Path{SameProcess, Mapped, IPC, Attached, RDMA}
 
 // Route says how transfers go between one region and one key, and why.
 type Route struct {
@@ -55,6 +59,9 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 		return Route{l.transport, Sockets, l.reason}, nil
 	}
 	found, err := l.borrow(remote.key.ID).route(ctx, local.span)
+	if err == nil {
+		found.Route, err = l.registered(found, local)
+	}
 	return found.Route, wrap("Route", err)
 }
 
@@ -154,7 +161,7 @@ func (b *borrowed) route(ctx context.Context, local device.Span) (route, error) 
 	if b.err != nil {
 		return route{}, b.err
 	}
-	found := route{Route: Route{l.transport, Rings, b.whyNot}, sort: sortOf(local)}
+	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, sort: sortOf(local)}
 	if b.lease != nil {
 		found.window, found.Path, found.Reason = b.lease.Open(local)
 	}

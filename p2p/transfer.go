@@ -37,6 +37,7 @@ type Transfer struct {
 	gate         gate.Gate
 	notification []byte
 	batch        transport.Batch
+	flight       *transport.Flight
 	entered      []*pair
 	// then makes the transfer part of a receive, which it calls when it has finished.
 	then func(error)
@@ -58,6 +59,7 @@ type pair struct {
 	end   int // of the furthest remote range
 
 	window  transport.Window // on a direct path
+	nic     transport.Local  // on RDMA
 	entered bool
 }
 

@@ -144,8 +144,8 @@ func (c *conn) watch() {
 			return
 		}
 		for i := range c.lanes {
-			poke(c.lanes[i].in.woken)
-			poke(c.lanes[i].out.woken)
+			transport.Poke(c.lanes[i].in.woken)
+			transport.Poke(c.lanes[i].out.woken)
 		}
 	}
 }
@@ -161,7 +161,7 @@ func (c *conn) keepFiles(files []*os.File) {
 	for _, file := range files {
 		c.files.Push(file)
 	}
-	poke(c.newFiles)
+	transport.Poke(c.newFiles)
 }
 
 // takeFile waits for a descriptor that the peer sent before the offer that names it.
@@ -176,13 +176,6 @@ func (c *conn) takeFile() (*os.File, error) {
 		if err := c.await(c.newFiles); err != nil {
 			return nil, err
 		}
-	}
-}
-
-func poke(woken chan struct{}) {
-	select {
-	case woken <- struct{}{}:
-	default:
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -31,6 +32,7 @@ type Transport struct {
 	options Options
 	server  *transport.Server
 	address string
+	local   netip.Addr
 
 	mu       sync.Mutex
 	awaiting map[uint64]chan lane // connections that have only their first lane
@@ -49,7 +51,9 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 		return nil, fmt.Errorf("the address to listen on (HALYARD_LISTEN): %w", err)
 	}
 	t := &Transport{config: config, options: options, awaiting: map[uint64]chan lane{}}
-	t.address, err = advertised(options.Advertise, listener.Addr().(*net.TCPAddr).AddrPort())
+	bound := listener.Addr().(*net.TCPAddr).AddrPort()
+	t.local = outward(bound.Addr().Unmap())
+	t.address, err = advertised(options.Advertise, bound)
 	if err == nil && len(t.address) > wire.MaxText {
 		err = errs.New(errs.ErrInvalidArgument, "it is longer than %d bytes", wire.MaxText)
 	}
@@ -63,6 +67,9 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 
 // Address implements transport.Transport.
 func (t *Transport) Address() string { return t.address }
+
+// Local returns an address of this machine on which the transport listens.
+func (t *Transport) Local() netip.Addr { return t.local }
 
 // Close implements transport.Transport.
 func (t *Transport) Close() error {

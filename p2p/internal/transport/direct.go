@@ -44,13 +44,15 @@ type Direct interface {
 	TakeKey(offer []byte) (Lease, error)
 	// Unmap gives up the peer's memory, once no window on it is entered.
 	Unmap(memory uint64) error
-	NewBatch() Batch
 
 	// Leave gives up all of the peer's memory, and then tells it so.
 	Leave() error
 	// Left is closed once the peer has called Leave or has died.
 	Left() <-chan struct{}
 }
+
+// Copier is a [Direct] whose copies this process makes. Any other is a [Poster].
+type Copier interface{ NewBatch() Batch }
 
 // Terms is what a key allows.
 type Terms struct {

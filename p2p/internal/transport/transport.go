@@ -67,6 +67,14 @@ type Stream interface {
 	AwaitRoom() error
 }
 
+// Poke wakes whoever waits on a channel with room for one, now or next.
+func Poke(woken chan struct{}) {
+	select {
+	case woken <- struct{}{}:
+	default:
+	}
+}
+
 // Advance drops n bytes from the start of a vector, in place.
 func Advance(vector [][]byte, n int) [][]byte {
 	for len(vector) > 0 && n >= len(vector[0]) {

@@ -115,9 +115,11 @@ func (id Identity) Prove(conn io.ReadWriter) error {
 // Hello is the first record on a link, from the dialler.
 type Hello struct {
 	// Describe asks for the listener's metadata instead of a link.
-	Describe bool   `json:"describe,omitempty"`
-	Engine   uint64 `json:"engine"`
-	Name     string `json:"name"`
+	Describe bool `json:"describe,omitempty"`
+	// Fabric asks to move the connection from TCP to libfabric, where another hello follows.
+	Fabric bool   `json:"fabric,omitempty"`
+	Engine uint64 `json:"engine"`
+	Name   string `json:"name"`
 	// Epoch grows each time that the sender starts afresh with the receiver.
 	Epoch uint64 `json:"epoch"`
 }

@@ -1,0 +1,198 @@
+package p2p
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/p2p/internal/nic"
+	"github.com/halyard/halyard/p2p/internal/ofi"
+	"github.com/halyard/halyard/p2p/internal/tcp"
+	"github.com/halyard/halyard/p2p/internal/transport"
+)
+
+// These are variables only so that tests can invent a machine, and need not wait a minute.
+var (
+	sysfs = "/sys"
+	// stuckTimeout is beyond the retries of a NIC whose peer has gone silent.
+	stuckTimeout = time.Minute
+)
+
+var errNoNIC = errors.New("this machine has no RDMA NIC that is up")
+
+// openFabric opens OFI if it is named, or if Auto finds a real NIC. Only then is the library loaded.
+func (e *Engine) openFabric(sockets *tcp.Transport) error {
+	o := &e.options
+	if !o.allows(OFI) {
+		return nil
+	}
+	options := ofi.Options{
+		Sockets: sockets, Local: sockets.Local(), Machine: nic.Survey(sysfs), NIC: o.NIC, Near: o.Near, OnlyHardware: o.Transport == Auto,
+		NoLoans: slices.Contains(o.Forbid, RDMA), PeerTimeout: o.PeerTimeout, StuckTimeout: stuckTimeout,
+	}
+	var err error
+	switch {
+	case o.Transport == Auto && !options.Machine.HasHardware():
+		e.noFabric = errNoNIC
+		return nil
+	case o.TLS != nil:
+		err = invalid("it cannot encrypt, and this engine has TLS")
+	default:
+		e.fabric, err = ofi.Open(e.configFor(OFI), options)
+	}
+	switch {
+	case err == nil:
+		e.transports[OFI] = e.fabric
+		e.life.Defer(e.fabric.Shutdown)
+	case o.Transport == OFI:
+		return fmt.Errorf("the transport %s (HALYARD_TRANSPORT): %w", OFI, err)
+	default:
+		e.noFabric = err
+		o.Logger.Warn("this machine has an RDMA NIC, but other machines are reached on TCP", "reason", err)
+	}
+	return nil
+}
+
+// offers reports whether the engine connects and accepts on the transport.
+func (e *Engine) offers(name Transport) bool {
+	return e.options.allows(name) && e.transports[name] != nil
+}
+
+// whyNoFabric is silent where neither end has a NIC, since nobody expects RDMA there.
+func (e *Engine) whyNoFabric(peerOffers bool) []string {
+	if e.noFabric == nil || errors.Is(e.noFabric, errNoNIC) && !peerOffers {
+		return nil
+	}
+	return []string{fmt.Sprintf("no %s here: %v", OFI, e.noFabric)}
+}
+
+// framePath is the path of what cannot go directly, on a link that is direct.
+func (l *link) framePath() Path {
+	if l.poster != nil {
+		return Messages
+	}
+	return Rings
+}
+
+// registered makes a route say so if the NIC cannot reach the local region.
+func (l *link) registered(found route, local *Region) (Route, error) {
+	if l.poster == nil || found.window == nil {
+		return found.Route, nil
+	}
+	if err := local.local.Enter(); err != nil {
+		return Route{}, err
+	}
+	defer local.local.Leave()
+	switch known := l.poster.Register(local.exports[l.transport]); {
+	case known.WhyNot != nil:
+		found.Path, found.Reason = Messages, "at this end, "+known.WhyNot.Error()
+	case known.Shortest > 0:
+		found.Reason += fmt.Sprintf("; a transfer with a piece under %d bytes goes as messages", known.Shortest)
+	}
+	return found.Route, nil
+}
+
+// knownLocals gives each pair that has a window its local registration, if all have been made.
+func (t *Transfer) knownLocals(l *link) (known bool) {
+	if l.poster == nil {
+		return true
+	}
+	for i := range t.pairs {
+		p := &t.pairs[i]
+		if p.window == nil {
+			return true // so it all goes in frames
+		}
+		if p.nic, known = l.poster.Known(p.region.exports[l.transport]); !known {
+			return false
+		}
+		if p.nic.WhyNot != nil || p.nic.Shortest > 0 && t.hasPieceUnder(i, p.nic.Shortest) {
+			p.window = nil
+			return true
+		}
+	}
+	return true
+}
+
+func (pl *plan) hasPieceUnder(pair, size int) bool {
+	return slices.ContainsFunc(pl.pieces, func(p piece) bool { return p.pair == pair && p.size < size })
+}
+
+// findLocals is knownLocals that registers. Cancel waits for that, since it pins the memory.
+func (t *Transfer) findLocals(ctx context.Context, l *link) error {
+	if l.poster == nil || !t.goesDirectly(l) {
+		return nil
+	}
+	if err := t.gate.Enter(); err != nil {
+		return err
+	}
+	defer t.gate.Leave()
+	for i := 0; i < len(t.pairs) && ctx.Err() == nil; i++ {
+		l.poster.Register(t.pairs[i].region.exports[l.transport])
+	}
+	t.knownLocals(l)
+	return context.Cause(ctx)
+}
+
+// nicShare is long enough to hide the round trip between two.
+var nicShare = share{4096, 16 << 20}
+
+// fly hands the next share to the NIC.
+func (t *Transfer) fly() {
+	if t.cursor.piece == len(t.pieces) {
+		t.answered(nil)
+		return
+	}
+	if err := t.gate.Enter(); err != nil {
+		t.answered(err)
+		return
+	}
+	err := t.loadFlight()
+	if err != nil {
+		t.leaveFlight()
+		t.answered(cmp.Or(t.peer.Err(), err))
+	} else if err = t.link.poster.Post(t.flight); err != nil {
+		t.landed(err)
+	}
+}
+
+// loadFlight checks every key before the NIC sees any.
+func (t *Transfer) loadFlight() error {
+	if t.flight == nil {
+		t.flight = &transport.Flight{Landed: t.landed}
+	}
+	t.flight.Write = t.op == Write
+	longest := t.link.poster.Longest()
+	for left := nicShare; t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0; {
+		rest := t.pieces[t.cursor.piece].size - t.cursor.bytes
+		parts := (rest + longest - 1) / longest // equal ones, so that none is under Shortest
+		p := t.cut(&t.cursor, (rest+parts-1)/parts)
+		pair := &t.pairs[p.pair]
+		if err := t.enter(pair); err != nil {
+			return err
+		}
+		t.flight.Accesses = append(t.flight.Accesses, transport.Access{Local: &pair.nic, Remote: pair.window, LocalOffset: p.local, RemoteOffset: p.remote, Len: p.size})
+		left = share{left.pieces - 1, left.bytes - p.size}
+	}
+	return nil
+}
+
+func (t *Transfer) leaveFlight() {
+	t.flight.Accesses = emptied(t.flight.Accesses)
+	t.leaveWindows()
+	t.gate.Leave()
+}
+
+func (t *Transfer) landed(err error) {
+	if t.leaveFlight(); err == nil {
+		t.fly()
+		return
+	}
+	// The connection has failed, and the link is about to say why.
+	t.engine.spawn(func() {
+		<-t.peer.Lost()
+		t.answered(t.peer.Err())
+	})
+}

@@ -1,0 +1,236 @@
+//go:build cgo && ofi
+
+package ofi
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/fifo"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	// partingFor bounds each wait, as a connection ends, for a peer that may be suspended.
+	partingFor = time.Second
+	// afterDeath is the time given to a dead peer's NIC to finish what was posted on it.
+	afterDeath = 500 * time.Millisecond
+)
+
+type conn struct {
+	endpoint *endpoint
+	socket   transport.Conn
+	id       uint64
+	lanes    [transport.Lanes]lane
+
+	stopped chan struct{} // closed by Interrupt
+	failed  chan struct{} // closed once err is set
+	left    chan struct{}
+	closing chan struct{}
+	// markLeft is called once the peer can no longer reach our memory.
+	markLeft func()
+	leaving  sync.Once
+	watcher  sync.WaitGroup
+	shared   sync.Map // the exports on loan, by id
+
+	// The rest is under the endpoint's mu.
+	peer                   *peer
+	theirID                uint64
+	longest                int
+	err                    error
+	interrupted, detached  bool
+	unsent                 fifo.Queue[message]
+	flights                fifo.Queue[*transport.Flight] // until they are wholly posted
+	blocked                bool                          // it is in the endpoint's queue
+	posted                 int                           // sends and accesses
+	accesses, accessesSize int
+	moved                  bool // since the last tick
+	stalled                time.Duration
+}
+
+// farewell is the last record on the socket. It says that its sender's RMA has ended.
+type farewell struct {
+	// Written lets the reader wait for the messages that the socket has overtaken.
+	Written [transport.Lanes]uint64 `json:"written"`
+}
+
+func (e *endpoint) newConn(socket transport.Conn) (*conn, error) {
+	c := &conn{
+		endpoint: e, socket: socket, id: wire.Random(),
+		stopped: make(chan struct{}), failed: make(chan struct{}), left: make(chan struct{}), closing: make(chan struct{}),
+	}
+	c.markLeft = sync.OnceFunc(func() { close(c.left) })
+	for i := range c.lanes {
+		c.lanes[i].start(c, i)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.stopped != nil {
+		return nil, e.stopped
+	}
+	e.conns[c.id] = c
+	return c, nil
+}
+
+func (c *conn) aim(at introduction) (err error) {
+	e := c.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if c.err != nil {
+		return c.err
+	}
+	c.theirID, c.longest = at.Conn, min(at.Longest, e.nic.Longest)
+	c.peer, err = e.usePeer(at.Name)
+	return err
+}
+
+func (c *conn) Lane(index int) transport.Stream { return &c.lanes[index] }
+
+func (c *conn) Direct() transport.Direct { return c }
+
+func (c *conn) Left() <-chan struct{} { return c.left }
+
+// fail ends the connection's work, except for what the provider has. The caller holds mu.
+func (c *conn) fail(cause error) {
+	if c.err != nil {
+		return
+	}
+	c.err, c.stalled = cause, 0
+	close(c.failed)
+	for _, m := range c.unsent.Clear() {
+		m.lane.sendEnded(m.buffer)
+	}
+	if c.ground(cause); c.endpoint.exclusive {
+		c.endpoint.stop(cause)
+	}
+}
+
+func (c *conn) breakOff(cause error) {
+	c.endpoint.mu.Lock()
+	defer c.endpoint.mu.Unlock()
+	c.fail(cause)
+}
+
+// failure needs no lock.
+func (c *conn) failure() error {
+	if isClosed(c.failed) {
+		return c.err
+	}
+	return nil
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Interrupt lets what has been written go on to the peer.
+func (c *conn) Interrupt() {
+	c.endpoint.mu.Lock()
+	defer c.endpoint.mu.Unlock()
+	if !c.interrupted {
+		c.interrupted = true
+		close(c.stopped)
+		c.ground(net.ErrClosed)
+	}
+}
+
+// watch waits for the peer's farewell, or for the end of its socket.
+func (c *conn) watch() {
+	last, err := wire.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
+	if err == nil {
+		c.markLeft()
+		within(partingFor, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		c.breakOff(io.EOF)
+		return
+	}
+	if c.breakOff(err); c.endpoint.exclusive {
+		return // the endpoint's end is the proof
+	}
+	select {
+	case <-time.After(afterDeath):
+		c.markLeft()
+	case <-c.closing:
+	}
+}
+
+func (c *conn) hasAll(last farewell) bool {
+	for i, written := range last.Written {
+		if c.lanes[i].arrived.Load() < written {
+			return false
+		}
+	}
+	return true
+}
+
+func within(limit time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return wait.Poll(ctx, func() (bool, error) { return done(), nil }) == nil
+}
+
+// Leave implements transport.Direct. It stays for the peer's own farewell, because the
+// provider may need this end to deliver the last messages.
+func (c *conn) Leave() error {
+	c.leaving.Do(func() {
+		c.Interrupt()
+		var last farewell
+		for !within(partingFor, func() bool { return c.isQuiet(&last) }) {
+			c.breakOff(net.ErrClosed)
+		}
+		if wire.WriteRecord(records(c.socket), last) == nil {
+			within(partingFor, func() bool { return isClosed(c.failed) })
+		}
+		c.breakOff(net.ErrClosed)
+	})
+	return nil
+}
+
+// isQuiet reports whether the NIC has none of our RMA, and drafts the farewell.
+func (c *conn) isQuiet(last *farewell) bool {
+	c.endpoint.mu.Lock()
+	defer c.endpoint.mu.Unlock()
+	for i := range c.lanes {
+		last.Written[i] = c.lanes[i].written
+	}
+	return c.accesses == 0
+}
+
+func (c *conn) Close() {
+	_ = c.Leave() // never fails
+	close(c.closing)
+	c.socket.Interrupt()
+	c.watcher.Wait()
+	c.socket.Close()
+	c.detach()
+}
+
+func (c *conn) detach() {
+	e := c.endpoint
+	e.mu.Lock()
+	c.fail(net.ErrClosed)
+	c.detached = true
+	delete(e.conns, c.id)
+	c.forgetIfDone()
+	e.mu.Unlock()
+	if e.exclusive {
+		<-e.closed
+	}
+}
+
+// forgetIfDone keeps the peer's address for as long as the provider has a send to it.
+func (c *conn) forgetIfDone() {
+	if c.detached && c.posted == 0 && c.peer != nil {
+		c.endpoint.leavePeer(c.peer)
+		c.peer = nil
+	}
+}

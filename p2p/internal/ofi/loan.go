@@ -1,0 +1,124 @@
+//go:build cgo && ofi
+
+package ofi
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// keyOffer is what a peer's NIC needs to reach the memory behind a key, or why it cannot.
+type keyOffer struct {
+	Address  uint64 `json:"address,omitempty"`
+	Key      uint64 `json:"key,omitempty"`
+	Size     int    `json:"size,omitempty"`
+	Writable bool   `json:"writable,omitempty"`
+	WhyNot   string `json:"why_not,omitempty"`
+}
+
+// loan cannot be revoked by its owner alone: an access that the NIC refuses would break
+// the connection. The holder checks its lease before it posts, and answers the recall
+// once its accesses have completed.
+type loan struct {
+	idle  bool
+	close func()
+}
+
+func (loan) Revoke() {}
+
+func (l loan) Idle() bool { return l.idle }
+
+func (l loan) Close() {
+	if l.close != nil {
+		l.close()
+	}
+}
+
+// Share implements transport.Direct. It offers nothing: each key comes with its own address.
+func (c *conn) Share(memory transport.Export) (transport.Loan, []byte, error) {
+	x := memory.(*export)
+	c.shared.Store(x.id, x)
+	return loan{idle: true, close: func() { c.shared.Delete(x.id) }}, nil, nil
+}
+
+// Lend implements transport.Direct. A refusal is an offer too, so that the peer asks only once.
+func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
+	use, found := fabric.Readable, entry{whyNot: fmt.Errorf("its owner forbids the path %q", transport.RDMA)}
+	if terms.Writable {
+		use = fabric.Writable
+	}
+	if x, ok := c.shared.Load(terms.Memory); !ok {
+		return nil, nil, transport.ErrStale
+	} else if !c.endpoint.transport.options.NoLoans {
+		found = c.endpoint.registry.obtain(x.(*export), use)
+	}
+	return loan{idle: found.Registration == nil}, wire.JSON(found.offer(terms)), nil
+}
+
+func (e entry) offer(terms transport.Terms) keyOffer {
+	if e.Registration == nil {
+		return keyOffer{WhyNot: e.whyNot.Error()}
+	}
+	return keyOffer{Address: e.Remote + uint64(terms.Offset), Key: e.Key, Size: terms.Size, Writable: terms.Writable}
+}
+
+// TakeMemory implements transport.Direct.
+func (*conn) TakeMemory([]byte) error { return wire.Malformed("memory is offered without a key") }
+
+// Unmap implements transport.Direct. Nothing was mapped.
+func (*conn) Unmap(uint64) error { return nil }
+
+// TakeKey implements transport.Direct.
+func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
+	offer, err := wire.ParseJSON[keyOffer](encoded)
+	if err == nil && offer.Size < 0 {
+		err = wire.Malformed("a key is offered for %d bytes", offer.Size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &lease{keyOffer: offer, nic: c.endpoint.nic}, nil
+}
+
+// lease is its own window.
+type lease struct {
+	keyOffer
+	nic  *fabric.Endpoint
+	gate gate.Gate
+}
+
+func (l *lease) Open(device.Span) (transport.Window, transport.Path, string) {
+	if l.WhyNot != "" {
+		return nil, transport.Messages, "at the peer, " + l.WhyNot
+	}
+	return l, transport.RDMA, fmt.Sprintf("the memory is registered at both ends, here with %v", l.nic.Offer)
+}
+
+// Close needs no limit: accesses complete, or their endpoint is closed.
+func (l *lease) Close() {
+	l.gate.Shut(transport.ErrStale)
+	_ = l.gate.Wait(context.Background()) // cannot fail
+}
+
+func (l *lease) Enter(write bool, end int) error {
+	if err := transport.Check(l.Size, l.Writable, write, 0, uint64(end)); err != nil {
+		return err
+	}
+	return l.gate.Enter()
+}
+
+func (l *lease) Leave() {
+	transport.Synchronize()
+	l.gate.Leave()
+}
+
+func (*lease) Span() device.Span { return device.Span{} }
+
+// Suits holds for any pieces: as messages they would cost the peer's CPU too.
+func (*lease) Suits(int, int) bool { return true }

@@ -1,0 +1,204 @@
+//go:build cgo && ofi
+
+package ofi
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/nic"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// provider is the transport. It opens no endpoint until a peer has proved the token.
+type provider struct {
+	config  transport.Config
+	options Options
+	catalog *fabric.Catalog
+
+	opening sync.Mutex
+	shared  *endpoint
+
+	mu        sync.Mutex
+	wish      nic.Wish
+	endpoints map[*endpoint]struct{} // until they are closed
+}
+
+// Open loads the library, and checks that it offers a NIC.
+func Open(config transport.Config, options Options) (transport.Fabric, error) {
+	library, err := fabric.Load()
+	if err != nil {
+		return nil, err
+	}
+	t := &provider{
+		config: config, options: options, endpoints: map[*endpoint]struct{}{},
+		wish: nic.Wish{Name: options.NIC, Near: options.Near, OnlyHardware: options.OnlyHardware, Local: options.Local},
+	}
+	if t.catalog, err = library.Catalog(); err != nil {
+		return nil, err
+	}
+	if _, err := t.choose(); err != nil {
+		t.catalog.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *provider) choose() (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.options.Machine.Choose(t.catalog.Offers, t.wish)
+}
+
+func (t *provider) Address() string { return t.options.Sockets.Address() }
+
+// Close has nothing to do: the listener is TCP's.
+func (*provider) Close() error { return nil }
+
+func (t *provider) Shutdown() error {
+	var failures []error
+	for _, e := range t.listEndpoints() {
+		failures = append(failures, e.close())
+	}
+	err := errors.Join(failures...)
+	if err == nil {
+		t.catalog.Close()
+	}
+	return err
+}
+
+func (t *provider) listEndpoints() []*endpoint {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.endpoints))
+}
+
+func (t *provider) forget(e *endpoint) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.endpoints, e)
+}
+
+// newConn returns a connection that can receive, on the NIC's one endpoint if it has one.
+func (t *provider) newConn(socket transport.Conn) (*conn, error) {
+	t.opening.Lock()
+	defer t.opening.Unlock()
+	if t.shared != nil {
+		if c, err := t.shared.newConn(socket); err == nil {
+			return c, nil
+		}
+	}
+	index, err := t.choose()
+	if err != nil {
+		return nil, err
+	}
+	e, err := t.openEndpoint(index)
+	if err != nil {
+		return nil, err
+	}
+	if !e.exclusive {
+		t.shared = e
+	}
+	return e.newConn(socket)
+}
+
+// introduction follows the hello on the socket, and is answered by another.
+type introduction struct {
+	Refusal  *remote.Error `json:"refusal,omitempty"` // as in a welcome, which an engine without the fabric sends
+	Provider string        `json:"provider,omitempty"`
+	Name     []byte        `json:"name,omitempty"`
+	// Conn marks the messages of this connection, and cannot be guessed.
+	Conn    uint64 `json:"conn,omitempty"`
+	Longest int    `json:"longest,omitempty"`
+}
+
+func records(socket transport.Conn) transport.Blocking {
+	return transport.Blocking{Stream: socket.Lane(transport.Express)}
+}
+
+func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity) (transport.Conn, error) {
+	socket, err := t.options.Sockets.Dial(ctx, address, peer)
+	if err != nil {
+		return nil, err
+	}
+	var c *conn
+	err = transport.Within(ctx, socket.Interrupt, func() (err error) {
+		if err := wire.WriteRecord(records(socket), wire.Hello{Fabric: true}); err != nil {
+			return err
+		}
+		if c, err = t.newConn(socket); err != nil {
+			return err
+		}
+		if err := wire.WriteRecord(records(socket), c.introduce()); err != nil {
+			return err
+		}
+		return c.meet()
+	})
+	if err := open(c, socket, err); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
+	var c *conn
+	err := transport.Within(ctx, socket.Interrupt, func() (err error) {
+		if c, err = t.newConn(socket); err == nil {
+			err = c.meet()
+		} else {
+			// The socket would be reset if it were closed unread, and the refusal lost.
+			_, _ = wire.ReadRecord[introduction](records(socket), wire.MaxRecord)
+		}
+		if err != nil {
+			return errors.Join(err, wire.WriteRecord(records(socket), introduction{Refusal: remote.Pack(err)}))
+		}
+		return wire.WriteRecord(records(socket), c.introduce())
+	})
+	if err := open(c, socket, err); err != nil {
+		t.config.Logger.Warn("cannot accept a connection on libfabric", "error", err)
+		return
+	}
+	t.config.Accept(ctx, c)
+}
+
+// open ends a set-up with that outcome. The connection is nil if it was never made.
+func open(c *conn, socket transport.Conn, err error) error {
+	if err == nil {
+		c.watcher.Go(c.watch)
+		return nil
+	}
+	if c != nil {
+		c.detach()
+	}
+	socket.Close()
+	return err
+}
+
+func (c *conn) introduce() introduction {
+	nic := c.endpoint.nic
+	return introduction{Provider: nic.Provider, Name: nic.Name, Conn: c.id, Longest: nic.Longest}
+}
+
+// meet reads the peer's introduction, after which the connection can send.
+func (c *conn) meet() error {
+	theirs, err := wire.ReadRecord[introduction](records(c.socket), wire.MaxRecord)
+	switch ours := c.endpoint.nic; {
+	case err != nil:
+		return err
+	case theirs.Refusal != nil:
+		return theirs.Refusal.Unpack()
+	case theirs.Provider != ours.Provider:
+		return errs.New(errs.ErrNotSupported, "one end has libfabric's provider %q, and the other %q; give both the same kind of NIC and library", ours.Provider, theirs.Provider)
+	case theirs.Longest <= headerSize:
+		return wire.Malformed("the peer takes messages of only %d bytes", theirs.Longest)
+	default:
+		return c.aim(theirs)
+	}
+}

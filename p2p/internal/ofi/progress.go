@@ -1,0 +1,142 @@
+//go:build cgo && ofi
+
+package ofi
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/transport"
+)
+
+// tick is how often connections are checked for a stall.
+const tick = 100 * time.Millisecond
+
+var alarmValue = [8]byte{1}
+
+// nudge makes the goroutine take a step soon. The caller holds mu.
+func (e *endpoint) nudge() {
+	if e.nudged.Store(true); e.stopped == nil && e.asleep.Swap(false) {
+		_, _ = unix.Write(e.alarm, alarmValue[:]) // fails only if it is ringing already
+	}
+}
+
+// run is the goroutine. Most providers move nothing, even for a peer, unless they are polled.
+func (e *endpoint) run() {
+	defer e.finish()
+	policy := wait.Policy{Goroutines: true, Processes: true}
+	var completions []fabric.Completion
+	var landed []*transport.Flight
+	var err error
+	for spinner, ticked, retrying := policy.Spinner(), time.Now(), false; ; {
+		completions, err = e.nic.Poll(completions[:0])
+		active, due := e.nudged.Swap(false) || len(completions) > 0, time.Since(ticked) >= tick
+		if active || due || retrying || err != nil {
+			e.mu.Lock()
+			e.step(completions, err)
+			if due {
+				e.checkStalls(min(time.Since(ticked), 2*tick)) // our own suspension is not the peer's
+				ticked = time.Now()
+			}
+			landed, e.landed = e.landed, landed[:0]
+			stopped := e.stopped
+			retrying = e.blocked.Len() > 0 || len(e.unposted) > 0
+			e.mu.Unlock()
+			if report(landed); stopped != nil {
+				return
+			}
+		}
+		switch {
+		case active:
+			runtime.Gosched() // to whoever was woken
+			spinner = policy.Spinner()
+		case !spinner.Spin():
+			e.sleep(spinner.Nap(), retrying)
+		}
+	}
+}
+
+func report(landed []*transport.Flight) {
+	for _, flight := range landed {
+		flight.Landed(flight.Err)
+	}
+	clear(landed)
+}
+
+// sleep lasts until there is work, or for a nap where nothing would tell of it.
+func (e *endpoint) sleep(nap time.Duration, retrying bool) {
+	e.asleep.Store(true)
+	defer e.asleep.Store(false)
+	queue, idle := e.nic.Arm()
+	if !idle || e.nudged.Load() {
+		runtime.Gosched()
+		return
+	}
+	if queue >= 0 && !retrying {
+		nap = tick
+	}
+	fds, limit := [2]unix.PollFd{{Fd: int32(e.alarm), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}, unix.NsecToTimespec(int64(nap))
+	if _, _ = unix.Ppoll(fds[:], &limit, nil); fds[0].Revents != 0 { // an interruption only ends the sleep
+		var value [8]byte
+		_, _ = unix.Read(e.alarm, value[:])
+	}
+}
+
+// step takes in completions, and posts what there may now be room for. The caller holds mu.
+func (e *endpoint) step(completions []fabric.Completion, broken error) {
+	if broken != nil {
+		e.stop(broken)
+	}
+	for _, c := range completions {
+		if c.Number >= e.nic.Receives {
+			e.transmitted(c.Number, c.Err)
+			continue
+		}
+		// A receive fails when its sender does, which that one's socket tells.
+		if message := e.operations[c.Number].buffer.bytes; c.Err == nil && c.Len <= len(message) {
+			e.arrive(message[:c.Len])
+		}
+		e.unposted = append(e.unposted, c.Number)
+	}
+	e.postReceives()
+	for range e.blocked.Len() {
+		c, _ := e.blocked.Pop()
+		c.blocked = false
+		c.pump()
+	}
+}
+
+func (e *endpoint) postReceives() {
+	for last := len(e.unposted) - 1; last >= 0 && e.stopped == nil; last-- {
+		b := e.operations[e.unposted[last]].buffer
+		switch err := e.nic.Post(e.unposted[last], &fabric.Operation{Verb: fabric.Receive, Local: b.address(), Descriptor: b.descriptor, Len: len(b.bytes)}); {
+		case errors.Is(err, fabric.ErrTryAgain):
+			return
+		case err != nil:
+			e.stop(err)
+		}
+		e.unposted = e.unposted[:last]
+	}
+}
+
+// checkStalls gives up on peers that take nothing. The caller holds mu.
+func (e *endpoint) checkStalls(passed time.Duration) {
+	options := &e.transport.options
+	for _, c := range e.conns {
+		if c.stalled += passed; c.moved || !c.waitsForPeer() {
+			c.stalled, c.moved = 0, false
+		}
+		switch {
+		case c.err == nil && c.stalled > options.PeerTimeout:
+			c.fail(fmt.Errorf("timed out: it has taken no data for %v", options.PeerTimeout))
+		case c.accesses > 0 && c.err != nil && c.stalled > options.StuckTimeout:
+			e.stop(fmt.Errorf("%v was reset, to take memory back from another peer that is lost", e.nic.Offer))
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package transport
+
+import "context"
+
+// The paths of a [Fabric]; package p2p describes each.
+const (
+	RDMA     Path = "rdma"
+	Messages Path = "messages"
+)
+
+// Fabric is a transport whose connections begin on TCP and move to a NIC. They are
+// [Direct], by way of a [Poster].
+type Fabric interface {
+	Transport
+	Exporter
+	// Adopt takes over a TCP connection whose hello asked for the fabric.
+	Adopt(ctx context.Context, socket Conn)
+	// Shutdown releases the NIC, once every connection and export is closed.
+	Shutdown() error
+}
+
+// Poster is a [Direct] whose copies a NIC makes, while the caller goes on.
+type Poster interface {
+	// Known returns a region of ours as the NIC knows it, if Register has been called for it.
+	Known(memory Export) (local Local, known bool)
+	// Register may take long.
+	Register(memory Export) Local
+	// Longest is the most bytes in one [Access].
+	Longest() int
+	// Post starts a flight through entered windows, and does not block. After an error
+	// nothing was started.
+	Post(flight *Flight) error
+}
+
+// Local is a region at this end of a flight.
+type Local struct {
+	Address, Descriptor uintptr
+	// Shortest is the fewest bytes in one [Access].
+	Shortest int
+	// WhyNot is set if the NIC cannot reach the region.
+	WhyNot error
+}
+
+// Access is one copy by the NIC.
+type Access struct {
+	Local                          *Local
+	Remote                         Window
+	LocalOffset, RemoteOffset, Len int
+}
+
+// Flight is one or more accesses, in no order.
+type Flight struct {
+	Write    bool
+	Accesses []Access
+	// Landed is called once the copies are visible at their destinations, or have failed
+	// and touch no more memory. A failure ends the connection. It must not block.
+	Landed func(error)
+
+	// Progress is the transport's, until it calls Landed.
+	Progress
+}
+
+// Progress is how far a flight has come.
+type Progress struct {
+	Posted, Ended int
+	Err           error
+}
