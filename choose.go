@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/choice"
@@ -14,44 +13,8 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-func chooseBackend(o Options) (string, []device.Info, error) {
-	backend := o.Backend
-	if backend == "" {
-		backend = choice.Backend(func(other string, why error) {
-			o.Logger.Debug("backend passed over", "backend", other, "reason", why)
-		}).Name()
-	}
-	infos, err := device.List(backend)
-	if err == nil && len(infos) == 0 {
-		err = errs.New(errs.ErrNotSupported, "backend %s has no devices", backend)
-	}
-	return backend, infos, err
-}
-
-func openDevice(o Options, localRank int) (*device.Device, error) {
-	backend, infos, err := chooseBackend(o)
-	if err != nil {
-		return nil, err
-	}
-	index := localRank % len(infos)
-	if o.Device != "" {
-		if index = findDevice(infos, strings.TrimSpace(o.Device)); index < 0 {
-			return nil, errs.New(errs.ErrInvalidArgument,
-				"the device (HALYARD_DEVICE) %q is no index, bus id or UUID among the %d of backend %s; devinfo lists them", o.Device, len(infos), backend)
-		}
-	}
-	return device.Open(backend, index, device.Options{})
-}
-
-// findDevice returns the index of the device that the text names, or a negative number.
-func findDevice(infos []device.Info, text string) int {
-	if index, err := strconv.Atoi(text); err == nil && index < len(infos) {
-		return index
-	}
-	busID, err := device.ParseBusID(text)
-	return slices.IndexFunc(infos, func(info device.Info) bool {
-		return err == nil && !busID.IsZero() && info.BusID == busID || text != "" && strings.EqualFold(info.UUID, text)
-	})
+func (o Options) wish() choice.Wish {
+	return choice.Wish{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
 }
 
 // agreeOnBackends votes on the opening of the devices, and refuses a mix of host and

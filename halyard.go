@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
@@ -22,7 +21,6 @@ import (
 	_ "github.com/halyard/halyard/ccl/nccl"   // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/job"
 )
 
@@ -55,9 +53,8 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.Backend = cmp.Or(o.Backend, os.Getenv(choice.BackendVariable))
-	o.Device = cmp.Or(o.Device, os.Getenv("HALYARD_DEVICE"))
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	wish := o.wish().WithDefaults()
+	o.Backend, o.Device, o.Logger = wish.Backend, wish.Device, wish.Logger
 	return o
 }
 
@@ -92,7 +89,7 @@ func InitAll(ctx context.Context, options Options) ([]*Rank, error) {
 }
 
 func startAll(ctx context.Context, o Options) ([]*Rank, error) {
-	_, infos, err := chooseBackend(o)
+	_, infos, err := o.wish().List()
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +121,7 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	r := &Rank{Job: group}
 	var err error
-	r.Device, err = openDevice(o, group.LocalRank())
+	r.Device, err = o.wish().Open(group.LocalRank())
 	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
 		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger, Transport: o.Transport})
 	}
