@@ -1,6 +1,7 @@
 package halyard
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,28 +13,34 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/cmdline"
 	"github.com/halyard/halyard/internal/launcher"
 	"github.com/halyard/halyard/internal/spawn"
+	"github.com/halyard/halyard/job"
 )
 
 func newBenchCommand() *cobra.Command {
 	var flags benchFlags
 	command := &cobra.Command{
 		Use:   "bench OP",
-		Short: "Time and verify a collective",
-		Long: `Time and verify a collective, with the flags and columns of nccl-tests.
+		Short: "Time and verify a collective or a transfer",
+		Long: `Time and verify a collective or a transfer, with the flags and columns of
+nccl-tests.
 
-OP is one of:
+OP is a collective:
   ` + strings.Join(bench.CollectiveNames(), "\n  ") + `
+or a transfer between two ranks:
+  ` + strings.Join(bench.TransferNames(), "\n  ") + `
 
 With --np, it starts that many ranks. Without, it is one rank of the job that
 halyard run, mpirun, srun or torchrun started. Sizes are written as in 8, 64K
 or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
 		Example: `  halyard bench all_reduce --np 2 -b 8 -e 64M -f 2 -R 2
   halyard bench reduce --np 3 -b 1M -e 1M -d all -o all -r all --json
+  halyard bench kv --np 2 --pieces 100000 -b 1K --transport tcp
   mpirun -np 4 halyard bench alltoall -b 64M`,
-		ValidArgs: bench.CollectiveNames(),
+		ValidArgs: bench.OpNames(),
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := flags.complete(command, args); err != nil {
 				return err
@@ -74,7 +81,11 @@ func joinBench(command *cobra.Command, flags *benchFlags) error {
 	if len(flags.backends) > 0 {
 		options.Backend = flags.backends[place.Rank%len(flags.backends)]
 	}
-	rank, err := halyard.Init(command.Context(), options)
+	start := halyard.Init
+	if flags.Transfer != nil {
+		start = initWithoutComm
+	}
+	rank, err := start(command.Context(), options)
 	if errors.Is(err, errs.ErrInvalidArgument) { // its arguments are the user's HALYARD_* variables
 		return cmdline.Usage("%w", err)
 	} else if err != nil {
@@ -89,4 +100,18 @@ func joinBench(command *cobra.Command, flags *benchFlags) error {
 		return fmt.Errorf("[rank %d] %w", place.Rank, err)
 	}
 	return err
+}
+
+// initWithoutComm also serves ranks that share a GPU, or have no collective library.
+func initWithoutComm(ctx context.Context, options halyard.Options) (*halyard.Rank, error) {
+	group, err := job.Join(ctx, job.Options{})
+	if err != nil {
+		return nil, err
+	}
+	rank := &halyard.Rank{Job: group}
+	rank.Device, err = choice.Wish{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
+	if err = group.Vote(ctx, err); err != nil {
+		return nil, errors.Join(err, rank.Close())
+	}
+	return rank, nil
 }

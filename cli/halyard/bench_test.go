@@ -65,3 +65,23 @@ func TestJSONKeys(t *testing.T) {
 		assert.Subset(t, slices.Collect(maps.Keys(result)), []string{"time_us", "algbw_gbs", "busbw_gbs", "wrong"})
 	}
 }
+
+func TestEveryTransferOnEveryTransport(t *testing.T) {
+	for _, op := range bench.TransferNames() {
+		for asked, taken := range map[string]string{"auto": "shm", "shm": "shm", "tcp": "tcp"} {
+			t.Run(op+"/"+asked, func(t *testing.T) {
+				var report bench.Report
+				require.NoError(t, json.Unmarshal(benchJSON(t, op+" --np 2 --pieces 3 -b 0 -e 2M -f 1025 -n 40 --transport "+asked), &report))
+				assert.Equal(t, op, report.Collective)
+				assert.Equal(t, taken, report.Transport)
+				require.Len(t, report.Rows, 4)
+				assert.Equal(t, 1025*1025, report.Rows[3].Count)
+				for _, row := range report.Rows {
+					assert.Equal(t, report.Pieces*row.Count, row.Bytes)
+					assert.Positive(t, row.Microseconds)
+					assert.Equal(t, new(0), row.Wrong)
+				}
+			})
+		}
+	}
+}

@@ -16,11 +16,15 @@ import (
 // spawnedFlag tells a rank that the --np on its command line has been acted on.
 const spawnedFlag = "spawned"
 
+// defaultPiece is one layer's keys, or values, for 16 tokens of an 8B model.
+const defaultPiece = 32 << 10
+
+const maxPieces = 1 << 24
+
 type benchFlags struct {
 	bench.Config
 	ranks         int
 	backends      []string
-	transport     string
 	json, spawned bool
 }
 
@@ -40,9 +44,10 @@ func (f *benchFlags) declare(command *cobra.Command) {
 	set.VarP(cmdline.NewFlag(&f.Ops, "NAME", "sum", bench.ParseOps), "op", "o", "sum, prod, max, min, avg or all")
 	set.VarP(cmdline.NewFlag(&f.Root, "RANK", "0", bench.ParseRoot), "root", "r", "the root, or all (default 0)")
 	set.VarP(cmdline.NewFlag(&f.Registration, "N", "0", bench.ParseRegistration), "local_register", "R",
-		"buffers: 0 plain (default), 1 registered, 2 window")
+		"buffers: 0 plain (default), 1 registered, 2 window;\nfor a transfer 0 plain, else shareable (default)")
+	set.Var(cmdline.NewFlag(&f.Pieces, "N", "1024", cmdline.Between(1, maxPieces)), "pieces", "scattered pieces of each size, for kv")
 	set.Var(cmdline.NewFlag(&f.backends, "B[,B...]", "", parseBackends), "backend", "device backend; rank r takes entry r mod count")
-	set.Var(cmdline.NewFlag(&f.transport, "NAME", "auto", cmdline.OneOf("auto", "shm", "tcp", "ofi")), "transport", "auto, shm, tcp or ofi")
+	set.Var(cmdline.NewFlag(&f.Transport, "NAME", "auto", parseTransport), "transport", "auto, shm, tcp or ofi")
 	set.BoolVar(&f.json, "json", false, "print JSON instead of a table")
 	set.BoolVar(&f.spawned, spawnedFlag, false, "")
 	set.Lookup(spawnedFlag).Hidden = true
@@ -56,6 +61,13 @@ func parseStep(text string) (int, error) {
 	return step, err
 }
 
+func parseTransport(text string) (string, error) {
+	if text == "auto" {
+		return "", nil
+	}
+	return cmdline.OneOf("auto", "shm", "tcp", "ofi")(text)
+}
+
 func parseBackends(text string) ([]string, error) {
 	names := strings.Split(text, ",")
 	for _, name := range names {
@@ -66,18 +78,29 @@ func parseBackends(text string) ([]string, error) {
 	return names, nil
 }
 
-// complete reads the collective, and lets a default bound give way to the one that was typed.
-func (f *benchFlags) complete(command *cobra.Command, args []string) (err error) {
+// complete reads the operation, and lets a default bound give way to the one that was typed.
+func (f *benchFlags) complete(command *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return cmdline.Usage("OP is missing: %w", cmdline.WantOneOf(bench.CollectiveNames()))
+		return cmdline.Usage("OP is missing: %w", cmdline.WantOneOf(bench.OpNames()))
 	}
-	if f.Collective, err = bench.ParseCollective(args[0]); err != nil {
+	if err := f.SetOp(args[0]); err != nil {
 		return cmdline.Usage("unknown OP %q: %w", args[0], err)
 	}
 	if err := cmdline.NoArgs(command, args[1:]); err != nil {
 		return cmdline.Usage("%w", err)
 	}
 	first, last := command.Flag("minbytes"), command.Flag("maxbytes")
+	if f.Transfer != nil && f.Transfer.Scattered() {
+		if !first.Changed {
+			f.Sizes.Min = defaultPiece
+		}
+		if !last.Changed {
+			f.Sizes.Max = defaultPiece
+		}
+	}
+	if f.Transfer != nil && !command.Flag("local_register").Changed {
+		f.Registration = bench.Registered
+	}
 	switch {
 	case f.Sizes.Min <= f.Sizes.Max:
 	case !last.Changed:
@@ -92,11 +115,14 @@ func (f *benchFlags) complete(command *cobra.Command, args []string) (err error)
 
 // checkFor refuses what a job of that many ranks cannot do.
 func (f *benchFlags) checkFor(ranks int) error {
+	if f.Transfer != nil && ranks != bench.TransferRanks {
+		return cmdline.Usage("%s needs %d ranks, not %d: pass --np %[2]d", f.Transfer, bench.TransferRanks, ranks)
+	}
 	if f.Collective.Rooted() && f.Root >= ranks {
 		return cmdline.Usage("--root %d is beyond the job's last rank, %d", f.Root, ranks-1)
 	}
-	if f.transport != "auto" && f.transport != "shm" {
-		return errs.New(errs.ErrNotSupported, "--transport %s is not supported: collectives run over shared memory only; use auto or shm", f.transport)
+	if f.Transfer == nil && f.Transport != "" && f.Transport != "shm" {
+		return errs.New(errs.ErrNotSupported, "--transport %s is not supported: collectives run over shared memory only; use auto or shm", f.Transport)
 	}
 	return nil
 }

@@ -3,22 +3,37 @@ package bench
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 // allocate makes the input and the output buffer, with one verdict for all ranks.
 func (r *runner) allocate(ctx context.Context, members []Member) (err error) {
-	size := max(r.config.Sizes.largest(), 1)
+	size, places := max(r.config.Sizes.largest(), 1), workload.PoolPlaces(r.config.pieces())
+	size = min(size, math.MaxInt/places) * places
 	if err := r.Job.Vote(ctx, r.checkRoom(size, members)); err != nil {
 		return err
 	}
 	if r.input, err = r.newBuffer(ctx, size); err == nil {
 		r.output, err = r.newBuffer(ctx, size)
+	}
+	return err
+}
+
+// chooseTransferMemory turns any registration into shareable memory, if both ranks have that.
+func (r *runner) chooseTransferMemory(ctx context.Context) error {
+	offers, err := gather(ctx, r.Job, r.Device.Supports(device.CapVMM))
+	if r.config.Registration != Unregistered {
+		r.config.Registration = shareable
+	}
+	if slices.ContainsFunc(offers, func(vmm device.Support) bool { return !vmm.Supported }) {
+		r.config.Registration = Unregistered
 	}
 	return err
 }
@@ -34,8 +49,12 @@ func (r *runner) checkRoom(size int, members []Member) error {
 	}
 	free, err := r.Device.FreeMemory()
 	if err == nil && size > free/buffers {
-		return errs.New(errs.ErrOutOfMemory, "%d buffers of %s do not fit in the %s free on %s; lower --maxbytes",
-			buffers, prose.Size(size), prose.Size(free), me.Name)
+		flags := "--maxbytes"
+		if r.config.pieces() > 1 {
+			flags += " or --pieces"
+		}
+		return errs.New(errs.ErrOutOfMemory, "%d buffers of %s do not fit in the %s free on %s; lower %s",
+			buffers, prose.Size(size), prose.Size(free), me.Name, flags)
 	}
 	return err
 }
@@ -54,9 +73,12 @@ func (r *runner) newBuffer(ctx context.Context, size int) (device.Span, error) {
 
 func (r *runner) newLocalBuffer(size int) (span device.Span, err error) {
 	var buffer *device.Buffer
-	if r.config.Registration == Unregistered {
+	switch r.config.Registration {
+	case Unregistered:
 		buffer, err = r.Device.Alloc(device.DeviceMemory, size)
-	} else {
+	case shareable:
+		buffer, err = r.Device.Alloc(device.ShareableMemory, size)
+	default:
 		buffer, err = r.Comm.MemAlloc(size)
 	}
 	if err != nil {

@@ -1,4 +1,5 @@
-// Package bench times and verifies collectives as nccl-tests does, on any backend.
+// Package bench times and verifies collectives as nccl-tests does, and transfers
+// between two ranks, on any backend.
 package bench
 
 import (
@@ -16,9 +17,12 @@ const (
 	Unregistered Registration = iota
 	Registered
 	InWindow
+	shareable // what the last two mean for a transfer, which has no collective library
 )
 
-func (r Registration) String() string { return [...]string{"plain", "registered", "window"}[r] }
+func (r Registration) String() string {
+	return [...]string{"plain", "registered", "window", "shareable"}[r]
+}
 
 // AllRoots makes each rank the root in turn.
 const AllRoots = -1
@@ -26,6 +30,9 @@ const AllRoots = -1
 // Config says what to measure. All ranks must have the same.
 type Config struct {
 	Collective workload.Collective
+	Transfer   *Transfer // if set, it is measured in place of the collective
+	Pieces     int       // for a scattered transfer
+	Transport  string    // that a transfer must take; "" leaves the choice to its engine
 	Sizes      Sizes
 	Types      []ccl.DataType // those that the library lacks are left out, unless that leaves none
 	Ops        []ccl.Op       // for a collective that reduces
@@ -34,6 +41,20 @@ type Config struct {
 	// Warmups, Iterations and Checks count the calls before, in and after the timed loop.
 	Warmups, Iterations, Checks int
 	Registration                Registration
+}
+
+func (c Config) name() string {
+	if c.Transfer != nil {
+		return c.Transfer.String()
+	}
+	return c.Collective.String()
+}
+
+func (c Config) pieces() int {
+	if c.Transfer != nil && c.Transfer.scattered {
+		return c.Pieces
+	}
+	return 1
 }
 
 // Sizes is a series of message sizes in bytes, from Min to at most Max.

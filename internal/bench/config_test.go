@@ -35,7 +35,7 @@ func TestCountsAndBandwidthsFollowNCCLTests(t *testing.T) {
 	} {
 		config := Config{Collective: collectiveNamed(t, name), Iterations: 10, Checks: 1}
 		assert.Equal(t, want.count, config.count(size, ranks, ccl.Float32), name)
-		result := config.combine([]sample{{2000, 1}, {4000, 0}, {6000, 2}, {8000, 0}}, size)
+		result := config.combine([]sample{{2000, 1}, {4000, 0}, {6000, 2}, {8000, 0}}, size, config.Collective.BusFactor(ranks))
 		assert.Equal(t, Result{Microseconds: 0.5, AlgBandwidth: 2, BusBandwidth: 2 * want.busFactor, Wrong: new(3)}, result, name)
 	}
 }

@@ -19,16 +19,27 @@ var ncclTypeNames = map[ccl.DataType]string{
 // typeName is the type's name in nccl-tests.
 func typeName(t ccl.DataType) string { return cmp.Or(ncclTypeNames[t], t.String()) }
 
-// CollectiveNames returns the names that [ParseCollective] reads.
+// CollectiveNames lists the collectives.
 func CollectiveNames() []string { return names(workload.Collectives, workload.Collective.String) }
 
-// ParseCollective reads the name of a collective.
-func ParseCollective(text string) (workload.Collective, error) {
-	collective, found := workload.Named(text)
-	if !found {
-		return collective, cmdline.WantOneOf(CollectiveNames())
+// TransferNames lists the transfers.
+func TransferNames() []string { return names(transfers, (*Transfer).String) }
+
+// OpNames returns the names that [Config.SetOp] reads.
+func OpNames() []string { return append(CollectiveNames(), TransferNames()...) }
+
+// SetOp chooses the collective or the transfer of that name.
+func (c *Config) SetOp(name string) error {
+	if i := slices.Index(TransferNames(), name); i >= 0 {
+		c.Transfer = transfers[i]
+		return nil
 	}
-	return collective, nil
+	collective, found := workload.Named(name)
+	if !found {
+		return cmdline.WantOneOf(OpNames())
+	}
+	c.Collective, c.Transfer = collective, nil
+	return nil
 }
 
 // ParseTypes reads "all", or a type as nccl-tests or package ccl names it.

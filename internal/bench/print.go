@@ -38,10 +38,22 @@ const columnHeadings = `#
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)
 `
 
+const transferHeadings = `#
+#       size         count      type   redop    root     time   algbw   busbw  #wrong
+#        (B)    (elements)                               (us)  (GB/s)  (GB/s)
+`
+
 func (t table) begin(r *Report) error {
 	var text strings.Builder
+	transport, headings := r.Transport, columnHeadings
+	if r.Path != "" {
+		transport += ", path " + r.Path
+	}
+	if r.Pieces > 0 {
+		transport, headings = fmt.Sprintf("%s, pieces %d", transport, r.Pieces), transferHeadings
+	}
 	fmt.Fprintf(&text, "# %s: ranks %d, library %s, transport %s, buffers %s, warmup iters %d, iters %d\n#\n",
-		r.Collective, r.Ranks, r.Library, r.Transport, r.Buffers, r.Warmups, r.Iterations)
+		r.Collective, r.Ranks, r.Library, transport, r.Buffers, r.Warmups, r.Iterations)
 	for rank, m := range r.Members {
 		name := m.Name
 		if !m.BusID.IsZero() {
@@ -49,12 +61,13 @@ func (t table) begin(r *Report) error {
 		}
 		fmt.Fprintf(&text, "#  Rank %2d on %s:%d  %s\n", rank, m.Backend, m.Index, cmdline.Printable(name))
 	}
-	_, err := io.WriteString(t.w, text.String()+columnHeadings)
+	_, err := io.WriteString(t.w, text.String()+headings)
 	return err
 }
 
 func (t table) row(r Row) error {
-	_, err := fmt.Fprintf(t.w, "%12d  %12d  %8s  %6s  %6d  %s  %s\n", r.Bytes, r.Count, r.Type, r.Op, r.Root, r.columns(), r.InPlace.columns())
+	columns := strings.Join(names(r.results(), Result.columns), "  ")
+	_, err := fmt.Fprintf(t.w, "%12d  %12d  %8s  %6s  %6d  %s\n", r.Bytes, r.Count, r.Type, r.Op, r.Root, columns)
 	return err
 }
 

@@ -13,6 +13,8 @@ type Report struct {
 	Collective string   `json:"op"`
 	Backend    string   `json:"backend"` // several are joined by commas
 	Transport  string   `json:"transport"`
+	Path       string   `json:"path,omitempty"`   // of a one-sided transfer
+	Pieces     int      `json:"pieces,omitempty"` // of any transfer
 	Ranks      int      `json:"ranks"`
 	Library    string   `json:"library"`
 	Buffers    string   `json:"buffers"`
@@ -39,7 +41,7 @@ type Row struct {
 	Op    string `json:"op"`
 	Root  int    `json:"root"`
 	Result
-	InPlace Result `json:"in_place"`
+	InPlace Result `json:"in_place,omitzero"` // a transfer has none
 }
 
 // Result is a measurement over all ranks. Bandwidths are in 10⁹ bytes a second.
@@ -50,7 +52,7 @@ type Result struct {
 	Wrong        *int    `json:"wrong"` // nil if nothing was checked
 }
 
-func newReport(config Config, library string, members []Member) *Report {
+func newReport(config Config, members []Member) *Report {
 	var backends []string
 	for _, m := range members {
 		if !slices.Contains(backends, m.Backend) {
@@ -58,14 +60,14 @@ func newReport(config Config, library string, members []Member) *Report {
 		}
 	}
 	return &Report{
-		Schema: 1, Collective: config.Collective.String(), Backend: strings.Join(backends, ","), Transport: "shm",
-		Ranks: len(members), Library: library, Buffers: config.Registration.String(),
+		Schema: 1, Collective: config.name(), Backend: strings.Join(backends, ","),
+		Ranks: len(members), Buffers: config.Registration.String(),
 		Warmups: config.Warmups, Iterations: config.Iterations, Members: members,
 	}
 }
 
 // combine takes the mean of the ranks' times, and the sum of their wrong elements.
-func (c Config) combine(samples []sample, bytes int) (result Result) {
+func (c Config) combine(samples []sample, bytes int, busFactor float64) (result Result) {
 	var total sample
 	for _, s := range samples {
 		total.Elapsed += s.Elapsed
@@ -75,7 +77,7 @@ func (c Config) combine(samples []sample, bytes int) (result Result) {
 	nanoseconds := float64(max(total.Elapsed, 1)) / ranks / float64(c.Iterations)
 	result.Microseconds = nanoseconds / 1e3
 	result.AlgBandwidth = float64(bytes) / nanoseconds
-	result.BusBandwidth = result.AlgBandwidth * c.Collective.BusFactor(len(samples))
+	result.BusBandwidth = result.AlgBandwidth * busFactor
 	if c.Checks > 0 {
 		result.Wrong = &total.Wrong
 	}
@@ -84,9 +86,16 @@ func (c Config) combine(samples []sample, bytes int) (result Result) {
 
 func (r *Report) results() (results []Result) {
 	for _, row := range r.Rows {
-		results = append(results, row.Result, row.InPlace)
+		results = append(results, row.results()...)
 	}
 	return results
+}
+
+func (r Row) results() []Result {
+	if r.InPlace == (Result{}) {
+		return []Result{r.Result}
+	}
+	return []Result{r.Result, r.InPlace}
 }
 
 func (r *Report) wrong() (total int) {

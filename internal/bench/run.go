@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"time"
 
 	"github.com/halyard/halyard"
@@ -16,11 +17,12 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// ErrWrongData means that a collective's result was not the expected one.
+// ErrWrongData means that a result was not the expected one.
 var ErrWrongData = errors.New("wrong data")
 
 // Run measures as one rank of the job; every rank must call it. Rank 0 prints the
-// results. If any rank got wrong data, all return [ErrWrongData] at the end.
+// results. If any rank got wrong data, all return [ErrWrongData] at the end. A transfer
+// needs [TransferRanks] ranks, and no communicator.
 func Run(ctx context.Context, rank *halyard.Rank, config Config, printer Printer) error {
 	r := &runner{Rank: rank, config: config, verifier: workload.NewVerifier(rank.Device)}
 	if rank.Job.Rank() != 0 {
@@ -38,9 +40,16 @@ type runner struct {
 	owned         []io.Closer
 }
 
+// rows measures each row as it is asked for.
+type rows = iter.Seq2[Row, error]
+
 func (r *runner) run(ctx context.Context, printer Printer) error {
-	if r.config.Types = r.config.Collective.TypesOn(r.Comm, r.config.Types); len(r.config.Types) == 0 {
-		return errs.New(errs.ErrNotSupported, "library %s does not reduce FP8: %s", r.Comm.Library(), r.Comm.Supports(ccl.CapFP8).Reason)
+	choose, prepare := r.chooseTypes, r.collectiveRows
+	if r.config.Transfer != nil {
+		choose, prepare = r.chooseTransferMemory, r.transferRows
+	}
+	if err := choose(ctx); err != nil {
+		return err
 	}
 	info := r.Device.Info()
 	members, err := gather(ctx, r.Job, Member{r.Device.Backend(), r.Device.Index(), info.Name, info.UUID, info.BusID})
@@ -50,15 +59,19 @@ func (r *runner) run(ctx context.Context, printer Printer) error {
 	if err := r.allocate(ctx, members); err != nil {
 		return err
 	}
-	if err := r.Job.Vote(ctx, r.openStream()); err != nil {
+	report := newReport(r.config, members)
+	rows, err := prepare(ctx, report)
+	if err != nil {
 		return err
 	}
-	report := newReport(r.config, r.Comm.Library(), members)
+	return r.publish(ctx, report, rows, printer)
+}
+
+func (r *runner) publish(ctx context.Context, report *Report, rows rows, printer Printer) error {
 	if err := printer.begin(report); err != nil {
 		return err
 	}
-	for t := range r.config.trials(len(members)) {
-		row, err := r.measureRow(ctx, t)
+	for row, err := range rows {
 		if err != nil {
 			return err
 		}
@@ -75,6 +88,24 @@ func (r *runner) run(ctx context.Context, printer Printer) error {
 		return fmt.Errorf("%w: %d elements differ from the expected result", ErrWrongData, wrong)
 	}
 	return nil
+}
+
+func (r *runner) chooseTypes(context.Context) error {
+	if r.config.Types = r.config.Collective.TypesOn(r.Comm, r.config.Types); len(r.config.Types) == 0 {
+		return errs.New(errs.ErrNotSupported, "library %s does not reduce FP8: %s", r.Comm.Library(), r.Comm.Supports(ccl.CapFP8).Reason)
+	}
+	return nil
+}
+
+func (r *runner) collectiveRows(ctx context.Context, report *Report) (rows, error) {
+	report.Library, report.Transport = r.Comm.Library(), "shm"
+	return func(yield func(Row, error) bool) {
+		for t := range r.config.trials(r.Job.Size()) {
+			if !yield(r.measureRow(ctx, t)) {
+				return
+			}
+		}
+	}, r.Job.Vote(ctx, r.openStream())
 }
 
 // openStream leaves a CPU to blocking calls, which is how programs use it.
@@ -103,7 +134,7 @@ func (r *runner) measureRow(ctx context.Context, t workload.Trial) (row Row, err
 		if err != nil {
 			return row, err
 		}
-		*result = r.config.combine(samples, row.Bytes)
+		*result = r.config.combine(samples, row.Bytes, t.Collective.BusFactor(len(samples)))
 	}
 	return row, nil
 }
@@ -162,7 +193,7 @@ func (r *runner) check(ctx context.Context, c *workload.Call) (wrong int, err er
 
 // gather returns every rank's value. It goes through the job, so that a faulty
 // collective library cannot hide its own errors.
-func gather[T Member | sample](ctx context.Context, group *job.Group, mine T) ([]T, error) {
+func gather[T Member | sample | device.Support](ctx context.Context, group *job.Group, mine T) ([]T, error) {
 	data, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err

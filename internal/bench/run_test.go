@@ -25,9 +25,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func collectiveNamed(t *testing.T, name string) workload.Collective {
 	t.Helper()
-	collective, err := ParseCollective(name)
-	require.NoError(t, err)
-	return collective
+	var config Config
+	require.NoError(t, config.SetOp(name))
+	return config.Collective
 }
 
 func oneSize(collective workload.Collective, size int) Config {

@@ -27,3 +27,20 @@ func TestEveryRegistrationOnTheSimulators(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryTransferOnTheSimulators(t *testing.T) {
+	require.NoError(t, sim.Install())
+	for _, backends := range [][2]string{{"cuda", "cuda"}, {"maca", "maca"}, {"cuda", "maca"}, {"host", "cuda"}} {
+		for _, transfer := range transfers {
+			for _, transport := range []string{"shm", "tcp"} {
+				for _, registration := range []Registration{Unregistered, Registered} {
+					config := transferConfig(transfer, transport)
+					config.Registration = registration
+					output, failures := runPair(t, backends, config)
+					require.NoError(t, errors.Join(failures...), "%s, %s, %s, %s", backends, transfer, transport, registration)
+					assert.Regexp(t, "(?s)transport "+transport+".* on "+backends[0]+":.* on "+backends[1]+":.*values : 0 OK", output)
+				}
+			}
+		}
+	}
+}
