@@ -1,0 +1,5 @@
+//go:build cgo && cuda && maca
+
+package main
+
+func init() { backends = append(backends, "cuda", "maca") }
