@@ -1,0 +1,68 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/bench/mpi"
+)
+
+// pinScript runs its arguments on the core with the rank's number. It leaves the
+// process id, which exec keeps, in a file of that name in the folder $0.
+const pinScript = `rank=${HALYARD_RANK:-${OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
+echo $$ >"$0/$rank" && exec taskset -c "$rank" "$@"`
+
+const runLimit = 2 * time.Minute
+
+// program is ranks under a launcher that print the JSON of halyard bench, and fail on wrong data.
+type program struct {
+	name      string
+	isPeer    bool
+	launcher  []string
+	words     func(workload) []string
+	pidFolder string
+}
+
+// underHalyardRun returns a program whose ranks find each other with package job.
+func (o options) underHalyardRun(name string, isPeer bool, words func(workload) []string) program {
+	return program{name, isPeer, []string{o.halyard, "run", "--np", strconv.Itoa(ranks), "--"}, words, o.scratch}
+}
+
+func (o options) halyardBench(name, op string, flags ...string) program {
+	return o.underHalyardRun(name, false, func(w workload) []string {
+		return append([]string{
+			o.halyard, "bench", op, "--json", "--backend", "host",
+			"-b", strconv.Itoa(w.bytes), "-e", strconv.Itoa(w.bytes), "-w", strconv.Itoa(w.warmups), "-n", strconv.Itoa(w.iterations),
+		}, flags...)
+	})
+}
+
+func (p program) timed() contender { return contender{p.name, p.isPeer, p.run} }
+
+// run returns the microseconds of an operation, out of place.
+func (p program) run(ctx context.Context, w workload) (float64, error) {
+	cmd := mpi.Command(ctx, slices.Concat(p.launcher, []string{"sh", "-c", pinScript, p.pidFolder}, p.words(w)))
+	cmd.Stderr = os.Stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return 0, err
+	}
+	// An MPI may print warnings on either side of the result.
+	var report bench.Report
+	err = json.NewDecoder(bytes.NewReader(output[max(0, bytes.IndexByte(output, '{')):])).Decode(&report)
+	if err != nil || len(report.Rows) != 1 {
+		return 0, fmt.Errorf("it printed no result: %q", output)
+	}
+	return report.Rows[0].Microseconds, nil
+}
+
+func (w workload) arguments() []string {
+	return []string{strconv.Itoa(w.bytes), strconv.Itoa(w.warmups), strconv.Itoa(w.iterations)}
+}
