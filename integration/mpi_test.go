@@ -42,14 +42,21 @@ fi
 exec "$@"
 `
 
-func TestBenchUnderMPILaunchers(t *testing.T) {
-	openMPI, mpich := mpiPrefix(t, "OPENMPI_PREFIX"), mpiPrefix(t, "MPICH_PREFIX")
-	// All jobs share the one namespace; in one each, they could never meet.
+// isolated runs the test again in a network namespace of its own, where it returns true.
+func isolated(t *testing.T) bool {
 	again, err := mpi.Isolate(t.Context(), "-test.run=^"+t.Name()+"$", "-test.v")
 	require.NoError(t, err)
 	if again != nil {
 		again.Stdout, again.Stderr = t.Output(), t.Output()
 		require.NoError(t, again.Run(), "in a network namespace of its own")
+	}
+	return again == nil
+}
+
+func TestBenchUnderMPILaunchers(t *testing.T) {
+	openMPI, mpich := mpiPrefix(t, "OPENMPI_PREFIX"), mpiPrefix(t, "MPICH_PREFIX")
+	// All jobs share the one namespace; in one each, they could never meet.
+	if !isolated(t) {
 		return
 	}
 
