@@ -77,10 +77,10 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -tags purego ./internal/kernel
 	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
 
+# ROWS='put|get' measures only the rows whose names match.
 bench: build $(OPENMPI)/.installed $(MPICH)/.installed
-	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH)
-	@echo
-	go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty
+	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)'
+	$(if $(ROWS),,go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build
 hardware-kit: KIT = $(KIT_PARENT)/hardware-kit

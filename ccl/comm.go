@@ -39,6 +39,15 @@ func (c *Comm) Device() *device.Device { return c.device }
 // Library returns the name of the collective library.
 func (c *Comm) Library() string { return c.driver.Name() }
 
+// Transports names the transports of package p2p that have carried this rank's data so
+// far. There are none where one library serves all ranks.
+func (c *Comm) Transports() []string {
+	if transporter, ok := c.drv.(driver.Transporter); ok {
+		return transporter.Transports()
+	}
+	return nil
+}
+
 // Supports says whether every rank's library has the capability, or why not.
 func (c *Comm) Supports(capability device.Capability) device.Support {
 	if support, known := c.support[capability]; known {

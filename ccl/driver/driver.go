@@ -131,6 +131,12 @@ type Announcer interface {
 	Announce(ctx context.Context, kind Kind) error
 }
 
+// Transporter is for a communicator that moves data through package p2p.
+type Transporter interface {
+	// Transports names, in order, those that have carried any of this rank's data.
+	Transports() []string
+}
+
 var drivers registry.Registry[Driver]
 
 // Register makes a library known by its name. Call it from init. It panics if the

@@ -2,6 +2,7 @@ package hybrid
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,7 @@ var _ interface {
 	driver.Registrar
 	driver.WindowRegistrar
 	driver.Announcer
+	driver.Transporter
 } = (*comm)(nil)
 
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
@@ -128,6 +130,16 @@ func (c *comm) collective(ctx context.Context, call driver.Call) error {
 
 func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
 	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
+}
+
+func (c *comm) Transports() (names []string) {
+	for transport, totals := range c.mesh.Stats().Transports {
+		if totals.Transfers > 0 {
+			names = append(names, string(transport))
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // idle waits for every call that has been made so far.

@@ -77,7 +77,7 @@ func joinBench(command *cobra.Command, flags *benchFlags) error {
 	if err := flags.checkFor(place.Size); err != nil {
 		return err
 	}
-	var options halyard.Options
+	options := halyard.Options{Transport: flags.Transport}
 	if len(flags.backends) > 0 {
 		options.Backend = flags.backends[place.Rank%len(flags.backends)]
 	}

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/bench"
 	"github.com/halyard/halyard/internal/cmdline"
 	"github.com/halyard/halyard/internal/prose"
@@ -120,9 +119,6 @@ func (f *benchFlags) checkFor(ranks int) error {
 	}
 	if f.Collective.Rooted() && f.Root >= ranks {
 		return cmdline.Usage("--root %d is beyond the job's last rank, %d", f.Root, ranks-1)
-	}
-	if f.Transfer == nil && f.Transport != "" && f.Transport != "shm" {
-		return errs.New(errs.ErrNotSupported, "--transport %s is not supported: collectives run over shared memory only; use auto or shm", f.Transport)
 	}
 	return nil
 }

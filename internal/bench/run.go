@@ -1,20 +1,25 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/workload"
 	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
 )
 
 // ErrWrongData means that a result was not the expected one.
@@ -98,7 +103,11 @@ func (r *runner) chooseTypes(context.Context) error {
 }
 
 func (r *runner) collectiveRows(ctx context.Context, report *Report) (rows, error) {
-	report.Library, report.Transport = r.Comm.Library(), "shm"
+	transport, err := r.collectiveTransport(ctx)
+	if err != nil {
+		return nil, err
+	}
+	report.Library, report.Transport = r.Comm.Library(), transport
 	return func(yield func(Row, error) bool) {
 		for t := range r.config.trials(r.Job.Size()) {
 			if !yield(r.measureRow(ctx, t)) {
@@ -106,6 +115,20 @@ func (r *runner) collectiveRows(ctx context.Context, report *Report) (rows, erro
 			}
 		}
 	}, r.Job.Vote(ctx, r.openStream())
+}
+
+// collectiveTransport finds out by a call what joins the ranks. A vendor's library does
+// not tell which of its own ways it takes, so its name stands for them.
+func (r *runner) collectiveTransport(ctx context.Context) (string, error) {
+	if err := r.Comm.Barrier(ctx, nil); err != nil {
+		return "", err
+	}
+	byRank, err := gather(ctx, r.Job, r.Comm.Transports())
+	taken := slices.Compact(slices.Sorted(slices.Values(slices.Concat(byRank...))))
+	if r.Comm.Library() == host.Driver().Name() {
+		taken = []string{string(p2p.SHM)}
+	}
+	return cmp.Or(strings.Join(taken, ","), r.Comm.Library()), err
 }
 
 // openStream leaves a CPU to blocking calls, which is how programs use it.
@@ -193,7 +216,7 @@ func (r *runner) check(ctx context.Context, c *workload.Call) (wrong int, err er
 
 // gather returns every rank's value. It goes through the job, so that a faulty
 // collective library cannot hide its own errors.
-func gather[T Member | sample | device.Support](ctx context.Context, group *job.Group, mine T) ([]T, error) {
+func gather[T Member | sample | device.Support | []string](ctx context.Context, group *job.Group, mine T) ([]T, error) {
 	data, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ func TestEveryRegistrationOnTheSimulators(t *testing.T) {
 			var output strings.Builder
 			failures := onBackend(t, backend, 4, func(rank *halyard.Rank) error { return Run(t.Context(), rank, config, Table(&output)) })
 			require.NoError(t, errors.Join(failures...), "%s, %s", backend, registration)
-			assert.Regexp(t, "(?s)library "+library+".*buffers "+registration.String()+".*values : 0 OK", output.String())
+			assert.Regexp(t, "(?s)library "+library+", transport "+library+", buffers "+registration.String()+".*values : 0 OK", output.String())
 		}
 	}
 }

@@ -1,0 +1,33 @@
+//go:build cgo && cuda && maca
+
+package halyard
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestBackendsMix(t *testing.T) {
+	if !testkit.Apart(t) { // the other tests are to find no GPU
+		return
+	}
+	require.NoError(t, sim.Install())
+	for args, want := range map[string][3]string{
+		"all_reduce --np 4 --backend cuda,maca":               {"cuda,maca", "hybrid", "shm"},
+		"alltoall --np 3 --backend host,cuda --transport tcp": {"host,cuda", "hybrid", "tcp"},
+		"kv --np 2 --backend maca,cuda --pieces 9":            {"maca,cuda", "p2p", "shm"},
+		"get --np 2 --backend cuda -R 0":                      {"cuda", "p2p", "shm"},
+	} {
+		var report bench.Report
+		require.NoError(t, json.Unmarshal(benchJSON(t, args+" -b 64K -e 64K -n 2"), &report))
+		assert.Equal(t, want, [3]string{report.Backend, report.Library, report.Transport}, args)
+		assert.Equal(t, new(0), report.Rows[0].Wrong, args)
+	}
+}
