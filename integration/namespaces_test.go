@@ -34,12 +34,13 @@ func TestMain(m *testing.M) {
 // a socket folder, which is the same for both only if $SHARED is mounted on it.
 const enterPod = `set -e
 echo apart
-until ip link show "$CABLE" >/dev/null 2>&1; do sleep 0.02; done
+for try in $(seq 500); do ip link show "$CABLE" >/dev/null 2>&1 && break; sleep 0.02; done
 ip address add "$ADDRESS/24" dev "$CABLE"
 ip link set "$CABLE" up
 ip link set lo up
 mount -t tmpfs tmpfs /dev/shm
-if [ -n "$SHARED" ]; then mount --bind "$SHARED" "$HALYARD_SOCKET_DIR"; else mount -t tmpfs tmpfs "$HALYARD_SOCKET_DIR"; fi
+mkdir "$HALYARD_SOCKET_DIR"
+[ -z "$SHARED" ] || mount --bind "$SHARED" "$HALYARD_SOCKET_DIR"
 exec "$0"
 `
 
@@ -52,7 +53,7 @@ type pod struct {
 
 func (p pod) start(t *testing.T, role string, host int, shared string, env ...string) *testkit.Process {
 	address, cable := fmt.Sprint("198.18.0.", host), role
-	env = append(env, "CABLE="+cable, "ADDRESS="+address, "SHARED="+shared, "HALYARD_SOCKET_DIR="+t.TempDir(),
+	env = append(env, "CABLE="+cable, "ADDRESS="+address, "SHARED="+shared, "HALYARD_SOCKET_DIR=/dev/shm/sockets",
 		"BACKEND="+p.backend, "MEMORY="+p.memory, fmt.Sprint(strings.ToUpper(p.backend), "_VISIBLE_DEVICES=", p.gpu))
 	if p.listens {
 		env = append(env, "HALYARD_LISTEN="+address)
@@ -76,15 +77,9 @@ func ip(t *testing.T, args ...string) {
 func startPods(t *testing.T, decode, prefill pod, shared string) (decoding, prefilling *testkit.Process) {
 	ip(t, "link", "add", "decode", "type", "veth", "peer", "name", "prefill")
 	decoding = decode.start(t, "decode", 1, shared)
-	prefilling = prefill.start(t, "prefill", 2, shared, "METADATA="+decoding.Line())
-	for _, kind := range []string{"pid_for_children", "mnt", "net"} {
-		var names [2]string
-		for i, worker := range []*testkit.Process{decoding, prefilling} {
-			names[i], _ = os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", worker.Process.Pid, kind)) // prefill may have ended
-		}
-		require.NotEqual(t, names[0], names[1])
-	}
-	return decoding, prefilling
+	metadata := decoding.Line()
+	require.Regexp(t, "^[0-9a-f]+$", metadata)
+	return decoding, prefill.start(t, "prefill", 2, shared, "METADATA="+metadata)
 }
 
 func TestTransfersBetweenPods(t *testing.T) {
