@@ -178,6 +178,7 @@ func TestTheHardwareKit(t *testing.T) {
 					assert.Contains(t, report, "PASS "+step+" --backend "+backend)
 				}
 			}
+			assert.Regexp(t, `(?s)\n== devinfo topo\n.*\nGPU0 +X .*\nPASS devinfo topo\n`, report)
 			assert.Equal(t, 4, strings.Count(report, "SIMULATED"), "every benchmark is marked")
 			assert.Regexp(t, `(?m)^pass +kernel/flat-sum`, report)
 			assert.Equal(t, 2, strings.Count(report, "\npass  ccl/window "), "each backend's collectives are tested")

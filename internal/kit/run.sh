@@ -77,6 +77,7 @@ step 60 devinfo
 # The report has the table of devices by now, with rows such as "cuda:0".
 backends=$(sed -n 's/^\([a-z][a-z]*\):0 .*/\1/p' "$report" | grep -vx host | sort -u)
 [ -n "$backends" ] || verdict FAIL "no GPU was found"
+step 60 devinfo topo
 
 # The benchmarks are short, so they go first: the suite may take all the time that is left.
 for backend in $backends; do
