@@ -79,6 +79,9 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 		if library.Backend != dev.Backend() {
 			return nil, invalid("library %s serves backend %s, not %s", library.Name, library.Backend, dev.Backend())
 		}
+		if err := library.limitTo(o.Driver, dev); err != nil {
+			return nil, err
+		}
 		if o.Blocking {
 			library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
 		}

@@ -51,6 +51,19 @@ func describe(d driver.Driver) Library {
 	return library
 }
 
+// limitTo turns off what the device rules out.
+func (l Library) limitTo(d driver.Driver, dev *device.Device) error {
+	limiter, limited := d.(driver.Limiter)
+	if !limited {
+		return nil
+	}
+	limits, err := limiter.Limits(dev)
+	for c, reason := range limits {
+		l.Capabilities[c] = device.Support{Reason: reason}
+	}
+	return err
+}
+
 // driverFor returns nil if this program imports no library for the backend.
 func driverFor(backend string) driver.Driver {
 	for _, d := range driver.Registered() {

@@ -30,6 +30,13 @@ type Driver interface {
 	NewComm(ctx context.Context, config Config) (Comm, error)
 }
 
+// Limiter is for a [Driver] whose capabilities depend on the device too.
+type Limiter interface {
+	// Limits gives the reason for each capability that the device rules out. It is
+	// local, and must work without the library.
+	Limits(dev *device.Device) (map[device.Capability]string, error)
+}
+
 // The capabilities of a collective library.
 const (
 	CapMemAlloc       device.Capability = "mem_alloc"

@@ -39,7 +39,7 @@ var gates = []gpuccl.Gate{
 		"recv":           "mcclRecv",
 	}},
 	{Serves: gpuccl.AvgBFloat16},
-	{Serves: gpuccl.SmallPages},
+	{Serves: gpuccl.PartWindows},
 	{Serves: gpuccl.LastError, Symbols: map[string]string{"last_error": "mcclGetLastError"}},
 	{Serves: gpuccl.Finalize, Symbols: map[string]string{"finalize": "mcclCommFinalize"}},
 	{Serves: gpuccl.Exchanges, Symbols: map[string]string{"all_to_all": "mcclAllToAll", "gather": "mcclGather", "scatter": "mcclScatter"}},

@@ -3,6 +3,7 @@
 package nccl
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -11,7 +12,7 @@ import (
 )
 
 var library = gpuccl.New(gpuccl.Vendor{
-	Name: name, Devices: cuda.Driver(), Library: search, Gates: gates, Constants: constants, Results: results,
+	Name: name, Devices: cuda.Driver(), Library: search, Gates: gates, Constants: constants, Limits: limits, Results: results,
 })
 
 var results = []string{
@@ -46,14 +47,32 @@ var gates = []gpuccl.Gate{
 	{Serves: driver.CapRegister, Since: 21901, Symbols: map[string]string{"register_buffer": "ncclCommRegister", "deregister_buffer": "ncclCommDeregister"}},
 	{Serves: driver.CapFP8, Since: 22403},
 	{Serves: driver.CapWindowRegister, Since: 22703, Symbols: map[string]string{"register_window": "ncclCommWindowRegister", "deregister_window": "ncclCommWindowDeregister"}},
+	{Serves: gpuccl.AnyThread, Since: 22703},
 	{Serves: gpuccl.Exchanges, Since: 22803, Symbols: map[string]string{"all_to_all": "ncclAlltoAll", "gather": "ncclGather", "scatter": "ncclScatter"}},
-	{Serves: gpuccl.SmallPages, Since: 22803},
+	{Serves: gpuccl.PartWindows, Since: 22803},
 }
 
 func constants() gpuccl.Constants {
 	c := gpuccl.Constants{SymmetricWindow: 1}
-	if os.Getenv("NCCL_COMM_BLOCKING") == "1" { // NCCL puts it before our configuration
+	switch os.Getenv("NCCL_COMM_BLOCKING") { // NCCL puts it before our configuration
+	case "0":
+		c.NeverBlocks = true
+	case "1":
 		c.Off = map[gpuccl.Feature]string{gpuccl.NonBlocking: "NCCL_COMM_BLOCKING=1 makes every communicator a blocking one"}
 	}
 	return c
+}
+
+const (
+	computeMajorAttribute = 75
+	fp8ComputeMajor       = 9
+)
+
+func limits(attribute func(number int) (int, error)) (map[gpuccl.Feature]string, error) {
+	off := map[gpuccl.Feature]string{}
+	major, err := attribute(computeMajorAttribute)
+	if err == nil && major < fp8ComputeMajor {
+		off[driver.CapFP8] = fmt.Sprintf("NCCL reduces 8-bit floats only from compute capability %d, and the GPU has %d", fp8ComputeMajor, major)
+	}
+	return off, err
 }

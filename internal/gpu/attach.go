@@ -18,19 +18,36 @@ type Attachment struct{ *device }
 
 // Attach finds the device of that UUID in a backend that [New] made.
 func Attach(d driver.Driver, uuid string) (Attachment, error) {
-	l, err := d.(*backend).load()
+	l, index, err := find(d, uuid)
 	if err != nil {
 		return Attachment{}, err
-	}
-	index := slices.IndexFunc(l.infos, func(info driver.Info) bool { return info.UUID == uuid })
-	if index < 0 {
-		return Attachment{}, errs.New(errs.ErrInvalidArgument, "backend %s has no device %s", l.vendor.Name, uuid)
 	}
 	a := Attachment{l.newDevice(index)}
 	if err := a.bind(); err != nil {
 		return Attachment{}, a.life.Fail(err)
 	}
 	return a, nil
+}
+
+// Attribute reads an attribute of the device that [Attach] would find, and needs no context.
+func Attribute(d driver.Driver, uuid string, number int) (int, error) {
+	l, index, err := find(d, uuid)
+	if err != nil {
+		return 0, err
+	}
+	var value C.int
+	err = l.check("attribute", C.hy_attribute(l.unbound, &value, C.int(number), l.devices[index]))
+	return int(value), err
+}
+
+func find(d driver.Driver, uuid string) (l *library, index int, err error) {
+	if l, err = d.(*backend).load(); err != nil {
+		return nil, 0, err
+	}
+	if index = slices.IndexFunc(l.infos, func(info driver.Info) bool { return info.UUID == uuid }); index < 0 {
+		return nil, 0, errs.New(errs.ErrInvalidArgument, "backend %s has no device %s", l.vendor.Name, uuid)
+	}
+	return l, index, nil
 }
 
 // Caller returns what HY_BOUND in calls.h takes.

@@ -31,9 +31,12 @@ type comm struct {
 	board    *board.Board
 	keeper
 
-	// inside is held for each crossing on the line: calls, polls and the abort.
+	// inside is held for each crossing on the line. None begins once the communicator has failed.
 	inside sync.Mutex
 	line   *line
+	thread *thread
+
+	windowed allocations
 
 	// turn is held from the start of a call until the library has left "in progress".
 	// The rest belongs to its holder.
@@ -44,6 +47,8 @@ type comm struct {
 	ownStream devicedriver.Stream // for calls that are given none
 	planner   planner
 	held      holds
+	next      launch
+	issue     func(*C.hy_line) C.int // of next; made once, since a crossing escapes to the thread
 }
 
 var _ interface {
@@ -108,13 +113,18 @@ func (c *comm) cross(crossing func(*C.hy_line) C.int) error {
 	return c.line.check(crossing(c.line.c))
 }
 
+// enter is cross for all but polls, which any thread may make.
+func (c *comm) enter(crossing func(*C.hy_line) C.int) error {
+	return c.cross(func(line *C.hy_line) C.int { return c.thread.do(line, crossing) })
+}
+
 // call makes a crossing, and returns once the library has left "in progress". The
 // caller has the turn. A blocking library is left to the keeper to interrupt.
 func (c *comm) call(ctx context.Context, queue C.hy_queue, crossing func(*C.hy_line) C.int) error {
 	if c.blocking {
 		c.blockedCall.set(ctx)
 	}
-	err := c.cross(crossing)
+	err := c.enter(crossing)
 	if c.blocking {
 		c.blockedCall.clear()
 		err = cmp.Or(c.Err(), err)

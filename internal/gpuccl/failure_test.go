@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -316,4 +317,38 @@ func leave(ctx context.Context, p *process) error {
 	err = c.Close()
 	fmt.Println(p.Live()["communicator"], "left")
 	return err
+}
+
+// The library's abort waits for the kernel that is held back, as the real one may for good.
+func TestACallInProgressDoesNotWaitForTheAbortToEnd(t *testing.T) {
+	r := newRig(t, nccl, 0, 1)
+	comms := r.connect()
+	stream, span := r.stream(0), r.alloc(0, 8)
+	defer hold(t, stream)()
+	require.NoError(t, sum(t.Context(), comms[0], span, stream))
+	sending := r.endingAfter(1, "Send")
+	context.AfterFunc(sending, func() { comms[0].Abort(errors.New("enough")) })
+	refused(t, comms[0].Send(t.Context(), span, ccl.Uint8, 1, stream), errs.ErrAborted, "enough")
+}
+
+func TestOlderLibrariesAreCalledOnOneThread(t *testing.T) {
+	for name, m := range map[string]mode{"NCCL_COMM_BLOCKING=": nccl, "NCCL_COMM_BLOCKING=0": ncclBlocking} {
+		t.Run(string(m), func(t *testing.T) {
+			if !testkit.Apart(t, nccl.version(22602), name) {
+				return
+			}
+			r := newRig(t, m, 2, 0, 1)
+			comms := r.connect()
+			all(t, comms, func(c *ccl.Comm) error {
+				runtime.LockOSThread() // so that no two ranks share one
+				defer runtime.UnlockOSThread()
+				return errors.Join(verifyOnDevice(t.Context(), c, everyCollective()...), closed(c.Register(r.alloc(c.Rank(), 8))))
+			})
+			closeTogether(t, comms)
+			comms = r.connect()
+			waits := r.waitsBehind(comms[0])
+			comms[2].Abort(errors.New("enough"))
+			r.requireAborted(waits, "rank 2: enough")
+		})
+	}
 }

@@ -208,3 +208,8 @@ func TestMCCLWindowsNeedTheShim(t *testing.T) {
 	assert.Contains(t, found[ccl.CapWindowRegister], "make maca-shim")
 	assert.Empty(t, found[ccl.CapMemAlloc]+found[ccl.CapRegister])
 }
+
+func TestFP8NeedsHopperOnEveryRank(t *testing.T) {
+	found := gatesOf(t, nccl, "", "HALYARD_SIM_COMPUTE_MAJOR=8")
+	assert.Contains(t, found[ccl.CapFP8], "rank 1: NCCL reduces 8-bit floats only from compute capability 9, and the GPU has 8")
+}

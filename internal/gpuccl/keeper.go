@@ -22,8 +22,6 @@ const (
 	// before it takes the communicator from under it. It counts no time, which a
 	// stopped process would find gone at once.
 	blockedLooks = int(500 * time.Millisecond / wait.MaxNap)
-	// abortTries allows for a passing failure: nothing else can release the kernels.
-	abortTries = 3
 	// leavingGrace is how long a rank that closes looks whether all the others do too.
 	leavingGrace = 100 * time.Millisecond
 	// finalizePatience bounds the wait for ranks that said that they would leave too.
@@ -134,26 +132,20 @@ func (c *comm) leave() error {
 	switch {
 	case err != nil:
 		c.board.CallOff(board.Flushed)
-	case c.board.Attend(board.Flushed, finalizePatience):
-		err = c.cross(func(line *C.hy_line) C.int { return C.hy_ccl_destroy(line, line.comm) })
-	default:
-		return c.abortLibrary()
+	case c.board.Attend(board.Flushed, finalizePatience) && c.Err() == nil:
+		return c.end(func(line *C.hy_line, comm C.hy_handle) C.int { return C.hy_ccl_destroy(line, comm) })
 	}
-	switch {
-	case err == nil, errors.Is(err, errInProgress):
-		return nil
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, errs.ErrAborted):
-		return c.abortLibrary() // another rank's trouble
-	default:
-		return errors.Join(err, c.abortLibrary())
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) {
+		err = nil // another rank's trouble
 	}
+	return errors.Join(err, c.abortLibrary())
 }
 
 func (c *comm) finalizeLibrary() error {
 	if !c.library.support[Finalize].Supported {
 		return nil
 	}
-	err := c.cross(func(line *C.hy_line) C.int { return C.hy_ccl_finalize(line, line.comm) })
+	err := c.enter(func(line *C.hy_line) C.int { return C.hy_ccl_finalize(line, line.comm) })
 	if !errors.Is(err, errInProgress) {
 		return err
 	}
@@ -162,22 +154,28 @@ func (c *comm) finalizeLibrary() error {
 	return wait.Poll(ctx, func() (bool, error) { return c.poll(C.hy_queue{}) })
 }
 
-// abortLibrary uses a line of its own, since a blocking call may still be on the other.
-func (c *comm) abortLibrary() (err error) {
+// abortLibrary holds no lock meanwhile: the library may take long, or wait for good on a
+// kernel that ignores it, and a call that is polling must still learn of the failure.
+func (c *comm) abortLibrary() error {
 	if c.lockForAbort() {
-		defer c.inside.Unlock()
+		c.inside.Unlock()
 	} else {
 		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
 	}
 	if c.line.c.comm == 0 {
 		return nil // its set-up failed
 	}
-	line := c.library.newLine()
+	return c.end(func(line *C.hy_line, comm C.hy_handle) C.int { return C.hy_ccl_abort(line, comm) })
+}
+
+// end makes the last call on the communicator, which may be freed even if that fails.
+// It uses a line of its own, since a blocking call may still be on the other.
+func (c *comm) end(last func(*C.hy_line, C.hy_handle) C.int) error {
+	line, comm := c.library.newLine(), c.line.c.comm
 	line.gpu, line.c.caller = c.line.gpu, c.line.c.caller
-	for range abortTries {
-		if err = line.check(C.hy_ccl_abort(line.c, c.line.c.comm)); err == nil || errors.Is(err, errInProgress) {
-			return line.life.Close()
-		}
+	err := line.check(c.thread.do(line.c, func(line *C.hy_line) C.int { return last(line, comm) }))
+	if errors.Is(err, errInProgress) {
+		err = nil
 	}
 	return errors.Join(err, line.life.Close())
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/dl"
+	"github.com/halyard/halyard/internal/gpu"
 )
 
 // New returns the vendor's driver. Its library is loaded on first use.
@@ -33,6 +34,8 @@ type binding struct {
 	load   func() (*library, error)
 }
 
+var _ driver.Limiter = (*binding)(nil)
+
 func (b *binding) Name() string { return b.vendor.Name }
 
 func (b *binding) Backend() string { return b.vendor.Devices.Name() }
@@ -43,6 +46,13 @@ func (b *binding) Probe() (driver.Library, error) {
 		return driver.Library{}, err
 	}
 	return driver.Library{Path: l.path, Version: versionText(l.version), Capabilities: maps.Clone(l.support), SpansMachines: true}, nil
+}
+
+func (b *binding) Limits(dev *device.Device) (map[device.Capability]string, error) {
+	if b.vendor.Limits == nil {
+		return map[device.Capability]string{}, nil
+	}
+	return b.vendor.Limits(func(number int) (int, error) { return gpu.Attribute(b.vendor.Devices, dev.Info().UUID, number) })
 }
 
 func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {

@@ -19,11 +19,6 @@ import (
 	"github.com/halyard/halyard/internal/wait"
 )
 
-const (
-	windowAlignment = 4096
-	largePage       = 2 << 20
-)
-
 // MemAlloc gives the buffer a line of its own, since it may outlive the communicator.
 func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 	line, err := c.library.lineTo(c.config.Device)
@@ -80,6 +75,9 @@ func (c *comm) enrol(ctx context.Context, noun string, register func(*C.hy_line)
 	}
 	defer c.endTurn()
 	err := c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { line.registered = 0; return register(line) })
+	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
+		err = c.awaitLibrary(ctx, C.hy_queue{})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +119,9 @@ func (r *registration) Drain(ctx context.Context) error {
 }
 
 func (c *comm) Register(span device.Span) (io.Closer, error) {
+	if err := c.checkUnwindowed(span); err != nil {
+		return nil, err
+	}
 	ctx := context.Background() // it waits for no other rank, and an abort ends it
 	r, err := c.enrol(ctx, "registration",
 		func(line *C.hy_line) C.int {
@@ -139,7 +140,8 @@ func (c *comm) Register(span device.Span) (io.Closer, error) {
 }
 
 func (c *comm) WindowRegister(ctx context.Context, span device.Span, options driver.WindowOptions) (driver.Window, error) {
-	if err := c.agreeOnWindow(ctx, span, options); err != nil {
+	whole, err := c.agreeOnWindow(ctx, span, options)
+	if err != nil {
 		return nil, err
 	}
 	flags := C.int(c.library.constants.SymmetricWindow)
@@ -159,33 +161,22 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, options dri
 	case err != nil:
 		return nil, c.fail(ctx, err) // the others may be waiting for us in the library
 	default:
+		c.windowed.add(whole)
+		r.life.Defer(func() error { c.windowed.remove(whole); return nil })
 		return r, nil
 	}
 }
 
 // agreeOnWindow refuses, on all ranks, what the library would refuse on one.
-func (c *comm) agreeOnWindow(ctx context.Context, span device.Span, options driver.WindowOptions) error {
-	shape, err := c.shapeOf(span)
+func (c *comm) agreeOnWindow(ctx context.Context, span device.Span, options driver.WindowOptions) (allocation, error) {
+	whole, err := c.allocationOf(span)
+	shape := fmt.Sprintf("%d bytes at offset %d of %d", span.Len(), span.UnsafeAddress()-whole.base, whole.size)
 	if options.Asymmetric {
 		shape += ", asymmetric"
 	}
 	shapes, err := gather(ctx, c.config.Group, "ccl: window", shape, err)
 	if differ := prose.Disagreement(shapes); differ != "" {
-		return errs.New(errs.ErrInvalidArgument, "the ranks' windows differ: %s", differ)
+		err = errs.New(errs.ErrInvalidArgument, "the ranks' windows differ: %s", differ)
 	}
-	return err
-}
-
-func (c *comm) shapeOf(span device.Span) (string, error) {
-	physical, err := c.config.Device.SymPhysAlloc(span)
-	if err != nil {
-		return "", fmt.Errorf("a window needs shareable memory, as from MemAlloc: %w", err)
-	}
-	offset, size := physical.Offset(), physical.Size()
-	if offset%windowAlignment != 0 {
-		err = errs.New(errs.ErrInvalidArgument, "a window must begin at a multiple of %d bytes in its allocation, not at %d", windowAlignment, offset)
-	} else if base := int(span.UnsafeAddress()) - offset; (base|size)%largePage != 0 && !c.shared[SmallPages].Supported {
-		err = errs.New(errs.ErrInvalidArgument, "a window in an allocation that is not whole pages of %s %s", prose.Size(largePage), c.shared[SmallPages].Reason)
-	}
-	return fmt.Sprintf("%d bytes at offset %d of %d", span.Len(), offset, size), errors.Join(err, physical.Close())
+	return whole, err
 }

@@ -168,3 +168,20 @@ func TestAnAbortTakesWindowsAndRegistrationsWithIt(t *testing.T) {
 		require.NoError(t, registration.Close())
 	})
 }
+
+func TestTheFirstWindowsHaveTheirAllocationToThemselves(t *testing.T) {
+	if !testkit.Apart(t, nccl.version(22703)) {
+		return
+	}
+	comms := newRig(t, nccl, 0, 1).connect()
+	spans := memAlloc(t, comms, 3*room)
+	windows := openWindows(t, comms, spans, room, room)
+	const text = "an allocation that has a window needs NCCL 2.28.3"
+	_, failures := tryWindows(t, comms, spans, 0, room)
+	assert.Contains(t, testkit.Verdict(t, failures, errs.ErrNotSupported), text)
+	refused(t, failure(comms[0].Register(spans[0].Slice(2*room, room))), errs.ErrNotSupported, text)
+	openWindows(t, comms, memAlloc(t, comms, room), 0, room)
+	all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
+	openWindows(t, comms, spans, 0, room)
+	requireUsable(t, comms)
+}

@@ -66,12 +66,11 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		if len(steps) == 0 {
 			continue
 		}
-		queue := C.hy_queue{stream: target, event: C.hy_handle(c.event)}
+		c.next = launch{steps, C.hy_queue{stream: target, event: C.hy_handle(c.event)}}
 		if c.stream != target { // calls run in order, on whichever streams
-			c.stream, queue.follow = target, 1
+			c.stream, c.next.queue.follow = target, 1
 		}
-		err := c.call(ctx, queue, func(line *C.hy_line) C.int { return C.hy_ccl_run(line, &steps[0], C.size_t(len(steps)), queue) })
-		if err != nil {
+		if err := c.call(ctx, c.next.queue, c.issue); err != nil {
 			return err
 		}
 	}
@@ -79,6 +78,16 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		return c.awaitWork(ctx)
 	}
 	return nil
+}
+
+// launch is one of the library's groups, and where it is queued.
+type launch struct {
+	steps []C.hy_step
+	queue C.hy_queue
+}
+
+func (l *launch) issue(line *C.hy_line) C.int {
+	return C.hy_ccl_run(line, &l.steps[0], C.size_t(len(l.steps)), l.queue)
 }
 
 func (c *comm) target(stream *device.Stream) C.hy_handle {

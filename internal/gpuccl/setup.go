@@ -23,7 +23,9 @@ import (
 )
 
 func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm, error) {
-	c := &comm{config: config, library: l, blocking: config.Blocking || !l.support[NonBlocking].Supported, turn: make(chan struct{}, 1)}
+	c := &comm{config: config, library: l, turn: make(chan struct{}, 1)}
+	c.blocking = config.Blocking && !l.constants.NeverBlocks || !l.support[NonBlocking].Supported
+	c.issue = c.next.issue
 	c.keeper = keeper{alarm: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}), ended: make(chan struct{})}
 	c.life.Init("communicator", config.Device.Options().CloseTimeout)
 	if err := c.setUp(ctx); err != nil {
@@ -153,7 +155,11 @@ func (c *comm) shareID(ctx context.Context) (C.hy_ccl_id, error) {
 func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
 	line, ranks, rank := c.line, C.int(c.planner.ranks), C.int(c.planner.rank)
 	if !c.blocking {
-		return c.joined(ctx, line.check(C.hy_ccl_init_non_blocking(line.c, ranks, id, rank)))
+		if !c.library.support[AnyThread].Supported {
+			c.thread = startThread()
+			c.life.Defer(c.thread.stop)
+		}
+		return c.joined(ctx, line.check(c.thread.do(line.c, func(line *C.hy_line) C.int { return C.hy_ccl_init_non_blocking(line, ranks, id, rank) })))
 	}
 	watched, stop := wait.Watch(ctx, c.board.Check)
 	defer stop()

@@ -59,9 +59,13 @@ func measureCost(ctx context.Context, p *process) error {
 
 // The mean crossing includes the stream's tidying, the keeper's polls, and calls that lost the processor.
 func TestACollectiveOnAStreamIsOneCrossingAndNoAllocation(t *testing.T) {
+	settings := map[string][]string{"nccl-2.26": {nccl.variable(), nccl.version(22602)}}
 	for _, m := range modes {
-		t.Run(string(m), func(t *testing.T) {
-			ranks := testkit.StartJob(t, "cost", 2, m.variable())
+		settings[string(m)] = []string{m.variable()}
+	}
+	for name, env := range settings {
+		t.Run(name, func(t *testing.T) {
+			ranks := testkit.StartJob(t, "cost", 2, env...)
 			for range workload.Collectives {
 				var name string
 				var allocations, median int

@@ -211,9 +211,8 @@ func (s *sweeper) oneVerdict(ctx context.Context, outcome error, culprit int, ca
 
 // localFailure lets the other ranks fail only because the culprit has aborted.
 func (s *sweeper) localFailure(_ context.Context, outcome error, culprit int, call string) error {
-	retried := strings.HasSuffix(call, "CommAbort")
 	switch hit := s.group.Rank() == culprit; {
-	case hit && (names(outcome, call) || retried && outcome == nil):
+	case hit && names(outcome, call):
 		return nil
 	case !hit && (outcome == nil || errors.Is(outcome, errs.ErrAborted) && names(outcome, call)):
 		return nil

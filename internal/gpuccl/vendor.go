@@ -20,6 +20,8 @@ type Vendor struct {
 	Results []string
 	// Constants is called once, after the library has been loaded.
 	Constants func() Constants
+	// Limits, if set, gives the reason for each capability that the GPU rules out.
+	Limits func(attribute func(number int) (int, error)) (map[Feature]string, error)
 }
 
 // Gate turns a feature on from one version, if all its symbols are there.
@@ -43,14 +45,20 @@ const (
 	NonBlocking         = driver.CapSafeAbort
 	// Exchanges is the library's own all-to-all, gather and scatter.
 	Exchanges Feature = "exchanges"
-	// SmallPages is windows over allocations that are not whole pages of 2 MiB.
-	SmallPages Feature = "small pages"
+	// PartWindows is windows on a part of an allocation. Without it a window takes the
+	// whole, which must be pages of 2 MiB, and closing it unmaps that under all others.
+	PartWindows Feature = "part windows"
+	// AnyThread says that a non-blocking call leaves nothing in the thread that made it.
+	// Without it, that thread must make no call on another communicator, and must make the abort.
+	AnyThread Feature = "any thread"
 )
 
 // Constants is what a vendor knows only at run time.
 type Constants struct {
 	// Off gives the reason for each feature that must not be used though its gate is open.
 	Off map[Feature]string
+	// NeverBlocks says that a setting makes every communicator a non-blocking one.
+	NeverBlocks bool
 	// SymmetricWindow is the flag for a window that all ranks use at the same offsets.
 	SymmetricWindow int
 }

@@ -68,19 +68,31 @@ func openAll(b Backend, draft func(Backend)) Backend {
 	for index := range b.Devices {
 		all.Go(func() {
 			capabilities := Capabilities{}
+			var limits map[device.Capability]string
 			dev, err := device.Open(b.Name, index, device.Options{})
 			if err == nil {
 				capabilities = dev.Capabilities()
-				err = dev.Close()
+				limits, err = limitsOf(dev)
+				err = cmp.Or(err, dev.Close())
 			}
 			lock.Lock()
 			defer lock.Unlock()
-			b.Devices[index].Capabilities, b.Devices[index].Reason = capabilities, reason(err)
+			d := &b.Devices[index]
+			d.Capabilities, d.Limits, d.Reason = capabilities, limits, reason(err)
 			draft(b)
 		})
 	}
 	all.Wait()
 	return b
+}
+
+func limitsOf(dev *device.Device) (limits map[device.Capability]string, err error) {
+	for _, d := range ccldriver.Registered() {
+		if limiter, limited := d.(ccldriver.Limiter); limited && d.Backend() == dev.Backend() {
+			return limiter.Limits(dev)
+		}
+	}
+	return limits, nil
 }
 
 // load is one entry of [ccl.Libraries], which would load them all into one process.

@@ -2,6 +2,7 @@ package survey
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/halyard/halyard/device"
@@ -74,6 +75,7 @@ func (m *Machine) explainLibrary(l Library) {
 	if !l.Available {
 		m.note(fromReason("collectives", l.Reason, newer, l.Broken || needed), l.Name)
 	}
+	m.limit(l)
 	for _, c := range LibraryCapabilities {
 		if support, known := l.Capabilities[c]; known && !support.Supported {
 			f := fromReason(string(c), support.Reason, "", false)
@@ -83,6 +85,19 @@ func (m *Machine) explainLibrary(l Library) {
 			}
 			f.Problem = needed && f.Remedy != ""
 			m.note(f, l.Name)
+		}
+	}
+}
+
+// limit turns off what any device rules out, as a communicator over them all would.
+func (m *Machine) limit(l Library) {
+	b := m.backend(l.Backend)
+	if b == nil || !l.Available {
+		return
+	}
+	for _, d := range slices.Backward(b.Devices) { // so that the first is named
+		for c, reason := range d.Limits {
+			l.Capabilities[c] = device.Support{Reason: fmt.Sprintf("%s (%s)", reason, d.Label)}
 		}
 	}
 }

@@ -72,6 +72,8 @@ type Device struct {
 	DriverVersion string       `json:"driver_version"`
 	Reason        string       `json:"reason,omitempty"` // why it cannot be used
 	Capabilities  Capabilities `json:"capabilities"`
+	// Limits gives the reason for each capability that it rules out in its collective library.
+	Limits map[device.Capability]string `json:"collective_limits,omitempty"`
 }
 
 // Library is a collective library.

@@ -1,5 +1,6 @@
 // What the assertions that abi_test.go generates are made of.
 
+#include <cuda.h>
 #include <limits.h>
 #include <nccl.h>
 

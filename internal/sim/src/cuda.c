@@ -68,7 +68,9 @@ static int attribute(int *value, int number, int ordinal) {
 		{132, 12010, "multicast"},
 		{146, 13000, "dmabuf"},       // of pinned host memory
 	};
+	enum { COMPUTE_MAJOR = 75 };
 	TRY(device_check(ordinal));
+	if (number == COMPUTE_MAJOR) return *value = settings.compute_major, OK;
 	for (size_t i = 0; i < COUNT(attributes); i++) {
 		if (attributes[i].number != number) continue;
 		if (attributes[i].since > settings.driver_version) return INVALID_VALUE;

@@ -100,7 +100,7 @@ int list_code(const char *list, const char *name, int otherwise);
 // settings.c
 
 extern struct settings {
-	int devices, driver_version, multicast_slots;
+	int devices, driver_version, compute_major, multicast_slots;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
 	const char *hide, *off, *refuse;

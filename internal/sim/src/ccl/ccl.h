@@ -32,6 +32,7 @@ struct comm {
 	int error;         // asynchronous, and for good
 	int waiters;       // threads that are blocked in a call
 	const void *group; // the open group that holds requests for it
+	pthread_t maker;
 
 	struct batch pending; // what keeps it in progress
 	size_t settled;       // how many of those are done

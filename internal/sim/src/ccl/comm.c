@@ -32,7 +32,7 @@ int comm_new(struct comm **out, const struct library *library, const struct requ
 	TRY(blocking_choose(&blocking, library, request->config));
 	struct comm *comm = *out = zeroed(sizeof *comm);
 	*comm = (struct comm){.id = (void *)(last += 16), .library = library, .device = current, .rank = request->rank,
-		.ranks = request->ranks, .blocking = blocking, .unique_id = *request->id, .socket = -1};
+		.ranks = request->ranks, .blocking = blocking, .unique_id = *request->id, .socket = -1, .maker = pthread_self()};
 	PUSH(comms, comm);
 	STORE(*(void **)request->out, comm->id);
 	return OK;

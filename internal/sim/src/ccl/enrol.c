@@ -85,9 +85,20 @@ static void enrol(const struct comm *comm, const struct request *request, bool w
 	STORE(*(void **)request->out, id);
 }
 
+// The first windows take their whole mapping, and the first to close unmaps it under the others.
+static int mapping_check(const struct comm *comm, address_t base) {
+	const struct region *mapping = region_at(base, MAPPING);
+	if (!mapping || comm->library->version >= FREER_WINDOWS_SINCE) return OK;
+	EACH(other, enrolments)
+		RULE(other->comm != comm || !other->window || !overlap(mapping->base, mapping->size, other->base, other->size), INVALID_USAGE,
+			"in this version a window has its mapping to itself");
+	return OK;
+}
+
 int registration_open(struct comm *comm, const struct request *request) {
 	RULE(request->out && request->size && is_covered((address_t)request->memory, request->size, MEMORY), INVALID_ARGUMENT,
 		"%p+%zu is not memory that devices know", request->memory, request->size);
+	TRY(mapping_check(comm, (address_t)request->memory));
 	enrol(comm, request, false);
 	return OK;
 }
@@ -107,7 +118,7 @@ int window_check(const struct comm *comm, const struct request *request) {
 	EACH(other, enrolments)
 		RULE(other->comm != comm || !other->window || !overlap(base, request->size, other->base, other->size), INVALID_USAGE,
 			"%#llx+%zu overlaps a window", base, request->size);
-	return OK;
+	return mapping_check(comm, base);
 }
 
 // window_open writes the handle only once every rank has come as far.

@@ -1,6 +1,8 @@
 // Where every call of a collective library enters: the checks that all share, and the last error.
 #include "ccl.h"
 
+enum { THREAD_FREE_SINCE = 22700, SILENT_WINDOWS_SINCE = 22800 };
+
 // As in the real libraries, it belongs to the process, and success does not clear it.
 static char last_error[384];
 
@@ -38,6 +40,8 @@ static int find_under_own_device(struct comm **out, const struct request *reques
 	TRY(find(out, request));
 	TRY(context_check());
 	RULE((*out)->device == current, INVALID_USAGE, "the communicator belongs to device %d", (*out)->device->ordinal);
+	RULE((*out)->blocking || (*out)->library->version >= THREAD_FREE_SINCE || pthread_equal((*out)->maker, pthread_self()), INVALID_USAGE,
+		"this version keeps a non-blocking communicator's calls in the thread that made it");
 	return OK;
 }
 
@@ -76,6 +80,7 @@ static int serve_grouped(const struct library *library, const struct request *re
 	if (!code) code = add_to_group(library, request);
 	group_fail(code);
 	int ended = group_end();
+	if (ended == IN_PROGRESS && request->action == WINDOW_REGISTER && library->silent_windows && library->version >= SILENT_WINDOWS_SINCE) ended = OK;
 	return code ?: ended;
 }
 
@@ -103,8 +108,6 @@ static int serve(const struct request *request) {
 	case GROUP_START: return group_start(), OK;
 	case UNIQUE_ID: return unique_id_make(request->out);
 	case LAST_ERROR: return *(const char **)request->out = last_error, OK;
-	case DESTROY:
-	case ABORT: return end(request);
 	case MEM_ALLOC: return device_usable() ?: library_allocate(request->out, request->size);
 	case MEM_FREE: return device_usable() ?: library_free(request->memory);
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
@@ -124,6 +127,9 @@ EXPORTED int halyard_sim_collective(const struct library *library, const struct 
 	} else if (request->action == GROUP_END) {
 		group_fail(code); // even a failed call ends its group
 		code = group_end();
+	} else if (request->action == DESTROY || request->action == ABORT) {
+		int ended = end(request); // the real ones can fail after they have freed the communicator
+		code = code ?: ended;
 	} else if (!code) {
 		code = serve(request);
 	}

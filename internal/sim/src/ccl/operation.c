@@ -1,7 +1,7 @@
 // The rules for the arguments of operations on a stream.
 #include "ccl.h"
 
-enum { BFLOAT16_AND_AVERAGE_SINCE = 21003 };
+enum { BFLOAT16_AND_AVERAGE_SINCE = 21003, FP8_COMPUTE_MAJOR = 9 };
 
 const struct pattern *pattern_of(const struct request *operation) {
 	static const struct pattern patterns[ALL_TO_ALL_V + 1] = {
@@ -76,6 +76,8 @@ int operation_add(struct comm *comm, const struct request *operation) {
 	RULE(operation->type >= 0 && operation->type <= last_type, INVALID_ARGUMENT, "version %d has no type %d", version, operation->type);
 	RULE(operation->op >= 0 && operation->op <= (recent ? AVERAGE : MINIMUM), INVALID_ARGUMENT,
 		"version %d has no operator %d", version, operation->op);
+	RULE(operation->type < E4M3 || !pattern_of(operation)->reduces || settings.compute_major >= FP8_COMPUTE_MAJOR, INVALID_ARGUMENT,
+		"compute capability %d reduces no 8-bit floats", settings.compute_major);
 	struct stream *stream;
 	DRIVER_TRY(stream_find(&stream, operation->stream));
 	return operation->action == ALL_TO_ALL_V ? add_messages(comm, operation) : add_one(comm, operation);

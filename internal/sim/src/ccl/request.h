@@ -34,6 +34,7 @@ struct library {
 	const char *driver, *version_variable, *blocking_variable;
 	int version, fp8_since;
 	int window_flags;
+	bool silent_windows; // later releases answer a registration in progress with success
 };
 
 enum action {

@@ -13,6 +13,7 @@ struct library library = {
 	.version = 23203,
 	.fp8_since = 22403,
 	.window_flags = WINDOW_SYMMETRIC | WINDOW_STRICT_ORDERING,
+	.silent_windows = true,
 };
 
 #include "common.h"
