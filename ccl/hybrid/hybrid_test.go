@@ -169,7 +169,12 @@ func BenchmarkSetUp(b *testing.B) {
 				})
 				b.StopTimer()
 				b.ReportMetric(float64(testkit.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
-				testkit.All(b, size, func(rank int) error { return ranks[rank].Comm.Barrier(b.Context(), nil) })
+				testkit.All(b, size, func(rank int) error {
+					word := []int{rank}
+					err := ccl.Broadcast(b.Context(), ranks[rank].Comm, word, word, size-1)
+					assert.Equal(b, size-1, word[0])
+					return err
+				})
 				testkit.All(b, size, func(rank int) error { return ranks[rank].Close() })
 				b.StartTimer()
 			}
