@@ -46,7 +46,7 @@ sim:
 
 # Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.
 test: sim
-	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -race -tags $(TAGS) ./...
+	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -short -race -tags $(TAGS) ./...
 
 lint: $(LINTER)/.installed
 	go mod tidy -diff
@@ -74,6 +74,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' ./conformance ./ccl/hybrid
+	go test ./ccl
 	go test -tags purego ./internal/kernel
 	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
 

@@ -234,6 +234,9 @@ func TestEveryCollectiveTypeAndOperatorOnEveryRoute(t *testing.T) {
 func TestEveryCollectiveFromNothingToManyRounds(t *testing.T) {
 	const large = 1_100_001
 	forRankCounts(t, large, func(t *testing.T, b *bench, ranks int) {
+		if ranks > 3 {
+			testkit.Long(t)
+		}
 		for i, kind := range allKinds {
 			for _, bytes := range []int{0, 8, large} {
 				for variant := range 4 {
@@ -264,6 +267,7 @@ func TestRandomCollectives(t *testing.T) {
 }
 
 func TestSizesThatStreamPastTheCacheInSeveralSteps(t *testing.T) {
+	testkit.Long(t)
 	const large = 34<<20 + 24
 	b := newBench(t, 2, large)
 	for _, c := range []trial{

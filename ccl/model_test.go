@@ -10,7 +10,8 @@ import (
 	"github.com/halyard/halyard/ccl"
 )
 
-// The model works one element at a time, and shares no code with the kernels.
+// The model works one element at a time, and shares no code with the kernels. Its loops
+// touch only their own data, and would take most of the tests' time under the race detector.
 
 var (
 	allTypes = []ccl.DataType{ccl.Int8, ccl.Uint8, ccl.Int32, ccl.Uint32, ccl.Int64, ccl.Uint64, ccl.Float16, ccl.BFloat16, ccl.Float32, ccl.Float64}
@@ -22,6 +23,7 @@ type smallFloat struct{ fraction, bias int }
 
 var smallFloats = map[ccl.DataType]smallFloat{ccl.Float16: {10, 15}, ccl.BFloat16: {7, 127}}
 
+//go:norace
 func (f smallFloat) widen(bits uint16) float32 {
 	exponent, fraction := int(bits&0x7fff)>>f.fraction, int(bits)&(1<<f.fraction-1)
 	if exponent > 0 {
@@ -31,6 +33,8 @@ func (f smallFloat) widen(bits uint16) float32 {
 }
 
 // narrow rounds a number that is within the format's range.
+//
+//go:norace
 func (f smallFloat) narrow(value float32) (bits uint16) {
 	if math.Signbit(float64(value)) {
 		bits = 0x8000
@@ -46,8 +50,14 @@ func (f smallFloat) narrow(value float32) (bits uint16) {
 
 // randomElements returns any bits for integers, and for floats numbers whose sums
 // round but whose products stay finite.
+//
+//go:norace
 func randomElements(random *rand.Rand, t ccl.DataType, count int) []byte {
 	data := make([]byte, 0, count*t.Size()+8)
+	if t < ccl.Float16 {
+		data = data[:count*t.Size()]
+		_, _ = rand.NewChaCha8([32]byte(binary.NativeEndian.AppendUint64(make([]byte, 24), random.Uint64()))).Read(data) // never fails
+	}
 	for len(data) < count*t.Size() {
 		value := (0.25 + random.Float64()) * float64(1-2*random.IntN(2))
 		switch t {
@@ -55,10 +65,8 @@ func randomElements(random *rand.Rand, t ccl.DataType, count int) []byte {
 			data = binary.NativeEndian.AppendUint16(data, smallFloats[t].narrow(float32(value)))
 		case ccl.Float32:
 			data = binary.NativeEndian.AppendUint32(data, math.Float32bits(float32(value)))
-		case ccl.Float64:
-			data = binary.NativeEndian.AppendUint64(data, math.Float64bits(value))
 		default:
-			data = binary.NativeEndian.AppendUint64(data, random.Uint64())
+			data = binary.NativeEndian.AppendUint64(data, math.Float64bits(value))
 		}
 	}
 	return data[:count*t.Size()]
@@ -68,6 +76,7 @@ type number interface {
 	int8 | uint8 | int32 | uint32 | int64 | uint64 | float32 | float64
 }
 
+//go:norace
 func fold[T number](values []T, op ccl.Op) T {
 	result := values[0]
 	for _, value := range values[1:] {
@@ -93,6 +102,7 @@ func view[T any](data []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&data[0])), len(data)/int(unsafe.Sizeof(element)))
 }
 
+//go:norace
 func reduceAs[Stored any, T number](inputs [][]byte, op ccl.Op, widen func(Stored) T, narrow func(T) Stored) []byte {
 	output, column := make([]byte, len(inputs[0]), len(inputs[0])+16), make([]T, len(inputs))
 	typed := make([][]Stored, len(inputs))

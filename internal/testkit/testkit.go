@@ -119,3 +119,11 @@ func JoinAll(tb testing.TB, options job.Options) []*job.Group {
 	})
 	return groups
 }
+
+// Long leaves a case to make integration, which runs it without the race detector.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too long for make test; make integration runs it")
+	}
+}
