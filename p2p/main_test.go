@@ -76,17 +76,18 @@ var (
 	asIfApart = p2p.Options{Transport: p2p.SHM, Forbid: []p2p.Path{p2p.SameProcess}}
 	overRings = p2p.Options{Transport: p2p.SHM, Forbid: []p2p.Path{p2p.SameProcess, p2p.Mapped, p2p.IPC, p2p.Attached}}
 
-	sockets  = setup{"tcp", overTCP, goSlice, goSlice, p2p.Sockets}
-	rings    = setup{"rings", overRings, goSlice, shareable, p2p.Rings}
-	mapped   = setup{"mapped", asIfApart, goSlice, shareable, p2p.Mapped}
-	attached = setup{"attached", asIfApart, shareable, goSlice, p2p.Attached}
+	sockets     = setup{"tcp", overTCP, goSlice, goSlice, p2p.Sockets}
+	rings       = setup{"rings", overRings, goSlice, shareable, p2p.Rings}
+	mapped      = setup{"mapped", asIfApart, goSlice, shareable, p2p.Mapped}
+	attached    = setup{"attached", asIfApart, shareable, goSlice, p2p.Attached}
+	sameProcess = setup{"same process", p2p.Options{}, goSlice, goSlice, p2p.SameProcess}
 
 	// apartSetups are those that can join two processes.
 	apartSetups = []setup{sockets, rings, mapped, attached}
 	setups      = append([]setup{
 		{"tcp on IPv6", p2p.Options{Transport: p2p.TCP, Listen: "::1"}, shareable, shareable, p2p.Sockets},
 		{"tls", p2p.Options{Transport: p2p.TCP, TLS: newTLSConfig()}, goSlice, goSlice, p2p.Sockets},
-		{"same process", p2p.Options{}, goSlice, goSlice, p2p.SameProcess},
+		sameProcess,
 	}, apartSetups...)
 )
 

@@ -178,12 +178,14 @@ func (s *side) startWorker(config workerConfig) *worker {
 
 // withTarget returns an initiator here, and a target in another process.
 func withTarget(tb testing.TB, s setup, size int) (*side, *worker) {
+	tb.Helper()
 	here := newSide(tb, s.options, s.local)
 	return here, here.startWorker(workerConfig{Options: s.options, Memory: s.remote, Size: size})
 }
 
 // withInitiator returns a target here, and an initiator in another process.
 func withInitiator(tb testing.TB, s setup, size int) (*side, *worker) {
+	tb.Helper()
 	here := newSide(tb, s.options, s.remote)
 	return here, here.startWorker(workerConfig{Options: s.options, Memory: s.local, Size: size})
 }
@@ -228,4 +230,8 @@ func (w *worker) resume() { w.Signal(syscall.SIGCONT) }
 func (w *worker) kill() {
 	w.Signal(syscall.SIGKILL)
 	w.Finish(-1)
+}
+
+func (w *worker) mappings() string {
+	return string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", w.Process.Process.Pid)))(w.tb))
 }

@@ -1,0 +1,299 @@
+package p2p_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/p2p"
+)
+
+// The tests here have a real process at the other end, to suspend and to kill.
+
+// beyondBuffers is more than a stalled lane can swallow, and more than one frame.
+const beyondBuffers = 24 * mib
+
+func (s *side) nextLoss() p2p.Event {
+	for {
+		if event := must(s.Events().Wait(patient(s.tb)))(s.tb); event.Err != nil {
+			return event
+		}
+	}
+}
+
+// Report 1.
+func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
+	const size = 2400 * kib
+	each(t, apartSetups, func(t *testing.T, s setup) {
+		here, w := withTarget(t, s, size)
+		source, back := here.holding(random(1, size)), here.zeros(size)
+		route := must(w.peer.Route(patient(t), source, w.pool))(t)
+		require.Equal(t, s.path, route.Path, route)
+		w.suspend()
+		large := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 1, w.pool, 1, size - 1})
+		small := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 0, w.pool, 0, 1})
+		if s.direct() {
+			require.NoError(t, errors.Join(large.Wait(patient(t)), small.Wait(patient(t))), "the target has no work to do")
+			require.NoError(t, w.peer.Read(patient(t), whole(back, w.pool)))
+			holds(t, back.Span(), random(1, size))
+		} else {
+			pending(t, large)
+			pending(t, small)
+		}
+		w.resume()
+		require.NoError(t, errors.Join(large.Wait(patient(t)), small.Wait(patient(t))))
+		w.holds(random(1, size))
+	})
+}
+
+// Report 3.
+func TestARevokedWriteNeverLandsLate(t *testing.T) {
+	each(t, apartSetups, func(t *testing.T, s setup) {
+		const size = 8 * mib
+		here, w := withInitiator(t, s, size)
+		pool := here.register(here.alloc(size+kib), p2p.Private)
+		pages, refill := pool.Span().Slice(kib, size), random(1, size)
+		for stalledInACopy := false; !stalledInACopy; {
+			grant := must(pool.Grant(w.peer, kib, size, p2p.ReadWrite))(t)
+			require.Equal(t, "<nil>", w.ask("write", grant.Key()))
+			w.tell("write until refused", grant.Key())
+			time.Sleep(5 * time.Millisecond)
+			w.suspend()
+			if s.direct() {
+				if err := grant.Revoke(testkit.Soon(t)); err != nil {
+					refused(t, err, errs.ErrBusy, `peer "worker"`)
+					w.resume()
+					stalledInACopy = true
+				}
+			}
+			require.NoError(t, grant.Revoke(patient(t)))
+			require.NoError(t, copySpan(pages, device.SpanOf(refill)))
+			w.resume()
+			require.Contains(t, w.answer(), "revoked")
+			holds(t, pool.Span(), append(make([]byte, kib), refill...))
+			stalledInACopy = stalledInACopy || !s.direct()
+		}
+	})
+}
+
+// Report 6.
+func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
+	each(t, apartSetups, func(t *testing.T, s setup) {
+		here, bystander := newSide(t, s.options, s.local), newSide(t, s.options, s.remote)
+		source, steady := here.holding(random(1, mib)), here.add(bystander)
+		aside := whole(source, bystander.zeros(mib).Key())
+		var previous *worker
+		for range 3 {
+			config := workerConfig{Options: s.options, Memory: s.remote, Size: mib}
+			if previous != nil {
+				config.Env = []string{"HALYARD_LISTEN=" + previous.address}
+			}
+			w := here.startWorker(config)
+			if previous != nil {
+				require.Equal(t, previous.address, w.address)
+				require.ErrorIs(t, w.peer.Write(patient(t), whole(source, previous.pool)), errs.ErrStaleKey)
+				require.ErrorIs(t, must(here.AddPeer(previous.metadata))(t).Connect(patient(t)), errs.ErrPeerLost)
+				here.nextLoss()
+			}
+			require.NoError(t, w.peer.Write(patient(t), whole(source, w.pool)))
+			w.holds(random(1, mib))
+			ctx := patient(t)
+			results := testkit.Each(4, func(i int) (err error) {
+				if i == 3 {
+					w.kill()
+					return steady.Write(ctx, aside)
+				}
+				for err == nil {
+					err = w.peer.Write(ctx, whole(source, w.pool))
+				}
+				return err
+			})
+			for _, err := range results[:3] {
+				require.ErrorIs(t, err, errs.ErrPeerLost)
+			}
+			require.NoError(t, results[3])
+			require.Same(t, w.peer, here.nextLoss().Peer)
+			previous = w
+		}
+	})
+}
+
+// Report 7.
+func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
+	stallable := slices.DeleteFunc(slices.Clone(apartSetups), setup.direct)
+	each(t, stallable, func(t *testing.T, s setup) {
+		here, w := withTarget(t, s, beyondBuffers)
+		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
+			peer, local := must(here.AddPeer(w.metadata))(t), here.zeros(beyondBuffers)
+			must(peer.Route(patient(t), local, w.pool))(t)
+			w.suspend()
+			transfer := post(t, peer, op, p2p.PostOptions{}, whole(local, w.pool))
+			pending(t, transfer)
+			testkit.All(t, 4, func(i int) error {
+				if i < 2 {
+					transfer.Cancel()
+					return nil
+				}
+				return []func() error{local.Close, peer.Close}[i-2]()
+			})
+			done, err := transfer.Done()
+			require.True(t, done)
+			require.True(t, errors.Is(err, errs.ErrClosed) || errors.Is(err, p2p.ErrCancelled), err)
+			w.resume()
+		}
+		require.NoError(t, must(here.AddPeer(w.metadata))(t).Connect(patient(t)))
+	})
+}
+
+func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		here, w := withTarget(t, s, beyondBuffers)
+		const before, after = 1, 2
+		data := bytes.Repeat([]byte{before}, beyondBuffers)
+		local := here.register(device.SpanOf(data), p2p.Private)
+		must(w.peer.Route(patient(t), local, w.pool))(t)
+		w.suspend()
+		transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
+		refused(t, local.Drain(testkit.Soon(t)), errs.ErrBusy, "a transfer of this engine")
+		refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrClosed, "region")
+		transfer.Cancel()
+		require.NoError(t, local.Close())
+		pending(t, transfer) // what was sent may still land
+		copy(data, bytes.Repeat([]byte{after}, beyondBuffers))
+
+		// A blocking call leaves its slice alone once it has returned.
+		spared := here.zeros(kib)
+		require.ErrorIs(t, w.peer.Read(testkit.Soon(t), whole(spared, w.pool)), context.DeadlineExceeded)
+
+		w.resume()
+		require.ErrorIs(t, transfer.Wait(patient(t)), p2p.ErrCancelled)
+		back := here.zeros(beyondBuffers)
+		require.NoError(t, w.peer.Read(patient(t), whole(back, w.pool)))
+		landed := contentOf(t, back.Span())
+		assert.Equal(t, []byte{before, poolByte}, []byte{landed[0], landed[beyondBuffers-1]})
+		assert.Equal(t, -1, bytes.IndexByte(landed, after))
+		holds(t, spared.Span(), make([]byte, kib))
+	})
+}
+
+func mappedSetups() []setup {
+	return slices.DeleteFunc(slices.Clone(apartSetups), func(s setup) bool { return s.path != p2p.Mapped && s.path != p2p.IPC })
+}
+
+// Report 8.
+func TestADeadPeersMemoryIsUnmappedWhileIdle(t *testing.T) {
+	each(t, mappedSetups(), func(t *testing.T, s setup) {
+		here, w := withTarget(t, s, mib)
+		local, before := here.zeros(mib), testkit.Held(t).SharedMappings
+		require.NoError(t, w.peer.Read(patient(t), whole(local, w.pool)))
+		require.Equal(t, before+2, testkit.Held(t).SharedMappings, "the rings and the pool")
+		w.kill()
+		eventually(t, "the mappings are gone", func() bool { return testkit.Held(t).SharedMappings == before })
+		refused(t, here.nextLoss().Err, errs.ErrPeerLost, `peer "worker"`)
+	})
+}
+
+func TestSilenceIsNotDeath(t *testing.T) {
+	each(t, mappedSetups(), func(t *testing.T, s setup) {
+		s.options.CloseTimeout = 300 * time.Millisecond
+		here, w := withInitiator(t, s, mib)
+		first, second := here.zeros(mib), here.zeros(mib)
+		maps := func() int { return strings.Count(w.mappings(), "memfd:") }
+		require.NoError(t, w.peer.Connect(patient(t)))
+		w.ask("sum", p2p.Key{})
+		before := maps()
+		require.Equal(t, "<nil><nil>", w.ask("write", first.Key())+w.ask("write", second.Key()))
+		require.Equal(t, before+2, maps())
+
+		w.suspend()
+		refused(t, first.Drain(testkit.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
+		require.ErrorIs(t, first.Close(), errs.ErrBusy)
+		w.resume()
+		require.NoError(t, first.Drain(patient(t)))
+		require.Equal(t, before+1, maps())
+		require.Contains(t, w.ask("write", first.Key()), "revoked")
+
+		w.suspend()
+		require.NoError(t, w.peer.Close())
+		require.ErrorIs(t, second.Drain(testkit.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
+		require.ErrorIs(t, here.Close(), errs.ErrBusy)
+		w.kill()
+		require.NoError(t, second.Drain(patient(t)))
+		eventually(t, "the engine closes", func() bool { return here.Close() == nil })
+	})
+}
+
+func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
+	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
+		here, w := withTarget(t, s, mib)
+		require.NoError(t, w.peer.Connect(patient(t)))
+		w.suspend()
+		local, counter, ctx := here.zeros(mib), here.NewCounter(), patient(t)
+		event, _ := heldEvent(t)
+		waits := []func(context.Context) error{
+			post(t, w.peer, p2p.Write, p2p.PostOptions{Report: p2p.Report{Counter: counter}}, whole(local, w.pool)).Wait,
+			post(t, w.peer, p2p.Write, p2p.PostOptions{After: event}).Wait,
+			send(t, w.peer, p2p.Untagged(), here.alloc(short)).Wait,
+			send(t, w.peer, p2p.Untagged(), here.alloc(long)).Wait,
+			must(w.peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{After: event}))(t).Wait,
+			here.expect(w.peer, p2p.Untagged(), device.Span{}).Wait,
+			func(ctx context.Context) error { return w.peer.Notify(ctx, nil) },
+			func(ctx context.Context) error { return w.peer.WaitSignal(ctx, local, 0, 1) },
+			func(ctx context.Context) error { return failure(here.WaitProbe(ctx, w.peer, p2p.Untagged())) },
+			func(ctx context.Context) error { return counter.Wait(ctx, 1) },
+		}
+		results := testkit.Each(len(waits)+1, func(i int) error {
+			if i < len(waits) {
+				return waits[i](ctx)
+			}
+			time.Sleep(20 * time.Millisecond)
+			w.kill()
+			<-w.peer.Lost()
+			return w.peer.Err()
+		})
+		for i, err := range results {
+			assert.ErrorIs(t, err, errs.ErrPeerLost, "wait %d", i)
+		}
+		assert.Empty(t, here.Peers())
+	})
+}
+
+func TestRingsServeWhereAttachIsRefused(t *testing.T) {
+	testkit.NoLeaks(t)
+	here := newSide(t, p2p.Options{}, goSlice)
+	w, target := here.startWorker(workerConfig{Size: mib, NoAttach: true}), here.zeros(mib)
+	assert.Regexp(t, "^shm, rings: no mapping: .*; no attach: .*not permitted", w.ask("route", target.Key()))
+	require.Equal(t, "<nil>", w.ask("write", target.Key()))
+	holds(t, target.Span(), bytes.Repeat([]byte{poolByte}, mib))
+	assert.Equal(t, p2p.Attached, must(w.peer.Route(patient(t), target, w.pool))(t).Path)
+}
+
+func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
+	testkit.NoLeaks(t)
+	s := sockets
+	s.options.PeerTimeout = 500 * time.Millisecond
+	here, w := withTarget(t, s, beyondBuffers)
+	require.NoError(t, w.peer.Connect(patient(t)))
+	w.suspend()
+	refused(t, w.peer.Write(patient(t), whole(here.zeros(beyondBuffers), w.pool)), errs.ErrPeerLost, "timed out")
+}
+
+func TestWorkThatMakesAPeerExitStillSucceeds(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		for range 5 {
+			_, w := withTarget(t, s, kib)
+			w.tell("exit", p2p.Key{})
+			w.Finish(0)
+		}
+	})
+}

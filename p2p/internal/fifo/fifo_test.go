@@ -1,0 +1,39 @@
+package fifo
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestAQueueBehavesLikeASlice(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var queue Queue[int]
+		var model []int
+		isOdd := func(n int) bool { return n%2 != 0 }
+		take := func(t *rapid.T, i, got int, ok bool) {
+			if require.Equal(t, i >= 0, ok); ok {
+				require.Equal(t, model[i], got)
+				model = slices.Delete(model, i, i+1)
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"": func(t *rapid.T) { require.True(t, slices.Equal(model, queue.Items())) },
+			"push": func(t *rapid.T) {
+				for _, n := range rapid.SliceOf(rapid.Int()).Draw(t, "items") {
+					queue.Push(n)
+					model = append(model, n)
+				}
+			},
+			"pop":  func(t *rapid.T) { got, ok := queue.Pop(); take(t, min(len(model)-1, 0), got, ok) },
+			"take": func(t *rapid.T) { got, ok := queue.Take(isOdd); take(t, slices.IndexFunc(model, isOdd), got, ok) },
+			"take all": func(t *rapid.T) {
+				for _, got := range queue.TakeAll(isOdd) {
+					take(t, slices.IndexFunc(model, isOdd), got, true)
+				}
+			},
+		})
+	})
+}
