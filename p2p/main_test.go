@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	if err := prepareBackends(); err != nil {
 		log.Fatal(err)
 	}
-	testkit.Main(m, testkit.Programs{"worker": runWorker})
+	testkit.Main(m, testkit.Programs{"worker": runWorker, "sink": runSink})
 }
 
 const (

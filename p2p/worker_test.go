@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -78,7 +79,7 @@ func runWorker(ctx context.Context) error {
 		if o.Do == "exit" {
 			return engine.Close()
 		}
-		if err := note.From.Notify(ctx, fmt.Append(nil, obey(ctx, o, note.From, pool))); err != nil {
+		if err := note.From.Notify(ctx, fmt.Append(nil, obey(ctx, o, engine, note.From, pool))); err != nil {
 			return err
 		}
 	}
@@ -100,7 +101,7 @@ func (c workerConfig) allocate() (device.Span, error) {
 	return span, dev.Fill(span, poolByte)
 }
 
-func obey(ctx context.Context, o order, from *p2p.Peer, pool *p2p.Region) string {
+func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool *p2p.Region) string {
 	var key p2p.Key
 	_ = key.UnmarshalBinary(o.Key) // not every order has one
 	switch o.Do {
@@ -111,6 +112,12 @@ func obey(ctx context.Context, o order, from *p2p.Peer, pool *p2p.Region) string
 		return fmt.Sprint(from.Route(ctx, pool, key))
 	case "write":
 		return fmt.Sprint(from.Write(ctx, whole(pool, key)))
+	case "echo":
+		for {
+			if err := cmp.Or(failure(engine.Receive(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
+				return err.Error()
+			}
+		}
 	case "write until refused":
 		// Two are in flight, so that the worker is nearly always in the middle of one.
 		refusals := make(chan error)
@@ -215,14 +222,19 @@ func (w *worker) holds(want []byte) {
 func (w *worker) suspend() {
 	w.Signal(syscall.SIGSTOP)
 	eventually(w.tb, "the worker has stopped", func() bool {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", w.Process.Process.Pid))
-		for _, thread := range threads {
-			if stat, err := os.ReadFile(thread); err == nil && !strings.Contains(string(stat), ") T ") {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(w.threads("stat"), func(stat string) bool { return !strings.Contains(stat, ") T ") })
 	})
+}
+
+// threads returns that file of /proc for each of the worker's threads.
+func (w *worker) threads(file string) (contents []string) {
+	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/%s", w.Process.Process.Pid, file)))(w.tb) {
+		if content, err := os.ReadFile(path); err == nil {
+			contents = append(contents, string(content))
+		}
+	}
+	require.NotEmpty(w.tb, contents)
+	return contents
 }
 
 func (w *worker) resume() { w.Signal(syscall.SIGCONT) }

@@ -3,7 +3,6 @@ package shm
 import (
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -16,13 +15,6 @@ import (
 	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
-)
-
-const (
-	// Each byte on the socket is the number of descriptors that it carries: 0 only wakes the peer.
-	filesPerByte = 250
-	// maxFiles is the most allocations that a mapped region may lie over.
-	maxFiles = 8192
 )
 
 // side is the half of the shared memory that one end sends from.
@@ -79,7 +71,7 @@ func (c *conn) sendMemory() error {
 }
 
 func (c *conn) receiveMemory() error {
-	files, err := c.receiveFiles(make([]byte, 1), make([]byte, unix.CmsgSpace(4)))
+	files, err := newInbox(c.control, 1).receive()
 	defer sys.CloseFiles(files...)
 	if err != nil {
 		return err
@@ -98,45 +90,11 @@ func (c *conn) mapShared(file *os.File, end int) (err error) {
 	return err
 }
 
-// sendFiles needs files that nobody closes meanwhile.
-func (c *conn) sendFiles(files []*os.File) error {
-	for batch := range slices.Chunk(files, filesPerByte) {
-		fds := make([]int, len(batch))
-		for i, file := range batch {
-			if err := sys.WithFD(file, func(fd int) error { fds[i] = fd; return nil }); err != nil {
-				return err
-			}
-		}
-		if _, _, err := c.socket.WriteMsgUnix([]byte{byte(len(fds))}, unix.UnixRights(fds...), nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// receiveFiles reads what has come, and returns an entry for each descriptor that was sent.
-func (c *conn) receiveFiles(room, rights []byte) (files []*os.File, err error) {
-	n, length, _, _, err := c.socket.ReadMsgUnix(room, rights)
-	messages, _ := unix.ParseSocketControlMessage(rights[:max(length, 0)]) // what cannot be parsed counts as missing
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), "a peer's memory"))
-		}
-	}
-	sent := 0
-	for _, count := range room[:max(n, 0)] {
-		sent += int(count)
-	}
-	return append(files, make([]*os.File, max(sent-len(files), 0))...), err
-}
-
 // watch passes on wake-ups and descriptors until the socket ends.
 func (c *conn) watch() {
 	defer close(c.left)
-	room, rights := make([]byte, 64), make([]byte, unix.CmsgSpace(4*filesPerByte))
-	for {
-		files, err := c.receiveFiles(room, rights)
+	for in := newInbox(c.control, 64); ; {
+		files, err := in.receive()
 		if len(files) > 0 {
 			c.keepFiles(files)
 		}
@@ -179,12 +137,8 @@ func (c *conn) takeFile() (*os.File, error) {
 	}
 }
 
-var wakeUp = []byte{0}
-
 // wakePeer cannot fail in a way that matters: a full socket wakes the peer too.
-func (c *conn) wakePeer() {
-	_ = c.control.Control(func(fd uintptr) { _ = unix.Send(int(fd), wakeUp, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
-}
+func (c *conn) wakePeer() { _ = c.control.Control(sendWakeUp) }
 
 func (c *conn) Lane(index int) transport.Stream { return &c.lanes[index] }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
+// maxFiles is the most allocations that a mapped region may lie over.
+const maxFiles = 8192
+
 // export is a region as peers on this machine can have it.
 type export struct {
 	id   uint64
