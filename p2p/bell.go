@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/halyard/halyard/internal/wait"
 )
 
 // bell wakes the goroutines that wait for something to change.
@@ -31,19 +29,8 @@ func (b *bell) ring() {
 	}
 }
 
-// await returns nil once done does true, or else when ctx ends or closed is. With a
-// policy it spins before it sleeps.
-func (b *bell) await(ctx context.Context, closed <-chan struct{}, spin *wait.Policy, done func() bool) error {
-	if spin != nil {
-		for spinner := spin.Spinner(); ; {
-			if done() {
-				return nil
-			}
-			if !spinner.Spin() {
-				break
-			}
-		}
-	}
+// await returns nil once done does true, or else when ctx ends or closed is.
+func (b *bell) await(ctx context.Context, closed <-chan struct{}, done func() bool) error {
 	listener := b.listen()
 	defer b.leave(listener)
 	for err := error(nil); !done(); {

@@ -43,11 +43,13 @@ func beside(b *testing.B, bytes int, ours, plain func()) {
 // process, and on tcp one stream from a flat buffer into another process's.
 func plainly(b *testing.B, s setup, op p2p.Op, pieces []p2p.Piece) func() {
 	b.Helper()
-	local := must(device.UnsafeSlice[byte](pieces[0].Local.Span()))(b)
+	local := must(device.UnsafeSlice[byte](s.local.allocator(b)(pieces[0].Remote.Len())))(b)
+	copy(local, random(1, len(local)))
 	if s.path == p2p.Sockets {
 		return plainStream(b, local, len(pieces)*pieces[0].Len/len(local))
 	}
 	remote := must(device.UnsafeSlice[byte](s.remote.allocator(b)(len(local))))(b)
+	copy(remote, local)
 	copies := make([][2][]byte, len(pieces))
 	for i, p := range pieces {
 		if copies[i] = [2][]byte{remote[p.RemoteOffset:][:p.Len], local[p.LocalOffset:][:p.Len]}; op == p2p.Read {

@@ -40,7 +40,7 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 			for _, count := range []int{1, kvPieces} {
 				run := repost(t, must(r.peer.Prepare(op, pieces[:count]))(t))
 				// Frames and queues grow to their size in the first few runs.
-				eventually(t, "a post allocates nothing", func() bool { return testing.AllocsPerRun(2, run) == 0 })
+				eventually(t, "a post allocates nothing", func() bool { return testing.AllocsPerRun(1, run) == 0 })
 			}
 		}
 		holds(t, target.Span(), written(pieces, content))

@@ -38,7 +38,7 @@ func (c *Counter) count(err error) {
 // ctx, and when the engine is closed.
 func (c *Counter) Wait(ctx context.Context, successes uint64) error {
 	known := c.reported.Load()
-	err := c.changed.await(ctx, c.engine.ended.Done(), &c.engine.spin, func() bool {
+	err := c.engine.await(ctx, &c.changed, nil, func() bool {
 		return c.Successes() >= successes || c.Failures() > known
 	})
 	if err == nil && c.Successes() < successes {

@@ -73,7 +73,8 @@ func (t *Transfer) findRoutes(ctx context.Context, l *link) error {
 
 func (t *Transfer) goesDirectly(l *link) bool {
 	for i := range t.pairs {
-		if t.pairs[i].window == nil {
+		w := t.pairs[i].window
+		if choosy, ok := w.(transport.Choosy); w == nil || ok && !choosy.Suits(len(t.pieces), t.size) {
 			return false
 		}
 	}

@@ -35,7 +35,7 @@ type Engine struct {
 	noFabric   error            // why Auto does without
 	tallies    map[Transport]*tally
 	started    chan struct{} // closed once transports is whole
-	spin       wait.Policy
+	policy     wait.Policy
 
 	// work counts operations and goroutines, and is shut by Close.
 	work  gate.Gate
@@ -49,13 +49,15 @@ type Engine struct {
 	matcher       matcher
 	permits       permits
 	stages        stagePool
+	sendings      spares[Sending]
+	receivings    spares[Receiving]
 
 	mu      sync.Mutex
 	epoch   uint64
 	peers   map[uint64]*Peer
 	regions map[*Region]struct{}
 	named   map[string]*Region
-	links   []*link // replaced, never changed
+	links   atomic.Pointer[[]*link] // replaced under mu, never changed
 }
 
 // Open starts an engine, which listens from then on.
@@ -69,8 +71,9 @@ func Open(options Options) (*Engine, error) {
 		transports: map[Transport]transport.Transport{}, tallies: map[Transport]*tally{}, started: make(chan struct{}),
 		peers: map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
 	}
-	e.spin.Goroutines, e.spin.Processes = true, true
+	e.policy.Processes = true
 	e.ended, e.end = context.WithCancel(context.Background())
+	e.links.Store(new([]*link))
 	e.startQueues()
 	e.life.Init("engine", options.CloseTimeout)
 	e.life.Settle = e.stop
@@ -133,10 +136,12 @@ func (e *Engine) listRegions() []*Region {
 	return slices.Collect(maps.Keys(e.regions))
 }
 
-func (e *Engine) listLinks() []*link {
+func (e *Engine) listLinks() []*link { return *e.links.Load() }
+
+func (e *Engine) changeLinks(change func([]*link) []*link) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.links
+	e.links.Store(new(change(slices.Clone(e.listLinks()))))
 }
 
 // spawn runs a goroutine that Close waits for. The caller is itself counted as work.

@@ -8,18 +8,23 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// readAhead is the room through which headers and small frames arrive, many to a call.
+// usualAhead is how much is read at a time for headers and small frames, many to a call.
 // Whatever is larger goes straight to its place.
-const readAhead = 8 << 10
+const usualAhead = 8 << 10
 
 // incoming is the state of a lane's reader.
 type incoming struct {
-	room     [1][]byte // as a vector
-	ahead    []byte    // the part of room that is unread
-	one      [1][]byte // the vector of a Read
-	cutShort *frame    // the one in which the stream broke
-	vector   [][]byte
-	stager   stager
+	pollers pollers
+
+	// turn is held by whoever takes in frames, and is free only between two.
+	turn        sync.Mutex
+	decoder     wire.Decoder
+	room, ahead []byte    // ahead is the part of room that is unread
+	one, spare  [1][]byte // the vectors of Read and readAhead
+	vector      [][]byte
+	cutShort    *frame // the one in which the stream broke
+	err         error
+	stager      stager
 
 	mu      sync.Mutex
 	filling *frame // whose cargo is held; nil once it is evicted
@@ -27,21 +32,65 @@ type incoming struct {
 
 // read is the goroutine that takes in frames.
 func (l *lane) read() error {
-	var decoder wire.Decoder
 	for {
-		in, err := decoder.Next(l)
-		switch {
-		case err != nil:
-		case in.Kind == wire.Reply:
-			err = l.takeReply(in)
-		case l.owed.Add(1) > 2*wire.Window: // a batch of replies may be written and not yet counted off
-			err = wire.Malformed("the peer has over %d requests unanswered", wire.Window)
-		default:
-			err = l.serve(in)
+		took, err := l.takeFrames()
+		if took && err == nil {
+			err = l.spinForFrames()
+		} else if err == nil {
+			err = l.stream.AwaitData()
 		}
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// spinForFrames goes on for as long as frames keep coming, unless a wait looks after them.
+func (l *lane) spinForFrames() error {
+	if l.pollable == nil || l.in.pollers.count.Load() > 0 {
+		return nil
+	}
+	l.in.pollers.add(l.pollable, 1)
+	defer l.in.pollers.add(l.pollable, -1)
+	for s := l.link.engine.newSpin(); l.in.pollers.count.Load() == 1 && s.again(); {
+		if took, err := l.takeFrames(); err != nil {
+			return err
+		} else if took {
+			s = l.link.engine.newSpin()
+		}
+	}
+	return nil
+}
+
+// takeFrames finishes every frame that has begun to arrive. Replies are flushed only
+// then, so that a burst of requests is answered in one call.
+func (l *lane) takeFrames() (took bool, err error) {
+	in := &l.in
+	in.turn.Lock()
+	defer in.turn.Unlock()
+	if in.err == nil && len(in.ahead) == 0 {
+		in.err = l.readAhead(0)
+	}
+	for ; in.err == nil && len(in.ahead) > 0; took = true {
+		in.err = l.takeFrame()
+	}
+	if took {
+		l.flush()
+	}
+	return took, in.err
+}
+
+func (l *lane) takeFrame() error {
+	in, err := l.in.decoder.Next(l)
+	switch {
+	case err != nil:
+		return err
+	case in.Kind == wire.Reply:
+		return l.takeReply(in)
+	case l.owed.Add(1) > 2*wire.Window: // a batch of replies may be written and not yet counted off
+		return wire.Malformed("the peer has over %d requests unanswered", wire.Window)
+	default:
+		return l.serve(in)
 	}
 }
 
@@ -104,14 +153,16 @@ func (l *lane) fill(f *frame, size int) (left int, err error) {
 		return size, nil
 	}
 	in.filling, in.vector = f, f.cargo.appendTo(in.vector)
-	rest := in.vector
+	rest, s := in.vector, l.link.engine.newSpin()
 	for left = size; left > 0 && err == nil && in.filling != nil; {
 		var n int
 		n, err = l.readSome(rest, left)
 		if rest, left = transport.Advance(rest, n), left-n; left > 0 && err == nil {
 			in.mu.Unlock()
 			if l.flush(); n == 0 {
-				err = l.stream.AwaitData()
+				err = l.awaitRest(&s)
+			} else {
+				s = l.link.engine.newSpin()
 			}
 			in.mu.Lock()
 		}
@@ -135,17 +186,16 @@ func (l *lane) evictIncoming() {
 	}
 }
 
-// Read implements io.Reader. Replies are flushed only when input runs out, so that a
-// burst of requests is answered in one call.
+// Read implements io.Reader, within a frame.
 func (l *lane) Read(p []byte) (int, error) {
-	for {
+	for s := l.link.engine.newSpin(); ; {
 		if len(l.in.ahead) == 0 {
 			l.flush()
 		}
 		l.in.one[0] = p
 		n, err := l.readSome(l.in.one[:], len(p))
 		if n == 0 && err == nil {
-			err = l.stream.AwaitData()
+			err = l.awaitRest(&s)
 		}
 		if n > 0 || err != nil {
 			return n, err
@@ -156,15 +206,38 @@ func (l *lane) Read(p []byte) (int, error) {
 // readSome does not block. The vector has size bytes in all.
 func (l *lane) readSome(vector [][]byte, size int) (n int, err error) {
 	in := &l.in
-	defer transport.Synchronize()
-	if len(in.ahead) == 0 && size >= readAhead {
+	if len(in.ahead) == 0 && size >= usualAhead {
+		defer transport.Synchronize()
 		return l.stream.ReadSome(vector)
 	}
 	if len(in.ahead) == 0 {
-		n, err = l.stream.ReadSome(in.room[:])
-		in.ahead = in.room[0][:n]
+		err = l.readAhead(0)
 	}
 	n = transport.Scatter(vector, in.ahead)
 	in.ahead = in.ahead[n:]
 	return n, err
+}
+
+// readAhead adds to what is ahead, up to the usual amount or to size. It does not block.
+func (l *lane) readAhead(size int) error {
+	in := &l.in
+	kept := copy(in.room, in.ahead)
+	in.spare[0] = in.room[kept:max(size, usualAhead)]
+	n, err := l.stream.ReadSome(in.spare[:])
+	in.ahead = in.room[:kept+n]
+	transport.Synchronize()
+	return err
+}
+
+// awaitRest is called each time that a frame gets no further. The caller has the turn, so
+// whoever polls can take in nothing for it.
+func (l *lane) awaitRest(s *spin) error {
+	if l.pollable != nil {
+		if s.again() {
+			return nil
+		}
+		l.in.pollers.add(l.pollable, -manyPollers)
+		defer l.in.pollers.add(l.pollable, manyPollers)
+	}
+	return l.stream.AwaitData()
 }

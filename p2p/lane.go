@@ -15,9 +15,10 @@ import (
 // Its locks are held only over calls that do not block. Whoever wants memory back from
 // a stalled frame can therefore take them, and evict it.
 type lane struct {
-	link   *link
-	stream transport.Stream
-	owed   atomic.Int32 // replies that are not yet written
+	link     *link
+	stream   transport.Stream
+	pollable transport.Pollable // the stream, if it is
+	owed     atomic.Int32       // replies that are not yet written
 
 	mu       sync.Mutex
 	replies  fifo.Queue[*frame]
@@ -33,13 +34,14 @@ type lane struct {
 
 func (l *lane) start(link *link, stream transport.Stream) {
 	l.link, l.stream = link, stream
+	l.pollable, _ = stream.(transport.Pollable)
 	for id := range uint32(wire.Window) {
 		l.freeIDs = append(l.freeIDs, id)
 	}
 	l.out.turn = make(chan struct{}, 1)
 	l.out.stager.start(link, l.gather)
 	l.in.stager.start(link, l.scatter)
-	l.in.room[0] = make([]byte, readAhead)
+	l.in.room = make([]byte, smallFrame+usualAhead)
 }
 
 // push queues a frame, which a flush must follow. It keeps no reference to the note.

@@ -59,9 +59,7 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	for i := range l.lanes {
 		l.lanes[i].start(l, conn.Lane(i))
 	}
-	e.mu.Lock()
-	e.links = append(slices.Clip(e.links), l)
-	e.mu.Unlock()
+	e.changeLinks(func(links []*link) []*link { return append(links, l) })
 	if p.link.CompareAndSwap(nil, l) {
 		close(p.connected)
 		e.options.Logger.Info("connected a peer", "peer", p, "transport", on, "reason", reason)
@@ -106,6 +104,7 @@ func (l *link) run() {
 	}
 	select {
 	case cause := <-l.broken:
+		l.readers.Shut(cause)
 		if !errors.Is(cause, errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
 			linger(l.readers.Empty)
 		}
@@ -122,9 +121,9 @@ func (l *link) run() {
 		l.partDirectly()
 	}
 	l.conn.Close()
-	l.engine.mu.Lock()
-	defer l.engine.mu.Unlock()
-	l.engine.links = slices.DeleteFunc(slices.Clone(l.engine.links), func(other *link) bool { return other == l })
+	l.engine.changeLinks(func(links []*link) []*link {
+		return slices.DeleteFunc(links, func(other *link) bool { return other == l })
+	})
 }
 
 func (l *link) keep(among *gate.Gate, loop func() error) {
@@ -151,6 +150,7 @@ func poll(done func() bool) {
 func (l *link) stopLanes() {
 	l.conn.Interrupt()
 	close(l.down)
+	l.readers.Shut(l.peer.Err())
 	poll(func() bool { return l.readers.Empty() && l.writers.Empty() })
 	for i := range l.lanes {
 		l.lanes[i].abandon(l.peer.Err())

@@ -62,6 +62,7 @@ type Completion struct {
 // operation is what all posted work has in common: it finishes exactly once for each post.
 type operation struct {
 	engine   *Engine
+	peer     *Peer // nil for a receive from any
 	running  atomic.Bool
 	long     atomic.Bool // waiting for it is not worth a spin
 	finished bell
@@ -120,16 +121,28 @@ func (o *operation) Done() (bool, error) {
 // Wait returns the operation's error once it has finished. If ctx ends first, the
 // operation goes on, and still uses its memory.
 func (o *operation) Wait(ctx context.Context) error {
-	var spin *wait.Policy
-	if !o.long.Load() {
-		spin = &o.engine.spin
-	}
-	if err := o.finished.await(ctx, nil, spin, func() bool { return !o.running.Load() }); err != nil {
-		return wrap("Wait", err)
+	done := func() bool { return !o.running.Load() }
+	if !done() && (o.long.Load() || !o.engine.spinUntil(o.peer, done)) {
+		if err := o.finished.await(ctx, nil, done); err != nil {
+			return wrap("Wait", err)
+		}
 	}
 	_, err := o.Done()
 	return err
 }
+
+// spares spare the usual blocking call an allocation. An operation is put back only after
+// it has succeeded in the plainest way, when nothing else can still refer to it.
+type spares[T any] struct{ pool sync.Pool }
+
+func (s *spares[T]) get() *T {
+	if spare, ok := s.pool.Get().(*T); ok {
+		return spare
+	}
+	return new(T)
+}
+
+func (s *spares[T]) put(spare *T) { s.pool.Put(spare) }
 
 // waitOrStop is Wait for a blocking call, whose memory must be left alone once it returns.
 func (o *operation) waitOrStop(ctx context.Context, stop func()) error {

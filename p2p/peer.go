@@ -34,10 +34,11 @@ type Peer struct {
 	link      atomic.Pointer[link]
 	connected chan struct{}
 
-	outbox outbox
-	debt   debt
-	unread atomic.Int64 // the cost of its notifications in the engine's queue
-	tally  tally
+	transfers spares[Transfer]
+	outbox    outbox
+	debt      debt
+	unread    atomic.Int64 // the cost of its notifications in the engine's queue
+	tally     tally
 
 	mu         sync.Mutex
 	contact    *wire.Metadata // nil if it came by itself

@@ -167,7 +167,7 @@ func (t *Transfer) answered(err error) {
 	for f := t.nextFrame(); f != nil; f = t.nextFrame() {
 		frames = append(frames, f)
 	}
-	finished, err := t.pending == 0, t.err
+	finished, err, then := t.pending == 0, t.err, t.then
 	if finished {
 		t.conclude()
 	}
@@ -177,8 +177,8 @@ func (t *Transfer) answered(err error) {
 		lane.push(f)
 		lane.flush()
 	}
-	if finished && t.then != nil {
-		t.then(err)
+	if finished && then != nil {
+		then(err)
 	}
 }
 

@@ -83,6 +83,6 @@ func (q *Queue[T]) Poll() (item T, ok bool) {
 
 // Wait takes the oldest item. It waits for one until ctx ends or the engine is closed.
 func (q *Queue[T]) Wait(ctx context.Context) (item T, err error) {
-	err = q.pushed.await(ctx, q.engine.ended.Done(), &q.engine.spin, func() (ok bool) { item, ok = q.Poll(); return ok })
+	err = q.engine.await(ctx, &q.pushed, nil, func() (ok bool) { item, ok = q.Poll(); return ok })
 	return item, wrap("Wait", err)
 }

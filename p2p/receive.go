@@ -31,10 +31,12 @@ func (h *heldSpan) release() {
 }
 
 // beginWith is begin for an operation on the caller's span.
-func (o *operation) beginWith(span device.Span, report Report, expected Completion) error {
+func (o *operation) beginWith(held *heldSpan, span device.Span, report Report, expected Completion) error {
 	if err := span.Hold(); err != nil {
 		return err
 	}
+	held.Span = span
+	held.released.Store(false)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	err := o.begin(report, expected)
@@ -47,9 +49,11 @@ func (o *operation) beginWith(span device.Span, report Report, expected Completi
 // Receiving is a posted receive.
 type Receiving struct {
 	operation
-	want    selector
-	into    heldSpan
-	matched Envelope // under mu
+	want selector
+	into heldSpan
+	// These are under mu.
+	matched Envelope
+	pulled  bool
 	// pull reads a long message from its sender.
 	pull atomic.Pointer[Transfer]
 }
@@ -58,26 +62,28 @@ type Receiving struct {
 // memory. A nil peer stands for any, on any transport. A receive from one peer fails
 // when that is lost.
 func (e *Engine) PostReceive(from *Peer, tag Tag, into device.Span, report Report) (*Receiving, error) {
-	r, err := e.newReceiving(selector{from, tag}, into, report)
-	if err != nil {
+	return e.postReceive(new(Receiving), selector{from, tag}, into, report)
+}
+
+func (e *Engine) postReceive(r *Receiving, want selector, into device.Span, report Report) (*Receiving, error) {
+	if err := r.accept(e, want, into, report); err != nil {
 		return nil, wrap("Receive", err)
 	}
-	if from != nil && from.link.Load() == nil {
-		from.startDial() // or its death would go unseen
+	if want.from != nil && want.from.link.Load() == nil {
+		want.from.startDial() // or its death would go unseen
 	}
 	e.matcher.post(r)
 	return r, nil
 }
 
-func (e *Engine) newReceiving(want selector, into device.Span, report Report) (*Receiving, error) {
+func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Report) error {
 	if err := want.check(e); err != nil {
-		return nil, err
+		return err
 	}
-	r := &Receiving{want: want}
-	r.engine, r.into.Span = e, into
-	err := r.beginWith(into, report, Completion{Op: Receive, Peer: want.from})
+	r.engine, r.peer, r.want, r.matched = e, want.from, want, Envelope{}
+	err := r.beginWith(&r.into, into, report, Completion{Op: Receive, Peer: want.from})
 	r.long.Store(into.Len() > smallFrame)
-	return r, err
+	return err
 }
 
 func (s selector) check(e *Engine) error {
@@ -90,12 +96,16 @@ func (s selector) check(e *Engine) error {
 // Receive is PostReceive and a wait. If ctx ends before a message matches, none is lost.
 // If it ends while a long one is being read, that fails at both ends.
 func (e *Engine) Receive(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
-	r, err := e.PostReceive(from, tag, into, Report{})
+	r, err := e.postReceive(e.receivings.get(), selector{from, tag}, into, Report{})
 	if err != nil {
 		return Envelope{}, err
 	}
 	err = r.waitOrStop(ctx, r.stop)
-	return r.Envelope(), err
+	matched := r.Envelope()
+	if err == nil && !r.pulled {
+		e.receivings.put(r)
+	}
+	return matched, err
 }
 
 // Envelope describes the message that has matched, and is zero before.
@@ -124,7 +134,8 @@ func (r *Receiving) stop() {
 func (r *Receiving) deliver(m *Message) {
 	from, key := m.From, m.key
 	r.mu.Lock()
-	r.matched, r.outcome.Peer, r.outcome.Tag, r.outcome.Len = m.Envelope, from, m.Tag, m.Len
+	r.matched, r.pulled = m.Envelope, key != 0
+	r.outcome.Peer, r.outcome.Tag, r.outcome.Len = from, m.Tag, m.Len
 	r.mu.Unlock()
 	from.repay(m.cost())
 	into := r.into.Slice(0, min(m.Len, r.into.Len()))
@@ -187,7 +198,7 @@ func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Enve
 		from.startDial()
 	}
 	var hopeless error
-	err = e.matcher.parked.await(ctx, nil, &e.spin, func() (ok bool) {
+	err = e.await(ctx, &e.matcher.parked, from, func() (ok bool) {
 		hopeless = want.hopeless(e)
 		if found, ok = e.matcher.peek(want); ok {
 			hopeless = nil
@@ -218,8 +229,8 @@ func (m *Message) PostReceive(into device.Span, report Report) (*Receiving, erro
 	if m.taken.Swap(true) {
 		return nil, wrap("Receive", errTaken)
 	}
-	r, err := m.From.engine.newReceiving(selector{m.From, m.Tag}, into, report)
-	if err != nil {
+	r := new(Receiving)
+	if err := r.accept(m.From.engine, selector{m.From, m.Tag}, into, report); err != nil {
 		m.taken.Store(false)
 		return nil, wrap("Receive", err)
 	}

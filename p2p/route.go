@@ -22,7 +22,8 @@ const (
 	Mapped = transport.Mapped
 	// IPC copies with plain device memory, mapped from the vendor's IPC handle.
 	IPC = transport.IPC
-	// Attached has the kernel copy with other host memory: cross-memory attach.
+	// Attached has the kernel copy with other host memory: cross-memory attach. A transfer
+	// of over 64 pieces that average under 4 KiB takes Rings instead, which is faster.
 	Attached = transport.Attached
 	// RDMA has the NIC read or write memory that is registered at both ends.
 	RDMA = transport.RDMA

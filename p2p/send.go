@@ -32,7 +32,6 @@ type SendOptions struct {
 // receive has read it or it is discarded.
 type Sending struct {
 	operation
-	peer   *Peer
 	tag    Tag
 	from   heldSpan
 	permit permit // a long one's
@@ -53,17 +52,24 @@ type outbox struct {
 // PostSend starts sending the span, which may be any memory, and returns without
 // waiting. Messages to one peer match in the order of posting.
 func (p *Peer) PostSend(tag Tag, from device.Span, options SendOptions) (*Sending, error) {
-	s := &Sending{peer: p, tag: tag, waiting: options.After != nil}
-	s.engine, s.from.Span = p.engine, from
+	s := new(Sending)
+	if err := s.post(p, tag, from, options); err != nil {
+		return nil, wrap("Send", err)
+	}
+	return s, nil
+}
+
+func (s *Sending) post(p *Peer, tag Tag, from device.Span, options SendOptions) error {
 	if tag.ignore != 0 {
-		return nil, wrap("Send", invalid("only a receive can ignore bits of a tag"))
+		return invalid("only a receive can ignore bits of a tag")
 	}
 	if err := p.work.Enter(); err != nil {
-		return nil, wrap("Send", err)
+		return err
 	}
-	if err := s.beginWith(from, options.Report, Completion{Op: Send, Peer: p, Tag: tag, Len: from.Len()}); err != nil {
+	s.engine, s.peer, s.tag, s.waiting = p.engine, p, tag, options.After != nil
+	if err := s.beginWith(&s.from, from, options.Report, Completion{Op: Send, Peer: p, Tag: tag, Len: from.Len()}); err != nil {
 		p.work.Leave()
-		return nil, wrap("Send", err)
+		return err
 	}
 	box := &p.outbox
 	box.mu.Lock()
@@ -77,7 +83,7 @@ func (p *Peer) PostSend(tag Tag, from device.Span, options SendOptions) (*Sendin
 		s.answered(lost)
 	}
 	p.pumpSends()
-	return s, nil
+	return nil
 }
 
 // Send is PostSend and a wait. If ctx ends first the send is cancelled; see [Sending.Cancel].
@@ -85,11 +91,15 @@ func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
 	if err := ctx.Err(); err != nil {
 		return wrap("Send", err)
 	}
-	s, err := p.PostSend(tag, from, SendOptions{})
-	if err != nil {
-		return err
+	s := p.engine.sendings.get()
+	if err := s.post(p, tag, from, SendOptions{}); err != nil {
+		return wrap("Send", err)
 	}
-	return s.waitOrStop(ctx, s.Cancel)
+	err := s.waitOrStop(ctx, s.Cancel)
+	if err == nil && s.permit.key.ID == 0 {
+		p.engine.sendings.put(s)
+	}
+	return err
 }
 
 func (s *Sending) follow(event *device.Event) {

@@ -40,6 +40,9 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 		return err
 	}
 	defer transport.Synchronize()
+	if p.engine.spinUntil(p, func() bool { return wait.Reached(word.Load(), value) }) {
+		return nil
+	}
 	var seen uint64
 	return wait.Until(ctx, func() (bool, error) {
 		ended := cmp.Or(p.Err(), in.local.Err()) // first, since a peer may signal and then go

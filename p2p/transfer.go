@@ -29,7 +29,6 @@ type Piece struct {
 // use what another writes.
 type Transfer struct {
 	operation
-	peer *Peer
 	plan
 	run
 
@@ -82,8 +81,8 @@ func (p *Peer) Prepare(op Op, pieces []Piece) (*Transfer, error) {
 }
 
 func (p *Peer) newTransfer() *Transfer {
-	t := &Transfer{peer: p}
-	t.engine, t.outcome.Err = p.engine, errNeverPosted
+	t := new(Transfer)
+	t.engine, t.peer, t.outcome.Err = p.engine, p, errNeverPosted
 	return t
 }
 
@@ -203,7 +202,8 @@ func (p *Peer) Notify(ctx context.Context, data []byte) error {
 }
 
 func (p *Peer) transfer(ctx context.Context, op Op, pieces []Piece, options PostOptions) error {
-	t := p.newTransfer()
+	t := p.transfers.get()
+	t.engine, t.peer = p.engine, p
 	err := cmp.Or(ctx.Err(), t.prepare(p, op, pieces))
 	if err == nil {
 		err = t.post(&options)
@@ -211,5 +211,8 @@ func (p *Peer) transfer(ctx context.Context, op Op, pieces []Piece, options Post
 	if err != nil {
 		return wrap(op.String(), err)
 	}
-	return t.waitOrStop(ctx, t.Cancel)
+	if err = t.waitOrStop(ctx, t.Cancel); err == nil && cap(t.pieces) <= briefShare.pieces && cap(t.notification) <= usualAhead {
+		p.transfers.put(t)
+	}
+	return err
 }

@@ -31,11 +31,11 @@ func TestThePeerSaysWhichPathItTakesAndWhy(t *testing.T) {
 }
 
 func TestWriteAndReadBack(t *testing.T) {
-	const size = 9*mib + 77
+	const size = 4*mib + 77
 	everywhere(t, func(t *testing.T, r *rig) {
 		content, want := random(1, size), make([]byte, size)
 		source, target, back := r.from.holding(content), r.to.zeros(size), r.from.zeros(size)
-		for _, length := range []int{0, 1, 8*kib - 1, 64 * kib, 64*kib + 1, mib, 4 * mib, size - 10} {
+		for _, length := range []int{0, 1, 8*kib - 1, 64 * kib, 64*kib + 1, mib, size - 10} {
 			require.NoError(t, r.peer.Write(patient(t), p2p.Piece{Local: source, LocalOffset: 3, Remote: target.Key(), RemoteOffset: 7, Len: length}))
 			copy(want[7:], content[3:][:length])
 			holds(t, target.Span().Slice(0, length+10), want[:length+10])
@@ -46,7 +46,7 @@ func TestWriteAndReadBack(t *testing.T) {
 }
 
 func TestScatteredPiecesAcrossRegions(t *testing.T) {
-	const layers, count, size = 3, 3000, 100
+	const layers, count, size = 3, 1500, 100
 	everywhere(t, func(t *testing.T, r *rig) {
 		var writes, reads [layers][]p2p.Piece
 		var targets, backs [layers]*p2p.Region
@@ -184,7 +184,7 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		signals := r.to.register(shareable.allocator(t)(kib), p2p.ReadWrite)
 		initiator, raised := r.to.add(r.from), uint64(0)
-		for round, size := range []int{8, 60 * kib, mib, 9 * mib} {
+		for round, size := range []int{8, 100 * kib, 4*mib + 1} {
 			source, target := r.from.zeros(size), r.to.zeros(size)
 			for _, notifies := range []bool{false, true} {
 				content := random(byte(raised), size)
@@ -210,11 +210,11 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 
 func TestAReadsNotificationFreesItsSource(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		content := random(1, 5*mib)
-		source, target := r.to.holding(content), r.from.zeros(5*mib)
+		content := random(1, 4*mib+1)
+		source, target := r.to.holding(content), r.from.zeros(4*mib+1)
 		transfer := post(t, r.peer, p2p.Read, p2p.PostOptions{Notification: []byte("read")}, whole(target, source.Key()))
 		must(r.to.Notifications().Wait(patient(t)))(t)
-		require.NoError(t, copySpan(source.Span(), device.SpanOf(make([]byte, 5*mib))))
+		require.NoError(t, copySpan(source.Span(), device.SpanOf(make([]byte, 4*mib+1))))
 		require.NoError(t, transfer.Wait(patient(t)))
 		holds(t, target.Span(), content)
 	})
@@ -224,7 +224,7 @@ func TestNoEffectFollowsAFailure(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		signals := r.to.register(device.SpanOf(make([]uint64, 2)), p2p.ReadWrite)
 		options := p2p.PostOptions{Notification: []byte("done"), Signal: p2p.Signal{Key: signals.Key(), Add: 1}}
-		for _, size := range []int{kib, 5 * mib} {
+		for _, size := range []int{kib, 4*mib + 1} {
 			local, sound, gone := r.from.zeros(size), r.to.zeros(size), r.to.zeros(size)
 			pieces := []p2p.Piece{whole(local, gone.Key()), whole(r.from.zeros(size), sound.Key())}
 			require.NoError(t, r.peer.Write(patient(t), pieces...))

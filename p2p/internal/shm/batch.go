@@ -11,18 +11,19 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/kernel"
 	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/p2p/internal/prefetch"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
-const (
-	// maxVector is the most pieces that one system call takes.
-	maxVector = 1024
-	// streamedCopy is the size from which a copy would only push useful data out of the cache.
-	streamedCopy = 4 << 20
-)
+// streamedCopy is the size from which a copy would only push useful data out of the cache.
+const streamedCopy = 4 << 20
 
-// batch copies by the CPU at once, and gathers what takes a system call or a device.
+// batch copies by the CPU as it goes, and gathers what takes a system call or a device.
 type batch struct {
+	// delayed are the latest short copies, whose memory is on its way into the cache.
+	delayed [prefetch.Distance]struct{ dst, src []byte }
+	added   uint
+
 	onDevice device.Batch
 
 	pid    int
@@ -51,13 +52,24 @@ func (b *batch) Add(write bool, local device.Span, remote transport.Window, offs
 		b.onDevice.Add(local.Device(), dst, src)
 	case !transport.OnCPU(w.span):
 		b.onDevice.Add(w.span.Device(), dst, src)
+	case src.Len() <= prefetch.Longest:
+		b.delay(transport.Bytes(dst), transport.Bytes(src))
 	default:
 		kernel.Copy(dst.UnsafePointer(), src.UnsafePointer(), src.Len(), src.Len() >= streamedCopy)
 	}
 }
 
+// delay makes the oldest delayed copy, and puts this one in its place.
+func (b *batch) delay(dst, src []byte) {
+	prefetch.Bytes(dst)
+	prefetch.Bytes(src)
+	oldest := &b.delayed[b.added%prefetch.Distance]
+	copy(oldest.dst, oldest.src)
+	oldest.dst, oldest.src, b.added = dst, src, b.added+1
+}
+
 func (b *batch) addAttached(write bool, local device.Span, pid int, address uintptr) {
-	if len(b.local) == maxVector {
+	if len(b.local) == transport.MaxVector {
 		b.attach()
 	}
 	b.pid, b.write, b.bytes = pid, write, b.bytes+local.Len()
@@ -85,6 +97,9 @@ func (b *batch) attach() {
 }
 
 func (b *batch) Run() (err error) {
+	for range b.delayed {
+		b.delay(nil, nil)
+	}
 	b.attach()
 	err, b.err = cmp.Or(b.err, b.onDevice.Run()), nil
 	return err

@@ -230,4 +230,10 @@ func (w *window) Leave() {
 	w.lease.memory.gate.Leave()
 }
 
+// Suits leaves many small pieces to the rings rather than attach them: the kernel would
+// pin a page for each, which takes three times as long as copying it twice.
+func (w *window) Suits(pieces, bytes int) bool {
+	return w.pid == 0 || pieces <= 64 || bytes/pieces >= 4<<10
+}
+
 func (w *window) Span() device.Span { return w.span }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -21,10 +22,34 @@ type ringControl struct{ writer, reader cursor }
 
 // cursor is what one end of a ring shows the other.
 type cursor struct {
-	bytes  atomic.Uint64 // so far
-	_      [cacheLine - 8]byte
-	asleep atomic.Bool
-	_      [cacheLine - 4]byte
+	bytes   atomic.Uint64 // so far
+	_       [cacheLine - 8]byte
+	asleep  atomic.Bool
+	polling atomic.Uint32 // by other goroutines than the one that is asleep
+	_       [cacheLine - 8]byte
+}
+
+const (
+	notPolled = iota
+	polledNow
+	polledLately
+)
+
+// pollGap is how long a reader may take between two waits and still be spared a wake-up,
+// which costs several times as much.
+const pollGap = 3 * time.Microsecond
+
+func (c *cursor) isPolled() bool {
+	if c.polling.Load() == polledNow {
+		return true
+	}
+	for start := time.Now(); c.polling.Load() == polledLately; {
+		if time.Since(start) > pollGap {
+			c.polling.CompareAndSwap(polledLately, notPolled)
+			return false
+		}
+	}
+	return c.polling.Load() == polledNow
 }
 
 // ring is one end's view of a ring. It trusts nothing in the shared memory to be in range.
@@ -32,14 +57,15 @@ type ring struct {
 	data       []byte
 	own, other *cursor
 	// lead is how far this end may run ahead of the other: the whole ring for the writer.
-	lead, at uint64
-	woken    chan struct{}
-	policy   wait.Policy
+	lead  uint64
+	at    atomic.Uint64
+	woken chan struct{}
 }
 
 type lane struct {
 	conn    *conn
 	in, out ring
+	policy  wait.Policy
 }
 
 func (c *conn) startLanes() {
@@ -49,18 +75,17 @@ func (c *conn) startLanes() {
 			in, out = c.theirs.bulk[:], c.ours.bulk[:]
 		}
 		l := &c.lanes[i]
-		l.conn = c
-		l.in.start(in, &c.theirs.rings[i].reader, &c.theirs.rings[i].writer, 0, c.sameProcess)
-		l.out.start(out, &c.ours.rings[i].writer, &c.ours.rings[i].reader, len(out), c.sameProcess)
+		l.conn, l.policy.Goroutines, l.policy.Processes = c, c.sameProcess, !c.sameProcess
+		l.in.start(in, &c.theirs.rings[i].reader, &c.theirs.rings[i].writer, 0)
+		l.out.start(out, &c.ours.rings[i].writer, &c.ours.rings[i].reader, len(out))
 	}
 }
 
-func (r *ring) start(data []byte, own, other *cursor, lead int, sameProcess bool) {
+func (r *ring) start(data []byte, own, other *cursor, lead int) {
 	r.data, r.own, r.other, r.lead, r.woken = data, own, other, uint64(lead), make(chan struct{}, 1)
-	r.policy.Goroutines, r.policy.Processes = true, !sameProcess
 }
 
-func (r *ring) available() uint64 { return r.other.bytes.Load() + r.lead - r.at }
+func (r *ring) available() uint64 { return r.other.bytes.Load() + r.lead - r.at.Load() }
 
 // next returns the bytes that this end may use now, up to the edge of the ring.
 func (c *conn) next(r *ring) ([]byte, error) {
@@ -71,16 +96,15 @@ func (c *conn) next(r *ring) ([]byte, error) {
 	case available > size:
 		return nil, wire.Malformed("the peer has damaged a ring")
 	default:
-		rest := r.data[r.at&(size-1):]
+		rest := r.data[r.at.Load()&(size-1):]
 		return rest[:min(uint64(len(rest)), available, ringStep)], nil
 	}
 }
 
 func (c *conn) advance(r *ring, n int) int {
 	if n > 0 {
-		r.at += uint64(n)
-		r.own.bytes.Store(r.at)
-		if r.other.asleep.Load() && r.other.asleep.Swap(false) {
+		r.own.bytes.Store(r.at.Add(uint64(n)))
+		if r.other.asleep.Load() && !r.other.isPolled() && r.other.asleep.Swap(false) {
 			c.wakePeer()
 		}
 	}
@@ -99,14 +123,24 @@ func (l *lane) WriteSome(vector [][]byte) (int, error) {
 
 func (l *lane) AwaitData() error { return l.conn.awaitRing(&l.in) }
 
-func (l *lane) AwaitRoom() error { return l.conn.awaitRing(&l.out) }
+func (l *lane) SetPolled(polled bool) {
+	if polled {
+		l.in.own.polling.Store(polledNow)
+	} else if l.in.own.polling.Store(polledLately); l.in.available() > 0 {
+		transport.Poke(l.in.woken)
+	}
+}
 
-func (c *conn) awaitRing(r *ring) error {
-	for spinner := r.policy.Spinner(); spinner.Spin(); {
-		if r.available() > 0 {
+func (l *lane) AwaitRoom() error {
+	for spinner := l.policy.Spinner(); spinner.Spin(); {
+		if l.out.available() > 0 {
 			return nil
 		}
 	}
+	return l.conn.awaitRing(&l.out)
+}
+
+func (c *conn) awaitRing(r *ring) error {
 	defer r.own.asleep.Store(false)
 	for {
 		if r.own.asleep.Store(true); r.available() > 0 {

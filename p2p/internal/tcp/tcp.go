@@ -213,8 +213,10 @@ func (t *Transport) newLane(raw, socket net.Conn, index int) (lane, error) {
 		return nil, err
 	case socket != raw:
 		return newSealed(raw, socket), nil
+	case index == transport.Express && canPoll():
+		return polled{newPlain(raw, control)}, nil
 	default:
-		return newPlain(raw, control, index == transport.Express), nil
+		return newPlain(raw, control), nil
 	}
 }
 

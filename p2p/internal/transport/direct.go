@@ -91,6 +91,12 @@ type Window interface {
 	Span() device.Span
 }
 
+// Choosy is a [Window] that some transfers are better off without.
+type Choosy interface {
+	// Suits reports whether a transfer of that shape is faster here than on the lanes.
+	Suits(pieces, bytes int) bool
+}
+
 // Batch makes copies through entered windows, for one goroutine at a time.
 type Batch interface {
 	// Add may copy at once, or leave that to Run.

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/halyard/halyard/p2p/internal/prefetch"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -62,7 +63,7 @@ type Stream interface {
 	ReadSome(vector [][]byte) (int, error)
 	// WriteSome takes the start of the vector, and returns 0 if there is no room.
 	WriteSome(vector [][]byte) (int, error)
-	// AwaitData and AwaitRoom block until trying again is worthwhile.
+	// AwaitData and AwaitRoom follow a 0, and block until trying again is worthwhile.
 	AwaitData() error
 	AwaitRoom() error
 }
@@ -74,6 +75,18 @@ func Poke(woken chan struct{}) {
 	default:
 	}
 }
+
+// Pollable is a [Stream] that is worth spinning on. Its ReadSome may also be called, by
+// one goroutine at a time, while another is in AwaitData.
+type Pollable interface {
+	Stream
+	// SetPolled says that someone keeps trying ReadSome, so that AwaitData need not end.
+	// Once that stops, it ends for whatever is still unread.
+	SetPolled(polled bool)
+}
+
+// MaxVector is the most pieces that one system call takes.
+const MaxVector = 1024
 
 // Advance drops n bytes from the start of a vector, in place.
 func Advance(vector [][]byte, n int) [][]byte {
@@ -89,6 +102,9 @@ func Advance(vector [][]byte, n int) [][]byte {
 // Scatter copies as much of data as fits into the vector.
 func Scatter(vector [][]byte, data []byte) (n int) {
 	for i := 0; i < len(vector) && n < len(data); i++ {
+		if i+prefetch.Distance < len(vector) {
+			prefetch.Bytes(vector[i+prefetch.Distance])
+		}
 		n += copy(vector[i], data[n:])
 	}
 	return n
@@ -97,6 +113,9 @@ func Scatter(vector [][]byte, data []byte) (n int) {
 // Gather copies as much of the vector as fits into room.
 func Gather(room []byte, vector [][]byte) (n int) {
 	for i := 0; i < len(vector) && n < len(room); i++ {
+		if i+prefetch.Distance < len(vector) {
+			prefetch.Bytes(vector[i+prefetch.Distance])
+		}
 		n += copy(room[n:], vector[i])
 	}
 	return n

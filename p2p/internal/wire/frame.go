@@ -122,6 +122,35 @@ type Offer struct {
 	WhyNot string `json:"why_not,omitempty"`
 }
 
+// layout is the lengths in a header.
+type layout struct{ ranges, table, note, payload int }
+
+func checkHeader(b []byte) (layout, error) {
+	kind, flags, id := Kind(b[0]), Flags(b[1]), le.Uint32(b[4:])
+	l := layout{ranges: int(le.Uint16(b[2:])), note: int(le.Uint32(b[8:])), payload: int(le.Uint32(b[12:]))}
+	if kind == 0 || int(kind) >= len(shapes) {
+		return l, Malformed("there is no frame of kind %d", kind)
+	}
+	if shape := shapes[kind]; flags&^shape.flags != 0 || id >= Window || l.ranges > shape.ranges || l.note > shape.note || l.payload > shape.payload {
+		return l, Malformed("a frame of kind %d cannot have flags %#x, id %d, %d ranges, a note of %d bytes and a payload of %d", kind, flags, id, l.ranges, l.note, l.payload)
+	}
+	if l.table = l.ranges * rangeSize; flags&Signals != 0 {
+		l.table += rangeSize
+	}
+	return l, nil
+}
+
+// Needed returns how many bytes it takes to finish the frame that b begins with, or to
+// find it malformed.
+func Needed(b []byte) int {
+	if len(b) >= headerSize {
+		if l, err := checkHeader(b); err == nil {
+			return headerSize + l.table + l.note + l.payload
+		}
+	}
+	return headerSize
+}
+
 // Decoder reads frames into room that it keeps.
 type Decoder struct {
 	frame Frame
@@ -134,30 +163,22 @@ func (d *Decoder) Next(r io.Reader) (*Frame, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &d.frame
-	*f = Frame{Kind: Kind(b[0]), Flags: Flags(b[1]), ID: le.Uint32(b[4:]), Payload: int(le.Uint32(b[12:])), Word: le.Uint64(b[16:]), Ranges: f.Ranges[:0]}
-	ranges, note := int(le.Uint16(b[2:])), int(le.Uint32(b[8:]))
-	if f.Kind == 0 || int(f.Kind) >= len(shapes) {
-		return nil, Malformed("there is no frame of kind %d", f.Kind)
-	}
-	if shape := shapes[f.Kind]; f.Flags&^shape.flags != 0 || f.ID >= Window || ranges > shape.ranges || note > shape.note || f.Payload > shape.payload {
-		return nil, Malformed("a frame of kind %d cannot have flags %#x, id %d, %d ranges, a note of %d bytes and a payload of %d", f.Kind, f.Flags, f.ID, ranges, note, f.Payload)
-	}
-	table := ranges * rangeSize
-	if f.Flags&Signals != 0 {
-		table += rangeSize
-	}
-	if b, err = d.read(r, table+note); err != nil {
+	l, err := checkHeader(b)
+	if err != nil {
 		return nil, err
 	}
-	f.Ranges = slices.Grow(f.Ranges, ranges)
-	for i := range ranges {
+	f := &d.frame
+	*f = Frame{Kind: Kind(b[0]), Flags: Flags(b[1]), ID: le.Uint32(b[4:]), Word: le.Uint64(b[16:]), Payload: l.payload, Ranges: slices.Grow(f.Ranges[:0], l.ranges)}
+	if b, err = d.read(r, l.table+l.note); err != nil {
+		return nil, err
+	}
+	for i := range l.ranges {
 		f.Ranges = append(f.Ranges, rangeAt(b[i*rangeSize:]))
 	}
 	if f.Flags&Signals != 0 {
-		f.Signal = rangeAt(b[table-rangeSize:])
+		f.Signal = rangeAt(b[l.table-rangeSize:])
 	}
-	f.Note = b[table:]
+	f.Note = b[l.table:]
 	return f, f.checkLengths()
 }
 

@@ -78,6 +78,7 @@ func FuzzFrames(f *testing.F) {
 				return
 			}
 			require.Equal(t, input[start:len(input)-in.Len()], frame.Append(nil))
+			require.Equal(t, len(frame.Append(nil))+frame.Payload, Needed(input[start:]))
 			require.LessOrEqual(t, frame.Payload, MaxPayload)
 			require.Less(t, frame.ID, uint32(Window))
 			require.Equal(t, frame.Flags&Failed != 0, frame.Failure() != nil)

@@ -1,0 +1,22 @@
+// Package prefetch warms the cache for small, scattered pieces. A copy of one is over
+// before the CPU has noticed a pattern, so without help each waits out its own misses.
+package prefetch
+
+import "unsafe"
+
+const (
+	// Longest is the size of piece above which the CPU does as well by itself.
+	Longest = 4 << 10
+	// Distance is how many pieces before its copy a piece is best asked for.
+	Distance = 4
+)
+
+// Bytes asks for the piece, if it is short, and does not wait for it.
+func Bytes(piece []byte) {
+	if len(piece) > 0 && len(piece) <= Longest {
+		lines(unsafe.Pointer(unsafe.SliceData(piece)), len(piece))
+	}
+}
+
+//go:noescape
+func lines(start unsafe.Pointer, size int)

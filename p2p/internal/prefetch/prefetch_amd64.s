@@ -1,0 +1,12 @@
+#include "textflag.h"
+
+TEXT ·lines(SB), NOSPLIT, $0-16
+	MOVQ start+0(FP), AX
+	MOVQ size+8(FP), CX
+
+next:
+	PREFETCHT1 (AX)
+	ADDQ       $64, AX
+	SUBQ       $64, CX
+	JG         next
+	RET

@@ -1,0 +1,126 @@
+package p2p
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+const (
+	// shareEvery is how often a spin lets other goroutines have its thread. Each time
+	// wakes an idle one, which costs more than a whole round trip.
+	shareEvery = 25 * time.Microsecond
+	// maxPolled is the most links that one wait looks after.
+	maxPolled = 4
+)
+
+// spin is the part of a wait that comes before sleeping.
+type spin struct {
+	spinner wait.Spinner
+	shared  time.Time
+}
+
+func (e *Engine) newSpin() spin { return spin{spinner: e.policy.Spinner()} }
+
+// again lets a moment pass, or returns false if it is time to sleep.
+func (s *spin) again() bool {
+	if s.shared.IsZero() {
+		s.shared = time.Now()
+	} else if time.Since(s.shared) > shareEvery {
+		runtime.Gosched()
+		s.shared = time.Now()
+	}
+	return s.spinner.Spin()
+}
+
+// await is bell.await after spinUntil.
+func (e *Engine) await(ctx context.Context, b *bell, peer *Peer, done func() bool) error {
+	if e.spinUntil(peer, done) {
+		return nil
+	}
+	return b.await(ctx, e.ended.Done(), done)
+}
+
+// spinUntil waits briefly for done, and meanwhile takes in the small frames of the peer,
+// or of any if it is nil. That saves the wake-ups of a reader and then of the caller.
+func (e *Engine) spinUntil(peer *Peer, done func() bool) bool {
+	if done() {
+		return true
+	}
+	polled := make([]*lane, 0, maxPolled)
+	for _, l := range e.listLinks() {
+		if (peer == nil || peer == l.peer) && len(polled) < maxPolled && l.express().startPolling() {
+			polled = append(polled, l.express())
+		}
+	}
+	finished, worthwhile := false, true
+	for s := e.newSpin(); !finished && worthwhile && s.again(); finished = done() {
+		for _, l := range polled {
+			worthwhile = l.poll() && worthwhile
+		}
+	}
+	for _, l := range polled {
+		l.stopPolling()
+	}
+	return finished
+}
+
+func (l *lane) startPolling() bool {
+	if l.pollable == nil || l.link.readers.Enter() != nil {
+		return false
+	}
+	l.in.pollers.add(l.pollable, 1)
+	return true
+}
+
+func (l *lane) stopPolling() {
+	l.in.pollers.add(l.pollable, -1)
+	l.link.readers.Leave()
+}
+
+// manyPollers is taken off the count to outweigh all of them.
+const manyPollers = 1 << 30
+
+// pollers counts who is spinning on a stream, and tells it when there are any.
+type pollers struct {
+	mu    sync.Mutex
+	count atomic.Int32
+}
+
+func (p *pollers) add(stream transport.Pollable, delta int32) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if count := p.count.Add(delta); (count > 0) != (count-delta > 0) {
+		stream.SetPolled(count > 0)
+	}
+}
+
+// poll takes in the frames that have arrived whole, and never waits for the stream. It
+// returns false if what comes next needs the lane's goroutine.
+func (l *lane) poll() bool {
+	in := &l.in
+	if !in.turn.TryLock() {
+		return true
+	}
+	defer in.turn.Unlock()
+	needed := wire.Needed(in.ahead)
+	if in.err != nil || needed > len(in.room) {
+		return false
+	}
+	if l.readAhead(needed) != nil {
+		return false // the goroutine will find it too
+	}
+	for in.err == nil && wire.Needed(in.ahead) <= len(in.ahead) {
+		if in.err = l.takeFrame(); in.err != nil {
+			l.link.breakOff(in.err)
+		}
+	}
+	l.flush()
+	return true
+}
