@@ -111,6 +111,7 @@ func eachWay(b *testing.B, size int, bench func(b *testing.B, s setup, op p2p.Op
 // BenchmarkKVCache moves 100,000 scattered pieces of 1 KiB as one transfer.
 func BenchmarkKVCache(b *testing.B) {
 	eachWay(b, kvPieces*kib, func(b *testing.B, s setup, op p2p.Op, local *p2p.Region, w *worker) {
+		b.Helper()
 		pieces := scattered(local, w.pool, kvPieces, kib)
 		beside(b, kvPieces*kib, repost(b, must(w.peer.Prepare(op, pieces))(b)), plainly(b, s, op, pieces))
 		w.holds(written(pieces, contentOf(b, local.Span())))
@@ -120,6 +121,7 @@ func BenchmarkKVCache(b *testing.B) {
 // BenchmarkKVCachePost is how long its caller is held up.
 func BenchmarkKVCachePost(b *testing.B) {
 	eachWay(b, kvPieces*kib, func(b *testing.B, _ setup, op p2p.Op, local *p2p.Region, w *worker) {
+		b.Helper()
 		pieces, transfer := scattered(local, w.pool, kvPieces, kib), must(w.peer.Prepare(op, nil))(b)
 		var preparing, posting time.Duration
 		for b.Loop() {
@@ -138,6 +140,7 @@ func BenchmarkKVCachePost(b *testing.B) {
 // BenchmarkMiB moves the same 1 MiB 64 times, with all the transfers in flight.
 func BenchmarkMiB(b *testing.B) {
 	eachWay(b, mib, func(b *testing.B, s setup, op p2p.Op, local *p2p.Region, w *worker) {
+		b.Helper()
 		pieces := slices.Repeat([]p2p.Piece{whole(local, w.pool)}, 64)
 		transfers, ctx := make([]*p2p.Transfer, len(pieces)), b.Context()
 		for i := range transfers {
@@ -158,6 +161,7 @@ func BenchmarkMiB(b *testing.B) {
 // Benchmark8Bytes is the time from a post until it is done.
 func Benchmark8Bytes(b *testing.B) {
 	eachWay(b, 8, func(b *testing.B, _ setup, op p2p.Op, local *p2p.Region, w *worker) {
+		b.Helper()
 		run := repost(b, must(w.peer.Prepare(op, []p2p.Piece{whole(local, w.pool)}))(b))
 		b.ReportAllocs()
 		for b.Loop() {

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
@@ -34,7 +38,8 @@ type link struct {
 	frames           framePool
 	copier           worker[*Transfer]
 	readers, writers gate.Gate
-	broken           chan error
+	broken           chan struct{}
+	cause            atomic.Pointer[error] // of that
 	down             chan struct{}
 
 	lending   sync.Mutex
@@ -52,7 +57,7 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	}
 	l := &link{
 		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
-		broken: make(chan error, 1), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
+		broken: make(chan struct{}), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
 	}
 	l.poster, _ = l.direct.(transport.Poster)
 	l.copier.start(e, (*Transfer).copyInTurn)
@@ -85,16 +90,24 @@ func (l *link) evict() {
 	}
 }
 
-// breakOff ends the link, if nothing else has.
+var errHungUp = errors.New("it has died or disconnected")
+
+// breakOff ends the link. A socket tells its error to only one of its users, and its end
+// to the other, so a cause that says more replaces one that does not.
 func (l *link) breakOff(cause error) {
-	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-		cause = errors.New("it has died or disconnected")
+	for _, end := range []error{io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE} {
+		if errors.Is(cause, end) {
+			cause = errHungUp
+		}
 	}
-	select {
-	case l.broken <- cause:
-	default:
+	if l.cause.CompareAndSwap(nil, &cause) {
+		close(l.broken)
+	} else if errors.Is(l.whyBroken(), errHungUp) && !errors.Is(cause, net.ErrClosed) {
+		l.cause.Store(&cause)
 	}
 }
+
+func (l *link) whyBroken() error { return *l.cause.Load() }
 
 // run is the link's life.
 func (l *link) run() {
@@ -103,15 +116,15 @@ func (l *link) run() {
 		l.keep(&l.writers, l.lanes[i].write)
 	}
 	select {
-	case cause := <-l.broken:
-		l.readers.Shut(cause)
-		if !errors.Is(cause, errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
+	case <-l.broken:
+		l.readers.Shut(l.whyBroken())
+		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
 			linger(l.readers.Empty)
 		}
-		l.peer.fail(cause)
+		l.peer.fail(l.whyBroken())
 	case <-l.peer.Lost():
 		linger(func() bool {
-			return len(l.broken) > 0 || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
+			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})
 	}
 	l.stopLanes()

@@ -113,7 +113,7 @@ func TestAPeerThatBreaksTheProtocolIsDropped(t *testing.T) {
 			"no frame of kind":       []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
 			"a note of 4294967295":   hugeNote,
 			"a payload of 4194305":   encode(wire.Frame{Kind: wire.Write, Payload: wire.MaxPayload + 1}),
-			"longer than any memory": encode(wire.Frame{Kind: wire.Write, Ranges: []wire.Range{{Key: key, Len: 9}, {Key: key, Len: math.MaxUint64}}, Payload: 8}),
+			"longer than any memory": append(encode(wire.Frame{Kind: wire.Write, Ranges: []wire.Range{{Key: key, Len: 9}, {Key: key, Len: math.MaxUint64}}, Payload: 8}), "8 bytes."...),
 			"answers no request":     encode(wire.Frame{Kind: wire.Reply}),
 			"more credit":            encode(wire.Frame{Kind: wire.Credit, Word: 1}),
 			"than it has credit for": slices.Repeat(encode(wire.Frame{Kind: wire.Message, Note: make([]byte, wire.MaxEager)}), 128),

@@ -133,18 +133,18 @@ type tapped struct {
 
 func (c *tapped) Write(p []byte) (int, error) { return io.MultiWriter(&c.written, c.Conn).Write(p) }
 
-func shake(t *testing.T, listener, dialler Identity) (listeners, diallers error, sent []byte) {
+func shake(t *testing.T, listener, dialler Identity) (sent []byte, listeners, diallers error) {
 	a, b := net.Pipe()
 	tap, done := &tapped{Conn: b}, make(chan error)
 	go func() { done <- listener.Challenge(a) }()
 	diallers = dialler.Prove(tap)
 	require.NoError(t, b.Close())
-	return <-done, diallers, tap.written.Bytes()
+	return tap.written.Bytes(), <-done, diallers
 }
 
 func TestHandshake(t *testing.T) {
 	id := Identity{7, TokenOf("secret")}
-	listeners, diallers, sent := shake(t, id, Identity{Token: id.Token})
+	sent, listeners, diallers := shake(t, id, Identity{Token: id.Token})
 	require.NoError(t, errors.Join(listeners, diallers))
 	assert.False(t, bytes.Contains(sent, id.Token[:]))
 	replay := struct {
@@ -153,11 +153,11 @@ func TestHandshake(t *testing.T) {
 	}{bytes.NewReader(sent), io.Discard}
 	assert.ErrorIs(t, id.Challenge(replay), errWrongSecret)
 
-	listeners, diallers, _ = shake(t, id, Identity{7, TokenOf("guess")})
+	_, listeners, diallers = shake(t, id, Identity{7, TokenOf("guess")})
 	assert.ErrorIs(t, listeners, errWrongSecret)
 	assert.ErrorIs(t, diallers, errWrongSecret)
 
-	_, diallers, sent = shake(t, id, Identity{8, id.Token})
+	sent, _, diallers = shake(t, id, Identity{8, id.Token})
 	assert.ErrorIs(t, diallers, errs.ErrPeerLost)
 	assert.Empty(t, sent)
 }
