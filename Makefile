@@ -80,7 +80,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 
 # ROWS='put|get' measures only the rows whose names match.
 bench: build $(OPENMPI)/.installed $(MPICH)/.installed
-	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)'
+	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
 	$(if $(ROWS),,go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build

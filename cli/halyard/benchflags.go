@@ -47,6 +47,7 @@ func (f *benchFlags) declare(command *cobra.Command) {
 	set.Var(cmdline.NewFlag(&f.Pieces, "N", "1024", cmdline.Between(1, maxPieces)), "pieces", "scattered pieces of each size, for kv")
 	set.Var(cmdline.NewFlag(&f.backends, "B[,B...]", "", parseBackends), "backend", "device backend; rank r takes entry r mod count")
 	set.Var(cmdline.NewFlag(&f.Transport, "NAME", "auto", parseTransport), "transport", "auto, shm, tcp or ofi")
+	set.BoolVar(&f.Rewrite, "rewrite", false, "write a collective's input before each call")
 	set.BoolVar(&f.json, "json", false, "print JSON instead of a table")
 	set.BoolVar(&f.spawned, spawnedFlag, false, "")
 	set.Lookup(spawnedFlag).Hidden = true

@@ -41,6 +41,8 @@ type Config struct {
 	// Warmups, Iterations and Checks count the calls before, in and after the timed loop.
 	Warmups, Iterations, Checks int
 	Registration                Registration
+	// Rewrite has a collective's input written before each call, within the timed loop.
+	Rewrite bool
 }
 
 func (c Config) name() string {

@@ -187,6 +187,8 @@ func (r *runner) time(ctx context.Context, c *workload.Call) (time.Duration, err
 	if err := r.verifier.Load(c); err != nil {
 		return 0, err
 	}
+	c.Rewrite = r.config.Rewrite
+	defer func() { c.Rewrite = false }()
 	// Results that are fed back would drift to infinity or into slow denormals. Zeros stay zeros.
 	if c.InPlace && c.Collective.Reduces() {
 		if err := r.Device.Fill(c.Send, 0); err != nil {

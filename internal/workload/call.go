@@ -41,6 +41,8 @@ func (t Trial) String() string {
 type Call struct {
 	Trial
 	Send, Recv device.Span
+	// Rewrite has Repeat clear the input before each call, so that no peer has it in its cache.
+	Rewrite bool
 
 	comm        *ccl.Comm
 	stream      *device.Stream // nil for blocking calls
@@ -76,6 +78,11 @@ func NewCall(t Trial, comm *ccl.Comm, stream *device.Stream, input, output devic
 // Repeat makes the call that many times, and returns when all are done.
 func (c *Call) Repeat(ctx context.Context, times int) error {
 	for range times {
+		if c.Rewrite {
+			if err := c.clearInput(); err != nil {
+				return err
+			}
+		}
 		if err := c.Collective.issue(ctx, c); err != nil {
 			return err
 		}
@@ -84,6 +91,13 @@ func (c *Call) Repeat(ctx context.Context, times int) error {
 		return nil
 	}
 	return c.stream.Wait(ctx)
+}
+
+func (c *Call) clearInput() error {
+	if c.stream != nil {
+		return c.stream.Fill(c.Send, 0)
+	}
+	return c.comm.Device().Fill(c.Send, 0)
 }
 
 // Issue makes the call once. On a stream it does not wait.

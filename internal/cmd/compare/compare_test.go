@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/xml"
 	"errors"
 	"regexp"
 	"testing"
@@ -18,16 +19,26 @@ func measured(prefix string, bytes int, results ...[]float64) *row {
 }
 
 func TestSpeedUpsPairRoundsWithTheBestMPIOfEachSize(t *testing.T) {
-	table := allReduceTable([]*row{
+	table := collectiveTable([]*row{
 		measured("", 8, []float64{4, 6, 8}, []float64{1, 9, 9}, []float64{1, 3, 1}),
 		measured("", 1<<20, []float64{90, 90, 90}, []float64{10, 30, 20}, []float64{20, 20, 20}),
 	})
 	assert.Contains(t, table, `
-| Size | A | B | Ours | Speed-up, Ours |
-| ---: | ---: | ---: | ---: | ---: |
-| 8 B | 6.00 | 9.00 | 1.00 | 4.00 (2.00 to 8.00) |
-| 1 MiB | 90.00 | 20.00 | 20.00 | 1.00 (0.50 to 1.50) |
+| /8B | Ours | 1.00 | A | 6.00 | 4.00 (2.00 to 8.00) |
+| /1MiB | Ours | 20.00 | B | 20.00 | 1.00 (0.50 to 1.50) |
 `)
+}
+
+func TestTheChartDrawsALossToTheLeft(t *testing.T) {
+	var drawn struct {
+		Paths []struct {
+			D string `xml:"d,attr"`
+		} `xml:"path"`
+		Texts []string `xml:"text"`
+	}
+	require.NoError(t, xml.Unmarshal([]byte(chart(ratiosOf([]*row{measured("a<b", 8, []float64{1}, []float64{3}, []float64{2})}))), &drawn))
+	assert.Equal(t, "M600 80H550.0", drawn.Paths[2*octaves+1].D)
+	assert.Subset(t, drawn.Texts, []string{"a<b/8B, Ours / A", "0.50", "1/16", "16"})
 }
 
 func TestATransferStandsBesideItsBestPeer(t *testing.T) {

@@ -1,9 +1,10 @@
-// Command compare is make bench: Halyard's all-reduce beside those of Open MPI and
+// Command compare is make bench: Halyard's collectives beside those of Open MPI and
 // MPICH, and its transfers beside UCX's, measured in one run and printed as Markdown.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -24,6 +25,7 @@ type options struct {
 	halyard, openMPI, mpich string
 	rounds                  int
 	rows                    *regexp.Regexp
+	output                  string
 	scratch                 string // a folder for this run
 }
 
@@ -31,7 +33,7 @@ func main() {
 	var o options
 	command := &cobra.Command{
 		Use:     "compare --halyard PROGRAM --openmpi PREFIX --mpich PREFIX",
-		Short:   "Measure Halyard's all-reduce beside MPI's, and its transfers beside UCX's",
+		Short:   "Measure Halyard's collectives beside MPI's, and its transfers beside UCX's",
 		Example: "  go run ./internal/cmd/compare --halyard bin/halyard --openmpi /opt/openmpi --mpich /opt/mpich",
 		Args:    cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -46,8 +48,9 @@ func main() {
 	command.Flags().StringVar(&o.halyard, "halyard", "", "the halyard `PROGRAM`")
 	command.Flags().StringVar(&o.openMPI, "openmpi", "", "the `PREFIX` that Open MPI and UCX are installed under")
 	command.Flags().StringVar(&o.mpich, "mpich", "", "the `PREFIX` that MPICH is installed under")
-	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "5", cmdline.AtLeast(1)), "rounds", "how often to time each")
+	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "9", cmdline.AtLeast(1)), "rounds", "how often to time each")
 	command.Flags().Var(cmdline.NewFlag(&o.rows, "PATTERN", ".", regexp.Compile), "rows", "measure only the rows whose names, such as put/shm/1MiB, match")
+	command.Flags().StringVar(&o.output, "output", "", "also write `NAME`.json and NAME.svg")
 	command.AddCommand(newPlainCommand())
 	cmdline.Main(command)
 }
@@ -71,7 +74,7 @@ func run(ctx context.Context, o options) error {
 }
 
 func compare(ctx context.Context, o options) error {
-	times, memory, err := allReduceSections(ctx, o)
+	times, memory, err := collectiveSections(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -83,6 +86,7 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
+	var ratios []ratio
 	for _, s := range sections {
 		if err := s.measure(ctx); err != nil {
 			return err
@@ -90,6 +94,23 @@ func compare(ctx context.Context, o options) error {
 		if _, err := fmt.Println(s.table(s.rows)); err != nil {
 			return err
 		}
+		if !s.untimed {
+			ratios = append(ratios, ratiosOf(s.rows)...)
+		}
 	}
-	return nil
+	if o.output == "" {
+		return nil
+	}
+	return write(o.output, ratios)
+}
+
+func write(name string, ratios []ratio) error {
+	encoded, err := json.MarshalIndent(struct {
+		Schema int     `json:"schema"`
+		Ratios []ratio `json:"ratios"`
+	}{1, ratios}, "", " ")
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(name+".json", encoded, 0o666), os.WriteFile(name+".svg", []byte(chart(ratios)), 0o666))
 }

@@ -6,18 +6,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/halyard/halyard/internal/bench"
 	"github.com/halyard/halyard/internal/bench/mpi"
 )
 
-// pinScript runs its arguments on the core with the rank's number. It leaves the
+// pinScript runs its arguments on a core, which ranks take in turn. It leaves the
 // process id, which exec keeps, in a file of that name in the folder $0.
 const pinScript = `rank=${HALYARD_RANK:-${OMPI_COMM_WORLD_RANK:-$PMI_RANK}}
-echo $$ >"$0/$rank" && exec taskset -c "$rank" "$@"`
+echo $$ >"$0/$rank" && exec taskset -c $((rank % 2)) "$@"`
 
 const runLimit = 2 * time.Minute
 
@@ -31,12 +33,12 @@ type program struct {
 }
 
 // underHalyardRun returns a program whose ranks find each other with package job.
-func (o options) underHalyardRun(name string, isPeer bool, words func(workload) []string) program {
-	return program{name, isPeer, []string{o.halyard, "run", "--np", strconv.Itoa(ranks), "--"}, words, o.scratch}
+func (o options) underHalyardRun(size int, name string, isPeer bool, words func(workload) []string) program {
+	return program{name, isPeer, []string{o.halyard, "run", "--np", strconv.Itoa(size), "--"}, words, o.scratch}
 }
 
-func (o options) halyardBench(name, op string, flags ...string) program {
-	return o.underHalyardRun(name, false, func(w workload) []string {
+func (o options) halyardBench(size int, name, op string, flags ...string) program {
+	return o.underHalyardRun(size, name, false, func(w workload) []string {
 		return append([]string{
 			o.halyard, "bench", op, "--json", "--backend", "host",
 			"-b", strconv.Itoa(w.bytes), "-e", strconv.Itoa(w.bytes), "-w", strconv.Itoa(w.warmups), "-n", strconv.Itoa(w.iterations),
@@ -46,9 +48,33 @@ func (o options) halyardBench(name, op string, flags ...string) program {
 
 func (p program) timed() contender { return contender{p.name, p.isPeer, p.run} }
 
+func timed(programs ...program) (contenders []contender) {
+	for _, p := range programs {
+		contenders = append(contenders, p.timed())
+	}
+	return contenders
+}
+
 // run returns the microseconds of an operation, out of place.
 func (p program) run(ctx context.Context, w workload) (float64, error) {
-	cmd := mpi.Command(ctx, slices.Concat(p.launcher, []string{"sh", "-c", pinScript, p.pidFolder}, p.words(w)))
+	return timeOf(ctx, slices.Concat(p.launcher, []string{"sh", "-c", pinScript, p.pidFolder}, p.words(w)))
+}
+
+// runBesideStrangers shares each core with a process that never sleeps.
+func (p program) runBesideStrangers(ctx context.Context, w workload) (float64, error) {
+	for core := range ranks {
+		stranger := exec.Command("taskset", "-c", strconv.Itoa(core), "sh", "-c", "while :; do :; done")
+		stranger.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		if err := stranger.Start(); err != nil {
+			return 0, err
+		}
+		defer func() { _, _ = stranger.Process.Kill(), stranger.Wait() }()
+	}
+	return p.run(ctx, w)
+}
+
+func timeOf(ctx context.Context, line []string) (float64, error) {
+	cmd := mpi.Command(ctx, line)
 	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
 	if err != nil {

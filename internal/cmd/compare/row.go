@@ -40,9 +40,10 @@ func newRow(prefix string, w workload, contenders []contender) *row {
 
 // section is the rows that make one table.
 type section struct {
-	rows   []*row
-	rounds int
-	table  func([]*row) string
+	rows    []*row
+	rounds  int
+	untimed bool
+	table   func([]*row) string
 }
 
 // selected keeps the rows whose names match.

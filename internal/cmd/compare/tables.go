@@ -8,26 +8,14 @@ import (
 	"github.com/halyard/halyard/internal/prose"
 )
 
-func allReduceTable(rows []*row) string {
-	lines := [][]string{rows[0].headings()}
-	for _, c := range rows[0].contenders {
-		if !c.isPeer {
-			lines[0] = append(lines[0], "Speed-up, "+c.name)
-		}
+func collectiveTable(rows []*row) string {
+	lines := [][]string{{"Row", "Ours", "Its time", "Best peer", "Its time", "Speed-up"}}
+	for _, r := range ratiosOf(rows) {
+		lines = append(lines, []string{r.Row, r.Setting, fmt.Sprintf("%.2f", r.Microseconds), r.Peer, fmt.Sprintf("%.2f", r.PeerMicroseconds), r.SpeedUp.String()})
 	}
-	for _, r := range rows {
-		var medians, speedUps []string
-		for c, own := range r.results {
-			medians = append(medians, r.median(c))
-			if !r.contenders[c].isPeer {
-				speedUps = append(speedUps, speedUp(own, r.results[r.bestPeer()]))
-			}
-		}
-		lines = append(lines, slices.Concat([]string{prose.Size(r.bytes)}, medians, speedUps))
-	}
-	return fmt.Sprintf(`All-reduce, float32 sum, out of place, %d ranks on a core each. Microseconds a call: the
-ranks' mean, and the median of the rounds (%d). A speed-up is the time of the size's best MPI
-setting over Halyard's in the same round: median (least to most).
+	return fmt.Sprintf(`Collectives on float32, out of place, between %d ranks on a core each unless the row says
+otherwise. Microseconds a call: the ranks' mean, and the median of the rounds (%d). A speed-up is
+the time of the row's best peer over ours in the same round: median (least to most).
 
 %s`, ranks, len(rows[0].results[0]), markdown(lines))
 }
@@ -46,7 +34,7 @@ func transferTable(rows []*row) string {
 		bandwidth := float64(r.bytes*max(r.pieces, 1)) / median(r.results[ours]) / 1e3
 		lines = append(lines, []string{
 			r.name, r.median(ours), fmt.Sprintf("%.2f", bandwidth), r.contenders[best].name, r.median(best),
-			speedUp(r.results[ours], r.results[best]), strings.Join(others, "; "),
+			speedUp(r.results[ours], r.results[best]).String(), strings.Join(others, "; "),
 		})
 	}
 	return fmt.Sprintf(`Transfers between %d processes on a core each; kv has %d pieces of its size. Microseconds
@@ -77,30 +65,6 @@ func (r *row) headings() []string {
 }
 
 func (r *row) median(contender int) string { return fmt.Sprintf("%.2f", median(r.results[contender])) }
-
-// bestPeer returns the index of the peer's setting with the least median.
-func (r *row) bestPeer() int {
-	best := -1
-	for c := range r.contenders {
-		if r.contenders[c].isPeer && (best < 0 || median(r.results[c]) < median(r.results[best])) {
-			best = c
-		}
-	}
-	return best
-}
-
-func speedUp(own, rival []float64) string {
-	ratios := make([]float64, len(own))
-	for round := range ratios {
-		ratios[round] = rival[round] / own[round]
-	}
-	return fmt.Sprintf("%.2f (%.2f to %.2f)", median(ratios), slices.Min(ratios), slices.Max(ratios))
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
 
 func markdown(rows [][]string) string {
 	var text strings.Builder

@@ -16,12 +16,12 @@ func transferSection(o options) (section, error) {
 	}
 	s := section{rounds: o.rounds, table: transferTable}
 	add := func(op, transport string, w workload, peers ...contender) *row {
-		ours := o.halyardBench("Halyard", op, "--transport", transport, "--pieces", strconv.Itoa(kvPieces))
+		ours := o.halyardBench(ranks, "Halyard", op, "--transport", transport, "--pieces", strconv.Itoa(kvPieces))
 		s.rows = append(s.rows, newRow(op+"/"+transport, w, append(peers, ours.timed())))
 		return s.rows[len(s.rows)-1]
 	}
 	plain := func(way string) contender {
-		return o.underHalyardRun("plain "+way, true, func(w workload) []string {
+		return o.underHalyardRun(ranks, "plain "+way, true, func(w workload) []string {
 			return append([]string{self, plainCommand, way}, w.arguments()...)
 		}).timed()
 	}
