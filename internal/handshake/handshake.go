@@ -6,26 +6,35 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 
 	"github.com/halyard/halyard/errs"
 )
 
-// An opening is the protocol's magic, its version and a nonce.
+// An opening is the protocol's magic, its version, an instance and a nonce.
 const (
 	magicSize   = 4
-	openingSize = magicSize + 1 + 24
+	instanceAt  = magicSize + 1
+	nonceAt     = instanceAt + 8
+	openingSize = nonceAt + 16
 )
 
 // ErrWrongSecret is returned at both ends.
 var ErrWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
+
+// ErrOtherInstance is returned to a dialler, which has then sent nothing.
+var ErrOtherInstance = errors.New("another instance listens there")
 
 // Protocol is what a connection is for.
 type Protocol struct {
 	Name    string // as in "the other end is not a Halyard job"
 	Magic   [magicSize]byte
 	Version byte
+	// Instance tells a listener from an earlier one at its address. A dialler with 0 takes any.
+	Instance uint64
 }
 
 // Challenge is the listener's half. It reads nothing but the proof, and proves itself
@@ -53,6 +62,9 @@ func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
 	if err != nil {
 		return err
 	}
+	if p.Instance != 0 && binary.LittleEndian.Uint64(theirs[instanceAt:]) != p.Instance {
+		return ErrOtherInstance
+	}
 	ours := p.opening()
 	if _, err := conn.Write(slices.Concat(ours, proof(secret, "dialler", theirs, ours))); err != nil {
 		return err
@@ -63,7 +75,8 @@ func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
 func (p Protocol) opening() []byte {
 	opening := make([]byte, openingSize)
 	opening[copy(opening, p.Magic[:])] = p.Version
-	_, _ = rand.Read(opening[magicSize+1:]) // never fails
+	binary.LittleEndian.PutUint64(opening[instanceAt:], p.Instance)
+	_, _ = rand.Read(opening[nonceAt:]) // never fails
 	return opening
 }
 

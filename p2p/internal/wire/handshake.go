@@ -1,25 +1,19 @@
 package wire
 
 import (
-	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"io"
-	"slices"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
 	"github.com/halyard/halyard/internal/remote"
 )
 
-const (
-	handshakeMagic = "HYPP"
-	nonceSize      = 16
-	// An opening is the magic, the version, an engine and a nonce.
-	openingSize = len(handshakeMagic) + 1 + 8 + nonceSize
-	// MaxRecord is the longest record but a welcome that carries metadata.
-	MaxRecord = 4 << 10
-)
+// MaxRecord is the longest record but a welcome that carries metadata.
+const MaxRecord = 4 << 10
 
 // Token is what a connection must prove that it knows. It never travels in a handshake.
 type Token [sha256.Size]byte
@@ -40,76 +34,22 @@ func Random() uint64 {
 	return max(le.Uint64(b[:]), 1)
 }
 
-func (id Identity) opening() []byte {
-	b := le.AppendUint64(append([]byte(handshakeMagic), Version), id.Engine)
-	return le.AppendUint64(le.AppendUint64(b, Random()), Random())
+func (id Identity) protocol() handshake.Protocol {
+	return handshake.Protocol{Name: "engine", Magic: [4]byte{'H', 'Y', 'P', 'P'}, Version: Version, Instance: id.Engine}
 }
 
-func readOpening(r io.Reader) (opening []byte, engine uint64, err error) {
-	opening = make([]byte, openingSize)
-	if _, err := io.ReadFull(r, opening); err != nil {
-		return nil, 0, err
-	}
-	switch version := opening[len(handshakeMagic)]; {
-	case string(opening[:len(handshakeMagic)]) != handshakeMagic:
-		return nil, 0, Malformed("the other end is not a Halyard engine")
-	case version != Version:
-		return nil, 0, otherVersion("other engine", version)
-	default:
-		return opening, le.Uint64(opening[len(handshakeMagic)+1:]), nil
-	}
-}
-
-func (id Identity) proof(role string, listeners, diallers []byte) []byte {
-	mac := hmac.New(sha256.New, id.Token[:])
-	mac.Write(slices.Concat([]byte(role), listeners, diallers))
-	return mac.Sum(nil)
-}
-
-var errWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
-
-func expect(r io.Reader, proof []byte) error {
-	got := make([]byte, len(proof))
-	_, err := io.ReadFull(r, got)
-	if err == nil && !hmac.Equal(got, proof) {
-		return errWrongSecret
-	}
-	return err
-}
-
-// Challenge is the listener's half of the handshake. It reads nothing but the proof,
-// and proves itself only to a dialler that has.
+// Challenge is the listener's half of the handshake.
 func (id Identity) Challenge(conn io.ReadWriter) error {
-	ours := id.opening()
-	if _, err := conn.Write(ours); err != nil {
-		return err
-	}
-	theirs, _, err := readOpening(conn)
-	if err != nil {
-		return err
-	}
-	if err := expect(conn, id.proof("dialler", ours, theirs)); err != nil {
-		_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
-		return err
-	}
-	_, err = conn.Write(id.proof("listener", ours, theirs))
-	return err
+	return id.protocol().Challenge(conn, id.Token[:])
 }
 
 // Prove is the dialler's half, with the listener's identity. Engine 0 stands for any.
 func (id Identity) Prove(conn io.ReadWriter) error {
-	theirs, engine, err := readOpening(conn)
-	if err != nil {
-		return err
-	}
-	if id.Engine != 0 && engine != id.Engine {
+	err := id.protocol().Prove(conn, id.Token[:])
+	if errors.Is(err, handshake.ErrOtherInstance) {
 		return errs.New(errs.ErrPeerLost, "another engine listens there now; if the peer has restarted, add it from its new metadata")
 	}
-	ours := id.opening()
-	if _, err := conn.Write(slices.Concat(ours, id.proof("dialler", theirs, ours))); err != nil {
-		return err
-	}
-	return expect(conn, id.proof("listener", theirs, ours))
+	return err
 }
 
 // Hello is the first record on a link, from the dialler.

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
 )
 
 var soundFrames = []Frame{
@@ -151,11 +152,11 @@ func TestHandshake(t *testing.T) {
 		io.Reader
 		io.Writer
 	}{bytes.NewReader(sent), io.Discard}
-	assert.ErrorIs(t, id.Challenge(replay), errWrongSecret)
+	assert.ErrorIs(t, id.Challenge(replay), handshake.ErrWrongSecret)
 
 	_, listeners, diallers = shake(t, id, Identity{7, TokenOf("guess")})
-	assert.ErrorIs(t, listeners, errWrongSecret)
-	assert.ErrorIs(t, diallers, errWrongSecret)
+	assert.ErrorIs(t, listeners, handshake.ErrWrongSecret)
+	assert.ErrorIs(t, diallers, handshake.ErrWrongSecret)
 
 	sent, _, diallers = shake(t, id, Identity{8, id.Token})
 	assert.ErrorIs(t, diallers, errs.ErrPeerLost)
