@@ -36,6 +36,7 @@ type Engine struct {
 	tallies    map[Transport]*tally
 	started    chan struct{} // closed once transports is whole
 	policy     wait.Policy
+	longWaits  atomic.Int32 // goroutines that sleep until a long operation ends
 
 	// work counts operations and goroutines, and is shut by Close.
 	work  gate.Gate

@@ -46,17 +46,19 @@ func (l *lane) read() error {
 }
 
 // spinForFrames goes on for as long as frames keep coming, unless a wait looks after them.
+// It stays out of the way of long operations: while every thread spins, Go wakes no bulk lane.
 func (l *lane) spinForFrames() error {
-	if l.pollable == nil || l.in.pollers.count.Load() > 0 {
+	e := l.link.engine
+	if l.pollable == nil || l.in.pollers.count.Load() > 0 || e.longWaits.Load() > 0 {
 		return nil
 	}
 	l.in.pollers.add(l.pollable, 1)
 	defer l.in.pollers.add(l.pollable, -1)
-	for s := l.link.engine.newSpin(); l.in.pollers.count.Load() == 1 && s.again(); {
+	for s := e.newSpin(); l.in.pollers.count.Load() == 1 && e.longWaits.Load() == 0 && s.again(); {
 		if took, err := l.takeFrames(); err != nil {
 			return err
 		} else if took {
-			s = l.link.engine.newSpin()
+			s = e.newSpin()
 		}
 	}
 	return nil

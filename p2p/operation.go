@@ -122,7 +122,11 @@ func (o *operation) Done() (bool, error) {
 // operation goes on, and still uses its memory.
 func (o *operation) Wait(ctx context.Context) error {
 	done := func() bool { return !o.running.Load() }
-	if !done() && (o.long.Load() || !o.engine.spinUntil(o.peer, done)) {
+	if long := o.long.Load(); !done() && (long || !o.engine.spinUntil(o.peer, done)) {
+		if long {
+			o.engine.longWaits.Add(1)
+			defer o.engine.longWaits.Add(-1)
+		}
 		if err := o.finished.await(ctx, nil, done); err != nil {
 			return wrap("Wait", err)
 		}

@@ -95,8 +95,9 @@ type reduction struct {
 	partial, result device.Span
 }
 
+// run has two islands swap at any size, which moves as much as a ring does, in one step.
 func (r *reduction) run(ctx context.Context) error {
-	if r.chunk.len()*r.call.Type.Size()/r.widest/len(r.islands) < shortestRingStep || len(r.islands) == 1 {
+	if r.chunk.len()*r.call.Type.Size()/r.widest/len(r.islands) < shortestRingStep || len(r.islands) <= 2 {
 		return r.byDoubling(ctx)
 	}
 	return r.byRing(ctx)
