@@ -53,9 +53,12 @@ lint: $(LINTER)/.installed
 	set -e; for tags in '' $(TAG_SETS); do \
 		go vet -tags "$$tags" ./...; \
 		CGO_ENABLED=0 go build -tags "$$tags" ./...; \
-		GOARCH=arm64 go vet -tags "$$tags" ./...; \
-		$(LINTER)/bin/golangci-lint run --build-tags "$$tags"; \
 	done
+	GOARCH=arm64 go vet ./...
+	$(LINTER)/bin/golangci-lint run
+	$(LINTER)/bin/golangci-lint run --build-tags $(lastword $(TAG_SETS))
+	$(LINTER)/bin/golangci-lint run --build-tags purego ./internal/kernel
+	GOARCH=arm64 $(LINTER)/bin/golangci-lint run ./internal/kernel
 	cd internal/kernel/gen && $(LINTER)/bin/golangci-lint run
 	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
 
