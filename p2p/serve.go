@@ -108,6 +108,7 @@ func (fx *effects) apply(from *Peer) error {
 			return err
 		}
 		word, _ := transport.Word(fx.signal.span, fx.offset) // checked on arrival
+		transport.Synchronize()
 		word.Add(fx.add)
 		wait.Wake(wait.LowWord(word))
 		fx.signal.gate.Leave()

@@ -78,11 +78,15 @@ func (e *Endpoint) open() error {
 	return e.library.failure("fi_getname", result)
 }
 
+// CanDiscard is false if the provider has registrations closed before their endpoint, and
+// so under the operations that are still on it.
+func (e *Endpoint) CanDiscard() bool { return !e.needs(C.FI_MR_ENDPOINT) }
+
 // Close discards the operations that are under way, which then touch no more memory,
 // and closes the registrations that are still open.
 func (e *Endpoint) Close(open []*Registration) error {
 	var failures []error
-	if !e.needs(C.FI_MR_ENDPOINT) { // or else its registrations must go first
+	if e.CanDiscard() {
 		failures = append(failures, e.library.failure("fi_close", C.hy_stop(&e.c)))
 	}
 	for _, r := range open {

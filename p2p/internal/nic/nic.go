@@ -52,14 +52,19 @@ type Machine struct {
 	slingshot bool
 }
 
-// Survey reads the sysfs that is mounted there.
+// Survey reads the sysfs that is mounted there. Without a NIC it spares itself the PCI bus.
 func Survey(sysfs string) Machine {
-	found, err := topo.Discover(topo.Options{Sysfs: sysfs})
-	if err != nil {
-		found = new(topo.Machine) // then libfabric's word is all that we have
+	has := func(class string) bool {
+		devices, _ := os.ReadDir(filepath.Join(sysfs, "class", class)) // missing until its driver is loaded
+		return len(devices) > 0
 	}
-	cards, _ := os.ReadDir(filepath.Join(sysfs, "class/cxi"))
-	return Machine{found, len(cards) > 0}
+	m := Machine{new(topo.Machine), has("cxi")}
+	if m.slingshot || has("infiniband") {
+		if found, err := topo.Discover(topo.Options{Sysfs: sysfs}); err == nil {
+			m.topo = found
+		}
+	}
+	return m
 }
 
 // HasHardware reports whether there is a real RDMA NIC that is up.

@@ -11,9 +11,12 @@ import (
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
-// These bound one connection's RMA at the NIC, so that its messages do not wait long
-// behind it, and a stalled peer does not take the room of the others.
 const (
+	// One connection has at most this part of the endpoint's operations, so that a stalled
+	// peer does not take the room of the others.
+	fairShare = 8
+
+	// These bound one connection's RMA, so that its messages do not wait long behind it.
 	longestAccess   = 1 << 20
 	maxAccesses     = 128
 	maxAccessesSize = 4 << 20
@@ -78,6 +81,9 @@ func (c *conn) pump() {
 // post reports whether the provider took the operation.
 func (c *conn) post(what *fabric.Operation, then operation) bool {
 	e, err := c.endpoint, fabric.ErrTryAgain
+	if c.posted >= max(e.nic.Transmits/fairShare, 1) {
+		return false // until one of its own completes
+	}
 	last := len(e.free) - 1
 	if what.Peer = c.peer.address; last >= 0 {
 		err = e.nic.Post(e.free[last], what)
@@ -120,7 +126,7 @@ func (e *endpoint) transmitted(number int, err error) {
 	} else {
 		o.lane.sendEnded(o.buffer)
 	}
-	if c.flights.Len() > 0 {
+	if c.flights.Len() > 0 || c.unsent.Len() > 0 {
 		c.pumpLater()
 	}
 	c.forgetIfDone()

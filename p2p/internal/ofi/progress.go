@@ -15,8 +15,14 @@ import (
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
-// tick is how often connections are checked for a stall.
-const tick = 100 * time.Millisecond
+const (
+	// tick is how often connections are checked for a stall.
+	tick = 100 * time.Millisecond
+	// blindNap is the longest sleep when the provider would not end it.
+	blindNap = time.Millisecond
+	// idleNap is the sleep when nothing can stall. Its end only guards against a provider's lost wake-up.
+	idleNap = time.Second
+)
 
 var alarmValue = [8]byte{1}
 
@@ -34,14 +40,15 @@ func (e *endpoint) run() {
 	var completions []fabric.Completion
 	var landed []*transport.Flight
 	var err error
-	for spinner, ticked, retrying := policy.Spinner(), time.Now(), false; ; {
+	var retrying, waiting bool
+	for spinner, ticked := policy.Spinner(), time.Now(); ; {
 		completions, err = e.nic.Poll(completions[:0])
 		active, due := e.nudged.Swap(false) || len(completions) > 0, time.Since(ticked) >= tick
 		if active || due || retrying || err != nil {
 			e.mu.Lock()
 			e.step(completions, err)
-			if due {
-				e.checkStalls(min(time.Since(ticked), 2*tick)) // our own suspension is not the peer's
+			if waiting = true; due {
+				waiting = e.checkStalls(min(time.Since(ticked), 2*tick)) // our own suspension is not the peer's
 				ticked = time.Now()
 			}
 			landed, e.landed = e.landed, landed[:0]
@@ -57,7 +64,7 @@ func (e *endpoint) run() {
 			runtime.Gosched() // to whoever was woken
 			spinner = policy.Spinner()
 		case !spinner.Spin():
-			e.sleep(spinner.Nap(), retrying)
+			e.sleep(spinner.Nap(), retrying, waiting)
 		}
 	}
 }
@@ -70,7 +77,7 @@ func report(landed []*transport.Flight) {
 }
 
 // sleep lasts until there is work, or for a nap where nothing would tell of it.
-func (e *endpoint) sleep(nap time.Duration, retrying bool) {
+func (e *endpoint) sleep(nap time.Duration, retrying, waiting bool) {
 	e.asleep.Store(true)
 	defer e.asleep.Store(false)
 	queue, idle := e.nic.Arm()
@@ -78,8 +85,13 @@ func (e *endpoint) sleep(nap time.Duration, retrying bool) {
 		runtime.Gosched()
 		return
 	}
-	if queue >= 0 && !retrying {
+	switch {
+	case queue < 0 || retrying:
+		nap = min(nap, blindNap)
+	case waiting:
 		nap = tick
+	default:
+		nap = idleNap
 	}
 	fds, limit := [2]unix.PollFd{{Fd: int32(e.alarm), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}, unix.NsecToTimespec(int64(nap))
 	if _, _ = unix.Ppoll(fds[:], &limit, nil); fds[0].Revents != 0 { // an interruption only ends the sleep
@@ -125,18 +137,21 @@ func (e *endpoint) postReceives() {
 	}
 }
 
-// checkStalls gives up on peers that take nothing. The caller holds mu.
-func (e *endpoint) checkStalls(passed time.Duration) {
+// checkStalls gives up on peers that take nothing, and reports whether any is still
+// waited for. The caller holds mu.
+func (e *endpoint) checkStalls(passed time.Duration) (waiting bool) {
 	options := &e.transport.options
 	for _, c := range e.conns {
+		waiting = waiting || c.waitsForPeer()
 		if c.stalled += passed; c.moved || !c.waitsForPeer() {
 			c.stalled, c.moved = 0, false
 		}
 		switch {
 		case c.err == nil && c.stalled > options.PeerTimeout:
 			c.fail(fmt.Errorf("timed out: it has taken no data for %v", options.PeerTimeout))
-		case c.accesses > 0 && c.err != nil && c.stalled > options.StuckTimeout:
+		case c.accesses > 0 && c.err != nil && c.stalled > options.StuckTimeout && e.nic.CanDiscard():
 			e.stop(fmt.Errorf("%v was reset, to take memory back from another peer that is lost", e.nic.Offer))
 		}
 	}
+	return waiting
 }
