@@ -32,12 +32,15 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 		r, content := newRig(t, s), random(1, kvPieces*size)
 		target := r.to.zeros(len(content))
 		pieces := scattered(r.from.holding(content), target.Key(), kvPieces, size)
+		if s.options.Transport == p2p.OFI { // the NIC is emulated, and this is still two shares or frames
+			pieces = pieces[:5000]
+		}
 		preparing := func(count int) float64 {
 			return testing.AllocsPerRun(1, func() { _, _ = r.peer.Prepare(p2p.Write, pieces[:count]) })
 		}
-		assert.LessOrEqual(t, preparing(kvPieces), preparing(10))
+		assert.LessOrEqual(t, preparing(len(pieces)), preparing(10))
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
-			for _, count := range []int{1, kvPieces} {
+			for _, count := range []int{1, len(pieces)} {
 				run := repost(t, must(r.peer.Prepare(op, pieces[:count]))(t))
 				// Frames and queues grow to their size in the first few runs.
 				eventually(t, "a post allocates nothing", func() bool { return testing.AllocsPerRun(1, run) == 0 })

@@ -42,7 +42,7 @@ func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
 		w.suspend()
 		large := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 1, w.pool, 1, size - 1})
 		small := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 0, w.pool, 0, 1})
-		if s.direct() {
+		if s.passive() {
 			require.NoError(t, errors.Join(large.Wait(patient(t)), small.Wait(patient(t))), "the target has no work to do")
 			require.NoError(t, w.peer.Read(patient(t), whole(back, w.pool)))
 			holds(t, back.Span(), random(1, size))

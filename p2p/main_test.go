@@ -68,7 +68,18 @@ type setup struct {
 	path          p2p.Path
 }
 
-func (s setup) direct() bool { return s.path != p2p.Sockets && s.path != p2p.Rings }
+func (s setup) direct() bool {
+	return s.path != p2p.Sockets && s.path != p2p.Rings && s.path != p2p.Messages
+}
+
+// passive reports whether a target that is suspended can still be read and written.
+func (s setup) passive() bool { return s.direct() && (s.path != p2p.RDMA || nicServes) }
+
+// These are replaced where the suite runs on libfabric too.
+var (
+	withOFI   = func(_ *testing.T, of []setup) []setup { return of }
+	nicServes bool
+)
 
 var (
 	overTCP = p2p.Options{Transport: p2p.TCP}
@@ -112,7 +123,7 @@ func newTLSConfig() *tls.Config {
 var watchBackends = func(*testing.T) {}
 
 func each(t *testing.T, of []setup, test func(t *testing.T, s setup)) {
-	for _, s := range of {
+	for _, s := range withOFI(t, of) {
 		t.Run(s.name, func(t *testing.T) {
 			watchBackends(t)
 			testkit.NoLeaks(t)

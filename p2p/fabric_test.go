@@ -1,0 +1,26 @@
+package p2p
+
+import (
+	"os"
+	"testing"
+	"time"
+)
+
+// The suite is the same on a machine with NICs, and does not use them.
+func init() {
+	if os.Getenv("HALYARD_NIC") != "rxe0" {
+		sysfs = "/nowhere"
+	}
+}
+
+// InventMachine has engines read that sysfs, for the length of the test.
+func InventMachine(t *testing.T, root string) { swap(t, &sysfs, root) }
+
+// SetStuckTimeout holds for the length of the test.
+func SetStuckTimeout(t *testing.T, timeout time.Duration) { swap(t, &stuckTimeout, timeout) }
+
+func swap[T any](t *testing.T, variable *T, value T) {
+	before := *variable
+	*variable = value
+	t.Cleanup(func() { *variable = before })
+}

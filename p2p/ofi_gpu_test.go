@@ -1,0 +1,109 @@
+//go:build cgo && ofi && integration && cuda && maca
+
+package p2p_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/p2p"
+)
+
+// MACA exports a whole allocation and CUDA only the pages asked for, so their offsets differ.
+func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, record func() []string) {
+		const size, mark, system, nvidia = 20_001, 77, 0, 1
+		for _, c := range []struct {
+			memory
+			offset, iface int
+		}{{cuda, 123, nvidia}, {cudaVMM, 0, nvidia}, {maca, 3*os.Getpagesize() + 123, system}} {
+			r := newRig(t, setup{"", overOFI, goSlice, c.memory, ""})
+			pool := r.to.alloc(mib)
+			span := pool.Slice(c.offset, size)
+			require.NoError(t, span.Device().Fill(span, mark))
+			source, target := r.from.holding(random(1, size)), r.to.register(span, p2p.ReadWrite)
+			require.NoError(t, r.peer.Connect(patient(t)))
+			record()
+			route := must(r.peer.Route(patient(t), source, target.Key()))(t)
+			if c.iface == system && os.Getenv("STANDIN_PROVIDER") != "verbs" {
+				assert.Regexp(t, "^ofi, messages: .* does not know the memory of maca", route)
+				assert.Empty(t, record())
+			} else {
+				assert.Equal(t, p2p.RDMA, route.Path, route)
+				want := fmt.Sprintf("dmabuf address %#x offset %d length %d interface %d first byte %d", span.UnsafeAddress(), c.offset, size, c.iface, mark)
+				assert.Equal(t, []string{want}, record())
+			}
+			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+			want := make([]byte, mib)
+			copy(want[c.offset:], random(1, size))
+			holds(t, pool, want)
+		}
+	})
+}
+
+// The stand-in aborts at a piece that verbs would have the CPU copy.
+func TestShortPiecesOfAnUnknownVendorAreStaged(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		r := newRig(t, setup{"", overOFI, maca, goSlice, ""})
+		for _, size := range []int{1, 256, 4*kib - 1, 4 * kib, 12_001, mib} {
+			source, target := r.from.holding(random(1, size)), r.to.zeros(size)
+			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+			holds(t, target.Span(), random(1, size))
+		}
+	})
+}
+
+func TestARefusedDMABufIsStaged(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		t.Setenv("STANDIN_FAIL", "dmabuf")
+		isStaged(t, "fi_mr_regattr: Operation not supported")
+	})
+}
+
+func isStaged(t *testing.T, because string) {
+	r := newRig(t, setup{"", overOFI, cuda, cuda, ""})
+	source, target := r.from.holding(random(1, mib)), r.to.zeros(mib)
+	assert.Regexp(t, "^ofi, messages: .*"+because, must(r.peer.Route(patient(t), source, target.Key()))(t))
+	require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+	holds(t, target.Span(), random(1, mib))
+}
+
+func TestOlderLibrariesAreGated(t *testing.T) {
+	if !onStandIn {
+		return
+	}
+	t.Run("ofi 1.19", func(t *testing.T) {
+		if testkit.Apart(t, "STANDIN_MINOR=19") {
+			isStaged(t, "libfabric 1.19 takes no DMA-buf; install 1.20")
+		}
+	})
+	t.Run("ofi 1.16", func(t *testing.T) {
+		if testkit.Apart(t, "STANDIN_MINOR=16") {
+			refused(t, failure(p2p.Open(overOFI)), errs.ErrNotSupported, "is libfabric 1.16; install 1.17")
+		}
+	})
+}
+
+func TestTheNICIsTheOneNearestToTheGPU(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, record func() []string) {
+		onAServer(t)
+		for index, info := range must(device.List("cuda"))(t) {
+			buffer := testkit.Made(testkit.Made(device.Open("cuda", index, device.Options{}))(t).Alloc(device.DeviceMemory, kib))(t)
+			options := overOFI
+			byRegion := newSide(t, options, goSlice)
+			byRegion.zeros(kib)
+			byRegion.register(buffer.Span(), p2p.Private)
+			options.Near = info.BusID
+			require.NoError(t, byRegion.add(newSide(t, options, goSlice)).Connect(patient(t)))
+			want := fmt.Sprint("endpoint on mlx5_", index)
+			assert.Equal(t, []string{want, want}, record())
+		}
+	})
+}
