@@ -1,5 +1,5 @@
 # run, build and test need only Go, gcc and make. The other targets install pinned
-# tools from conda-forge into TOOLS, with micromamba.
+# tools from conda-forge into TOOLS, with micromamba, and libfabric and QEMU with apt.
 
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/halyard
 
@@ -16,17 +16,20 @@ NCCL_2_27    := $(TOOLS)/nccl-2.27.3
 NCCL_2_32    := $(TOOLS)/nccl-2.32.3
 CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
+GUEST := $(TOOLS)/guest-6.12
+
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
 # Go's default, less the warnings that go-nvml causes on every build.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 # These need cgo and nothing else, so every build has them; see buildtags.md.
-TAGS := cuda,maca,nvml
+BASE_TAGS := cuda,maca,nvml
+TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma/fabric.h -x c /dev/null >/dev/null 2>&1 && echo ,ofi)
 # Every file is compiled under at least one of these.
-TAG_SETS := cuda maca purego $(TAGS),integration
+TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build maca-shim sim test lint integration bench hardware-kit generate clean
+.PHONY: run build maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
 
 run: build
 	bin/devinfo
@@ -48,7 +51,7 @@ sim:
 test: sim
 	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -short -race -tags $(TAGS) ./...
 
-lint: $(LINTER)/.installed
+lint: $(LINTER)/.installed libfabric
 	go mod tidy -diff
 	set -e; for tags in '' $(TAG_SETS); do \
 		go vet -tags "$$tags" ./...; \
@@ -71,6 +74,9 @@ integration: export NCCL_2_26_PREFIX    := $(NCCL_2_26)
 integration: export NCCL_2_27_PREFIX    := $(NCCL_2_27)
 integration: export NCCL_2_32_PREFIX    := $(NCCL_2_32)
 integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
+integration: export LIBFABRIC_PREFIX    := $(OPENMPI)
+integration: export GUEST_IMAGE         := $(GUEST)
+integration: libfabric $(GUEST)/kernel
 integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
@@ -120,6 +126,17 @@ $(NCCL_2_26)/.installed:    PACKAGES := --no-deps nccl=2.26.2.1=h03a54cd_0
 $(NCCL_2_27)/.installed:    PACKAGES := --no-deps nccl=2.27.3.1=h03a54cd_0
 $(NCCL_2_32)/.installed:    PACKAGES := nccl=2.32.3.1=h4d09622_0 libstdcxx=16.2.0
 $(CUDA_RUNTIME)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-crt-dev_linux-64=13.2.78 cuda-cccl_linux-64=13.2.75
+
+libfabric:   DEBS := libfabric-dev
+guest-tools: DEBS := qemu-system-x86 busybox-static kmod xz-utils iproute2 ibverbs-providers
+guest-tools: libfabric # two runs of apt cannot overlap
+libfabric guest-tools:
+	@test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(DEBS) 2>&1 | sort -u)" = installed || \
+		{ apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(DEBS); } || \
+		{ echo "install these Debian packages, or run as root: $(DEBS)" >&2; exit 1; }
+
+$(GUEST)/kernel: integration/guest/image.sh integration/guest/init.sh | guest-tools
+	integration/guest/image.sh $(GUEST)
 
 $(TOOLS)/%/.installed:
 	@command -v micromamba >/dev/null || { echo "micromamba must be on PATH to install $(PACKAGES)" >&2; exit 1; }
