@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -119,10 +120,13 @@ func (l *lane) purge() {
 	}
 }
 
+// idle reports whether all that the peer waits for is written. A release is a request,
+// and so may be waiting for the window.
 func (l *lane) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.writing && l.owed.Load() == 0
+	return !l.writing && l.owed.Load() == 0 &&
+		!slices.ContainsFunc(l.requests.Items(), func(f *frame) bool { return f.Kind == wire.Release })
 }
 
 // abandon fails every frame, now and later. The lane's goroutines have ended.

@@ -119,7 +119,7 @@ func (l *link) run() {
 	case <-l.broken:
 		l.readers.Shut(l.whyBroken())
 		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
-			linger(l.readers.Empty)
+			linger(l.peer.heardOut)
 		}
 		l.peer.fail(l.whyBroken())
 	case <-l.peer.Lost():
@@ -136,6 +136,14 @@ func (l *link) run() {
 	l.conn.Close()
 	l.engine.changeLinks(func(links []*link) []*link {
 		return slices.DeleteFunc(links, func(other *link) bool { return other == l })
+	})
+}
+
+// heardOut reports whether every link to the peer has been read to its end. Of two, the
+// idle one ends first, while the other may still hold an acknowledgement.
+func (p *Peer) heardOut() bool {
+	return !slices.ContainsFunc(p.engine.listLinks(), func(l *link) bool {
+		return l.peer == p && (l.cause.Load() == nil || !l.readers.Empty())
 	})
 }
 

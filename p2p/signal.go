@@ -39,6 +39,9 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 	if err != nil {
 		return err
 	}
+	if p.link.Load() == nil {
+		p.startDial() // or its death would go unseen
+	}
 	defer transport.Synchronize()
 	if p.engine.spinUntil(p, func() bool { return wait.Reached(word.Load(), value) }) {
 		return nil
