@@ -1,10 +1,12 @@
 package job
 
 import (
+	"errors"
 	"net"
 	"time"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/internal/remote"
 )
@@ -20,11 +22,19 @@ type meeting struct {
 	arrivals int
 	failure  *verdict
 	over     bool
+	// refused says that a caller had the wrong secret. It may be a stranger, so it fails nothing.
+	refused bool
 }
 
 // admit reads a newcomer's hello and says whether it now holds a rank.
 func (h *hub) admit(conn net.Conn) (rank int, ok bool) {
-	if checkUser(conn) != nil || conn.SetDeadline(time.Now().Add(helloTimeout)) != nil || protocol.Challenge(conn, h.key()) != nil {
+	if checkUser(conn) != nil || conn.SetDeadline(time.Now().Add(helloTimeout)) != nil {
+		return 0, false
+	}
+	if err := protocol.Challenge(conn, h.key()); err != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.meeting.refused = h.meeting.refused || errors.Is(err, handshake.ErrWrongSecret)
 		return 0, false
 	}
 	greeting, _, err := receive[hello](conn, maxGreeting, 0)
@@ -97,6 +107,9 @@ func (h *hub) giveUpMeeting(rank int, why string) {
 		if conn == nil {
 			missing = append(missing, absent)
 		}
+	}
+	if h.meeting.refused {
+		why += "; a caller with another secret (" + secretVariable + ") or job name was turned away"
 	}
 	h.adjourn(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s", prose.Ranks(missing), why)))
 }

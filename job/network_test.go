@@ -154,6 +154,15 @@ func TestStrangersAtThePortDoNoHarm(t *testing.T) {
 	require.NoError(t, (<-leader)[0])
 }
 
+func TestRankZeroTellsOfACallerWithTheWrongSecret(t *testing.T) {
+	testkit.NoLeaks(t)
+	address := testkit.FreeAddress(t)
+	results := joinAll(t.Context(), "",
+		job.Options{Rank: 0, Size: 2, Address: address, Secret: "right", Timeout: 3 * time.Second},
+		job.Options{Rank: 1, Size: 2, Address: address, Secret: "wrong"})
+	assert.Regexp(t, "gave up waiting for rank 1.*another secret", results[0])
+}
+
 func TestAnAbsentRankZeroIsNamedWithItsAddress(t *testing.T) {
 	testkit.NoLeaks(t)
 	address := testkit.FreeAddress(t)
@@ -167,7 +176,7 @@ func TestRanksMustAgreeOnBeingApart(t *testing.T) {
 	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: disagrees")
 }
 
-// BenchmarkSetUp shows how joining grow with the number of machines.
+// BenchmarkSetUp shows how joining grows with the number of machines.
 func BenchmarkSetUp(b *testing.B) {
 	for _, size := range []int{51, 512} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {

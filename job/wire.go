@@ -205,15 +205,9 @@ func checkUser(conn net.Conn) error {
 	if !isLocal {
 		return nil
 	}
-	raw, err := local.SyscallConn()
+	peer, err := sys.PeerOf(local)
 	if err != nil {
 		return err
-	}
-	var peer *unix.Ucred
-	var credErr error
-	err = raw.Control(func(fd uintptr) { peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err := errors.Join(err, credErr); err != nil {
-		return sys.Error("SO_PEERCRED", err)
 	}
 	if int(peer.Uid) != os.Geteuid() {
 		return errs.New(errs.ErrInvalidArgument, "the job's socket is held by user %d, not by user %d", peer.Uid, os.Geteuid())
