@@ -106,7 +106,13 @@ func Given(rank, size int) Place {
 }
 
 func (c convention) started() bool {
-	return os.Getenv(c.rank) != "" && os.Getenv(c.size) != "" && (c.proof == "" || os.Getenv(c.proof) != "")
+	return os.Getenv(c.rank) != "" && os.Getenv(c.size) != "" && (c.proof == "" || os.Getenv(c.proof) != "") && !c.echoesSlurm()
+}
+
+// echoesSlurm is true of the variables that srun's pmi2 plug-in sets. Only Slurm's own tell the machines.
+func (c convention) echoesSlurm() bool {
+	return c.rank == "PMI_RANK" && os.Getenv(c.localSize) == "" &&
+		os.Getenv(c.rank) == os.Getenv("SLURM_PROCID") && os.Getenv(c.size) == os.Getenv("SLURM_STEP_NUM_TASKS")
 }
 
 func (c convention) named() bool {

@@ -34,6 +34,10 @@ func TestPlaces(t *testing.T) {
 		"JOB_COMPLETION_INDEX=2 RANK=5 WORLD_SIZE=8":            {5, 8, 8},
 		slurm + "SLURM_STEP_TASKS_PER_NODE=7":                   {3, 7, 7},
 		slurm + "SLURM_STEP_TASKS_PER_NODE=2(x3),1":             {3, 7, 2},
+
+		slurm + "SLURM_STEP_TASKS_PER_NODE=4,3 PMI_RANK=3 PMI_SIZE=7":                   {3, 7, 4}, // srun --mpi=pmi2
+		slurm + "SLURM_STEP_TASKS_PER_NODE=4,3 PMI_RANK=3 PMI_SIZE=7 MPI_LOCALNRANKS=1": {3, 7, 1},
+		slurm + "SLURM_STEP_TASKS_PER_NODE=4,3 PMI_RANK=1 PMI_SIZE=2":                   {1, 2, 2},
 	} {
 		t.Run(variables, func(t *testing.T) {
 			place, err := detect(t, variables)
@@ -74,6 +78,7 @@ func TestWhereRankZeroIs(t *testing.T) {
 		slurm + "gpu[03-05,9],login":                             {Host: "gpu03"},
 		slurm + "a-1,b[1-2]":                                     {Host: "a-1"},
 		slurm + "rack[2,4]-n[10-12]":                             {Host: "rack2-n10"},
+		slurm + "a,b PMI_RANK=3 PMI_SIZE=7":                      {Host: "a"},
 		"PMI_RANK=1 PMI_SIZE=2":                                  {},
 	} {
 		t.Run(variables, func(t *testing.T) {
