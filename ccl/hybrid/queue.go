@@ -11,6 +11,10 @@ import (
 
 // queue is the calls that wait on streams. The host carries them out while the stream is held up.
 type queue struct {
+	// placing keeps turns in the stream's order, or an earlier call would wait for a later one.
+	// The worker never takes it: a driver whose queue is full blocks until the worker has gone on.
+	placing sync.Mutex
+
 	mu      sync.Mutex
 	batches []*batch // the first is the worker's
 	worker  sync.WaitGroup
@@ -30,15 +34,16 @@ func (c *comm) enqueue(calls []driver.Call, stream *device.Stream) (err error) {
 		c.giveBack(b)
 		return err
 	}
-	// Turns must be in the stream's order, or an earlier call would wait for a later one.
 	q := &c.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.placing.Lock()
+	defer q.placing.Unlock()
 	if b.gate, err = c.gates.Place(stream); err != nil {
 		c.giveBack(b)
 		c.Abort(err) // the other ranks count on the call
 		return err
 	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	b.turn = c.turns.Add(1) - 1
 	if q.batches = append(q.batches, b); len(q.batches) == 1 {
 		q.worker.Go(func() { c.work(b) })

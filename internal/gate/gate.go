@@ -26,9 +26,12 @@ type Pool struct {
 	// a GPU's driver may hold up other streams' too.
 	byValue bool
 
-	mu     sync.Mutex
-	spare  []*Gate
+	// making is held over the driver's calls, which may wait for a gate to be opened.
+	making sync.Mutex
 	unused device.Span // words
+
+	mu    sync.Mutex
+	spare []*Gate
 }
 
 // Gate is a point on a stream.
@@ -64,13 +67,21 @@ func (p *Pool) addWords() error {
 	return err
 }
 
-func (p *Pool) take() (g *Gate, err error) {
+func (p *Pool) takeSpare() (g *Gate) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := len(p.spare) - 1; last >= 0 {
 		g, p.spare = p.spare[last], p.spare[:last]
+	}
+	return g
+}
+
+func (p *Pool) take() (g *Gate, err error) {
+	if g = p.takeSpare(); g != nil {
 		return g, nil
 	}
+	p.making.Lock()
+	defer p.making.Unlock()
 	g = &Gate{pool: p}
 	if p.byValue {
 		if p.unused.Len() == 0 {

@@ -1,0 +1,65 @@
+package hybrid_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/host"
+	devicedriver "github.com/halyard/halyard/device/driver"
+	devicehost "github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+// stallingBackend calls stall before it records an event.
+type stallingBackend struct {
+	devicedriver.Driver
+	stall func()
+}
+
+type stallingDevice struct {
+	devicedriver.Device
+	backend *stallingBackend
+}
+
+func (b *stallingBackend) Open(index int) (devicedriver.Device, error) {
+	dev, err := b.Driver.Open(index)
+	return stallingDevice{dev, b}, err
+}
+
+func (d stallingDevice) RecordEvent(e devicedriver.Event, s devicedriver.Stream) error {
+	d.backend.stall()
+	return d.Device.RecordEvent(e, s)
+}
+
+// A driver whose queue is full blocks until the stream moves on, which takes the earlier calls.
+func TestACallThatIsStuckInTheDriverHoldsUpNoEarlierOne(t *testing.T) {
+	testkit.NoLeaks(t)
+	backend, groups, comms := &stallingBackend{devicehost.Driver(), func() {}}, testkit.Groups(t, 2), make([]*ccl.Comm, 2)
+	dev := testkit.Open(t, backend, 0)
+	testkit.All(t, 2, func(rank int) (err error) {
+		comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: vendor{host.Driver(), rune('a' + rank)}})
+		return err
+	})
+	t.Cleanup(func() { testkit.All(t, 2, func(rank int) error { return comms[rank].Close() }) })
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	stream := testkit.Made(dev.NewStream())(t)
+	require.NoError(t, comms[0].Barrier(ctx, stream))
+	require.NoError(t, comms[0].Barrier(ctx, stream))
+
+	earlier := errors.New("the driver was not called")
+	backend.stall = func() {
+		backend.stall = func() {}
+		earlier = errors.Join(comms[1].Barrier(ctx, nil), comms[1].Barrier(ctx, nil))
+	}
+	assert.NoError(t, comms[0].Barrier(ctx, stream))
+	require.NoError(t, earlier)
+	require.NoError(t, comms[1].Barrier(ctx, nil))
+	require.NoError(t, stream.Wait(ctx))
+}
