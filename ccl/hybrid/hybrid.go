@@ -64,7 +64,10 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	c.life.Defer(c.board.Close)
-	options := mesh.Options{Transport: p2p.Transport(c.config.Transport), CloseTimeout: c.device.Options().CloseTimeout, Logger: logger}
+	options := mesh.Options{
+		Transport: p2p.Transport(c.config.Transport), CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
+		Near: c.device.Info().BusID,
+	}
 	if c.mesh, err = mesh.New(ctx, group, options); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 )
@@ -20,6 +21,8 @@ type Options struct {
 	Transport    p2p.Transport
 	CloseTimeout time.Duration
 	Logger       *slog.Logger
+	// Near is the accelerator to choose a NIC by.
+	Near device.BusID
 	// Prepare, if set, registers the regions that all ranks are to know by name.
 	Prepare func(*p2p.Engine) error
 }
@@ -36,7 +39,7 @@ type Mesh struct {
 func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) {
 	host := group.Host().String()
 	engine, err := p2p.Open(p2p.Options{
-		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport,
+		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport, Near: options.Near,
 		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // the job notices first, and says it better
 		CloseTimeout: options.CloseTimeout, Logger: options.Logger,
 	})
