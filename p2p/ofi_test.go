@@ -110,6 +110,10 @@ func addOFI(t *testing.T, of []setup) []setup {
 		t.Logf("left out on ofi: %s: it moves over 16 MiB", t.Name())
 		return of
 	}
+	if t.Name() == "TestOnePieceLongerThan4GiB" {
+		t.Logf("left out on ofi: %s: only as messages, which are slow and are cut into frames as on tcp", t.Name())
+		added = []setup{rdma}
+	}
 	require.NoError(t, loadOFI())
 	return slices.Concat(of, added)
 }

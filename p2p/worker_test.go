@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
@@ -58,7 +59,7 @@ func runWorker(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	engine, err := p2p.Open(p2p.Options{Name: "worker", Forbid: config.Forbid})
+	engine, err := p2p.Open(p2p.Options{Name: "worker", Forbid: config.Forbid, ConnectTimeout: time.Minute}) // emulation is slow
 	if err != nil {
 		return err
 	}
