@@ -1,0 +1,233 @@
+package main
+
+// #include "entry.h"
+import "C"
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p"
+)
+
+const (
+	// maxLength is beyond any address space, and far from overflowing an int.
+	maxLength = 1 << 56
+	// maxStruct tells a size that was never set from that of a later version.
+	maxStruct = 4096
+	// maxPieces keeps a wild count from ending the process: Go cannot survive a failed allocation.
+	maxPieces = 1 << 24
+	// maxMetadata likewise; it is more than any engine makes.
+	maxMetadata = 32 << 20
+)
+
+// view returns C's bytes without copying them, and nil for NULL.
+func view(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]byte, error) {
+	switch {
+	case uint64(length) > limit:
+		return nil, invalid("%s has %d bytes, over the limit of %d", what, length, limit)
+	case data == nil && length > 0:
+		return nil, invalid("%s is NULL, but has a length of %d", what, length)
+	default:
+		return unsafe.Slice((*byte)(data), length), nil
+	}
+}
+
+// readable is view for what the engine reads under its locks. It touches every page
+// first, so that a bad pointer faults here, where that can be recovered from.
+func readable(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]byte, error) {
+	const smallestPage = 4096
+	viewed, err := view(what, data, length, limit)
+	for page := range slices.Chunk(viewed, smallestPage) {
+		touch(page[0], page[len(page)-1])
+	}
+	return viewed, err
+}
+
+//go:noinline
+func touch(byte, byte) {}
+
+func required[T any](what string, pointer *T) error {
+	if pointer == nil {
+		return invalid("%s is NULL", what)
+	}
+	return nil
+}
+
+// checkSize checks a struct that begins with its size.
+func checkSize[T any](what string, tagged *T) error {
+	if err := required(what, tagged); err != nil {
+		return err
+	}
+	size, known := *(*uint64)(unsafe.Pointer(tagged)), uint64(unsafe.Sizeof(*tagged))
+	if size < known || size > maxStruct {
+		return invalid("the size field of %s is %d; set it to the struct's sizeof, which is %d", what, size, known)
+	}
+	unknown := unsafe.Slice((*byte)(unsafe.Pointer(tagged)), size)[known:]
+	if slices.ContainsFunc(unknown, func(b byte) bool { return b != 0 }) {
+		return errs.New(errs.ErrNotSupported, "a field of %s is set that API version %d lacks; update libhalyard", what, C.HALYARD_API_VERSION)
+	}
+	return nil
+}
+
+// store hands a new handle to C, which has cleared it already.
+func store(into *C.uint64_t, create func() (uint64, error)) error {
+	if err := required("the place for the handle", into); err != nil {
+		return err
+	}
+	handle, err := create()
+	*into = C.uint64_t(handle)
+	return err
+}
+
+// milliseconds keeps the sign, and stops at a century.
+func milliseconds[T C.int64_t | C.uint64_t](count T) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60 * 1000
+	if count < 0 {
+		return -1
+	}
+	return time.Duration(min(count, century)) * time.Millisecond
+}
+
+func engineOptions(o *C.halyard_engine_options) (p2p.Options, error) {
+	if o == nil {
+		return p2p.Options{}, nil
+	}
+	if err := checkSize("the options", o); err != nil {
+		return p2p.Options{}, err
+	}
+	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
+	options := p2p.Options{
+		Name: string(name), Listen: C.GoString(o.listen), Advertise: C.GoString(o.advertise),
+		Transport: p2p.Transport(C.GoString(o.transport)), SocketDir: C.GoString(o.socket_dir),
+		ConnectTimeout: milliseconds(o.connect_timeout_ms), PeerTimeout: milliseconds(o.peer_timeout_ms), CloseTimeout: milliseconds(o.close_timeout_ms),
+	}
+	if o.log != nil {
+		options.Logger = slog.New(slog.NewTextHandler(logFunction{o.log, uintptr(o.log_context)}, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
+	return options, err
+}
+
+// logFunction keeps the context as a number, since it need not be an address.
+type logFunction struct {
+	function *[0]byte
+	context  uintptr
+}
+
+func (l logFunction) Write(line []byte) (int, error) {
+	text := append(bytes.Clone(bytes.TrimSpace(line)), 0)
+	C.hy_log(l.function, C.uintptr_t(l.context), (*C.char)(unsafe.Pointer(&text[0])))
+	return len(line), nil
+}
+
+func regionOptions(o *C.halyard_region_options) (m memory, options p2p.RegionOptions, err error) {
+	if err := checkSize("the options", o); err != nil {
+		return m, options, err
+	}
+	switch {
+	case o.length > maxLength:
+		return m, options, invalid("%d bytes are more than any memory", o.length)
+	case o.access > C.HALYARD_READ_WRITE:
+		return m, options, invalid("%d is not a kind of access", o.access)
+	case o.memory > C.HALYARD_DEVICE_MEMORY:
+		return m, options, invalid("%d is not a kind of memory", o.memory)
+	case o.memory == C.HALYARD_HOST_MEMORY:
+	case o.device > math.MaxInt32:
+		return m, options, invalid("there is no device %d", o.device)
+	default:
+		m.gpu = &deviceName{C.GoString(o.backend), int(o.device)}
+	}
+	m.address, m.length = uintptr(o.address), int(o.length)
+	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
+	accesses := [...]p2p.Access{C.HALYARD_PRIVATE: p2p.Private, C.HALYARD_READ_ONLY: p2p.ReadOnly, C.HALYARD_READ_WRITE: p2p.ReadWrite}
+	return m, p2p.RegionOptions{Name: string(name), Access: accesses[o.access]}, err
+}
+
+// storeKey writes a length, the key and zeros.
+func storeKey(into *C.halyard_key, key p2p.Key) error {
+	encoded, err := key.MarshalBinary()
+	if err = errors.Join(err, required("the key", into)); err != nil {
+		return err
+	}
+	*into = C.halyard_key{}
+	room := keyBytes(into)
+	room[0] = byte(copy(room[1:], encoded))
+	return nil
+}
+
+func loadKey(from *C.halyard_key) (key p2p.Key, err error) {
+	if err := required("the key", from); err != nil {
+		return key, err
+	}
+	room := keyBytes(from)
+	if room[0] == 0 || int(room[0]) >= len(room) {
+		return key, invalid("the key was not made by halyard_region_key or halyard_peer_key")
+	}
+	return key, key.UnmarshalBinary(room[1:][:room[0]])
+}
+
+func keyBytes(key *C.halyard_key) []byte { return unsafe.Slice((*byte)(&key.bytes[0]), len(key.bytes)) }
+
+func loadOperation(operation C.uint32_t) (p2p.Op, error) {
+	switch operation {
+	case C.HALYARD_WRITE:
+		return p2p.Write, nil
+	case C.HALYARD_READ:
+		return p2p.Read, nil
+	default:
+		return 0, invalid("the operation is %d, not HALYARD_WRITE or HALYARD_READ", operation)
+	}
+}
+
+func loadPieces(first *C.halyard_piece, count C.uint64_t) ([]p2p.Piece, error) {
+	switch {
+	case count > maxPieces:
+		return nil, invalid("%d pieces are over the limit of %d", count, maxPieces)
+	case first == nil && count > 0:
+		return nil, invalid("the pieces are NULL, but their count is %d", count)
+	}
+	from, pieces := unsafe.Slice(first, count), make([]p2p.Piece, count)
+	var loader pieceLoader
+	for i := range from {
+		if err := loader.load(&from[i]); err != nil {
+			return nil, fmt.Errorf("piece %d: %w", i, err)
+		}
+		pieces[i] = loader.piece
+	}
+	return pieces, nil
+}
+
+// pieceLoader looks up a region or a key only when it differs from the one before.
+type pieceLoader struct {
+	piece  p2p.Piece
+	local  C.halyard_region
+	remote *C.halyard_key
+}
+
+func (l *pieceLoader) load(from *C.halyard_piece) (err error) {
+	if from.local != l.local || l.local == 0 {
+		local, err := find[*region](uint64(from.local))
+		if err != nil {
+			return err
+		}
+		l.local, l.piece.Local = from.local, local.Region
+	}
+	if from.remote != l.remote || l.remote == nil {
+		if l.piece.Remote, err = loadKey(from.remote); err != nil {
+			return err
+		}
+		l.remote = from.remote
+	}
+	if max(from.local_offset, from.remote_offset, from.length) > maxLength {
+		return invalid("the offsets %d and %d and the length %d are not all within any memory", from.local_offset, from.remote_offset, from.length)
+	}
+	l.piece.LocalOffset, l.piece.RemoteOffset, l.piece.Len = int(from.local_offset), int(from.remote_offset), int(from.length)
+	return nil
+}

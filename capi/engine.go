@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/p2p"
+)
+
+// engine is a p2p engine with what Go callers would keep for themselves.
+type engine struct {
+	// life is held by the calls that make a handle.
+	life         life.Handle
+	p2p          *p2p.Engine
+	closeTimeout time.Duration
+	mail         mail
+
+	connecting  sync.Mutex
+	connections map[*p2p.Peer]*connection
+
+	opening sync.Mutex
+	devices map[deviceName]*device.Device
+}
+
+func (*engine) noun() string     { return "engine" }
+func (e *engine) owner() *engine { return e }
+
+func createEngine(options p2p.Options) (uint64, error) {
+	options.QueueSize = maxUnconfirmed
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	opened, err := p2p.Open(options)
+	if err != nil {
+		return 0, err
+	}
+	e := &engine{
+		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, life.DefaultPatience),
+		connections: map[*p2p.Peer]*connection{}, devices: map[deviceName]*device.Device{},
+	}
+	e.life.Init("engine", e.closeTimeout)
+	e.life.Settle = e.stop
+	e.life.Defer(e.dropObjects)
+	e.mail.start(opened, options.Logger)
+	return publish(e), nil
+}
+
+// create publishes what build returns, unless the engine is being destroyed.
+func (e *engine) create(build func() (object, error)) (uint64, error) {
+	if err := e.life.Hold(); err != nil {
+		return 0, err
+	}
+	defer e.life.Release()
+	o, err := build()
+	if err != nil {
+		return 0, err
+	}
+	return publish(o), nil
+}
+
+func (e *engine) destroy() error { return e.life.Close() }
+
+func (e *engine) stop(ctx context.Context) error {
+	e.mail.flush(ctx)
+	err := e.p2p.Close()
+	e.mail.watching.Wait()
+	return err
+}
+
+func (e *engine) dropObjects() error {
+	var failures []error
+	for _, r := range owned[*region](e) {
+		failures = append(failures, r.close())
+	}
+	for _, d := range e.devices {
+		failures = append(failures, d.Close())
+	}
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	for handle, o := range owned[object](e) {
+		if o != object(e) {
+			handles.Delete(handle)
+		}
+	}
+	return nil
+}
+
+// errPending is what a call returns when there is nothing to report yet.
+var errPending = errors.New("pending")
+
+// within runs a wait for as long as C asked. A negative limit is none.
+func within(ctx context.Context, limit time.Duration, wait func(context.Context) error) error {
+	if limit >= 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	err := wait(ctx)
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, errs.ErrPeerLost) {
+		return errPending
+	}
+	return err
+}
+
+func invalid(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
+}

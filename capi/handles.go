@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"sync/atomic"
+)
+
+// firstHandle keeps a count or an index, passed by mistake, from being a handle.
+const firstHandle = 1 << 40
+
+var errStaleHandle = errors.New("it is zero, of another kind, or has been given up")
+
+// The objects that C holds, by handle. Looking one up takes no lock.
+var (
+	handles     sync.Map
+	handlesMade atomic.Uint64
+)
+
+// object is what a handle stands for.
+type object interface {
+	// noun works on a nil pointer.
+	noun() string
+	owner() *engine
+}
+
+func publish(o object) uint64 {
+	handle := firstHandle + handlesMade.Add(1)
+	handles.Store(handle, o)
+	return handle
+}
+
+func find[T object](handle uint64) (T, error) {
+	found, _ := handles.Load(handle)
+	o, ok := found.(T)
+	if !ok {
+		return o, stale(o, handle)
+	}
+	return o, nil
+}
+
+func stale(o object, handle uint64) error {
+	return fmt.Errorf("%#x is no %s: %w", handle, o.noun(), errStaleHandle)
+}
+
+// giveUp ends the object, and its handle if that works. Of two callers, one is told that it is stale.
+func giveUp[T object](handle uint64, end func(T) error) error {
+	o, err := find[T](handle)
+	if err != nil {
+		return err
+	}
+	if err := end(o); err != nil {
+		return err
+	}
+	if _, first := handles.LoadAndDelete(handle); !first {
+		return stale(o, handle)
+	}
+	return nil
+}
+
+// owned lists an engine's objects of one kind. It looks at every handle, so it is for teardown.
+func owned[T object](e *engine) iter.Seq2[uint64, T] {
+	return func(yield func(uint64, T) bool) {
+		for handle, found := range handles.Range {
+			if o, ok := found.(T); ok && o.owner() == e && !yield(handle.(uint64), o) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p"
+)
+
+var errPeerRemoved = errs.New(errs.ErrClosed, "the peer has been removed")
+
+// peer is another engine for as long as that can be reached. A p2p.Peer is lost with its
+// first connection, but callers such as NIXL forget a lost peer for good.
+type peer struct {
+	engine   *engine
+	metadata []byte
+	latest   atomic.Pointer[connection]
+	removed  atomic.Bool
+}
+
+func (*peer) noun() string     { return "peer" }
+func (p *peer) owner() *engine { return p.engine }
+
+// connection is a p2p.Peer, shared by the handles of one engine.
+type connection struct {
+	*p2p.Peer
+	handles int // under the engine's connecting
+	used    atomic.Bool
+}
+
+func (c *connection) wasMade() bool {
+	transport, _ := c.Transport()
+	return transport != ""
+}
+
+// unreachable reports whether dialling has failed, for a reason that is not ours.
+func (c *connection) unreachable() bool {
+	return errors.Is(c.Err(), errs.ErrPeerLost) && c.used.Load() && !c.wasMade() && !isShortage(c.Err())
+}
+
+func isShortage(err error) bool {
+	shortages := []error{errs.ErrOutOfMemory, unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS}
+	return slices.ContainsFunc(shortages, func(shortage error) bool { return errors.Is(err, shortage) })
+}
+
+func (e *engine) addPeer(metadata []byte) (uint64, error) {
+	return e.create(func() (object, error) {
+		e.connecting.Lock()
+		defer e.connecting.Unlock()
+		p := &peer{engine: e, metadata: metadata}
+		return p, p.renew()
+	})
+}
+
+// renew runs under the engine's connecting.
+func (p *peer) renew() error {
+	e := p.engine
+	added, err := e.p2p.AddPeer(p.metadata)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(e.connections, func(known *p2p.Peer, _ *connection) bool { return known.Err() != nil })
+	if e.connections[added] == nil {
+		e.connections[added] = &connection{Peer: added}
+	}
+	e.connections[added].handles++
+	p.latest.Store(e.connections[added])
+	return nil
+}
+
+// use returns the connection to work with, which is a new one if the last has broken.
+func (p *peer) use() (*connection, error) {
+	if c := p.latest.Load(); c.Err() == nil && c.used.Load() && !p.removed.Load() {
+		return c, nil
+	}
+	p.engine.connecting.Lock()
+	defer p.engine.connecting.Unlock()
+	switch c := p.latest.Load(); {
+	case p.removed.Load():
+		return nil, errPeerRemoved
+	case c.unreachable():
+		return nil, c.Err()
+	case c.Err() != nil:
+		if err := p.renew(); err != nil {
+			return nil, err
+		}
+	}
+	c := p.latest.Load()
+	c.used.Store(true)
+	return c, nil
+}
+
+// whileConnected runs a wait, and again if the connection breaks under it.
+func (p *peer) whileConnected(limit time.Duration, wait func(context.Context, *connection) error) error {
+	return within(context.Background(), limit, func(ctx context.Context) error {
+		for {
+			c, err := p.use()
+			if err != nil {
+				return err
+			}
+			if err = wait(ctx, c); !errors.Is(err, errs.ErrPeerLost) || !c.wasMade() || c.Err() == nil {
+				return err
+			}
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+		}
+	})
+}
+
+func (p *peer) connect(limit time.Duration) error {
+	return p.whileConnected(limit, func(ctx context.Context, c *connection) error { return c.connect(ctx) })
+}
+
+// connect prefers an answer to the end of ctx, so that it can be used just to look.
+func (c *connection) connect(ctx context.Context) error {
+	err := c.Connect(ctx)
+	if c.wasMade() || c.Err() != nil {
+		return c.Err()
+	}
+	return err
+}
+
+func (p *peer) route(local *region, remote p2p.Key, limit time.Duration) (route p2p.Route, err error) {
+	err = p.whileConnected(limit, func(ctx context.Context, c *connection) (err error) {
+		route, err = c.Route(ctx, local.Region, remote)
+		return err
+	})
+	return route, err
+}
+
+// remove leaves a connection open, since it carries the other engine's requests too.
+func (p *peer) remove() error {
+	e := p.engine
+	if p.removed.Swap(true) {
+		return nil
+	}
+	for _, r := range owned[*request](e) {
+		if r.peer == p {
+			r.cancel()
+		}
+	}
+	e.connecting.Lock()
+	defer e.connecting.Unlock()
+	c := p.latest.Load()
+	if c.handles--; c.handles == 0 && !c.used.Load() && !c.wasMade() {
+		return c.Close() // nothing else would ever end it
+	}
+	return nil
+}
