@@ -1,0 +1,122 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m, nil) }
+
+// cFlags hold the header to C99.
+var cFlags = []string{"-std=c99", "-Wall", "-Wextra", "-Werror", "-g"}
+
+// acrossProcesses are the cases of testdata that have an owner in a second process.
+var acrossProcesses = []string{"notifications", "threads", "release_in_flight", "remove_in_flight", "deregister_in_flight", "destroy_in_flight", "restart"}
+
+// run returns the output of a command that must succeed.
+func run(t *testing.T, env []string, words ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Env = slices.Concat(os.Environ(), []string{"HALYARD_BACKEND=", "HALYARD_TRANSPORT=", "HALYARD_LISTEN="}, env)
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return string(output)
+}
+
+// compile builds the C files of a folder against the library under prefix.
+func compile(t *testing.T, prefix, folder string, flags ...string) string {
+	// Listing the folder also makes go test run again when a file in it changes.
+	sources, err := filepath.Glob(filepath.Join(folder, "*.c"))
+	require.NoError(t, err)
+	program, lib := filepath.Join(t.TempDir(), "program"), filepath.Join(prefix, "lib")
+	run(t, nil, slices.Concat([]string{"gcc", "-o", program, "-I" + filepath.Join(prefix, "include")}, cFlags, sources,
+		[]string{"-L" + lib, "-Wl,-rpath," + lib, "-lhalyard"}, flags)...)
+	return program
+}
+
+func compileCases(t *testing.T, prefix string) string {
+	return compile(t, prefix, "testdata", "-D_GNU_SOURCE", "-pthread", "-ldl")
+}
+
+func runCases(t *testing.T, program []string, env []string, route string, cases ...string) {
+	if route != "" {
+		t.Run("moves", func(t *testing.T) { assert.Contains(t, run(t, env, append(slices.Clip(program), "moves")...), route) })
+	}
+	for _, name := range cases {
+		t.Run(name, func(t *testing.T) { assert.Empty(t, run(t, env, append(slices.Clip(program), name)...)) })
+	}
+}
+
+func TestTheLibrary(t *testing.T) {
+	require.NoError(t, sim.Install())
+	_, err := os.ReadDir(".") // go test then notes the Makefile and what it reads
+	require.NoError(t, err)
+	prefix := t.TempDir()
+	run(t, nil, "make", "OUT="+prefix)
+	program := []string{compileCases(t, prefix)}
+
+	t.Run("exports exactly its header", func(t *testing.T) { checkExports(t, prefix) })
+	t.Run("the example", func(t *testing.T) {
+		assert.Contains(t, run(t, nil, compile(t, prefix, "../examples/c", "-pedantic")), "64 pages arrived intact")
+	})
+	t.Run("with no GPU", func(t *testing.T) {
+		runCases(t, program, []string{"CUDA_VISIBLE_DEVICES=", "MACA_VISIBLE_DEVICES="}, "",
+			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors")
+	})
+	for _, setup := range []struct{ backend, transport, route string }{
+		{"", "auto", "shm, "},
+		{"", "tcp", "tcp, sockets"},
+		{"cuda", "auto", "shm, ipc"},
+		{"cuda", "tcp", "tcp, sockets"},
+		{"maca", "auto", "shm, ipc"},
+	} {
+		t.Run(strings.TrimSpace(setup.backend+" memory on "+setup.transport), func(t *testing.T) {
+			cases := acrossProcesses
+			if setup.backend != "" && setup.transport == "auto" {
+				cases = slices.Concat(cases, []string{"many_engines", "bad_device_memory"})
+			}
+			runCases(t, program, []string{"HALYARD_BACKEND=" + setup.backend, "HALYARD_TRANSPORT=" + setup.transport}, setup.route, cases...)
+		})
+	}
+}
+
+func checkExports(t *testing.T, prefix string) {
+	library := testkit.Made(elf.Open(filepath.Join(prefix, "lib", "libhalyard.so")))(t)
+	soname, err := library.DynString(elf.DT_SONAME)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"libhalyard.so.1"}, soname)
+
+	header, err := os.ReadFile("halyard.h")
+	require.NoError(t, err)
+	var declared, exported []string
+	for _, match := range regexp.MustCompile(`(?m)^\w[^(\n]*\b(halyard_\w+)\(`).FindAllStringSubmatch(string(header), -1) {
+		declared = append(declared, match[1])
+	}
+	symbols, err := library.DynamicSymbols()
+	require.NoError(t, err)
+	for _, symbol := range symbols {
+		if symbol.Section != elf.SHN_UNDEF && symbol.Section != elf.SHN_ABS {
+			exported = append(exported, symbol.Name)
+		}
+	}
+	assert.Contains(t, declared, "halyard_notification_take")
+	assert.ElementsMatch(t, declared, exported)
+}

@@ -1,0 +1,202 @@
+//go:build cgo
+
+package main
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/p2p"
+)
+
+// These tests call the Go side directly, which puts it under the race detector and lets
+// the other end do what C cannot: hang up, and stay.
+
+const patience = time.Minute
+
+func made[T object](handle uint64, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		require.NoError(t, err)
+		o, err := find[T](handle)
+		require.NoError(t, err)
+		return o
+	}
+}
+
+func startEngine(t *testing.T, options p2p.Options) *engine {
+	handle, err := createEngine(options)
+	e := made[*engine](handle, err)(t)
+	t.Cleanup(func() {
+		assert.NoError(t, giveUp(handle, (*engine).destroy))
+		for handle, o := range owned[object](e) {
+			t.Errorf("the %s %#x outlives its engine", o.noun(), handle)
+		}
+	})
+	return e
+}
+
+// pair is an engine behind the C API, and a plain one whose memory it reads.
+type pair struct {
+	engine *engine
+	peer   *peer
+	owner  *p2p.Engine
+	piece  p2p.Piece
+	local  []byte
+}
+
+const content = "a page of the cache"
+
+func outsideTheHeap(t *testing.T, size int) []byte {
+	mapped, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, unix.Munmap(mapped)) })
+	return mapped
+}
+
+func onEachTransport(t *testing.T, test func(*testing.T, *pair)) {
+	for _, transport := range []p2p.Transport{p2p.SHM, p2p.TCP} {
+		t.Run(string(transport), func(t *testing.T) {
+			options := p2p.Options{Transport: transport}
+			p := &pair{engine: startEngine(t, options), owner: testkit.Made(p2p.Open(options))(t), local: outsideTheHeap(t, len(content))}
+			remote := testkit.Made(p.owner.Register(device.SpanOf([]byte(content)), p2p.RegionOptions{Access: p2p.ReadOnly}))(t)
+			local := made[*region](p.engine.register(memory{address: uintptr(unsafe.Pointer(&p.local[0])), length: len(content)}, p2p.RegionOptions{}))(t)
+			p.peer = made[*peer](p.engine.addPeer(p.owner.Metadata()))(t)
+			p.piece = p2p.Piece{Local: local.Region, Remote: remote.Key(), Len: len(content)}
+			test(t, p)
+		})
+	}
+}
+
+func (p *pair) prepare(t *testing.T, pieces ...p2p.Piece) *request {
+	return made[*request](p.peer.prepare(p2p.Read, pieces))(t)
+}
+
+func (p *pair) hangUp(t *testing.T) {
+	for _, peer := range p.owner.Peers() {
+		assert.NoError(t, peer.Close())
+	}
+}
+
+func finish(r *request) error {
+	_ = r.post([]byte("done")) // the wait tells
+	return r.wait(patience)
+}
+
+func TestARequestOutlastsABrokenConnection(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *pair) {
+		r := p.prepare(t, p.piece)
+		for range 3 {
+			clear(p.local)
+			require.NoError(t, finish(r))
+			assert.Equal(t, content, string(p.local))
+			p.hangUp(t)
+			<-p.peer.latest.Load().Lost()
+		}
+		require.NoError(t, p.peer.connect(patience))
+		assert.Len(t, p.engine.connections, 1)
+	})
+}
+
+func TestAPeerThatIsThereIsNeverLost(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *pair) {
+		const posters, wanted = 4, 20
+		interruptions := make(chan struct{}, wanted)
+		requests := []*request{p.prepare(t), p.prepare(t), p.prepare(t), p.prepare(t, p.piece)}
+		testkit.All(t, posters+1, func(i int) error {
+			for len(interruptions) < wanted && !t.Failed() {
+				if i == posters {
+					p.hangUp(t)
+					time.Sleep(3 * time.Millisecond)
+				} else if err := finish(requests[i]); err != nil && assert.ErrorIs(t, err, errInterrupted) {
+					assert.NotErrorIs(t, err, errs.ErrPeerLost)
+					select {
+					case interruptions <- struct{}{}:
+					default:
+					}
+				}
+			}
+			return nil
+		})
+		require.NoError(t, p.owner.Close())
+		require.ErrorIs(t, finish(requests[0]), errs.ErrPeerLost)
+	})
+}
+
+func TestRemovingAPeerLeavesItsOwnWorkAndOtherHandlesAlone(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *pair) {
+		second := made[*peer](p.engine.addPeer(p.owner.Metadata()))(t)
+		require.NoError(t, second.remove())
+		require.NoError(t, finish(p.prepare(t, p.piece)))
+		back := p.owner.Peers()[0]
+		require.NoError(t, p.peer.remove())
+		require.NoError(t, back.Notify(t.Context(), []byte("still here")))
+		n, err := p.engine.mail.take(100, patience)
+		require.NoError(t, err)
+		assert.Equal(t, "still here", string(n.Data))
+	})
+}
+
+func TestAPeerThatWasNeverUsedLeavesNothing(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *pair) {
+		require.NoError(t, p.peer.remove())
+		assert.Empty(t, p.engine.p2p.Peers())
+	})
+}
+
+func TestNotificationsThatDoNotFitKeepTheirOrder(t *testing.T) {
+	e := startEngine(t, p2p.Options{})
+	self := made[*peer](e.addPeer(e.p2p.Metadata()))(t)
+	r := made[*request](self.prepare(p2p.Write, nil))(t)
+	notifications := [][]byte{bytes.Repeat([]byte{1}, 9), {2}, bytes.Repeat([]byte{3}, 9)}
+	for _, data := range notifications {
+		_ = r.post(data)
+		require.NoError(t, r.wait(patience))
+	}
+	for data := range slices.Values(notifications) {
+		n, err := e.mail.take(len(data)-1, 0)
+		require.ErrorIs(t, err, errTooSmall)
+		assert.Len(t, n.Data, len(data))
+		n, err = e.mail.take(len(data), 0)
+		require.NoError(t, err)
+		assert.Equal(t, data, n.Data)
+	}
+}
+
+func TestDestroyRacesWithEveryCall(t *testing.T) {
+	for range 10 {
+		e := startEngine(t, p2p.Options{})
+		metadata := e.p2p.Metadata()
+		testkit.All(t, 4, func(i int) error {
+			for round := 0; i > 0 || round < 10; round++ {
+				handle, err := e.addPeer(metadata)
+				if err != nil {
+					assert.ErrorIs(t, err, errs.ErrClosed)
+					return nil
+				}
+				// Any of these may meet the end of the engine; none may hang, panic or leave a handle.
+				_ = giveUp(handle, func(p *peer) error {
+					_ = p.notify(nil)
+					request, _ := p.prepare(p2p.Write, nil)
+					_ = giveUp(request, finish)
+					return p.remove()
+				})
+			}
+			return e.destroy()
+		})
+	}
+}
+
+func TestAPanicBecomesAnError(t *testing.T) {
+	assert.EqualValues(t, -1, answer(func() error { panic("a bug") }))
+}
