@@ -3,8 +3,10 @@ package p2p
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -101,6 +103,9 @@ func (t *Transfer) copyInTurn() {
 	if err == nil {
 		err = t.copyShare()
 		t.gate.Leave()
+	}
+	if errors.Is(err, errs.ErrPeerLost) {
+		t.link.breakOff(err)
 	}
 	// A copy into the mapping of a dead peer works, and means nothing.
 	if err = cmp.Or(t.peer.Err(), err); err == nil && t.cursor.piece < len(t.pieces) {

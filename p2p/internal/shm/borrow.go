@@ -216,6 +216,8 @@ func (w *window) Enter(write bool, end int) error {
 	err := transport.ErrStale
 	if s.key.Load() == l.Key && l.gate.Err() == nil {
 		err = transport.Check(int(min(s.size.Load(), uint64(l.Size))), s.writable.Load(), write, 0, uint64(end))
+	} else if s.parted.Load() {
+		err = errs.New(errs.ErrPeerLost, "the peer has disconnected")
 	}
 	if err != nil {
 		w.Leave()

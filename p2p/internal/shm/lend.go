@@ -23,7 +23,8 @@ type slot struct {
 	key, size atomic.Uint64
 	writable  atomic.Bool
 	busy      atomic.Int32
-	_         [cacheLine - 24]byte
+	parted    atomic.Bool // the key went with the connection, and may still be in force
+	_         [cacheLine - 28]byte
 }
 
 // lentHere holds, by a random name, the spans on loan to engines in this process.
@@ -145,7 +146,11 @@ type keyLoan struct {
 	slot int
 }
 
-func (l keyLoan) Revoke() { l.conn.ours.slots[l.slot].key.Store(0) }
+func (l keyLoan) Revoke() {
+	s := &l.conn.ours.slots[l.slot]
+	s.parted.Store(l.conn.interrupted.Load())
+	s.key.Store(0)
+}
 
 func (l keyLoan) Idle() bool {
 	defer transport.Synchronize()
