@@ -2,23 +2,27 @@
 #include "entry.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "_cgo_export.h"
 
-enum { ERROR_ROOM = 2048 };
-
-static __thread char last_error[ERROR_ROOM];
-static int forked;
+// Not __thread: Go puts the library's thread-locals into the little room that the loader
+// keeps for all that dlopen may bring.
+static pthread_key_t last_error;
+static int keeps_errors, forked;
 
 static void note_fork(void) { forked = 1; }
 
-__attribute__((constructor)) static void watch_for_fork(void) { pthread_atfork(NULL, NULL, note_fork); }
+__attribute__((constructor)) static void start(void) {
+	keeps_errors = !pthread_key_create(&last_error, free);
+	pthread_atfork(NULL, NULL, note_fork);
+}
 
 void hy_set_error(const char *text, uint64_t length) {
-	if (length >= ERROR_ROOM) length = ERROR_ROOM - 1;
-	memcpy(last_error, text, length);
-	last_error[length] = 0;
+	if (!keeps_errors) return;
+	char *old = pthread_getspecific(last_error), *copy = strndup(text, length);
+	free(pthread_setspecific(last_error, copy) ? copy : old);
 }
 
 void hy_log(void (*log)(void *, const char *), uintptr_t context, const char *line) { log((void *)context, line); }
@@ -37,7 +41,10 @@ static halyard_status refuse_after_fork(void) {
 
 uint32_t halyard_api_version(void) { return HALYARD_API_VERSION; }
 
-const char *halyard_last_error(void) { return last_error; }
+const char *halyard_last_error(void) {
+	const char *text = keeps_errors ? pthread_getspecific(last_error) : NULL;
+	return text ? text : "";
+}
 
 const char *halyard_status_name(halyard_status status) {
 #define NAME(status) case status: return #status

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"debug/elf"
 	"os"
@@ -10,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -88,7 +88,8 @@ func TestTheLibrary(t *testing.T) {
 		{"cuda", "tcp", "tcp, sockets"},
 		{"maca", "auto", "shm, ipc"},
 	} {
-		t.Run(strings.TrimSpace(setup.backend+" memory on "+setup.transport), func(t *testing.T) {
+		t.Run(cmp.Or(setup.backend, "host")+" memory on "+setup.transport, func(t *testing.T) {
+			t.Parallel()
 			cases := acrossProcesses
 			if setup.backend != "" && setup.transport == "auto" {
 				cases = slices.Concat(cases, []string{"many_engines", "bad_device_memory"})
@@ -103,6 +104,11 @@ func checkExports(t *testing.T, prefix string) {
 	soname, err := library.DynString(elf.DT_SONAME)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"libhalyard.so.1"}, soname)
+	for _, segment := range library.Progs {
+		if segment.Type == elf.PT_TLS {
+			assert.LessOrEqual(t, segment.Memsz, uint64(32), "dlopen fails when the static room for thread-locals runs out")
+		}
+	}
 
 	header, err := os.ReadFile("halyard.h")
 	require.NoError(t, err)

@@ -128,6 +128,15 @@ func (c *connection) connect(ctx context.Context) error {
 	return err
 }
 
+func (c *connection) awaitLoss(ctx context.Context) error {
+	select {
+	case <-c.Lost():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (p *peer) route(local *region, remote p2p.Key, limit time.Duration) (route p2p.Route, err error) {
 	err = p.whileConnected(limit, func(ctx context.Context, c *connection) (err error) {
 		route, err = c.Route(ctx, local.Region, remote)

@@ -30,9 +30,10 @@ type request struct {
 	mu       sync.Mutex
 	over     *connection
 	transfer *p2p.Transfer
-	// After a post has lost its connection, probe is the next one, and verdict what that showed.
-	probe   *connection
-	verdict error
+	verdict  error // the latest post's, if that has failed
+	// After a post has lost its connection, probe is the next one, which shows whether the peer is gone.
+	investigating bool
+	probe         *connection
 }
 
 func (*request) noun() string     { return "request" }
@@ -71,10 +72,8 @@ func (r *request) post(notification []byte) error {
 	if err == nil {
 		err = r.transfer.Post(p2p.PostOptions{Notification: notification})
 	}
-	r.probe, r.verdict = nil, err
-	if c != nil && errors.Is(err, errs.ErrPeerLost) {
-		r.investigate(err)
-	}
+	r.verdict = err
+	r.investigating, r.probe = c != nil && errors.Is(err, errs.ErrPeerLost), nil
 	return r.outcome()
 }
 
@@ -91,31 +90,38 @@ func (r *request) outcome() error {
 		if !done {
 			return errPending
 		}
-		if !errors.Is(err, errs.ErrPeerLost) {
-			return err
-		}
-		r.investigate(err)
+		r.verdict, r.investigating = err, errors.Is(err, errs.ErrPeerLost)
 	}
-	switch {
-	case r.probe == nil:
-	case r.probe.wasMade():
-		r.probe, r.verdict = nil, fmt.Errorf("%w: %s", errInterrupted, r.verdict.Error())
-	case r.probe.Err() != nil:
-		r.probe, r.verdict = nil, fmt.Errorf("%s; on dialling again: %w", r.verdict.Error(), r.probe.Err())
-	default:
-		return errPending
+	if r.investigating {
+		if r.investigating = !r.investigate(); r.investigating {
+			return errPending
+		}
 	}
 	return r.verdict
 }
 
-// investigate dials again, unless dialling is what failed or the peer's process is known to be gone.
-func (r *request) investigate(loss error) {
-	if r.verdict = loss; !r.over.wasMade() || r.over.Err() == nil {
-		return
-	}
-	if r.probe, _ = r.peer.use(); r.probe != nil {
+// investigate dials again, unless dialling is what failed. It reports whether the verdict is final.
+func (r *request) investigate() bool {
+	switch {
+	case !r.over.wasMade():
+		return true
+	case r.over.Err() == nil: // a direct copy sees the break before the connection does
+		return false
+	case r.probe == nil:
+		if r.probe, _ = r.peer.use(); r.probe == nil {
+			return true
+		}
 		_ = within(r.held, 0, r.probe.connect) // only starts to dial
 	}
+	switch failure := r.probe.Err(); {
+	case r.probe.wasMade():
+		r.verdict = fmt.Errorf("%w: %s", errInterrupted, r.verdict.Error())
+	case failure != nil:
+		r.verdict = fmt.Errorf("%s; on dialling again: %w", r.verdict.Error(), failure)
+	default:
+		return false
+	}
+	return true
 }
 
 func (r *request) wait(limit time.Duration) error {
@@ -138,10 +144,14 @@ func (r *request) wait(limit time.Duration) error {
 func (r *request) awaited() func(context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.probe != nil {
+	switch {
+	case !r.investigating:
+		return r.transfer.Wait
+	case r.probe != nil:
 		return r.probe.connect
+	default:
+		return r.over.awaitLoss
 	}
-	return r.transfer.Wait
 }
 
 func (r *request) cancel() {

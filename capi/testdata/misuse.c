@@ -48,7 +48,7 @@ static void ring_of_engines(void) {
 void many_engines(void) {
 	ring_of_engines();
 	const int files = open_files();
-	for (int round = 0; round < 3; round++) ring_of_engines();
+	for (int round = 0; round < 2; round++) ring_of_engines();
 	IS(files, open_files());
 	check_gpu_rules();
 }

@@ -18,7 +18,7 @@ COMPILE = $(CXX) -std=c++20 -Wall -Wextra -DNDEBUG $(CXXFLAGS) -isystem $(NIXL_P
 plugin: check
 	mkdir -p $(OUT)
 	install -m 755 $(CAPI)/lib/libhalyard.so.1 $(OUT)
-	$(COMPILE) -I$(CAPI)/include -shared -fPIC -fvisibility=hidden -o $(OUT)/libplugin_HALYARD.so plugin.cpp \
+	$(COMPILE) -I$(CAPI)/include -shared -fPIC -fvisibility=hidden -o $(OUT)/libplugin_HALYARD.so src/plugin.cpp \
 		$(OUT)/libhalyard.so.1 -Wl,-rpath,'$$ORIGIN' -Wl,--no-undefined $(LDFLAGS)
 
 install: plugin
@@ -26,10 +26,13 @@ install: plugin
 	install -D -m 755 -t $(DESTDIR)$(NIXL_PLUGIN_DIR) $(OUT)/libhalyard.so.1 $(OUT)/libplugin_HALYARD.so
 
 # The program that the tests and the benchmark run, with NIXL's UCX plugin if it has one.
-agent: plugin
-	$(COMPILE) -pthread -o $(OUT)/agent $(wildcard testdata/*.cpp) -I../../capi/testdata \
-		-L$(NIXL_LIB) -Wl,-rpath,$(NIXL_LIB) -lnixl -lnixl_build -ldl $(LDFLAGS)
+agent: plugin $(patsubst testdata/%.cpp,$(OUT)/%.o,$(wildcard testdata/*.cpp))
+	$(CXX) -pthread -o $(OUT)/agent $(filter %.o,$^) -L$(NIXL_LIB) -Wl,-rpath,$(NIXL_LIB) -lnixl -lnixl_build -ldl $(LDFLAGS)
 	$(foreach ucx,$(wildcard $(NIXL_LIB)/plugins/libplugin_UCX.so),ln -sf $(ucx) $(OUT))
+
+$(OUT)/%.o: testdata/%.cpp check
+	mkdir -p $(OUT)
+	$(COMPILE) -I../../capi/testdata -c -o $@ $<
 
 check:
 	@test -f "$(NIXL_PREFIX)/include/backend/backend_plugin.h" || \
