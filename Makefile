@@ -18,6 +18,7 @@ CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
 GUEST := $(TOOLS)/guest-6.12
 
+PREFIX    ?= /usr/local
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 
 # Go's default, less the warnings that go-nvml causes on every build.
@@ -29,7 +30,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
+.PHONY: run build capi install nixl-plugin install-nixl-plugin maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
 
 run: build
 	bin/devinfo
@@ -38,6 +39,25 @@ run: build
 
 build: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
 	go build -tags $(TAGS) -o bin/ ./cmd/...
+
+capi: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
+	$(MAKE) -C capi TAGS=$(TAGS)
+
+install: build capi
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/devinfo bin/halyard
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name libhalyard_maca.so)
+	ln -sf libhalyard.so.1 $(DESTDIR)$(PREFIX)/lib/libhalyard.so
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include build/capi/include/halyard.h
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/pkgconfig build/capi/lib/pkgconfig/halyard.pc
+
+# These need g++, and an installed NIXL in NIXL_PREFIX; see docs/nixl.md.
+NIXL_MAKE = $(MAKE) -C plugins/nixl NIXL_PREFIX=$(abspath $(NIXL_PREFIX)) ABSEIL_PREFIX=$(abspath $(ABSEIL_PREFIX))
+
+nixl-plugin: capi
+	$(NIXL_MAKE) plugin
+
+install-nixl-plugin: capi
+	$(NIXL_MAKE) install
 
 maca-shim:
 	@test -d $(MACA_PATH)/include/mcr || { echo "there is no MACA SDK in $(MACA_PATH); set MACA_PATH" >&2; exit 1; }
@@ -83,13 +103,16 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' ./conformance ./ccl/hybrid
+	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
+	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
 	go test -tags purego ./internal/kernel
 	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
 
 # ROWS='put|get' measures only the rows whose names match.
-bench: build $(OPENMPI)/.installed $(MPICH)/.installed
-	go run ./internal/cmd/compare --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
+bench: build $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
+	$(if $(NIXL_PREFIX),$(NIXL_MAKE) agent)
+	go run ./internal/cmd/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
 	$(if $(ROWS),,go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build

@@ -106,7 +106,7 @@ func engineOptions(o *C.halyard_engine_options) (p2p.Options, error) {
 	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
 	options := p2p.Options{
 		Name: string(name), Listen: C.GoString(o.listen), Advertise: C.GoString(o.advertise),
-		Transport: p2p.Transport(C.GoString(o.transport)), SocketDir: C.GoString(o.socket_dir),
+		Transport: p2p.Transport(C.GoString(o.transport)), SocketDir: C.GoString(o.socket_dir), NIC: C.GoString(o.nic),
 		ConnectTimeout: milliseconds(o.connect_timeout_ms), PeerTimeout: milliseconds(o.peer_timeout_ms), CloseTimeout: milliseconds(o.close_timeout_ms),
 	}
 	if o.log != nil {

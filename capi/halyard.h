@@ -94,11 +94,12 @@ typedef struct halyard_engine_options {
 	const void *name;
 	uint64_t name_length;
 
-	/* Each of these four, if NULL or "", comes from the variable. */
+	/* Each of these five, if NULL or "", comes from the variable. */
 	const char *listen;     /* HALYARD_LISTEN: a host, host:port or :port; default 127.0.0.1 */
 	const char *advertise;  /* HALYARD_ADVERTISE: what peers dial; default where it listens */
 	const char *transport;  /* HALYARD_TRANSPORT: auto, or the only one to use, such as tcp */
 	const char *socket_dir; /* HALYARD_SOCKET_DIR: joins containers on one machine */
+	const char *nic;        /* HALYARD_NIC: the RDMA device, such as mlx5_0; default the nearest */
 
 	uint64_t connect_timeout_ms; /* bounds a connection's set-up; default 5000 */
 	uint64_t peer_timeout_ms;    /* how long a peer on TCP may be silent; default 30000 */

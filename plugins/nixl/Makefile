@@ -3,6 +3,8 @@
 CAPI ?= $(abspath ../../build/capi)
 OUT  ?= $(abspath ../../build/nixl)
 
+LIBRARIES := $(CAPI)/lib/libhalyard.so.1 $(wildcard $(CAPI)/lib/libhalyard_maca.so)
+
 NIXL_LIB        ?= $(patsubst %/libnixl.so,%,$(firstword $(wildcard $(addprefix $(NIXL_PREFIX)/,lib/*-linux-gnu/libnixl.so lib64/libnixl.so lib/libnixl.so))))
 NIXL_PLUGIN_DIR ?= $(if $(NIXL_LIB),$(NIXL_LIB)/plugins)
 
@@ -17,13 +19,13 @@ COMPILE = $(CXX) -std=c++20 -Wall -Wextra -DNDEBUG $(CXXFLAGS) -isystem $(NIXL_P
 # The library lies beside the plugin, which then needs no search path.
 plugin: check
 	mkdir -p $(OUT)
-	install -m 755 $(CAPI)/lib/libhalyard.so.1 $(OUT)
+	install -m 755 $(LIBRARIES) $(OUT)
 	$(COMPILE) -I$(CAPI)/include -shared -fPIC -fvisibility=hidden -o $(OUT)/libplugin_HALYARD.so src/plugin.cpp \
 		$(OUT)/libhalyard.so.1 -Wl,-rpath,'$$ORIGIN' -Wl,--no-undefined $(LDFLAGS)
 
 install: plugin
 	@test -n "$(NIXL_PLUGIN_DIR)" || { echo "there is no libnixl.so under $(NIXL_PREFIX); set NIXL_PLUGIN_DIR to NIXL's folder of plugins" >&2; exit 1; }
-	install -D -m 755 -t $(DESTDIR)$(NIXL_PLUGIN_DIR) $(OUT)/libhalyard.so.1 $(OUT)/libplugin_HALYARD.so
+	install -D -m 755 -t $(DESTDIR)$(NIXL_PLUGIN_DIR) $(LIBRARIES) $(OUT)/libplugin_HALYARD.so
 
 # The program that the tests and the benchmark run, with NIXL's UCX plugin if it has one.
 agent: plugin $(patsubst testdata/%.cpp,$(OUT)/%.o,$(wildcard testdata/*.cpp))

@@ -23,6 +23,7 @@ const ranks = 2
 
 type options struct {
 	halyard, openMPI, mpich string
+	nixlAgent               string
 	rounds                  int
 	rows                    *regexp.Regexp
 	output                  string
@@ -48,6 +49,7 @@ func main() {
 	command.Flags().StringVar(&o.halyard, "halyard", "", "the halyard `PROGRAM`")
 	command.Flags().StringVar(&o.openMPI, "openmpi", "", "the `PREFIX` that Open MPI and UCX are installed under")
 	command.Flags().StringVar(&o.mpich, "mpich", "", "the `PREFIX` that MPICH is installed under")
+	command.Flags().StringVar(&o.nixlAgent, "nixl-agent", "", "the `PROGRAM` that make builds in plugins/nixl, for the rows named nixl")
 	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "9", cmdline.AtLeast(1)), "rounds", "how often to time each")
 	command.Flags().Var(cmdline.NewFlag(&o.rows, "PATTERN", ".", regexp.Compile), "rows", "measure only the rows whose names, such as put/shm/1MiB, match")
 	command.Flags().StringVar(&o.output, "output", "", "also write `NAME`.json and NAME.svg")
@@ -82,7 +84,7 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	sections, err := selected([]section{times, memory, transfers}, o.rows)
+	sections, err := selected([]section{times, memory, transfers, nixlSection(o)}, o.rows)
 	if err != nil {
 		return err
 	}

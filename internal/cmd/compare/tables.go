@@ -20,8 +20,16 @@ the time of the row's best peer over ours in the same round: median (least to mo
 %s`, ranks, len(rows[0].results[0]), markdown(lines))
 }
 
-// transferTable takes the last contender of each row for ours.
 func transferTable(rows []*row) string {
+	return fmt.Sprintf(`Transfers between %d processes on a core each; kv has %d pieces of its size. Microseconds
+a transfer, or half a round trip for tag: the median of the rounds (%d). A speed-up is the time
+of the best peer over Halyard's in the same round: median (least to most).
+
+%s`, ranks, kvPieces, len(rows[0].results[0]), besideBestPeer(rows))
+}
+
+// besideBestPeer takes the last contender of each row for ours.
+func besideBestPeer(rows []*row) string {
 	lines := [][]string{{"Row", "Halyard", "GB/s", "Best peer", "Its time", "Speed-up", "Other settings"}}
 	for _, r := range rows {
 		ours, best := len(r.contenders)-1, r.bestPeer()
@@ -37,11 +45,7 @@ func transferTable(rows []*row) string {
 			speedUp(r.results[ours], r.results[best]).String(), strings.Join(others, "; "),
 		})
 	}
-	return fmt.Sprintf(`Transfers between %d processes on a core each; kv has %d pieces of its size. Microseconds
-a transfer, or half a round trip for tag: the median of the rounds (%d). A speed-up is the time
-of the best peer over Halyard's in the same round: median (least to most).
-
-%s`, ranks, kvPieces, len(rows[0].results[0]), markdown(lines))
+	return markdown(lines)
 }
 
 func memoryTable(rows []*row) string {

@@ -37,7 +37,7 @@ nixl_mem_list_t memoryKinds() { return {DRAM_SEG, VRAM_SEG}; }
 
 // An empty value leaves the choice to the variable, or to the default.
 nixl_b_params_t defaultParameters() {
-	return {{"listen", ""}, {"advertise", ""}, {"transport", ""}, {"socket_dir", ""}, {"backend", ""},
+	return {{"listen", ""}, {"advertise", ""}, {"transport", ""}, {"socket_dir", ""}, {"nic", ""}, {"backend", ""},
 	        {"connect_timeout_ms", ""}, {"peer_timeout_ms", ""}, {"close_timeout_ms", ""}};
 }
 
@@ -255,6 +255,7 @@ private:
 		options.advertise = parameter("advertise");
 		options.transport = parameter("transport");
 		options.socket_dir = parameter("socket_dir");
+		options.nic = parameter("nic");
 		options.log = [](void *self, const char *line) { say(static_cast<Engine *>(self)->localAgent, line); };
 		options.log_context = this;
 		if (!readNumber("connect_timeout_ms", options.connect_timeout_ms) || !readNumber("peer_timeout_ms", options.peer_timeout_ms) ||

@@ -32,14 +32,13 @@ static double timeTransfers(Initiator &a, nixl_xfer_op_t operation) {
 	return times[(warmUps + times.size()) / 2];
 }
 
-// measure prints the time of a write and that of a read.
+// measure prints the time of the OPERATION, write or read, if the data is right.
 void measure() {
 	Initiator a(atoi(setting("PIECES", "1")), atoi(setting("PIECE_SIZE", "8")));
-	fill(&a.memory, 1);
-	const double write = timeTransfers(a, NIXL_WRITE);
-	IS(0, ask(&a.owner, COUNT_WRONG, 1));
-	OK(ask(&a.owner, FILL, 2));
-	const double read = timeTransfers(a, NIXL_READ);
-	IS(0, wrong_words(&a.memory, 2));
-	printf("%f %f\n", write, read);
+	const bool writes = !strcmp(setting("OPERATION", "write"), "write");
+	if (writes) fill(&a.memory, 1);
+	else OK(ask(&a.owner, FILL, 1));
+	const double time = timeTransfers(a, writes ? NIXL_WRITE : NIXL_READ);
+	IS(0, writes ? ask(&a.owner, COUNT_WRONG, 1) : wrong_words(&a.memory, 1));
+	printf("%f\n", time);
 }
