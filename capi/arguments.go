@@ -150,6 +150,16 @@ func regionOptions(o *C.halyard_region_options) (m memory, options p2p.RegionOpt
 	return m, p2p.RegionOptions{Name: string(name), Access: accesses[o.access]}, err
 }
 
+func postOptions(o *C.halyard_post_options) (notification []byte, err error) {
+	if o == nil {
+		return nil, nil
+	}
+	if err := checkSize("the options", o); err != nil {
+		return nil, err
+	}
+	return readable("the notification", o.notification, o.notification_length, p2p.MaxNotification)
+}
+
 // storeKey writes a length, the key and zeros.
 func storeKey(into *C.halyard_key, key p2p.Key) error {
 	encoded, err := key.MarshalBinary()

@@ -6,6 +6,7 @@ import "C"
 import (
 	"bytes"
 	"cmp"
+	"runtime/debug"
 	"unsafe"
 
 	"github.com/halyard/halyard/p2p"
@@ -137,16 +138,13 @@ func goRequestPrepare(handle C.halyard_peer, operation C.uint32_t, first *C.haly
 //export goRequestPost
 func goRequestPost(handle C.halyard_request, o *C.halyard_post_options) C.halyard_status {
 	return answerOn(handle, func(r *request) error {
-		if o == nil {
-			return r.post(nil)
-		}
-		if err := checkSize("the options", o); err != nil {
-			return err
-		}
-		notification, err := readable("the notification", o.notification, o.notification_length, p2p.MaxNotification)
+		notification, err := postOptions(o)
 		if err != nil {
 			return err
 		}
+		// A short copy runs right here. If registered memory faults under it, carrying on
+		// would leave the request in flight for ever.
+		debug.SetPanicOnFault(false)
 		return r.post(notification)
 	})
 }

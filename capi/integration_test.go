@@ -31,11 +31,11 @@ func TestTheInstalledLibrary(t *testing.T) {
 	t.Run("serves Python", func(t *testing.T) {
 		assert.Equal(t, "8388608 bytes arrived intact\n", run(t, []string{"LD_LIBRARY_PATH=" + lib}, "python3", "../examples/c/read.py"))
 	})
-	t.Run("between two network namespaces", func(t *testing.T) { betweenNamespaces(t, compileCases(t, prefix)) })
+	t.Run("between two network namespaces", func(t *testing.T) { betweenNamespaces(t, compileCases(t, prefix), prefix) })
 }
 
 // betweenNamespaces runs the same program as make test does. Only its variables differ.
-func betweenNamespaces(t *testing.T, cases string) {
+func betweenNamespaces(t *testing.T, cases, folder string) {
 	machines := testkit.Machines(t, 2)
 	here, there := machines[0], machines[1]
 	program := append(slices.Clip(here.Enter), cases)
@@ -51,7 +51,7 @@ func betweenNamespaces(t *testing.T, cases string) {
 		runCases(t, program, []string{ownerWith("HALYARD_LISTEN=:7000 HALYARD_ADVERTISE=" + there.Host)}, "tcp, sockets", "restart")
 	})
 	t.Run("through a shared folder", func(t *testing.T) {
-		runCases(t, program, []string{"HALYARD_SOCKET_DIR=" + t.TempDir(), ownerWith("")}, "shm, ", "restart")
+		runCases(t, program, []string{"HALYARD_SOCKET_DIR=" + folder, ownerWith("")}, "shm, ", "restart")
 	})
 	t.Run("with no variable, says which to set", func(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), program[0], append(program[1:], "moves")...)

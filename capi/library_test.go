@@ -92,7 +92,7 @@ func TestTheLibrary(t *testing.T) {
 			t.Parallel()
 			cases := acrossProcesses
 			if setup.backend != "" && setup.transport == "auto" {
-				cases = slices.Concat(cases, []string{"many_engines", "bad_device_memory"})
+				cases = slices.Concat(cases, []string{"suspended_holder", "many_engines", "bad_device_memory"})
 			}
 			runCases(t, program, []string{"HALYARD_BACKEND=" + setup.backend, "HALYARD_TRANSPORT=" + setup.transport}, setup.route, cases...)
 		})

@@ -115,6 +115,24 @@ static void hand_over_notification(halyard_engine engine, int64_t timeout_ms) {
 	put_bytes(stdout, taken.data, taken.length);
 }
 
+void have_owner_read(side *s) {
+	uint64_t length;
+	char *metadata = metadata_of(s->engine, &length);
+	OK(ask(&s->owner, READ_BACK, 0));
+	put_bytes(s->owner.to, metadata, length);
+	OK(get_number(s->owner.from));
+	free(metadata);
+}
+
+static void read_back(side *s) {
+	uint64_t length;
+	put_number(stdout, 0);
+	char *metadata = get_bytes(stdin, &length);
+	s->peer = add_and_scrub(s->engine, metadata, length);
+	OK(halyard_peer_key(s->peer, "pool", 4, &s->key));
+	put_number(stdout, run(prepare(s, HALYARD_READ, 0, PAGES), NULL));
+}
+
 void owner(void) {
 	side s = open_side("owner", (halyard_engine_options){0});
 	uint64_t length, order, argument;
@@ -125,6 +143,7 @@ void owner(void) {
 		if (order == COUNT_WRONG) put_number(stdout, wrong_words(&s.pool, argument));
 		if (order == TAKE) hand_over_notification(s.engine, argument);
 		if (order == DEREGISTER) put_number(stdout, halyard_region_deregister(s.region));
+		if (order == READ_BACK) read_back(&s);
 		if (order == DESTROY) put_number(stdout, halyard_engine_destroy(s.engine)), s.engine = 0;
 	}
 	if (s.engine) OK(halyard_engine_destroy(s.engine));
@@ -136,7 +155,7 @@ int main(int argc, char **argv) {
 	CASE(owner)
 	CASE(moves) CASE(notifications) CASE(threads) CASE(beyond_32_bits)
 	CASE(release_in_flight) CASE(remove_in_flight) CASE(deregister_in_flight) CASE(destroy_in_flight) CASE(restart)
-	CASE(many_engines) CASE(bad_handles) CASE(bad_arguments) CASE(bad_device_memory) CASE(out_of_descriptors) CASE(forks)
+	CASE(suspended_holder) CASE(many_engines) CASE(bad_handles) CASE(bad_arguments) CASE(bad_device_memory) CASE(out_of_descriptors) CASE(forks)
 	fprintf(stderr, "there is no such case\n");
 	return 2;
 }

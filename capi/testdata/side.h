@@ -7,7 +7,7 @@
 enum { PAGES = 2000, PAGE_SIZE = 512, PATIENCE_MS = 60000 };
 
 // The orders. Each is answered with a number, and TAKE then with a sender and a notification.
-enum { FILL, COUNT_WRONG, TAKE, DEREGISTER, DESTROY };
+enum { FILL, COUNT_WRONG, TAKE, DEREGISTER, DESTROY, READ_BACK };
 
 typedef struct {
 	halyard_engine engine;
@@ -26,6 +26,8 @@ void meet_owner(side *s);
 void close_pair(side *s);
 
 halyard_region register_memory(halyard_engine engine, uint64_t address, uint64_t length, const char *name);
+// have_owner_read makes the owner read the initiator's pool.
+void have_owner_read(side *s);
 halyard_peer add_engine(halyard_engine to, halyard_engine added);
 halyard_request prepare(const side *s, uint32_t operation, uint64_t first_page, uint64_t pages);
 halyard_status post(halyard_request request, const char *notification);
@@ -39,4 +41,4 @@ void owner(void);
 // The cases.
 void moves(void), notifications(void), threads(void), beyond_32_bits(void);
 void release_in_flight(void), remove_in_flight(void), deregister_in_flight(void), destroy_in_flight(void), restart(void);
-void many_engines(void), bad_handles(void), bad_arguments(void), bad_device_memory(void), out_of_descriptors(void), forks(void);
+void suspended_holder(void), many_engines(void), bad_handles(void), bad_arguments(void), bad_device_memory(void), out_of_descriptors(void), forks(void);

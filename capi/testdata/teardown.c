@@ -146,6 +146,24 @@ void destroy_in_flight(void) {
 	check_gpu_rules();
 }
 
+// GPU memory that a suspended peer has mapped is not quiet, and both calls can be made again.
+void suspended_holder(void) {
+	side s = open_pair((halyard_engine_options){.close_timeout_ms = 100});
+	have_owner_read(&s);
+	suspend(&s.owner);
+	IS(HALYARD_ERROR_BUSY, halyard_region_deregister(s.region));
+	IS(HALYARD_ERROR_BUSY, halyard_region_deregister(s.region));
+	IS(HALYARD_ERROR_BUSY, halyard_engine_destroy(s.engine));
+	resume(&s.owner);
+	halyard_status status;
+	while ((status = halyard_engine_destroy(s.engine)) == HALYARD_ERROR_BUSY) continue;
+	OK(status);
+	IS(HALYARD_ERROR_STALE_HANDLE, halyard_region_deregister(s.region));
+	discard(s.pool.address);
+	dismiss(&s.owner);
+	check_gpu_rules();
+}
+
 static void log_to_pipe(void *pipe, const char *line) { put_bytes(pipe, line, strlen(line) + 1); }
 
 void restart(void) {

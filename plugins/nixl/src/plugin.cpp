@@ -69,7 +69,7 @@ public:
 	explicit Engine(const nixlBackendInitParams *init) : nixlBackendEngine(init) { initErr = !start(); }
 
 	~Engine() override {
-		if (engine) explain(halyard_engine_destroy(engine));
+		if (engine) insist(halyard_engine_destroy, engine);
 	}
 
 	bool supportsRemote() const override { return true; }
@@ -124,13 +124,9 @@ public:
 		return explain(status);
 	}
 
-	// NIXL ignores the result and its user then frees the memory, so "busy" is no answer.
 	nixl_status_t deregisterMem(nixlBackendMD *registration) override {
 		const std::unique_ptr<Registration> ended(static_cast<Registration *>(registration));
-		halyard_status status;
-		while ((status = halyard_region_deregister(ended->region)) == HALYARD_ERROR_BUSY)
-			say(localAgent, std::string("still waiting to deregister: ") + halyard_last_error());
-		return explain(status);
+		return insist(halyard_region_deregister, ended->region);
 	}
 
 	nixl_status_t getPublicData(const nixlBackendMD *registration, std::string &data) const override {
@@ -291,6 +287,13 @@ private:
 	nixl_status_t explain(halyard_status status) const {
 		if (status < 0) say(localAgent, halyard_last_error());
 		return toNixl(status);
+	}
+
+	// NIXL ignores the result of a teardown and its user then frees the memory, so "busy" is no answer.
+	nixl_status_t insist(halyard_status (*giveUp)(uint64_t), uint64_t handle) const {
+		halyard_status status;
+		while ((status = giveUp(handle)) == HALYARD_ERROR_BUSY) say(localAgent, std::string("still waiting: ") + halyard_last_error());
+		return explain(status);
 	}
 
 	// A disconnect makes NIXL forget the name, which may by now be a restarted peer's.
