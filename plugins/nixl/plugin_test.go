@@ -21,6 +21,7 @@ import (
 type agent string
 
 func buildAgent(tb testing.TB) agent {
+	tb.Helper()
 	if os.Getenv("NIXL_PREFIX") == "" {
 		tb.Skip("NIXL_PREFIX does not name an installed NIXL, and no package of it exists to install")
 	}
