@@ -88,8 +88,11 @@ func (p *peer) use() (*connection, error) {
 	case c.unreachable():
 		return nil, c.Err()
 	case c.Err() != nil:
-		if err := p.renew(); err != nil {
+		switch err := p.renew(); {
+		case errors.Is(err, errs.ErrClosed):
 			return nil, err
+		case err != nil: // the metadata was good once, so what led to the peer has gone
+			return nil, c.Err()
 		}
 	}
 	c := p.latest.Load()
