@@ -3,6 +3,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -31,8 +32,10 @@ type Options struct {
 type Mesh struct {
 	*p2p.Engine
 	metadata []job.Parcel
-	adding   sync.Mutex
 	peers    []atomic.Pointer[p2p.Peer]
+
+	adding  sync.Mutex
+	callers map[string]*p2p.Peer // the first of each name to connect
 }
 
 // New is collective, with one verdict for all.
@@ -52,7 +55,7 @@ func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) 
 	}
 	metadata, err := group.Exchange(ctx, "engines", mine, err)
 	if err == nil {
-		return &Mesh{Engine: engine, metadata: metadata, peers: make([]atomic.Pointer[p2p.Peer], group.Size())}, nil
+		return &Mesh{Engine: engine, metadata: metadata, peers: make([]atomic.Pointer[p2p.Peer], group.Size()), callers: map[string]*p2p.Peer{}}, nil
 	}
 	if engine != nil {
 		err = errors.Join(err, engine.Close())
@@ -60,7 +63,8 @@ func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) 
 	return nil, err
 }
 
-// Peer returns the same peer for a rank each time, even once it is lost.
+// Peer returns the same peer for a rank each time, even once it is lost. Until then it
+// has the keys of the rank's named regions.
 func (m *Mesh) Peer(rank int) (*p2p.Peer, error) {
 	if peer := m.peers[rank].Load(); peer != nil {
 		return peer, nil
@@ -73,10 +77,10 @@ func (m *Mesh) Peer(rank int) (*p2p.Peer, error) {
 	}
 	// A rank that has connected, sent and left is a new peer now, but its messages are the old one's.
 	for event, ok := m.Events().Poll(); ok; event, ok = m.Events().Poll() {
-		if caller, err := strconv.Atoi(event.Peer.Name()); err == nil && caller >= 0 && caller < len(m.peers) {
-			m.peers[caller].CompareAndSwap(nil, event.Peer)
+		if name := event.Peer.Name(); m.callers[name] == nil {
+			m.callers[name] = event.Peer
 		}
 	}
-	m.peers[rank].CompareAndSwap(nil, peer)
+	m.peers[rank].CompareAndSwap(nil, cmp.Or(m.callers[strconv.Itoa(rank)], peer))
 	return m.peers[rank].Load(), nil
 }
