@@ -111,3 +111,11 @@ func (p *pad) failure() error {
 	}
 	return nil
 }
+
+// failureWhileHeld is failure for a caller that keeps the pad in place, and spares it a hold.
+func (p *pad) failureWhileHeld() error {
+	if p.head().failedBy.Load() == 0 {
+		return nil
+	}
+	return p.failure()
+}

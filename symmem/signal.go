@@ -1,6 +1,7 @@
 package symmem
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -96,16 +97,13 @@ func (m *Memory) useChannel(peer, channel int, stream *device.Stream, call func(
 
 // use runs call while the pad is in place, and keeps it so for what call queues.
 func (m *Memory) use(stream *device.Stream, call func() error) error {
-	if err := m.life.Hold(); err != nil {
-		return err
-	}
-	defer m.life.Release()
+	// One hold is enough, since Close begins with the views.
 	signalling := m.signalling.Span()
-	if signalling.Hold() != nil {
-		return errs.New(errs.ErrClosed, "the symmetric memory is drained")
+	if m.life.Closed() || signalling.Hold() != nil {
+		return cmp.Or(m.life.Err(), errs.New(errs.ErrClosed, "the symmetric memory is drained"))
 	}
 	defer signalling.Release()
-	switch err := m.Err(); {
+	switch err := m.pad.failureWhileHeld(); {
 	case err != nil:
 		return err
 	case stream == nil:

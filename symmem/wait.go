@@ -68,7 +68,7 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		}
 		sleepers.Add(-1)
 	}
-	return m.Err() // a failure forges totals, to release streams
+	return m.pad.failureWhileHeld() // a failure forges totals, to release streams
 }
 
 // met drops the ranks that have arrived from the front of w, and says whether all have.

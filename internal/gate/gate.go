@@ -40,7 +40,9 @@ type Gate struct {
 	arrival *device.Event
 	word    device.Span
 	value   uint64
-	opened  chan struct{}
+	// Without a word, the stream waits in hold for a token on opened.
+	opened chan struct{}
+	hold   func(context.Context) error
 }
 
 // NewPool returns a pool for the device's streams.
@@ -90,6 +92,9 @@ func (p *Pool) take() (g *Gate, err error) {
 			}
 		}
 		g.word, p.unused = p.unused.Slice(0, wordSize), p.unused.Slice(wordSize, p.unused.Len()-wordSize)
+	} else {
+		g.opened = make(chan struct{}, 1)
+		g.hold = g.awaitToken
 	}
 	if g.arrival, err = p.device.NewEvent(device.EventOptions{}); err != nil {
 		return nil, err
@@ -111,30 +116,36 @@ func (p *Pool) Place(stream *device.Stream) (*Gate, error) {
 	case p.byValue:
 		err = stream.WaitValue(g.word, g.value)
 	default:
-		opened := make(chan struct{})
-		g.opened = opened
-		err = stream.HostFunc(func(context.Context) error { <-opened; return nil })
+		err = stream.HostFunc(g.hold)
 	}
 	if err != nil {
-		g.Open()
+		p.put(g)
 		return nil, err
 	}
 	return g, nil
 }
 
+func (g *Gate) awaitToken(context.Context) error {
+	<-g.opened
+	g.pool.put(g)
+	return nil
+}
+
 // Await returns when the stream has come to the gate or has failed, or ctx ends.
 func (g *Gate) Await(ctx context.Context) error { return g.arrival.Wait(ctx) }
 
-// Open lets the stream go on. A word only grows, so the gate can be placed again at once.
+// Open lets the stream go on. A word only grows, so its gate can be placed again at once;
+// another can once its token is taken.
 func (g *Gate) Open() {
-	if g.opened != nil {
-		close(g.opened)
-		g.opened = nil
+	if !g.pool.byValue {
+		g.opened <- struct{}{}
+		return
 	}
-	p := g.pool
-	if p.byValue {
-		(*atomic.Uint64)(g.word.UnsafePointer()).Store(g.value)
-	}
+	(*atomic.Uint64)(g.word.UnsafePointer()).Store(g.value)
+	g.pool.put(g)
+}
+
+func (p *Pool) put(g *Gate) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.spare = append(p.spare, g)
