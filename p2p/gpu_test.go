@@ -15,6 +15,7 @@ import (
 	_ "github.com/halyard/halyard/device/cuda"
 	_ "github.com/halyard/halyard/device/maca"
 	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/sim/simtest"
 	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/p2p"
 )
@@ -31,7 +32,7 @@ var (
 
 // Report 16: the host faults on a simulated device's addresses, so all of the suite tests it.
 func init() {
-	prepareBackends, watchBackends = sim.Install, watchSimulators
+	prepareBackends, watchBackends = sim.Install, simtest.Watch
 	apart := []setup{
 		cudaOverTCP, cudaOverIPC, cudaMapped,
 		{"maca by ipc", asIfApart, macaVMM, maca, p2p.IPC},
@@ -45,24 +46,6 @@ func init() {
 		setup{"host to cuda in one process", p2p.Options{}, goSlice, cuda, p2p.SameProcess},
 		setup{"maca to host mapped", asIfApart, maca, shareable, p2p.Mapped},
 	)
-}
-
-// watchSimulators fails the test if a simulator ends up with more than it has now, or has seen a rule broken.
-func watchSimulators(t *testing.T) {
-	for _, backend := range []string{"cuda", "maca"} {
-		must(device.List(backend))(t)
-		simulator := must(sim.Control(backend))(t)
-		live := func() map[string]int {
-			counts := simulator.Live()
-			delete(counts, "context") // MACA keeps one for each device that was ever used
-			return counts
-		}
-		before, forgiven := live(), len(simulator.Violations())
-		t.Cleanup(func() {
-			assert.Equal(t, before, live())
-			assert.Empty(t, simulator.Violations()[forgiven:])
-		})
-	}
 }
 
 // Both engines are in this process, so the count has the crossings of both.

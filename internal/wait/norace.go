@@ -1,6 +1,6 @@
 //go:build !race
 
-package transport
+package wait
 
 // Synchronize does nothing without the race detector.
 func Synchronize() {}
