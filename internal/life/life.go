@@ -93,6 +93,9 @@ func (h *Handle) Hold() error {
 // Release ends one Hold.
 func (h *Handle) Release() { h.state.Add(-oneHold) }
 
+// Idle reports whether nothing holds the object.
+func (h *Handle) Idle() bool { return h.state.Load() < oneHold }
+
 // Refuse makes every later Hold and Adopt fail, as Close does first.
 func (h *Handle) Refuse() {
 	h.family.Lock()
@@ -143,7 +146,7 @@ func (h *Handle) settle() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), h.patience)
 	defer cancel()
-	err := wait.Poll(ctx, func() (bool, error) { return h.state.Load() < oneHold, nil })
+	err := wait.Poll(ctx, func() (bool, error) { return h.Idle(), nil })
 	if err == nil && h.Settle != nil {
 		err = h.Settle(ctx)
 	}

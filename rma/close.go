@@ -1,0 +1,66 @@
+package rma
+
+import (
+	"context"
+
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p"
+)
+
+// Drain refuses new calls on this rank, completes its operations, and then waits until
+// every other rank has drained, closed or died. Until then they can still put and get
+// here. When it returns nil nobody writes to [Segment.Local] any more, so it can be
+// reused or freed. It serves a failed segment too.
+func (s *Segment) Drain(ctx context.Context) error { return wrap("Drain", s.drain(ctx)) }
+
+func (s *Segment) drain(ctx context.Context) error {
+	if err := s.life.Hold(); err != nil {
+		return err
+	}
+	defer s.life.Release()
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	if s.island.Memory != nil {
+		if err := s.island.Drain(ctx); err != nil {
+			return err
+		}
+	}
+	next := 0
+	err := wait.Poll(ctx, func() (bool, error) {
+		for next < len(s.peers) && s.board.HasServed(next) {
+			next++
+		}
+		return next == len(s.peers) || s.alive.Err() != nil, nil
+	})
+	for _, region := range [...]*p2p.Region{s.network.data, s.network.signals} {
+		if err == nil && region != nil {
+			err = region.Drain(ctx)
+		}
+	}
+	return err
+}
+
+// finish ends this rank's use of the network, and tells the others that no more will come.
+func (s *Segment) finish(ctx context.Context) error {
+	s.calls.Refuse()
+	if err := wait.Poll(ctx, func() (bool, error) { return s.calls.Idle(), nil }); err != nil {
+		return err
+	}
+	for rank := range s.peers {
+		if p := &s.peers[rank]; p.routed != nil && s.alive.Err() == nil {
+			err := s.judge(ctx, rank, p.routed.await(ctx, &p.completed, p.posted.Load()))
+			if err != nil && s.alive.Err() == nil {
+				return err
+			}
+		}
+	}
+	s.finalizing.Do(s.board.Finalize)
+	return nil
+}
+
+// Close completes this rank's operations and lets go of the memory. It waits for no other
+// rank's call. Ranks of the flat map may go on writing here unless [Segment.Drain] came
+// first; for any other, that fails the segment. If work is still in flight after the
+// device's CloseTimeout, Close returns [errs.ErrBusy] and may be tried again.
+func (s *Segment) Close() error { return wrap("Close", s.life.Close()) }

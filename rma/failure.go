@@ -1,0 +1,133 @@
+package rma
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/wait"
+)
+
+// causeDelay is how long the loss of a peer waits for the board to give a better cause.
+// A rank that fails hangs up on all, and its connections may say so sooner.
+const causeDelay = 500 * time.Millisecond
+
+var errLeft = errs.New(errs.ErrPeerLost, "has drained or closed its segment")
+
+func errSignalPending(rank int) error {
+	return errs.New(errs.ErrBusy, "an earlier signal to rank %d is still pending on a stream; use that stream, or wait for it", rank)
+}
+
+// Abort fails the segment on all ranks. The cause is laid to this rank, unless it is
+// itself an [*errs.RankError] that names another.
+func (s *Segment) Abort(cause error) {
+	if blame := s.island.blame(); blame != nil {
+		cause = blame // it came first, and a stream that it has failed passes it on as this rank's
+	}
+	s.abort(cause)
+}
+
+func (s *Segment) abort(cause error) {
+	s.board.Abort(cause)
+	s.kill(cmp.Or(s.board.Err(), errs.ErrClosed))
+}
+
+// Err returns why the segment has failed, or nil.
+func (s *Segment) Err() error {
+	wait.Synchronize() // a stream asks before it reports its work as done, some of which was a task's
+	if err := s.board.Err(); err != nil || s.island.Memory == nil {
+		return err
+	}
+	if blame := s.island.blame(); blame != nil {
+		return remote.Aborted(blame)
+	}
+	return nil
+}
+
+// blame returns the island's failure, if it has one, with the rank numbered as in the segment.
+func (i *island) blame() *errs.RankError {
+	if i.Memory == nil {
+		return nil
+	}
+	if blame, ok := errors.AsType[*errs.RankError](i.Err()); ok && blame.Rank < len(i.fellows) {
+		return &errs.RankError{Rank: i.fellows[blame.Rank], Err: blame.Err}
+	}
+	return nil
+}
+
+// judge returns what a call makes of the outcome of its work with a rank. All but a
+// refusal and the end of its context fail the segment.
+func (s *Segment) judge(ctx context.Context, rank int, err error) error {
+	if err == nil || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	if errors.Is(err, errs.ErrBusy) && !errors.Is(err, errs.ErrAborted) {
+		return errSignalPending(rank) // the island would name it by its seat
+	}
+	s.fail(rank, err)
+	return context.Cause(s.alive)
+}
+
+// fail aborts the segment for work with a rank that has gone wrong.
+func (s *Segment) fail(rank int, err error) {
+	fromIsland := s.island.blame()
+	if fromIsland == nil && !errors.Is(err, errs.ErrPeerLost) && !errors.Is(err, errs.ErrStaleKey) {
+		s.Abort(err)
+		return
+	}
+	blame := cmp.Or(fromIsland, &errs.RankError{Rank: rank, Err: err})
+	patience, cancel := context.WithTimeout(context.Background(), causeDelay)
+	defer cancel()
+	var better error
+	_ = wait.Poll(patience, func() (bool, error) { // with no news, the blame stays
+		if better = s.board.Check(); better == nil && s.board.HasServed(blame.Rank) {
+			better = &errs.RankError{Rank: blame.Rank, Err: errLeft}
+		}
+		return better != nil, nil
+	})
+	s.abort(cmp.Or(better, error(blame)))
+}
+
+// watch has a failure end every wait, in a call or not. It returns then, or when open ends.
+func (s *Segment) watch(open context.Context) {
+	ticker := time.NewTicker(wait.MaxNap)
+	defer ticker.Stop()
+	for s.alive.Err() == nil {
+		select {
+		case <-ticker.C:
+			s.patrol()
+		case <-s.alive.Done():
+		case <-open.Done():
+			return
+		}
+	}
+	if s.island.Memory != nil {
+		s.island.Abort(s.Err())
+	}
+	if s.network.mesh != nil {
+		_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
+	}
+}
+
+func (s *Segment) patrol() {
+	if err := cmp.Or(s.board.Check(), s.device.Err()); err != nil {
+		s.abort(err)
+		return
+	}
+	if blame := s.island.blame(); blame != nil {
+		s.fail(blame.Rank, blame.Err)
+		return
+	}
+	// Nobody need be waiting for a put here, while its target waits for the signal.
+	for rank := range s.peers {
+		if p := &s.peers[rank]; p.posted.Load() > p.completed.Load() {
+			if err := p.routed.progress(); err != nil {
+				s.fail(rank, err)
+				return
+			}
+		}
+	}
+}

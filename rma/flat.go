@@ -1,0 +1,102 @@
+package rma
+
+import (
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/symmem"
+)
+
+// island is the ranks that share a flat map with this one. Without one, Memory is nil.
+type island struct {
+	*symmem.Memory
+	fellows []int // the segment's ranks, by seat
+}
+
+// flatPeer is a rank of this rank's island. The host's copies are complete when they return.
+type flatPeer struct {
+	memory        *symmem.Memory
+	seat          int
+	local, remote device.Span
+	// These are the same memory, if the CPU can reach it.
+	localBytes, remoteBytes []byte
+
+	mu     sync.Mutex
+	batch  device.Batch
+	copies []device.Piece
+}
+
+func newFlatPeer(memory *symmem.Memory, seat int) *flatPeer {
+	f := &flatPeer{memory: memory, seat: seat, local: memory.Local(), remote: memory.Peer(seat)}
+	if f.local.UnsafePointer() != nil && f.remote.UnsafePointer() != nil {
+		f.localBytes = unsafe.Slice((*byte)(f.local.UnsafePointer()), f.local.Len())
+		f.remoteBytes = unsafe.Slice((*byte)(f.remote.UnsafePointer()), f.remote.Len())
+	}
+	return f
+}
+
+func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) (err error) {
+	switch {
+	case stream == nil && f.localBytes != nil:
+		f.copyHere(op, pieces)
+	case stream == nil:
+		err = f.copyByDevice(op, pieces)
+	case len(pieces) != 1:
+		err = f.queueBatch(op, pieces, stream)
+	case pieces[0].Len > 0:
+		err = stream.Copy(f.ends(op, pieces[0]))
+	}
+	if err != nil || signal.Add == 0 {
+		return err
+	}
+	return f.memory.Signal(f.seat, signal.Channel, signal.Add, stream)
+}
+
+func (f *flatPeer) copyHere(op p2p.Op, pieces []Piece) {
+	for _, p := range pieces {
+		local, remote := f.localBytes[p.LocalOffset:][:p.Len], f.remoteBytes[p.RemoteOffset:][:p.Len]
+		if op == p2p.Write {
+			copy(remote, local)
+		} else {
+			copy(local, remote)
+		}
+	}
+}
+
+func (f *flatPeer) ends(op p2p.Op, p Piece) (dst, src device.Span) {
+	local, remote := f.local.Slice(p.LocalOffset, p.Len), f.remote.Slice(p.RemoteOffset, p.Len)
+	if op == p2p.Write {
+		return remote, local
+	}
+	return local, remote
+}
+
+func (f *flatPeer) copyByDevice(op p2p.Op, pieces []Piece) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range pieces {
+		dst, src := f.ends(op, p)
+		f.batch.Add(f.local.Device(), dst, src)
+	}
+	return f.batch.Run()
+}
+
+// queueBatch holds no lock over the driver's call, which blocks if the stream's queue is full.
+func (f *flatPeer) queueBatch(op p2p.Op, pieces []Piece, stream *device.Stream) error {
+	f.mu.Lock()
+	copies := slices.Grow(f.copies[:0], len(pieces))
+	f.copies = nil
+	f.mu.Unlock()
+	for _, p := range pieces {
+		dst, src := f.ends(op, p)
+		copies = append(copies, device.Piece{Dst: dst, Src: src})
+	}
+	err := stream.CopyBatch(copies)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.copies = copies
+	return err
+}

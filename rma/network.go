@@ -1,0 +1,107 @@
+package rma
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/internal/gate"
+	"github.com/halyard/halyard/internal/mesh"
+	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p"
+)
+
+// The names of an engine's regions.
+const (
+	dataRegion   = "data"
+	signalRegion = "signals"
+)
+
+const (
+	signalSize = 8
+	// line keeps two senders' signals apart: it is two cache lines, which CPUs fetch in pairs.
+	line = 128
+)
+
+// network is what reaches the ranks outside the island. If there are none, mesh is nil.
+type network struct {
+	mesh      *mesh.Mesh
+	data      *p2p.Region    // nil if this rank's part is empty
+	signals   *p2p.Region    // by sender and channel
+	words     unsafe.Pointer // their memory, which outlasts the region
+	gates     *gate.Pool
+	patiences sync.Pool // of *whileThere
+	queues    queues
+	// helpers are the goroutines that follow up signals and work off queues.
+	helpers sync.WaitGroup
+}
+
+func (s *Segment) signalOffset(sender, channel int) int {
+	return sender*sys.RoundUp(s.channels*signalSize, line) + channel*signalSize
+}
+
+// register gives the engine the data and the signals. Those are shareable, so that a
+// sender on this machine raises them without a message.
+func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
+	n := &s.network
+	if n.gates, err = gate.NewPool(s.device); err != nil {
+		return err
+	}
+	s.life.Defer(n.gates.Close)
+	cpu, err := device.Open(host.Name, 0, s.device.Options())
+	if err != nil {
+		return err
+	}
+	s.life.Defer(cpu.Close)
+	words, err := cpu.Alloc(device.ShareableMemory, s.signalOffset(len(s.peers), 0)) // a new memfd is all zeros
+	if err != nil {
+		return err
+	}
+	s.life.Defer(words.Close)
+	n.words = words.Span().UnsafePointer()
+	if n.signals, err = engine.Register(words.Span(), p2p.RegionOptions{Name: signalRegion, Access: p2p.ReadWrite}); err != nil || span.Len() == 0 {
+		return err
+	}
+	n.data, err = engine.Register(span, p2p.RegionOptions{Name: dataRegion, Access: p2p.ReadWrite})
+	return err
+}
+
+func (r *routedPeer) awaitSignal(ctx context.Context, channel int, value uint64) error {
+	n, offset := &r.segment.network, r.segment.signalOffset(r.rank, channel)
+	link, err := n.mesh.Peer(r.rank)
+	if err == nil {
+		patience, reused := n.patiences.Get().(*whileThere)
+		if !reused {
+			patience = new(whileThere)
+		}
+		*patience = whileThere{ctx, r}
+		err = link.WaitSignal(patience, n.signals, offset, value)
+		*patience = whileThere{}
+		n.patiences.Put(patience)
+	}
+	// A rank's signals have landed before it leaves, so there is one more look.
+	if err != nil && wait.Reached((*atomic.Uint64)(unsafe.Add(n.words, offset)).Load(), value) {
+		wait.Synchronize()
+		return nil
+	}
+	return err
+}
+
+// whileThere ends a wait for a rank that has left, which the engine cannot tell if that has
+// only drained, or has never connected. It serves waits that poll Err, and unlike a
+// derived context costs no allocation.
+type whileThere struct {
+	context.Context //nolint:containedctx // it is one
+	peer            *routedPeer
+}
+
+func (w *whileThere) Err() error {
+	if w.peer.segment.board.HasServed(w.peer.rank) {
+		return errLeft
+	}
+	return w.Context.Err()
+}

@@ -1,0 +1,265 @@
+package rma
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p"
+)
+
+// maxInFlight is how many operations with one peer may be incomplete before a post waits.
+const maxInFlight = 256
+
+// routedPeer is a rank that package p2p reaches. That keeps no order between transfers,
+// so a signal travels with its data only if no earlier data is in flight. Otherwise it
+// is held back until all that, and its own, has landed.
+type routedPeer struct {
+	segment *Segment
+	rank    int
+
+	mu sync.Mutex
+	// The rest is set up at the first use.
+	link               *p2p.Peer
+	dataKey, signalKey p2p.Key
+	writers            []writer // by channel
+	pieces             []p2p.Piece
+	follow             func()
+
+	// Operations are numbered from 0. Those before landed have moved their data and sent
+	// their signals, and those before retired are complete.
+	ring           []operation
+	spare          []*p2p.Transfer
+	issued, landed uint64
+	retired        atomic.Uint64
+	held           int // signals
+	following      bool
+	err            error
+}
+
+type operation struct {
+	transfer *p2p.Transfer
+	moving   bool       // the transfer has data
+	held     p2p.Signal // that is still to be sent
+	counted  bool       // it came from the host
+}
+
+// writer is the stream whose signals on a channel are pending, if any are.
+type writer struct {
+	stream  *device.Stream
+	pending int
+}
+
+// open makes no connection. The caller holds mu.
+func (r *routedPeer) open() error {
+	if r.link != nil {
+		return nil
+	}
+	s := r.segment
+	link, err := s.network.mesh.Peer(r.rank)
+	if err != nil {
+		return err
+	}
+	if err := link.Err(); err != nil {
+		return err // one that was lost before we knew its keys never learns them
+	}
+	keys := link.Keys()
+	r.link, r.dataKey, r.signalKey = link, keys[dataRegion], keys[signalRegion]
+	r.ring, r.follow = make([]operation, maxInFlight), r.followUp
+	return nil
+}
+
+func (r *routedPeer) connect(ctx context.Context) (p2p.Transport, error) {
+	r.mu.Lock()
+	err := r.open()
+	r.mu.Unlock()
+	if err == nil {
+		err = r.link.Connect(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
+	transport, _ := r.link.Transport()
+	return transport, nil
+}
+
+func (r *routedPeer) at(number uint64) *operation { return &r.ring[number%maxInFlight] }
+
+// post starts an operation from the host, or for a stream that has come to it. It is
+// complete once retired has reached the number returned.
+func (r *routedPeer) post(ctx context.Context, op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) (uint64, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.open()
+	if err == nil {
+		err = r.advance()
+	}
+	for err == nil && r.issued-r.retired.Load() == maxInFlight {
+		err = r.step(ctx, r.retired.Load())
+	}
+	if err == nil {
+		err = r.checkWriter(signal, stream)
+	}
+	if err == nil {
+		err = r.start(op, pieces, signal, stream == nil)
+	}
+	return r.issued, err
+}
+
+func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted bool) (err error) {
+	s := r.segment
+	r.pieces = slices.Grow(r.pieces[:0], len(pieces))
+	for _, p := range pieces {
+		if p.Len > 0 {
+			r.pieces = append(r.pieces, p2p.Piece{Local: s.network.data, LocalOffset: p.LocalOffset, Remote: r.dataKey, RemoteOffset: p.RemoteOffset, Len: p.Len})
+		}
+	}
+	o := operation{moving: len(r.pieces) > 0, counted: counted}
+	if last := len(r.spare) - 1; last >= 0 {
+		o.transfer, r.spare = r.spare[last], r.spare[:last]
+		err = o.transfer.Reset(op, r.pieces)
+	} else {
+		o.transfer, err = r.link.Prepare(op, r.pieces)
+	}
+	if err != nil {
+		return err
+	}
+	var options p2p.PostOptions
+	if signal.Add != 0 {
+		options.Signal = p2p.Signal{Key: r.signalKey, Offset: s.signalOffset(s.rank, signal.Channel), Add: signal.Add}
+		if r.landed < r.issued {
+			o.held, options.Signal = options.Signal, p2p.Signal{}
+		}
+	}
+	if o.moving || o.held.Add == 0 {
+		if err := o.transfer.Post(options); err != nil {
+			return err
+		}
+	}
+	*r.at(r.issued) = o
+	if r.issued++; counted {
+		s.peers[r.rank].posted.Add(1)
+	}
+	if o.held.Add != 0 {
+		r.held++
+		if !r.following {
+			r.following = true
+			s.network.helpers.Add(1)
+			go r.follow()
+		}
+	}
+	return nil
+}
+
+// advance sends the signals that are due and retires what is complete. Once it has
+// failed it always does. The caller holds mu.
+func (r *routedPeer) advance() error {
+	for r.err == nil && r.landed < r.issued && r.land(r.at(r.landed)) {
+		r.landed++
+	}
+	for r.err == nil && r.retired.Load() < r.landed {
+		o := r.at(r.retired.Load())
+		if !r.succeeded(o.transfer) {
+			break
+		}
+		r.spare = append(r.spare, o.transfer)
+		if r.retired.Add(1); o.counted {
+			r.segment.peers[r.rank].completed.Add(1)
+		}
+	}
+	return r.err
+}
+
+// land needs not wait for earlier signals: whichever arrives first, the data of both is there.
+func (r *routedPeer) land(o *operation) bool {
+	if o.moving && !r.succeeded(o.transfer) {
+		return false
+	}
+	if o.held.Add != 0 {
+		if r.err = o.transfer.Reset(p2p.Write, nil); r.err == nil {
+			r.err = o.transfer.Post(p2p.PostOptions{Signal: o.held})
+		}
+		r.held--
+	}
+	return r.err == nil
+}
+
+func (r *routedPeer) succeeded(t *p2p.Transfer) (done bool) {
+	done, r.err = t.Done()
+	return done && r.err == nil
+}
+
+// step lets go of mu until the transfer of an operation has finished, and then advances.
+func (r *routedPeer) step(ctx context.Context, number uint64) error {
+	transfer := r.at(number).transfer
+	r.mu.Unlock()
+	_ = transfer.Wait(ctx) // it may serve another operation by now, so only advance can tell
+	r.mu.Lock()
+	if err := r.advance(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// followUp sends held signals while the caller does other things. It leaves a failure to the watcher.
+func (r *routedPeer) followUp() {
+	defer r.segment.network.helpers.Done()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for err := r.advance(); err == nil && r.held > 0; {
+		err = r.step(r.segment.alive, r.landed)
+	}
+	r.following = false
+}
+
+func (r *routedPeer) progress() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.advance()
+}
+
+// await returns when advance has brought a count to the target, which has been posted.
+func (r *routedPeer) await(ctx context.Context, count *atomic.Uint64, target uint64) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.advance()
+	for err == nil && count.Load() < target {
+		err = r.step(ctx, r.retired.Load())
+	}
+	return err
+}
+
+// checkWriter keeps a signal from overtaking one that is queued on another stream. The caller holds mu.
+func (r *routedPeer) checkWriter(signal Signal, stream *device.Stream) error {
+	if signal.Add == 0 || r.writers == nil {
+		return nil
+	}
+	if w := r.writers[signal.Channel]; w.pending > 0 && w.stream != stream {
+		return errSignalPending(r.rank)
+	}
+	return nil
+}
+
+// claimWriter notes a signal that is queued on a stream, until releaseWriter.
+func (r *routedPeer) claimWriter(signal Signal, stream *device.Stream) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.checkWriter(signal, stream); err != nil || signal.Add == 0 {
+		return err
+	}
+	if r.writers == nil {
+		r.writers = make([]writer, r.segment.channels)
+	}
+	r.writers[signal.Channel] = writer{stream, r.writers[signal.Channel].pending + 1}
+	return nil
+}
+
+func (r *routedPeer) releaseWriter(signal Signal) {
+	if signal.Add != 0 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.writers[signal.Channel].pending--
+	}
+}

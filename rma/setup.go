@@ -1,0 +1,241 @@
+package rma
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/board"
+	"github.com/halyard/halyard/internal/mesh"
+	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/symmem"
+)
+
+const (
+	defaultChannels = 8
+	maxChannels     = 1024
+)
+
+// Options tunes a set-up. All ranks must pass the same Channels and Transport.
+type Options struct {
+	// Channels is the number of signals from each rank to each (default 8, at most 1024).
+	Channels int
+	// Transport, unless it is auto or shm, carries all traffic, even within a machine.
+	Transport p2p.Transport
+	// Logger, if set, is told of fall-backs and connections.
+	Logger *slog.Logger
+}
+
+// Alloc gives this rank size bytes on its device, of undefined content, and makes a
+// segment of all ranks' memory. It is collective: all ranks succeed, or all undo their
+// steps and return the same error, which names the rank. Ranks may differ in backend
+// and size, and a size may be 0.
+func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, options Options) (*Segment, error) {
+	return setUp(ctx, "Alloc", group, dev, options, func(s *Segment) (device.Span, error) {
+		if size == 0 {
+			return device.Span{}, nil
+		}
+		kind := device.DeviceMemory
+		if dev.Supports(device.CapVMM).Supported {
+			kind = device.ShareableMemory
+		}
+		buffer, err := dev.Alloc(kind, size)
+		if err != nil {
+			return device.Span{}, err
+		}
+		s.life.Defer(buffer.Close)
+		return buffer.Span(), nil
+	})
+}
+
+// Register is [Alloc] over any memory that exists, a Go slice included. It stays in place
+// until the segment is closed. Ranks of one machine and backend get a flat map if their
+// spans meet the terms of [symmem.Map]. If not they use p2p, and [Segment.Route] says why.
+func Register(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Segment, error) {
+	return setUp(ctx, "Register", group, dev, options, func(*Segment) (device.Span, error) { return span, nil })
+}
+
+// setup is one rank's way through a set-up. A step that fails here does not return: it
+// carries the failure into the next exchange, where every rank learns of it.
+type setup struct {
+	*Segment
+	group   *job.Group
+	options Options
+	span    device.Span
+	offers  []offer
+}
+
+// offer is what each rank tells the others first.
+type offer struct {
+	Options string `json:"options"` // must be equal on all ranks
+	Backend string `json:"backend"`
+	Size    int    `json:"size"`
+}
+
+func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device, options Options, obtain func(*Segment) (device.Span, error)) (*Segment, error) {
+	if group == nil {
+		return nil, wrap(op, invalid("the group is nil"))
+	}
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
+		options.Transport = ""
+	}
+	s := &setup{group: group, options: options, Segment: &Segment{
+		device: dev, rank: group.Rank(), channels: cmp.Or(options.Channels, defaultChannels), peers: make([]peer, group.Size()),
+	}}
+	var patience device.Options
+	if dev != nil {
+		patience = dev.Options()
+	}
+	s.life.Init("segment", patience.CloseTimeout)
+	s.calls.Init("segment", patience.CloseTimeout)
+	if err := s.run(ctx, obtain); err != nil {
+		return nil, wrap(op, s.life.Fail(err))
+	}
+	return s.Segment, nil
+}
+
+func (s *setup) run(ctx context.Context, obtain func(*Segment) (device.Span, error)) error {
+	mine, err := s.offer(obtain)
+	parcels, err := s.group.Exchange(ctx, "rma: offers", mine, err)
+	if err != nil {
+		return err
+	}
+	if err := s.compare(parcels); err != nil {
+		return err // every rank has come to the same
+	}
+	if s.board, err = board.New(ctx, s.group, s.options.Logger); err != nil {
+		return err
+	}
+	s.life.Defer(s.board.Close)
+	// The watcher is stopped last: what is closed before it may wait for a rank that goes silent.
+	var watcher sync.WaitGroup
+	open, stop := context.WithCancel(context.Background())
+	s.alive, s.kill = context.WithCancelCause(context.Background())
+	s.life.Defer(func() error { stop(); watcher.Wait(); s.network.helpers.Wait(); return nil })
+	whyNot, err := s.formIsland(ctx)
+	if err != nil {
+		return err
+	}
+	if len(s.island.fellows) < len(s.peers) { // then so it is on every rank
+		if err := s.formNetwork(ctx); err != nil {
+			return err
+		}
+	}
+	s.assignRoutes(whyNot)
+	s.life.Settle = s.finish
+	watcher.Go(func() { s.watch(open) })
+	return nil
+}
+
+func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parcel, err error) {
+	switch {
+	case s.device == nil:
+		return none, invalid("the device is nil")
+	case s.channels < 1 || s.channels > maxChannels:
+		return none, invalid("there can be 1 to %d channels, not %d", maxChannels, s.channels)
+	}
+	if s.span, err = obtain(s.Segment); err != nil {
+		return none, err
+	}
+	if s.local, err = cmp.Or(s.span.Device(), s.device).Borrow(s.span); err != nil {
+		return none, err
+	}
+	s.life.Defer(s.local.Close)
+	data, err := json.Marshal(offer{
+		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, p2p.Auto)),
+		Backend: s.device.Backend(), Size: s.span.Len(),
+	})
+	return job.Parcel{Data: data}, err
+}
+
+func (s *setup) compare(parcels []job.Parcel) error {
+	s.offers = make([]offer, len(parcels))
+	options := make([]string, len(parcels))
+	for rank, parcel := range parcels {
+		if err := json.Unmarshal(parcel.Data, &s.offers[rank]); err != nil {
+			return invalid("the offer of rank %d is malformed: %w", rank, err)
+		}
+		options[rank], s.peers[rank].size = s.offers[rank].Options, s.offers[rank].Size
+	}
+	if differ := prose.Disagreement(options); differ != "" {
+		return invalid("ranks differ in options: %s", differ)
+	}
+	return nil
+}
+
+// apart says why a rank can never be in this one's flat map, or returns "".
+func (s *setup) apart(rank int) string {
+	switch {
+	case s.options.Transport != "":
+		return fmt.Sprintf("the transport %s was named", s.options.Transport)
+	case s.group.Machine(rank) != s.group.Machine(s.rank):
+		return "it is on another machine"
+	case s.offers[rank].Backend != s.offers[s.rank].Backend:
+		return fmt.Sprintf("its backend is %s, and this rank's is %s", s.offers[rank].Backend, s.offers[s.rank].Backend)
+	default:
+		return ""
+	}
+}
+
+// formIsland maps the ranks of this machine and backend, or says why that was not done.
+func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
+	if s.options.Transport != "" {
+		return "", nil
+	}
+	var fellows []int
+	for rank := range s.peers {
+		if s.apart(rank) == "" {
+			fellows = append(fellows, rank)
+		}
+	}
+	group := s.group
+	if len(fellows) < len(s.peers) {
+		if group, err = s.group.Split(ctx, fellows[0], 0); err != nil {
+			return "", err
+		}
+		s.life.Defer(group.Close) // not before, or a fellow's death would read as its leaving
+	}
+	memory, refusal := symmem.Map(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
+	if refusal == nil {
+		s.life.Defer(memory.Close)
+		s.island = island{memory, fellows}
+	}
+	// If the cause was a lost rank or an ended context, the vote fails too.
+	if err := s.group.Vote(ctx, s.device.Err()); err != nil || refusal == nil {
+		return "", err
+	}
+	if len(fellows) > 1 {
+		s.options.Logger.Warn("ranks of one machine and backend fall back to p2p", "rank", s.rank, "ranks", fellows, "reason", refusal)
+	}
+	return fmt.Sprintf("ranks %v have no flat map: %v", fellows, refusal), nil
+}
+
+func (s *setup) formNetwork(ctx context.Context) (err error) {
+	s.network.mesh, err = mesh.New(ctx, s.group, mesh.Options{
+		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
+		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
+	})
+	if err == nil {
+		s.life.Defer(s.network.mesh.Close)
+	}
+	return err
+}
+
+func (s *setup) assignRoutes(whyNot string) {
+	for rank := range s.peers {
+		p := &s.peers[rank]
+		if seat := slices.Index(s.island.fellows, rank); seat >= 0 {
+			p.flat, p.reason = newFlatPeer(s.island.Memory, seat), "it is on the same machine and backend"
+			continue
+		}
+		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.apart(rank), whyNot)
+	}
+}
