@@ -20,6 +20,9 @@ func (r *runner) allocate(ctx context.Context, members []Member) (err error) {
 	if err := r.Job.Vote(ctx, r.checkRoom(size, members)); err != nil {
 		return err
 	}
+	if r.config.Transfer != nil && r.config.Transfer.inSegment {
+		return r.allocateSegment(ctx, size)
+	}
 	if r.input, err = r.newBuffer(ctx, size); err == nil {
 		r.output, err = r.newBuffer(ctx, size)
 	}

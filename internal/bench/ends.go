@@ -16,6 +16,8 @@ type ends struct {
 	engine        *p2p.Engine
 	peer          *p2p.Peer
 	input, output *p2p.Region
+	// segmentEnds takes the place of those for a transfer in a segment.
+	segmentEnds
 }
 
 func (r *runner) connect(ctx context.Context) (*ends, error) {

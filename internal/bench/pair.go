@@ -17,23 +17,16 @@ type pair struct {
 }
 
 func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error) {
-	ends, err := r.connect(ctx)
+	open := r.openEngines
+	if r.config.Transfer.inSegment {
+		open = r.openSegment
+	}
+	ends, err := open(ctx, report)
 	if err != nil {
 		return nil, err
 	}
 	p := &pair{runner: r, ends: ends}
-	transport, _ := ends.peer.Transport()
-	report.Library, report.Transport, report.Pieces = "p2p", string(transport), r.config.pieces()
-	if op := r.config.Transfer.op; op != p2p.Send {
-		local, remote, err := ends.memory(op)
-		var route p2p.Route
-		if err == nil && ends.rank == 0 {
-			route, err = ends.peer.Route(ctx, local, remote)
-		}
-		if report.Path = string(route.Path); err != nil {
-			return nil, err
-		}
-	}
+	report.Pieces = r.config.pieces()
 	return func(yield func(Row, error) bool) {
 		for size := range r.config.Sizes.all() {
 			if !yield(p.measureRow(ctx, workload.NewScatter(r.config.pieces(), size))) {
@@ -41,6 +34,26 @@ func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error)
 			}
 		}
 	}, nil
+}
+
+func (r *runner) openEngines(ctx context.Context, report *Report) (*ends, error) {
+	ends, err := r.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	transport, _ := ends.peer.Transport()
+	report.Library, report.Transport = "p2p", string(transport)
+	op := r.config.Transfer.op
+	if op == p2p.Send {
+		return ends, nil
+	}
+	local, remote, err := ends.memory(op)
+	var route p2p.Route
+	if err == nil && ends.rank == 0 {
+		route, err = ends.peer.Route(ctx, local, remote)
+	}
+	report.Path = string(route.Path)
+	return ends, err
 }
 
 func (p *pair) measureRow(ctx context.Context, layout *workload.Scatter) (Row, error) {

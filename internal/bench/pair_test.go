@@ -15,6 +15,7 @@ import (
 	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/internal/workload"
 	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/rma"
 )
 
 var onHost = [2]string{"host", "host"}
@@ -65,16 +66,30 @@ func TestEveryIterationIsATransfer(t *testing.T) {
 	for _, transfer := range transfers {
 		for _, iterations := range []int{1, window, 2*window + 1} {
 			var peer *p2p.Peer
+			var counters rma.Counters
 			config := transferConfig(altered(*transfer, func(e *ends, repeat repeater) repeater {
 				if e.rank == 0 {
 					peer = e.peer
 				}
-				return repeat
+				if e.rank == 0 || e.segment == nil {
+					return repeat
+				}
+				return func(ctx context.Context, iterations int) (err error) {
+					if err = repeat(ctx, iterations); err == nil {
+						counters, err = e.segment.Counters(0)
+					}
+					return err
+				}
 			}), "tcp")
 			config.Iterations, config.Warmups = iterations, 2
 			_, failures := runPair(t, onHost, config)
 			require.NoError(t, errors.Join(failures...))
-			runs, totals := config.Warmups+iterations+config.Checks, peer.Stats()
+			runs := config.Warmups + iterations + config.Checks
+			if transfer.inSegment {
+				assert.EqualValues(t, runs, counters.Completed)
+				continue
+			}
+			totals := peer.Stats()
 			assert.EqualValues(t, runs*len(transfer.flows)*config.pieces()*config.Sizes.Max, totals.BytesIn+totals.BytesOut, transfer)
 		}
 	}

@@ -42,6 +42,7 @@ type runner struct {
 	verifier      *workload.Verifier
 	stream        *device.Stream // nil where calls block
 	input, output device.Span
+	both          device.Span // if they are its two halves
 	owned         []io.Closer
 }
 

@@ -21,6 +21,8 @@ type Transfer struct {
 	flows []flow
 	// scattered is set if it moves [Config.Pieces] pieces, and not one.
 	scattered bool
+	// inSegment is set if it goes through package rma, and not through an engine of its own.
+	inSegment bool
 	prepare   preparer
 }
 
@@ -36,6 +38,7 @@ type repeater func(ctx context.Context, iterations int) error
 var transfers = []*Transfer{
 	{name: "put", op: p2p.Write, flows: []flow{{0, 1}}, prepare: oneSided(window)},
 	{name: "get", op: p2p.Read, flows: []flow{{1, 0}}, prepare: oneSided(window)},
+	{name: "put_signal", op: p2p.Write, flows: []flow{{0, 1}, {1, 0}}, inSegment: true, prepare: signalPingPong},
 	{name: "tag", op: p2p.Send, flows: []flow{{0, 1}, {1, 0}}, prepare: pingPong},
 	{name: "kv", op: p2p.Write, flows: []flow{{0, 1}}, scattered: true, prepare: oneSided(1)},
 }
