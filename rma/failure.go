@@ -30,9 +30,15 @@ func (s *Segment) Abort(cause error) {
 	s.abort(cause)
 }
 
+// abort tells the island before any call here returns. Otherwise this rank might close
+// first, and a fellow would take that for the cause.
 func (s *Segment) abort(cause error) {
 	s.board.Abort(cause)
-	s.kill(cmp.Or(s.board.Err(), errs.ErrClosed))
+	verdict := cmp.Or(s.board.Err(), errs.ErrClosed)
+	if s.island.Memory != nil {
+		s.island.Abort(verdict)
+	}
+	s.kill(verdict)
 }
 
 // Err returns why the segment has failed, or nil.
@@ -103,9 +109,6 @@ func (s *Segment) watch(open context.Context) {
 		case <-open.Done():
 			return
 		}
-	}
-	if s.island.Memory != nil {
-		s.island.Abort(s.Err())
 	}
 	if s.network.mesh != nil {
 		_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
