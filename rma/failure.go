@@ -11,10 +11,6 @@ import (
 	"github.com/halyard/halyard/internal/wait"
 )
 
-// causeDelay is how long the loss of a peer waits for the board to give a better cause.
-// A rank that fails hangs up on all, and its connections may say so sooner.
-const causeDelay = 500 * time.Millisecond
-
 var errLeft = errs.New(errs.ErrPeerLost, "has drained or closed its segment")
 
 func errSignalPending(rank int) error {
@@ -85,15 +81,10 @@ func (s *Segment) fail(rank int, err error) {
 		return
 	}
 	blame := cmp.Or(fromIsland, &errs.RankError{Rank: rank, Err: err})
-	patience, cancel := context.WithTimeout(context.Background(), causeDelay)
-	defer cancel()
-	var better error
-	_ = wait.Poll(patience, func() (bool, error) { // with no news, the blame stays
-		if better = s.board.Check(); better == nil && s.board.HasServed(blame.Rank) {
-			better = &errs.RankError{Rank: blame.Rank, Err: errLeft}
-		}
-		return better != nil, nil
-	})
+	served, better := s.board.AwaitCauseOrFarewell(context.Background(), blame.Rank)
+	if served {
+		blame = &errs.RankError{Rank: blame.Rank, Err: errLeft}
+	}
 	s.abort(cmp.Or(better, error(blame)))
 }
 

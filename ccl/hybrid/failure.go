@@ -12,10 +12,6 @@ import (
 	"github.com/halyard/halyard/internal/wait"
 )
 
-// causeDelay is how long the loss of a peer waits for the board to give a better cause.
-// A rank that fails hangs up on all, and its connections may say so sooner.
-const causeDelay = 500 * time.Millisecond
-
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
 	select {
@@ -31,22 +27,10 @@ func (c *comm) fail(ctx context.Context, err error) error {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = fmt.Errorf("gave up: %w", context.Cause(ctx))
 	} else if errors.Is(err, errs.ErrPeerLost) || errors.Is(err, errs.ErrAborted) {
-		_, better := c.consultBoard(ctx, func() bool { return false })
-		err = cmp.Or(better, err)
+		err = cmp.Or(c.board.AwaitCause(ctx), err)
 	}
 	c.Abort(err)
 	return wait.Ended(ctx, c.Err())
-}
-
-// consultBoard waits a while for the board to show a failure, or that all is well.
-func (c *comm) consultBoard(ctx context.Context, isWell func() bool) (well bool, cause error) {
-	patience, cancel := context.WithTimeout(ctx, causeDelay)
-	defer cancel()
-	_ = wait.Poll(patience, func() (bool, error) { // with no news, both stay unset
-		well, cause = isWell(), c.board.Check()
-		return well || cause != nil, nil
-	})
-	return well, cause
 }
 
 // fromIsland gives the rank that an island's error names its number here.

@@ -123,7 +123,7 @@ func (l *lane) complete(ctx context.Context) error {
 func (l *lane) sent(ctx context.Context, s sending) error {
 	err := s.Wait(ctx)
 	if errors.Is(err, errs.ErrPeerLost) {
-		if served, cause := l.consultBoard(ctx, func() bool { return l.board.HasServed(s.peer) }); served || cause != nil {
+		if served, cause := l.board.AwaitCauseOrFarewell(ctx, s.peer); served || cause != nil {
 			return cause
 		}
 	}
