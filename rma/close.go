@@ -10,7 +10,7 @@ import (
 // Drain refuses new calls on this rank, completes its operations, and then waits until
 // every other rank has drained, closed or died. Until then they can still put and get
 // here. When it returns nil nobody writes to [Segment.Local] any more, so it can be
-// reused or freed. It serves a failed segment too.
+// reused or freed. It serves a failed segment too, and leaves the failure to [Segment.Err].
 func (s *Segment) Drain(ctx context.Context) error { return wrap("Drain", s.drain(ctx)) }
 
 func (s *Segment) drain(ctx context.Context) error {
@@ -62,5 +62,6 @@ func (s *Segment) finish(ctx context.Context) error {
 // Close completes this rank's operations and lets go of the memory. It waits for no other
 // rank's call. Ranks of the flat map may go on writing here unless [Segment.Drain] came
 // first; for any other, that fails the segment. If work is still in flight after the
-// device's CloseTimeout, Close returns [errs.ErrBusy] and may be tried again.
+// device's CloseTimeout, Close returns [errs.ErrBusy] and may be tried again. A failed
+// segment closes without an error; [Segment.Err] tells of it, even afterwards.
 func (s *Segment) Close() error { return wrap("Close", s.life.Close()) }

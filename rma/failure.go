@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/halyard/halyard/errs"
@@ -13,8 +14,11 @@ import (
 
 var errLeft = errs.New(errs.ErrPeerLost, "has drained or closed its segment")
 
+// errPending is the one refusal that comes after a call's checks.
+var errPending = errs.New(errs.ErrBusy, "is still pending on a stream; use that stream, or wait for it")
+
 func errSignalPending(rank int) error {
-	return errs.New(errs.ErrBusy, "an earlier signal to rank %d is still pending on a stream; use that stream, or wait for it", rank)
+	return fmt.Errorf("an earlier signal to rank %d %w", rank, errPending)
 }
 
 // Abort fails the segment on all ranks. The cause is laid to this rank, unless it is
@@ -63,14 +67,15 @@ func (i *island) blame() *errs.RankError {
 // judge returns what a call makes of the outcome of its work with a rank. All but a
 // refusal and the end of its context fail the segment.
 func (s *Segment) judge(ctx context.Context, rank int, err error) error {
-	if err == nil || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+	switch {
+	case err == nil || errors.Is(err, errPending):
 		return err
+	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
+		return wait.Ended(ctx, fmt.Errorf("%w, waiting for rank %d", context.Cause(ctx), rank))
+	default:
+		s.fail(rank, err)
+		return context.Cause(s.alive)
 	}
-	if errors.Is(err, errs.ErrBusy) && !errors.Is(err, errs.ErrAborted) {
-		return errSignalPending(rank) // the island would name it by its seat
-	}
-	s.fail(rank, err)
-	return context.Cause(s.alive)
 }
 
 // fail aborts the segment for work with a rank that has gone wrong.

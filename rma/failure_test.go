@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/faults"
 	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/rma"
 )
@@ -112,4 +114,74 @@ func TestCloseIsBusyWhileAStreamWaits(t *testing.T) {
 			require.NoError(t, cmp.Or(w.segments[1].PutSignal(ctx, 0, rma.Piece{Len: 8}, once, nil), stream.Wait(ctx), s.Close()))
 		})
 	}
+}
+
+// Vendors have codes of that class too.
+func TestABusyDriverIsNotTakenForAPendingSignal(t *testing.T) {
+	for _, c := range []struct {
+		layout
+		call string
+	}{{hostFlat, "Copy"}, {hostFlat, "WriteValue"}, {hostTCP, "HostFunc"}} {
+		t.Run(c.name+"/"+c.call, func(t *testing.T) {
+			w, backend := newWorld(t, c.layout), faults.Wrap(host.Driver())
+			w.devices[0] = testkit.Open(t, backend, 0)
+			s, stream := w.open(8).segments[0], w.stream(0)
+			backend.Inject(func(_ int, call string) error {
+				if call == c.call {
+					return errs.New(errs.ErrBusy, "the fabric manager is not ready")
+				}
+				return nil
+			})
+			defer backend.Inject(nil)
+			err := s.PutSignal(t.Context(), 1, rma.Piece{Len: 8}, once, stream)
+			require.ErrorContains(t, err, "the fabric manager is not ready")
+			assert.Equal(t, 0, culprit(t, err, errs.ErrBusy))
+			assert.Equal(t, 0, culprit(t, w.segments[1].WaitValue(t.Context(), 0, 0, 1, nil), errs.ErrBusy))
+		})
+	}
+}
+
+// endsOnWait is a context that ends, with a cause of its own, as soon as a call blocks on it.
+type endsOnWait struct {
+	context.Context //nolint:containedctx // it is one
+	end             context.CancelCauseFunc
+}
+
+var errImpatient = errors.New("the user has lost patience")
+
+func (c endsOnWait) Done() <-chan struct{} {
+	c.end(errImpatient)
+	return c.Context.Done()
+}
+
+func TestAContextsOwnCauseFailsOnlyItsCall(t *testing.T) {
+	w := newWorld(t, hostTCP)
+	var err error
+	for try := 0; try < 20 && err == nil; try++ { // the connection may be made before the call blocks
+		ctx, end := context.WithCancelCause(t.Context())
+		_, err = w.open(8).segments[0].Route(endsOnWait{ctx, end}, 1)
+		end(nil)
+	}
+	require.ErrorIs(t, err, errImpatient)
+	require.ErrorIs(t, err, context.Canceled)
+	require.NoError(t, w.segments[0].Err())
+	assert.NoError(t, cmp.Or(w.segments[0].PutSignal(t.Context(), 1, rma.Piece{Len: 8}, once, nil), w.segments[1].WaitValue(t.Context(), 0, 0, 1, nil)))
+}
+
+func TestAWaitThatIsGivenUpNamesItsPeer(t *testing.T) {
+	onLayouts(t, 8, func(t *testing.T, w *world) {
+		err := w.segments[0].WaitValue(testkit.Soon(t), 2, 0, 1, nil)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.EqualError(t, err, "rma.WaitValue: context deadline exceeded, waiting for rank 2")
+	})
+}
+
+func TestOnlyErrTellsOfAPutThatCloseCouldNotComplete(t *testing.T) {
+	w := newWorld(t, hostTCP).open(8)
+	s := w.segments[0]
+	stream, release := w.heldStream(0)
+	require.NoError(t, cmp.Or(s.Put(t.Context(), 1, rma.Piece{Len: 8}, stream), w.segments[1].Close()))
+	release()
+	require.NoError(t, s.Close())
+	assert.Equal(t, 1, culprit(t, s.Err(), errs.ErrPeerLost))
 }

@@ -1,11 +1,13 @@
 package rma
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"unsafe"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/symmem"
 )
@@ -19,7 +21,7 @@ type island struct {
 // flatPeer is a rank of this rank's island. The host's copies are complete when they return.
 type flatPeer struct {
 	memory        *symmem.Memory
-	seat          int
+	rank, seat    int
 	local, remote device.Span
 	// These are the same memory, if the CPU can reach it.
 	localBytes, remoteBytes []byte
@@ -29,8 +31,8 @@ type flatPeer struct {
 	copies []device.Piece
 }
 
-func newFlatPeer(memory *symmem.Memory, seat int) *flatPeer {
-	f := &flatPeer{memory: memory, seat: seat, local: memory.Local(), remote: memory.Peer(seat)}
+func newFlatPeer(memory *symmem.Memory, rank, seat int) *flatPeer {
+	f := &flatPeer{memory: memory, rank: rank, seat: seat, local: memory.Local(), remote: memory.Peer(seat)}
 	if f.local.UnsafePointer() != nil && f.remote.UnsafePointer() != nil {
 		f.localBytes = unsafe.Slice((*byte)(f.local.UnsafePointer()), f.local.Len())
 		f.remoteBytes = unsafe.Slice((*byte)(f.remote.UnsafePointer()), f.remote.Len())
@@ -52,7 +54,16 @@ func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *de
 	if err != nil || signal.Add == 0 {
 		return err
 	}
-	return f.memory.Signal(f.seat, signal.Channel, signal.Add, stream)
+	if err = f.memory.Signal(f.seat, signal.Channel, signal.Add, stream); err != nil && isRefusal(err) {
+		return errSignalPending(f.rank) // the island would name it by its seat
+	}
+	return err
+}
+
+// isRefusal tells symmem's own "busy" from a driver's, which names the device's call that failed.
+func isRefusal(err error) bool {
+	cause, ok := errors.AsType[*errs.Error](errors.Unwrap(err))
+	return ok && cause.Op == "" && errors.Is(cause.Class, errs.ErrBusy)
 }
 
 func (f *flatPeer) copyHere(op p2p.Op, pieces []Piece) {

@@ -233,7 +233,7 @@ func (s *setup) assignRoutes(whyNot string) {
 	for rank := range s.peers {
 		p := &s.peers[rank]
 		if seat := slices.Index(s.island.fellows, rank); seat >= 0 {
-			p.flat, p.reason = newFlatPeer(s.island.Memory, seat), "it is on the same machine and backend"
+			p.flat, p.reason = newFlatPeer(s.island.Memory, rank, seat), "it is on the same machine and backend"
 			continue
 		}
 		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.apart(rank), whyNot)
