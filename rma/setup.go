@@ -219,14 +219,18 @@ func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
 }
 
 func (s *setup) formNetwork(ctx context.Context) (err error) {
-	s.network.mesh, err = mesh.New(ctx, s.group, mesh.Options{
-		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
-		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
-	})
-	if err == nil {
+	if s.network.mesh, err = mesh.New(ctx, s.group, s.meshOptions()); err == nil {
 		s.life.Defer(s.network.mesh.Close)
 	}
 	return err
+}
+
+func (s *setup) meshOptions() mesh.Options {
+	return mesh.Options{
+		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
+		Near:    s.device.Info().BusID,
+		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
+	}
 }
 
 func (s *setup) assignRoutes(whyNot string) {
