@@ -21,6 +21,7 @@ type engine struct {
 	p2p          *p2p.Engine
 	closeTimeout time.Duration
 	mail         mail
+	watching     sync.WaitGroup // the readers of p2p's queues
 
 	connecting  sync.Mutex
 	connections map[*p2p.Peer]*connection
@@ -46,7 +47,9 @@ func createEngine(options p2p.Options) (uint64, error) {
 	e.life.Init("engine", e.closeTimeout)
 	e.life.Settle = e.stop
 	e.life.Defer(e.dropObjects)
-	e.mail.start(opened, options.Logger)
+	e.mail.engine = opened
+	e.watching.Go(func() { e.mail.confirm(options.Logger) })
+	e.watching.Go(e.forgetLostPeers)
 	return publish(e), nil
 }
 
@@ -68,7 +71,7 @@ func (e *engine) destroy() error { return e.life.Close() }
 func (e *engine) stop(ctx context.Context) error {
 	e.mail.flush(ctx)
 	err := e.p2p.Close()
-	e.mail.watching.Wait()
+	e.watching.Wait()
 	return err
 }
 

@@ -28,26 +28,23 @@ func tooSmall(length, room int) error {
 type mail struct {
 	engine      *p2p.Engine
 	unconfirmed atomic.Int64
-	watching    sync.WaitGroup
 
 	mu   sync.Mutex
 	kept []p2p.Notification // those that did not fit
 }
 
-func (m *mail) start(e *p2p.Engine, logger *slog.Logger) {
-	m.engine = e
-	m.watching.Go(func() {
-		for {
-			sent, err := e.Completions().Wait(context.Background())
-			if err != nil {
-				return // the engine is closed
-			}
-			if sent.Err != nil {
-				logger.Warn("a notification may not have arrived", "to", sent.Peer.Name(), "error", sent.Err)
-			}
-			m.unconfirmed.Add(-1)
+// confirm runs until the engine is closed.
+func (m *mail) confirm(logger *slog.Logger) {
+	for {
+		sent, err := m.engine.Completions().Wait(context.Background())
+		if err != nil {
+			return
 		}
-	})
+		if sent.Err != nil {
+			logger.Warn("a notification may not have arrived", "to", sent.Peer.Name(), "error", sent.Err)
+		}
+		m.unconfirmed.Add(-1)
+	}
 }
 
 // notify tries a second connection if the first breaks before it takes the notification.

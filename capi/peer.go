@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -66,13 +65,28 @@ func (p *peer) renew() error {
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(e.connections, func(known *p2p.Peer, _ *connection) bool { return known.Err() != nil })
 	if e.connections[added] == nil {
 		e.connections[added] = &connection{Peer: added}
 	}
 	e.connections[added].handles++
 	p.latest.Store(e.connections[added])
 	return nil
+}
+
+// forgetLostPeers runs until the engine is closed. Whatever refers to a lost peer keeps its
+// buffers alive, an unread event included.
+func (e *engine) forgetLostPeers() {
+	for {
+		event, err := e.p2p.Events().Wait(context.Background())
+		if err != nil {
+			return
+		}
+		if event.Err != nil {
+			e.connecting.Lock()
+			delete(e.connections, event.Peer)
+			e.connecting.Unlock()
+		}
+	}
 }
 
 // use returns the connection to work with, which is a new one if the last has broken.
@@ -163,6 +177,7 @@ func (p *peer) remove() error {
 	defer e.connecting.Unlock()
 	c := p.latest.Load()
 	if c.handles--; c.handles == 0 && !c.used.Load() && !c.wasMade() {
+		delete(e.connections, c.Peer)
 		return c.Close() // nothing else would ever end it
 	}
 	return nil

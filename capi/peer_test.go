@@ -4,10 +4,12 @@ package main
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
 	"unsafe"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -88,6 +90,15 @@ func (p *pair) hangUp(t *testing.T) {
 	}
 }
 
+func (e *engine) expectConnections(t *testing.T, count int) {
+	t.Helper()
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		e.connecting.Lock()
+		defer e.connecting.Unlock()
+		assert.Len(t, e.connections, count)
+	}, patience, time.Millisecond)
+}
+
 func finish(r *request) error {
 	_ = r.post([]byte("done")) // the wait tells
 	return r.wait(patience)
@@ -104,7 +115,7 @@ func TestARequestOutlastsABrokenConnection(t *testing.T) {
 			<-p.peer.latest.Load().Lost()
 		}
 		require.NoError(t, p.peer.connect(patience))
-		assert.Len(t, p.engine.connections, 1)
+		p.engine.expectConnections(t, 1)
 	})
 }
 
@@ -151,7 +162,30 @@ func TestAPeerThatWasNeverUsedLeavesNothing(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, p *pair) {
 		require.NoError(t, p.peer.remove())
 		assert.Empty(t, p.engine.p2p.Peers())
+		p.engine.expectConnections(t, 0)
 	})
+}
+
+func TestAPeerThatHasEndedIsCollected(t *testing.T) {
+	for name, meet := range map[string]func(*testing.T, *engine, *p2p.Engine){
+		"added here": func(t *testing.T, e *engine, other *p2p.Engine) {
+			handle, err := e.addPeer(other.Metadata())
+			require.NoError(t, made[*peer](handle, err)(t).connect(patience))
+			require.NoError(t, giveUp(handle, (*peer).remove))
+		},
+		"come by itself": func(t *testing.T, e *engine, other *p2p.Engine) {
+			require.NoError(t, testkit.Made(other.AddPeer(e.p2p.Metadata()))(t).Write(t.Context()))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e, other := startEngine(t, p2p.Options{}), testkit.Made(p2p.Open(p2p.Options{}))(t)
+			meet(t, e, other)
+			require.Len(t, e.p2p.Peers(), 1)
+			record := weak.Make(e.p2p.Peers()[0])
+			require.NoError(t, other.Close())
+			assert.Eventually(t, func() bool { runtime.GC(); return record.Value() == nil }, patience, 10*time.Millisecond)
+		})
+	}
 }
 
 func TestNotificationsThatDoNotFitKeepTheirOrder(t *testing.T) {
