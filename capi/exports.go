@@ -19,6 +19,7 @@ func goEngineCreate(o *C.halyard_engine_options, into *C.halyard_engine) C.halya
 		if err != nil {
 			return err
 		}
+		refreshEnvironment()
 		return store(into, func() (uint64, error) { return createEngine(options) })
 	})
 }
@@ -50,6 +51,9 @@ func goRegionRegister(handle C.halyard_engine, o *C.halyard_region_options, into
 		memory, options, err := regionOptions(o)
 		if err != nil {
 			return err
+		}
+		if memory.gpu != nil {
+			refreshEnvironment()
 		}
 		return store(into, func() (uint64, error) { return e.register(memory, options) })
 	})

@@ -79,7 +79,7 @@ func TestTheLibrary(t *testing.T) {
 	})
 	t.Run("with no GPU", func(t *testing.T) {
 		runCases(t, program, []string{"CUDA_VISIBLE_DEVICES=", "MACA_VISIBLE_DEVICES="}, "",
-			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors")
+			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors", "late_variables")
 	})
 	for _, setup := range []struct{ backend, transport, route string }{
 		{"", "auto", "shm, "},

@@ -201,6 +201,21 @@ void bad_device_memory(void) {
 	check_gpu_rules();
 }
 
+// The program was started with both variables empty.
+void late_variables(void) {
+	side s = open_loop();
+	uint64_t made;
+	OK(setenv("HALYARD_TRANSPORT", "pigeon", 1));
+	INVALID("pigeon", halyard_engine_create(NULL, &made));
+	OK(unsetenv("HALYARD_TRANSPORT"));
+	OK(halyard_engine_create(NULL, &made));
+	TRUE(!getenv("HALYARD_TRANSPORT"));
+	OK(setenv("HALYARD_BACKEND", "host", 1));
+	INVALID("no device memory", REGISTER(.address = s.pool.address, .length = 8, .memory = HALYARD_DEVICE_MEMORY));
+	OK(clearenv());
+	OK(halyard_engine_create(NULL, &made));
+}
+
 // A dial that fails for our own lack of descriptors says nothing about the peer.
 void out_of_descriptors(void) {
 	side s = open_pair((halyard_engine_options){0});

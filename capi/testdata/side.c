@@ -156,6 +156,7 @@ int main(int argc, char **argv) {
 	CASE(moves) CASE(notifications) CASE(threads) CASE(beyond_32_bits)
 	CASE(release_in_flight) CASE(remove_in_flight) CASE(deregister_in_flight) CASE(destroy_in_flight) CASE(restart)
 	CASE(suspended_holder) CASE(many_engines) CASE(bad_handles) CASE(bad_arguments) CASE(bad_device_memory) CASE(out_of_descriptors) CASE(forks)
+	CASE(late_variables)
 	fprintf(stderr, "there is no such case\n");
 	return 2;
 }

@@ -42,3 +42,4 @@ void owner(void);
 void moves(void), notifications(void), threads(void), beyond_32_bits(void);
 void release_in_flight(void), remove_in_flight(void), deregister_in_flight(void), destroy_in_flight(void), restart(void);
 void suspended_holder(void), many_engines(void), bad_handles(void), bad_arguments(void), bad_device_memory(void), out_of_descriptors(void), forks(void);
+void late_variables(void);
