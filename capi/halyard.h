@@ -94,7 +94,7 @@ typedef struct halyard_engine_options {
 	const void *name;
 	uint64_t name_length;
 
-	/* Each of these five, if NULL or "", comes from the variable. */
+	/* Each of these five, if NULL or "", comes from the variable as it is at the call. */
 	const char *listen;     /* HALYARD_LISTEN: a host, host:port or :port; default 127.0.0.1 */
 	const char *advertise;  /* HALYARD_ADVERTISE: what peers dial; default where it listens */
 	const char *transport;  /* HALYARD_TRANSPORT: auto, or the only one to use, such as tcp */
@@ -102,7 +102,7 @@ typedef struct halyard_engine_options {
 	const char *nic;        /* HALYARD_NIC: the RDMA device, such as mlx5_0; default the nearest */
 
 	uint64_t connect_timeout_ms; /* bounds a connection's set-up; default 5000 */
-	uint64_t peer_timeout_ms;    /* how long a peer on TCP may be silent; default 30000 */
+	uint64_t peer_timeout_ms;    /* how long a peer on a network may be silent; default 30000 */
 	uint64_t close_timeout_ms;   /* bounds each wait in destroy and deregister; default 5000 */
 
 	/*
@@ -239,6 +239,8 @@ halyard_status halyard_request_post(halyard_request request, const halyard_post_
 /*
  * Returns HALYARD_PENDING, or the outcome of the latest post. HALYARD_OK means that the bytes
  * are at their destination and the notification is queued. After an error some may have moved.
+ * HALYARD_ERROR_BUSY is an outcome too: the peer refused the notification, having 64 MiB of
+ * this engine's unread. Before the first post it gives HALYARD_ERROR_INVALID_ARGUMENT.
  */
 halyard_status halyard_request_poll(halyard_request request);
 
