@@ -85,6 +85,7 @@ lint: $(LINTER)/.installed libfabric
 	cd internal/kernel/gen && $(LINTER)/bin/golangci-lint run
 	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
 
+integration: TAGS := $(BASE_TAGS),ofi
 integration: export OPENMPI_PREFIX := $(OPENMPI)
 integration: export MPICH_PREFIX   := $(MPICH)
 integration: export CUDA_12_PREFIX := $(CUDA_12)
