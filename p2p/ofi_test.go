@@ -40,15 +40,16 @@ var (
 
 // notForOFI lists the tests of another transport's own workings.
 var notForOFI = map[string]string{
-	"TestADeadPeersMemoryIsUnmappedWhileIdle":      "nothing is mapped",
-	"TestSilenceIsNotDeath":                        "nothing is mapped",
-	"TestBadRangesAreRefusedWholeAndTheLinkGoesOn": "its hand-written peer dials only tcp and shm",
-	"TestAPeerThatBreaksTheProtocolIsDropped":      "its hand-written peer dials only tcp and shm",
-	"TestAReplyOfTheWrongLengthIsNotTaken":         "its hand-written peer dials only tcp and shm",
-	"TestRevocationInTheMiddleOfAFrame":            "its hand-written peer dials only tcp and shm",
-	"TestStrangersAreRefused":                      "its hand-written peer dials only tcp and shm",
-	"TestAKVCacheCostsAtMost200Crossings":          "it counts every call of C as the GPU driver's",
-	"TestForeignPointersAreClassified":             "nothing is mapped",
+	"TestADeadPeersMemoryIsUnmappedWhileIdle":       "nothing is mapped",
+	"TestSilenceIsNotDeath":                         "nothing is mapped",
+	"TestBadRangesAreRefusedWholeAndTheLinkGoesOn":  "its hand-written peer dials only tcp and shm",
+	"TestAPeerThatBreaksTheProtocolIsDropped":       "its hand-written peer dials only tcp and shm",
+	"TestAReplyOfTheWrongLengthIsNotTaken":          "its hand-written peer dials only tcp and shm",
+	"TestRevocationInTheMiddleOfAFrame":             "its hand-written peer dials only tcp and shm",
+	"TestCloseSendsTheReleasesThatWaitForTheWindow": "its hand-written peer dials only tcp and shm",
+	"TestStrangersAreRefused":                       "its hand-written peer dials only tcp and shm",
+	"TestAKVCacheCostsAtMost200Crossings":           "it counts every call of C as the GPU driver's",
+	"TestForeignPointersAreClassified":              "nothing is mapped",
 }
 
 // above16MiB lists the tests that are too large for emulation.

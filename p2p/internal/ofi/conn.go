@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// partingFor bounds each wait, as a connection ends, for a peer that may be suspended.
-	partingFor = time.Second
+	// patience bounds each wait, as a connection begins or ends, for a peer that may be suspended.
+	patience = time.Second
 	// afterDeath is the time given to a dead peer's NIC to finish what was posted on it.
 	afterDeath = 500 * time.Millisecond
 )
@@ -43,6 +43,7 @@ type conn struct {
 	theirID                uint64
 	longest                int
 	err                    error
+	greeted                bool // some message has arrived
 	interrupted, detached  bool
 	unsent                 fifo.Queue[message]
 	flights                fifo.Queue[*transport.Flight] // until they are wholly posted
@@ -87,6 +88,26 @@ func (c *conn) aim(at introduction) (err error) {
 	c.theirID, c.longest = at.Conn, min(at.Longest, e.nic.Longest)
 	c.peer, err = e.usePeer(at.Name)
 	return err
+}
+
+// greet has the provider connect now, and from the dialling end only. The tcp provider
+// loses a socket if it is closed while it accepts one, so no context ends this wait.
+func (c *conn) greet() {
+	c.endpoint.mu.Lock()
+	c.lanes[transport.Express].send(nil, 0, 0)
+	c.endpoint.mu.Unlock()
+	c.settle(func() bool { return c.lanes[transport.Express].sending == 0 })
+}
+
+func (c *conn) awaitGreeting() { c.settle(func() bool { return c.greeted }) }
+
+// settle waits a while for done, which it calls under the endpoint's mu.
+func (c *conn) settle(done func() bool) {
+	within(patience, func() bool {
+		c.endpoint.mu.Lock()
+		defer c.endpoint.mu.Unlock()
+		return c.err != nil || done()
+	})
 }
 
 func (c *conn) Lane(index int) transport.Stream { return &c.lanes[index] }
@@ -149,7 +170,7 @@ func (c *conn) watch() {
 	last, err := wire.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
-		within(partingFor, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		within(patience, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
 		c.breakOff(io.EOF)
 		return
 	}
@@ -184,11 +205,11 @@ func (c *conn) Leave() error {
 	c.leaving.Do(func() {
 		c.Interrupt()
 		var last farewell
-		for !within(partingFor, func() bool { return c.isQuiet(&last) }) {
+		for !within(patience, func() bool { return c.isQuiet(&last) }) {
 			c.breakOff(net.ErrClosed)
 		}
 		if wire.WriteRecord(records(c.socket), last) == nil {
-			within(partingFor, func() bool { return isClosed(c.failed) })
+			within(patience, func() bool { return isClosed(c.failed) })
 		}
 		c.breakOff(net.ErrClosed)
 	})

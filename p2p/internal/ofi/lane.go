@@ -65,6 +65,7 @@ func (e *endpoint) arrive(message []byte) {
 	if c == nil || c.err != nil {
 		return
 	}
+	c.greeted = true
 	if index := le.Uint64(message[8:]); index >= transport.Lanes {
 		c.fail(wire.Malformed("a message is for lane %d", index))
 	} else if err := c.lanes[index].arrive(le.Uint64(message[16:]), le.Uint64(message[24:]), message[headerSize:]); err != nil {

@@ -144,11 +144,13 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 	if err := open(c, socket, err); err != nil {
 		return nil, err
 	}
+	c.greet()
 	return c, nil
 }
 
 func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 	var c *conn
+	var introduced bool
 	err := transport.Within(ctx, socket.Interrupt, func() (err error) {
 		if c, err = t.newConn(socket); err == nil {
 			err = c.meet()
@@ -159,12 +161,18 @@ func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 		if err != nil {
 			return errors.Join(err, wire.WriteRecord(records(socket), introduction{Refusal: remote.Pack(err)}))
 		}
-		return wire.WriteRecord(records(socket), c.introduce())
+		err = wire.WriteRecord(records(socket), c.introduce())
+		introduced = err == nil
+		return err
 	})
+	if err != nil && introduced {
+		c.awaitGreeting() // the peer does not know yet that we have given up
+	}
 	if err := open(c, socket, err); err != nil {
 		t.config.Logger.Warn("cannot accept a connection on libfabric", "error", err)
 		return
 	}
+	c.awaitGreeting()
 	t.config.Accept(ctx, c)
 }
 
