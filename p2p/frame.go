@@ -23,6 +23,7 @@ type frame struct {
 	cargo   cargo
 	stage   *stage  // stands in for outgoing cargo that is on a device
 	effects effects // of a write that we serve
+	lazy    bool    // a reply that may be held back
 
 	lane  *lane
 	owner requester
@@ -120,7 +121,7 @@ func (l *link) newFrame(header wire.Frame, owner requester) (f *frame) {
 		f = new(frame)
 	}
 	header.Ranges = f.Ranges[:0]
-	f.Frame, f.owner = header, owner
+	f.Frame, f.owner, f.lazy = header, owner, false
 	f.users.Store(1)
 	return f
 }

@@ -28,6 +28,7 @@ type lane struct {
 	freeIDs  []uint32
 	writing  bool // someone has the turn to write
 	closed   error
+	withheld withheld
 
 	out outgoing
 	in  incoming
@@ -59,6 +60,7 @@ func (l *lane) push(f *frame) {
 	case closed != nil:
 	case f.Kind == wire.Reply:
 		l.replies.Push(f)
+		l.withheld.add(f)
 	default:
 		l.requests.Push(f)
 	}
@@ -89,6 +91,7 @@ func (l *lane) take() (*frame, error) {
 		return nil, nil
 	}
 	f, _ := queue.Pop()
+	l.withheld.count = 0 // they all go now
 	if err := f.cargo.hold(); err != nil || f.Kind == wire.Reply {
 		return f, err
 	}
@@ -134,6 +137,7 @@ func (l *lane) abandon(cause error) {
 	l.stopWriting()
 	l.mu.Lock()
 	l.closed = cause
+	l.withheld.stop()
 	queued, asked := append(l.replies.Clear(), l.requests.Clear()...), l.asked
 	clear(l.asked[:])
 	l.mu.Unlock()

@@ -123,6 +123,7 @@ func (l *link) run() {
 		}
 		l.peer.fail(l.whyBroken())
 	case <-l.peer.Lost():
+		l.express().stopHoldingBack()
 		linger(func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})

@@ -44,6 +44,10 @@ type Report struct {
 	// ID comes back in the completion.
 	ID      uint64
 	Counter *Counter
+	// Lazy lets the peer hold back its acknowledgement of a small send or write, for about
+	// a millisecond, to go with whatever it sends next. Where an answer is expected, that
+	// halves the traffic. Wait asks for the acknowledgement at once.
+	Lazy bool
 }
 
 // Completion is the outcome of one operation.
@@ -65,6 +69,7 @@ type operation struct {
 	peer     *Peer // nil for a receive from any
 	running  atomic.Bool
 	long     atomic.Bool // waiting for it is not worth a spin
+	lazy     atomic.Bool // the peer may be holding back its reply
 	finished bell
 
 	mu      sync.Mutex
@@ -103,6 +108,9 @@ func (o *operation) finish(err error) {
 	if o.report.Counter != nil {
 		o.report.Counter.count(o.outcome.Err)
 	}
+	if o.report.Lazy {
+		o.lazy.Store(false)
+	}
 	o.running.Store(false)
 	o.finished.ring()
 	o.engine.work.Leave()
@@ -122,6 +130,7 @@ func (o *operation) Done() (bool, error) {
 // operation goes on, and still uses its memory.
 func (o *operation) Wait(ctx context.Context) error {
 	done := func() bool { return !o.running.Load() }
+	o.hurry()
 	if long := o.long.Load(); !done() && (long || !o.engine.spinUntil(o.peer, done)) {
 		if long {
 			o.engine.longWaits.Add(1)

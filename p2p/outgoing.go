@@ -34,7 +34,7 @@ type outgoing struct {
 func (l *lane) flush() {
 	l.mu.Lock()
 	queue := l.upNext()
-	if l.writing || queue == nil {
+	if l.writing || queue == nil || l.holdsBack() {
 		l.mu.Unlock()
 		return
 	}

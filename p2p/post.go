@@ -215,6 +215,8 @@ func (t *Transfer) nextFrame() *frame {
 	}
 	if f.lane = t.link.express(); size+len(f.Note) > smallFrame {
 		f.lane = &t.link.lanes[transport.Bulk]
+	} else if whole && f.Kind == wire.Write {
+		t.allowDelay(&f.Frame)
 	}
 	t.pending++
 	return f

@@ -162,6 +162,7 @@ func (s *Sending) leave(l *link) {
 	box.credit -= entryCost
 	if size <= wire.MaxEager && transport.OnCPU(s.from.Span) && box.credit-size >= creditWindow/2 {
 		box.credit, header.Note = box.credit-size, transport.Bytes(s.from.Span)
+		s.allowDelay(&header)
 		l.express().push(l.newFrame(header, s))
 		return
 	}

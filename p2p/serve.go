@@ -29,7 +29,7 @@ type effects struct {
 func (l *lane) serve(in *wire.Frame) (err error) {
 	link, e := l.link, l.link.engine
 	reply := link.newFrame(wire.Frame{Kind: wire.Reply, ID: in.ID}, nil)
-	reply.lane = l
+	reply.lane, reply.lazy = l, in.Flags&wire.Lazy != 0
 	if in.Kind != wire.Write && in.Kind != wire.Read && l != link.express() {
 		return wire.Malformed("a frame of kind %d is on the bulk lane", in.Kind)
 	}

@@ -131,6 +131,8 @@ func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted boo
 		options.Signal = p2p.Signal{Key: r.signalKey, Offset: s.signalOffset(s.rank, signal.Channel), Add: signal.Add}
 		if r.landed < r.issued {
 			o.held, options.Signal = options.Signal, p2p.Signal{}
+		} else {
+			options.Lazy = counted // a signal is often answered; a stream waits at once
 		}
 	}
 	if o.moving || o.held.Add == 0 {

@@ -94,7 +94,7 @@ func pingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
 			if turn%2 != e.rank {
 				_, err = e.engine.Receive(ctx, e.peer, tag, output)
 			} else if err = finish(ctx, sending); err == nil {
-				sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{})
+				sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{Report: p2p.Report{Lazy: true}})
 			}
 			if err != nil {
 				return err

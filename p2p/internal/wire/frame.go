@@ -60,6 +60,7 @@ const (
 	Signals                    // Signal is present
 	Notifies                   // Note is a notification, even if empty
 	Tagged                     // the message has a tag
+	Lazy                       // the reply may wait for other frames to travel with
 )
 
 // shapes says what each kind may carry.
@@ -68,9 +69,9 @@ var shapes = [...]struct {
 	ranges, note, payload int
 }{
 	Reply:   {flags: Failed, note: MaxNote, payload: MaxPayload},
-	Write:   {flags: Signals | Notifies, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
+	Write:   {flags: Signals | Notifies | Lazy, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
 	Read:    {ranges: MaxRanges},
-	Message: {flags: Tagged, ranges: 1, note: MaxEager},
+	Message: {flags: Tagged | Lazy, ranges: 1, note: MaxEager},
 	Release: {flags: Failed, note: MaxNote},
 	Unmap:   {},
 }

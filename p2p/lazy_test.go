@@ -1,0 +1,69 @@
+package p2p_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+var lazily = p2p.Report{Lazy: true}
+
+func TestLazyOperationsFinishThoughNobodyWaitsOrAnswers(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig) {
+		content, target := random(1, short), r.to.zeros(short)
+		source, report := r.from.holding(content), p2p.Report{Lazy: true, Counter: r.from.NewCounter()}
+		const rounds = wire.Window + 1
+		for range rounds {
+			must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(content), p2p.SendOptions{Report: report}))(t)
+			post(t, r.peer, p2p.Write, p2p.PostOptions{Report: report}, whole(source, target.Key()))
+		}
+		eventually(t, "all are acknowledged", func() bool { return report.Counter.Successes() == 2*rounds })
+		holds(t, target.Span(), content)
+	})
+}
+
+func TestALazyWriteStillReportsItsRefusal(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		r := newRig(t, s)
+		target := r.to.zeros(short)
+		piece := whole(r.from.zeros(short), target.Key())
+		require.NoError(t, target.Close())
+		assert.ErrorIs(t, post(t, r.peer, p2p.Write, p2p.PostOptions{Report: lazily}, piece).Wait(patient(t)), errs.ErrStaleKey)
+	})
+}
+
+func TestWaitAsksForALazyAcknowledgement(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		from := newSide(t, s.options, goSlice)
+		raw := dialRaw(t, from)
+		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Credit}))
+		sending := must(from.Peers()[0].PostSend(p2p.Untagged(), from.alloc(short), p2p.SendOptions{Report: lazily}))(t)
+		message := raw.next()
+		require.Equal(t, wire.Lazy, message.Flags)
+		pending(t, sending)
+		reminder := raw.next()
+		require.Equal(t, wire.Credit, reminder.Kind)
+		must(raw.Write(slices.Concat((&wire.Frame{Kind: wire.Reply, ID: message.ID}).Append(nil), (&wire.Frame{Kind: wire.Reply, ID: reminder.ID}).Append(nil))))(t)
+		assert.NoError(t, sending.Wait(patient(t)))
+	})
+}
+
+func TestCloseSendsWithheldAcknowledgements(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		to := newSide(t, s.options, goSlice)
+		raw := dialRaw(t, to)
+		must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
+		must(to.Receive(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
+		require.NoError(t, to.Close())
+		reply := raw.next()
+		assert.Equal(t, wire.Reply, reply.Kind)
+		assert.EqualValues(t, 7, reply.ID)
+	})
+}
