@@ -60,6 +60,9 @@ func collectiveSections(ctx context.Context, o options) (times, memory section, 
 		c.halyardBench(ranks, "bfloat16", "all_reduce", "-R", "2", "-d", "bfloat16").timed(),
 		c.halyardBench(ranks, "float16", "all_reduce", "-R", "2", "-d", "half").timed(),
 	}, huge)
+	for _, p := range []program{window, c.halyardBench(ranks, "plain", "all_reduce", "-R", "0")} {
+		add("all_reduce/tenfold/"+p.name, []contender{p.tenTimes(huge), p.timed()}, workload{10 * huge.bytes, 1, 3})
+	}
 	add("all_reduce/tcp", timed(
 		c.mpi("Open MPI", c.openMPITimer, append(mpi.OpenMPI(o.openMPI, ranks), "--mca", "pml", "ob1", "--mca", "btl", "self,tcp"), "all_reduce"),
 		c.mpi("MPICH", c.mpichTimer, append(mpi.Hydra(o.mpich, ranks), "-genv", "MPIR_CVAR_NOLOCAL", "1", "-genv", "UCX_TLS", "tcp,self"), "all_reduce"),

@@ -53,7 +53,7 @@ func main() {
 	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "9", cmdline.AtLeast(1)), "rounds", "how often to time each")
 	command.Flags().Var(cmdline.NewFlag(&o.rows, "PATTERN", ".", regexp.Compile), "rows", "measure only the rows whose names, such as put/shm/1MiB, match")
 	command.Flags().StringVar(&o.output, "output", "", "also write `NAME`.json and NAME.svg")
-	command.AddCommand(newPlainCommand())
+	command.AddCommand(newPlainCommand(), newIdleCommand())
 	cmdline.Main(command)
 }
 
@@ -84,7 +84,11 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	sections, err := selected([]section{times, memory, transfers, nixlSection(o)}, o.rows)
+	idle, err := idleSection(o)
+	if err != nil {
+		return err
+	}
+	sections, err := selected([]section{times, memory, idle, transfers, nixlSection(o)}, o.rows)
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,6 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/bench"
-	"github.com/halyard/halyard/internal/cmdline"
 	layouts "github.com/halyard/halyard/internal/workload"
 	"github.com/halyard/halyard/job"
 )
@@ -39,7 +37,7 @@ func newPlainCommand() *cobra.Command {
 			}
 			microseconds, err := runPlain(command.Context(), group, args[0] == "stream", kvPieces, w)
 			if err == nil && group.Rank() == 0 {
-				err = cmdline.PrintJSON(command.OutOrStdout(), bench.Report{Rows: []bench.Row{{Result: bench.Result{Microseconds: microseconds}}}})
+				err = printTime(command, microseconds)
 			}
 			return errors.Join(err, group.Close())
 		},

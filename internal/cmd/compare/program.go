@@ -12,8 +12,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/halyard/halyard/internal/bench"
 	"github.com/halyard/halyard/internal/bench/mpi"
+	"github.com/halyard/halyard/internal/cmdline"
 )
 
 // pinScript runs its arguments on a core, which ranks take in turn. It leaves the
@@ -60,6 +63,14 @@ func (p program) run(ctx context.Context, w workload) (float64, error) {
 	return timeOf(ctx, slices.Concat(p.launcher, []string{"sh", "-c", pinScript, p.pidFolder}, p.words(w)))
 }
 
+// tenTimes is the peer of a tenfold row: the usual workload, as if it were run ten times.
+func (p program) tenTimes(usual workload) contender {
+	return contender{"a tenth, ten times", true, func(ctx context.Context, _ workload) (float64, error) {
+		microseconds, err := p.run(ctx, usual)
+		return 10 * microseconds, err
+	}}
+}
+
 // runBesideStrangers shares each core with a process that never sleeps.
 func (p program) runBesideStrangers(ctx context.Context, w workload) (float64, error) {
 	for core := range ranks {
@@ -87,6 +98,11 @@ func timeOf(ctx context.Context, line []string) (float64, error) {
 		return 0, fmt.Errorf("it printed no result: %q", output)
 	}
 	return report.Rows[0].Microseconds, nil
+}
+
+// printTime is how a program of this command's own gives timeOf its result.
+func printTime(command *cobra.Command, microseconds float64) error {
+	return cmdline.PrintJSON(command.OutOrStdout(), bench.Report{Rows: []bench.Row{{Result: bench.Result{Microseconds: microseconds}}}})
 }
 
 func (w workload) arguments() []string {

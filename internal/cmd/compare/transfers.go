@@ -39,5 +39,12 @@ func transferSection(o options) (section, error) {
 	add("put_signal", "tcp", workload{8, 2000, 20_000}, ucx.on("tcp", "ucp_put_lat"))
 	add("tag", "tcp", workload{8, 2000, 20_000}, ucx.on("tcp", "tag_lat"))
 	add("kv", "tcp", workload{1 << 10, 2, 10}, plain("stream")).pieces = kvPieces
+	for _, transport := range []string{"shm", "tcp"} {
+		kv := func(pieces int) program {
+			return o.halyardBench(ranks, "Halyard", "kv", "--transport", transport, "--pieces", strconv.Itoa(pieces))
+		}
+		r := newRow("kv/tenfold/"+transport, workload{1 << 10, 1, 2}, []contender{kv(kvPieces).tenTimes(workload{1 << 10, 2, 10}), kv(10 * kvPieces).timed()})
+		r.pieces, s.rows = 10*kvPieces, append(s.rows, r)
+	}
 	return s, nil
 }
