@@ -107,6 +107,12 @@ type framePool struct {
 	room  int
 }
 
+func (p *framePool) drop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spare, p.room = nil, maxSpareRoom
+}
+
 func (f *frame) room() int { return cap(f.encoded) + 32*(cap(f.Ranges)+cap(f.cargo.spans)) }
 
 func (l *link) newFrame(header wire.Frame, owner requester) (f *frame) {

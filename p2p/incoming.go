@@ -30,6 +30,11 @@ type incoming struct {
 	filling *frame // whose cargo is held; nil once it is evicted
 }
 
+// dropBuffers follows the last read. An unread event or notification may keep a lost peer for long.
+func (in *incoming) dropBuffers() {
+	in.decoder, in.room, in.ahead, in.one, in.spare, in.vector = wire.Decoder{}, nil, nil, [1][]byte{}, [1][]byte{}, nil
+}
+
 // read is the goroutine that takes in frames.
 func (l *lane) read() error {
 	for {

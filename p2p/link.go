@@ -176,7 +176,9 @@ func (l *link) stopLanes() {
 	poll(func() bool { return l.readers.Empty() && l.writers.Empty() })
 	for i := range l.lanes {
 		l.lanes[i].abandon(l.peer.Err())
+		l.lanes[i].in.dropBuffers()
 	}
+	l.frames.drop()
 }
 
 // partDirectly gives back the peer's memory, and waits until it has given back ours.

@@ -3,6 +3,7 @@ package p2p_test
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"testing"
 	"time"
 
@@ -57,6 +58,26 @@ func TestCloseSendsTheReleasesThatWaitForTheWindow(t *testing.T) {
 		require.EqualValues(t, wire.Window+1, last.Word)
 		require.NoError(t, <-closed)
 	})
+}
+
+func TestUnreadEventsKeepLittleOfTheirPeers(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		const visitors = 50
+		host, before := newSide(t, s.options, goSlice), heapInUse()
+		for range visitors {
+			visitor := must(p2p.Open(s.options))(t)
+			require.NoError(t, must(visitor.AddPeer(host.Metadata()))(t).Notify(patient(t), nil))
+			require.NoError(t, visitor.Close())
+		}
+		eventually(t, "the links' buffers are freed", func() bool { return heapInUse()-before < visitors*48*kib })
+	})
+}
+
+func heapInUse() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
 }
 
 func TestWaitSignalEndsIfThePeerLeftBeforeItConnected(t *testing.T) {
