@@ -245,6 +245,13 @@ func (l *lane) awaitRest(s *spin) error {
 		}
 		l.in.pollers.add(l.pollable, -manyPollers)
 		defer l.in.pollers.add(l.pollable, manyPollers)
+	} else if stream, ok := l.stream.(transport.Peekable); ok {
+		// To wake this reader would cost the sender more than the rest takes to come.
+		for l.link.engine.longWaits.Load() == 0 && s.again() {
+			if stream.HasData() {
+				return nil
+			}
+		}
 	}
 	return l.stream.AwaitData()
 }

@@ -21,7 +21,7 @@ const (
 	// From streamedStage bytes, so do stores to a stage or a ring: a peer reads a line
 	// from memory faster than from our core's own cache.
 	streamedStage = 8 << 10
-	// From tunedFrom bytes, stages spill into a cache that cores may share, and a tuner decides.
+	// From tunedFrom bytes, stores for a peer spill into a cache that cores may share, and a tuner decides.
 	tunedFrom = 256 << 10
 	// tunedSizes is the number of doublings from there to streamedFrom.
 	tunedSizes = 6
@@ -75,7 +75,7 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 		c.Abort(err) // before we count as finished, or our leaving would seem harmless
 	}
 	c.from[c.rank] = nil // it may point into a Go slice
-	c.cachedStage = false
+	c.throughCache = false
 	if c.inUse.Load() != nil {
 		c.inUse.Store(nil)
 	}
@@ -104,47 +104,57 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 		}
 		return c.pull(ctx, call)
 	case routes&routeDirect != 0 && c.locate():
-		if call.Kind.Reduces() {
-			err = c.reduceDirect(ctx, call)
-		} else {
-			err = c.pull(ctx, call)
-		}
-		if err != nil {
-			return err
-		}
-		return c.meet(ctx) // only then are this rank's buffers its own again
+		return c.runTuned(ctx, call, mine, (*comm).runDirect)
 	default:
-		return c.runStaged(ctx, call)
+		return c.runTuned(ctx, call, mine, (*comm).runStaged)
 	}
 }
 
-func (c *comm) runStaged(ctx context.Context, call *driver.Call) (err error) {
-	c.cachedStage = c.posted(0).cached
-	began := time.Now()
+func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
 	if call.Kind.Reduces() {
-		err = c.reduceStaged(ctx, call)
+		err = c.reduceDirect(ctx, call)
 	} else {
-		err = c.moveStaged(ctx, call)
+		err = c.pull(ctx, call)
 	}
-	if t := c.tunerFor(call); t != nil {
-		t.record(float64(time.Since(began)) / float64(bufferSize(call)))
+	if err != nil {
+		return err
 	}
+	return c.meet(ctx) // only then are this rank's buffers its own again
+}
+
+func (c *comm) runStaged(ctx context.Context, call *driver.Call) error {
+	if call.Kind.Reduces() {
+		return c.reduceStaged(ctx, call)
+	}
+	return c.moveStaged(ctx, call)
+}
+
+// runTuned runs a call in the way that rank 0 has chosen, and tells its tuner the cost.
+func (c *comm) runTuned(ctx context.Context, call *driver.Call, offered route, run func(*comm, context.Context, *driver.Call) error) error {
+	c.throughCache = bufferSize(call) >= tunedFrom && c.posted(0).cached
+	t := c.tunerFor(call, offered)
+	if t == nil {
+		return run(c, ctx, call)
+	}
+	began := time.Now()
+	err := run(c, ctx, call)
+	t.record(float64(time.Since(began)) / float64(bufferSize(call)))
 	return err
 }
 
 func bufferSize(call *driver.Call) int { return max(call.Send.Len(), call.Recv.Len()) }
 
 // tunerFor returns nil unless this rank chooses for all, and the choice is in doubt.
-func (c *comm) tunerFor(call *driver.Call) *tuner {
+func (c *comm) tunerFor(call *driver.Call, offered route) *tuner {
 	size := bufferSize(call)
 	if c.rank != 0 || size < tunedFrom || size >= streamedFrom || c.streams(call) {
 		return nil
 	}
-	return &c.tuners[call.Kind][bits.Len(uint(size/tunedFrom))-1]
+	return &c.tuners[offered/routeDirect][call.Kind][bits.Len(uint(size/tunedFrom))-1]
 }
 
 // streamsToStage reports whether a piece of that size bypasses the cache.
-func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !c.cachedStage }
+func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !c.throughCache }
 
 // offer fills the first round's slot with the call and the routes that suit this rank.
 // It is never read back here: that would fetch its line again from the rank that took it.
@@ -165,7 +175,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 		routes |= routeAttached
 		copy(s.attached[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
 	}
-	t := c.tunerFor(call)
+	t := c.tunerFor(call, routes)
 	s.signature, s.routes, s.cached = signatureOf(call), routes, t != nil && t.nextCached()
 	return routes
 }

@@ -38,8 +38,8 @@ type comm struct {
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
 	sources, targets []unsafe.Pointer
-	cachedStage      bool
-	tuners           [driver.AllToAllV + 1][tunedSizes]tuner
+	throughCache     bool
+	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer
 	blocked          [][2]bool
 }

@@ -50,7 +50,7 @@ type slot struct {
 	round     atomic.Uint64
 	signature signature
 	routes    route
-	cached    bool // rank 0's choice for the stages of this call
+	cached    bool // rank 0's choice for the stores of this call
 	_         [6]byte
 	attached  [maxAttached]byte // or, without routeAttached, the places
 	_         [apart - 32]byte

@@ -50,14 +50,19 @@ func (c *comm) reduceDirect(ctx context.Context, call *driver.Call) error {
 		targets := c.targets[:0]
 		for peer := range c.ranks {
 			c.sources[peer] = unsafe.Add(c.from[peer], share.offset+offset)
-			if c.to[peer] != nil {
+			if c.to[peer] != nil && peer != c.rank {
 				targets = append(targets, unsafe.Add(c.to[peer], share.offset+offset))
 			}
 		}
+		streamed := 0
+		if bufferSize(call) >= tunedFrom && !c.throughCache {
+			streamed = len(targets) // but not our own, which the caller may find in this core's cache
+		}
 		if call.Kind == driver.ReduceScatter {
 			targets = append(targets, unsafe.Add(call.Recv.UnsafePointer(), offset))
+		} else if own := c.to[c.rank]; own != nil {
+			targets = append(targets, unsafe.Add(own, share.offset+offset))
 		}
-		streamed := 0
 		if c.streams(call) {
 			streamed = len(targets)
 		}

@@ -1,6 +1,6 @@
 package host
 
-// tuner finds out whether staged data should bypass the cache. Cores that share a
+// tuner finds out whether data for a peer should bypass the cache. Cores that share a
 // cache are up to twice as fast through it; cores that do not are five times slower.
 // Nothing tells a virtual machine which it has, and it changes, so the tuner keeps
 // to the faster way and now and then tries the other.

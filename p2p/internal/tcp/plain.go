@@ -13,11 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/p2p/internal/prefetch"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
-// plain is a lane without TLS. The kernel copies straight between the socket and the pieces.
+// plain is a lane without TLS. The kernel copies straight between the socket and long pieces.
 type plain struct {
 	socket      net.Conn
 	control     syscall.RawConn
@@ -54,34 +53,36 @@ var canPoll = sync.OnceValue(func() bool {
 	return major*100+minor >= 418
 })
 
-// half is one direction. Its callbacks are made once, since a closure is an allocation.
-type half struct {
-	call   uintptr
-	events int16
-	iovecs []unix.Iovec
-	warm   int // pieces that the last call prefetched and did not reach
-	moved  int
-	errno  unix.Errno
-	move   func(fd uintptr)
-	ready  func(fd uintptr) bool
-}
-
 func newPlain(socket net.Conn, control syscall.RawConn) *plain {
 	p := &plain{socket: socket, control: control}
-	p.in = half{call: unix.SYS_READV, events: unix.POLLIN, move: p.in.tryMove, ready: p.in.isReady}
-	p.out = half{call: unix.SYS_WRITEV, events: unix.POLLOUT, move: p.out.tryMove, ready: p.out.isReady}
+	p.in.start(unix.SYS_RECVFROM, unix.SYS_READV, unix.POLLIN)
+	p.out.start(unix.SYS_SENDTO, unix.SYS_WRITEV, unix.POLLOUT)
 	return p
 }
 
-func (p *plain) ReadSome(vector [][]byte) (int, error) {
-	n, err := p.run(&p.in, vector)
+func (p *plain) ReadSome(vector [][]byte) (n int, err error) {
+	if packed := p.in.packing(vector); packed != nil {
+		n, err = p.run(&p.in, [][]byte{packed})
+		transport.Scatter(vector, packed[:n])
+	} else {
+		n, err = p.run(&p.in, vector)
+	}
 	if n == 0 && err == nil && p.in.errno == 0 {
 		return 0, io.EOF
 	}
 	return n, err
 }
 
-func (p *plain) WriteSome(vector [][]byte) (int, error) { return p.run(&p.out, vector) }
+func (p *plain) WriteSome(vector [][]byte) (int, error) {
+	if packed := p.out.packing(vector); packed != nil {
+		transport.Gather(packed, vector)
+		return p.run(&p.out, [][]byte{packed})
+	}
+	return p.run(&p.out, vector)
+}
+
+// HasData implements transport.Peekable.
+func (p *plain) HasData() bool { return p.control.Control(p.in.look) != nil || p.in.found }
 
 func (p *plain) AwaitData() error { return p.control.Read(p.in.ready) }
 
@@ -92,25 +93,21 @@ func (p *plain) interrupt() {
 	transport.Expire(p.socket)()
 }
 
-func (p *plain) close() { _ = p.socket.Close() }
+func (p *plain) close() {
+	_ = p.socket.Close()
+	p.in.packed, p.out.packed = nil, nil // a lost peer may be kept for long
+}
 
 func (p *plain) run(h *half, vector [][]byte) (int, error) {
 	if p.interrupted.Load() {
 		return 0, net.ErrClosed
 	}
-	vector = vector[:min(len(vector), transport.MaxVector)]
-	for i, piece := range vector {
-		if i >= h.warm {
-			prefetch.Bytes(piece)
-		}
+	for _, piece := range vector[:min(len(vector), transport.MaxVector)] {
 		h.iovecs = append(h.iovecs, unix.Iovec{Base: unsafe.SliceData(piece), Len: uint64(len(piece))})
 	}
 	err := p.control.Control(h.move)
 	clear(h.iovecs)
-	h.iovecs, h.warm = h.iovecs[:0], len(vector)
-	for i, left := 0, h.moved; i < len(vector) && left > 0; i++ {
-		h.warm, left = h.warm-1, left-len(vector[i])
-	}
+	h.iovecs = h.iovecs[:0]
 	switch {
 	case err == nil && h.errno == 0:
 		return h.moved, nil
@@ -119,16 +116,4 @@ func (p *plain) run(h *half, vector [][]byte) (int, error) {
 	default:
 		return 0, cmp.Or(err, sys.Error("the socket", h.errno))
 	}
-}
-
-func (h *half) tryMove(fd uintptr) {
-	n, _, errno := unix.Syscall(h.call, fd, uintptr(unsafe.Pointer(&h.iovecs[0])), uintptr(len(h.iovecs)))
-	h.moved, h.errno = int(n), errno
-}
-
-// isReady must ask: Go's poller tells only of what happens from now on.
-func (h *half) isReady(fd uintptr) bool {
-	poll, now := unix.PollFd{Fd: int32(fd), Events: h.events}, unix.Timespec{}
-	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
-	return n != 0
 }

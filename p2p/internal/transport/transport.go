@@ -76,6 +76,12 @@ func Poke(woken chan struct{}) {
 	}
 }
 
+// Peekable is a Stream whose reader can look for data without getting in its writer's way.
+type Peekable interface {
+	// HasData is also true if a read would fail.
+	HasData() bool
+}
+
 // Pollable is a [Stream] that is worth spinning on. Its ReadSome may also be called, by
 // one goroutine at a time, while another is in AwaitData.
 type Pollable interface {
