@@ -17,12 +17,13 @@ var lazily = p2p.Report{Lazy: true}
 
 func TestLazyOperationsFinishThoughNobodyWaitsOrAnswers(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		content, target := random(1, short), r.to.zeros(short)
-		source, report := r.from.holding(content), p2p.Report{Lazy: true, Counter: r.from.NewCounter()}
 		const rounds = wire.Window + 1
-		for range rounds {
-			must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(content), p2p.SendOptions{Report: report}))(t)
-			post(t, r.peer, p2p.Write, p2p.PostOptions{Report: report}, whole(source, target.Key()))
+		content, target := random(1, rounds*short), r.to.zeros(rounds*short)
+		source, report := r.from.holding(content), p2p.Report{Lazy: true, Counter: r.from.NewCounter()}
+		for round := range rounds {
+			must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(content[:short]), p2p.SendOptions{Report: report}))(t)
+			piece := p2p.Piece{Local: source, LocalOffset: round * short, Remote: target.Key(), RemoteOffset: round * short, Len: short}
+			post(t, r.peer, p2p.Write, p2p.PostOptions{Report: report}, piece)
 		}
 		eventually(t, "all are acknowledged", func() bool { return report.Counter.Successes() == 2*rounds })
 		holds(t, target.Span(), content)

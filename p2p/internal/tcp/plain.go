@@ -76,6 +76,7 @@ func (p *plain) ReadSome(vector [][]byte) (n int, err error) {
 func (p *plain) WriteSome(vector [][]byte) (int, error) {
 	if packed := p.out.packing(vector); packed != nil {
 		transport.Gather(packed, vector)
+		transport.Synchronize()
 		return p.run(&p.out, [][]byte{packed})
 	}
 	return p.run(&p.out, vector)
