@@ -116,12 +116,15 @@ func (p *Policy) learn(took, now time.Duration) {
 	}
 }
 
-// MaxNap is the longest sleep. It bounds how late a wait notices what cannot wake
+// MaxNap is the longest sleep, unless a wait has lasted long. It bounds how late a wait notices what cannot wake
 // it: the end of its context, a dead peer, or a store by a device.
 const MaxNap = 25 * time.Millisecond
+
+// idleNap is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
+const idleNap = 4 * MaxNap
 
 // Nap returns how long to sleep when the writer may not wake us: a small part of
 // the time waited so far. Call it only after Spin has returned false.
 func (s *Spinner) Nap() time.Duration {
-	return min(max((now()-s.began)/16, 20*time.Microsecond), MaxNap)
+	return min(max((now()-s.began)/16, 20*time.Microsecond), idleNap)
 }
