@@ -30,7 +30,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install nixl-plugin install-nixl-plugin maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
+.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
 
 run: build
 	bin/devinfo
@@ -49,6 +49,10 @@ install: build capi
 	ln -sf libhalyard.so.1 $(DESTDIR)$(PREFIX)/lib/libhalyard.so
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include build/capi/include/halyard.h
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/pkgconfig build/capi/lib/pkgconfig/halyard.pc
+
+# Go stamps the programs with the version that git gives, and the tarball takes it from them.
+dist: build
+	internal/kit/dist.sh dist
 
 # These need g++, and an installed NIXL in NIXL_PREFIX; see docs/nixl.md.
 NIXL_MAKE = $(MAKE) -C plugins/nixl NIXL_PREFIX=$(abspath $(NIXL_PREFIX)) ABSEIL_PREFIX=$(abspath $(ABSEIL_PREFIX))
@@ -134,7 +138,7 @@ generate:
 	go generate ./...
 
 clean:
-	rm -rf bin build
+	rm -rf bin build dist
 
 # The two MPI libraries cannot share an environment.
 $(LINTER)/.installed:  PACKAGES := golangci-lint=2.12.2
