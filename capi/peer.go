@@ -147,7 +147,7 @@ func (c *connection) connect(ctx context.Context) error {
 
 func (c *connection) awaitLoss(ctx context.Context) error {
 	select {
-	case <-c.Lost():
+	case <-c.Gone():
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

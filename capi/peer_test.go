@@ -112,7 +112,7 @@ func TestARequestOutlastsABrokenConnection(t *testing.T) {
 			require.NoError(t, finish(r))
 			assert.Equal(t, content, string(p.local))
 			p.hangUp(t)
-			<-p.peer.latest.Load().Lost()
+			<-p.peer.latest.Load().Gone()
 		}
 		require.NoError(t, p.peer.connect(patience))
 		p.engine.expectConnections(t, 1)

@@ -49,8 +49,8 @@ func mapOwnMemoryTwice(r *rank) {
 	size := max(2*granule, 2*offset)
 	buffer := must(r.dev.Alloc(device.ShareableMemory, size))
 	phys := must(r.dev.SymPhysAlloc(buffer.Span().Slice(size-offset, offset)))
-	expect(phys.Size() == size && phys.Offset() == size-offset,
-		"offset %d of an allocation of %d is taken for %d of %d", size-offset, size, phys.Offset(), phys.Size())
+	expect(phys.Len() == size && phys.Offset() == size-offset,
+		"offset %d of an allocation of %d is taken for %d of %d", size-offset, size, phys.Offset(), phys.Len())
 	flat := keep(r, must(r.dev.SymFlatMap([]device.Handle{phys.Handle(), phys.Handle()})))
 	r.write(buffer.Span().Slice(phys.Offset(), len(data)), data)
 	check(buffer.Close())
@@ -96,7 +96,7 @@ func (r *rank) joinTeam(size int) (object *device.Multicast) {
 // bindTeam returns a block of this rank's memory, and the span that writes to all ranks'.
 func (r *rank) bindTeam() (own, all device.Span) {
 	own, phys := r.shareable(block)
-	mapping := keep(r, must(r.dev.SymMulticastBind(r.ctx, r.joinTeam(phys.Size()), phys)))
+	mapping := keep(r, must(r.dev.SymMulticastBind(r.ctx, r.joinTeam(phys.Len()), phys)))
 	r.barrier()
 	return own, mapping.Span().Slice(0, block)
 }

@@ -79,7 +79,7 @@ func (r *rank) setUps() []setUp {
 		func() (*symmem.Memory, error) {
 			return symmem.Alloc(r.ctx, r.group, r.dev, sweptBytes, symmem.Options{})
 		},
-		func() (*symmem.Memory, error) { return symmem.Map(r.ctx, r.group, r.dev, span, strict) },
+		func() (*symmem.Memory, error) { return symmem.Register(r.ctx, r.group, r.dev, span, strict) },
 	}
 }
 
@@ -144,13 +144,13 @@ func sweepBind(r *rank) {
 	_, phys := r.shareable(sweptBytes)
 	var calls []string
 	r.scoped(func() {
-		object := r.joinTeam(phys.Size())
+		object := r.joinTeam(phys.Len())
 		calls = r.record(func() { keep(r, must(r.dev.SymMulticastBind(r.ctx, object, phys))) })
 	})
 	// bind returns how many calls the failed bind made.
 	bind := func(victim int, failing ...int) (made int) {
 		r.scoped(func() {
-			if object := r.joinTeam(phys.Size()); r.number == victim {
+			if object := r.joinTeam(phys.Len()); r.number == victim {
 				live := r.watched.Live()
 				r.watched.FailAt(failing...)
 				_, err := r.dev.SymMulticastBind(r.ctx, object, phys)

@@ -41,7 +41,7 @@ func allocSymmetric(r *rank) { r.expectSymmetric(r.symmetric(block)) }
 func mapSymmetric(r *rank) {
 	const offset = 4096 + 256
 	span := r.alloc(device.ShareableMemory, offset+block).Slice(offset, block)
-	r.expectSymmetric(keep(r, must(symmem.Map(r.ctx, r.group, r.dev, span, symmem.Options{}))))
+	r.expectSymmetric(keep(r, must(symmem.Register(r.ctx, r.group, r.dev, span, symmem.Options{}))))
 }
 
 func signalFromHost(r *rank) {
@@ -49,7 +49,7 @@ func signalFromHost(r *rank) {
 	for round := range signalRounds {
 		r.write(memory.Peer(r.next()), pattern(round*r.size+r.number, block))
 		check(memory.Signal(r.next(), 1, 1, nil))
-		check(memory.Wait(r.ctx, r.previous(), 1, uint64(round+1), nil))
+		check(memory.WaitValue(r.ctx, r.previous(), 1, uint64(round+1), nil))
 		r.expectContent(memory.Local(), pattern(round*r.size+r.previous(), block), fmt.Sprint("the data before signal ", round+1))
 		check(memory.Barrier(r.ctx, nil))
 	}
@@ -67,26 +67,26 @@ func signalFromStreams(r *rank) {
 	for round := range signalRounds {
 		check(stream.Copy(memory.Peer(r.next()), input.Slice(round*block, block)))
 		check(memory.Signal(r.next(), 0, 1, stream))
-		check(memory.Wait(r.ctx, r.previous(), 0, uint64(round+1), stream))
+		check(memory.WaitValue(r.ctx, r.previous(), 0, uint64(round+1), stream))
 		check(stream.Copy(output.Slice(round*block, block), memory.Local()))
 		check(memory.Barrier(r.ctx, stream))
 	}
 	expectPending(stream, "a stream in a barrier that rank 0 has not come to")
 	r.barrier()
 	release()
-	check(stream.Wait(r.ctx))
+	check(stream.WaitValue(r.ctx))
 	expectBytes(view, pattern(r.previous(), signalRounds*block), "data passed between streams")
 	check(memory.Drain(r.ctx))
 }
 
 func abortReleasesWaits(r *rank) {
 	memory, stream := r.symmetric(block), r.stream()
-	check(memory.Wait(r.ctx, r.next(), 0, 1, stream))
+	check(memory.WaitValue(r.ctx, r.next(), 0, 1, stream))
 	r.barrier()
 	if r.number == 0 {
 		memory.Abort(errors.New("the case gives up"))
 	}
-	expectClass(stream.Wait(r.ctx), errs.ErrAborted, "a stream's wait on aborted memory")
+	expectClass(stream.WaitValue(r.ctx), errs.ErrAborted, "a stream's wait on aborted memory")
 	expectClass(memory.Barrier(r.ctx, nil), errs.ErrAborted, "a barrier on aborted memory")
 }
 
@@ -96,13 +96,13 @@ func surviveDeadRank(r *rank) {
 	if r.number == victim {
 		r.write(memory.Local(), data)
 		for survivor := range victim {
-			check(memory.Wait(r.ctx, survivor, 0, 1, nil))
+			check(memory.WaitValue(r.ctx, survivor, 0, 1, nil))
 		}
 		r.die()
 	}
-	check(memory.Wait(r.ctx, victim, 0, 1, stream))
+	check(memory.WaitValue(r.ctx, victim, 0, 1, stream))
 	check(memory.Signal(victim, 0, 1, nil))
-	expectClass(stream.Wait(r.ctx), errs.ErrPeerLost, "a stream's wait for a dead rank")
-	expectClass(memory.Wait(r.ctx, victim, 1, 1, nil), errs.ErrPeerLost, "the host's wait for a dead rank")
+	expectClass(stream.WaitValue(r.ctx), errs.ErrPeerLost, "a stream's wait for a dead rank")
+	expectClass(memory.WaitValue(r.ctx, victim, 1, 1, nil), errs.ErrPeerLost, "the host's wait for a dead rank")
 	r.expectContent(memory.Peer(victim), data, "the memory of a dead rank")
 }

@@ -76,8 +76,8 @@ func (d *Device) enterMulticast(op string, obtain func(*Multicast) error) (*Mult
 // creator has one; its File is valid until Close.
 func (m *Multicast) Handle() Handle { return m.handle }
 
-// Size returns the size of the object.
-func (m *Multicast) Size() int { return m.size }
+// Len returns the size of the object.
+func (m *Multicast) Len() int { return m.size }
 
 // Close releases the object after its mapping. It also retries whatever a failed
 // bind could not undo.

@@ -74,8 +74,8 @@ func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 // Handle returns what peers pass to [Device.SymFlatMap]. Its File is valid until Close.
 func (p *SymPhys) Handle() Handle { return p.handle }
 
-// Size returns the size of the whole physical allocation.
-func (p *SymPhys) Size() int { return p.size }
+// Len returns the size of the whole physical allocation.
+func (p *SymPhys) Len() int { return p.size }
 
 // Offset returns where in the allocation the exported span begins.
 func (p *SymPhys) Offset() int { return p.offset }

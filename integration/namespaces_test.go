@@ -190,7 +190,7 @@ func decodeWorker(ctx context.Context, w *worker) error {
 	if err := w.check("written", pages, writtenSeed); err != nil {
 		return err
 	}
-	if _, err := w.Receive(ctx, note.From, p2p.Tagged(sentSeed), w.destination.Span()); err != nil {
+	if _, err := w.Recv(ctx, note.From, p2p.Tagged(sentSeed), w.destination.Span()); err != nil {
 		return err
 	}
 	return w.check("received", message, sentSeed)

@@ -21,6 +21,9 @@ import (
 
 var protocol = handshake.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 1}
 
+// MaxData is the most that one call carries, in bytes, all ranks' data together.
+const MaxData = 64 << 20
+
 // A frame is three little-endian 32-bit numbers: the lengths of its JSON body and of
 // its data, and its count of descriptors. Then come the body, the data, and one byte
 // for each batch of descriptors.
@@ -29,9 +32,6 @@ const (
 	filesPerBatch   = 250 // the kernel takes 253
 	maxGreeting     = 4 << 10
 	maxFrame        = 2 * MaxData
-
-	// MaxData is the most that one call carries, in bytes, all ranks' data together.
-	MaxData = 64 << 20
 )
 
 // hello is what a rank says on arrival.

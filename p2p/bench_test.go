@@ -179,7 +179,7 @@ func BenchmarkMessage(b *testing.B) {
 			data, ctx := here.alloc(8), b.Context()
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := cmp.Or(w.peer.Send(ctx, p2p.Tagged(1), data), failure(here.Receive(ctx, w.peer, p2p.Tagged(1), data))); err != nil {
+				if err := cmp.Or(w.peer.Send(ctx, p2p.Tagged(1), data), failure(here.Recv(ctx, w.peer, p2p.Tagged(1), data))); err != nil {
 					b.Fatal(err)
 				}
 			}

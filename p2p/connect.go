@@ -36,7 +36,7 @@ func (p *Peer) connection(ctx context.Context) (*link, error) {
 	p.startDial()
 	select {
 	case <-p.connected:
-	case <-p.Lost():
+	case <-p.Gone():
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -14,7 +14,7 @@
 //	err = peer.Write(ctx, p2p.Piece{Local: pages, Remote: key, RemoteOffset: 4096, Len: 1024})
 //
 // [Peer.Prepare] makes a [Transfer] that can be posted without waiting, again and again,
-// with a notification or a signal to follow its data. [Peer.Send] and [Engine.Receive]
+// with a notification or a signal to follow its data. [Peer.Send] and [Engine.Recv]
 // pass messages. Any goroutine may make any call, and nothing needs polling to progress.
 //
 // Work with one peer is not ordered, except that messages match in the order of sending.

@@ -47,13 +47,13 @@ func TestCloseEndsEverything(t *testing.T) {
 		local, counter := r.from.zeros(kib), r.from.NewCounter()
 		transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{}, whole(local, r.to.zeros(kib).Key()))
 		require.NoError(t, transfer.Wait(ctx))
-		receive := must(r.from.PostReceive(nil, p2p.Untagged(), device.Span{}, p2p.Report{Queue: true}))(t)
+		receive := must(r.from.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Queue: true}))(t)
 		waits := []func() error{
 			func() error { return receive.Wait(ctx) },
 			func() error { return r.peer.Send(ctx, p2p.Untagged(), device.SpanOf(make([]byte, long))) },
 			func() error { return failure(r.from.Notifications().Wait(ctx)) },
 			func() error { return failure(r.from.WaitProbe(ctx, nil, p2p.Untagged())) },
-			func() error { return r.peer.WaitSignal(ctx, local, 0, 1) },
+			func() error { return r.peer.WaitValue(ctx, local, 0, 1) },
 			func() error { return counter.Wait(ctx, 1) },
 			func() error {
 				r.to.arrived(p2p.Untagged())
@@ -69,7 +69,7 @@ func TestCloseEndsEverything(t *testing.T) {
 			failure(r.from.AddPeer(r.to.Metadata())),
 			failure(r.from.Dial(ctx, r.to.Address(), r.to.Secret())),
 			failure(r.from.Register(device.SpanOf([]byte{1}), p2p.RegionOptions{})),
-			failure(r.from.Receive(ctx, nil, p2p.Untagged(), device.Span{})),
+			failure(r.from.Recv(ctx, nil, p2p.Untagged(), device.Span{})),
 			failure(r.from.MetadataFor(local)),
 		) {
 			assert.ErrorIs(t, err, errs.ErrClosed, "call %d", i)

@@ -192,7 +192,7 @@ func (t *Transfer) landed(err error) {
 	}
 	// The connection has failed, and the link is about to say why.
 	t.engine.spawn(func() {
-		<-t.peer.Lost()
+		<-t.peer.Gone()
 		t.answered(t.peer.Err())
 	})
 }

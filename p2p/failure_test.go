@@ -248,7 +248,7 @@ func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 			must(w.peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{After: event}))(t).Wait,
 			here.expect(w.peer, p2p.Untagged(), device.Span{}).Wait,
 			func(ctx context.Context) error { return w.peer.Notify(ctx, nil) },
-			func(ctx context.Context) error { return w.peer.WaitSignal(ctx, local, 0, 1) },
+			func(ctx context.Context) error { return w.peer.WaitValue(ctx, local, 0, 1) },
 			func(ctx context.Context) error { return failure(here.WaitProbe(ctx, w.peer, p2p.Untagged())) },
 			func(ctx context.Context) error { return counter.Wait(ctx, 1) },
 		}
@@ -258,7 +258,7 @@ func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 			}
 			time.Sleep(20 * time.Millisecond)
 			w.kill()
-			<-w.peer.Lost()
+			<-w.peer.Gone()
 			return w.peer.Err()
 		})
 		for i, err := range results {

@@ -61,7 +61,7 @@ func TestCloseSendsWithheldAcknowledgements(t *testing.T) {
 		to := newSide(t, s.options, goSlice)
 		raw := dialRaw(t, to)
 		must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
-		must(to.Receive(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
+		must(to.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
 		require.NoError(t, to.Close())
 		reply := raw.next()
 		assert.Equal(t, wire.Reply, reply.Kind)

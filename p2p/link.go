@@ -122,7 +122,7 @@ func (l *link) run() {
 			linger(l.peer.heardOut)
 		}
 		l.peer.fail(l.whyBroken())
-	case <-l.peer.Lost():
+	case <-l.peer.Gone():
 		l.express().stopHoldingBack()
 		linger(func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()

@@ -131,7 +131,7 @@ func (m *matchModel) send(t *rapid.T) {
 func (m *matchModel) receive(t *rapid.T) {
 	receive := modelReceive{label: drawLabel(t, true), room: make([]byte, drawSize.Draw(t, "room"))}
 	var err error
-	receive.receiving, err = m.receiver.PostReceive(m.peer(receive.label), receive.asTag(), device.SpanOf(receive.room), p2p.Report{})
+	receive.receiving, err = m.receiver.PostRecv(m.peer(receive.label), receive.asTag(), device.SpanOf(receive.room), p2p.Report{})
 	require.NoError(t, err)
 	if i := m.firstParked(receive.label); i >= 0 {
 		m.verify(t, takeAt(&m.parked, i), receive)
@@ -157,7 +157,7 @@ func (m *matchModel) probeAndClaim(t *rapid.T) {
 		return
 	}
 	room := make([]byte, claimed.Len)
-	receiving, err := claimed.PostReceive(device.SpanOf(room), p2p.Report{})
+	receiving, err := claimed.PostRecv(device.SpanOf(room), p2p.Report{})
 	require.NoError(t, err)
 	m.verify(t, message, modelReceive{want, room, receiving})
 }

@@ -25,7 +25,7 @@ func send(tb testing.TB, to *p2p.Peer, tag p2p.Tag, from device.Span) *p2p.Sendi
 
 func (s *side) expect(from *p2p.Peer, tag p2p.Tag, into device.Span) *p2p.Receiving {
 	s.tb.Helper()
-	return must(s.PostReceive(from, tag, into, p2p.Report{}))(s.tb)
+	return must(s.PostRecv(from, tag, into, p2p.Report{}))(s.tb)
 }
 
 func (s *side) arrived(tag p2p.Tag) p2p.Envelope {
@@ -54,7 +54,7 @@ func TestMessagesExpectedAndUnexpected(t *testing.T) {
 
 			sending := send(t, r.peer, tag, from)
 			assert.Equal(t, receive.Envelope(), r.to.arrived(tag))
-			assert.Equal(t, receive.Envelope(), must(r.to.Receive(patient(t), sender, tag, late))(t))
+			assert.Equal(t, receive.Envelope(), must(r.to.Recv(patient(t), sender, tag, late))(t))
 			require.NoError(t, sending.Wait(patient(t)))
 			holds(t, early, append(content, 0))
 			holds(t, late, append(content, 0))
@@ -79,10 +79,10 @@ func bothLengths(t *testing.T, test func(t *testing.T, r *rig, content []byte, s
 func TestTruncationIsReported(t *testing.T) {
 	bothLengths(t, func(t *testing.T, r *rig, content []byte, sending *p2p.Sending) {
 		into := r.to.alloc(20)
-		must(r.to.PostReceive(nil, p2p.Tagged(4).Ignoring(3), into.Slice(0, 10), p2p.Report{Queue: true, ID: 5}))(t)
+		must(r.to.PostRecv(nil, p2p.Tagged(4).Ignoring(3), into.Slice(0, 10), p2p.Report{Queue: true, ID: 5}))(t)
 		got := must(r.to.Completions().Wait(patient(t)))(t)
 		require.ErrorIs(t, got.Err, p2p.ErrTruncated)
-		assert.Equal(t, p2p.Completion{ID: 5, Op: p2p.Receive, Peer: r.to.add(r.from), Tag: p2p.Tagged(7), Len: len(content), Err: got.Err}, got)
+		assert.Equal(t, p2p.Completion{ID: 5, Op: p2p.Recv, Peer: r.to.add(r.from), Tag: p2p.Tagged(7), Len: len(content), Err: got.Err}, got)
 		holds(t, into, append(content[:10:10], make([]byte, 10)...))
 		require.NoError(t, sending.Wait(patient(t)))
 	})
@@ -97,11 +97,11 @@ func TestAClaimedMessageMatchesNothingElse(t *testing.T) {
 		into := r.to.alloc(message.Len)
 		other := r.to.expect(nil, p2p.Tagged(7), into)
 		require.True(t, other.Cancel())
-		require.Error(t, message.Receive(patient(t), into.Slice(-1, 1)))
-		require.NoError(t, message.Receive(patient(t), into))
+		require.Error(t, message.Recv(patient(t), into.Slice(-1, 1)))
+		require.NoError(t, message.Recv(patient(t), into))
 		holds(t, into, content)
 		require.NoError(t, sending.Wait(patient(t)))
-		refused(t, message.Receive(patient(t), into), errs.ErrInvalidArgument, "already")
+		refused(t, message.Recv(patient(t), into), errs.ErrInvalidArgument, "already")
 		refused(t, message.Discard(), errs.ErrInvalidArgument, "already")
 	})
 }
@@ -146,7 +146,7 @@ func TestACancelledSendIsWithdrawn(t *testing.T) {
 		r.to.arrived(p2p.Untagged())
 		claimed, _ := r.to.Claim(nil, p2p.Untagged())
 		sending.Cancel()
-		refused(t, claimed.Receive(patient(t), into), p2p.ErrCancelled, "at the sender")
+		refused(t, claimed.Recv(patient(t), into), p2p.ErrCancelled, "at the sender")
 		require.ErrorIs(t, sending.Wait(patient(t)), p2p.ErrCancelled)
 		holds(t, into, make([]byte, long))
 	})
@@ -154,12 +154,12 @@ func TestACancelledSendIsWithdrawn(t *testing.T) {
 
 func TestBlockingCallsEndWithTheirContext(t *testing.T) {
 	r, buffer := newRig(t, sockets), device.SpanOf(make([]byte, long))
-	require.ErrorIs(t, failure(r.to.Receive(testkit.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
+	require.ErrorIs(t, failure(r.to.Recv(testkit.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
 	require.ErrorIs(t, failure(r.to.WaitProbe(testkit.Soon(t), nil, p2p.Untagged())), context.DeadlineExceeded)
 	require.ErrorIs(t, r.peer.Send(testkit.Soon(t), p2p.Tagged(1), buffer), context.DeadlineExceeded)
 	// The withdrawal comes before this, and the abandoned receive must not take it.
 	require.NoError(t, r.peer.Send(patient(t), p2p.Untagged(), device.Span{}))
-	must(r.to.Receive(patient(t), nil, p2p.Untagged(), buffer))(t)
+	must(r.to.Recv(patient(t), nil, p2p.Untagged(), buffer))(t)
 	r.to.hasNoMessage()
 }
 
@@ -167,9 +167,9 @@ func TestBadMessagesAreRefused(t *testing.T) {
 	r, bad := newRig(t, sockets), device.SpanOf([]byte{1}).Slice(0, 2)
 	refused(t, r.peer.Send(patient(t), p2p.Tagged(1).Ignoring(1), device.Span{}), errs.ErrInvalidArgument, "only a receive")
 	refused(t, r.peer.Send(patient(t), p2p.Untagged(), bad), errs.ErrInvalidArgument, "outside a span")
-	refused(t, failure(r.to.Receive(patient(t), nil, p2p.Untagged(), bad)), errs.ErrInvalidArgument, "outside a span")
-	refused(t, failure(r.to.Receive(patient(t), r.peer, p2p.Untagged(), device.Span{})), errs.ErrInvalidArgument, "another engine")
-	refused(t, failure(r.to.PostReceive(nil, p2p.Untagged(), device.Span{}, p2p.Report{Counter: r.from.NewCounter()})), errs.ErrInvalidArgument, "counter")
+	refused(t, failure(r.to.Recv(patient(t), nil, p2p.Untagged(), bad)), errs.ErrInvalidArgument, "outside a span")
+	refused(t, failure(r.to.Recv(patient(t), r.peer, p2p.Untagged(), device.Span{})), errs.ErrInvalidArgument, "another engine")
+	refused(t, failure(r.to.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Counter: r.from.NewCounter()})), errs.ErrInvalidArgument, "counter")
 }
 
 func TestASendFollowsAnEventAndKeepsItsPlace(t *testing.T) {
@@ -185,7 +185,7 @@ func TestASendFollowsAnEventAndKeepsItsPlace(t *testing.T) {
 		release(nil)
 		got := make([]byte, 2)
 		for i := range got {
-			must(r.to.Receive(patient(t), nil, p2p.Untagged(), device.SpanOf(got[i:i+1])))(t)
+			must(r.to.Recv(patient(t), nil, p2p.Untagged(), device.SpanOf(got[i:i+1])))(t)
 		}
 		assert.Equal(t, []byte{1, 3}, got)
 		require.NoError(t, errors.Join(first.Wait(patient(t)), last.Wait(patient(t))))
@@ -228,7 +228,7 @@ func TestAReceiveRacesItsMessage(t *testing.T) {
 		testkit.All(t, 2, func(i int) (err error) {
 			for round := uint64(0); round < rounds && err == nil; round++ {
 				if _, err = peers[i].PostSend(p2p.Tagged(round), device.Span{}, p2p.SendOptions{}); err == nil {
-					_, err = engines[i].Receive(ctx, peers[i], p2p.Tagged(round), device.Span{})
+					_, err = engines[i].Recv(ctx, peers[i], p2p.Tagged(round), device.Span{})
 				}
 			}
 			return err
@@ -251,7 +251,7 @@ func TestConcurrentFirstSendsKeepOneRecordAndTheirOrder(t *testing.T) {
 				}
 				for n := uint64(0); n < count && err == nil; n++ {
 					var got p2p.Envelope
-					got, err = here.Receive(ctx, peer, p2p.Tagged(uint64(i/2)<<32).Ignoring(mask), device.Span{})
+					got, err = here.Recv(ctx, peer, p2p.Tagged(uint64(i/2)<<32).Ignoring(mask), device.Span{})
 					assert.Equal(t, p2p.Tagged(uint64(i/2)<<32|n), got.Tag)
 				}
 				return err
@@ -272,7 +272,7 @@ func TestMessagesFromStrangersAreFoundOnceTheyAreAdded(t *testing.T) {
 	}
 	for i, sender := range slices.Backward(senders) {
 		got := []byte{9}
-		must(here.Receive(patient(t), here.add(sender), p2p.Untagged(), device.SpanOf(got)))(t)
+		must(here.Recv(patient(t), here.add(sender), p2p.Untagged(), device.SpanOf(got)))(t)
 		assert.Equal(t, []byte{byte(i)}, got)
 	}
 }
@@ -292,7 +292,7 @@ func TestASenderLeavesWhileItsMessagesAreMatched(t *testing.T) {
 				return r.from.Close()
 			}
 			for n := 0; n < count/2 && err == nil; n++ {
-				_, err = r.to.PostReceive(sender, p2p.Tagged(uint64(n)), into.Slice(n*long, long), p2p.Report{Counter: received})
+				_, err = r.to.PostRecv(sender, p2p.Tagged(uint64(n)), into.Slice(n*long, long), p2p.Report{Counter: received})
 			}
 			return err
 		})
@@ -317,10 +317,10 @@ func TestALostSenderFailsOnlyWhatNeedsIt(t *testing.T) {
 		require.NoError(t, r.from.Close())
 
 		require.ErrorIs(t, directed.Wait(patient(t)), errs.ErrPeerLost)
-		require.ErrorIs(t, claimed.Receive(patient(t), into), errs.ErrPeerLost)
+		require.ErrorIs(t, claimed.Recv(patient(t), into), errs.ErrPeerLost)
 		require.ErrorIs(t, failure(r.to.WaitProbe(patient(t), sender, p2p.Tagged(3))), errs.ErrPeerLost)
-		require.ErrorIs(t, failure(r.to.Receive(patient(t), sender, p2p.Tagged(3), into)), errs.ErrPeerLost)
-		assert.Equal(t, 1, must(r.to.Receive(patient(t), sender, p2p.Tagged(1), into))(t).Len, "a message that was acknowledged is kept")
+		require.ErrorIs(t, failure(r.to.Recv(patient(t), sender, p2p.Tagged(3), into)), errs.ErrPeerLost)
+		assert.Equal(t, 1, must(r.to.Recv(patient(t), sender, p2p.Tagged(1), into))(t).Len, "a message that was acknowledged is kept")
 		require.NoError(t, newSide(t, s.options, goSlice).add(r.to).Send(patient(t), p2p.Tagged(3), device.Span{}))
 		require.NoError(t, wildcard.Wait(patient(t)))
 	})

@@ -25,14 +25,14 @@ const (
 	Write Op = iota + 1
 	Read
 	Send
-	Receive
+	Recv
 )
 
 func (op Op) String() string {
-	if op < Write || op > Receive {
+	if op < Write || op > Recv {
 		return "no operation"
 	}
-	return [...]string{Write: "Write", Read: "Read", Send: "Send", Receive: "Receive"}[op]
+	return [...]string{Write: "Write", Read: "Read", Send: "Send", Recv: "Recv"}[op]
 }
 
 // Report says where an operation's outcome goes, besides its own Done and Wait. Its data

@@ -22,7 +22,7 @@ func TestASendSucceedsThoughItsReceiverClosesAtOnce(t *testing.T) {
 			r, size := newRig(t, s), []int{8, 40 * kib}[round%2]
 			ctx, sender, closed := patient(t), r.to.add(r.from), make(chan error, 1)
 			go func() {
-				closed <- cmp.Or(failure(r.to.Receive(ctx, sender, p2p.Untagged(), device.SpanOf(make([]byte, size)))), r.to.Close())
+				closed <- cmp.Or(failure(r.to.Recv(ctx, sender, p2p.Untagged(), device.SpanOf(make([]byte, size)))), r.to.Close())
 			}()
 			sent := r.peer.Send(ctx, p2p.Untagged(), r.from.alloc(size))
 			require.NoError(t, <-closed)
@@ -50,7 +50,7 @@ func TestCloseSendsTheReleasesThatWaitForTheWindow(t *testing.T) {
 		}
 		sender, closed := to.Peers()[0], make(chan error, 1)
 		go func() { closed <- to.Close() }()
-		<-sender.Lost()
+		<-sender.Gone()
 		time.Sleep(5 * time.Millisecond) // for a link that would not wait to end
 		must(raw.Write(answer.Append(nil)))(t)
 		last := raw.next()
@@ -80,12 +80,12 @@ func heapInUse() int {
 	return int(stats.HeapAlloc)
 }
 
-func TestWaitSignalEndsIfThePeerLeftBeforeItConnected(t *testing.T) {
+func TestWaitValueEndsIfThePeerLeftBeforeItConnected(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		r := newRig(t, s)
 		require.NoError(t, r.to.Close())
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		require.ErrorIs(t, r.peer.WaitSignal(ctx, r.from.zeros(kib), 0, 1), errs.ErrPeerLost)
+		require.ErrorIs(t, r.peer.WaitValue(ctx, r.from.zeros(kib), 0, 1), errs.ErrPeerLost)
 	})
 }

@@ -108,8 +108,8 @@ func (p *Peer) Keys() map[string]Key {
 // [errs.ErrPeerLost], or [errs.ErrClosed] if it or the engine was closed here.
 func (p *Peer) Err() error { return p.work.Err() }
 
-// Lost is closed once Err is not nil.
-func (p *Peer) Lost() <-chan struct{} { return p.alive.Done() }
+// Gone is closed once Err is not nil.
+func (p *Peer) Gone() <-chan struct{} { return p.alive.Done() }
 
 // Close disconnects, fails the work pending with the peer, and drops its unmatched
 // messages. The other engine sees this one as lost, and may connect again.

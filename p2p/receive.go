@@ -58,16 +58,16 @@ type Receiving struct {
 	pull atomic.Pointer[Transfer]
 }
 
-// PostReceive takes the earliest message that fits, now or when it comes, into any
+// PostRecv takes the earliest message that fits, now or when it comes, into any
 // memory. A nil peer stands for any, on any transport. A receive from one peer fails
 // when that is lost.
-func (e *Engine) PostReceive(from *Peer, tag Tag, into device.Span, report Report) (*Receiving, error) {
-	return e.postReceive(new(Receiving), selector{from, tag}, into, report)
+func (e *Engine) PostRecv(from *Peer, tag Tag, into device.Span, report Report) (*Receiving, error) {
+	return e.postRecv(new(Receiving), selector{from, tag}, into, report)
 }
 
-func (e *Engine) postReceive(r *Receiving, want selector, into device.Span, report Report) (*Receiving, error) {
+func (e *Engine) postRecv(r *Receiving, want selector, into device.Span, report Report) (*Receiving, error) {
 	if err := r.accept(e, want, into, report); err != nil {
-		return nil, wrap("Receive", err)
+		return nil, wrap("Recv", err)
 	}
 	if want.from != nil && want.from.link.Load() == nil {
 		want.from.startDial() // or its death would go unseen
@@ -81,7 +81,7 @@ func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Re
 		return err
 	}
 	r.engine, r.peer, r.want, r.matched = e, want.from, want, Envelope{}
-	err := r.beginWith(&r.into, into, report, Completion{Op: Receive, Peer: want.from})
+	err := r.beginWith(&r.into, into, report, Completion{Op: Recv, Peer: want.from})
 	r.long.Store(into.Len() > smallFrame)
 	return err
 }
@@ -93,10 +93,10 @@ func (s selector) check(e *Engine) error {
 	return e.checkPeer(s.from)
 }
 
-// Receive is PostReceive and a wait. If ctx ends before a message matches, none is lost.
+// Recv is PostRecv and a wait. If ctx ends before a message matches, none is lost.
 // If it ends while a long one is being read, that fails at both ends.
-func (e *Engine) Receive(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
-	r, err := e.postReceive(e.receivings.get(), selector{from, tag}, into, Report{})
+func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
+	r, err := e.postRecv(e.receivings.get(), selector{from, tag}, into, Report{})
 	if err != nil {
 		return Envelope{}, err
 	}
@@ -178,7 +178,7 @@ func (r *Receiving) conclude(err error) {
 		err = fmt.Errorf("%w: it has %d bytes, and the span %d", ErrTruncated, r.matched.Len, r.into.Len())
 	}
 	if r.outcome.Peer != nil {
-		r.outcome.Peer.record(Receive, r.matched.Len, err)
+		r.outcome.Peer.record(Recv, r.matched.Len, err)
 	}
 	r.finish(err)
 }
@@ -224,23 +224,23 @@ func (e *Engine) Claim(from *Peer, tag Tag) (*Message, bool) {
 	return e.matcher.claim(selector{from, tag})
 }
 
-// PostReceive is [Engine.PostReceive] for this message. If it fails, the message is still claimed.
-func (m *Message) PostReceive(into device.Span, report Report) (*Receiving, error) {
+// PostRecv is [Engine.PostRecv] for this message. If it fails, the message is still claimed.
+func (m *Message) PostRecv(into device.Span, report Report) (*Receiving, error) {
 	if m.taken.Swap(true) {
-		return nil, wrap("Receive", errTaken)
+		return nil, wrap("Recv", errTaken)
 	}
 	r := new(Receiving)
 	if err := r.accept(m.From.engine, selector{m.From, m.Tag}, into, report); err != nil {
 		m.taken.Store(false)
-		return nil, wrap("Receive", err)
+		return nil, wrap("Recv", err)
 	}
 	r.deliver(m)
 	return r, nil
 }
 
-// Receive is [Engine.Receive] for this message.
-func (m *Message) Receive(ctx context.Context, into device.Span) error {
-	r, err := m.PostReceive(into, Report{})
+// Recv is [Engine.Recv] for this message.
+func (m *Message) Recv(ctx context.Context, into device.Span) error {
+	r, err := m.PostRecv(into, Report{})
 	if err != nil {
 		return err
 	}

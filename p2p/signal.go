@@ -20,11 +20,11 @@ type Signal struct {
 	Add    uint64
 }
 
-// WaitSignal waits until the peer has raised the counter at that offset of a local
+// WaitValue waits until the peer has raised the counter at that offset of a local
 // region to at least value. It also ends with ctx, and when the peer is lost or the
 // region is closed.
-func (p *Peer) WaitSignal(ctx context.Context, in *Region, offset int, value uint64) error {
-	return wrap("WaitSignal", p.waitSignal(ctx, in, offset, value))
+func (p *Peer) WaitValue(ctx context.Context, in *Region, offset int, value uint64) error {
+	return wrap("WaitValue", p.waitSignal(ctx, in, offset, value))
 }
 
 func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uint64) error {

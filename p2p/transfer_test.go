@@ -198,7 +198,7 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 				if raised += 3; notifies {
 					assert.Equal(t, p2p.Notification{initiator, options.Notification}, must(r.to.Notifications().Wait(patient(t)))(t))
 				} else {
-					require.NoError(t, initiator.WaitSignal(patient(t), signals, 16, raised))
+					require.NoError(t, initiator.WaitValue(patient(t), signals, 16, raised))
 				}
 				holds(t, target.Span(), content)
 				require.NoError(t, transfer.Wait(patient(t)))

@@ -115,7 +115,7 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 		return fmt.Sprint(from.Write(ctx, whole(pool, key)))
 	case "echo":
 		for {
-			if err := cmp.Or(failure(engine.Receive(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
+			if err := cmp.Or(failure(engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
 				return err.Error()
 			}
 		}

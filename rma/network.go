@@ -79,7 +79,7 @@ func (r *routedPeer) awaitSignal(ctx context.Context, channel int, value uint64)
 			patience = new(whileThere)
 		}
 		*patience = whileThere{ctx, r}
-		err = link.WaitSignal(patience, n.signals, offset, value)
+		err = link.WaitValue(patience, n.signals, offset, value)
 		*patience = whileThere{}
 		n.patiences.Put(patience)
 	}

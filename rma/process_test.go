@@ -26,7 +26,7 @@ import (
 func inSegment(ctx context.Context, size int, run func(*rma.Segment) error) error {
 	via, options := os.Getenv("VIA"), rma.Options{}
 	if via == "tcp" {
-		options.Transport = p2p.TCP
+		options.Transport = "tcp"
 	}
 	group, joinErr := job.Join(ctx, job.Options{Apart: via == "tcp" || via == "mapped"})
 	dev, openErr := device.Open("host", 0, device.Options{})
@@ -139,8 +139,8 @@ func passTokens(ctx context.Context) error {
 		}
 		for round := uint64(1); err == nil; round++ {
 			err = cmp.Or(
-				s.PutSignal(ctx, (s.Rank()+1)%s.Ranks(), rma.Piece{RemoteOffset: size, Len: size}, once, stream),
-				s.WaitValue(ctx, (s.Rank()+s.Ranks()-1)%s.Ranks(), 0, round, stream),
+				s.PutSignal(ctx, (s.Rank()+1)%s.Size(), rma.Piece{RemoteOffset: size, Len: size}, once, stream),
+				s.WaitValue(ctx, (s.Rank()+s.Size()-1)%s.Size(), 0, round, stream),
 				complete(ctx, s, stream))
 			if round == 1 {
 				fmt.Println("running")

@@ -46,8 +46,8 @@ type peer struct {
 // Rank returns this rank's number.
 func (s *Segment) Rank() int { return s.rank }
 
-// Ranks returns the number of ranks.
-func (s *Segment) Ranks() int { return len(s.peers) }
+// Size returns the number of ranks.
+func (s *Segment) Size() int { return len(s.peers) }
 
 // Local returns this rank's part of the segment.
 func (s *Segment) Local() device.Span { return s.local.Span() }

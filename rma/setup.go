@@ -27,8 +27,9 @@ const (
 type Options struct {
 	// Channels is the number of signals from each rank to each (default 8, at most 1024).
 	Channels int
-	// Transport, unless it is auto or shm, carries all traffic, even within a machine.
-	Transport p2p.Transport
+	// Transport "tcp" or "ofi" carries all traffic, even within a machine. The default,
+	// "auto" or "shm", takes the fastest paths.
+	Transport string
 	// Logger, if set, is told of fall-backs and connections.
 	Logger *slog.Logger
 }
@@ -57,7 +58,7 @@ func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, 
 
 // Register is [Alloc] over any memory that exists, a Go slice included. It stays in place
 // until the segment is closed. Ranks of one machine and backend get a flat map if their
-// spans meet the terms of [symmem.Map]. If not they use p2p, and [Segment.Route] says why.
+// spans meet the terms of [symmem.Register]. If not they use p2p, and [Segment.Route] says why.
 func Register(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Segment, error) {
 	return setUp(ctx, "Register", group, dev, options, func(*Segment) (device.Span, error) { return span, nil })
 }
@@ -84,7 +85,7 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		return nil, wrap(op, invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
+	if options.Transport == "auto" || options.Transport == "shm" {
 		options.Transport = ""
 	}
 	s := &setup{group: group, options: options, Segment: &Segment{
@@ -150,7 +151,7 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	}
 	s.life.Defer(s.local.Close)
 	data, err := json.Marshal(offer{
-		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, p2p.Auto)),
+		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, "auto")),
 		Backend: s.device.Backend(), Size: s.span.Len(),
 	})
 	return job.Parcel{Data: data}, err
@@ -203,7 +204,7 @@ func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
 		}
 		s.life.Defer(group.Close) // not before, or a fellow's death would read as its leaving
 	}
-	memory, refusal := symmem.Map(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
+	memory, refusal := symmem.Register(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
 	if refusal == nil {
 		s.life.Defer(memory.Close)
 		s.island = island{memory, fellows}
@@ -227,7 +228,7 @@ func (s *setup) formNetwork(ctx context.Context) (err error) {
 
 func (s *setup) meshOptions() mesh.Options {
 	return mesh.Options{
-		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
+		Transport: p2p.Transport(s.options.Transport), CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
 		Near:    s.device.Info().BusID,
 		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
 	}

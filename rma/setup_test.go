@@ -41,7 +41,7 @@ func TestPartsOfDifferentSizesFallBackAndSayWhy(t *testing.T) {
 	})...))
 	for rank, s := range w.segments {
 		assert.Contains(t, logs[rank].String(), "fall back to p2p")
-		assert.Equal(t, []int{rank, 3, 100, 200, 0}, []int{s.Rank(), s.Ranks(), s.Len(0), s.Len(1), s.Len(2)})
+		assert.Equal(t, []int{rank, 3, 100, 200, 0}, []int{s.Rank(), s.Size(), s.Len(0), s.Len(1), s.Len(2)})
 		route, err := s.Route(ctx, 1)
 		require.NoError(t, err)
 		assert.False(t, route.Flat)
@@ -92,7 +92,7 @@ func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
 		"rank 1: there can be 1 to 1024 channels": func(c *call) { c.options.Channels = -1 },
 		"rank 1: .*outside a span of 8":           func(c *call) { c.span = c.span.Slice(4, 8) },
 		"ranks differ in options: .*4 channels":   func(c *call) { c.options.Channels = 4 },
-		"ranks differ in options: .*tcp":          func(c *call) { c.options.Transport = p2p.TCP },
+		"ranks differ in options: .*tcp":          func(c *call) { c.options.Transport = "tcp" },
 	} {
 		assert.Regexp(t, want, testkit.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
 			c := call{dev: w.devices[rank], span: device.SpanOf(make([]byte, 8))}

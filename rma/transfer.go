@@ -62,11 +62,11 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	switch err = s.checkChannel(channel); {
 	case err != nil:
 	case stream != nil && p.flat != nil:
-		err = s.submit(ctx, peer, stream, func() error { return s.island.Wait(ctx, p.flat.seat, channel, value, stream) })
+		err = s.submit(ctx, peer, stream, func() error { return s.island.WaitValue(ctx, p.flat.seat, channel, value, stream) })
 	case stream != nil:
 		err = s.enqueue(stream, task{kind: awaitSignal, peer: p.routed, channel: channel, value: value}, nil)
 	case p.flat != nil:
-		err = s.judge(ctx, peer, s.island.Wait(ctx, p.flat.seat, channel, value, nil))
+		err = s.judge(ctx, peer, s.island.WaitValue(ctx, p.flat.seat, channel, value, nil))
 	default:
 		err = s.judge(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
 	}

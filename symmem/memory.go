@@ -73,8 +73,8 @@ type Memory struct {
 // Rank returns this rank's number.
 func (m *Memory) Rank() int { return m.rank }
 
-// Ranks returns the number of ranks.
-func (m *Memory) Ranks() int { return m.ranks }
+// Size returns the number of ranks.
+func (m *Memory) Size() int { return m.ranks }
 
 // Local returns this rank's own memory, at the address that it was allocated at.
 func (m *Memory) Local() device.Span { return m.local.Span() }

@@ -62,7 +62,7 @@ func (s *setup) tryMulticast(ctx context.Context, attempt *life.Handle) (none de
 	var object *device.Multicast
 	var mine job.Parcel
 	if s.rank == 0 {
-		if object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Size()); err == nil {
+		if object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Len()); err == nil {
 			attempt.Defer(object.Close)
 			mine = job.Parcel{Data: object.Handle().Bytes, File: object.Handle().File}
 		}

@@ -30,11 +30,11 @@ func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, 
 	})
 }
 
-// Map is [Alloc] over memory that exists. The span must be shareable memory within
+// Register is [Alloc] over memory that exists. The span must be shareable memory within
 // one physical allocation, with the same length, offset and allocation size on every
 // rank. The other ranks can reach all of that allocation.
-func Map(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Memory, error) {
-	return setUp(ctx, "Map", group, dev, options, func(*Memory) (device.Span, error) { return span, nil })
+func Register(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Memory, error) {
+	return setUp(ctx, "Register", group, dev, options, func(*Memory) (device.Span, error) { return span, nil })
 }
 
 // setup is one rank's way through a set-up. A step that fails here does not return:
@@ -141,7 +141,7 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 		Terms: [...]string{
 			s.device.Backend(),
 			fmt.Sprintf("%d bytes", span.Len()),
-			fmt.Sprintf("offset %d of %d", s.phys.Offset(), s.phys.Size()),
+			fmt.Sprintf("offset %d of %d", s.phys.Offset(), s.phys.Len()),
 			fmt.Sprintf("%d channels and multicast mode %d", s.options.Channels, s.options.Multicast),
 		},
 		UUID: s.device.Info().UUID, Multicast: s.device.SymMulticastSupported(), Handle: handle.Bytes,

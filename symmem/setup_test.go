@@ -62,7 +62,7 @@ func (w *world) buffers(sizes ...int) (buffers []*device.Buffer) {
 
 func (w *world) tryMap(options symmem.Options, span func(rank int) device.Span) []error {
 	return w.setUp(func(rank int) (*symmem.Memory, error) {
-		return symmem.Map(w.t.Context(), w.groups[rank], w.devices[rank], span(rank), options)
+		return symmem.Register(w.t.Context(), w.groups[rank], w.devices[rank], span(rank), options)
 	})
 }
 

@@ -41,11 +41,11 @@ func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) er
 	}))
 }
 
-// Wait returns when the peer's signals on the channel add up to total. With a
+// WaitValue returns when the peer's signals on the channel add up to total. With a
 // stream it returns at once, and the stream waits. If ctx ends, only the wait does.
 // Totals wrap around, so one that is 2⁶³ or more ahead counts as passed.
-func (m *Memory) Wait(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
-	return m.wrap("Wait", m.useChannel(peer, channel, stream, func() error {
+func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
+	return m.wrap("WaitValue", m.useChannel(peer, channel, stream, func() error {
 		return m.await(ctx, awaited{channel: channel, first: peer, last: peer, total: total}, stream)
 	}))
 }

@@ -33,11 +33,11 @@ func TestDataComesBeforeItsSignal(t *testing.T) {
 				want[round] = byte(round + previous)
 				err = errors.Join(err,
 					fill(m.Peer(next), byte(round+rank)), m.Signal(next, channel, 3, stream),
-					m.Wait(ctx, previous, channel, uint64(3*(round+1)), stream),
+					m.WaitValue(ctx, previous, channel, uint64(3*(round+1)), stream),
 					move(device.SpanOf(got[round:round+1]), m.Local().Slice(4095, 1)), m.Barrier(ctx, stream))
 			}
 			if stream != nil {
-				err = errors.Join(err, stream.Wait(ctx))
+				err = errors.Join(err, stream.WaitValue(ctx))
 			}
 			assert.Equal(t, want, got)
 			return err
@@ -49,9 +49,9 @@ func TestSignalsAreApartBySenderAndChannel(t *testing.T) {
 	w := newWorld(t, 3)
 	m := w.alloc(8)
 	require.NoError(t, m[1].Signal(0, 2, 1, nil))
-	require.ErrorIs(t, m[0].Wait(testkit.Soon(t), 2, 2, 1, nil), context.DeadlineExceeded)
-	require.ErrorIs(t, m[0].Wait(testkit.Soon(t), 1, 3, 1, nil), context.DeadlineExceeded)
-	require.NoError(t, m[0].Wait(t.Context(), 1, 2, 1, nil), "a cancelled wait harms nothing")
+	require.ErrorIs(t, m[0].WaitValue(testkit.Soon(t), 2, 2, 1, nil), context.DeadlineExceeded)
+	require.ErrorIs(t, m[0].WaitValue(testkit.Soon(t), 1, 3, 1, nil), context.DeadlineExceeded)
+	require.NoError(t, m[0].WaitValue(t.Context(), 1, 2, 1, nil), "a cancelled wait harms nothing")
 
 	require.ErrorIs(t, m[0].Signal(3, 0, 1, nil), errs.ErrInvalidArgument)
 	require.ErrorIs(t, m[0].Signal(1, 8, 1, nil), errs.ErrInvalidArgument)
@@ -61,10 +61,10 @@ func TestSignalsAreApartBySenderAndChannel(t *testing.T) {
 func TestASignalCannotOvertakeOneThatIsQueued(t *testing.T) {
 	onStreams(t, 2, func(t *testing.T, w *world) {
 		m, stream := w.alloc(8), w.stream(0)
-		require.NoError(t, errors.Join(m[0].Wait(t.Context(), 1, 0, 1, stream), m[0].Signal(1, 1, 1, stream)))
+		require.NoError(t, errors.Join(m[0].WaitValue(t.Context(), 1, 0, 1, stream), m[0].Signal(1, 1, 1, stream)))
 		require.ErrorIs(t, m[0].Signal(1, 1, 1, nil), errs.ErrBusy)
-		require.NoError(t, errors.Join(m[1].Signal(0, 0, 1, nil), stream.Wait(t.Context())))
-		require.NoError(t, errors.Join(m[0].Signal(1, 1, 1, nil), m[1].Wait(t.Context(), 0, 1, 2, nil)))
+		require.NoError(t, errors.Join(m[1].Signal(0, 0, 1, nil), stream.WaitValue(t.Context())))
+		require.NoError(t, errors.Join(m[0].Signal(1, 1, 1, nil), m[1].WaitValue(t.Context(), 0, 1, 2, nil)))
 	})
 }
 
@@ -84,12 +84,12 @@ func TestARankThatClosesEndsOnlyTheWaitsThatItCannotMeet(t *testing.T) {
 		m, ctx := w.alloc(8), t.Context()
 		first, second := w.stream(0), w.stream(1)
 		require.NoError(t, errors.Join(m[2].Signal(0, 0, 1, nil), m[2].Close()))
-		require.NoError(t, errors.Join(m[0].Wait(ctx, 2, 0, 1, first), first.Wait(ctx)))
+		require.NoError(t, errors.Join(m[0].WaitValue(ctx, 2, 0, 1, first), first.Wait(ctx)))
 
 		// Rank 1 depends on rank 2 only through rank 0, whose signal must not pass for success.
-		require.NoError(t, m[1].Wait(ctx, 0, 0, 1, second))
-		err := errors.Join(m[0].Wait(ctx, 2, 0, 2, first), m[0].Signal(1, 0, 1, first), first.Wait(ctx))
-		for _, err := range []error{err, second.Wait(ctx), m[1].Wait(ctx, 0, 0, 1, nil)} {
+		require.NoError(t, m[1].WaitValue(ctx, 0, 0, 1, second))
+		err := errors.Join(m[0].WaitValue(ctx, 2, 0, 2, first), m[0].Signal(1, 0, 1, first), first.Wait(ctx))
+		for _, err := range []error{err, second.Wait(ctx), m[1].WaitValue(ctx, 0, 0, 1, nil)} {
 			require.ErrorIs(t, err, errs.ErrPeerLost)
 			assert.ErrorContains(t, err, "rank 2: has closed")
 		}
@@ -99,7 +99,7 @@ func TestARankThatClosesEndsOnlyTheWaitsThatItCannotMeet(t *testing.T) {
 func TestCloseIsBusyUntilAWaitingStreamIsAborted(t *testing.T) {
 	onStreams(t, 2, func(t *testing.T, w *world) {
 		m, stream := w.alloc(8), w.stream(0)
-		require.NoError(t, m[0].Wait(t.Context(), 1, 0, 1, stream))
+		require.NoError(t, m[0].WaitValue(t.Context(), 1, 0, 1, stream))
 		live := w.drivers[0].Live()
 		require.ErrorIs(t, m[0].Close(), errs.ErrBusy)
 		assert.Equal(t, live["mapping"], w.drivers[0].Live()["mapping"])
@@ -176,10 +176,10 @@ func TestASignalThatIsStuckInTheDriverHoldsUpNoOther(t *testing.T) {
 		go func() { sent <- m[0].Signal(1, 1, 1, nil) }()
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		return m[1].Wait(ctx, 0, 1, 1, nil)
+		return m[1].WaitValue(ctx, 0, 1, 1, nil)
 	})
 	require.NoError(t, m[0].Signal(1, 0, 1, stream))
 	require.Contains(t, w.drivers[0].Calls(), "WriteValue")
 	require.NoError(t, <-sent)
-	require.NoError(t, stream.Wait(t.Context()))
+	require.NoError(t, stream.WaitValue(t.Context()))
 }

@@ -74,7 +74,7 @@ func (c *comm) memoryOptions() symmem.Options {
 }
 
 func bases(memory *symmem.Memory) []unsafe.Pointer {
-	all := make([]unsafe.Pointer, memory.Ranks())
+	all := make([]unsafe.Pointer, memory.Size())
 	for rank := range all {
 		all[rank] = memory.Peer(rank).UnsafePointer()
 	}

@@ -37,7 +37,7 @@ type place uint64
 const offsetBits = 44
 
 func (c *comm) WindowRegister(ctx context.Context, span device.Span, _ driver.WindowOptions) (driver.Window, error) {
-	memory, err := symmem.Map(ctx, c.config.Group, c.config.Device, span, c.memoryOptions())
+	memory, err := symmem.Register(ctx, c.config.Group, c.config.Device, span, c.memoryOptions())
 	if err != nil {
 		return nil, err
 	}

@@ -80,7 +80,7 @@ func (l *lane) receive(rank int, into device.Span) {
 	peer, err := l.mesh.Peer(rank)
 	if err == nil {
 		var r *p2p.Receiving
-		if r, err = l.mesh.PostReceive(peer, p2p.Tagged(l.tag()).Ignoring(digestMask), into, p2p.Report{}); err == nil {
+		if r, err = l.mesh.PostRecv(peer, p2p.Tagged(l.tag()).Ignoring(digestMask), into, p2p.Report{}); err == nil {
 			l.receives = append(l.receives, receiving{r, rank, into.Len()})
 		}
 	}

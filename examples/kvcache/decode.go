@@ -64,7 +64,7 @@ func awaitPages(ctx context.Context, w *worker, from *p2p.Peer, key p2p.Key, tab
 	defer stop()
 	go func() {
 		select {
-		case <-from.Lost():
+		case <-from.Gone():
 			stop()
 		case <-ctx.Done():
 		}

@@ -107,7 +107,7 @@ func send[T message](ctx context.Context, to *p2p.Peer, value T) error {
 // receive takes a message from any peer if from is nil, and says who sent it.
 func receive[T message](ctx context.Context, w *worker, from *p2p.Peer) (value T, sender *p2p.Peer, err error) {
 	data := make([]byte, 64<<10) // holds the longest block table
-	envelope, err := w.engine.Receive(ctx, from, p2p.Untagged(), device.SpanOf(data))
+	envelope, err := w.engine.Recv(ctx, from, p2p.Untagged(), device.SpanOf(data))
 	if err == nil {
 		err = json.Unmarshal(data[:envelope.Len], &value)
 	}

@@ -28,7 +28,7 @@ func (r *runner) allocateSegment(ctx context.Context, size int) (err error) {
 }
 
 func (r *runner) openSegment(ctx context.Context, report *Report) (*ends, error) {
-	segment, err := rma.Register(ctx, r.Job, r.Device, r.both, rma.Options{Transport: p2p.Transport(r.config.Transport)})
+	segment, err := rma.Register(ctx, r.Job, r.Device, r.both, rma.Options{Transport: r.config.Transport})
 	if err != nil {
 		return nil, err
 	}

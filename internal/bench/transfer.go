@@ -92,7 +92,7 @@ func pingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
 		var sending *p2p.Sending
 		for turn := range 2 * iterations {
 			if turn%2 != e.rank {
-				_, err = e.engine.Receive(ctx, e.peer, tag, output)
+				_, err = e.engine.Recv(ctx, e.peer, tag, output)
 			} else if err = finish(ctx, sending); err == nil {
 				sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{Report: p2p.Report{Lazy: true}})
 			}

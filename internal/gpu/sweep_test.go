@@ -142,14 +142,14 @@ func (s *sweeper) failSetUp(ctx context.Context, victim, index int) (fired bool,
 // use has each rank write a byte to all, by multicast if there is any.
 func (s *sweeper) use(ctx context.Context, memory *symmem.Memory) error {
 	targets := map[int]device.Span{0: memory.Multicast()}
-	for rank := 0; rank < memory.Ranks() && !memory.MulticastSupported().Supported; rank++ {
+	for rank := 0; rank < memory.Size() && !memory.MulticastSupported().Supported; rank++ {
 		targets[rank] = memory.Peer(rank)
 	}
 	var err error
 	for target := range maps.Values(targets) {
 		err = errors.Join(err, s.dev.Fill(target.Slice(memory.Rank(), 1), byte('a'+memory.Rank())))
 	}
-	got := make([]byte, memory.Ranks())
+	got := make([]byte, memory.Size())
 	if err := errors.Join(err, memory.Barrier(ctx, nil), s.dev.Copy(device.SpanOf(got), memory.Local().Slice(0, len(got)))); err != nil || string(got) == "abcd" {
 		return err
 	}

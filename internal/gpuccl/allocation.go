@@ -28,7 +28,7 @@ func (c *comm) allocationOf(span device.Span) (allocation, error) {
 		return allocation{}, fmt.Errorf("a window needs shareable memory, as from MemAlloc: %w", err)
 	}
 	offset := physical.Offset()
-	whole := allocation{span.UnsafeAddress() - uintptr(offset), uintptr(physical.Size())}
+	whole := allocation{span.UnsafeAddress() - uintptr(offset), uintptr(physical.Len())}
 	switch parts := c.shared[PartWindows]; {
 	case offset%windowAlignment != 0:
 		err = errs.New(errs.ErrInvalidArgument, "a window must begin at a multiple of %d bytes in its allocation, not at %d", windowAlignment, offset)

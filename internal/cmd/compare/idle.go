@@ -12,7 +12,6 @@ import (
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -50,7 +49,7 @@ func newIdleCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			used, err := runIdle(command.Context(), rank, args[0], p2p.Transport(args[1]))
+			used, err := runIdle(command.Context(), rank, args[0], args[1])
 			if err == nil && rank.Job.Rank() == 0 {
 				err = printTime(command, float64(used.Microseconds()))
 			}
@@ -60,7 +59,7 @@ func newIdleCommand() *cobra.Command {
 }
 
 // runIdle returns the CPU time of this process over a call for which rank 1 is late.
-func runIdle(ctx context.Context, rank *halyard.Rank, call string, transport p2p.Transport) (used time.Duration, err error) {
+func runIdle(ctx context.Context, rank *halyard.Rank, call, transport string) (used time.Duration, err error) {
 	meet := func() error { return rank.Comm.Barrier(ctx, nil) }
 	if call == "WaitValue" {
 		segment, allocErr := rma.Alloc(ctx, rank.Job, rank.Device, 0, rma.Options{Transport: transport})

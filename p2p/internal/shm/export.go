@@ -75,7 +75,7 @@ func (e *export) exportAllocations() (err error) {
 		if at == 0 {
 			e.offset = allocation.Offset()
 		}
-		at += allocation.Size() - allocation.Offset()
+		at += allocation.Len() - allocation.Offset()
 	}
 	return nil
 }
