@@ -66,7 +66,7 @@ func captures(pattern, text string) (found []string) {
 }
 
 type listed struct {
-	ImportPath, Name, Dir, Export string
+	ImportPath, Name, Doc, Dir, Export string
 	Deps, GoFiles, CgoFiles       []string
 }
 
@@ -84,7 +84,7 @@ func isPublic(importPath string) bool {
 
 func list(t *testing.T, arguments ...string) (packages []listed) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Name,Dir,Export,Deps,GoFiles,CgoFiles"}, arguments...)...)
+	command := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Name,Doc,Dir,Export,Deps,GoFiles,CgoFiles"}, arguments...)...)
 	command.Dir, command.Stderr = repository, t.Output()
 	output, err := command.Output()
 	require.NoError(t, err)

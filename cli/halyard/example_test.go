@@ -1,0 +1,11 @@
+package halyard_test
+
+import (
+	"github.com/halyard/halyard/cli/halyard"
+	_ "github.com/halyard/halyard/device/host"
+)
+
+// This is the whole main function. Import your own backend as device/host is imported here.
+func Example() {
+	halyard.Main()
+}

@@ -1,0 +1,75 @@
+//go:build cgo && cuda && maca
+
+package soak
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+const ranks = 4
+
+type mishap string
+
+const (
+	nothing      mishap = "nothing"
+	kill         mishap = "kill"
+	suspension   mishap = "suspension"
+	cancellation mishap = "cancellation"
+	driverFault  mishap = "driver fault"
+)
+
+var mishaps = []mishap{kill, suspension, cancellation, driverFault, nothing}
+
+// harmful says whether the job may fail for it.
+func (m mishap) harmful() bool { return m != nothing && m != suspension }
+
+// plan is one job. It follows from its seed, though where a mishap strikes also depends on timing.
+type plan struct {
+	Seed      uint64
+	Backends  [ranks]string
+	Transport string
+	Mishap    mishap
+	Victim    int
+	// After is when the mishap comes, and FailedCall which call of the driver it is.
+	After      time.Duration
+	FailedCall int
+}
+
+func newPlan(seed uint64) plan {
+	random := rand.New(rand.NewPCG(seed, 0))
+	return plan{
+		Seed: seed,
+		Backends: pick(random, [][ranks]string{
+			{"host", "host", "host", "host"}, {"host", "host", "host", "host"},
+			{"cuda", "cuda", "cuda", "cuda"}, {"maca", "maca", "maca", "maca"},
+			{"cuda", "maca", "cuda", "host"}, {"host", "maca", "maca", "host"},
+		}),
+		Transport:  pick(random, []string{"auto", "auto", "tcp"}),
+		Mishap:     mishaps[seed%uint64(len(mishaps))],
+		Victim:     random.IntN(ranks),
+		After:      time.Duration(spread(random, 20)) * time.Microsecond,
+		FailedCall: spread(random, 11),
+	}
+}
+
+func pick[T any](random *rand.Rand, choices []T) T { return choices[random.IntN(len(choices))] }
+
+// spread returns a number from 1 to 2^bits, favouring the upper half of the magnitudes.
+func spread(random *rand.Rand, bits int) int {
+	return 1 + random.IntN(1<<max(random.IntN(bits+1), bits/2+random.IntN(bits/2+1)))
+}
+
+// order is what a worker is told, and outcome what it answers.
+type order struct {
+	plan
+	Job  string
+	Rank int
+}
+
+type outcome struct {
+	Failure  string
+	Verified int // bytes
+	// Heap and Resident are the worker's private bytes afterwards.
+	Heap, Resident int
+}
