@@ -30,7 +30,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration bench hardware-kit generate clean libfabric guest-tools
+.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools
 
 run: build
 	bin/devinfo
@@ -113,6 +113,10 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test ./ccl
 	go test -tags purego ./internal/kernel
 	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
+
+soak: SOAK ?= -duration 10m
+soak: sim
+	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./internal/soak $(SOAK)
 
 # ROWS='put|get' measures only the rows whose names match.
 bench: build $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed

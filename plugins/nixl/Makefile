@@ -1,6 +1,7 @@
 # Builds the plugin into OUT, against an installed NIXL and the library that "make capi" leaves in CAPI.
+# In a release tarball, the library is at the root.
 
-CAPI ?= $(abspath ../../build/capi)
+CAPI ?= $(abspath $(if $(wildcard ../../go.mod),../../build/capi,../../..))
 OUT  ?= $(abspath ../../build/nixl)
 
 LIBRARIES := $(CAPI)/lib/libhalyard.so.1 $(wildcard $(CAPI)/lib/libhalyard_maca.so)
