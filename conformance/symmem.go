@@ -74,7 +74,7 @@ func signalFromStreams(r *rank) {
 	expectPending(stream, "a stream in a barrier that rank 0 has not come to")
 	r.barrier()
 	release()
-	check(stream.WaitValue(r.ctx))
+	check(stream.Wait(r.ctx))
 	expectBytes(view, pattern(r.previous(), signalRounds*block), "data passed between streams")
 	check(memory.Drain(r.ctx))
 }
@@ -86,7 +86,7 @@ func abortReleasesWaits(r *rank) {
 	if r.number == 0 {
 		memory.Abort(errors.New("the case gives up"))
 	}
-	expectClass(stream.WaitValue(r.ctx), errs.ErrAborted, "a stream's wait on aborted memory")
+	expectClass(stream.Wait(r.ctx), errs.ErrAborted, "a stream's wait on aborted memory")
 	expectClass(memory.Barrier(r.ctx, nil), errs.ErrAborted, "a barrier on aborted memory")
 }
 
@@ -102,7 +102,7 @@ func surviveDeadRank(r *rank) {
 	}
 	check(memory.WaitValue(r.ctx, victim, 0, 1, stream))
 	check(memory.Signal(victim, 0, 1, nil))
-	expectClass(stream.WaitValue(r.ctx), errs.ErrPeerLost, "a stream's wait for a dead rank")
+	expectClass(stream.Wait(r.ctx), errs.ErrPeerLost, "a stream's wait for a dead rank")
 	expectClass(memory.WaitValue(r.ctx, victim, 1, 1, nil), errs.ErrPeerLost, "the host's wait for a dead rank")
 	r.expectContent(memory.Peer(victim), data, "the memory of a dead rank")
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/job"
-	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 

@@ -37,7 +37,7 @@ func TestDataComesBeforeItsSignal(t *testing.T) {
 					move(device.SpanOf(got[round:round+1]), m.Local().Slice(4095, 1)), m.Barrier(ctx, stream))
 			}
 			if stream != nil {
-				err = errors.Join(err, stream.WaitValue(ctx))
+				err = errors.Join(err, stream.Wait(ctx))
 			}
 			assert.Equal(t, want, got)
 			return err
@@ -63,7 +63,7 @@ func TestASignalCannotOvertakeOneThatIsQueued(t *testing.T) {
 		m, stream := w.alloc(8), w.stream(0)
 		require.NoError(t, errors.Join(m[0].WaitValue(t.Context(), 1, 0, 1, stream), m[0].Signal(1, 1, 1, stream)))
 		require.ErrorIs(t, m[0].Signal(1, 1, 1, nil), errs.ErrBusy)
-		require.NoError(t, errors.Join(m[1].Signal(0, 0, 1, nil), stream.WaitValue(t.Context())))
+		require.NoError(t, errors.Join(m[1].Signal(0, 0, 1, nil), stream.Wait(t.Context())))
 		require.NoError(t, errors.Join(m[0].Signal(1, 1, 1, nil), m[1].WaitValue(t.Context(), 0, 1, 2, nil)))
 	})
 }
@@ -181,5 +181,5 @@ func TestASignalThatIsStuckInTheDriverHoldsUpNoOther(t *testing.T) {
 	require.NoError(t, m[0].Signal(1, 0, 1, stream))
 	require.Contains(t, w.drivers[0].Calls(), "WriteValue")
 	require.NoError(t, <-sent)
-	require.NoError(t, stream.WaitValue(t.Context()))
+	require.NoError(t, stream.Wait(t.Context()))
 }

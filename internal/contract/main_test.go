@@ -67,7 +67,7 @@ func captures(pattern, text string) (found []string) {
 
 type listed struct {
 	ImportPath, Name, Doc, Dir, Export string
-	Deps, GoFiles, CgoFiles       []string
+	Deps, GoFiles, CgoFiles            []string
 }
 
 // short is the package's name in the docs.
