@@ -84,7 +84,7 @@ func anchors(text string) (names []string) {
 
 func TestEachPublicPackageHasADocAndAnExample(t *testing.T) {
 	for _, p := range list(t, "./...") {
-		if !isPublic(p.ImportPath) || p.Name == "main" {
+		if !isPublic(p.ImportPath) || p.Name == "main" || short(p.ImportPath) == "plugins/nixl" { // that is C++
 			continue
 		}
 		assert.NotEmpty(t, p.Doc, p.ImportPath)
