@@ -23,7 +23,7 @@ func Example() {
 	if err = errors.Join(err, dev.Fill(buffer.Span(), 7)); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(view)
+	fmt.Printf("%d\n", view)
 	if err := errors.Join(buffer.Close(), dev.Close()); err != nil {
 		log.Fatal(err)
 	}

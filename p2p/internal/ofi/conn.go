@@ -103,7 +103,7 @@ func (c *conn) awaitGreeting() { c.settle(func() bool { return c.greeted }) }
 
 // settle waits a while for done, which it calls under the endpoint's mu.
 func (c *conn) settle(done func() bool) {
-	within(patience, func() bool {
+	patiently(func() bool {
 		c.endpoint.mu.Lock()
 		defer c.endpoint.mu.Unlock()
 		return c.err != nil || done()
@@ -170,7 +170,7 @@ func (c *conn) watch() {
 	last, err := wire.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
-		within(patience, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		patiently(func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
 		c.breakOff(io.EOF)
 		return
 	}
@@ -193,8 +193,8 @@ func (c *conn) hasAll(last farewell) bool {
 	return true
 }
 
-func within(limit time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+func patiently(done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	return wait.Poll(ctx, func() (bool, error) { return done(), nil }) == nil
 }
@@ -205,11 +205,11 @@ func (c *conn) Leave() error {
 	c.leaving.Do(func() {
 		c.Interrupt()
 		var last farewell
-		for !within(patience, func() bool { return c.isQuiet(&last) }) {
+		for !patiently(func() bool { return c.isQuiet(&last) }) {
 			c.breakOff(net.ErrClosed)
 		}
 		if wire.WriteRecord(records(c.socket), last) == nil {
-			within(patience, func() bool { return isClosed(c.failed) })
+			patiently(func() bool { return isClosed(c.failed) })
 		}
 		c.breakOff(net.ErrClosed)
 	})
