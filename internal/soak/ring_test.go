@@ -81,7 +81,7 @@ func (r *rank) oneSided(ctx context.Context) (activity, error) {
 	g.meet = func(ctx context.Context, count uint64) error {
 		return cmp.Or(
 			s.PutSignal(ctx, next, rma.Piece{}, rma.Signal{Add: 1}, nil), s.PutSignal(ctx, previous, rma.Piece{}, rma.Signal{Add: 1}, nil),
-			s.WaitValue(ctx, next, 0, count, nil), s.WaitValue(ctx, previous, 0, count, nil), s.Flush(ctx, previous, nil))
+			s.WaitValue(ctx, next, 0, count, nil), s.WaitValue(ctx, previous, 0, count, nil), s.FlushAll(ctx, nil)) // the source is written next
 	}
 	g.move = func(ctx context.Context, op p2p.Op, peer int, pieces []rma.Piece) error {
 		if op == p2p.Read {
