@@ -1,6 +1,7 @@
 package host
 
 import (
+	"bytes"
 	"testing"
 	"unsafe"
 
@@ -54,4 +55,57 @@ func TestTheLayoutIsBoundedAndAligned(t *testing.T) {
 		require.Positive(t, l.piece)
 		require.Zero(t, l.ringSize/4%envelopeSize)
 	}
+}
+
+// The ranks' buffers are aligned differently, which streamed stores must allow for.
+func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
+	const ranks, root, block = 3, 1, tunedFrom/3 + 70
+	const size = ranks * block
+	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
+	input := func(rank, at int) byte { return byte(at%251*(rank+1) + rank) }
+	sum := make([]byte, size)
+	for at := range sum {
+		sum[at] = input(0, at) + input(1, at) + input(2, at)
+	}
+	testkit.All(t, ranks, func(rank int) error {
+		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+		window := testkit.Made(c.MemAlloc(3 * size))(t).Span()
+		testkit.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
+		check := func(memory device.Span, chooser *tuner, kind driver.Kind, cached, inPlace bool) {
+			call := driver.Call{Kind: kind, Type: driver.Uint8, Count: size, Send: memory.Slice(rank*5, size)}
+			first, length := 0, size
+			switch kind {
+			case driver.ReduceScatter:
+				call.Count, first, length = block, rank*block, block
+			case driver.Reduce:
+				call.Peer = root
+			default:
+			}
+			all := unsafe.Slice((*byte)(memory.UnsafePointer()), memory.Len())
+			clear(all)
+			for at := range size {
+				all[rank*5+at] = input(rank, at)
+			}
+			output, want := size+64+rank*9, bytes.Clone(all)
+			if inPlace {
+				output = rank*5 + first
+			}
+			if kind != driver.Reduce || rank == root {
+				call.Recv = memory.Slice(output, length)
+				copy(want[output:], sum[first:first+length])
+			}
+			*chooser = tuner{cached: cached}
+			assert.NoError(t, c.Run(t.Context(), []driver.Call{call}, nil))
+			assert.True(t, bytes.Equal(want, all), "%v on rank %d: cached %v, in place %v", kind, rank, cached, inPlace)
+			assert.Equal(t, rank == 0, chooser.cost > 0, "rank 0 times the call, in the tuner of its route")
+		}
+		for route, memory := range []device.Span{device.SpanOf(make([]byte, 3*size)), window} {
+			for _, kind := range []driver.Kind{driver.AllReduce, driver.Reduce, driver.ReduceScatter} {
+				for way := range 4 {
+					check(memory, &c.tuners[route][kind][0], kind, way&1 != 0, way&2 != 0)
+				}
+			}
+		}
+		return nil
+	})
 }
