@@ -131,11 +131,12 @@ func (c *comm) runStaged(ctx context.Context, call *driver.Call) error {
 
 // runTuned runs a call in the way that rank 0 has chosen, and tells its tuner the cost.
 func (c *comm) runTuned(ctx context.Context, call *driver.Call, offered route, run func(*comm, context.Context, *driver.Call) error) error {
-	c.throughCache = bufferSize(call) >= tunedFrom && c.posted(0).cached
 	t := c.tunerFor(call, offered)
 	if t == nil {
+		c.throughCache = c.rank != 0 && c.posted(0).cached // rank 0 does not read its slot back
 		return run(c, ctx, call)
 	}
+	c.throughCache = t.nextCached()
 	began := time.Now()
 	err := run(c, ctx, call)
 	t.record(float64(time.Since(began)) / float64(bufferSize(call)))

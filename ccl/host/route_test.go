@@ -109,3 +109,24 @@ func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 		return nil
 	})
 }
+
+// In a gather it is the others that store, and their buffers are smaller than the root's.
+func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
+	const ranks = 2
+	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
+	testkit.All(t, ranks, func(rank int) error {
+		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+		call := &driver.Call{Kind: driver.Gather, Type: driver.Uint8, Count: tunedFrom / ranks, Send: device.SpanOf(make([]byte, tunedFrom/ranks))}
+		if rank == 0 {
+			call.Recv = device.SpanOf(make([]byte, tunedFrom))
+		}
+		for _, cached := range []bool{true, false} {
+			c.tuners[0][call.Kind][0] = tuner{cached: cached}
+			offered := c.offer(call)
+			assert.NoError(t, c.meet(t.Context()))
+			assert.NoError(t, c.runTuned(t.Context(), call, offered, (*comm).runStaged))
+			assert.Equal(t, cached, c.throughCache, "rank %d", rank)
+		}
+		return nil
+	})
+}
