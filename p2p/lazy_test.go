@@ -3,6 +3,7 @@ package p2p_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +38,17 @@ func TestALazyWriteStillReportsItsRefusal(t *testing.T) {
 		piece := whole(r.from.zeros(short), target.Key())
 		require.NoError(t, target.Close())
 		assert.ErrorIs(t, post(t, r.peer, p2p.Write, p2p.PostOptions{Report: lazily}, piece).Wait(patient(t)), errs.ErrStaleKey)
+	})
+}
+
+func TestALazyAcknowledgementIsWithheld(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		raw := dialRaw(t, newSide(t, s.options, goSlice))
+		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Credit}))
+		began := time.Now()
+		must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
+		assert.EqualValues(t, 7, raw.next().ID)
+		assert.GreaterOrEqual(t, time.Since(began), time.Millisecond)
 	})
 }
 

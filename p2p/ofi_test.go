@@ -49,6 +49,7 @@ var notForOFI = map[string]string{
 	"TestCloseSendsTheReleasesThatWaitForTheWindow": "its hand-written peer dials only tcp and shm",
 	"TestStrangersAreRefused":                       "its hand-written peer dials only tcp and shm",
 	"TestCloseSendsWithheldAcknowledgements":        "its hand-written peer dials only tcp and shm",
+	"TestALazyAcknowledgementIsWithheld":            "its hand-written peer dials only tcp and shm",
 	"TestWaitAsksForALazyAcknowledgement":           "its hand-written peer dials only tcp and shm",
 	"TestAKVCacheCostsAtMost200Crossings":           "it counts every call of C as the GPU driver's",
 	"TestForeignPointersAreClassified":              "nothing is mapped",
