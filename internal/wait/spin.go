@@ -116,8 +116,8 @@ func (p *Policy) learn(took, now time.Duration) {
 	}
 }
 
-// MaxNap is the longest sleep, unless a wait has lasted long. It bounds how late a wait notices what cannot wake
-// it: the end of its context, a dead peer, or a store by a device.
+// MaxNap is the longest sleep, but for [Spinner.Nap]'s in a long wait. It bounds how late a wait
+// notices what cannot wake it: the end of its context, a dead peer, or a store by a device.
 const MaxNap = 25 * time.Millisecond
 
 // idleNap is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
