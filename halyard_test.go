@@ -152,7 +152,7 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 			return err
 		})
 	}
-	assert.Contains(t, testkit.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: List: there is no backend "tpu"`)
+	assert.Contains(t, testkit.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: there is no backend "tpu"`)
 	assert.Contains(t, testkit.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
 }
 

@@ -109,7 +109,11 @@ func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
 	}
 	i := slices.IndexFunc(all, func(d driver.Driver) bool { return d.Name() == name })
 	if i < 0 {
-		return nil, "", cmdline.Usage("there is no backend %q; %w", name, cmdline.WantOneOf(device.Backends()))
+		source := choice.BackendVariable
+		if flag != "" {
+			source = "--backend"
+		}
+		return nil, "", cmdline.Usage("%s: there is no backend %q; %w", source, name, cmdline.WantOneOf(device.Backends()))
 	}
 	if flag == "" {
 		why = ", from HALYARD_BACKEND"

@@ -62,6 +62,14 @@ func TestCheckFailsWithoutARequiredCapability(t *testing.T) {
 	assert.Contains(t, string(written), `tests="3" failures="1" errors="0" skipped="1"`)
 }
 
+func TestCheckSaysWhatNamedAnUnknownBackend(t *testing.T) {
+	t.Setenv("HALYARD_BACKEND", "tpu")
+	_, _, stderr := devinfo("check")
+	assert.Contains(t, stderr, `HALYARD_BACKEND: there is no backend "tpu"`)
+	_, _, stderr = devinfo("check", "--backend", "npu")
+	assert.Contains(t, stderr, `--backend: there is no backend "npu"`)
+}
+
 func TestCheckFailsABackendWithoutAWorkingDevice(t *testing.T) {
 	t.Setenv("HALYARD_BACKEND", "")
 	for backend, reason := range map[string]string{"absent": "no libabsent.so", "empty": "no device", "": "the same UUID"} {

@@ -18,6 +18,7 @@ import (
 	"github.com/halyard/halyard/internal/launcher"
 	"github.com/halyard/halyard/internal/spawn"
 	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
 )
 
 func newBenchCommand() *cobra.Command {
@@ -46,7 +47,7 @@ or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
 				return err
 			}
 			if flags.ranks > 0 && !flags.spawned {
-				return spawnBench(&flags)
+				return spawnBench(command.Context(), &flags)
 			}
 			return joinBench(command, &flags)
 		},
@@ -57,15 +58,48 @@ or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
 }
 
 // spawnBench starts this very command line once for each rank.
-func spawnBench(flags *benchFlags) error {
+func spawnBench(ctx context.Context, flags *benchFlags) error {
 	if err := flags.checkFor(flags.ranks); err != nil {
 		return err
+	}
+	// Any other failure is left to the ranks, which can say whose it is.
+	if err := tryVariables(ctx, flags); errors.Is(err, errs.ErrInvalidArgument) {
+		return cmdline.Usage("%w", err)
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	return spawn.Run(flags.ranks, append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...))
+}
+
+// tryVariables reads the HALYARD_* variables as a rank would, so that a bad one is
+// reported once and not by every rank.
+func tryVariables(ctx context.Context, flags *benchFlags) error {
+	group, err := job.Join(ctx, job.Options{Size: 1})
+	if err != nil {
+		return err
+	}
+	if err = group.Close(); err != nil {
+		return err
+	}
+	if _, _, err = (choice.Wish{Backend: flags.backendOf(0)}).WithDefaults().Find(0); err != nil || flags.Transfer == nil {
+		return err
+	}
+	host := group.Host().String()
+	engine, err := p2p.Open(p2p.Options{Listen: host, Advertise: host, Transport: p2p.Transport(flags.Transport)})
+	if err != nil {
+		return err
+	}
+	return engine.Close()
+}
+
+// backendOf returns what --backend names for the rank, if anything.
+func (f *benchFlags) backendOf(rank int) string {
+	if len(f.backends) == 0 {
+		return ""
+	}
+	return f.backends[rank%len(f.backends)]
 }
 
 // joinBench is one rank of the launcher's job.
@@ -77,10 +111,7 @@ func joinBench(command *cobra.Command, flags *benchFlags) error {
 	if err := flags.checkFor(place.Size); err != nil {
 		return err
 	}
-	options := halyard.Options{Transport: flags.Transport}
-	if len(flags.backends) > 0 {
-		options.Backend = flags.backends[place.Rank%len(flags.backends)]
-	}
+	options := halyard.Options{Backend: flags.backendOf(place.Rank), Transport: flags.Transport}
 	start := halyard.Init
 	if flags.Transfer != nil {
 		start = initWithoutComm

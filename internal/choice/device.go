@@ -36,6 +36,10 @@ func (w Wish) List() (string, []device.Info, error) {
 		}).Name()
 	}
 	infos, err := device.List(backend)
+	if err != nil && !slices.Contains(device.Backends(), backend) {
+		err = errs.New(errs.ErrInvalidArgument,
+			"there is no backend %q (%s); this program has: %s", backend, BackendVariable, strings.Join(device.Backends(), ", "))
+	}
 	if err == nil && len(infos) == 0 {
 		err = errs.New(errs.ErrNotSupported, "backend %s has no devices", backend)
 	}
@@ -44,18 +48,27 @@ func (w Wish) List() (string, []device.Info, error) {
 
 // Open opens the device of a rank with that number on its machine.
 func (w Wish) Open(localRank int) (*device.Device, error) {
-	backend, infos, err := w.List()
+	backend, index, err := w.Find(localRank)
 	if err != nil {
 		return nil, err
 	}
-	index := localRank % len(infos)
+	return device.Open(backend, index, device.Options{})
+}
+
+// Find says which device Open would take.
+func (w Wish) Find(localRank int) (backend string, index int, err error) {
+	backend, infos, err := w.List()
+	if err != nil {
+		return "", 0, err
+	}
+	index = localRank % len(infos)
 	if w.Device != "" {
 		if index = findDevice(infos, strings.TrimSpace(w.Device)); index < 0 {
-			return nil, errs.New(errs.ErrInvalidArgument,
+			return "", 0, errs.New(errs.ErrInvalidArgument,
 				"the device (HALYARD_DEVICE) %q is no index, bus id or UUID among the %d of backend %s; devinfo lists them", w.Device, len(infos), backend)
 		}
 	}
-	return device.Open(backend, index, device.Options{})
+	return backend, index, nil
 }
 
 // findDevice returns the index of the device that the text names, or a negative number.
