@@ -44,8 +44,9 @@ type Options struct {
 	// Silence is how long another machine may go unheard before it counts as lost
 	// (HALYARD_SILENCE; default 30 seconds).
 	Silence time.Duration
-	// Transport "tcp" or "ofi" makes all traffic take that transport, as if each rank
-	// were a machine of its own. The default, "auto" or "shm", takes the fastest paths.
+	// Transport "tcp" or "ofi" makes the communicator's traffic take that transport, as if
+	// each rank were a machine of its own. The default, "auto" or "shm", takes the fastest
+	// paths. An rma segment and a p2p engine have a Transport option of their own.
 	Transport string
 
 	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
@@ -63,6 +64,8 @@ type Rank struct {
 	Job    *job.Group
 	Device *device.Device
 	Comm   *ccl.Comm
+
+	commOptions ccl.Options
 }
 
 // Init joins the job, opens this rank's device and makes a communicator of all
@@ -119,11 +122,11 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 
 // start takes the group over, and closes it if it fails.
 func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
-	r := &Rank{Job: group}
+	r := &Rank{Job: group, commOptions: ccl.Options{Logger: o.Logger, Transport: o.Transport}}
 	var err error
 	r.Device, err = o.wish().Open(group.LocalRank())
 	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
-		r.Comm, err = ccl.New(ctx, group, r.Device, ccl.Options{Logger: o.Logger, Transport: o.Transport})
+		r.Comm, err = ccl.New(ctx, group, r.Device, r.commOptions)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -131,6 +134,28 @@ func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	o.Logger.Info("rank is ready", "rank", group.Rank(), "size", group.Size(),
 		"backend", r.Device.Backend(), "device", r.Device.Info().Name, "library", r.Comm.Library())
 	return r, nil
+}
+
+// Rebuild closes Comm and replaces it with a new one of the same options, as after a
+// collective has failed. Every rank must call it, and all get one verdict. After an
+// error Comm is still the old one. Nothing else may use r meanwhile.
+//
+// Ranks may have seen the failure in different calls, so they must agree on where to
+// resume. Windows, registrations and streams that failed must be made again.
+func (r *Rank) Rebuild(ctx context.Context) error {
+	if r.Job == nil || r.Comm == nil {
+		return errs.Wrap("Rebuild", "", errs.New(errs.ErrInvalidArgument, "the rank has no job or no communicator"))
+	}
+	// A rank that cannot close must not leave the others waiting for it.
+	if err := r.Job.Vote(ctx, r.Comm.Close()); err != nil {
+		return errs.Wrap("Rebuild", "", err)
+	}
+	comm, err := ccl.New(ctx, r.Job, r.Device, r.commOptions)
+	if err != nil {
+		return errs.Wrap("Rebuild", "", err)
+	}
+	r.Comm = comm
+	return nil
 }
 
 // Close closes the communicator, the device and the job. It waits for no other rank.

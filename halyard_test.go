@@ -156,6 +156,37 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 	assert.Contains(t, testkit.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
 }
 
+func TestRebuildKeepsTheOptions(t *testing.T) {
+	testkit.NoLeaks(t)
+	for transport, want := range map[string][]string{"auto": nil, "tcp": {"tcp"}} {
+		ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2, Transport: transport})
+		require.NoError(t, err)
+		ranks[1].Comm.Abort(errors.New("a bad request"))
+		testkit.All(t, 2, func(i int) error {
+			rank, total := ranks[i], []int{i + 1}
+			assert.ErrorIs(t, rank.Comm.Barrier(t.Context(), nil), errs.ErrAborted)
+			if err := rank.Rebuild(t.Context()); err != nil {
+				return err
+			}
+			err := ccl.AllReduce(t.Context(), rank.Comm, total, total, ccl.Sum)
+			assert.Equal(t, []int{3}, total)
+			assert.ElementsMatch(t, want, rank.Comm.Transports())
+			return errors.Join(err, rank.Job.Barrier(t.Context()), rank.Close())
+		})
+	}
+}
+
+func TestRebuildNeedsEveryRank(t *testing.T) {
+	testkit.NoLeaks(t)
+	ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2})
+	require.NoError(t, err)
+	require.NoError(t, ranks[1].Close())
+	require.ErrorIs(t, ranks[0].Rebuild(t.Context()), errs.ErrPeerLost)
+	require.ErrorIs(t, ranks[0].Comm.Barrier(t.Context(), nil), errs.ErrClosed)
+	require.NoError(t, ranks[0].Close())
+	require.ErrorIs(t, new(halyard.Rank).Rebuild(t.Context()), errs.ErrInvalidArgument)
+}
+
 func TestNamedBackendsMix(t *testing.T) {
 	testkit.NoLeaks(t)
 	setMachine(t, nil)
