@@ -21,7 +21,7 @@ var setUps = map[string]func(w *world) func() []error{
 	"Alloc": func(w *world) func() []error {
 		return func() []error { return w.tryAlloc(64, symmem.Options{}) }
 	},
-	"Map with multicast required": func(w *world) func() []error {
+	"Register with multicast required": func(w *world) func() []error {
 		buffers := w.buffers(4096)
 		return func() []error {
 			return w.tryMap(symmem.Options{Multicast: symmem.MulticastRequired}, func(rank int) device.Span { return buffers[rank].Span().Slice(64, 64) })
