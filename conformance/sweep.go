@@ -161,7 +161,7 @@ func sweepBind(r *rank) {
 					r.expectLive(live) // even before the object's Close
 				}
 			}
-			made = int(must(r.group.Broadcast(r.ctx, victim, []byte{byte(made)}))[0])
+			made = int(must(r.group.Broadcast(r.ctx, []byte{byte(made)}, victim))[0])
 		})
 		return made
 	}

@@ -79,7 +79,7 @@ func (g *Group) AllGather(ctx context.Context, data []byte) ([][]byte, error) {
 }
 
 // Broadcast returns the root's data on every rank.
-func (g *Group) Broadcast(ctx context.Context, root int, data []byte) ([]byte, error) {
+func (g *Group) Broadcast(ctx context.Context, data []byte, root int) ([]byte, error) {
 	if g.rank != root {
 		data = nil
 	}

@@ -29,7 +29,7 @@ func TestAllGatherAndBroadcast(t *testing.T) {
 	testkit.All(t, 4, func(rank int) error {
 		all, err := groups[rank].AllGather(t.Context(), data[rank])
 		assert.Equal(t, data, all)
-		fromRoot, broadcastErr := groups[rank].Broadcast(t.Context(), 3, data[rank])
+		fromRoot, broadcastErr := groups[rank].Broadcast(t.Context(), data[rank], 3)
 		assert.Equal(t, data[3], fromRoot)
 		assert.True(t, groups[rank].SameProcess(3-rank))
 		return errors.Join(err, broadcastErr)
@@ -55,7 +55,7 @@ func TestRefusedCallsLeaveTheGroupUsable(t *testing.T) {
 	testkit.NoLeaks(t)
 	groups, ctx := testkit.Groups(t, 3), t.Context()
 	broadcast := func(root, size int) func(*job.Group) error {
-		return func(g *job.Group) error { _, err := g.Broadcast(ctx, root, make([]byte, size)); return err }
+		return func(g *job.Group) error { _, err := g.Broadcast(ctx, make([]byte, size), root); return err }
 	}
 	for want, odd := range map[string]func(*job.Group) error{
 		"Broadcast from 1 on ranks 0 and 2; Barrier on rank 1":          func(g *job.Group) error { return g.Barrier(ctx) },

@@ -83,7 +83,7 @@ func (o Options) resolve() (invitation, error) {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
 	case place.Size < 1 || place.Size > MaxSize:
-		err = invalid("a job has 1 to %d ranks, not %d", MaxSize, place.Size)
+		err = invalid("a job has 1 to %d ranks, not %d (HALYARD_SIZE)", MaxSize, place.Size)
 	case place.Rank < 0 || place.Rank >= place.Size:
 		err = invalid("a job of %d has no rank %d", place.Size, place.Rank)
 	case place.Size == 1:

@@ -46,7 +46,7 @@ type Report struct {
 	Counter *Counter
 	// Lazy lets the peer hold back its acknowledgement of a small send or write, for about
 	// a millisecond, to go with whatever it sends next. Where an answer is expected, that
-	// halves the traffic. Wait asks for the acknowledgement at once.
+	// halves the traffic. Wait asks for it at once, if the operation has left.
 	Lazy bool
 }
 

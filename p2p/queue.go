@@ -82,6 +82,7 @@ func (q *Queue[T]) Poll() (item T, ok bool) {
 }
 
 // Wait takes the oldest item. It waits for one until ctx ends or the engine is closed.
+// A queue serves all peers, so the loss of one does not end the wait: see [Peer.Gone].
 func (q *Queue[T]) Wait(ctx context.Context) (item T, err error) {
 	err = q.engine.await(ctx, &q.pushed, nil, func() (ok bool) { item, ok = q.Poll(); return ok })
 	return item, wrap("Wait", err)

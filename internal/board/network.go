@@ -45,7 +45,7 @@ type note struct {
 }
 
 func newNetwork(ctx context.Context, group *job.Group) (medium, error) {
-	secret, err := group.Broadcast(ctx, 0, []byte(rand.Text()))
+	secret, err := group.Broadcast(ctx, []byte(rand.Text()), 0)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (s *sweeper) arm(victim, index int) {
 func (s *sweeper) disarm(ctx context.Context, victim int) (string, error) {
 	fired := strings.Join(s.Fired(), "")
 	s.FailAt(outOfMemory)
-	call, err := s.group.Broadcast(ctx, victim, []byte(fired))
+	call, err := s.group.Broadcast(ctx, []byte(fired), victim)
 	return string(call), err
 }
 

@@ -127,7 +127,7 @@ func (s *sweeper) try(ctx context.Context, number, culprit, index int) (calls []
 	outcome := phases[number].run(s, ctx)
 	record := strings.Join(s.Fired(), "") + "," + strings.Join(withoutRepeatedPolls(s.Calls()), " ")
 	s.Trace()
-	told, err := s.group.Broadcast(ctx, culprit, []byte(record))
+	told, err := s.group.Broadcast(ctx, []byte(record), culprit)
 	fired, made, _ := strings.Cut(string(told), ",")
 	if err == nil && fired != "" {
 		outcome = phases[number].judge(s, ctx, outcome, culprit, fired)

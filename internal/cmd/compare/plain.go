@@ -126,7 +126,7 @@ func streamer(conn net.Conn, rank int, source, destination []byte) func() error 
 
 func connect(ctx context.Context, group *job.Group) (net.Conn, error) {
 	if group.Rank() == 0 {
-		address, err := group.Broadcast(ctx, 1, nil)
+		address, err := group.Broadcast(ctx, nil, 1)
 		if err != nil {
 			return nil, err
 		}
@@ -137,7 +137,7 @@ func connect(ctx context.Context, group *job.Group) (net.Conn, error) {
 		return nil, err
 	}
 	defer listener.Close() //nolint:errcheck // it has served
-	if _, err := group.Broadcast(ctx, 1, []byte(listener.Addr().String())); err != nil {
+	if _, err := group.Broadcast(ctx, []byte(listener.Addr().String()), 1); err != nil {
 		return nil, err
 	}
 	return listener.Accept()
