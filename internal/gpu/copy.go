@@ -85,8 +85,14 @@ func (d *device) finishAfter(queueing error) error {
 	return d.finish()
 }
 
+// finish waits a second time if the first fails. Unless the device is lost, the work may
+// still be running then, on memory that the caller is about to have back.
 func (d *device) finish() error {
-	return d.check("synchronize_stream", C.hy_synchronize_stream(d.caller, handle(d.own)))
+	err := d.check("synchronize_stream", C.hy_synchronize_stream(d.caller, handle(d.own)))
+	if err != nil {
+		C.hy_synchronize_stream(d.caller, handle(d.own))
+	}
+	return err
 }
 
 // batch is pieces in the parallel arrays that the driver takes.

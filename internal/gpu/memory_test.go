@@ -208,3 +208,17 @@ func TestASharedRegistrationOutlivesTheDeviceThatMadeIt(t *testing.T) {
 	require.NoError(t, second.Close())
 	assert.Equal(t, contexts-1, r.Live()["context"])
 }
+
+func TestABlockingCopyHasEndedEvenIfItsWaitFails(t *testing.T) {
+	forVendors(t, func(t *testing.T, r *rig) {
+		const size, outOfMemory = 32 << 20, 2
+		dev := r.open(0)
+		from, to := r.alloc(dev, device.DeviceMemory, size), r.alloc(dev, device.PinnedMemory, size)
+		view, err := device.UnsafeSlice[byte](to)
+		require.NoError(t, err)
+		require.NoError(t, dev.Fill(from, 7))
+		r.FailOnce(outOfMemory, r.symbol("StreamSynchronize"))
+		require.ErrorIs(t, dev.Copy(to, from), errs.ErrOutOfMemory)
+		assert.EqualValues(t, 7, view[size-1])
+	})
+}
