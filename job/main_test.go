@@ -2,6 +2,7 @@ package job_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -70,9 +71,6 @@ func inJob(run func(context.Context, *job.Group) error) func(context.Context) er
 		if err != nil {
 			return err
 		}
-		if err := run(ctx, g); err != nil {
-			return err
-		}
-		return g.Close()
+		return errors.Join(run(ctx, g), g.Close())
 	}
 }
