@@ -71,7 +71,7 @@ var brokenLibraries = []struct {
 	{editing("mistaken half", retype(driver.BFloat16, driver.Float16)), "ccl/all_reduce", "bfloat16 by sum.* are wrong"},
 	{altered{name: "fp8 as bytes", probe: claimingIn(driver.CapFP8, true), comm: editing("", retype(driver.Float8E4M3, driver.Uint8)).comm}, "ccl/fp8", "f8e4m3 by sum.* are wrong"},
 	{editing("one root", rootZero), "ccl/broadcast", "with root 1.* are wrong"},
-	{editing("one layout", func(c *driver.Call) { c.RecvParts = packed(c.RecvParts) }), "ccl/uneven-parts", "parts of uneven size"},
+	{editing("one layout", func(c *driver.Call) { c.RecvParts = packed(c.RecvParts) }), "ccl/uneven-parts", `parts of uneven size|expects \d+ elements from rank`},
 	{running("zero refused", refuseZero), "ccl/gather", "gather of 0 float32.*empty"},
 	{running("output cleared first", clearOutput), "ccl/all_gather", "in place.* are wrong"},
 	{running("input as scratch", spoilInput), "ccl/alltoall", "of the input have changed"},
@@ -81,7 +81,7 @@ var brokenLibraries = []struct {
 	{running("first collective only", dropLaterCollectives), "ccl/group", "a broadcast in a group"},
 	{running("ignored stream", ignoreStream), "ccl/stream-order", "sums between copies"},
 	{altered{name: "unordered streams", comm: wrapped(func(c cpuComm) driver.Comm { return &lateTurns{c} })}, "ccl/two-streams", "is reported done|a different call|from another stream"},
-	{altered{name: "kept parts", comm: wrapped(func(c cpuComm) driver.Comm { return &lateTurns{c} })}, "ccl/uneven-parts", "parts of uneven size"},
+	{altered{name: "kept parts", comm: wrapped(func(c cpuComm) driver.Comm { return &lateTurns{c} })}, "ccl/uneven-parts", `parts of uneven size|expects \d+ elements from rank`},
 
 	{altered{name: "short memory", comm: wrapped(func(c cpuComm) driver.Comm { return &shortMemory{c} })}, "ccl/mem-alloc", "MemAlloc of 65549 bytes gave 65548"},
 	{altered{name: "registration that stays", comm: wrapped(func(c cpuComm) driver.Comm { return &registersOnce{cpuComm: c} })}, "ccl/register", "registered already"},
