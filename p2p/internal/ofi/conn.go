@@ -241,6 +241,9 @@ func (c *conn) detach() {
 	c.fail(net.ErrClosed)
 	c.detached = true
 	delete(e.conns, c.id)
+	for i := range c.lanes {
+		c.lanes[i].ring = nil // a lost peer may be kept for long
+	}
 	c.forgetIfDone()
 	e.mu.Unlock()
 	if e.exclusive {

@@ -138,6 +138,7 @@ func (e *endpoint) finish() {
 		c.markLeft()
 	}
 	landed := e.landed
+	e.operations, e.free, e.unposted = nil, nil, nil // its lost peers may be kept for long
 	e.mu.Unlock()
 	report(landed)
 }
