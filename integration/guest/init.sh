@@ -14,10 +14,11 @@ share() { mount -t 9p -o "trans=virtio,version=9p2000.L,msize=524288,$3" "$1" "$
 	mount -t sysfs none /host/sys
 	mount -t devtmpfs none /host/dev
 	mkdir /host/dev/shm
-	for scratch in /host/dev/shm /host/run /host/tmp; do mount -t tmpfs none $scratch; done
+	for scratch in /host/dev/shm /host/run; do mount -t tmpfs none $scratch; done
 	ulimit -l unlimited
 
-	export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp
+	# /tmp stays the host's, since the tools may be installed there.
+	export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run TMPDIR=/run
 	set +e
 	chroot /host /bin/sh -ec '
 		ip link set lo up
