@@ -128,6 +128,24 @@ func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
 	})
 }
 
+// Go's monitor, which preempts goroutines and polls the network behind busy ones, sleeps for
+// a minute in an idle process. Unless a frame wakes it too, such a process sees no peer die.
+func TestAFrameWakesTheWholeRuntime(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		here := newSide(t, s.options, s.local)
+		w := here.startWorker(workerConfig{Options: s.options, Size: kib, Env: []string{"GOMAXPROCS=1"}})
+		for range 5 {
+			time.Sleep(50 * time.Millisecond)
+			w.tell("need preemption", p2p.Key{})
+			ctx, cancel := context.WithTimeout(patient(t), 30*time.Second)
+			answer, err := here.Notifications().Wait(ctx)
+			cancel()
+			require.NoError(t, err)
+			require.Equal(t, "preempted", string(answer.Data))
+		}
+	})
+}
+
 // Report 7.
 func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 	stallable := slices.DeleteFunc(slices.Clone(apartSetups), setup.direct)

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -119,6 +120,13 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 				return err.Error()
 			}
 		}
+	case "need preemption":
+		var released atomic.Bool
+		go released.Store(true)
+		for !released.Load() {
+			continue
+		}
+		return "preempted"
 	case "write until refused":
 		// Two are in flight, so that the worker is nearly always in the middle of one.
 		refusals := make(chan error)

@@ -50,7 +50,8 @@ func newInbox(control syscall.RawConn, bytes int) *inbox {
 	in.header = unix.Msghdr{Iov: &unix.Iovec{Base: &in.room[0], Len: uint64(bytes)}, Iovlen: 1, Control: &in.rights[0]}
 	in.try = func(fd uintptr) bool {
 		in.header.SetControllen(len(in.rights))
-		n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&in.header)), unix.MSG_CMSG_CLOEXEC)
+		// Not RawSyscall: Go's poller leaves the runtime's monitor asleep, and this wakes it.
+		n, _, errno := unix.Syscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&in.header)), unix.MSG_CMSG_CLOEXEC)
 		in.read, in.errno = int(n), errno
 		return errno != unix.EAGAIN
 	}

@@ -60,9 +60,10 @@ func (h *half) tryMove(fd uintptr) {
 	h.moved = int(n)
 }
 
-// isReady must ask: Go's poller tells only of what happens from now on.
+// isReady must ask: Go's poller tells only of what happens from now on. The call is
+// not raw, because the first after a sleep must wake the runtime's monitor.
 func (h *half) isReady(fd uintptr) bool {
 	poll, now := unix.PollFd{Fd: int32(fd), Events: h.events}, unix.Timespec{}
-	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	n, _, _ := unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
 	return n != 0
 }
