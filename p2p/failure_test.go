@@ -146,6 +146,26 @@ func TestAFrameWakesTheWholeRuntime(t *testing.T) {
 	})
 }
 
+// The variables make libfabric see the departure before the messages, and glibc spoil what it frees.
+func TestAPeerLeavesMessagesBehind(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		env := []string{"FI_OFI_RXM_CQ_EQ_FAIRNESS=1", "MALLOC_PERTURB_=165", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"}
+		w := newSide(t, s.options, s.local).startWorker(workerConfig{Options: s.options, Size: 8, Env: env})
+		w.holds(bytes.Repeat([]byte{poolByte}, 8))
+		visitor := newSide(t, s.options, s.local)
+		peer := must(visitor.AddPeer(w.metadata))(t)
+		require.NoError(t, peer.Notify(patient(t), nil))
+		w.suspend()
+		for range 100 {
+			must(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{}))(t)
+			time.Sleep(2 * time.Millisecond) // so that each travels by itself
+		}
+		require.NoError(t, visitor.Close())
+		w.resume()
+		w.holds(bytes.Repeat([]byte{poolByte}, 8))
+	})
+}
+
 // Report 7.
 func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 	stallable := slices.DeleteFunc(slices.Clone(apartSetups), setup.direct)

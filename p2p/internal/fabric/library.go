@@ -44,10 +44,18 @@ var loadSettings = map[string]string{
 	"FI_MR_CACHE_MONITOR":   "disabled",
 }
 
+// sharedReceives has all connections of an endpoint receive from one queue. Without it, the
+// rxm layer, up to 2.6, posts a buffer again to a connection that it has freed when a peer
+// leaves messages behind. It is read as each endpoint opens, so it stays set.
+const sharedReceives = "FI_OFI_RXM_USE_SRX"
+
 // Load opens the library, once for the process.
 var Load = sync.OnceValues(func() (*Library, error) {
 	for name, value := range loadSettings {
 		defer setVariable(name, value)()
+	}
+	if os.Getenv(sharedReceives) == "" {
+		setVariable(sharedReceives, "1")
 	}
 	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
 	if err != nil {
