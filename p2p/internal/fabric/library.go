@@ -8,6 +8,7 @@ package fabric
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"sync"
@@ -44,19 +45,24 @@ var loadSettings = map[string]string{
 	"FI_MR_CACHE_MONITOR":   "disabled",
 }
 
-// sharedReceives has all connections of an endpoint receive from one queue. Without it, the
-// rxm layer, up to 2.6, posts a buffer again to a connection that it has freed when a peer
-// leaves messages behind. It is read as each endpoint opens, so it stays set.
-const sharedReceives = "FI_OFI_RXM_USE_SRX"
+// shareReceives has all connections of an endpoint receive from one queue, unless the user
+// has chosen. Otherwise the rxm layer, up to 2.6, posts a buffer again to a connection that
+// it has freed when a peer leaves messages behind. The choice is read as each endpoint
+// opens, so it stays set.
+func shareReceives() {
+	const shared, buffers = "FI_OFI_RXM_USE_SRX", "FI_OFI_RXM_MSG_RX_SIZE"
+	if os.Getenv(shared) == "" {
+		setVariable(shared, "1")
+		setVariable(buffers, cmp.Or(os.Getenv(buffers), "512")) // the default would pin 64 MiB
+	}
+}
 
 // Load opens the library, once for the process.
 var Load = sync.OnceValues(func() (*Library, error) {
 	for name, value := range loadSettings {
 		defer setVariable(name, value)()
 	}
-	if os.Getenv(sharedReceives) == "" {
-		setVariable(sharedReceives, "1")
-	}
+	shareReceives()
 	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
 	if err != nil {
 		return nil, err
