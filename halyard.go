@@ -22,6 +22,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
 )
 
 // Options says how to start. What is unset comes from the variable named beside it,
@@ -44,10 +45,10 @@ type Options struct {
 	// Silence is how long another machine may go unheard before it counts as lost
 	// (HALYARD_SILENCE; default 30 seconds).
 	Silence time.Duration
-	// Transport "tcp" or "ofi" makes the communicator's traffic take that transport, as if
-	// each rank were a machine of its own. The default, "auto" or "shm", takes the fastest
+	// Transport TCP or OFI makes the communicator's traffic take that transport, as if
+	// each rank were a machine of its own. The default, Auto or SHM, takes the fastest
 	// paths. An rma segment and a p2p engine have a Transport option of their own.
-	Transport string
+	Transport p2p.Transport
 
 	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
 	Logger *slog.Logger
@@ -74,7 +75,7 @@ func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
 	group, err := job.Join(ctx, job.Options{
 		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
-		Apart: o.Transport == "tcp" || o.Transport == "ofi",
+		Apart: o.Transport == p2p.TCP || o.Transport == p2p.OFI,
 	})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)

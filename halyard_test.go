@@ -20,6 +20,7 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/p2p"
 )
 
 // gpu is a backend from outside, on a machine whose state each test sets.
@@ -158,7 +159,7 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 
 func TestRebuildKeepsTheOptions(t *testing.T) {
 	testkit.NoLeaks(t)
-	for transport, want := range map[string][]string{"auto": nil, "tcp": {"tcp"}} {
+	for transport, want := range map[p2p.Transport][]p2p.Transport{p2p.Auto: nil, p2p.TCP: {p2p.TCP}} {
 		ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2, Transport: transport})
 		require.NoError(t, err)
 		ranks[1].Comm.Abort(errors.New("a bad request"))

@@ -11,6 +11,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
 )
 
 // Options tunes a communicator.
@@ -22,9 +23,9 @@ type Options struct {
 	// Blocking makes NCCL's calls cheaper, but they may then wait for other ranks
 	// inside the library, where they cannot be aborted safely. It turns [CapSafeAbort] off.
 	Blocking bool
-	// Transport "tcp" or "ofi" makes all traffic take that transport of package p2p, even
-	// where a library could carry it. The default, "auto" or "shm", prefers the libraries.
-	Transport string
+	// Transport TCP or OFI makes all traffic take that transport, even
+	// where a library could carry it. The default, Auto or SHM, prefers the libraries.
+	Transport p2p.Transport
 }
 
 // New makes a communicator of the group's ranks, each with its device. It is
@@ -40,7 +41,7 @@ func New(ctx context.Context, group *job.Group, dev *device.Device, options Opti
 	if options.Driver == nil && dev != nil {
 		options.Driver = driverFor(dev.Backend())
 	}
-	if options.Transport == "auto" || options.Transport == "shm" {
+	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
 		options.Transport = ""
 	}
 	agreed, err := agree(ctx, group, dev, options)

@@ -171,7 +171,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"HALYARD_LISTEN":         {Listen: "127.0.0.1:port"},
 		"address already in use": {Listen: open(t, p2p.Options{}).Address()},
 		"HALYARD_ADVERTISE":      {Advertise: "0.0.0.0"},
-		"HALYARD_TRANSPORT":      {Transport: "rdma"},
+		`transport "rdma" is`:    {Transport: "rdma"},
 		"HALYARD_SOCKET_DIR":     {SocketDir: filepath.Join(t.TempDir(), "absent")},
 		"can be forbidden":       {Forbid: []p2p.Path{p2p.Rings}},
 		"negative":               {PeerTimeout: -1},
@@ -253,8 +253,8 @@ func TestTheSocketOfAKilledEngineIsSwept(t *testing.T) {
 func TestARequiredTransportNeverFallsBack(t *testing.T) {
 	testkit.NoLeaks(t)
 	onlySHM, onlyTCP, auto := open(t, overRings), open(t, overTCP), open(t, p2p.Options{})
-	refused(t, failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, "HALYARD_TRANSPORT")
-	refused(t, failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, "HALYARD_TRANSPORT")
+	refused(t, failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, `transport is "shm", and`)
+	refused(t, failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
 	offerTCP := edited(t, onlySHM.Metadata(), func(m *wire.Metadata) { m.Endpoints[0] = wire.Endpoint{Transport: "tcp", Address: onlySHM.Address()} })
 	refused(t, must(onlyTCP.AddPeer(offerTCP))(t).Connect(patient(t)), errs.ErrPeerLost, "the peer requires shm")
 

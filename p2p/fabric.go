@@ -48,7 +48,7 @@ func (e *Engine) openFabric(sockets *tcp.Transport) error {
 		e.transports[OFI] = e.fabric
 		e.life.Defer(e.fabric.Shutdown)
 	case o.Transport == OFI:
-		return fmt.Errorf("the transport %s (HALYARD_TRANSPORT): %w", OFI, err)
+		return fmt.Errorf("the transport %s: %w", o.citeTransport(), err)
 	default:
 		e.noFabric = err
 		o.Logger.Warn("this machine has an RDMA NIC, but other machines are reached on TCP", "reason", err)

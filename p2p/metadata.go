@@ -96,7 +96,7 @@ func addressOn(m *wire.Metadata, name Transport) string {
 
 func (e *Engine) addPeer(m *wire.Metadata) (*Peer, error) {
 	if !slices.ContainsFunc(preference, func(name Transport) bool { return e.offers(name) && addressOn(m, name) != "" }) {
-		return nil, errs.New(errs.ErrNotSupported, "this engine's transport (HALYARD_TRANSPORT) is %s, and the peer offers only %v", e.options.Transport, m.Endpoints)
+		return nil, errs.New(errs.ErrNotSupported, "this engine's transport is %s, and the peer offers only %v", e.options.citeTransport(), m.Endpoints)
 	}
 	p, err := e.findPeer(m.Engine, m.Name)
 	if err == nil {
@@ -110,7 +110,10 @@ func (e *Engine) addPeer(m *wire.Metadata) (*Peer, error) {
 func (e *Engine) Dial(ctx context.Context, address, secret string) (*Peer, error) {
 	m, err := e.fetchMetadata(ctx, address, wire.Identity{Token: wire.TokenOf(secret)})
 	if err != nil {
-		return nil, wrap("Dial", fmt.Errorf("%s: %w", address, err))
+		if !strings.Contains(err.Error(), address) {
+			err = fmt.Errorf("%s: %w", address, err)
+		}
+		return nil, wrap("Dial", err)
 	}
 	for i := range m.Endpoints {
 		if m.Endpoints[i].Transport != string(SHM) {

@@ -50,7 +50,7 @@ func TestAMissingOFIIsAnErrorIfNamedAndAWarningBesideANIC(t *testing.T) {
 	}
 	testkit.NoLeaks(t)
 	err := failure(p2p.Open(p2p.Options{Transport: p2p.OFI}))
-	assert.ErrorContains(t, err, "the transport ofi (HALYARD_TRANSPORT): ")
+	assert.ErrorContains(t, err, `the transport "ofi": `)
 	assert.ErrorContains(t, err, ofiRemedy)
 
 	var log strings.Builder

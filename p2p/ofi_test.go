@@ -144,7 +144,7 @@ func TestAutoPassesOverOFIWithoutARealNIC(t *testing.T) {
 	onRDMA(t, func(t *testing.T, s setup) {
 		auto := newSide(t, p2p.Options{}, goSlice)
 		connectedBy(t, auto.fromAfar(open(t, p2p.Options{}).Metadata()), p2p.TCP)
-		refused(t, failure(auto.AddPeer(open(t, s.options).Metadata())), errs.ErrNotSupported, "HALYARD_TRANSPORT")
+		refused(t, failure(auto.AddPeer(open(t, s.options).Metadata())), errs.ErrNotSupported, `transport is "auto", and the peer offers only`)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"os"
 	"slices"
@@ -95,12 +96,20 @@ func (o Options) complete() (Options, error) {
 	}
 	switch {
 	case o.Transport != Auto && !slices.Contains(preference, o.Transport):
-		return o, invalid("the transport (HALYARD_TRANSPORT) is %q, not %q or one of %q", o.Transport, Auto, preference)
+		return o, invalid("the transport %s is not %q or one of %q", o.citeTransport(), Auto, preference)
 	case o.QueueSize < 0 || min(o.ConnectTimeout, o.PeerTimeout, o.CloseTimeout) < 0:
 		return o, invalid("a timeout or the queue's size is negative")
 	default:
 		return o, checkName(o.Name)
 	}
+}
+
+// citeTransport names the transport for an error, and the variable if that chose it.
+func (o *Options) citeTransport() string {
+	if string(o.Transport) == os.Getenv("HALYARD_TRANSPORT") {
+		return fmt.Sprintf("%q (HALYARD_TRANSPORT)", o.Transport)
+	}
+	return fmt.Sprintf("%q", o.Transport)
 }
 
 func (o *Options) allows(t Transport) bool { return o.Transport == Auto || o.Transport == t }

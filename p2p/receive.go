@@ -116,7 +116,8 @@ func (r *Receiving) Envelope() Envelope {
 }
 
 // Cancel finishes the receive with [ErrCancelled] and returns true, unless a message has
-// matched it. That one is received as usual.
+// matched it. That one is received as usual, so that none is lost. Unlike the Cancel of a
+// send or a transfer, it may therefore leave the span in use until the receive is done.
 func (r *Receiving) Cancel() bool {
 	return r.engine.matcher.failReceives(ErrCancelled, func(other *Receiving) bool { return other == r })
 }

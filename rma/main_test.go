@@ -108,7 +108,7 @@ func (w *world) open(size int) *world {
 		}
 	}
 	require.NoError(w.t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
-		options := rma.Options{Transport: string(w.transport)}
+		options := rma.Options{Transport: w.transport}
 		if spans[rank].Len() > 0 {
 			return rma.Register(w.t.Context(), w.groups[rank], w.devices[rank], spans[rank], options)
 		}

@@ -27,9 +27,9 @@ const (
 type Options struct {
 	// Channels is the number of signals from each rank to each (default 8, at most 1024).
 	Channels int
-	// Transport "tcp" or "ofi" carries all traffic, even within a machine. The default,
-	// "auto" or "shm", takes the fastest paths.
-	Transport string
+	// Transport TCP or OFI carries all traffic, even within a machine. The default,
+	// Auto or SHM, takes the fastest paths.
+	Transport p2p.Transport
 	// Logger, if set, is told of fall-backs and connections.
 	Logger *slog.Logger
 }
@@ -85,7 +85,7 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		return nil, wrap(op, invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	if options.Transport == "auto" || options.Transport == "shm" {
+	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
 		options.Transport = ""
 	}
 	s := &setup{group: group, options: options, Segment: &Segment{
@@ -151,7 +151,7 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	}
 	s.life.Defer(s.local.Close)
 	data, err := json.Marshal(offer{
-		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, "auto")),
+		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, p2p.Auto)),
 		Backend: s.device.Backend(), Size: s.span.Len(),
 	})
 	return job.Parcel{Data: data}, err
@@ -228,7 +228,7 @@ func (s *setup) formNetwork(ctx context.Context) (err error) {
 
 func (s *setup) meshOptions() mesh.Options {
 	return mesh.Options{
-		Transport: p2p.Transport(s.options.Transport), CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
+		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
 		Near:    s.device.Info().BusID,
 		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/registry"
 	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
 )
 
 // Driver is one collective library.
@@ -70,9 +71,9 @@ type Config struct {
 	Blocking bool
 
 	// These are for the bridge alone. Native is this rank's own library, if it has one,
-	// and Transport is that of package p2p, if the user has named one.
+	// and Transport is set if the user has named one.
 	Native    Driver
-	Transport string
+	Transport p2p.Transport
 }
 
 // Comm is one rank of a communicator.
@@ -141,7 +142,7 @@ type Announcer interface {
 // Transporter is for a communicator that moves data through package p2p.
 type Transporter interface {
 	// Transports names, in order, those that have carried any of this rank's data.
-	Transports() []string
+	Transports() []p2p.Transport
 }
 
 var drivers registry.Registry[Driver]

@@ -15,6 +15,7 @@ import (
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/internal/mesh"
 	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/p2p"
 )
 
 // comm is one rank of a communicator.
@@ -132,10 +133,10 @@ func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
 	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
 }
 
-func (c *comm) Transports() (names []string) {
+func (c *comm) Transports() (names []p2p.Transport) {
 	for transport, totals := range c.mesh.Stats().Transports {
 		if totals.Transfers > 0 {
-			names = append(names, string(transport))
+			names = append(names, transport)
 		}
 	}
 	slices.Sort(names)

@@ -9,12 +9,13 @@ import (
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/p2p"
 )
 
 // Naming a network transport makes each rank an island, as if on a machine of its own.
 func Example() {
 	ctx := context.Background()
-	ranks, err := halyard.InitAll(ctx, halyard.Options{Backend: "host", Size: 2, Transport: "tcp"})
+	ranks, err := halyard.InitAll(ctx, halyard.Options{Backend: "host", Size: 2, Transport: p2p.TCP})
 	if err != nil {
 		log.Fatal(err)
 	}

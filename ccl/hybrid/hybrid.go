@@ -20,7 +20,6 @@ import (
 	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/gate"
 	"github.com/halyard/halyard/internal/mesh"
-	"github.com/halyard/halyard/p2p"
 )
 
 func init() { driver.RegisterBridge(bridge{}) }
@@ -65,7 +64,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	}
 	c.life.Defer(c.board.Close)
 	options := mesh.Options{
-		Transport: p2p.Transport(c.config.Transport), CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
+		Transport: c.config.Transport, CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
 		Near: c.device.Info().BusID,
 	}
 	if c.mesh, err = mesh.New(ctx, group, options); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/p2p"
 )
 
 func TestMain(m *testing.M) {
@@ -21,7 +22,7 @@ func TestMain(m *testing.M) {
 }
 
 // loop reduces until that fails, and must then be able to close.
-func loop(transport string) func(context.Context) error {
+func loop(transport p2p.Transport) func(context.Context) error {
 	return func(ctx context.Context) error {
 		rank, err := halyard.Init(ctx, halyard.Options{Backend: "host", Transport: transport})
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/bench"
@@ -83,15 +84,30 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 	if err = group.Close(); err != nil {
 		return err
 	}
-	if _, _, err = (choice.Wish{Backend: flags.backendOf(0)}).WithDefaults().Find(0); err != nil || flags.Transfer == nil {
+	backend, _, err := choice.Wish{Backend: flags.backendOf(0)}.WithDefaults().Find(0)
+	if err != nil {
 		return err
 	}
+	if flags.Transfer == nil {
+		return tryLibrary(backend)
+	}
 	host := group.Host().String()
-	engine, err := p2p.Open(p2p.Options{Listen: host, Advertise: host, Transport: p2p.Transport(flags.Transport)})
+	engine, err := p2p.Open(p2p.Options{Listen: host, Advertise: host, Transport: flags.Transport})
 	if err != nil {
 		return err
 	}
 	return engine.Close()
+}
+
+// tryLibrary loads the backend's collective library.
+func tryLibrary(backend string) error {
+	for _, library := range driver.Registered() {
+		if library.Backend() == backend {
+			_, err := library.Probe()
+			return err
+		}
+	}
+	return nil
 }
 
 // backendOf returns what --backend names for the rank, if anything.

@@ -10,6 +10,7 @@ import (
 	"github.com/halyard/halyard/internal/bench"
 	"github.com/halyard/halyard/internal/cmdline"
 	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/p2p"
 )
 
 // spawnedFlag tells a rank that the --np on its command line has been acted on.
@@ -61,11 +62,12 @@ func parseStep(text string) (int, error) {
 	return step, err
 }
 
-func parseTransport(text string) (string, error) {
+func parseTransport(text string) (p2p.Transport, error) {
 	if text == "auto" {
 		return "", nil
 	}
-	return cmdline.OneOf("auto", "shm", "tcp", "ofi")(text)
+	name, err := cmdline.OneOf("auto", "shm", "tcp", "ofi")(text)
+	return p2p.Transport(name), err
 }
 
 func parseBackends(text string) ([]string, error) {

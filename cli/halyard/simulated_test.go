@@ -4,6 +4,8 @@ package halyard
 
 import (
 	"encoding/json"
+	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +15,20 @@ import (
 	"github.com/halyard/halyard/internal/sim"
 	"github.com/halyard/halyard/internal/testkit"
 )
+
+func TestABadLibraryIsReportedOnce(t *testing.T) {
+	if !testkit.Apart(t) {
+		return
+	}
+	require.NoError(t, sim.Install())
+	for variable, backend := range map[string]string{"HALYARD_CUDA_LIBRARY": "cuda", "HALYARD_NCCL_LIBRARY": "cuda", "HALYARD_MCCL_LIBRARY": "maca"} {
+		cmd := exec.CommandContext(t.Context(), "halyard", "bench", "all_reduce", "--np", "2", "--backend", backend)
+		cmd.Env = append(os.Environ(), variable+"=/missing.so")
+		output, _ := cmd.CombinedOutput()
+		assert.Equal(t, 2, cmd.ProcessState.ExitCode())
+		assert.Regexp(t, `^.*`+variable+`.*\n$`, string(output))
+	}
+}
 
 func TestBackendsMix(t *testing.T) {
 	if !testkit.Apart(t) { // the other tests are to find no GPU

@@ -7,6 +7,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/p2p"
 )
 
 // Registration is how the buffers are made known to the collective library.
@@ -30,9 +31,9 @@ const AllRoots = -1
 // Config says what to measure. All ranks must have the same.
 type Config struct {
 	Collective workload.Collective
-	Transfer   *Transfer // if set, it is measured in place of the collective
-	Pieces     int       // for a scattered transfer
-	Transport  string    // that a transfer must take; "" leaves the choice to its engine
+	Transfer   *Transfer     // if set, it is measured in place of the collective
+	Pieces     int           // for a scattered transfer
+	Transport  p2p.Transport // that a transfer must take; "" leaves the choice to its engine
 	Sizes      Sizes
 	Types      []ccl.DataType // those that the library lacks are left out, unless that leaves none
 	Ops        []ccl.Op       // for a collective that reduces

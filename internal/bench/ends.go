@@ -23,7 +23,7 @@ type ends struct {
 func (r *runner) connect(ctx context.Context) (*ends, error) {
 	e := &ends{rank: r.Job.Rank()}
 	engines, err := mesh.New(ctx, r.Job, mesh.Options{
-		Transport: p2p.Transport(r.config.Transport),
+		Transport: r.config.Transport,
 		Prepare: func(engine *p2p.Engine) (err error) {
 			if e.input, err = engine.Register(r.input, p2p.RegionOptions{Name: inputName, Access: p2p.ReadOnly}); err == nil {
 				e.output, err = engine.Register(r.output, p2p.RegionOptions{Name: outputName, Access: p2p.ReadWrite})

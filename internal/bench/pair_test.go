@@ -21,7 +21,7 @@ import (
 var onHost = [2]string{"host", "host"}
 
 func transferConfig(transfer *Transfer, transport string) Config {
-	return Config{Transfer: transfer, Transport: transport, Pieces: 5, Sizes: Sizes{Min: 50_001, Max: 50_001, Step: 1}, Iterations: 3, Checks: 1}
+	return Config{Transfer: transfer, Transport: p2p.Transport(transport), Pieces: 5, Sizes: Sizes{Min: 50_001, Max: 50_001, Step: 1}, Iterations: 3, Checks: 1}
 }
 
 // runPair returns what two ranks print, and their errors.

@@ -125,7 +125,10 @@ func (r *runner) collectiveTransport(ctx context.Context) (string, error) {
 		return "", err
 	}
 	byRank, err := gather(ctx, r.Job, r.Comm.Transports())
-	taken := slices.Compact(slices.Sorted(slices.Values(slices.Concat(byRank...))))
+	var taken []string
+	for _, transport := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(byRank...)))) {
+		taken = append(taken, string(transport))
+	}
 	if r.Comm.Library() == host.Driver().Name() {
 		taken = []string{string(p2p.SHM)}
 	}
@@ -219,7 +222,7 @@ func (r *runner) check(ctx context.Context, c *workload.Call) (wrong int, err er
 
 // gather returns every rank's value. It goes through the job, so that a faulty
 // collective library cannot hide its own errors.
-func gather[T Member | sample | device.Support | []string](ctx context.Context, group *job.Group, mine T) ([]T, error) {
+func gather[T Member | sample | device.Support | []p2p.Transport](ctx context.Context, group *job.Group, mine T) ([]T, error) {
 	data, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err

@@ -5,6 +5,8 @@ package soak
 import (
 	"math/rand/v2"
 	"time"
+
+	"github.com/halyard/halyard/p2p"
 )
 
 const ranks = 4
@@ -28,7 +30,7 @@ func (m mishap) harmful() bool { return m != nothing && m != suspension }
 type plan struct {
 	Seed      uint64
 	Backends  [ranks]string
-	Transport string
+	Transport p2p.Transport
 	Mishap    mishap
 	Victim    int
 	// After is when the mishap comes, and FailedCall which call of the driver it is.
@@ -45,7 +47,7 @@ func newPlan(seed uint64) plan {
 			{"cuda", "cuda", "cuda", "cuda"}, {"maca", "maca", "maca", "maca"},
 			{"cuda", "maca", "cuda", "host"}, {"host", "maca", "maca", "host"},
 		}),
-		Transport:  pick(random, []string{"auto", "auto", "tcp"}),
+		Transport:  pick(random, []p2p.Transport{p2p.Auto, p2p.Auto, p2p.TCP}),
 		Mishap:     mishaps[seed%uint64(len(mishaps))],
 		Victim:     random.IntN(ranks),
 		After:      time.Duration(spread(random, 20)) * time.Microsecond,

@@ -143,7 +143,7 @@ func (r *rank) openEngine() (*p2p.Engine, *p2p.Region, error) {
 		}
 		r.opened, memory = append(r.opened, buffer), buffer.Span()
 	}
-	engine, err := p2p.Open(p2p.Options{Transport: p2p.Transport(r.Transport)})
+	engine, err := p2p.Open(p2p.Options{Transport: r.Transport})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -45,7 +46,7 @@ func newIdleCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: idleCommand + " Barrier|WaitValue TRANSPORT", Hidden: true, Args: cobra.ExactArgs(2),
 		RunE: func(command *cobra.Command, args []string) error {
-			rank, err := halyard.Init(command.Context(), halyard.Options{Backend: host.Name, Transport: args[1]})
+			rank, err := halyard.Init(command.Context(), halyard.Options{Backend: host.Name, Transport: p2p.Transport(args[1])})
 			if err != nil {
 				return err
 			}
@@ -62,7 +63,7 @@ func newIdleCommand() *cobra.Command {
 func runIdle(ctx context.Context, rank *halyard.Rank, call, transport string) (used time.Duration, err error) {
 	meet := func() error { return rank.Comm.Barrier(ctx, nil) }
 	if call == "WaitValue" {
-		segment, allocErr := rma.Alloc(ctx, rank.Job, rank.Device, 0, rma.Options{Transport: transport})
+		segment, allocErr := rma.Alloc(ctx, rank.Job, rank.Device, 0, rma.Options{Transport: p2p.Transport(transport)})
 		if allocErr != nil {
 			return 0, allocErr
 		}
