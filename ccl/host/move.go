@@ -8,6 +8,9 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
+// A block of up to fewStages bytes goes in shorter pieces, since its receivers sit idle for the first.
+const fewStages = 4 * stageSize
+
 // personal reports whether a sender has different data for each receiver.
 func personal(call *driver.Call) bool {
 	return call.Kind == driver.Scatter || call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV
@@ -81,11 +84,13 @@ func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 // staged before its place is written, so an all-to-all works in place.
 func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
-	piece, spacing := stageSize, 0
+	longest, piece, spacing := c.longestBlock(call), stageSize, 0
 	if personal(call) {
 		piece, spacing = c.piece, c.piece
+	} else if longest <= fewStages {
+		piece = stageSize / 4
 	}
-	for n := range ceilDiv(c.longestBlock(call), piece) {
+	for n := range ceilDiv(longest, piece) {
 		for peer := range c.ranks {
 			// Data that is the same for all is staged once.
 			if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
