@@ -204,7 +204,7 @@ func (p *Peer) repay(cost int64) {
 
 // release tells the sender of a long message that it is finished with, and how.
 func (p *Peer) release(key uint64, outcome error) {
-	header := wire.Frame{Kind: wire.Release, Word: key}
+	header := wire.Frame{Kind: wire.Release, Flags: wire.Lazy, Word: key}
 	header.SetFailure(outcome)
 	p.link.Load().request(header, nil)
 }

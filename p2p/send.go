@@ -172,6 +172,7 @@ func (s *Sending) leave(l *link) {
 	s.permit.span, s.permit.only = s.from.Span, s.peer.id
 	s.engine.issue(&s.permit, false)
 	box.offered[s.permit.key.ID] = s
+	header.Flags |= wire.Lazy // nobody waits for the reply
 	f := l.newFrame(header, nil)
 	f.Ranges = append(f.Ranges, wire.Range{Key: s.permit.key.ID, Len: uint64(size)})
 	l.express().push(f)

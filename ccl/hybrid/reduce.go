@@ -107,10 +107,19 @@ func (r *reduction) in(span device.Span, e extent) device.Span {
 	return r.of(span, extent{e.from - r.start, e.to - r.start})
 }
 
+// landing returns where to receive what will be folded with own. The result serves while
+// it is free, which leaves the sum one buffer less to pull through the cache.
+func (r *reduction) landing(own device.Span) device.Span {
+	if own.Overlaps(r.result) {
+		return r.inbox
+	}
+	return r.result
+}
+
 // fold combines what has arrived with our own into the result.
 func (r *reduction) fold(own device.Span, e extent) {
 	targets := [...]unsafe.Pointer{r.in(r.result, e).UnsafePointer()}
-	sources := [...]unsafe.Pointer{r.in(own, e).UnsafePointer(), r.in(r.inbox, e).UnsafePointer()}
+	sources := [...]unsafe.Pointer{r.in(own, e).UnsafePointer(), r.in(r.landing(own), e).UnsafePointer()}
 	kernel.Reduce(targets[:], sources[:], e.len(), kernel.Type(r.call.Type), kernel.Op(r.foldOp()), 0)
 }
 
@@ -126,7 +135,7 @@ func (r *reduction) byRing(ctx context.Context) error {
 	for step := range 2 * (islands - 1) {
 		folding, into := step < islands-1, r.result
 		if folding {
-			into = r.inbox
+			into = r.landing(r.partial)
 		}
 		sent, received := r.wrap(r.home-step), r.wrap(r.home-step-1)
 		for _, segment := range r.segments {
@@ -159,14 +168,14 @@ func (r *reduction) byDoubling(ctx context.Context) error {
 	}
 	whole, sofar, guest := r.slice(r.seat), r.partial, r.home+paired
 	if guest < len(r.islands) {
-		if err := r.swap(ctx, guest, none, r.inbox); err != nil {
+		if err := r.swap(ctx, guest, none, r.landing(sofar)); err != nil {
 			return err
 		}
 		r.fold(sofar, whole)
 		sofar = r.result
 	}
 	for distance := 1; distance < paired; distance *= 2 {
-		if err := r.swap(ctx, r.home^distance, sofar, r.inbox); err != nil {
+		if err := r.swap(ctx, r.home^distance, sofar, r.landing(sofar)); err != nil {
 			return err
 		}
 		r.fold(sofar, whole)

@@ -72,7 +72,7 @@ var shapes = [...]struct {
 	Write:   {flags: Signals | Notifies | Lazy, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
 	Read:    {ranges: MaxRanges},
 	Message: {flags: Tagged | Lazy, ranges: 1, note: MaxEager},
-	Release: {flags: Failed, note: MaxNote},
+	Release: {flags: Failed | Lazy, note: MaxNote},
 	Unmap:   {},
 }
 
