@@ -11,8 +11,6 @@ import (
 	"github.com/halyard/halyard/internal/sys"
 )
 
-const reserveFlags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
-
 // memory is a memfd. It stays open while a handle or mapping refers to it, so that
 // a mapping can be retained and exported.
 type memory struct {
@@ -85,19 +83,9 @@ func (c *cpu) ImportPhysical(export driver.Export) (driver.Physical, error) {
 	return c.physicals.add((&memory{file: file, size: size}).ref()), nil
 }
 
-// Reserve takes more than it needs and trims both ends to the alignment.
-func (c *cpu) Reserve(size, alignment int) (driver.Address, error) {
-	slack := max(alignment-os.Getpagesize(), 0)
-	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size+slack), unix.PROT_NONE, reserveFlags)
-	if err != nil {
-		return 0, sys.Error("mmap", err)
-	}
-	start := int(uintptr(p))
-	base := sys.RoundUp(start, max(alignment, 1))
-	// An empty trim fails harmlessly, and any other failure leaves only addresses behind.
-	_ = c.Unreserve(driver.Address(start), base-start)
-	_ = c.Unreserve(driver.Address(base+size), start+slack-base)
-	return driver.Address(base), nil
+func (*cpu) Reserve(size, alignment int) (driver.Address, error) {
+	start, err := sys.Reserve(size, alignment)
+	return driver.Address(uintptr(start)), err
 }
 
 func (*cpu) Unreserve(address driver.Address, size int) error {
@@ -128,7 +116,7 @@ func (c *cpu) mapMemory(address driver.Address, size int, m *memory, access int)
 // Unmap puts the reservation back: after a munmap, anyone could be given the addresses.
 func (c *cpu) Unmap(address driver.Address, size int) error {
 	return c.forget(address, func() error {
-		_, err := unix.MmapPtr(-1, 0, pointer(address), uintptr(size), unix.PROT_NONE, reserveFlags|unix.MAP_FIXED)
+		_, err := unix.MmapPtr(-1, 0, pointer(address), uintptr(size), unix.PROT_NONE, sys.ReserveFlags|unix.MAP_FIXED)
 		return sys.Error("mmap", err)
 	})
 }

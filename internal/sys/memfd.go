@@ -27,6 +27,12 @@ func NewMemory(size int) (*os.File, error) {
 		return nil, Error("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "memfd:halyard")
+	if err := unix.Ftruncate(fd, int64(size)); err != nil {
+		return nil, errors.Join(Error("ftruncate", err), file.Close())
+	}
+	if size >= hugeFrom {
+		commitHugePages(fd, size)
+	}
 	for offset := 0; offset < size; offset += commitStep {
 		err := Retry(func() error { return unix.Fallocate(fd, 0, int64(offset), int64(min(commitStep, size-offset))) })
 		if err != nil {
