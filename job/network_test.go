@@ -98,15 +98,20 @@ func TestSilenceIsNoticedAfterRankZeroHasLeft(t *testing.T) {
 
 func TestAJobSurvivesBeingSuspendedAsAWhole(t *testing.T) {
 	t.Parallel()
-	ranks := startApart(t, "barriers", "2s")
-	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
-		for _, p := range ranks {
-			p.Signal(signal)
-		}
-		time.Sleep(3 * time.Second)
+	for _, pause := range []time.Duration{2100 * time.Millisecond, 3 * time.Second} { // about the limit, and far beyond
+		t.Run(pause.String(), func(t *testing.T) {
+			t.Parallel()
+			ranks := startApart(t, "barriers", "2s")
+			for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
+				for _, p := range ranks {
+					p.Signal(signal)
+				}
+				time.Sleep(pause)
+			}
+			ranks[3].Signal(syscall.SIGKILL)
+			assert.Contains(t, ranks[1].Finish(1), "rank 3: died")
+		})
 	}
-	ranks[3].Signal(syscall.SIGKILL)
-	assert.Contains(t, ranks[1].Finish(1), "rank 3: died")
 }
 
 func TestWhatAJobAcrossMachinesLacksIsExplained(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 var protocol = handshake.Protocol{Name: "pulse", Magic: [4]byte{'H', 'Y', 'P', 'U'}, Version: 1}
 
 const (
-	beatsPerSilence = 4
 	// maxFrame has room for the longest note in base 64. A frame stops growing at batchSize.
 	maxFrame  = 2 * MaxNote
 	batchSize = 64 << 10
@@ -54,9 +53,9 @@ func (p *Pulse) newLink(conn net.Conn, peer int) *link {
 
 // dial runs a link to the rank until it ends, and reports whether there was one.
 func (p *Pulse) dial(ctx context.Context, rank int) bool {
-	dialer := net.Dialer{Timeout: p.config.Silence}
-	conn, err := dialer.DialContext(ctx, "tcp", p.addresses[rank].String())
-	if err != nil {
+	dialling, cancel := p.withinSilence(ctx)
+	conn, err := new(net.Dialer).DialContext(dialling, "tcp", p.addresses[rank].String())
+	if cancel(); err != nil {
 		return false
 	}
 	l := p.newLink(conn, rank)
@@ -100,7 +99,7 @@ func (p *Pulse) answer(conn net.Conn) {
 // greet runs the steps before our first frame, which ctx may cut short. After that
 // frame, the peer would take a hang-up for our death.
 func (l *link) greet(ctx context.Context, steps func() error) bool {
-	ctx, cancel := context.WithTimeout(ctx, l.pulse.config.Silence)
+	ctx, cancel := l.pulse.withinSilence(ctx)
 	defer cancel()
 	stop := context.AfterFunc(ctx, l.hangUp)
 	err := steps()
@@ -161,7 +160,7 @@ func (l *link) listen() (frame, error) {
 
 // speak leaves a failure to the listener, which meets it too.
 func (l *link) speak(heard <-chan struct{}) {
-	beat := time.NewTicker(l.pulse.config.Silence / beatsPerSilence)
+	beat := time.NewTicker(l.pulse.beat())
 	defer beat.Stop()
 	for {
 		select {
@@ -210,27 +209,11 @@ func (l *link) next() (f frame) {
 
 func (l *link) write(f frame) error {
 	f.From = l.pulse.config.Rank
-	return errors.Join(l.conn.SetWriteDeadline(time.Now().Add(l.pulse.config.Silence)), json.NewEncoder(l.conn).Encode(f))
+	return json.NewEncoder(l).Encode(f)
 }
 
 func (l *link) read() (f frame, err error) {
 	l.limited.N = maxFrame
 	err = l.decoder.Decode(&f)
 	return f, err
-}
-
-// Read fails after the limit of silence, unless this process was stopped meanwhile,
-// as all are when a scheduler suspends the job.
-func (l *link) Read(buffer []byte) (int, error) {
-	silence := l.pulse.config.Silence
-	for {
-		deadline := time.Now().Add(silence)
-		if err := l.conn.SetReadDeadline(deadline); err != nil {
-			return 0, err
-		}
-		n, err := l.conn.Read(buffer)
-		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Since(deadline) < silence/beatsPerSilence {
-			return n, err
-		}
-	}
 }

@@ -225,7 +225,10 @@ func (p *Pulse) follow() {
 			return
 		}
 	}
-	if p.place(); !p.sleep(p.config.Silence) {
+	p.place()
+	gathering, cancel := p.withinSilence(p.open)
+	defer cancel()
+	if <-gathering.Done(); p.open.Err() != nil {
 		return
 	}
 	linked := make([]bool, p.config.Size)
