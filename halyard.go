@@ -21,6 +21,7 @@ import (
 	_ "github.com/halyard/halyard/ccl/nccl"   // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 )
@@ -45,9 +46,8 @@ type Options struct {
 	// Silence is how long another machine may go unheard before it counts as lost
 	// (HALYARD_SILENCE; default 30 seconds).
 	Silence time.Duration
-	// Transport TCP or OFI makes the communicator's traffic take that transport, as if
-	// each rank were a machine of its own. The default, Auto or SHM, takes the fastest
-	// paths. An rma segment and a p2p engine have a Transport option of their own.
+	// Transport is [ccl.Options.Transport]. TCP or OFI treats each rank as a machine of its
+	// own. An rma segment and a p2p engine have a Transport option of their own.
 	Transport p2p.Transport
 
 	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
@@ -75,7 +75,7 @@ func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
 	group, err := job.Join(ctx, job.Options{
 		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
-		Apart: o.Transport == p2p.TCP || o.Transport == p2p.OFI,
+		Apart: carrier.TakesAll(o.Transport),
 	})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)

@@ -11,9 +11,9 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/job"
-	"github.com/halyard/halyard/p2p"
 )
 
 // offer is what a rank tells the others of its library. One that has none names its backend alone.
@@ -21,7 +21,7 @@ type offer struct {
 	Backend       string                               `json:"backend"`
 	Library       string                               `json:"library"`
 	SpansMachines bool                                 `json:"spans_machines"`
-	Transport     p2p.Transport                        `json:"transport"`
+	Transport     Transport                            `json:"transport"`
 	Capabilities  map[device.Capability]device.Support `json:"capabilities"`
 }
 
@@ -46,7 +46,7 @@ func agree(ctx context.Context, group *job.Group, dev *device.Device, options Op
 			return agreement{}, invalid("the offer of rank %d is malformed: %w", rank, err)
 		}
 	}
-	if differ := disagreement(offers, func(o offer) string { return string(cmp.Or(o.Transport, p2p.Auto)) }); differ != "" {
+	if differ := disagreement(offers, func(o offer) string { return string(cmp.Or(o.Transport, carrier.Auto)) }); differ != "" {
 		return agreement{}, invalid("the ranks name different transports: %s", differ)
 	}
 	obstacle := obstacleTo(group, offers)
@@ -68,7 +68,7 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 	if dev == nil {
 		return nil, invalid("the device is nil")
 	}
-	if o.Transport != "" && o.Transport != p2p.TCP && o.Transport != p2p.OFI {
+	if carrier.TakesAll(o.Transport) && o.Transport != carrier.TCP && o.Transport != carrier.OFI {
 		return nil, invalid("the transport %q is none of auto, shm, tcp and ofi", o.Transport)
 	}
 	mine := offer{Backend: dev.Backend(), Transport: o.Transport}
@@ -110,7 +110,7 @@ func obstacleTo(group *job.Group, offers []offer) string {
 	switch differ := disagreement(offers, func(o offer) string { return o.Library }); {
 	case differ != "":
 		return "one library cannot serve all: " + differ
-	case offers[0].Transport != "" && len(offers) > 1:
+	case carrier.TakesAll(offers[0].Transport) && len(offers) > 1:
 		return "all traffic is to take " + string(offers[0].Transport)
 	case group.Machines() > 1 && !offers[0].SpansMachines:
 		return fmt.Sprintf("library %s cannot span %d machines", offers[0].Library, group.Machines())

@@ -9,7 +9,6 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/job"
-	"github.com/halyard/halyard/p2p"
 )
 
 // Comm is one rank of a communicator. Its calls run one after another, in the order
@@ -42,7 +41,7 @@ func (c *Comm) Library() string { return c.driver.Name() }
 
 // Transports names the transports of package p2p that have carried this rank's data so
 // far. There are none where one library serves all ranks.
-func (c *Comm) Transports() []p2p.Transport {
+func (c *Comm) Transports() []Transport {
 	if transporter, ok := c.drv.(driver.Transporter); ok {
 		return transporter.Transports()
 	}

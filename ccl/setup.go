@@ -11,8 +11,10 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
-	"github.com/halyard/halyard/p2p"
 )
+
+// Transport is the type of that name in package p2p, which has its values.
+type Transport = driver.Transport
 
 // Options tunes a communicator.
 type Options struct {
@@ -23,9 +25,9 @@ type Options struct {
 	// Blocking makes NCCL's calls cheaper, but they may then wait for other ranks
 	// inside the library, where they cannot be aborted safely. It turns [CapSafeAbort] off.
 	Blocking bool
-	// Transport TCP or OFI makes all traffic take that transport, even
-	// where a library could carry it. The default, Auto or SHM, prefers the libraries.
-	Transport p2p.Transport
+	// Transport is that of package p2p, for the ranks that no one library serves. TCP
+	// or OFI carries all traffic, even where a library could.
+	Transport Transport
 }
 
 // New makes a communicator of the group's ranks, each with its device. It is
@@ -40,9 +42,6 @@ func New(ctx context.Context, group *job.Group, dev *device.Device, options Opti
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	if options.Driver == nil && dev != nil {
 		options.Driver = driverFor(dev.Backend())
-	}
-	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
-		options.Transport = ""
 	}
 	agreed, err := agree(ctx, group, dev, options)
 	if err != nil {

@@ -68,6 +68,22 @@ func TestWaitAsksForALazyAcknowledgement(t *testing.T) {
 	})
 }
 
+func TestALongMessageAsksForNoPromptReplies(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		here := newSide(t, s.options, goSlice)
+		raw := dialRaw(t, here)
+		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Message, Ranges: []wire.Range{{Key: 1, Len: long}}}))
+		send(t, here.Peers()[0], p2p.Untagged(), here.alloc(long))
+		message, _ := here.Claim(nil, p2p.Untagged())
+		require.NoError(t, message.Discard())
+		for _, kind := range []wire.Kind{wire.Message, wire.Release} {
+			frame := raw.next()
+			assert.Equal(t, kind, frame.Kind)
+			assert.Equal(t, wire.Lazy, frame.Flags)
+		}
+	})
+}
+
 func TestCloseSendsWithheldAcknowledgements(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		to := newSide(t, s.options, goSlice)

@@ -51,6 +51,7 @@ var notForOFI = map[string]string{
 	"TestCloseSendsWithheldAcknowledgements":        "its hand-written peer dials only tcp and shm",
 	"TestALazyAcknowledgementIsWithheld":            "its hand-written peer dials only tcp and shm",
 	"TestWaitAsksForALazyAcknowledgement":           "its hand-written peer dials only tcp and shm",
+	"TestALongMessageAsksForNoPromptReplies":        "its hand-written peer dials only tcp and shm",
 	"TestAKVCacheCostsAtMost200Crossings":           "it counts every call of C as the GPU driver's",
 	"TestForeignPointersAreClassified":              "nothing is mapped",
 }

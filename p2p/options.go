@@ -12,22 +12,23 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// Transport names a way to connect two engines.
-type Transport string
+// Transport names a way to connect two engines. It is a string: "auto", "shm", "tcp" or "ofi".
+type Transport = carrier.Transport
 
 // The transports.
 const (
 	// Auto chooses for each peer: SHM if that connects, then OFI if both ends have a real
 	// RDMA NIC, and else TCP.
-	Auto Transport = "auto"
-	SHM  Transport = "shm"
-	TCP  Transport = "tcp"
+	Auto Transport = carrier.Auto
+	SHM  Transport = carrier.SHM
+	TCP  Transport = carrier.TCP
 	// OFI is RDMA through libfabric, and needs the build tag ofi; see docs/rdma.md.
-	OFI Transport = "ofi"
+	OFI Transport = carrier.OFI
 )
 
 // preference is the order in which Auto tries the transports.
@@ -96,7 +97,7 @@ func (o Options) complete() (Options, error) {
 	}
 	switch {
 	case o.Transport != Auto && !slices.Contains(preference, o.Transport):
-		return o, invalid("the transport %s is not %q or one of %q", o.citeTransport(), Auto, preference)
+		return o, invalid("the transport %s is none of auto, shm, tcp and ofi", o.citeTransport())
 	case o.QueueSize < 0 || min(o.ConnectTimeout, o.PeerTimeout, o.CloseTimeout) < 0:
 		return o, invalid("a timeout or the queue's size is negative")
 	default:

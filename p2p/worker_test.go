@@ -121,6 +121,9 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 			}
 		}
 	case "need preemption":
+		// While a long receive is waited for, the lane's reader does not spin, and so makes no other call.
+		go func() { _, _ = engine.Recv(ctx, from, p2p.Tagged(1), device.SpanOf(make([]byte, 128*kib))) }()
+		runtime.Gosched()
 		var released atomic.Bool
 		go released.Store(true)
 		for !released.Load() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/board"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/internal/mesh"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/job"
@@ -27,8 +28,8 @@ const (
 type Options struct {
 	// Channels is the number of signals from each rank to each (default 8, at most 1024).
 	Channels int
-	// Transport TCP or OFI carries all traffic, even within a machine. The default,
-	// Auto or SHM, takes the fastest paths.
+	// Transport is [p2p.Options.Transport] for the ranks outside the flat map. TCP or OFI
+	// carries all traffic, even within a machine.
 	Transport p2p.Transport
 	// Logger, if set, is told of fall-backs and connections.
 	Logger *slog.Logger
@@ -85,9 +86,6 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		return nil, wrap(op, invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	if options.Transport == p2p.Auto || options.Transport == p2p.SHM {
-		options.Transport = ""
-	}
 	s := &setup{group: group, options: options, Segment: &Segment{
 		device: dev, rank: group.Rank(), channels: cmp.Or(options.Channels, defaultChannels), peers: make([]peer, group.Size()),
 	}}
@@ -175,7 +173,7 @@ func (s *setup) compare(parcels []job.Parcel) error {
 // apart says why a rank can never be in this one's flat map, or returns "".
 func (s *setup) apart(rank int) string {
 	switch {
-	case s.options.Transport != "":
+	case carrier.TakesAll(s.options.Transport):
 		return fmt.Sprintf("the transport %s was named", s.options.Transport)
 	case s.group.Machine(rank) != s.group.Machine(s.rank):
 		return "it is on another machine"
@@ -188,7 +186,7 @@ func (s *setup) apart(rank int) string {
 
 // formIsland maps the ranks of this machine and backend, or says why that was not done.
 func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
-	if s.options.Transport != "" {
+	if carrier.TakesAll(s.options.Transport) {
 		return "", nil
 	}
 	var fellows []int

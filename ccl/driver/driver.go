@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/internal/registry"
 	"github.com/halyard/halyard/job"
-	"github.com/halyard/halyard/p2p"
 )
 
 // Driver is one collective library.
@@ -60,6 +60,9 @@ type Library struct {
 	SpansMachines bool
 }
 
+// Transport is the type of that name in package p2p.
+type Transport = carrier.Transport
+
 // Config is what a communicator is made from.
 type Config struct {
 	// Group is the communicator's own, and outlives it. A driver may make
@@ -73,7 +76,7 @@ type Config struct {
 	// These are for the bridge alone. Native is this rank's own library, if it has one,
 	// and Transport is set if the user has named one.
 	Native    Driver
-	Transport p2p.Transport
+	Transport Transport
 }
 
 // Comm is one rank of a communicator.
@@ -142,7 +145,7 @@ type Announcer interface {
 // Transporter is for a communicator that moves data through package p2p.
 type Transporter interface {
 	// Transports names, in order, those that have carried any of this rank's data.
-	Transports() []p2p.Transport
+	Transports() []Transport
 }
 
 var drivers registry.Registry[Driver]

@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/carrier"
 	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/cmdline"
 	"github.com/halyard/halyard/internal/launcher"
@@ -84,17 +85,22 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 	if err = group.Close(); err != nil {
 		return err
 	}
-	backend, _, err := choice.Wish{Backend: flags.backendOf(0)}.WithDefaults().Find(0)
-	if err != nil {
-		return err
+	for rank := range max(1, min(flags.ranks, len(flags.backends))) {
+		backend, _, err := choice.Wish{Backend: flags.backendOf(rank)}.WithDefaults().Find(0)
+		if err == nil && flags.Transfer == nil {
+			err = tryLibrary(backend)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if flags.Transfer == nil {
-		return tryLibrary(backend)
+	if flags.Transfer == nil && len(flags.backends) < 2 && !carrier.TakesAll(flags.Transport) {
+		return nil // the ranks open no engine
 	}
 	host := group.Host().String()
 	engine, err := p2p.Open(p2p.Options{Listen: host, Advertise: host, Transport: flags.Transport})
 	if err != nil {
-		return err
+		return errs.New(errs.ErrInvalidArgument, "%w", err) // every rank would fail alike
 	}
 	return engine.Close()
 }

@@ -63,9 +63,6 @@ func parseStep(text string) (int, error) {
 }
 
 func parseTransport(text string) (p2p.Transport, error) {
-	if text == "auto" {
-		return "", nil
-	}
 	name, err := cmdline.OneOf("auto", "shm", "tcp", "ofi")(text)
 	return p2p.Transport(name), err
 }
@@ -90,6 +87,9 @@ func (f *benchFlags) complete(command *cobra.Command, args []string) error {
 	}
 	if err := cmdline.NoArgs(command, args[1:]); err != nil {
 		return cmdline.Usage("%w", err)
+	}
+	if !command.Flag("transport").Changed {
+		f.Transport = "" // so that HALYARD_TRANSPORT has its say
 	}
 	first, last := command.Flag("minbytes"), command.Flag("maxbytes")
 	if f.Transfer != nil && f.Transfer.Scattered() {

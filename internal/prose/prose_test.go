@@ -22,7 +22,7 @@ func TestSizes(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, got, text)
 	}
-	for _, text := range []string{"", "-1", "M", "1e3", "8X", "1,5G", "8iB", "1.5", "0.5B", "99999999T"} {
+	for _, text := range []string{"", "-1", "M", "1e3", "8X", "1,5G", "8iB", "1.5", "0.5B", "0.0001k", "99999999T"} {
 		_, err := prose.ParseSize(text)
 		require.Error(t, err, text)
 	}

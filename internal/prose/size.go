@@ -38,8 +38,8 @@ func ParseSize(text string) (int, error) {
 	if err != nil || value >= 1<<53 {
 		return 0, fmt.Errorf("size %q is too large", text)
 	}
-	if match[2] == "" && value != math.Trunc(value) {
-		return 0, fmt.Errorf("%q is not a whole number of bytes; add a unit, as in 1.5G", text)
+	if value != math.Trunc(value) && (match[2] == "" || value < 1) {
+		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
 	}
 	return int(value), nil
 }

@@ -51,8 +51,7 @@ var loadSettings = map[string]string{
 // opens, so it stays set.
 func shareReceives() {
 	const shared, buffers = "FI_OFI_RXM_USE_SRX", "FI_OFI_RXM_MSG_RX_SIZE"
-	if os.Getenv(shared) == "" {
-		setVariable(shared, "1")
+	if setVariable(shared, cmp.Or(os.Getenv(shared), "1")); os.Getenv(shared) == "1" {
 		setVariable(buffers, cmp.Or(os.Getenv(buffers), "512")) // the default would pin 64 MiB
 	}
 }
@@ -62,7 +61,6 @@ var Load = sync.OnceValues(func() (*Library, error) {
 	for name, value := range loadSettings {
 		defer setVariable(name, value)()
 	}
-	shareReceives()
 	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
 	if err != nil {
 		return nil, err
@@ -79,6 +77,7 @@ var Load = sync.OnceValues(func() (*Library, error) {
 	if l.Version = Version(C.hy_version(&l.c)); l.Version < oldest {
 		return nil, errs.New(errs.ErrNotSupported, "%s is libfabric %v; install %v or later, or name it in HALYARD_OFI_LIBRARY", file.Path, l.Version, oldest)
 	}
+	shareReceives()
 	if catalog, err := l.Catalog(); err == nil { // the library starts at the first question
 		catalog.Close()
 	}
