@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -123,6 +124,7 @@ func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
 	w := newWorld(t, 2)
 	w.drivers[1].Inject(nil)
 	w.alloc(8)
+	before := w.drivers[1].Live()
 	for at := range w.drivers[1].Calls() {
 		ctx, cancel := context.WithCancel(t.Context())
 		w.drivers[1].Inject(func(index int, _ string) error {
@@ -136,6 +138,8 @@ func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
 		})
 		assert.Contains(t, testkit.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
 		cancel()
+		// A bind that was given up is undone only when the driver returns.
+		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, before, w.drivers[1].Live()) }, time.Minute, time.Millisecond)
 	}
 }
 
