@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// maxAttachedInWindow is where working in place starts to beat saving a round.
+	// maxAttachedInWindow is where working in place starts to beat saving a round,
+	// unless ranks share cores, which makes a round cost a switch of processes.
 	maxAttachedInWindow = 1 << 10
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
@@ -167,7 +168,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 		c.offerParts(call)
 	}
 	// A rank with no input does not know the size of the others', and keeps both routes open.
-	if !attach || size > maxAttachedInWindow || size == 0 && call.Count > 0 {
+	if !attach || size > maxAttachedInWindow && !c.crowded || size == 0 && call.Count > 0 {
 		if where, ok := c.placesOf(call); ok {
 			*s.places(), c.offered, routes, attach = where, where, routeDirect, attach && size == 0
 		}
@@ -178,12 +179,15 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 	}
 	t := c.tunerFor(call, routes)
 	s.signature, s.routes, s.cached = signatureOf(call), routes, t != nil && t.nextCached()
+	c.saidCrowded = c.policy.Crowded()
+	s.crowded = c.saidCrowded
 	return routes
 }
 
 // agree checks that all ranks make the same call, and returns the routes that suit all.
 func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 	mine := signatureOf(call)
+	c.crowded = c.saidCrowded
 	for peer := range c.ranks {
 		if peer == c.rank {
 			continue
@@ -192,7 +196,7 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 		if s.signature != mine {
 			return 0, c.mismatch()
 		}
-		routes &= s.routes
+		routes, c.crowded = routes&s.routes, c.crowded || s.crowded
 	}
 	if call.Kind == driver.AllToAllV {
 		return routes, c.agreeOnParts(call)

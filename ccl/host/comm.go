@@ -39,6 +39,8 @@ type comm struct {
 	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
 	sources, targets []unsafe.Pointer
 	throughCache     bool
+	crowded          bool // some rank said so in the last call, which all ranks know alike
+	saidCrowded      bool
 	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer
 	blocked          [][2]bool

@@ -51,7 +51,8 @@ type slot struct {
 	signature signature
 	routes    route
 	cached    bool // rank 0's choice for the stores of this call
-	_         [6]byte
+	crowded   bool // the rank has lately had to share its core
+	_         [5]byte
 	attached  [maxAttached]byte // or, without routeAttached, the places
 	_         [apart - 32]byte
 	stage     [stageSize]byte

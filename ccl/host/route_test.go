@@ -25,20 +25,40 @@ func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 		testkit.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
 		slice := device.SpanOf(make([]byte, size))
 		for _, route := range []struct {
-			span   device.Span
-			rounds uint64
-			stages bool
+			span            device.Span
+			rounds          uint64
+			stages, crowded bool
 		}{
-			{window.Slice(0, 8), 1, false}, {slice.Slice(0, 4096), 1, false},
-			{window.Slice(64, 4096), 2, false}, {window, 2, false},
-			{slice, 1 + size/stageSize + 1, true},
+			{span: window.Slice(0, 8), rounds: 1}, {span: slice.Slice(0, 4096), rounds: 1},
+			{span: window.Slice(64, 4096), rounds: 2}, {span: window, rounds: 2},
+			{span: window.Slice(64, 4096), rounds: 1, crowded: true}, {span: window, rounds: 2, crowded: true},
+			{span: slice, rounds: 1 + size/stageSize + 1, stages: true},
 		} {
 			before := c.round
+			c.crowded = route.crowded
 			assert.NoError(t, dev.Fill(route.span, 1))
 			call := driver.Call{Kind: driver.AllReduce, Type: driver.Uint8, Count: route.span.Len(), Send: route.span, Recv: route.span}
 			assert.NoError(t, c.Run(t.Context(), []driver.Call{call}, nil))
 			assert.Equal(t, route.rounds, c.round-before)
 			assert.Equal(t, route.stages, c.next().stage != [stageSize]byte{} || c.posted(rank).stage != [stageSize]byte{})
+		}
+		return nil
+	})
+}
+
+func TestAllRanksAgreeWhetherAnyIsCrowded(t *testing.T) {
+	const ranks = 3
+	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
+	testkit.All(t, ranks, func(rank int) error {
+		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+		call := &driver.Call{Kind: driver.Barrier}
+		for _, sufferer := range []int{1, -1, 0} {
+			offered := c.offer(call)
+			c.saidCrowded, c.next().crowded = rank == sufferer, rank == sufferer
+			assert.NoError(t, c.meet(t.Context()))
+			_, err := c.agree(call, offered)
+			assert.NoError(t, err)
+			assert.Equal(t, sufferer >= 0, c.crowded, "rank %d", rank)
 		}
 		return nil
 	})

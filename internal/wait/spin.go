@@ -57,6 +57,9 @@ func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
 	}
 }
 
+// Crowded reports whether the last yield found a taker for the core.
+func (p *Policy) Crowded() bool { return p.crowded.Load() }
+
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
 	policy      *Policy
