@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/remote"
@@ -95,11 +94,10 @@ func (s *Segment) fail(rank int, err error) {
 
 // watch has a failure end every wait, in a call or not. It returns then, or when open ends.
 func (s *Segment) watch(open context.Context) {
-	ticker := time.NewTicker(wait.MaxNap)
-	defer ticker.Stop()
+	ticker := wait.NewTicker()
 	for s.alive.Err() == nil {
 		select {
-		case <-ticker.C:
+		case <-ticker.Next():
 			s.patrol()
 		case <-s.alive.Done():
 		case <-open.Done():

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/wait"
@@ -111,13 +110,12 @@ func (m *Memory) guard(w streamWait) {
 		// A device that sleeps on a signal cannot announce it, so senders always wake us.
 		m.pad.member(m.rank).sleepers.Add(1)
 		defer m.pad.member(m.rank).sleepers.Add(-1)
-		ticker := time.NewTicker(wait.MaxNap)
-		defer ticker.Stop()
+		ticker := wait.NewTicker()
 		for more := true; more; more = m.patrol() {
 			select {
 			case <-m.stop:
 				return
-			case <-ticker.C:
+			case <-ticker.Next():
 			}
 		}
 	})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
@@ -79,12 +78,11 @@ func (c *comm) startWatching() {
 
 // watch returns a failure, or nil when open ends.
 func (c *comm) watch(open context.Context) error {
-	ticker := time.NewTicker(wait.MaxNap)
-	defer ticker.Stop()
+	ticker := wait.NewTicker()
 	for {
 		select {
 		case <-c.alarm:
-		case <-ticker.C:
+		case <-ticker.Next():
 		case <-open.Done():
 			return nil
 		}

@@ -84,12 +84,11 @@ func (c *comm) awaitKeeper(ctx context.Context) error {
 
 func (c *comm) keep() {
 	defer close(c.ended)
-	ticker := time.NewTicker(wait.MaxNap)
-	defer ticker.Stop()
+	ticker := wait.NewTicker()
 	for c.Err() == nil {
 		select {
 		case <-c.alarm:
-		case <-ticker.C:
+		case <-ticker.Next():
 			c.blockedCall.ifEnded(c.Abort)
 			if err := c.inspect(); err != nil {
 				c.Abort(err)

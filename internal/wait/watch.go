@@ -3,7 +3,6 @@ package wait
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // Watch returns a context that also ends, with that cause, soon after check first
@@ -12,10 +11,10 @@ func Watch(ctx context.Context, check func() error) (_ context.Context, stop fun
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for ctx.Err() == nil {
+		for ticker := NewTicker(); ctx.Err() == nil; {
 			select {
 			case <-ctx.Done():
-			case <-time.After(MaxNap):
+			case <-ticker.Next():
 				if err := check(); err != nil {
 					cancel(err)
 				}
