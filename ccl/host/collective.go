@@ -179,7 +179,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 	}
 	t := c.tunerFor(call, routes)
 	s.signature, s.routes, s.cached = signatureOf(call), routes, t != nil && t.nextCached()
-	c.saidCrowded = c.policy.Crowded()
+	c.saidCrowded = c.policy.GaveWay()
 	s.crowded = c.saidCrowded
 	return routes
 }

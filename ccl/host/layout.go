@@ -51,7 +51,7 @@ type slot struct {
 	signature signature
 	routes    route
 	cached    bool // rank 0's choice for the stores of this call
-	crowded   bool // the rank has lately had to share its core
+	crowded   bool // the rank had to share its core in the call before
 	_         [5]byte
 	attached  [maxAttached]byte // or, without routeAttached, the places
 	_         [apart - 32]byte

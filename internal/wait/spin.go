@@ -44,6 +44,7 @@ type Policy struct {
 
 	patience time.Duration
 	crowded  atomic.Bool
+	gaveWay  atomic.Bool
 	distrust atomic.Int32 // each slow yield adds its cost, and each other takes 1 off
 	shyUntil atomic.Int64
 }
@@ -57,8 +58,8 @@ func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
 	}
 }
 
-// Crowded reports whether the last yield found a taker for the core.
-func (p *Policy) Crowded() bool { return p.crowded.Load() }
+// GaveWay reports whether a yield has found a taker for the core since it was last asked.
+func (p *Policy) GaveWay() bool { return p.gaveWay.Load() && p.gaveWay.Swap(false) }
 
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
@@ -108,6 +109,9 @@ func (s *Spinner) yield() bool {
 func (p *Policy) learn(took, now time.Duration) {
 	if crowded := took > takenYield; crowded != p.crowded.Load() {
 		p.crowded.Store(crowded)
+	}
+	if took > takenYield {
+		p.gaveWay.Store(true)
 	}
 	switch distrust := p.distrust.Load(); {
 	case took > slowYield && distrust+slowYieldCost > shyAbove:
