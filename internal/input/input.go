@@ -1,0 +1,43 @@
+// Package input reads values as people type or save them, and quotes them in errors.
+package input
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// quoteLimit is the most that Quote writes between its quotation marks, in bytes.
+const quoteLimit = 200
+
+func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' }
+
+// Clean drops white space, line ends and byte order marks from both ends of a value.
+func Clean(s string) string { return strings.TrimFunc(s, isBlank) }
+
+// Keyword cleans a value whose letter case means nothing, and puts it in lower case.
+func Keyword(s string) string { return strings.ToLower(Clean(s)) }
+
+// List splits a value at commas and white space. No item is empty.
+func List(s string) []string {
+	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || isBlank(r) })
+}
+
+// Quote is %q with at most 200 bytes between the marks. It follows a value that
+// it has cut with the whole length, as in "abc"... (102400 bytes).
+func Quote(s string) string {
+	var escaped strings.Builder
+	for rest := s; rest != ""; {
+		_, size := utf8.DecodeRuneInString(rest)
+		one := strconv.Quote(rest[:size])
+		one = one[1 : len(one)-1]
+		if escaped.Len()+len(one) > quoteLimit {
+			return fmt.Sprintf(`"%s"... (%d bytes)`, escaped.String(), len(s))
+		}
+		escaped.WriteString(one)
+		rest = rest[size:]
+	}
+	return `"` + escaped.String() + `"`
+}
