@@ -22,6 +22,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/carrier"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 )
@@ -32,8 +33,9 @@ type Options struct {
 	// Backend names the device backend (HALYARD_BACKEND). A named backend never
 	// falls back. The default is a GPU backend that finds devices, else "host".
 	Backend string
-	// Device is an index, PCI bus id or UUID (HALYARD_DEVICE). The default is the
-	// rank's number on its machine, modulo the number of devices.
+	// Device is an index, a PCI bus id, a UUID or its start, or a label such as "cuda:1",
+	// which also names the backend (HALYARD_DEVICE). The default is the rank's number on
+	// its machine, modulo the number of devices.
 	Device string
 
 	// Rank and Size place this rank (HALYARD_RANK, HALYARD_SIZE). Size 0 leaves both unset.
@@ -57,6 +59,7 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	wish := o.wish().WithDefaults()
 	o.Backend, o.Device, o.Logger = wish.Backend, wish.Device, wish.Logger
+	o.Transport = p2p.Transport(input.Keyword(string(o.Transport)))
 	return o
 }
 

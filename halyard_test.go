@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +18,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	cclhost "github.com/halyard/halyard/ccl/host"
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testkit"
@@ -131,15 +133,31 @@ func TestTheHostIsTakenOnlyWhereThereIsNoGPU(t *testing.T) {
 
 func TestADeviceIsNamedByIndexBusIDOrUUID(t *testing.T) {
 	setMachine(t, nil)
-	for _, name := range []string{"2", "0000:03:00.0", "03:00.0", "SIM-2"} {
+	for _, name := range []string{"2", "0000:03:00.0", "03:00.0", "SIM-2", "2\r\n", "gpu:2", "\uFEFFGPU:2 ", "gpu:03:00.0"} {
 		t.Setenv("HALYARD_DEVICE", name)
 		rank := testkit.Made(halyard.Init(t.Context(), halyard.Options{}))(t)
 		assert.Equal(t, []string{"SIM-2", "gccl"}, []string{rank.Device.Info().UUID, rank.Comm.Library()})
 	}
-	for _, name := range []string{"3", "-1", "0000:09:00.0", " "} {
+	for _, name := range []string{"3", "-1", "0000:09:00.0", "SIM-", "tpu:1"} {
 		_, err := halyard.Init(t.Context(), halyard.Options{Device: name})
 		require.ErrorIs(t, err, errs.ErrInvalidArgument)
 		assert.ErrorContains(t, err, fmt.Sprintf("%q", name))
+	}
+}
+
+func TestALongNameIsCutInTheError(t *testing.T) {
+	long := strings.Repeat("q", 100_000)
+	for _, options := range []halyard.Options{{Backend: long}, {Device: long}, {Transport: p2p.Transport(long)}} {
+		_, err := halyard.Init(t.Context(), options)
+		require.ErrorIs(t, err, errs.ErrInvalidArgument)
+		assert.Less(t, len(err.Error()), 400)
+	}
+	_, unknown := device.Open(long, 0, device.Options{})
+	_, malformed := device.ParseBusID(long)
+	dev := testkit.Made(device.Open(" HOST\n", 0, device.Options{}))(t)
+	assert.Equal(t, "host", dev.Backend())
+	for _, text := range []string{unknown.Error(), malformed.Error(), dev.Supports(device.Capability(long)).Reason} {
+		assert.Less(t, len(text), 400)
 	}
 }
 
@@ -159,7 +177,7 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 
 func TestRebuildKeepsTheOptions(t *testing.T) {
 	testkit.NoLeaks(t)
-	for transport, want := range map[p2p.Transport][]p2p.Transport{p2p.Auto: nil, p2p.TCP: {p2p.TCP}} {
+	for transport, want := range map[p2p.Transport][]p2p.Transport{p2p.Auto: nil, p2p.TCP: {p2p.TCP}, "TCP\n": {p2p.TCP}, "SHM": nil} {
 		ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2, Transport: transport})
 		require.NoError(t, err)
 		ranks[1].Comm.Abort(errors.New("a bad request"))

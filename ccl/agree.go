@@ -12,6 +12,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/carrier"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/prose"
 	"github.com/halyard/halyard/job"
 )
@@ -69,7 +70,7 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 		return nil, invalid("the device is nil")
 	}
 	if carrier.TakesAll(o.Transport) && o.Transport != carrier.TCP && o.Transport != carrier.OFI {
-		return nil, invalid("the transport %q is none of auto, shm, tcp and ofi", o.Transport)
+		return nil, invalid("the transport %s is none of auto, shm, tcp and ofi", input.Quote(string(o.Transport)))
 	}
 	mine := offer{Backend: dev.Backend(), Transport: o.Transport}
 	if o.Driver != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/job"
 )
@@ -53,7 +54,7 @@ func (c *Comm) Supports(capability device.Capability) device.Support {
 	if support, known := c.support[capability]; known {
 		return support
 	}
-	return device.Support{Reason: fmt.Sprintf("%q is not a capability of collective libraries", capability)}
+	return device.Support{Reason: fmt.Sprintf("%s is not a capability of collective libraries", input.Quote(string(capability)))}
 }
 
 func (c *Comm) require(capability device.Capability) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
 )
@@ -40,6 +41,7 @@ func New(ctx context.Context, group *job.Group, dev *device.Device, options Opti
 		return nil, errs.Wrap("ccl.New", "", invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.Transport = Transport(input.Keyword(string(options.Transport)))
 	if options.Driver == nil && dev != nil {
 		options.Driver = driverFor(dev.Backend())
 	}

@@ -3,15 +3,18 @@ package conformance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 const defaultTimeout = 2 * time.Minute
@@ -67,6 +70,9 @@ func (o Options) Validate() error {
 func (o Options) selectCases() ([]testCase, error) {
 	pattern, err := regexp.Compile(o.Pattern)
 	if err != nil {
+		if bad, ok := errors.AsType[*syntax.Error](err); ok {
+			bad.Expr = input.Brief(bad.Expr)
+		}
 		return nil, errs.New(errs.ErrInvalidArgument, "bad pattern: %w", err)
 	}
 	if o.Timeout < 0 {
@@ -74,12 +80,12 @@ func (o Options) selectCases() ([]testCase, error) {
 	}
 	for _, c := range o.Require {
 		if known := coveredCapabilities(); !slices.Contains(known, c) {
-			return nil, errs.New(errs.ErrInvalidArgument, "%q is none of the capabilities %v", c, known)
+			return nil, errs.New(errs.ErrInvalidArgument, "%s is none of the capabilities %v", input.Quote(string(c)), known)
 		}
 	}
 	selected := slices.DeleteFunc(allCases(), func(c testCase) bool { return !pattern.MatchString(c.name) })
 	if len(selected) == 0 {
-		return nil, errs.New(errs.ErrInvalidArgument, "no case matches %q", o.Pattern)
+		return nil, errs.New(errs.ErrInvalidArgument, "no case matches %s", input.Quote(o.Pattern))
 	}
 	return selected, nil
 }

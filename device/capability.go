@@ -7,6 +7,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // features is what a device can do, settled when it is opened. An interface is nil
@@ -88,7 +89,7 @@ func (d *Device) Supports(c Capability) Support {
 	if support, known := d.support[c]; known {
 		return support
 	}
-	return Support{Reason: fmt.Sprintf("%q is not a capability of devices", c)}
+	return Support{Reason: fmt.Sprintf("%s is not a capability of devices", input.Quote(string(c)))}
 }
 
 // Capabilities returns the answer of [Device.Supports] for every capability.

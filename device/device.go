@@ -9,6 +9,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/life"
 )
 
@@ -46,15 +47,16 @@ func Backends() []string {
 }
 
 func lookup(backend string) (driver.Driver, error) {
+	name, found := input.Find(Backends(), backend)
 	for _, d := range driver.Registered() {
-		if d.Name() == backend {
+		if found && d.Name() == name {
 			return d, nil
 		}
 	}
-	return nil, invalid("there is no backend %q; this program has: %s", backend, strings.Join(Backends(), ", "))
+	return nil, invalid("there is no backend %s; this program has: %s", input.Quote(backend), strings.Join(Backends(), ", "))
 }
 
-// List returns a backend's devices, by index. An error of class
+// List returns a backend's devices, by index. The name may be in any case. An error of class
 // [errs.ErrNotSupported] says why this machine or build has none.
 func List(backend string) ([]Info, error) {
 	d, err := lookup(backend)
@@ -62,7 +64,7 @@ func List(backend string) ([]Info, error) {
 		return nil, errs.Wrap("List", "", err)
 	}
 	infos, err := d.Devices()
-	return infos, errs.Wrap("List", backend, err)
+	return infos, errs.Wrap("List", d.Name(), err)
 }
 
 // Open opens the device at that index of [List].

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // HandleKind says what a [Handle] stands for.
@@ -56,7 +57,7 @@ func (d *Device) openHandle(h Handle, want HandleKind, granularity int) (export 
 	case h.Kind != want || HandleKind(b[1]) != want:
 		err = invalid("the handle is not one of %s", map[HandleKind]string{MemoryHandle: "memory", MulticastHandle: "a multicast object", IPCHandle: "an IPC export"}[want])
 	case backend != d.backend:
-		err = invalid("the handle comes from backend %q", backend)
+		err = invalid("the handle comes from backend %s", input.Quote(backend))
 	case size <= 0 || size > maxSize || size%granularity != 0:
 		err = invalid("the handle's size %d is not a multiple of the granularity %d", size, granularity)
 	}

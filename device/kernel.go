@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // Module is compiled code that is loaded on a device.
@@ -48,13 +49,13 @@ type Kernel struct {
 func (m *Module) Kernel(name string) (*Kernel, error) {
 	d, k := m.region.device, &Kernel{module: m, name: name}
 	if name == "" || strings.ContainsRune(name, 0) {
-		return made(d, "Kernel", k, invalid("%q is not the name of a kernel", name))
+		return made(d, "Kernel", k, invalid("%s is not the name of a kernel", input.Quote(name)))
 	}
 	err := m.region.life.Hold()
 	if err == nil {
 		defer m.region.life.Release()
 		if k.handle, k.paramSizes, err = d.launcher.FindKernel(m.handle, name); err != nil {
-			err = fmt.Errorf("finding %q: %w", name, d.checked(err))
+			err = fmt.Errorf("finding %s: %w", input.Quote(name), d.checked(err))
 		}
 	}
 	return made(d, "Kernel", k, err)

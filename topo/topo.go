@@ -8,12 +8,15 @@ package topo
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // Options says where to look.
@@ -60,15 +63,19 @@ func Discover(options Options) (*Machine, error) {
 // checkRoot accepts an empty folder, which is how a container hides sysfs.
 func checkRoot(root folder) error {
 	names, err := root.list()
+	shown := input.Brief(string(root))
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		failure.Path = shown
+	}
 	switch {
 	case err != nil:
 		return errs.New(errs.ErrInvalidArgument, "cannot read the sysfs tree: %w", err)
 	case len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return name == "bus" || name == "class" || name == "devices" }):
 		return nil
 	case slices.Contains(names, "sys"):
-		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree; try %s", root, root.in("sys"))
+		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree; try %s", shown, input.Brief(string(root.in("sys"))))
 	default:
-		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree: it has no bus, class or devices", root)
+		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree: it has no bus, class or devices", shown)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/internal/dl"
+	"github.com/halyard/halyard/internal/input"
 )
 
 func search() dl.Search {
@@ -29,6 +30,7 @@ func search() dl.Search {
 }
 
 func under(root, folder string) []string {
+	root = input.Clean(root)
 	if root == "" {
 		return nil
 	}
@@ -37,6 +39,7 @@ func under(root, folder string) []string {
 
 // wheels returns where pip has put NCCL under a prefix.
 func wheels(prefix string) (folders []string) {
+	prefix = input.Clean(prefix)
 	if prefix == "" {
 		return nil
 	}

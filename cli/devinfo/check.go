@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,17 +18,17 @@ import (
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // checkFlags is a devinfo check as it was typed.
 type checkFlags struct {
 	backend, junit string
-	require        []string
 	asJSON         bool
 	options        conformance.Options
 }
 
-func newCheckCommand() *cobra.Command {
+func newCheckCommand(capabilities []device.Capability) *cobra.Command {
 	var f checkFlags
 	command := &cobra.Command{
 		Use:   "check",
@@ -47,21 +46,32 @@ of set-up and teardown, and a search for leaks. The exit status is 1 if a case f
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&f.backend, "backend", "", "test backend `B` (default: HALYARD_BACKEND, a GPU's, or host)")
-	flags.StringVar(&f.options.Pattern, "run", "", "run only the cases that match the regular expression `PATTERN`")
-	flags.StringSliceVar(&f.require, "require", nil, "fail without these `CAPS`, such as vmm,multicast")
+	flags.Var(cmdline.NewFlag(&f.backend, "B", "", parseOptionalBackend), "backend", "test this backend (default: HALYARD_BACKEND, a GPU's, or host)")
+	flags.Var(cmdline.NewFlag(&f.options.Pattern, "PATTERN", "", cmdline.Text), "run", "run only the cases that match this regular expression")
+	flags.Var(cmdline.NewFlag(&f.options.Require, "CAPS", "", f.requireMore(capabilities)), "require", "fail without these, such as vmm,multicast")
 	flags.Var(cmdline.NewFlag(&f.options.Timeout, "TIME", "2m", parseTimeout), "timeout", "take a case for hung after this long")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON instead of a summary")
-	flags.StringVar(&f.junit, "junit", "", "also write JUnit XML to `FILE`")
+	flags.Var(cmdline.NewFlag(&f.junit, "FILE", "", cmdline.Text), "junit", "also write JUnit XML to this file")
 	return command
 }
 
-func parseTimeout(text string) (time.Duration, error) {
-	timeout, err := time.ParseDuration(text)
-	if err != nil || timeout <= 0 {
-		return 0, errors.New("want a positive time such as 30s or 5m")
+func parseOptionalBackend(text string) (string, error) {
+	if text == "" {
+		return "", nil
 	}
-	return timeout, nil
+	return parseBackend(text)
+}
+
+// requireMore leaves it to the suite to refuse a name, as it knows more than these.
+func (f *checkFlags) requireMore(known []device.Capability) func(string) ([]device.Capability, error) {
+	return func(text string) ([]device.Capability, error) {
+		required := f.options.Require
+		for _, item := range input.List(text) {
+			capability, _ := input.Find(known, item)
+			required = append(required, cmp.Or(capability, device.Capability(input.Keyword(item))))
+		}
+		return required, nil
+	}
 }
 
 func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
@@ -69,16 +79,13 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range f.require {
-		f.options.Require = append(f.options.Require, device.Capability(strings.TrimSpace(name)))
-	}
 	if err := f.options.Validate(); err != nil {
 		return cmdline.Usage("%w", err)
 	}
 	var junit *os.File
 	if f.junit != "" { // now, so that a bad path does not cost a run
 		if junit, err = os.Create(f.junit); err != nil {
-			return err
+			return cannotWrite(f.junit, err)
 		}
 	}
 	fmt.Fprintf(stderr, "checking backend %s%s\n", cmdline.Printable(backend.Name()), why)
@@ -100,23 +107,24 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 
 // chooseBackend takes the one that halyard.Init would, and says why unless it was named.
 func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
-	all, name := driver.Registered(), cmp.Or(flag, os.Getenv(choice.BackendVariable))
+	name := choice.Wish{Backend: flag}.WithDefaults().Backend
 	if name == "" {
 		if chosen = choice.Backend(func(string, error) {}); chosen.Name() == host.Name {
 			return chosen, ", as no other finds a device", nil
 		}
 		return chosen, ", the first with a GPU", nil
 	}
-	i := slices.IndexFunc(all, func(d driver.Driver) bool { return d.Name() == name })
-	if i < 0 {
-		source := choice.BackendVariable
-		if flag != "" {
-			source = "--backend"
-		}
-		return nil, "", cmdline.Usage("%s: there is no backend %q; %w", source, name, cmdline.WantOneOf(device.Backends()))
+	source := choice.BackendVariable // the flag has been checked
+	if input.Clean(os.Getenv(source)) == "" {
+		source = choice.DeviceVariable
 	}
 	if flag == "" {
-		why = ", from HALYARD_BACKEND"
+		why = ", from " + source
+	}
+	all := driver.Registered()
+	i := slices.IndexFunc(all, func(d driver.Driver) bool { return d.Name() == name })
+	if i < 0 {
+		return nil, "", cmdline.Usage("%s: there is no backend %s; %w", source, input.Quote(name), cmdline.WantOneOf(device.Backends()))
 	}
 	return all[i], why, nil
 }

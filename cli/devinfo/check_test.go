@@ -67,7 +67,7 @@ func TestCheckSaysWhatNamedAnUnknownBackend(t *testing.T) {
 	_, _, stderr := devinfo("check")
 	assert.Contains(t, stderr, `HALYARD_BACKEND: there is no backend "tpu"`)
 	_, _, stderr = devinfo("check", "--backend", "npu")
-	assert.Contains(t, stderr, `--backend: there is no backend "npu"`)
+	assert.Contains(t, stderr, `"npu" for "--backend" flag: want one of`)
 }
 
 func TestCheckFailsABackendWithoutAWorkingDevice(t *testing.T) {

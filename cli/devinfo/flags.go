@@ -3,12 +3,14 @@ package devinfo
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/choice"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/survey"
 )
 
@@ -44,17 +46,28 @@ func parsePath(text string) (string, error) {
 	return text, nil
 }
 
-// listFlag takes known words with commas between, and adds to them each time it is given.
-func listFlag[Word ~string](target *[]Word, placeholder string, known []Word) *cmdline.Flag[[]Word] {
-	return cmdline.NewFlag(target, placeholder, "", func(text string) ([]Word, error) {
-		words := *target
-		for part := range strings.SplitSeq(text, ",") {
-			word := Word(strings.TrimSpace(part))
-			if !slices.Contains(known, word) {
-				return nil, fmt.Errorf("%q is none of %v", word, known)
-			}
-			words = append(words, word)
-		}
-		return words, nil
+func parseTimeout(text string) (time.Duration, error) {
+	timeout, err := input.Duration(text)
+	if err != nil || timeout <= 0 {
+		return 0, errors.New("want a positive time such as 30, 30s or 5m")
+	}
+	return timeout, nil
+}
+
+func parseBackend(text string) (string, error) {
+	if name, found := choice.BackendNamed(text); found {
+		return name, nil
+	}
+	if name, _ := choice.SplitLabel(text); name != "" {
+		return "", fmt.Errorf("devinfo takes all devices of a backend; write %s", name)
+	}
+	return "", cmdline.WantOneOf(device.Backends())
+}
+
+// listFlag adds to the list each time it is given.
+func listFlag[T any](target *[]T, placeholder string, parse func(string) (T, error)) *cmdline.Flag[[]T] {
+	return cmdline.NewFlag(target, placeholder, "", func(text string) ([]T, error) {
+		more, err := cmdline.ListOf(parse)(text)
+		return append(*target, more...), err
 	})
 }

@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
+
+	"github.com/halyard/halyard/internal/input"
 )
 
 const standardOutput = "-"
@@ -17,12 +20,17 @@ func writeOutput(stdout io.Writer, path, content string) error {
 		return err
 	}
 	if err := replaceFile(path, content); err != nil {
-		if failure, ok := errors.AsType[*fs.PathError](err); ok {
-			err = failure.Err // it names a file that the user has not heard of
-		}
-		return fmt.Errorf("cannot write %s: %w", path, err)
+		return cannotWrite(path, err)
 	}
 	return nil
+}
+
+// cannotWrite drops the paths of package os, which may name a draft that the user has not heard of.
+func cannotWrite(path string, err error) error {
+	if cause, ok := errors.AsType[syscall.Errno](err); ok {
+		err = cause
+	}
+	return fmt.Errorf("cannot write %s: %w", input.Brief(path), err)
 }
 
 // replaceFile lets a reader see the old content or the new, and nothing between. The

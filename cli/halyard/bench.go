@@ -38,7 +38,10 @@ or a transfer between two ranks:
 
 With --np, it starts that many ranks. Without, it is one rank of the job that
 halyard run, mpirun, srun or torchrun started. Sizes are written as in 8, 64K
-or 1.5G, in powers of 1024. Wrong data exits with status 1.`,
+or 1.5G, in powers of 1024. Wrong data exits with status 1.
+
+Each process drives one device, as with -g 1 -t 1. The flags of nccl-tests that
+are not listed here are accepted with their default values.`,
 		Example: `  halyard bench all_reduce --np 2 -b 8 -e 64M -f 2 -R 2
   halyard bench reduce --np 3 -b 1M -e 1M -d all -o all -r all --json
   halyard bench kv --np 2 --pieces 100000 -b 1K --transport tcp

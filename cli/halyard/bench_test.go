@@ -3,8 +3,10 @@ package halyard
 import (
 	"encoding/json"
 	"maps"
+	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -49,10 +51,15 @@ func TestEveryCollectiveTypeAndOperator(t *testing.T) {
 func TestJSONKeys(t *testing.T) {
 	type object = map[string]json.RawMessage
 	var document, inPlace object
-	var rows []object
+	var rows, devices []object
 	require.NoError(t, json.Unmarshal(benchJSON(t, "all_reduce --np 2 -e 8"), &document))
 	require.NoError(t, json.Unmarshal(document["rows"], &rows))
 	require.Len(t, rows, 1)
+	require.NoError(t, json.Unmarshal(document["devices"], &devices))
+	hostname, err := os.Hostname()
+	require.NoError(t, err)
+	assert.Equal(t, strconv.Quote(hostname), string(devices[1]["host"]))
+	assert.NotEqual(t, devices[0]["pid"], devices[1]["pid"])
 	require.NoError(t, json.Unmarshal(rows[0]["in_place"], &inPlace))
 
 	for key, want := range map[string]string{"schema": `1`, "op": `"all_reduce"`, "backend": `"host"`, "transport": `"shm"`, "ranks": `2`} {

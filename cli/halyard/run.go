@@ -32,11 +32,11 @@ When a rank fails, the others are stopped, and the exit status is that rank's
 			return spawn.Run(ranks, program)
 		},
 	}
-	command.Flags().SetInterspersed(false) // what follows the program's name is the program's
-	addRanksFlag(command, &ranks, "number of ranks")
+	cmdline.TakeProgram(command)
+	addRanksFlag(command, &ranks, "n", "number of ranks; -np works too")
 	return command
 }
 
-func addRanksFlag(command *cobra.Command, ranks *int, help string) {
-	command.Flags().Var(cmdline.NewFlag(ranks, "N", "", cmdline.Between(1, job.MaxSize)), "np", help)
+func addRanksFlag(command *cobra.Command, ranks *int, letter, help string) {
+	command.Flags().VarP(cmdline.NewFlag(ranks, "N", "", cmdline.Between(1, job.MaxSize)), "np", letter, help)
 }

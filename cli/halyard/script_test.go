@@ -11,3 +11,14 @@ import (
 func TestMain(m *testing.M) { scripttest.Main(m, map[string]func(){"halyard": Main}) }
 
 func TestScripts(t *testing.T) { testscript.Run(t, scripttest.Params("halyard")) }
+
+func TestLongValuesAreCut(t *testing.T) {
+	scripttest.QuotesLittle(t,
+		"halyard LONG", "halyard --LONG", "halyard -LONG", "halyard ---LONG", "halyard --LONG=1",
+		"halyard run -n LONG true", "halyard run -n 1 LONG", "halyard run -n 1 ./LONG",
+		"halyard bench LONG", "halyard bench reduce LONG", "halyard bench reduce -bLONG", "halyard bench reduce -e=LONG",
+		"halyard bench reduce --json=LONG", "halyard bench reduce -d half,LONG", "halyard bench reduce -g LONG",
+		"halyard bench reduce --backend LONG", "halyard bench reduce --backend host:LONG", "halyard bench reduce --transport LONG",
+		"HALYARD_BACKEND=LONG halyard bench reduce", "HALYARD_DEVICE=LONG halyard bench reduce --np 2",
+		"HALYARD_BACKEND=LONG HALYARD_DEVICE=host:0 halyard bench reduce", "HALYARD_TRANSPORT=LONG halyard bench reduce")
+}

@@ -33,13 +33,24 @@ func TestScripts(t *testing.T) {
 	require.NoError(t, err)
 	params := scripttest.Params("devinfo")
 	params.Setup = func(env *testscript.Env) error {
-		env.Vars = append(env.Vars, "DOCS="+docs, "MACA_PATH=/nowhere")
+		env.Vars = append(env.Vars, "DOCS="+docs, "MACA_PATH=/nowhere", "CR=\r")
 		return errors.Join(os.Symlink(sim.Dir(), filepath.Join(env.WorkDir, "sim")), os.Mkdir(filepath.Join(env.WorkDir, "sys"), 0o755))
 	}
 	maps.Copy(params.Cmds, map[string]func(*testscript.TestScript, bool, []string){
 		"sysfs": sysfs, "simulate": simulate, "says": says, "plain": plain, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
 	})
 	testscript.Run(t, params)
+}
+
+func TestLongValuesAreCut(t *testing.T) {
+	require.NoError(t, sim.Install())
+	scripttest.QuotesLittle(t,
+		"devinfo LONG", "devinfo topo LONG", "devinfo --backend LONG", "devinfo --require=vmm,LONG", "devinfo --timeout LONG",
+		"devinfo --sysfs LONG", "devinfo topo --sysfs-only --svg LONG", "devinfo labels --sysfs-only --output=LONG/file",
+		"devinfo labels --namespace LONG", "devinfo check --run LONG", "devinfo check --run=(LONG", "devinfo check --require vmm,LONG",
+		"devinfo check --junit=LONG", "HALYARD_BACKEND=LONG devinfo check", "HALYARD_CUDA_LIBRARY=/LONG devinfo",
+		"HALYARD_NCCL_LIBRARY=LONG devinfo", "HALYARD_MACA_SHIM=LONG devinfo", "HALYARD_MACA_LIBRARY= MACA_PATH=LONG devinfo",
+		"CUDA_VISIBLE_DEVICES=LONG devinfo")
 }
 
 func TestOnlyDevinfoLinksNVML(t *testing.T) {

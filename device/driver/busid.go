@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // BusID is a PCI address. Compare two with ==, never by their text.
@@ -20,9 +21,9 @@ var busIDPattern = regexp.MustCompile(`^(?:([[:xdigit:]]{1,8}):)?([[:xdigit:]]{1
 // ParseBusID reads the spellings of sysfs, lspci, nvidia-smi, CUDA and nccl-tests,
 // in either case: 0000:1a:00.0, 00000000:1A:00.0, 1a:00.0 and 0000:1a:00.
 func ParseBusID(text string) (BusID, error) {
-	match := busIDPattern.FindStringSubmatch(strings.Trim(text, " \t\r\n\x00"))
+	match := busIDPattern.FindStringSubmatch(input.Clean(strings.Trim(text, " \t\r\n\x00")))
 	if match == nil || match[1] == "" && match[4] == "" {
-		return BusID{}, errs.New(errs.ErrInvalidArgument, "%q is not a PCI bus id such as 0000:1a:00.0", text)
+		return BusID{}, errs.New(errs.ErrInvalidArgument, "%s is not a PCI bus id such as 0000:1a:00.0", input.Quote(text))
 	}
 	var fields [4]uint64
 	for i, digits := range match[1:] {

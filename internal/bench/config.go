@@ -4,6 +4,7 @@ package bench
 
 import (
 	"iter"
+	"time"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/workload"
@@ -25,6 +26,28 @@ func (r Registration) String() string {
 	return [...]string{"plain", "registered", "window", "shareable"}[r]
 }
 
+// Blocking is what follows each timed call of a collective.
+type Blocking int
+
+// The ways to block, numbered as by nccl-tests' -z.
+const (
+	NoWait Blocking = iota
+	WaitAndBarrier
+	Wait
+	UntimedBarrier
+)
+
+// Average is how the ranks' times for a collective become one.
+type Average int
+
+// The averages.
+const (
+	Mean Average = iota
+	OfRank0
+	Least
+	Most
+)
+
 // AllRoots makes each rank the root in turn.
 const AllRoots = -1
 
@@ -43,7 +66,24 @@ type Config struct {
 	Warmups, Iterations, Checks int
 	Registration                Registration
 	// Rewrite has a collective's input written before each call, within the timed loop.
-	Rewrite bool
+	Rewrite  bool
+	Blocking Blocking
+	Average  Average
+	Cycles   int           // how often the series of sizes is measured; 0 is once
+	Timeout  time.Duration // of each row; 0 is none
+}
+
+// series yields the sizes of every cycle.
+func (c Config) series() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for range max(c.Cycles, 1) {
+			for size := range c.Sizes.all() {
+				if !yield(size) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (c Config) name() string {
@@ -116,7 +156,7 @@ func (c Config) trials(ranks int) iter.Seq[workload.Trial] {
 		for _, dataType := range c.Types {
 			for _, op := range c.Collective.Operators(c.Ops) {
 				for root := firstRoot; root <= lastRoot; root++ {
-					for size := range c.Sizes.all() {
+					for size := range c.series() {
 						t := workload.Trial{Collective: c.Collective, Type: dataType, Op: op, Root: root, Count: c.count(size, ranks, dataType)}
 						if !yield(t) {
 							return

@@ -6,8 +6,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/workload"
 )
 
 func TestSizes(t *testing.T) {
@@ -44,4 +46,50 @@ func TestNumbersGiveUpDecimalsToFit(t *testing.T) {
 	for value, want := range map[float64]string{1.234: "  1.23", 999.999: "1000.0", 12345.6: " 12346", 12345678: "12345678"} {
 		assert.Equal(t, want, fit(value, 6))
 	}
+}
+
+func TestAverages(t *testing.T) {
+	for number, want := range map[string]float64{"0": 4, "1": 5, "2": 2, "3": 9} {
+		average, err := ParseAverage(number)
+		require.NoError(t, err)
+		result := Config{Iterations: 1, Average: average}.combine([]sample{{4000, 0}, {2000, 0}, {9000, 0}}, 8, 1)
+		assert.InDelta(t, want, result.Microseconds, 0, number)
+	}
+}
+
+func TestNamesAsPeopleTypeThem(t *testing.T) {
+	for want, names := range map[string][]string{
+		"all_reduce": {"allreduce", "AllReduce", "all-reduce", "all_reduce_perf", "/opt/build/all_reduce_perf_mpi", "all_reduce\r"},
+		"alltoall":   {"all_to_all", "alltoall_perf", "all2all"}, "broadcast": {"Bcast"}, "put_signal": {"PutSignal"},
+	} {
+		for _, name := range names {
+			var config Config
+			require.NoError(t, config.SetOp(name))
+			assert.Equal(t, want, config.name(), name)
+		}
+	}
+	for want, names := range map[ccl.DataType][]string{
+		ccl.Float16: {"half", "fp16", "FP16", "torch.float16", "ncclHalf"}, ccl.BFloat16: {"bf16", "BFloat16"},
+		ccl.Float32: {"float", "fp32", "np.float32"}, ccl.Float64: {"double", "f64"},
+		ccl.Int32: {"int", "int32_t"}, ccl.Int64: {"torch.long"}, ccl.Float8E4M3: {"fp8_e4m3", "torch.float8_e4m3fn"},
+	} {
+		for _, name := range names {
+			assert.Equal(t, []ccl.DataType{want}, parsed(t, ParseTypes, name), name)
+		}
+	}
+	for _, dataType := range workload.Types {
+		assert.Equal(t, []ccl.DataType{dataType, dataType}, parsed(t, ParseTypes, dataType.String()+","+typeName(dataType)))
+	}
+	assert.Equal(t, []ccl.Op{ccl.Sum, ccl.Avg, ccl.Prod}, parsed(t, ParseOps, "ncclSum, mean, dist.ReduceOp.PRODUCT"))
+	for _, name := range []string{"", "fp8", "int16", "sum", "float8_e4m3fnuz"} {
+		_, err := ParseTypes(name)
+		require.ErrorContains(t, err, "want one of", name)
+	}
+}
+
+func parsed[T any](t *testing.T, parse func(string) (T, error), text string) T {
+	t.Helper()
+	value, err := parse(text)
+	require.NoError(t, err, text)
+	return value
 }

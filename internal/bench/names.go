@@ -2,10 +2,15 @@ package bench
 
 import (
 	"cmp"
+	"errors"
+	"path"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/workload"
 )
 
@@ -15,6 +20,29 @@ const all = "all"
 var ncclTypeNames = map[ccl.DataType]string{
 	ccl.Float16: "half", ccl.Float32: "float", ccl.Float64: "double", ccl.Float8E4M3: "f8e4m3", ccl.Float8E5M2: "f8e5m2",
 }
+
+// synonyms maps other usual names of types, operators and collectives, folded, to ours.
+var synonyms = map[string]string{
+	"i8": "int8", "char": "int8", "int8t": "int8",
+	"u8": "uint8", "byte": "uint8", "uchar": "uint8", "uint8t": "uint8",
+	"i32": "int32", "int": "int32", "int32t": "int32",
+	"u32": "uint32", "uint": "uint32", "uint32t": "uint32",
+	"i64": "int64", "long": "int64", "int64t": "int64",
+	"u64": "uint64", "ulong": "uint64", "uint64t": "uint64",
+	"f16": "half", "fp16": "half", "float16": "half",
+	"f32": "float", "fp32": "float", "float32": "float", "single": "float",
+	"f64": "double", "fp64": "double", "float64": "double",
+	"bf16": "bfloat16", "bfloat": "bfloat16",
+	"e4m3": "f8e4m3", "fp8e4m3": "f8e4m3", "float8e4m3": "f8e4m3", "float8e4m3fn": "f8e4m3",
+	"e5m2": "f8e5m2", "fp8e5m2": "f8e5m2", "float8e5m2": "f8e5m2",
+
+	"add": "sum", "mul": "prod", "product": "prod", "maximum": "max", "minimum": "min", "mean": "avg", "average": "avg",
+
+	"bcast": "broadcast", "all2all": "alltoall", "all2allv": "alltoallv",
+}
+
+// qualifiers matches what precedes the name in torch.float16, dist.ReduceOp.SUM and ncclHalf, folded.
+var qualifiers = regexp.MustCompile(`^([a-z]+\.)*([nm]ccl)?`)
 
 // typeName is the type's name in nccl-tests.
 func typeName(t ccl.DataType) string { return cmp.Or(ncclTypeNames[t], t.String()) }
@@ -28,54 +56,73 @@ func TransferNames() []string { return names(transfers, (*Transfer).String) }
 // OpNames returns the names that [Config.SetOp] reads.
 func OpNames() []string { return append(CollectiveNames(), TransferNames()...) }
 
-// SetOp chooses the collective or the transfer of that name.
-func (c *Config) SetOp(name string) error {
+// SetOp chooses the collective or the transfer of that name, or of that program of nccl-tests.
+func (c *Config) SetOp(typed string) error {
+	folded := strings.TrimSuffix(strings.TrimSuffix(input.Fold(path.Base(typed)), "mpi"), "perf")
+	name, err := cmdline.OneOf(OpNames()...)(cmp.Or(synonyms[folded], folded))
+	if err != nil {
+		return err
+	}
 	if i := slices.Index(TransferNames(), name); i >= 0 {
 		c.Transfer = transfers[i]
 		return nil
 	}
-	collective, found := workload.Named(name)
-	if !found {
-		return cmdline.WantOneOf(OpNames())
-	}
-	c.Collective, c.Transfer = collective, nil
+	c.Transfer = nil
+	c.Collective, _ = workload.Named(name) // OpNames has no other
 	return nil
 }
 
-// ParseTypes reads "all", or a type as nccl-tests or package ccl names it.
+// ParseTypes reads "all", or types as nccl-tests, package ccl, C or PyTorch name them.
 func ParseTypes(text string) ([]ccl.DataType, error) {
-	if types, err := oneOrAll(text, workload.Types, ccl.DataType.String); err == nil {
-		return types, nil
-	}
-	return oneOrAll(text, workload.Types, typeName)
+	return someOrAll(text, workload.Types, typeName)
 }
 
-// ParseOps reads "all" or an operator.
-func ParseOps(text string) ([]ccl.Op, error) { return oneOrAll(text, workload.Ops, ccl.Op.String) }
+// ParseOps reads "all" or operators.
+func ParseOps(text string) ([]ccl.Op, error) { return someOrAll(text, workload.Ops, ccl.Op.String) }
 
-// ParseRoot reads "all" or a rank.
+// ParseRoot reads a rank, or "all" or -1 for [AllRoots].
 func ParseRoot(text string) (int, error) {
-	if text == all {
+	if input.Keyword(text) == all {
 		return AllRoots, nil
 	}
-	return cmdline.AtLeast(0)(text)
+	root, err := cmdline.AtLeast(AllRoots)(text)
+	if err != nil {
+		return 0, errors.New("want a rank, or all")
+	}
+	return root, nil
 }
 
 // ParseRegistration reads the number of a [Registration].
-func ParseRegistration(text string) (Registration, error) {
-	number, err := cmdline.Between(int(Unregistered), int(InWindow))(text)
-	return Registration(number), err
+func ParseRegistration(text string) (Registration, error) { return upTo(InWindow, text) }
+
+// ParseBlocking reads the number of a [Blocking].
+func ParseBlocking(text string) (Blocking, error) { return upTo(UntimedBarrier, text) }
+
+// ParseAverage reads an [Average] as nccl-tests numbers them.
+func ParseAverage(text string) (Average, error) {
+	numbered := []Average{OfRank0, Mean, Least, Most}
+	number, err := upTo(len(numbered)-1, text)
+	return numbered[number], err
 }
 
-func oneOrAll[T any](text string, values []T, name func(T) string) ([]T, error) {
+func upTo[T ~int](last T, text string) (T, error) {
+	number, err := cmdline.Between(0, int(last))(text)
+	return T(number), err
+}
+
+func someOrAll[T any](text string, values []T, name func(T) string) ([]T, error) {
 	known := names(values, name)
-	if i := slices.Index(known, text); i >= 0 {
-		return []T{values[i]}, nil
-	}
-	if text != all {
+	lists, err := cmdline.ListOf(func(item string) ([]T, error) {
+		folded := qualifiers.ReplaceAllString(input.Fold(item), "")
+		if folded == all {
+			return values, nil
+		}
+		if i := slices.Index(known, cmp.Or(synonyms[folded], folded)); i >= 0 {
+			return values[i : i+1], nil
+		}
 		return nil, cmdline.WantOneOf(append(known, all))
-	}
-	return slices.Clone(values), nil
+	})(text)
+	return slices.Concat(lists...), err
 }
 
 func names[T any](values []T, name func(T) string) (list []string) {

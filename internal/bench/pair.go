@@ -28,8 +28,8 @@ func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error)
 	p := &pair{runner: r, ends: ends}
 	report.Pieces = r.config.pieces()
 	return func(yield func(Row, error) bool) {
-		for size := range r.config.Sizes.all() {
-			if !yield(p.measureRow(ctx, workload.NewScatter(r.config.pieces(), size))) {
+		for size := range r.config.series() {
+			if !yield(inTime(ctx, r.config.Timeout, p.measureRow, workload.NewScatter(r.config.pieces(), size))) {
 				return
 			}
 		}

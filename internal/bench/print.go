@@ -59,7 +59,8 @@ func (t table) begin(r *Report) error {
 		if !m.BusID.IsZero() {
 			name = fmt.Sprintf("[%s] %s", m.BusID, name)
 		}
-		fmt.Fprintf(&text, "#  Rank %2d on %s:%d  %s\n", rank, m.Backend, m.Index, cmdline.Printable(name))
+		fmt.Fprintf(&text, "#  Rank %2d Pid %6d on %10s device %s:%d %s\n",
+			rank, m.PID, cmdline.Printable(m.Host), m.Backend, m.Index, cmdline.Printable(name))
 	}
 	_, err := io.WriteString(t.w, text.String()+headings)
 	return err

@@ -3,6 +3,7 @@ package bench
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/halyard/halyard/device"
 )
@@ -24,13 +25,15 @@ type Report struct {
 	Rows       []Row    `json:"rows"`
 }
 
-// Member is the device of one rank.
+// Member is the device and the process of one rank.
 type Member struct {
 	Backend string       `json:"backend"`
 	Index   int          `json:"index"`
 	Name    string       `json:"name"`
 	UUID    string       `json:"uuid"`
 	BusID   device.BusID `json:"bus_id"`
+	Host    string       `json:"host"`
+	PID     int          `json:"pid"`
 }
 
 // Row is one size, type, operator and root. Its own result is that out of place.
@@ -66,15 +69,17 @@ func newReport(config Config, members []Member) *Report {
 	}
 }
 
-// combine takes the mean of the ranks' times, and the sum of their wrong elements.
+// combine takes the [Average] of the ranks' times, and the sum of their wrong elements.
 func (c Config) combine(samples []sample, bytes int, busFactor float64) (result Result) {
 	var total sample
+	least, most := samples[0].Elapsed, samples[0].Elapsed
 	for _, s := range samples {
+		least, most = min(least, s.Elapsed), max(most, s.Elapsed)
 		total.Elapsed += s.Elapsed
 		total.Wrong += s.Wrong
 	}
-	ranks := float64(len(samples))
-	nanoseconds := float64(max(total.Elapsed, 1)) / ranks / float64(c.Iterations)
+	elapsed := [...]time.Duration{Mean: total.Elapsed / time.Duration(len(samples)), OfRank0: samples[0].Elapsed, Least: least, Most: most}[c.Average]
+	nanoseconds := float64(max(elapsed, 1)) / float64(c.Iterations)
 	result.Microseconds = nanoseconds / 1e3
 	result.AlgBandwidth = float64(bytes) / nanoseconds
 	result.BusBandwidth = result.AlgBandwidth * busFactor

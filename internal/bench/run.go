@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -58,7 +59,8 @@ func (r *runner) run(ctx context.Context, printer Printer) error {
 		return err
 	}
 	info := r.Device.Info()
-	members, err := gather(ctx, r.Job, Member{r.Device.Backend(), r.Device.Index(), info.Name, info.UUID, info.BusID})
+	hostname, _ := os.Hostname() // it only labels the rank
+	members, err := gather(ctx, r.Job, Member{r.Device.Backend(), r.Device.Index(), info.Name, info.UUID, info.BusID, hostname, os.Getpid()})
 	if err != nil {
 		return err
 	}
@@ -111,7 +113,7 @@ func (r *runner) collectiveRows(ctx context.Context, report *Report) (rows, erro
 	report.Library, report.Transport = r.Comm.Library(), transport
 	return func(yield func(Row, error) bool) {
 		for t := range r.config.trials(r.Job.Size()) {
-			if !yield(r.measureRow(ctx, t)) {
+			if !yield(inTime(ctx, r.config.Timeout, r.measureRow, t)) {
 				return
 			}
 		}
@@ -144,6 +146,20 @@ func (r *runner) openStream() (err error) {
 		r.owned = append(r.owned, r.stream)
 	}
 	return err
+}
+
+// inTime measures one row within the limit, if there is one.
+func inTime[T any](ctx context.Context, limit time.Duration, measure func(context.Context, T) (Row, error), what T) (Row, error) {
+	if limit == 0 {
+		return measure(ctx, what)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	row, err := measure(ctx, what)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("size %d took longer than --timeout %v: %w", row.Bytes, limit, err)
+	}
+	return row, err
 }
 
 func (r *runner) measureRow(ctx context.Context, t workload.Trial) (row Row, err error) {
@@ -205,9 +221,30 @@ func (r *runner) time(ctx context.Context, c *workload.Call) (time.Duration, err
 	if err := r.Comm.Barrier(ctx, nil); err != nil {
 		return 0, err
 	}
+	if r.config.Blocking != NoWait {
+		return r.timeEach(ctx, c)
+	}
 	start := time.Now()
 	err := c.Repeat(ctx, r.config.Iterations)
 	return time.Since(start), err
+}
+
+func (r *runner) timeEach(ctx context.Context, c *workload.Call) (elapsed time.Duration, err error) {
+	for range r.config.Iterations {
+		start := time.Now()
+		err = c.Repeat(ctx, 1)
+		if err == nil && r.config.Blocking == WaitAndBarrier {
+			err = r.Comm.Barrier(ctx, nil)
+		}
+		elapsed += time.Since(start)
+		if err == nil && r.config.Blocking == UntimedBarrier {
+			err = r.Comm.Barrier(ctx, nil)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return elapsed, err
 }
 
 func (r *runner) check(ctx context.Context, c *workload.Call) (wrong int, err error) {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -222,4 +223,20 @@ func TestFP8IsRefusedOrLeftOutWhereItCannotBeReduced(t *testing.T) {
 		require.NoError(t, errors.Join(failures...))
 		assert.Equal(t, rows, strings.Count(output, " f8e"), output)
 	}
+}
+
+func TestBlockingPutsABarrierAfterEachCall(t *testing.T) {
+	runs := func(blocking Blocking) int {
+		config := oneSize(collectiveNamed(t, "all_reduce"), 64)
+		config.Iterations, config.Blocking = 5, blocking
+		var count atomic.Int32
+		_, failures := runIntercepted(t, config, func(*halyard.Rank) interceptor {
+			return func(_ []driver.Call, _ *device.Stream, run func() error) error { count.Add(1); return run() }
+		})
+		require.NoError(t, errors.Join(failures...))
+		return int(count.Load())
+	}
+	const barriers = 3 * 2 * 5 // ranks, placements and calls
+	plain := runs(NoWait)
+	assert.Equal(t, []int{plain, plain + barriers, plain + barriers}, []int{runs(Wait), runs(WaitAndBarrier), runs(UntimedBarrier)})
 }

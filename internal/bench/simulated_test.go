@@ -38,7 +38,7 @@ func TestEveryTransferOnTheSimulators(t *testing.T) {
 					config.Registration = registration
 					output, failures := runPair(t, backends, config)
 					require.NoError(t, errors.Join(failures...), "%s, %s, %s, %s", backends, transfer, transport, registration)
-					assert.Regexp(t, "(?s)transport "+transport+".* on "+backends[0]+":.* on "+backends[1]+":.*values : 0 OK", output)
+					assert.Regexp(t, "(?s)transport "+transport+".* device "+backends[0]+":.* device "+backends[1]+":.*values : 0 OK", output)
 				}
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/sys"
 )
 
@@ -56,7 +57,7 @@ func Serve[Answer any](question string, work func(draft func(Answer)) Answer) {
 // RefuseOthers follows the last [Serve]. It ends a child that none of them was for.
 func RefuseOthers() {
 	if question := os.Getenv(questionVariable); question != "" {
-		quit("this program has no answer to %s=%q", questionVariable, question)
+		quit("this program has no answer to %s=%s", questionVariable, input.Quote(question))
 	}
 }
 

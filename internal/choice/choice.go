@@ -4,13 +4,24 @@ package choice
 import (
 	"errors"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // BackendVariable names the backend where the program does not.
 const BackendVariable = "HALYARD_BACKEND"
+
+// BackendNamed returns the registered name of a backend as it was typed. "cpu" is the host.
+func BackendNamed(typed string) (name string, found bool) {
+	name, found = input.Find(device.Backends(), typed)
+	if !found && input.Keyword(typed) == "cpu" {
+		return host.Name, true
+	}
+	return name, found
+}
 
 // Backend returns the first GPU backend that has devices or is broken, else the host:
 // a broken node must not quietly slow a job to CPU speed. It tells passOver of each other.

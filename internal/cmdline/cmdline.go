@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/internal/input"
 )
 
 // The exit statuses.
@@ -43,7 +45,8 @@ func Run(root *cobra.Command, args []string) int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
+	args = respell(root, args)
+	root.SetArgs(args)
 	command, err := root.ExecuteC()
 	if err == nil {
 		return Done
@@ -51,7 +54,7 @@ func Run(root *cobra.Command, args []string) int {
 	if !accepted {
 		err = usageError{err}
 	}
-	message := oneLine(err.Error())
+	message := oneLine(shortened(err, args))
 	if errors.As(err, new(usageError)) {
 		message += fmt.Sprintf(" (see '%s --help')", command.CommandPath())
 	}
@@ -65,7 +68,7 @@ func Run(root *cobra.Command, args []string) int {
 // NoArgs is [cobra.NoArgs] for a command that has no subcommands to be mistaken for.
 func NoArgs(_ *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return fmt.Errorf("unexpected argument %q", args[0])
+		return fmt.Errorf("unexpected argument %s", input.Quote(args[0]))
 	}
 	return nil
 }

@@ -3,9 +3,10 @@ package cmdline
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/halyard/halyard/internal/input"
 )
 
 // Flag is a flag's value that is checked as it is parsed, so that the error names the flag.
@@ -28,8 +29,9 @@ func NewFlag[T any](target *T, placeholder, byDefault string, parse func(string)
 	return f
 }
 
-// Set parses the text.
+// Set parses the text, without the white space around it.
 func (f *Flag[T]) Set(text string) error {
+	text = input.Clean(text)
 	value, err := f.parse(text)
 	if err == nil {
 		*f.target, f.text = value, text
@@ -61,15 +63,46 @@ func Between(least, most int) func(string) (int, error) {
 // AtLeast returns a parser of the whole numbers from least on.
 func AtLeast(least int) func(string) (int, error) { return Between(least, math.MaxInt) }
 
-// OneOf returns a parser of exactly these words.
-func OneOf(words ...string) func(string) (string, error) {
-	return func(text string) (string, error) {
-		if !slices.Contains(words, text) {
+// OneOf returns a parser of these words, in any case.
+func OneOf[Word ~string](words ...Word) func(string) (Word, error) {
+	return func(text string) (Word, error) {
+		word, found := input.Find(words, text)
+		if !found {
 			return "", WantOneOf(words)
 		}
-		return text, nil
+		return word, nil
 	}
 }
 
+// ListOf returns a parser of one or more items, with commas or spaces between.
+func ListOf[T any](parse func(string) (T, error)) func(string) ([]T, error) {
+	return func(text string) (values []T, err error) {
+		items := input.List(text)
+		if len(items) == 0 {
+			items = []string{""} // so that parse says what it wants
+		}
+		for _, item := range items {
+			value, err := parse(item)
+			if err != nil && len(items) > 1 {
+				err = fmt.Errorf("item %d: %w", len(values)+1, err)
+			}
+			if err != nil {
+				return nil, err
+			}
+			values = append(values, value)
+		}
+		return values, nil
+	}
+}
+
+// Text is the parser of a value that can be anything.
+func Text(text string) (string, error) { return text, nil }
+
 // WantOneOf is the error for a word that is none of these.
-func WantOneOf(words []string) error { return fmt.Errorf("want one of: %s", strings.Join(words, ", ")) }
+func WantOneOf[Word ~string](words []Word) error {
+	names := make([]string, len(words))
+	for i, word := range words {
+		names[i] = string(word)
+	}
+	return fmt.Errorf("want one of: %s", strings.Join(names, ", "))
+}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/halyard/halyard/internal/input"
 )
 
 const module = "github.com/halyard/halyard"
@@ -59,10 +61,10 @@ func newCompletionCommand(root *cobra.Command) *cobra.Command {
   %[1]s completion fish > ~/.config/fish/completions/%[1]s.fish`, root.Name()),
 		ValidArgs: shells,
 		RunE: func(command *cobra.Command, args []string) error {
-			if len(args) != 1 || scripts[args[0]] == nil {
+			if len(args) != 1 || scripts[input.Keyword(args[0])] == nil {
 				return Usage("name one shell: %w", WantOneOf(shells))
 			}
-			return scripts[args[0]](command.OutOrStdout())
+			return scripts[input.Keyword(args[0])](command.OutOrStdout())
 		},
 	}
 }

@@ -35,6 +35,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // Search says where a library may be.
@@ -59,16 +60,16 @@ type Library struct {
 // Open returns an error of class ErrNotSupported if there is no such library, and
 // of another if there is one that cannot be loaded.
 func (s Search) Open() (*Library, error) {
-	if path := os.Getenv(s.Variable); path != "" {
+	if path := input.Clean(os.Getenv(s.Variable)); path != "" {
 		library, why := s.try(path)
 		if library == nil {
 			return nil, errs.New(errs.ErrInvalidArgument, "%s names a library that cannot be loaded: %s; correct the variable, or unset it", s.Variable, why)
 		}
 		return library, nil
 	}
-	paths := []string{s.File}
+	paths, places := []string{s.File}, []string{"the loader's path"}
 	for _, folder := range s.Folders {
-		paths = append(paths, filepath.Join(folder, s.File))
+		paths, places = append(paths, filepath.Join(folder, s.File)), append(places, input.Brief(folder))
 	}
 	var broken string
 	for _, path := range paths {
@@ -83,8 +84,7 @@ func (s Search) Open() (*Library, error) {
 	if broken != "" {
 		return nil, errs.New(errs.ErrInvalidArgument, "%s is there but cannot be loaded: %s; install it again with what it needs, or name another in %s", s.File, broken, s.Variable)
 	}
-	places := strings.Join(append([]string{"the loader's path"}, s.Folders...), ", ")
-	return nil, errs.New(errs.ErrNotSupported, "%s was not found (tried %s); install it, or name it in %s", s.File, places, s.Variable)
+	return nil, errs.New(errs.ErrNotSupported, "%s was not found (tried %s); install it, or name it in %s", s.File, strings.Join(places, ", "), s.Variable)
 }
 
 func (s Search) try(path string) (*Library, string) {
@@ -94,15 +94,15 @@ func (s Search) try(path string) (*Library, string) {
 	if s.Global {
 		flags |= C.RTLD_GLOBAL
 	}
-	var why [1024]C.char
+	why := make([]C.char, len(path)+1024) // the cause follows the path
 	handle := C.open_library(name, flags, &why[0], C.size_t(len(why)))
 	if handle == 0 {
-		return nil, C.GoString(&why[0])
+		return nil, input.Shorten(C.GoString(&why[0]), path)
 	}
 	library := &Library{Path: cmp.Or(C.GoString(C.file_of(handle)), path), handle: handle}
 	if s.Refuse != nil {
 		if reason := s.Refuse(library); reason != "" {
-			return nil, library.Path + " " + reason
+			return nil, input.Brief(library.Path) + " " + reason
 		}
 	}
 	return library, ""

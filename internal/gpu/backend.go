@@ -16,6 +16,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // New returns the vendor's backend. Its library is loaded on first use.
@@ -143,7 +144,7 @@ func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000,
 
 func (l *library) noDevices() string {
 	if value, set := os.LookupEnv(l.vendor.VisibleDevices); set {
-		return fmt.Sprintf("the driver finds no device with %s=%q; unset the variable, or list devices that exist", l.vendor.VisibleDevices, value)
+		return fmt.Sprintf("the driver finds no device with %s=%s; unset the variable, or list devices that exist", l.vendor.VisibleDevices, input.Quote(value))
 	}
 	return "the driver finds no device"
 }

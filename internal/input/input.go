@@ -3,6 +3,7 @@ package input
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -19,6 +20,25 @@ func Clean(s string) string { return strings.TrimFunc(s, isBlank) }
 
 // Keyword cleans a value whose letter case means nothing, and puts it in lower case.
 func Keyword(s string) string { return strings.ToLower(Clean(s)) }
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// Fold is the form in which names are compared: AllReduce, all-reduce and all_reduce have the same.
+func Fold(s string) string { return separators.Replace(Keyword(s)) }
+
+// Find returns the name that is spelt as typed, or else the first with the same [Fold].
+func Find[Name ~string](names []Name, typed string) (name Name, found bool) {
+	if slices.Contains(names, Name(typed)) {
+		return Name(typed), true
+	}
+	folded := Fold(typed)
+	for _, name := range names {
+		if Fold(string(name)) == folded {
+			return name, true
+		}
+	}
+	return "", false
+}
 
 // List splits a value at commas and white space. No item is empty.
 func List(s string) []string {
@@ -40,4 +60,26 @@ func Quote(s string) string {
 		rest = rest[size:]
 	}
 	return `"` + escaped.String() + `"`
+}
+
+// Brief returns a value of up to 200 bytes as it is, and quotes a longer one.
+func Brief(s string) string {
+	if len(s) <= quoteLimit {
+		return s
+	}
+	return Quote(s)
+}
+
+// Shorten rewrites another library's message that repeats a long value, raw or as by %q,
+// so that it quotes the value once.
+func Shorten(message, value string) string {
+	whole, short := strconv.Quote(value), Quote(value)
+	if whole == short {
+		return message
+	}
+	message = strings.NewReplacer(whole, short, value, short).Replace(message)
+	if before, after, found := strings.Cut(message, short); found {
+		return before + short + strings.ReplaceAll(after, short, "it")
+	}
+	return message
 }

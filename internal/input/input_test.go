@@ -70,3 +70,20 @@ func TestDuration(t *testing.T) {
 		assert.Less(t, len(err.Error()), 300)
 	}
 }
+
+func TestFind(t *testing.T) {
+	names := []string{"all_reduce", "reduce", "Acme", "acme"}
+	for typed, want := range map[string]string{"AllReduce": "all_reduce", "all-reduce\r": "all_reduce", "acme": "acme", "ACME": "Acme", "all": "", "": ""} {
+		got, found := input.Find(names, typed)
+		assert.Equal(t, want, got, typed)
+		assert.Equal(t, want != "", found, typed)
+	}
+}
+
+func TestShortening(t *testing.T) {
+	long := strings.Repeat("a\n", 50000)
+	assert.Equal(t, "a b", input.Brief("a b"))
+	assert.Equal(t, input.Quote(long), input.Brief(long))
+	assert.Equal(t, `open a: "a" is bad`, input.Shorten(`open a: "a" is bad`, "a"))
+	assert.Equal(t, "open "+input.Quote(long)+": it is bad", input.Shorten("open "+long+": "+strconv.Quote(long)+" is bad", long))
+}

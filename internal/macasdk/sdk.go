@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/halyard/halyard/internal/dl"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // Runtime is global because the shim, like MCCL, calls into it.
@@ -17,6 +18,6 @@ func Runtime() dl.Search {
 
 // Folders returns where the SDK keeps its libraries.
 func Folders() []string {
-	root := cmp.Or(os.Getenv("MACA_PATH"), os.Getenv("MACA_HOME"), "/opt/maca")
+	root := cmp.Or(input.Clean(os.Getenv("MACA_PATH")), input.Clean(os.Getenv("MACA_HOME")), "/opt/maca")
 	return []string{filepath.Join(root, "lib"), filepath.Join(root, "lib64")}
 }

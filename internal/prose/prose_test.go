@@ -17,12 +17,12 @@ func TestRanks(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]int{"0": 0, "8": 8, "8B": 8, "64k": 64 << 10, "1.5G": 3 << 29, "128MiB": 128 << 20, "2 mb": 2 << 20, ".5K": 512, "1T": 1 << 40} {
+	for text, want := range map[string]int{"0": 0, "8": 8, "8B": 8, "64k": 64 << 10, "1.5G": 3 << 29, "128MiB": 128 << 20, "2 mb": 2 << 20, ".5K": 512, "1T": 1 << 40, "1Mi": 1 << 20, "2 Gi\r\n": 2 << 30, "1e3": 1000} {
 		got, err := prose.ParseSize(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got, text)
 	}
-	for _, text := range []string{"", "-1", "M", "1e3", "8X", "1,5G", "8iB", "1.5", "0.5B", "0.0001k", "99999999T"} {
+	for _, text := range []string{"", "-1", "M", "1e999", "8i", "8X", "1,5G", "8iB", "1.5", "0.5B", "0.0001k", "99999999T"} {
 		_, err := prose.ParseSize(text)
 		require.Error(t, err, text)
 	}

@@ -6,11 +6,13 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/halyard/halyard/internal/input"
 )
 
 const prefixes = "KMGT"
 
-var sizePattern = regexp.MustCompile(`^(\d+\.?\d*|\.\d+) ?(?:([KMGT])(?:I?B)?|B)?$`)
+var sizePattern = regexp.MustCompile(`^((?:\d+\.?\d*|\.\d+)(?:E\+?\d+)?)\s*(?:([KMGT])I?)?B?$`)
 
 // Size words a number of bytes: "512 B", "1.5 GiB".
 func Size(bytes int) string {
@@ -24,22 +26,22 @@ func Size(bytes int) string {
 	return fmt.Sprintf("%s %ciB", strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0"), prefixes[prefix])
 }
 
-// ParseSize reads a number of bytes such as 8, 8B, 64k, 1.5G or 128MiB. Every
+// ParseSize reads a number of bytes such as 8, 8B, 64k, 1Mi, 1.5G or 128MiB. Every
 // prefix is a power of 1024, as in nccl-tests.
 func ParseSize(text string) (int, error) {
-	match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+	match := sizePattern.FindStringSubmatch(strings.ToUpper(input.Clean(text)))
 	if match == nil {
-		return 0, fmt.Errorf("%q is not a size; write it as in 8, 64K, 1.5G or 128MiB", text)
+		return 0, fmt.Errorf("%s is not a size; write it as in 8, 64K, 1.5G or 128MiB", input.Quote(text))
 	}
 	value, err := strconv.ParseFloat(match[1], 64)
 	if match[2] != "" {
 		value = math.Ldexp(value, 10*(1+strings.Index(prefixes, match[2])))
 	}
 	if err != nil || value >= 1<<53 {
-		return 0, fmt.Errorf("size %q is too large", text)
+		return 0, fmt.Errorf("%s is too large", input.Quote(text))
 	}
 	if value != math.Trunc(value) && (match[2] == "" || value < 1) {
-		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
+		return 0, fmt.Errorf("%s is not a whole number of bytes", input.Quote(text))
 	}
 	return int(value), nil
 }

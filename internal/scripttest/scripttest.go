@@ -7,9 +7,11 @@ import (
 	"os/exec"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/assert"
 )
 
 // Main is [testscript.Main].
@@ -26,6 +28,8 @@ func Main(m *testing.M, programs map[string]func()) {
 // "exits STATUS PROGRAM..." runs a program and demands that exit status.
 // "refuses PATTERN ARGUMENT..." demands that the program under test answer with bad
 // usage, in one line that matches.
+//
+// ${CR} is a carriage return.
 func Params(program string) testscript.Params {
 	refuses := func(ts *testscript.TestScript, _ bool, args []string) {
 		exits(ts, false, append([]string{"2", program}, args[1:]...))
@@ -37,6 +41,7 @@ func Params(program string) testscript.Params {
 	return testscript.Params{
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
+		Setup:               func(env *testscript.Env) error { env.Setenv("CR", "\r"); return nil },
 		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "refuses": refuses},
 	}
 }
@@ -51,5 +56,19 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("exit status %d, want %s", status, args[0])
+	}
+}
+
+// QuotesLittle runs each line with 100 KB in place of LONG, and demands that all it prints
+// hold no more than 200 bytes of that in a row. A line may start with variables.
+func QuotesLittle(t *testing.T, lines ...string) {
+	for _, line := range lines {
+		t.Run(line, func(t *testing.T) {
+			words := strings.Fields(strings.ReplaceAll(line, "LONG", strings.Repeat("q", 100_000)))
+			output, _ := exec.CommandContext(t.Context(), "env", words...).CombinedOutput() // devinfo reports some, and succeeds
+			unwrapped := strings.Join(strings.Fields(string(output)), "")
+			assert.Contains(t, unwrapped, `qq"...(1000`)
+			assert.NotContains(t, unwrapped, strings.Repeat("q", 201))
+		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/launcher"
 )
 
@@ -54,7 +55,7 @@ func startError(number int, program string, err error) error {
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause // without the program's name once more
 	}
-	return fmt.Errorf("cannot start %q as rank %d: %w", program, number, err)
+	return fmt.Errorf("cannot start %s as rank %d: %w", input.Quote(program), number, err)
 }
 
 // signal spares a rank that has ended, whose id may be another process's by now.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/nvidia"
 )
 
@@ -55,7 +56,7 @@ func (m *Machine) explainAbsentCards(k maker, b *Backend) {
 		return // its own reason is theirs
 	}
 	value, set := os.LookupEnv(k.visible)
-	setting, named := fmt.Sprintf("%s=%q", k.visible, value), len(strings.Split(strings.TrimRight(value, ", "), ","))
+	setting, named := k.visible+"="+input.Quote(value), len(strings.Split(strings.TrimRight(value, ", "), ","))
 	for _, card := range absent {
 		f := Finding{What: "card"}
 		switch {
