@@ -14,7 +14,7 @@ func TestScripts(t *testing.T) { testscript.Run(t, scripttest.Params("halyard"))
 
 func TestLongValuesAreCut(t *testing.T) {
 	scripttest.QuotesLittle(t,
-		"halyard LONG", "halyard --LONG", "halyard -LONG", "halyard ---LONG", "halyard --LONG=1",
+		"halyard LONG", "halyard help LONG", "halyard --LONG", "halyard -LONG", "halyard ---LONG", "halyard --LONG=1",
 		"halyard run -n LONG true", "halyard run -n 1 LONG", "halyard run -n 1 ./LONG",
 		"halyard bench LONG", "halyard bench reduce LONG", "halyard bench reduce -bLONG", "halyard bench reduce -e=LONG",
 		"halyard bench reduce --json=LONG", "halyard bench reduce -d half,LONG", "halyard bench reduce -g LONG",

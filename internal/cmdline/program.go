@@ -24,6 +24,13 @@ func Program(root *cobra.Command) *cobra.Command {
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.Flags().Bool("version", false, "print the version and the build tags")
 	root.AddCommand(newCompletionCommand(root))
+	// Cobra's own answer to an unknown topic repeats it whole, with status 0.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // it has just been added
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		_, _, err := root.Find(topic)
+		return err
+	}
 	return root
 }
 
