@@ -1,5 +1,5 @@
 # run, build and test need only Go, gcc and make. The other targets install pinned
-# tools from conda-forge into TOOLS, with micromamba, and libfabric and QEMU with apt.
+# tools from conda-forge into TOOLS, with micromamba, and libfabric, QEMU and Slurm with apt.
 
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/halyard
 
@@ -17,6 +17,7 @@ NCCL_2_32    := $(TOOLS)/nccl-2.32.3
 CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
 GUEST := $(TOOLS)/guest-6.12
+SLURM := $(TOOLS)/slurm
 
 PREFIX    ?= /usr/local
 MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
@@ -30,7 +31,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools
+.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
 
 run: build
 	bin/devinfo
@@ -101,7 +102,8 @@ integration: export NCCL_2_32_PREFIX    := $(NCCL_2_32)
 integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
 integration: export LIBFABRIC_PREFIX    := $(OPENMPI)
 integration: export GUEST_IMAGE         := $(GUEST)
-integration: libfabric $(GUEST)/kernel
+integration: export SLURM_PREFIX        := $(SLURM)/usr
+integration: libfabric $(GUEST)/kernel $(SLURM)/.unpacked
 integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
@@ -161,14 +163,26 @@ $(CUDA_RUNTIME)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.
 
 libfabric:   DEBS := libfabric-dev
 guest-tools: DEBS := qemu-system-x86 busybox-static kmod xz-utils iproute2 ibverbs-providers
+slurm-plugins: DEBS := slurm-wlm-basic-plugins libreadline8
 guest-tools: libfabric # two runs of apt cannot overlap
-libfabric guest-tools:
+slurm-plugins: guest-tools
+libfabric guest-tools slurm-plugins:
 	@test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(DEBS) 2>&1 | sort -u)" = installed || \
 		{ apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(DEBS); } || \
 		{ echo "install these Debian packages, or run as root: $(DEBS)" >&2; exit 1; }
 
 $(GUEST)/kernel: integration/guest/image.sh integration/guest/init.sh | guest-tools
 	integration/guest/image.sh $(GUEST)
+
+# Installing these would start Slurm's daemons and munge's as services, so they are only
+# unpacked. They must be of the plug-ins' version.
+$(SLURM)/.unpacked: $(wildcard /var/lib/dpkg/info/slurm-wlm-basic-plugins.list) | slurm-plugins
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	cd $(@D) && version=$$(dpkg-query -W -f '$${Version}' slurm-wlm-basic-plugins) && \
+		apt-get -qq download slurmctld=$$version slurmd=$$version slurm-client=$$version && \
+		for deb in *.deb; do dpkg-deb -x $$deb . && rm $$deb || exit; done
+	touch $@
 
 $(TOOLS)/%/.installed:
 	@command -v micromamba >/dev/null || { echo "micromamba must be on PATH to install $(PACKAGES)" >&2; exit 1; }
