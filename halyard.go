@@ -52,7 +52,8 @@ type Options struct {
 	// own. An rma segment and a p2p engine have a Transport option of their own.
 	Transport p2p.Transport
 
-	// Logger, if set, is told of choices and fall-backs. Nothing is logged elsewhere.
+	// Logger, if set, is told of choices and fall-backs. Without one, only a long
+	// wait for other ranks is logged, to [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -78,7 +79,7 @@ func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
 	group, err := job.Join(ctx, job.Options{
 		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
-		Apart: carrier.TakesAll(o.Transport),
+		Apart: carrier.TakesAll(o.Transport), Logger: options.Logger,
 	})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)

@@ -5,7 +5,6 @@ package integration
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,9 +25,7 @@ echo "left: [$(find /dev/shm /tmp -mindepth 1)]"
 
 // confined runs the script, in which $0 is the halyard program, and returns its output.
 func confined(t *testing.T, script string) string {
-	halyard := filepath.Join(t.TempDir(), "halyard")
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", halyard, "../cmd/halyard").CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	halyard := buildHalyard(t)
 
 	namespaces, drop := "-rm", ""
 	if os.Geteuid() == 0 {
@@ -36,7 +33,7 @@ func confined(t *testing.T, script string) string {
 	}
 	cmd := exec.CommandContext(t.Context(), "unshare", namespaces, "sh", "-c", confine, "confine", halyard, script)
 	cmd.Env = append(os.Environ(), "DROP="+drop)
-	output, err = cmd.CombinedOutput()
+	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return string(output)
 }

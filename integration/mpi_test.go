@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -60,9 +59,7 @@ func TestBenchUnderMPILaunchers(t *testing.T) {
 		return
 	}
 
-	halyard := filepath.Join(t.TempDir(), "halyard")
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", halyard, "../cmd/halyard").CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	halyard := buildHalyard(t)
 
 	for name, mpirun := range map[string][]string{
 		"OpenMPI":       mpi.OpenMPI(openMPI, 2),

@@ -6,11 +6,15 @@ import (
 	"hash/crc32"
 	"net"
 	"net/netip"
+	"os"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/launcher"
 )
 
@@ -32,43 +36,78 @@ const (
   Kubernetes:         env: [{name: HALYARD_SECRET, valueFrom: {secretKeyRef: {name: halyard, key: secret}}}]`
 )
 
+// spansMachines decides for a job that was given no address. Where the launcher names
+// rank 0's host but not the machines, as in pods with RANK and WORLD_SIZE, the ranks meet
+// there. Without a secret they can only be one machine's, so it must be this one.
+func spansMachines(place launcher.Place, secret string) bool {
+	if place.LocalSize > 0 {
+		return place.LocalSize < place.Size
+	}
+	host := place.Leader.Host
+	return host != "" && !isLoopback(host) && (secret != "" || !isOwn(host))
+}
+
 // meetingAddress completes the address that the user gave, or else the launcher.
 func meetingAddress(given string, place launcher.Place, inv invitation) (string, error) {
-	host, port := place.Host, place.Port
-	if given != "" {
-		var err error
-		if host, port, err = splitAddress(given); err != nil {
-			return "", err
-		}
+	variable := addressVariable
+	if given == "" {
+		given, variable = place.Leader.Host, place.Leader.Variable
 	}
+	if given == "" {
+		return "", invalid("the job spans machines (%s), and %s; name its host in %s:%s",
+			inv.origin, cmp.Or(place.Leader.Doubt, "the launcher does not say where rank 0 is"), addressVariable, howToPassAddress)
+	}
+	host, port, ok := splitAddress(given)
 	switch {
-	case host == "":
-		return "", invalid("the job spans machines, and the launcher does not say where rank 0 is; name its host in %s:%s", addressVariable, howToPassAddress)
+	case !ok:
+		return "", invalid("the address (%s) %s is not HOST or HOST:PORT, with a port from 1 to 65535", variable, input.Quote(given))
 	case inv.secret == "" && !isLoopback(host):
-		return "", invalid("the ranks meet at %s, over the network, so all need one secret in %s:%s", host, secretVariable, howToPassSecret)
+		return "", invalid("the ranks meet at %s (%s), over the network, so all need one secret in %s:%s", host, variable, secretVariable, howToPassSecret)
 	default:
 		port = cmp.Or(port, firstPort+int(crc32.ChecksumIEEE([]byte(inv.identity))%portCount))
 		return net.JoinHostPort(host, strconv.Itoa(port)), nil
 	}
 }
 
+// Errors show a host whole, so it is no longer than what they may quote.
+var hostName = regexp.MustCompile(`^[\w.-]{1,200}$`)
+
 // splitAddress returns port 0 if there is none.
-func splitAddress(address string) (host string, port int, err error) {
-	bare := strings.Trim(address, "[]")
-	if _, err := netip.ParseAddr(bare); err == nil || !strings.ContainsAny(address, ":/ ") {
-		return bare, 0, nil
+func splitAddress(address string) (host string, port int, ok bool) {
+	host = strings.Trim(address, "[]")
+	if _, err := netip.ParseAddr(host); err != nil && strings.Contains(address, ":") {
+		var text string
+		host, text, _ = net.SplitHostPort(address) // the port is then empty
+		number, err := strconv.ParseUint(text, 10, 16)
+		if port = int(number); err != nil || port == 0 {
+			return "", 0, false
+		}
 	}
-	host, text, err := net.SplitHostPort(address)
-	number, badPort := strconv.ParseUint(text, 10, 16)
-	if err != nil || badPort != nil || host == "" || number == 0 {
-		return "", 0, invalid("the address (%s) %q is not HOST or HOST:PORT, with a port from 1 to 65535", addressVariable, address)
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return host, port, ip.Zone() == "" || hostName.MatchString(ip.Zone())
 	}
-	return host, int(number), nil
+	return strings.ToLower(host), port, hostName.MatchString(host)
 }
 
 func isLoopback(host string) bool {
-	ip, _ := netip.ParseAddr(host)
-	return host == "localhost" || ip.IsLoopback()
+	ip, _ := netip.ParseAddr(strings.Trim(host, "[]"))
+	return strings.EqualFold(host, "localhost") || ip.IsLoopback()
+}
+
+// isOwn reports whether the host is this machine's name or one of its addresses.
+func isOwn(host string) bool {
+	ip := net.ParseIP(strings.Trim(host, "[]"))
+	if ip == nil {
+		own, _ := os.Hostname()
+		own, _, _ = strings.Cut(own, ".")
+		host, _, _ = strings.Cut(host, ".")
+		return strings.EqualFold(host, own)
+	}
+	addresses, _ := net.InterfaceAddrs() // with none, a secret is asked for
+	return ip.IsUnspecified() || slices.ContainsFunc(addresses, func(address net.Addr) bool {
+		network, ok := address.(*net.IPNet)
+		return ok && network.IP.Equal(ip)
+	})
 }
 
 // listenTCP opens the hub's port. A name gets every interface, since a machine may

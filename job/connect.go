@@ -20,6 +20,8 @@ const (
 	localRetry, networkRetry = 20 * time.Millisecond, 250 * time.Millisecond
 	// dialLimit starts afresh before TCP's own retries have grown far apart.
 	dialLimit = 10 * time.Second
+	// portLimit is how long rank 0 tries for a port that is taken.
+	portLimit = 3 * time.Second
 )
 
 // notYetError is a failure to reach the hub that may pass.
@@ -29,12 +31,14 @@ func (e notYetError) Unwrap() error { return e.error }
 
 // meet connects to the hub and waits for the others to do so.
 func (g *Group) meet(ctx context.Context) error {
+	defer g.warnOfLongWait(ctx)()
 	longest, where, why := localRetry, "", ""
 	if g.address != "" {
 		longest, where = networkRetry, " at "+g.address
 	}
+	portDeadline := time.Now().Add(portLimit)
 	for delay := longest / 400; ; delay = min(2*delay, longest) {
-		err := g.connect(ctx)
+		err := g.connect(ctx, portDeadline)
 		if err == nil {
 			err = g.greet(ctx)
 		}
@@ -57,23 +61,33 @@ func (g *Group) meet(ctx context.Context) error {
 }
 
 // connect dials the hub, which rank 0 starts first. A second rank 0 finds the
-// address taken and dials too, so that the hub can name it.
-func (g *Group) connect(ctx context.Context) error {
+// address taken and dials too, so that the hub can name it. Any other holder of
+// the port has until portDeadline to give it up.
+func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	if g.rank != 0 || g.hub != nil {
 		return g.dial(ctx)
 	}
 	listener, err := g.listen()
+	if err == nil {
+		g.hub, err = startHub(listener, g.invitation)
+	}
 	switch {
 	case err == nil:
-		g.hub = startHub(listener, g.invitation)
 		return g.dial(ctx)
 	case !errors.Is(err, unix.EADDRINUSE):
 		return sys.Error("opening the job's socket", err)
+	case g.address == "":
+		return g.dial(ctx)
 	}
-	if err = g.dial(ctx); err != nil && g.address != "" {
-		return fmt.Errorf("something else holds the port of %s; choose another in %s: %w", g.address, addressVariable, err)
+	limited, cancel := context.WithDeadline(ctx, portDeadline)
+	defer cancel()
+	cause := g.dial(limited)
+	if _, again := errors.AsType[notYetError](cause); again && limited.Err() != nil && ctx.Err() == nil {
+		cause = invalid("%w", err) // ends the tries
+	} else if cause == nil {
+		return nil
 	}
-	return err
+	return fmt.Errorf("something else holds the port of %s; choose another in %s: %w", g.address, addressVariable, cause)
 }
 
 func (g *Group) listen() (net.Listener, error) {
@@ -101,18 +115,25 @@ func (g *Group) dial(ctx context.Context) error {
 		}
 		return notYetError{err} // even a name that is unknown: it may not be published yet
 	}
-	g.conn = conn
-	if err := checkUser(conn); err != nil {
-		return err
-	}
 	hangUp := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	switch err := protocol.Prove(conn, g.key()); {
-	case !hangUp():
+	checked, err := g.prove(ctx, conn)
+	if !hangUp() {
 		return notYetError{errors.New("it does not answer")}
+	}
+	if err == nil {
+		g.conn = checked
+		return nil
+	}
+	_ = conn.Close()
+	switch {
+	case errors.Is(err, handshake.ErrWrongSecret) && g.ownUserOnly:
+		return invalid("the job at %s is another user's, has a secret or has another name; without a secret (%s), a job admits only its own user", g.address, secretVariable)
 	case errors.Is(err, handshake.ErrWrongSecret):
 		return invalid("the secret (%s) differs from rank 0's, or that is another job", secretVariable)
-	case err == nil || errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrNotSupported):
-		return err
+	case errors.Is(err, errs.ErrNotSupported):
+		return fmt.Errorf("%w; all ranks of a job must run one release of Halyard", err)
+	case errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrOutOfMemory):
+		return fmt.Errorf("at %s: %w", address, err)
 	default:
 		return notYetError{err}
 	}

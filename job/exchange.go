@@ -113,6 +113,9 @@ func (g *Group) converse(ctx context.Context, round uint64, say func() error, ad
 		switch v, files, err := receive[verdict](g.conn, maxFrame, g.size); {
 		case err == nil && v.Admitted:
 			*admitted = true
+			offer(g.warning.admitted, g.conn)
+		case err == nil && v.Awaited != "":
+			offer(g.warning.awaited, v.Awaited)
 		case err == nil && v.Lost != nil:
 			g.firstLost = *v.Lost
 		default:

@@ -21,6 +21,7 @@ type Group struct {
 	where       geography
 	conn        net.Conn
 	hub         *hub // on rank 0
+	warning     warning
 
 	calling   sync.Mutex
 	round     uint64

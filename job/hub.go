@@ -15,6 +15,7 @@ import (
 // rank is in a call, and rank 0 talks to it like any other.
 type hub struct {
 	listener net.Listener
+	guard    guard
 	invitation
 	running sync.WaitGroup
 
@@ -29,13 +30,17 @@ type hub struct {
 	gone    *int // the first rank that left
 }
 
-func startHub(listener net.Listener, inv invitation) *hub {
+func startHub(listener net.Listener, inv invitation) (*hub, error) {
+	guard, err := newGuard(inv, listener.Addr())
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	h := &hub{
-		listener: listener, invitation: inv, conns: map[net.Conn]struct{}{},
+		listener: listener, guard: guard, invitation: inv, conns: map[net.Conn]struct{}{},
 		members: make([]net.Conn, inv.size), rounds: map[uint64]*round{},
 	}
 	h.running.Go(h.accept)
-	return h
+	return h, nil
 }
 
 func (h *hub) accept() {
@@ -63,8 +68,8 @@ func (h *hub) attend(conn net.Conn) {
 	}
 	h.conns[conn] = struct{}{}
 	h.running.Go(func() {
-		if rank, ok := h.admit(conn); ok {
-			h.serve(rank, conn)
+		if checked, greeting, ok := h.receiveHello(conn); ok && h.admit(checked, greeting) {
+			h.serve(greeting.Rank, checked)
 		}
 		_ = conn.Close()
 		h.connsMu.Lock()
@@ -85,12 +90,16 @@ func (h *hub) serve(rank int, conn net.Conn) {
 			h.mu.Unlock()
 			return
 		}
-		if req.Round == 0 {
-			h.giveUpMeeting(rank, req.GiveUp)
-			sys.CloseFiles(files...)
-		} else {
+		switch {
+		case req.Round != 0:
 			h.take(rank, req, files)
+			files = nil
+		case req.AskAwaited:
+			h.tellAwaited(conn)
+		default:
+			h.giveUpMeeting(rank, req.GiveUp)
 		}
+		sys.CloseFiles(files...)
 		h.mu.Unlock()
 	}
 }
@@ -160,16 +169,19 @@ func tell(conns []net.Conn, v verdict, files []*os.File) {
 	}
 }
 
-// outerHost returns an address at which a rank has reached the hub from elsewhere, if one has.
-func (h *hub) outerHost() netip.Addr {
+// sharedHost returns the address for the ranks that came over loopback: one at which
+// a rank has reached the hub from elsewhere, or else the loopback address of one other
+// rank. Rank 0's own may be of the other IP version, and libfabric cannot mix them.
+func (h *hub) sharedHost() (host netip.Addr) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, conn := range h.members[1:] {
-		if host := hostOf(conn.LocalAddr()); host.IsValid() && !host.IsLoopback() {
-			return host
+		if reached := hostOf(conn.LocalAddr()); reached.IsValid() && !reached.IsLoopback() {
+			return reached
 		}
+		host = hostOf(conn.RemoteAddr())
 	}
-	return netip.Addr{}
+	return host
 }
 
 func (h *hub) close() {
@@ -181,6 +193,7 @@ func (h *hub) close() {
 	h.conns = nil
 	h.connsMu.Unlock()
 	h.running.Wait()
+	h.guard.close() // last, so that a caller who finds it closed finds its connection closed too
 }
 
 func blame(rank int, err error) verdict { return verdict{Failure: remote.Pack(err), Culprit: &rank} }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
 )
 
 // processToken proves that two ranks share a process, where process ids cannot.
@@ -19,9 +20,16 @@ func newToken() string { return rand.Text() }
 // Ranks may start in any order. One that is missing, claimed twice or dead is named
 // in every other rank's error.
 func Join(ctx context.Context, options Options) (*Group, error) {
-	inv, err := options.resolve()
+	inv, err := options.resolve(ctx)
 	if err != nil {
 		return nil, errs.Wrap("Join", "", err)
+	}
+	if inv.address != "" && inv.secret != "" {
+		stretched, err := handshake.Stretch(inv.secret, inv.identity)
+		if err != nil {
+			return nil, errs.Wrap("Join", "", err)
+		}
+		inv.secret = string(stretched)
 	}
 	g, err := join(ctx, inv)
 	return g, errs.Wrap("Join", "", err)
@@ -42,7 +50,7 @@ func Local(ctx context.Context, size int) ([]*Group, error) {
 	for rank := range size {
 		ranks.Go(func() {
 			var err error
-			if groups[rank], err = join(ctx, invitation{rank: rank, size: size, identity: identity, timeout: defaultTimeout, silence: defaultSilence}); err != nil {
+			if groups[rank], err = join(ctx, invitation{rank: rank, size: size, identity: identity, origin: "the program", timeout: defaultTimeout, silence: defaultSilence}); err != nil {
 				once.Do(func() { first = err; fail(err) })
 			}
 		})

@@ -159,7 +159,10 @@ func TestTwoJobsNeverMeet(t *testing.T) {
 		"Open MPI":           "OMPI_COMM_WORLD_RANK=$r OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE=$ID",
 		"MPICH":              "PMI_RANK=$r PMI_SIZE=2",
 		"MPICH, both named":  "PMI_RANK=$r PMI_SIZE=2 HALYARD_JOB=same",
-		"MPICH in port mode": "PMI_ID=$r MPI_LOCALNRANKS=2 PMI_PORT=localhost:$ID",
+		"MPICH in port mode": "PMI_ID=$r HALYARD_SIZE=2 MPI_LOCALNRANKS=2 PMI_PORT=localhost:$ID",
+		"prterun":            "PMIX_RANK=$r HALYARD_SIZE=2 PMIX_NAMESPACE=$ID",
+		"PALS":               "PALS_RANKID=$r HALYARD_SIZE=2 PALS_LOCAL_SIZE=2 PALS_APID=$ID",
+		"RANK from Slurm's":  "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7 SLURM_STEP_ID=$ID RANK=$r WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=1",
 		"Slurm":              "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7 SLURM_STEP_ID=$ID",
 	} {
 		t.Run(launcher, func(t *testing.T) {

@@ -1,14 +1,12 @@
 package job
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"io"
-	"net"
 	"net/netip"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -72,7 +70,7 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 type charter struct {
 	Token   string        `json:"token"`
 	Silence time.Duration `json:"silence"`
-	// Host is where ranks reached rank 0 from elsewhere, if any did.
+	// Host is for the ranks that reached rank 0 over loopback.
 	Host netip.Addr `json:"host"`
 }
 
@@ -83,7 +81,7 @@ func (g *Group) locate(ctx context.Context) error {
 	}
 	name, stop, err := nameMachine(ctx, abstractSocket(g.identity+" machine"), g.rank)
 	defer stop()
-	parcels, err := g.exchange(ctx, "Locate", Parcel{Data: binary.LittleEndian.AppendUint32(nil, name)}, err)
+	parcels, err := g.exchange(ctx, "Locate", Parcel{Data: name}, err)
 	if err != nil {
 		return err
 	}
@@ -93,7 +91,7 @@ func (g *Group) locate(ctx context.Context) error {
 		if len(parcel.Data) != 4 {
 			return invalid("the machine of rank %d is malformed", rank)
 		}
-		if names[rank] = int(binary.LittleEndian.Uint32(parcel.Data)); rank < g.rank && names[rank] == int(name) {
+		if names[rank] = int(binary.LittleEndian.Uint32(parcel.Data)); rank < g.rank && bytes.Equal(parcel.Data, name) {
 			g.where.localRank++
 		}
 		if g.apart {
@@ -109,7 +107,7 @@ func (g *Group) shareCharter(ctx context.Context) error {
 	var mine Parcel
 	var err error
 	if g.hub != nil {
-		mine.Data, err = json.Marshal(charter{Token: newToken(), Silence: g.silence, Host: g.hub.outerHost()})
+		mine.Data, err = json.Marshal(charter{Token: newToken(), Silence: g.silence, Host: g.hub.sharedHost()})
 	}
 	parcels, err := g.exchange(ctx, "Charter", mine, err)
 	if err != nil {
@@ -128,45 +126,19 @@ func (g *Group) shareCharter(ctx context.Context) error {
 }
 
 // nameMachine returns the first rank to have come to the socket, which tells the others until stop.
-func nameMachine(ctx context.Context, socket string, rank int) (name uint32, stop func(), err error) {
-	listener, err := net.Listen("unix", socket)
-	if errors.Is(err, unix.EADDRINUSE) {
-		err = wait.Poll(ctx, func() (bool, error) {
-			name, err = askMachine(ctx, socket)
-			if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EAGAIN) {
-				return false, nil // it is not listening yet, or its queue is full
-			}
-			return true, err
-		})
-		return name, func() {}, sys.Error("asking which machine this is", err)
+func nameMachine(ctx context.Context, socket string, rank int) (name []byte, stop func(), err error) {
+	name = binary.LittleEndian.AppendUint32(nil, uint32(rank))
+	if stop, err = announce(socket, name); err == nil {
+		return name, stop, nil
 	}
-	if err != nil {
-		return 0, func() {}, sys.Error("opening the machine's socket", err)
+	if !errors.Is(err, unix.EADDRINUSE) {
+		return nil, func() {}, sys.Error("opening the machine's socket", err)
 	}
-	var telling sync.WaitGroup
-	telling.Go(func() {
-		defer func() { _ = listener.Close() }()
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			if checkUser(conn) == nil {
-				_, _ = conn.Write(binary.LittleEndian.AppendUint32(nil, uint32(rank))) // the asker reports a failure
-			}
-			_ = conn.Close()
+	err = wait.Poll(ctx, func() (bool, error) {
+		if name, err = ask(ctx, socket); errors.Is(err, unix.ECONNREFUSED) {
+			return false, nil // it is not listening yet
 		}
+		return true, err
 	})
-	return uint32(rank), func() { _ = listener.Close(); telling.Wait() }, nil
-}
-
-func askMachine(ctx context.Context, socket string) (uint32, error) {
-	conn, err := net.Dial("unix", socket)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := checkUser(conn); err != nil {
-		return 0, err
-	}
-	var name [4]byte
-	_, err = io.ReadFull(conn, name[:])
-	return binary.LittleEndian.Uint32(name[:]), err
+	return name, func() {}, sys.Error("asking which machine this is", err)
 }

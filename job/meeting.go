@@ -2,6 +2,7 @@ package job
 
 import (
 	"errors"
+	"io"
 	"net"
 	"time"
 
@@ -22,36 +23,40 @@ type meeting struct {
 	arrivals int
 	failure  *verdict
 	over     bool
-	// refused says that a caller had the wrong secret. It may be a stranger, so it fails nothing.
-	refused bool
+	// Callers that did not pass the handshake may be strangers, so they fail nothing.
+	refused, hungUp bool
 }
 
-// admit reads a newcomer's hello and says whether it now holds a rank.
-func (h *hub) admit(conn net.Conn) (rank int, ok bool) {
-	if checkUser(conn) != nil || conn.SetDeadline(time.Now().Add(helloTimeout)) != nil {
-		return 0, false
+// receiveHello checks a newcomer, and returns the connection to use from here on.
+func (h *hub) receiveHello(conn net.Conn) (checked net.Conn, greeting hello, ok bool) {
+	if conn.SetDeadline(time.Now().Add(helloTimeout)) != nil {
+		return nil, hello{}, false
 	}
-	if err := protocol.Challenge(conn, h.key()); err != nil {
+	checked, err := h.guard.check(conn)
+	if err != nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.meeting.refused = h.meeting.refused || errors.Is(err, handshake.ErrWrongSecret)
-		return 0, false
+		h.meeting.hungUp = h.meeting.hungUp || errors.Is(err, io.EOF)
+		return nil, hello{}, false
 	}
-	greeting, _, err := receive[hello](conn, maxGreeting, 0)
-	if err != nil || conn.SetDeadline(time.Time{}) != nil {
-		return 0, false
-	}
+	greeting, _, err = receive[hello](checked, maxGreeting, 0)
+	return checked, greeting, err == nil && conn.SetDeadline(time.Time{}) == nil
+}
+
+// admit says whether the newcomer now holds its rank.
+func (h *hub) admit(conn net.Conn, greeting hello) (ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if greeting.Rank < 0 || greeting.Rank >= greeting.Size {
 		tell([]net.Conn{conn}, verdict{Failure: remote.Pack(invalid("a job of %d has no rank %d", greeting.Size, greeting.Rank))}, nil)
-		return 0, false
+		return false
 	}
 	if h.meeting.over {
-		return 0, false // it dials again, and may find this job's next meeting
+		return false // it dials again, and may find this job's next meeting
 	}
 
-	rank = greeting.Rank
+	rank := greeting.Rank
 	switch {
 	case greeting.Size != h.size:
 		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "expects a job of %d ranks, but rank 0 one of %d", greeting.Size, h.size)))
@@ -75,7 +80,7 @@ func (h *hub) admit(conn net.Conn) (rank int, ok bool) {
 		h.endMeeting()
 		tell(h.members, verdict{}, nil)
 	}
-	return rank, ok
+	return ok
 }
 
 func (h *hub) failMeeting(v verdict) {
@@ -102,14 +107,36 @@ func (h *hub) endMeeting() {
 }
 
 func (h *hub) giveUpMeeting(rank int, why string) {
+	h.adjourn(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", h.missing(), why, h.hints())))
+}
+
+func (h *hub) tellAwaited(conn net.Conn) {
+	if !h.meeting.over {
+		tell([]net.Conn{conn}, verdict{Awaited: h.missing() + h.hints()}, nil)
+	}
+}
+
+func (h *hub) missing() string {
 	var missing []int
 	for absent, conn := range h.members {
 		if conn == nil {
 			missing = append(missing, absent)
 		}
 	}
+	return prose.Ranks(missing)
+}
+
+// hints tells of callers that may have been the missing ranks.
+func (h *hub) hints() (text string) {
 	if h.meeting.refused {
-		why += "; a caller with another secret (" + secretVariable + ") or job name was turned away"
+		text += "; a caller with another secret (" + secretVariable + ") or job name"
+		if h.ownUserOnly {
+			text += ", or of another user,"
+		}
+		text += " was turned away"
 	}
-	h.adjourn(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s", prose.Ranks(missing), why)))
+	if h.meeting.hungUp {
+		text += "; a caller hung up on reading the protocol's version, as a rank of another Halyard release does"
+	}
+	return text
 }

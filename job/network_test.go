@@ -125,7 +125,12 @@ func TestWhatAJobAcrossMachinesLacksIsExplained(t *testing.T) {
 		{map[string]string{"JOB_COMPLETION_INDEX": "1", "HALYARD_SIZE": "2"}, []string{"JOB-0.SERVICE"}},
 		{map[string]string{"HALYARD_RANK": "0", "HALYARD_SIZE": "2", "HALYARD_ADDRESS": "localhost:http"}, []string{"not HOST or HOST:PORT"}},
 		{map[string]string{"HALYARD_RANK": "0", "HALYARD_SIZE": "2", "HALYARD_ADDRESS": "tcp://localhost:1"}, []string{"not HOST or HOST:PORT"}},
-		{map[string]string{"HALYARD_SILENCE": "30"}, []string{`HALYARD_SILENCE="30" is not a time`}},
+		{map[string]string{"HALYARD_SILENCE": "soon"}, []string{`HALYARD_SILENCE: "soon" is not a duration`}},
+		{map[string]string{"JOB_COMPLETION_INDEX": "3", "HALYARD_ADDRESS": "localhost"}, []string{"set HALYARD_SIZE", "JOB_COMPLETION_INDEX"}},
+		{map[string]string{"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "master-0.invalid"}, []string{"meet at master-0.invalid (MASTER_ADDR)", "HALYARD_SECRET"}},
+		{map[string]string{"PMI_RANK": "0", "PMI_SIZE": "2", "PMI_LOCAL_SIZE": "1"}, []string{`PMI_LOCAL_SIZE="1"`, "HALYARD_ADDRESS"}},
+		{map[string]string{"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "1(x2)", "SLURM_STEP_NODELIST": "localhost,b", "SLURM_NODEID": "1"},
+			[]string{`SLURM_NODEID="1"`, "HALYARD_ADDRESS"}},
 		{map[string]string{"HALYARD_SILENCE": "0s"}, []string{"at least 10ms"}},
 	} {
 		t.Run(c.want[0], func(t *testing.T) {

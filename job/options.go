@@ -2,12 +2,16 @@ package job
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/launcher"
 )
 
@@ -27,8 +31,8 @@ const (
 // Options says which job to join. The zero value asks the environment.
 type Options struct {
 	// Rank and Size place this rank. With Size 0 they come from HALYARD_RANK and
-	// HALYARD_SIZE, then from torchrun, Open MPI, MPICH, Slurm or a Kubernetes indexed
-	// Job; with none of those, this is a job of one.
+	// HALYARD_SIZE, or from the launcher that started this process; with none, this is
+	// a job of one. Variables that leave doubt are an error.
 	Rank, Size int
 	// Name tells this job from others (default HALYARD_JOB). It or Address is needed
 	// only where no launcher started the ranks.
@@ -37,17 +41,21 @@ type Options struct {
 	// With one, ranks meet over TCP. Under torchrun and srun it is found without.
 	Address string
 	// Secret must be equal on all ranks (default HALYARD_SECRET). It is required
-	// unless the ranks meet on one machine.
+	// unless the ranks are one user's and meet on one machine. White space around it,
+	// or around Name or Address, is dropped.
 	Secret string
 	// Timeout bounds the wait for the other ranks to arrive (default 2 minutes).
 	Timeout time.Duration
 	// Silence is how long a rank may go unheard in a group that spans machines before
-	// it counts as lost (default HALYARD_SILENCE, such as "10s", else 30 seconds).
+	// it counts as lost (default HALYARD_SILENCE, such as "10" or "500ms", else 30 seconds).
 	// Rank 0's holds for all.
 	Silence time.Duration
 	// Apart treats each rank as a machine of its own, so that all traffic takes the
 	// network. All ranks must agree on it.
 	Apart bool
+	// Logger is warned once if this rank has waited 10 seconds for the others to
+	// arrive (default [slog.Default]).
+	Logger *slog.Logger
 }
 
 // invitation is all that a rank needs to meet the others.
@@ -60,61 +68,100 @@ type invitation struct {
 	timeout    time.Duration
 	silence    time.Duration
 	jobRanks   []int // of a sub-group's ranks
+	// ownUserOnly is for a meeting on TCP with no secret, whose identity anyone may know.
+	ownUserOnly bool
+
+	logger   *slog.Logger
+	origin   string // what gave the place and the address
+	patience time.Duration
 }
 
 func invalid(format string, args ...any) error {
 	return errs.New(errs.ErrInvalidArgument, format, args...)
 }
 
-func (o Options) resolve() (invitation, error) {
-	place, err := o.place()
+func (o Options) resolve(ctx context.Context) (invitation, error) {
+	place, err := o.place(ctx)
 	if err != nil {
 		return invitation{}, err
 	}
 	inv := invitation{
 		rank: place.Rank, size: place.Size, apart: o.Apart,
-		secret: cmp.Or(o.Secret, os.Getenv(secretVariable)), timeout: cmp.Or(o.Timeout, defaultTimeout),
+		logger: o.Logger, origin: o.origin(place),
+		secret: setting(o.Secret, secretVariable), timeout: cmp.Or(o.Timeout, defaultTimeout),
 	}
 	if inv.silence, err = o.silence(); err != nil {
 		return inv, err
 	}
-	name, address := cmp.Or(o.Name, os.Getenv(launcher.JobVariable)), cmp.Or(o.Address, os.Getenv(addressVariable))
+	name, address := setting(o.Name, launcher.JobVariable), setting(o.Address, addressVariable)
 	switch {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
 	case place.Size < 1 || place.Size > MaxSize:
-		err = invalid("a job has 1 to %d ranks, not %d (HALYARD_SIZE)", MaxSize, place.Size)
+		err = invalid("a job has 1 to %d ranks, not %d (%s)", MaxSize, place.Size, inv.origin)
 	case place.Rank < 0 || place.Rank >= place.Size:
 		err = invalid("a job of %d has no rank %d", place.Size, place.Rank)
+	case o.Size == 0 && place.Variables == "" && address != "" && launcher.Getenv(launcher.PodIndexVariable) != "":
+		err = invalid("%s gives a rank and %s a job to join, but nothing gives its size; set %s to the number of pods",
+			launcher.PodIndexVariable, addressVariable, launcher.SizeVariable)
 	case place.Size == 1:
 		inv.identity = newToken() // has nobody to meet
-	case address != "" || place.LocalSize < place.Size:
+	case address != "" || spansMachines(place, inv.secret):
 		inv.identity = fmt.Sprintf("%q %q", name, place.Launch)
 		inv.address, err = meetingAddress(address, place, inv)
+		inv.ownUserOnly = inv.secret == ""
+		if address == "" {
+			inv.origin += ", with the host in " + place.Leader.Variable
+		}
 	case place.Identity+name == "":
-		err = invalid("nothing tells this job of %d ranks from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",
-			place.Size, launcher.JobVariable, addressVariable)
+		err = invalid("nothing tells this job of %d ranks (%s) from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",
+			place.Size, inv.origin, launcher.JobVariable, addressVariable)
 	default:
 		inv.identity = fmt.Sprintf("%q %q", name, place.Identity)
 	}
 	return inv, err
 }
 
-func (o Options) place() (launcher.Place, error) {
+func (o Options) place(ctx context.Context) (launcher.Place, error) {
 	switch {
 	case o.Size != 0:
 		return launcher.Given(o.Rank, o.Size), nil
 	case o.Rank != 0:
 		return launcher.Place{}, invalid("the options give rank %d but no size", o.Rank)
 	default:
-		return launcher.Detect()
+		return launcher.Detect(ctx)
 	}
 }
 
+// setting returns an option, or else its variable.
+func setting(option, variable string) string {
+	return cmp.Or(input.Clean(option), launcher.Getenv(variable))
+}
+
+// origin names what has placed this rank, for messages.
+func (o Options) origin(place launcher.Place) string {
+	var parts []string
+	if o.Size != 0 {
+		parts = append(parts, "Options.Size")
+	}
+	if place.Variables != "" {
+		parts = append(parts, place.Variables)
+	}
+	for _, s := range []struct{ option, field, variable string }{{o.Name, "Options.Name", launcher.JobVariable}, {o.Address, "Options.Address", addressVariable}} {
+		if input.Clean(s.option) != "" {
+			s.variable = s.field
+		}
+		if value := setting(s.option, s.variable); value != "" {
+			parts = append(parts, s.variable+"="+input.Quote(value))
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
 func (o Options) silence() (silence time.Duration, err error) {
-	if text := os.Getenv(silenceVariable); o.Silence == 0 && text != "" {
-		if silence, err = time.ParseDuration(text); err != nil {
-			return 0, invalid(`%s=%q is not a time such as "10s"`, silenceVariable, text)
+	if text := launcher.Getenv(silenceVariable); o.Silence == 0 && text != "" {
+		if silence, err = input.Duration(text); err != nil {
+			return 0, invalid("%s: %w", silenceVariable, err)
 		}
 	} else {
 		silence = cmp.Or(o.Silence, defaultSilence)
@@ -132,6 +179,3 @@ func abstractSocket(name string) string {
 	digest := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("@halyard/%d/%x", os.Geteuid(), digest[:16])
 }
-
-// key is what a connection to the hub must prove.
-func (inv invitation) key() []byte { return []byte(inv.identity + "\x00" + inv.secret) }

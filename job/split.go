@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
@@ -101,7 +102,7 @@ func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 
 // connectOnce is for a hub that is known to be there, so only a failure elsewhere can keep it from us.
 func (g *Group) connectOnce(ctx context.Context) error {
-	err := g.connect(ctx)
+	err := g.connect(ctx, time.Time{}) // its port is one that the kernel picks
 	if _, unreached := errors.AsType[notYetError](err); unreached {
 		return errs.New(errs.ErrAborted, "%w", err)
 	}

@@ -14,12 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
 	"github.com/halyard/halyard/internal/remote"
 	"github.com/halyard/halyard/internal/sys"
 )
-
-var protocol = handshake.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 1}
 
 // MaxData is the most that one call carries, in bytes, all ranks' data together.
 const MaxData = 64 << 20
@@ -51,6 +48,8 @@ type request struct {
 	Failure *remote.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
+	// AskAwaited asks whom the meeting waits for. It has no answer once the meeting is over.
+	AskAwaited bool `json:"ask_awaited,omitempty"`
 
 	dropped bool // the hub had no room for its descriptor
 }
@@ -61,6 +60,8 @@ type verdict struct {
 	Admitted bool `json:"admitted,omitempty"`
 	// Lost ends nothing either. It names the first rank to go, in case rank 0 follows before we ask.
 	Lost *int `json:"lost,omitempty"`
+	// Awaited ends nothing either. It answers AskAwaited.
+	Awaited string `json:"awaited,omitempty"`
 	// Data is every rank's, packed, or empty if all are.
 	Data []byte `json:"-"`
 	// Senders has the rank that each descriptor of the frame came from.
@@ -197,20 +198,4 @@ func receiveFiles(conn *net.UnixConn, count int) (files []*os.File, err error) {
 		return nil, err
 	}
 	return files, nil
-}
-
-// checkUser refuses a Unix socket whose other end belongs to another user.
-func checkUser(conn net.Conn) error {
-	local, isLocal := conn.(*net.UnixConn)
-	if !isLocal {
-		return nil
-	}
-	peer, err := sys.PeerOf(local)
-	if err != nil {
-		return err
-	}
-	if int(peer.Uid) != os.Geteuid() {
-		return errs.New(errs.ErrInvalidArgument, "the job's socket is held by user %d, not by user %d", peer.Uid, os.Geteuid())
-	}
-	return nil
 }

@@ -129,7 +129,7 @@ func (f *benchFlags) backendOf(rank int) string {
 
 // joinBench is one rank of the launcher's job.
 func joinBench(command *cobra.Command, flags *benchFlags) error {
-	place, err := launcher.Detect()
+	place, err := launcher.Detect(command.Context())
 	if err != nil {
 		return cmdline.Usage("%w", err)
 	}

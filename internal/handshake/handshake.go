@@ -1,5 +1,6 @@
 // Package handshake has both ends of a connection prove that they know a secret,
-// which never travels. It hides nothing that follows.
+// which never travels. Challenge and Prove hide nothing that follows; Accept and
+// Connect encrypt it.
 package handshake
 
 import (

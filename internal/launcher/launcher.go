@@ -1,13 +1,18 @@
 // Package launcher reads a process's place in its job from the variables that
-// halyard run, torchrun, mpirun, srun or Kubernetes set.
+// halyard run, torchrun, mpirun, srun or Kubernetes set. Where they leave doubt, it
+// returns an error that names them.
 package launcher
 
 import (
+	"cmp"
+	"context"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 )
 
 // The variables that halyard run sets.
@@ -15,172 +20,223 @@ const (
 	RankVariable = "HALYARD_RANK"
 	SizeVariable = "HALYARD_SIZE"
 	JobVariable  = "HALYARD_JOB"
+	// These two tell its ranks from ranks that are started by hand, and from those of another run.
+	LocalSizeVariable = "HALYARD_LOCAL_SIZE"
+	RunVariable       = "HALYARD_RUN_ID"
 )
 
-const podIndexVariable = "JOB_COMPLETION_INDEX"
+// PodIndexVariable is set in every pod of a Kubernetes indexed Job, whether or not they form a job of ours.
+const PodIndexVariable = "JOB_COMPLETION_INDEX"
 
 // Place is a process's place in its job.
 type Place struct {
 	Rank, Size int
-	// LocalSize is the number of ranks on this machine, or Size if the launcher does not say.
+	// LocalSize is the number of ranks on a machine, or 0 if no launcher says.
 	LocalSize int
 	// Identity is equal for all ranks of this launch and differs from any other
 	// launch's on this machine. It is empty if there is nothing to tell by.
 	Identity string
 	// Launch is the part of that which is equal on all machines.
 	Launch string
-	// Host is rank 0's, and Port one that is likely free there, if the launcher tells.
+	// Leader is rank 0's host, as far as the launcher tells.
+	Leader Leader
+	// Variables are those that the place was read from, with their values, for messages.
+	Variables string
+}
+
+// Leader is where a launcher has put rank 0.
+type Leader struct {
 	Host string
-	Port int
+	// Variable is the one that names the host, or that fails to.
+	Variable string
+	// Doubt says why there is no Host although there is a Variable.
+	Doubt string
 }
 
-// convention is one launcher's variables.
-type convention struct {
-	rank, size, localSize string
-	// proof, if set, must be present too: the others also appear where this launcher did not start us.
-	proof string
-	// identity must all be present to name the launch; detail adds to them.
-	identity, detail []string
-	// byAncestor says that failing those, the process that started the ranks names the launch.
-	byAncestor bool
-	// leader, if set, returns the place's Host and Port.
-	leader func() (string, int)
-}
-
-// Launchers nest, so the innermost comes first.
-var conventions = []convention{
-	{
-		rank: "RANK", size: "WORLD_SIZE", localSize: "LOCAL_WORLD_SIZE", byAncestor: true, leader: torchrunLeader,
-		// The run id defaults to "none", but two agents cannot hold one port.
-		identity: []string{"MASTER_ADDR", "MASTER_PORT"}, detail: []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"},
-	},
-	{
-		rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE", byAncestor: true,
-		identity: []string{"PMIX_NAMESPACE"}, detail: []string{"PMIX_SERVER_URI2"},
-	},
-	{rank: "PMI_RANK", size: "PMI_SIZE", localSize: "MPI_LOCALNRANKS", detail: []string{"PMI_FD"}, byAncestor: true},
-	// Hydra in port mode tells the job's size only over its socket; on one machine it is the local size.
-	{rank: "PMI_ID", size: "MPI_LOCALNRANKS", proof: "PMI_PORT", identity: []string{"PMI_PORT"}},
-	// A batch script has SLURM_PROCID too, but only srun makes a step.
-	{rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", identity: []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, leader: slurmLeader},
-	// A Kubernetes indexed Job does not tell its size.
-	{rank: podIndexVariable, size: SizeVariable},
-}
-
-// Detect returns this process's place. With no launcher it is rank 0 of 1.
-func Detect() (Place, error) {
-	switch hasRank, hasSize := os.Getenv(RankVariable) != "", os.Getenv(SizeVariable) != ""; {
-	case !hasRank && os.Getenv(podIndexVariable) != "":
-	case hasRank != hasSize:
-		return Place{}, errs.New(errs.ErrInvalidArgument, "%s and %s must be set together", RankVariable, SizeVariable)
-	case hasRank:
-		place, err := convention{rank: RankVariable, size: SizeVariable}.read()
-		return Given(place.Rank, place.Size), err
+// Detect returns this process's place. With no launcher it is rank 0 of 1, with no Variables.
+func Detect(ctx context.Context) (Place, error) {
+	if Getenv(RankVariable) != "" && Getenv(SizeVariable) == "" {
+		return Place{}, errHalfSet
 	}
-	for _, c := range conventions {
-		if c.started() {
-			return c.read()
-		}
-	}
-	return Place{Size: 1, LocalSize: 1}, nil
-}
-
-// Given returns the place of a rank that was told its rank and size. A launcher
-// around it still says which launch this is.
-func Given(rank, size int) Place {
-	place := Place{Rank: rank, Size: size, LocalSize: size}
-	for _, c := range conventions {
-		if c.rank == podIndexVariable || !c.started() && !c.named() {
-			continue
-		}
-		if outer, err := c.read(); err == nil && outer.Size == size {
-			place.LocalSize = outer.LocalSize
-		}
-		c.identify(&place)
-		break
-	}
-	if os.Getenv(RankVariable) != "" {
-		place.Identity += os.Getenv(JobVariable) // halyard run's, which counts beside a name in the options
-	}
-	return place
-}
-
-func (c convention) started() bool {
-	return os.Getenv(c.rank) != "" && os.Getenv(c.size) != "" && (c.proof == "" || os.Getenv(c.proof) != "") && !c.echoesSlurm()
-}
-
-// echoesSlurm is true of the variables that srun's pmi2 plug-in sets. Only Slurm's own tell the machines.
-func (c convention) echoesSlurm() bool {
-	return c.rank == "PMI_RANK" && os.Getenv(c.localSize) == "" &&
-		os.Getenv(c.rank) == os.Getenv("SLURM_PROCID") && os.Getenv(c.size) == os.Getenv("SLURM_STEP_NUM_TASKS")
-}
-
-func (c convention) named() bool {
-	return len(c.identity) > 0 && len(assignments(c.identity)) == len(c.identity)
-}
-
-func (c convention) read() (place Place, err error) {
-	if place.Size, err = number(c.size, 1); err != nil {
+	line := ancestors()
+	inner, outer, err := innermost(readClaims(line), line)
+	if err != nil {
 		return Place{}, err
 	}
-	if place.Rank, err = number(c.rank, 0); err != nil {
+	if len(inner) == 0 {
+		return Place{Size: 1, LocalSize: 1}, checkAlone(len(outer) > 0)
+	}
+	size, source, err := sizeOf(ctx, inner)
+	if err != nil {
 		return Place{}, err
 	}
-	if place.Rank >= place.Size {
-		return Place{}, errs.New(errs.ErrInvalidArgument, "%s=%d is not below %s=%d", c.rank, place.Rank, c.size, place.Size)
+	rank := inner[0].rank
+	if rank >= size {
+		return Place{}, invalid("%s=%d is not below %s=%d", inner[0].rankVariable, rank, source, size)
 	}
-	if place.LocalSize, err = c.readLocalSize(place.Size); err != nil {
-		return Place{}, err
+	place := complete(Place{Rank: rank, Size: size}, inner, outer, line)
+	if source == SizeVariable && inner[0].convention != halyard && inner[0].convention != pod {
+		place.Variables += " " + quoted(SizeVariable)
 	}
-	c.identify(&place)
 	return place, nil
 }
 
-func (c convention) readLocalSize(size int) (int, error) {
-	if c.rank == podIndexVariable {
-		return 1, nil
-	}
-	if c.rank == "SLURM_PROCID" {
-		// The list reads "4" for one node and like "2(x3),1" for several; the first entry tells them apart.
-		first, _, _ := strings.Cut(strings.ReplaceAll(os.Getenv("SLURM_STEP_TASKS_PER_NODE"), "(", ","), ",")
-		if tasks, err := strconv.Atoi(first); err == nil {
-			return tasks, nil
-		}
-	}
-	if c.localSize == "" || os.Getenv(c.localSize) == "" {
-		return size, nil
-	}
-	return number(c.localSize, 1)
+// Given returns the place of a rank that the program has told its rank and size. A
+// launcher around it still says which launch this is.
+func Given(rank, size int) Place {
+	line := ancestors()
+	around := slices.DeleteFunc(readClaims(line), func(c claim) bool { return c.err != nil })
+	return complete(Place{Rank: rank, Size: size}, nil, around, line)
 }
 
-func (c convention) identify(place *Place) {
-	switch {
-	case c.named():
-		place.Launch = strings.Join(assignments(c.identity), " ")
-		place.Identity = strings.Join(append(assignments(c.identity), assignments(c.detail)...), " ")
-	case c.byAncestor:
-		place.Identity = ancestorWithout(assignments(append([]string{c.rank, c.size}, c.detail...)))
+// complete adds all but the rank and size. They come from the inner claims. Where those
+// do not tell the machines, a script has renumbered the ranks of an outer launcher of the same size.
+func complete(place Place, inner, outer []claim, line []process) Place {
+	sources := slices.Clone(inner)
+	for _, c := range outer {
+		if c.size == place.Size && c.convention != pod && !c.inSlurmShell(line) && !slices.ContainsFunc(sources, claim.tellsMachines) {
+			sources = append(sources, c)
+		}
 	}
-	if c.leader != nil {
-		place.Host, place.Port = c.leader()
+	var variables []string
+	for _, c := range sources {
+		place.LocalSize = cmp.Or(place.LocalSize, c.localSize)
+		if c.leader != nil && place.Leader.Variable == "" {
+			place.Leader = c.leader(place.Rank)
+		}
+		variables = append(variables, c.variables()...)
+	}
+	place.Variables = quoted(variables...)
+	place.Launch, place.Identity = identify(sources, outer, line)
+	return place
+}
+
+func identify(sources, outer []claim, line []process) (launch, identity string) {
+	launchers := slices.DeleteFunc(slices.Clone(sources), claim.namesNothing)
+	if len(launchers) == 0 && !slices.ContainsFunc(sources, claim.fromHalyardRun) {
+		launchers = surrounding(outer)
+	}
+	var names []string
+	for _, c := range launchers {
+		if c.named() {
+			names = append(names, assignments(slices.Concat(c.identity, c.detail))...)
+			if !c.perMachine {
+				launch = cmp.Or(launch, strings.Join(assignments(c.identity), " "))
+			}
+		}
+	}
+	if identity = strings.Join(unique(names), " "); identity == "" && len(launchers) > 0 {
+		identity = launcherOf(line, launchers[len(launchers)-1].marks())
+	}
+	if Getenv(RankVariable) != "" {
+		identity += Getenv(JobVariable) // halyard run's, which counts beside a name in the options
+	}
+	return launch, identity
+}
+
+// surrounding returns the nearest launcher of any size, or else one that has left only its name.
+func surrounding(outer []claim) []claim {
+	for _, c := range outer {
+		if !c.namesNothing() {
+			return []claim{c}
+		}
+	}
+	for _, c := range conventions {
+		if c.named() {
+			return []claim{{convention: c}}
+		}
+	}
+	return nil
+}
+
+// sizeOf returns the job's size, and the name of what gave it.
+func sizeOf(ctx context.Context, inner []claim) (size int, source string, err error) {
+	first, spare := inner[0], Getenv(SizeVariable) != "" && Getenv(RankVariable) == ""
+	if sized := slices.IndexFunc(inner, func(c claim) bool { return c.size > 0 }); sized >= 0 {
+		c := inner[sized]
+		if spare && Getenv(PodIndexVariable) == "" {
+			if size, err := number(SizeVariable, 1); err != nil || size != c.size {
+				return 0, "", cmp.Or(err, invalid("%s differs from the launcher's %s; unset it, or set %s too", quoted(SizeVariable), quoted(c.sizeVariable), RankVariable))
+			}
+		}
+		return c.size, c.sizeVariable, nil
+	}
+	remedy := "set " + SizeVariable + " to the number of ranks"
+	if Getenv(RankVariable) != "" {
+		remedy += ", and unset " + RankVariable
+	}
+	switch {
+	case spare:
+		size, err = number(SizeVariable, 1)
+		return size, SizeVariable, err
+	case first.convention == hydraPort:
+		if size, err = askHydra(ctx, first.rank); err != nil {
+			err = invalid("%s gives a rank, but the job's size cannot be had from %s (%w); %s", quoted(first.rankVariable), quoted(first.proof), err, remedy)
+		}
+		return size, "size", err
+	case first.sizeVariable != "":
+		return 0, "", invalid("%s gives a rank, but %s is not set; set it, or %s", quoted(first.rankVariable), first.sizeVariable, remedy)
+	default:
+		return 0, "", invalid("%s gives a rank, but the launcher does not give the job's size; %s", quoted(first.rankVariable), remedy)
 	}
 }
+
+var errHalfSet = invalid("%s and %s must be set together", RankVariable, SizeVariable)
+
+// checkAlone refuses a size that has no rank, unless it is that of the launcher of an interactive shell.
+func checkAlone(inShell bool) error {
+	if Getenv(SizeVariable) != "" && Getenv(RankVariable) == "" {
+		return errHalfSet
+	}
+	for _, c := range []*convention{torchrun, openMPI, pmi} {
+		if size, err := number(c.sizeVariable, 1); !inShell && err == nil && size > 1 {
+			return invalid("%s gives a size, but %s gives no rank; set both or neither", quoted(c.sizeVariable), c.rankVariable)
+		}
+	}
+	return nil
+}
+
+// Getenv returns a variable without the white space that a file or a shell may have left around it.
+func Getenv(name string) string { return input.Clean(os.Getenv(name)) }
 
 // assignments returns NAME=value for each of the variables that is set.
 func assignments(names []string) (set []string) {
 	for _, name := range names {
-		if value := os.Getenv(name); value != "" {
+		if value := Getenv(name); value != "" {
 			set = append(set, name+"="+value)
 		}
 	}
 	return set
 }
 
+// quoted is assignments for a message.
+func quoted(names ...string) string {
+	var set []string
+	for _, name := range unique(names) {
+		if value := Getenv(name); value != "" {
+			set = append(set, name+"="+input.Quote(value))
+		}
+	}
+	return strings.Join(set, " ")
+}
+
+func unique(words []string) (kept []string) {
+	for _, word := range words {
+		if !slices.Contains(kept, word) {
+			kept = append(kept, word)
+		}
+	}
+	return kept
+}
+
 func number(variable string, least int) (int, error) {
-	text := os.Getenv(variable)
-	value, err := strconv.Atoi(strings.TrimSpace(text))
+	value, err := strconv.Atoi(Getenv(variable))
 	if err != nil || value < least {
-		return 0, errs.New(errs.ErrInvalidArgument, "%s=%q is not a whole number of at least %d", variable, text, least)
+		return 0, invalid("%s is not a whole number of at least %d", quoted(variable), least)
 	}
 	return value, nil
+}
+
+func invalid(format string, args ...any) error {
+	return errs.New(errs.ErrInvalidArgument, format, args...)
 }

@@ -25,6 +25,8 @@ func startRank(command []string, number, size int, job string, exits chan<- exit
 	cmd.Env = append(os.Environ(),
 		launcher.RankVariable+"="+strconv.Itoa(number),
 		launcher.SizeVariable+"="+strconv.Itoa(size),
+		launcher.LocalSizeVariable+"="+strconv.Itoa(size),
+		launcher.RunVariable+"="+job,
 		launcher.JobVariable+"="+job)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if number == 0 {

@@ -1,0 +1,60 @@
+package job_test
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/job"
+)
+
+func TestALongWaitIsToldOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		ranks   []int
+		address string
+		want    string
+	}{
+		"for rank 0":          {[]int{1}, testkit.FreeAddress(t), `awaiting="rank 0" at=127.0.0.1:\d+ from="Options.Size .*Options.Address`},
+		"for others":          {[]int{0, 2}, "", `awaiting="ranks 1 and 3" at="this machine" from="Options.Size Options.Name`},
+		"for others over TCP": {[]int{0, 2}, testkit.FreeAddress(t), `awaiting="ranks 1 and 3" at=127.0.0.1`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const patience = time.Second
+			ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+			defer cancel()
+			logs, name := make([]recording, len(c.ranks)), rand.Text()
+			results := testkit.Each(len(c.ranks), func(i int) error {
+				logger := slog.New(slog.NewTextHandler(&logs[i], nil))
+				_, err := job.JoinImpatiently(ctx, job.Options{Rank: c.ranks[i], Size: 4, Name: name, Address: c.address, Logger: logger}, patience)
+				return err
+			})
+			for i := range logs {
+				require.Error(t, results[i])
+				assert.Regexp(t, "level=WARN .*"+c.want, logs[i].String())
+				assert.Equal(t, 1, strings.Count(logs[i].String(), "\n"))
+			}
+		})
+	}
+}
+
+func TestByDefaultALongWaitGoesToTheDefaultLoggerAndTheJobGoesOn(t *testing.T) {
+	t.Parallel()
+	secret := rand.Text()
+	step := []string{"SLURM_STEP_NUM_TASKS=2", "SLURM_JOB_ID=7", "SLURM_STEP_ID=" + rand.Text(), "HALYARD_SECRET=" + secret}
+	withErrors := []string{"sh", "-c", `exec "$0" 2>&1`}
+	early := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), withErrors...)
+	warning := early.Line()
+	assert.Regexp(t, `WARN .* awaiting="rank 1" .*SLURM_PROCID.*SLURM_STEP_NUM_TASKS`, warning)
+	assert.NotContains(t, warning, secret)
+	late := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...), withErrors...)
+	assert.Equal(t, "rank 1 of 2 [ ]", late.Finish(0))
+	assert.Equal(t, "rank 0 of 2 [ ]", early.Finish(0))
+}
