@@ -131,8 +131,12 @@ func TestCallsAllocateNothing(t *testing.T) {
 	for rank, c := range comms {
 		stream, slice := newStream(t, c), make([]float32, 1<<14)
 		parts := []ccl.Part{{Count: 8}, {Offset: 8, Count: 8}}
+		exchange := func(g *ccl.Group) {
+			g.Recv(spans[rank].Slice(64, 64), ccl.Uint8, 1-rank)
+			g.Send(spans[rank].Slice(0, 64), ccl.Uint8, 1-rank)
+		}
 		calls[rank] = func() error {
-			return errors.Join(
+			return errors.Join(c.Group(ctx, nil, exchange),
 				ccl.AllReduce(ctx, c, slice[:2], slice[:2], ccl.Sum), ccl.AllReduce(ctx, c, slice, slice, ccl.Sum),
 				c.AllReduce(ctx, spans[rank], spans[rank], ccl.Float32, ccl.Sum, nil),
 				c.AllReduce(ctx, spans[rank], spans[rank], ccl.Float32, ccl.Sum, stream),

@@ -11,15 +11,17 @@ import (
 
 // Group records calls for [Comm.Group]. Each method is the [Comm] method of its name.
 type Group struct {
-	calls []driver.Call
-	spans []device.Span
+	calls    []driver.Call
+	spans    []device.Span
+	accesses []access // room for checkOverlap
 }
 
 // Group issues together the calls that record makes on g, which is valid only
 // meanwhile. Sends and receives in a group make progress side by side, so they may
-// depend on each other, and a rank may send to itself. No call may use what another
-// in its group writes, and they may be completed before the group's collectives, so
-// a peer must not need a collective to come first. If one call is refused, none is issued.
+// depend on each other, and a rank may send to itself. They may be completed before the
+// group's collectives, so a peer must not need a collective to come first. Calls may read
+// the same memory, but one that writes what another uses is refused. If one call is
+// refused, none is issued.
 func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *Group)) error {
 	if c == nil {
 		return invalid("the communicator is nil, as it is on a rank that Split left out")
@@ -63,6 +65,9 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 			}
 			return err
 		}
+	}
+	if err := g.checkOverlap(); err != nil {
+		return err
 	}
 	switch {
 	case ctx.Err() != nil:

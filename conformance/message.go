@@ -5,6 +5,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 )
 
 // letter is a message to one rank, and the place for the one like it from another.
@@ -83,4 +84,31 @@ func runGroups(r *rank) {
 		r.expectContent(sum, r.sumOfPatterns(block), "a sum in a group")
 		r.expectContent(copied, pattern(r.size-1, block), "a broadcast in a group")
 	}
+}
+
+// refuseOverlapInGroups has only one rank make the mistakes, which must not reach the others.
+func refuseOverlapInGroups(r *rank) {
+	comm := r.comm()
+	span, other := r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
+	var streams []*device.Stream
+	if r.number == 0 {
+		streams = []*device.Stream{nil, r.stream()}
+	}
+	for _, stream := range streams {
+		expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
+			g.Recv(span, ccl.Uint8, r.previous())
+			g.Send(span, ccl.Uint8, r.next())
+		}), errs.ErrInvalidArgument, "a group that receives into what it sends")
+		expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
+			g.AllReduce(other, span, ccl.Uint8, ccl.Sum)
+			g.Recv(span.Slice(block-1, 1), ccl.Uint8, r.previous())
+		}), errs.ErrInvalidArgument, "a group that writes one byte twice")
+	}
+	input := r.holding(device.DeviceMemory, pattern(r.number, block))
+	check(comm.Group(r.ctx, nil, func(g *ccl.Group) {
+		g.AllReduce(input, span, ccl.Uint8, ccl.Sum)
+		g.AllReduce(input, other, ccl.Uint8, ccl.Sum)
+	}))
+	r.expectContent(span, r.sumOfPatterns(block), "the first of two sums of one input")
+	r.expectContent(other, r.sumOfPatterns(block), "the second of two sums of one input")
 }
