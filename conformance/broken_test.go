@@ -65,6 +65,7 @@ var broken = []struct {
 }{
 	{variant{"no device", nil}, "device/list", "has no device"},
 	{variant{"short copy", func(c cpu) driver.Device { return shortCopy{c} }}, "copy/stream", "byte 65548 of 65549"},
+	{variant{"early read", func(c cpu) driver.Device { return earlyRead{c} }}, "copy/slice-order", "that the stream has filled"},
 	{variant{"long fill", func(c cpu) driver.Device { return longFill{c} }}, "copy/fill", "fill of 1 bytes at offset 1"},
 	{variant{"synchronous stream", func(c cpu) driver.Device { return synchronous{c} }}, "stream/asynchronous", "should still wait"},
 	{variant{"reordering stream", func(c cpu) driver.Device { return &reordering{cpu: c} }}, "stream/order", "depend on their order"},
@@ -102,6 +103,15 @@ type longFill struct{ cpu }
 
 func (d longFill) Fill(dst driver.Pointer, value byte, size int, s driver.Stream) error {
 	return d.cpu.Fill(dst, value, max(size, 4), s)
+}
+
+// earlyRead takes the source of a copy when it is queued.
+type earlyRead struct{ cpu }
+
+func (d earlyRead) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
+	staged := make([]byte, size)
+	copy(staged, unsafe.Slice((*byte)(src.Host), size))
+	return d.cpu.Copy(dst, driver.Pointer{Host: unsafe.Pointer(&staged[0])}, size, s)
 }
 
 type synchronous struct{ cpu }

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/halyard/halyard/device"
 )
@@ -43,6 +44,30 @@ func copyBetweenKinds(r *rank, transfer func(dst, src device.Span) error) {
 	check(transfer(first, device.SpanOf(data)))
 	check(transfer(second, first))
 	r.expectContent(second, data, "a large copy")
+}
+
+// copyReadsSliceInOrder has the stream itself write the source. A timer releases the
+// stream, since such a copy may block its caller.
+func copyReadsSliceInOrder(r *rank) {
+	streams := []*device.Stream{r.stream()}
+	if r.dev.Info().ForeignStreams {
+		streams = append(streams, keep(r, must(r.dev.WrapStream(0))))
+	}
+	dst := r.alloc(device.DeviceMemory, block)
+	for _, stream := range streams {
+		for what, transfer := range map[string]func(dst, src device.Span) error{
+			"a copy":  stream.Copy,
+			"a batch": func(dst, src device.Span) error { return stream.CopyBatch([]device.Piece{{Dst: dst, Src: src}}) },
+		} {
+			r.write(dst, filled(1, block))
+			src := r.alloc(device.HostMemory, block)
+			time.AfterFunc(chance, stall(stream))
+			check(stream.Fill(src, 2))
+			check(transfer(dst, src))
+			check(stream.Wait(r.ctx))
+			r.expectContent(dst, filled(2, block), what+" from a Go slice that the stream has filled")
+		}
+	}
 }
 
 func fillEveryKind(r *rank) {

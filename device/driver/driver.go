@@ -92,7 +92,8 @@ type Device interface {
 	// Alloc is never asked for ShareableMemory, which is made through VMM.
 	Alloc(kind MemoryKind, size int) (Pointer, error)
 	Free(kind MemoryKind, p Pointer, size int) error
-	// Copy and Fill take host and device memory alike.
+	// Copy and Fill take host and device memory alike. On a stream they use it in the
+	// stream's order, a Go slice too, for which they may block.
 	Copy(dst, src Pointer, size int, s Stream) error
 	Fill(dst Pointer, value byte, size int, s Stream) error
 

@@ -13,7 +13,7 @@ int hy_fill_slot(hy_api *api, const char *name, uintptr_t function) {
 	return 0;
 }
 
-static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, hy_handle stream) {
+static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int pageable, hy_handle stream) {
 	hy_copy_attributes in_order = {.source_order = HY_SOURCE_IN_STREAM_ORDER};
 	size_t start = 0, failed;
 	int code = HY_NOT_SUPPORTED;
@@ -24,14 +24,15 @@ static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_
 		code = api->copy_batch_indexed(dsts, srcs, sizes, count, &in_order, &start, 1, &failed, stream);
 	if (code != HY_NOT_SUPPORTED) return code;
 
-	code = 0;
+	// A plain copy may read pageable memory at once, before the stream has written it.
+	code = pageable ? api->synchronize_stream(stream) : 0;
 	for (size_t i = 0; i < count && !code; i++)
 		code = api->copy ? api->copy(dsts[i], srcs[i], sizes[i], stream) : api->copy_by_kind(dsts[i], srcs[i], sizes[i], kinds[i], stream);
 	return code;
 }
 
-int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, hy_handle stream) {
-	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, stream));
+int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int pageable, hy_handle stream) {
+	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, pageable, stream));
 }
 
 int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream) {

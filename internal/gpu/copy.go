@@ -37,6 +37,12 @@ func direction(dst, src driver.Pointer) C.int {
 // between host addresses, and MACA's number for that direction is not known.
 func onCPU(dst, src driver.Pointer) bool { return dst.Host != nil && src.Host != nil }
 
+// mayReadEarly reports whether a plain copy might miss what earlier work writes to its
+// source, which it may take at once if that is pageable. Copies on own are not ordered.
+func (d *device) mayReadEarly(src driver.Pointer, s driver.Stream) bool {
+	return src.Device == 0 && s != d.own
+}
+
 func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
 	switch {
 	case onCPU(dst, src):
@@ -46,6 +52,8 @@ func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error 
 		runtime.KeepAlive(dst.Host)
 		runtime.KeepAlive(src.Host)
 		return err
+	case d.mayReadEarly(src, s):
+		return d.CopyBatch([]driver.Piece{{Dst: dst, Src: src, Size: size}}, s)
 	case d.api.copy != nil:
 		return d.check("copy", C.hy_copy(d.caller, address(dst), address(src), C.size_t(size), handle(s)))
 	default:
@@ -110,10 +118,14 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 	defer d.batches.Put(b)
 	*b = batch{b.dsts[:0], b.srcs[:0], b.sizes[:0], b.directions[:0]}
 	var byCPU []driver.Piece
+	var pageable C.int
 	for _, p := range pieces {
 		if onCPU(p.Dst, p.Src) {
 			byCPU = append(byCPU, p)
 			continue
+		}
+		if d.mayReadEarly(p.Src, s) {
+			pageable = 1
 		}
 		b.dsts, b.srcs = append(b.dsts, address(p.Dst)), append(b.srcs, address(p.Src))
 		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, direction(p.Dst, p.Src))
@@ -123,7 +135,7 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 			return err
 		}
 	}
-	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), handle(s)))
+	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), pageable, handle(s)))
 }
 
 func copyAll(pieces []driver.Piece) func() {

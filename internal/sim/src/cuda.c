@@ -130,7 +130,11 @@ static int copy_batch(const address_t *to, const address_t *from, const size_t *
 		TRY(code);
 	}
 	// Backwards, because a batch promises no order.
-	while (count--) TRY(enqueue_copy(stream, to[count], from[count], sizes[count]));
+	while (count--) {
+		if (count < starts[runs - 1]) runs--;
+		bool in_order = attributes[runs - 1].source_order == SOURCE_IN_STREAM_ORDER;
+		TRY((in_order ? enqueue_copy : enqueue_eager_copy)(stream, to[count], from[count], sizes[count]));
+	}
 	return OK;
 }
 
@@ -199,7 +203,7 @@ API(cuStreamWaitValue64_v2, 11070, CONTEXT, (void *stream, address_t address, ui
 API(cuLaunchHostFunc, 0, CONTEXT, (void *stream, void (*function)(void *), void *argument),
 	enqueue_host_function(stream_of(stream), function, argument))
 API(cuMemcpyAsync, 0, CONTEXT, (address_t to, address_t from, size_t size, void *stream),
-	copy_check(to, from, size) ?: enqueue_copy(stream_of(stream), to, from, size))
+	copy_check(to, from, size) ?: enqueue_eager_copy(stream_of(stream), to, from, size))
 API(cuMemsetD8Async, 0, CONTEXT, (address_t to, unsigned char value, size_t size, void *stream),
 	enqueue_fill(stream_of(stream), to, value, size))
 API(cuMemcpyBatchAsync, 12080, CONTEXT,

@@ -45,7 +45,7 @@ static int copy(address_t to, address_t from, size_t size, mcMemcpyKind kind, mc
 	RULE(!size || kind == mcMemcpyDefault || (is_on_side(to, to_device) && is_on_side(from, from_device)),
 		INVALID_DIRECTION, "kind %d does not match the pointers", kind);
 	TRY(copy_check(to, from, size));
-	return enqueue_copy(stream, to, from, size);
+	return enqueue_eager_copy(stream, to, from, size);
 }
 
 static int handle_types_check(flags_t types) {

@@ -42,7 +42,7 @@ int memory_range(void *base, size_t *size, address_t address) {
 	return OK;
 }
 
-static struct region *registration_over(void *host, size_t size) {
+struct region *registration_over(void *host, size_t size) {
 	EACH(region, regions)
 		if (region->kind == REGISTERED && overlap((address_t)host, size, (address_t)region->bytes, region->size))
 			return region;

@@ -265,6 +265,7 @@ int memory_allocate(void *out, size_t size, enum kind kind);
 int memory_free(address_t address, int kinds);
 int memory_range(void *base, size_t *size, address_t address);
 int host_register(void *host, size_t size, bool portable, bool mapped, bool read_only);
+struct region *registration_over(void *host, size_t size);
 int host_unregister(void *host);
 int host_device_pointer(void *out, void *host);
 
@@ -348,6 +349,7 @@ int streams_live(const struct device *owner);
 
 int copy_check(address_t to, address_t from, size_t size);
 int enqueue_copy(void *stream, address_t to, address_t from, size_t size);
+int enqueue_eager_copy(void *stream, address_t to, address_t from, size_t size);
 int enqueue_fill(void *stream, address_t to, int value, size_t size);
 int enqueue_host_function(void *stream, void (*function)(void *), void *argument);
 int enqueue_write_value(void *stream, address_t address, uint64_t value);

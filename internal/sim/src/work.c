@@ -29,6 +29,22 @@ int enqueue_copy(void *stream, address_t to, address_t from, size_t size) {
 	return enqueue(stream, (struct work){.run = size ? run_copy : NULL, .to = to, .from = from, .size = size});
 }
 
+static bool is_pageable(address_t address) {
+	return !is_device_address(address) && !region_at(address, MEMORY) && !registration_over((void *)address, 1);
+}
+
+static void finish_staged(struct work *work) { free((void *)work->from); }
+
+// enqueue_eager_copy reads pageable memory at once, whatever the stream has yet to write there.
+int enqueue_eager_copy(void *id, address_t to, address_t from, size_t size) {
+	if (!size || !is_pageable(from)) return enqueue_copy(id, to, from, size);
+	struct stream *stream;
+	TRY(stream_find(&stream, id));
+	void *staged = memcpy(zeroed(size), (void *)from, size);
+	stream_submit(stream, (struct work){.run = run_copy, .finish = finish_staged, .to = to, .from = (address_t)staged, .size = size});
+	return OK;
+}
+
 static int run_fill(struct device *device, struct work *work) {
 	return device_fill(device, work->to, work->value, work->size);
 }
