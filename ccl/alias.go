@@ -30,8 +30,8 @@ const (
 	Float8E5M2 = driver.Float8E5M2
 )
 
-// The operators. Integers wrap around. Avg is the sum divided by the number of
-// ranks, for integers towards zero.
+// The operators. Integer sums and products wrap around. Avg is the sum divided by the
+// number of ranks, for integers towards zero; that sum may be beyond the type's range.
 const (
 	Sum  = driver.Sum
 	Prod = driver.Prod

@@ -3,6 +3,7 @@ package ccl_test
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"unsafe"
@@ -24,28 +25,28 @@ type smallFloat struct{ fraction, bias int }
 var smallFloats = map[ccl.DataType]smallFloat{ccl.Float16: {10, 15}, ccl.BFloat16: {7, 127}}
 
 //go:norace
-func (f smallFloat) widen(bits uint16) float32 {
-	exponent, fraction := int(bits&0x7fff)>>f.fraction, int(bits)&(1<<f.fraction-1)
+func (f smallFloat) widen(word uint16) float32 {
+	exponent, fraction := int(word&0x7fff)>>f.fraction, int(word)&(1<<f.fraction-1)
 	if exponent > 0 {
 		fraction += 1 << f.fraction
 	}
-	return float32(math.Ldexp(float64(fraction), max(exponent, 1)-f.bias-f.fraction)) * float32(1-2*int(bits>>15))
+	return float32(math.Ldexp(float64(fraction), max(exponent, 1)-f.bias-f.fraction)) * float32(1-2*int(word>>15))
 }
 
 // narrow rounds a number that is within the format's range.
 //
 //go:norace
-func (f smallFloat) narrow(value float32) (bits uint16) {
+func (f smallFloat) narrow(value float32) (word uint16) {
 	if math.Signbit(float64(value)) {
-		bits = 0x8000
+		word = 0x8000
 	}
 	if value == 0 {
-		return bits
+		return word
 	}
 	_, exponent := math.Frexp(float64(value))
 	exponent = max(exponent-1+f.bias, 1)
 	steps := math.RoundToEven(math.Ldexp(math.Abs(float64(value)), f.fraction+f.bias-exponent))
-	return bits | uint16((exponent-1)<<f.fraction+int(steps))
+	return word | uint16((exponent-1)<<f.fraction+int(steps))
 }
 
 // randomElements returns any bits for integers, and for floats numbers whose sums
@@ -78,6 +79,9 @@ type number interface {
 
 //go:norace
 func fold[T number](values []T, op ccl.Op) T {
+	if isInteger := T(1)/2 == 0; isInteger && op == ccl.Avg {
+		return averageIntegers(values)
+	}
 	result := values[0]
 	for _, value := range values[1:] {
 		switch op {
@@ -95,6 +99,27 @@ func fold[T number](values []T, op ccl.Op) T {
 		result /= T(len(values))
 	}
 	return result
+}
+
+// averageIntegers sums in 128 bits.
+//
+//go:norace
+func averageIntegers[T number](values []T) T {
+	var high, low, carry uint64
+	for _, value := range values {
+		low, carry = bits.Add64(low, uint64(value), 0)
+		high += carry
+		if value < 0 {
+			high--
+		}
+	}
+	if int64(high) >= 0 {
+		quotient, _ := bits.Div64(high, low, uint64(len(values)))
+		return T(quotient)
+	}
+	low, carry = bits.Sub64(0, low, 0)
+	quotient, _ := bits.Div64(-high-carry, low, uint64(len(values)))
+	return T(-quotient)
 }
 
 func view[T any](data []byte) []T {

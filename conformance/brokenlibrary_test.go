@@ -67,6 +67,8 @@ var brokenLibraries = []struct {
 
 	{editing("short count", func(c *driver.Call) { c.Count -= c.Count / (1 << 20) }), "ccl/all_reduce", `all_reduce of \d{7} float32.* are wrong`},
 	{editing("no average", func(c *driver.Call) { c.Op %= driver.Avg }), "ccl/reduce", "int8 by avg.* are wrong"},
+	{running("overflowing average", sumThenDivide), "ccl/average", "float32 by avg.* are wrong"},
+	{editing("short lone average", shorten), "ccl/lone-average", "4097 int8 by avg.* are wrong"},
 	{editing("unsigned maximum", retype(driver.Int64, driver.Uint64)), "ccl/reduce_scatter", " int64 by max.* are wrong"},
 	{editing("mistaken half", retype(driver.BFloat16, driver.Float16)), "ccl/all_reduce", "bfloat16 by sum.* are wrong"},
 	{altered{name: "fp8 as bytes", probe: claimingIn(driver.CapFP8, true), comm: editing("", retype(driver.Float8E4M3, driver.Uint8)).comm}, "ccl/fp8", "f8e4m3 by sum.* are wrong"},
@@ -169,6 +171,31 @@ func packed(parts []driver.Part) (laid []driver.Part) {
 		laid, offset = append(laid, driver.Part{Offset: offset, Count: part.Count}), offset+part.Count
 	}
 	return laid
+}
+
+func sumThenDivide(g group) error {
+	call := &g.calls[0]
+	if call.Type != driver.Float32 {
+		return g.run()
+	}
+	call.Op = driver.Sum
+	if err := g.run(); err != nil {
+		return err
+	}
+	sums, err := device.UnsafeSlice[float32](call.Recv)
+	for i := range sums {
+		sums[i] /= 3
+	}
+	return err
+}
+
+func shorten(c *driver.Call) {
+	if c.Op != driver.Avg {
+		return
+	}
+	c.Count--
+	size := c.Count * c.Type.Size()
+	c.Send, c.Recv = c.Send.Slice(0, size), c.Recv.Slice(0, size)
 }
 
 func refuseZero(g group) error {

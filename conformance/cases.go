@@ -59,6 +59,7 @@ func deviceCases() []testCase {
 
 		{name: "copy/blocking", run: copyBlocking},
 		{name: "copy/stream", run: copyOnStream},
+		{name: "copy/slice-order", run: copyReadsSliceInOrder},
 		{name: "copy/fill", run: fillEveryKind},
 		{name: "copy/batch", run: copyBatches},
 		{name: "copy/batch-order", run: batchKeepsOrder, needs: needs{device.CapBatchCopy}},
@@ -119,11 +120,14 @@ func collectiveCases() []testCase {
 	}
 	return append(cases, []testCase{
 		{name: "ccl/fp8", run: reduceFP8, needs: with(ccl.CapFP8), ranks: maxRanks},
+		{name: "ccl/average", run: averageExtremes, needs: library, ranks: 3},
+		{name: "ccl/lone-average", run: averageAlone, needs: library},
 		{name: "ccl/odd-team", run: tryOddTeam, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/uneven-parts", run: exchangeUnevenParts, needs: library, ranks: 3},
 		{name: "ccl/barrier", run: barrierHoldsEveryRank, needs: library, ranks: 3},
 		{name: "ccl/messages", run: passMessages, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/group", run: runGroups, needs: library, ranks: 3},
+		{name: "ccl/group-overlap", run: refuseOverlapInGroups, needs: library, ranks: 2},
 		{name: "ccl/stream-order", run: collectivesKeepStreamOrder, needs: library, ranks: 2},
 		{name: "ccl/two-streams", run: callsKeepOrderAcrossStreams, needs: library, ranks: 2},
 		{name: "ccl/host-memory", run: tryHostMemory, needs: library, ranks: 2},

@@ -159,6 +159,15 @@ func collectivesKeepStreamOrder(r *rank) {
 	release()
 	check(stream.Wait(r.ctx))
 	expectBytes(view, r.sumOfPatterns(rounds*size), "sums between copies on one stream")
+
+	// A copy from a Go slice may block until the calls before it are done, so they must not need its caller.
+	time.AfterFunc(chance, stall(stream))
+	for range 2 {
+		check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
+	}
+	check(stream.Copy(recv, device.SpanOf(filled(1, size))))
+	check(stream.Wait(r.ctx))
+	r.expectContent(recv, filled(1, size), "a copy from a Go slice behind sums")
 }
 
 // callsKeepOrderAcrossStreams feeds the result of a stalled call to a later one on an idle stream.

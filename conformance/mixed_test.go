@@ -40,7 +40,7 @@ func requireMixedCases(t *testing.T, seats []conformance.Seat, names ...string) 
 
 func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 	requireMixedCases(t, seats("cuda", "maca", "host", "cuda"),
-		"ccl/odd-team", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
+		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
 }
 
 func TestNCCLSpansMachinesAlone(t *testing.T) {

@@ -92,6 +92,7 @@ func (r *rank) useRegistered(kinds ...registration) {
 			output := r.enrolOrSkip(comm, kind, g.output)
 			within("in a "+kind.noun, func() {
 				g.tryEach(1)
+				g.tryAverages(fewElements) // a library may have other kernels for them here
 				g.on(r.stream()).tryEach(directCount)
 			})
 			if window, is := output.(*ccl.Window); is {

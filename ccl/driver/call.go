@@ -98,8 +98,8 @@ func (t DataType) Size() int {
 // Op is the operator of a reduction. The numbers are those of NCCL and MCCL.
 type Op uint8
 
-// The operators. Integers wrap around. Avg is the sum divided by the number of
-// ranks, for integers towards zero.
+// The operators. Integer sums and products wrap around. Avg is the sum divided by the
+// number of ranks, for integers towards zero; that sum may be beyond the type's range.
 const (
 	Sum Op = iota
 	Prod

@@ -108,13 +108,15 @@ type Allocator interface {
 
 // Registrar serves [CapRegister].
 type Registrar interface {
-	// Register is local. The span overlaps no other registration or window.
+	// Register is local. The span overlaps no other registration or window. If it fails,
+	// it must hold the span for as long as the library may have it registered.
 	Register(span device.Span) (io.Closer, error)
 }
 
 // WindowRegistrar serves [CapWindowRegister].
 type WindowRegistrar interface {
 	// WindowRegister is collective, and must return on every rank if it fails on one.
+	// It must then hold the span as [Registrar.Register] does.
 	WindowRegister(ctx context.Context, span device.Span, options WindowOptions) (Window, error)
 }
 

@@ -43,6 +43,8 @@ type comm struct {
 	lanes   [2]lane
 	letters []letter
 	crew    sync.WaitGroup
+	stage   device.Span // for package average
+	widened []extent    // the parts of an average that need a wide sum
 }
 
 var _ interface {
@@ -113,7 +115,7 @@ func (c *comm) collective(ctx context.Context, call driver.Call) error {
 	}
 	c.board.CountCollective()
 	for i := range c.lanes {
-		c.lanes[i].call = call
+		c.lanes[i].call, c.lanes[i].digest = call, digest(&call)
 	}
 	switch call.Kind {
 	case driver.Gather, driver.Scatter, driver.AllToAll, driver.AllToAllV:
@@ -122,10 +124,8 @@ func (c *comm) collective(ctx context.Context, call driver.Call) error {
 		return c.pipeline(ctx, broadcasting, call.Count)
 	case driver.AllGather:
 		return c.pipeline(ctx, gathering, call.Count)
-	case driver.ReduceScatter:
-		return c.pipeline(ctx, reducing, call.Count*c.ranks)
 	default:
-		return c.pipeline(ctx, reducing, call.Count)
+		return c.reduce(ctx, call)
 	}
 }
 

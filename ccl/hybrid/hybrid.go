@@ -17,6 +17,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/average"
 	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/gate"
 	"github.com/halyard/halyard/internal/mesh"
@@ -81,6 +82,9 @@ func (c *comm) prepare() (err error) {
 		return err
 	}
 	c.life.Defer(c.gates.Close)
+	if c.stage, err = c.alloc(device.PinnedMemory, average.StageBytes); err != nil {
+		return err
+	}
 	for i := range c.lanes {
 		l := &c.lanes[i]
 		l.comm, l.channel = c, firstLane+uint64(i)

@@ -29,8 +29,11 @@ type lane struct {
 	inbox, staged device.Span
 
 	call     driver.Call
+	digest   uint64 // of the user's call, which call may be a step of
 	chunk    extent
 	segments []extent
+	// notFinite says that this rank's slice of an average has an infinity or a NaN.
+	notFinite bool
 
 	sends    []sending
 	receives []receiving
@@ -52,11 +55,14 @@ func (l *lane) tag() uint64 {
 	if l.channel == messages {
 		return 0
 	}
-	digest := uint64(0)
-	for _, field := range [...]int{int(l.call.Kind), int(l.call.Type), int(l.call.Op), l.call.Peer, l.call.Count} {
-		digest = (digest + uint64(field) + 1) * 0x9e3779b97f4a7c15
+	return l.channel<<channelShift | l.digest>>(64-channelShift)
+}
+
+func digest(call *driver.Call) (sum uint64) {
+	for _, field := range [...]int{int(call.Kind), int(call.Type), int(call.Op), call.Peer, call.Count} {
+		sum = (sum + uint64(field) + 1) * 0x9e3779b97f4a7c15
 	}
-	return l.channel<<channelShift | digest>>(64-channelShift)
+	return sum
 }
 
 func (l *lane) send(rank int, from device.Span) {

@@ -25,6 +25,15 @@ func (l *lane) output() device.Span {
 	return l.of(l.call.Recv, l.chunk)
 }
 
+// sums is where the chunk's slices are reduced. An average in place spares its input, in
+// case it overflows.
+func (l *lane) sums() device.Span {
+	if l.call.Op == driver.Avg && l.call.Send.Overlaps(l.call.Recv) {
+		return l.of(l.scratch, extent{0, l.chunk.len()})
+	}
+	return l.output()
+}
+
 // foldOp leaves the division of an average for the end.
 func (l *lane) foldOp() driver.Op {
 	if l.call.Op == driver.Avg {
@@ -34,7 +43,7 @@ func (l *lane) foldOp() driver.Op {
 }
 
 func (l *lane) reduceAtHome(ctx context.Context) error {
-	input, output := l.of(l.call.Send, l.chunk), l.output()
+	input, output := l.of(l.call.Send, l.chunk), l.sums()
 	return l.onIsland(ctx, func(g *ccl.Group) {
 		if l.divides() {
 			g.ReduceScatter(input, l.of(output, l.slice(l.seat)), l.call.Type, l.foldOp())
@@ -50,10 +59,11 @@ func (l *lane) reduceAtHome(ctx context.Context) error {
 
 func (l *lane) reduceAcross(ctx context.Context) error {
 	slice := l.slice(l.seat)
+	l.notFinite = false
 	if slice.len() == 0 {
 		return nil
 	}
-	r := reduction{lane: l, start: slice.from, result: l.of(l.output(), slice)}
+	r := reduction{lane: l, start: slice.from, result: l.of(l.sums(), slice)}
 	if r.partial = r.result; l.island == nil {
 		r.partial = l.of(l.call.Send, l.chunk)
 	}
@@ -73,8 +83,15 @@ func (l *lane) reduceAcross(ctx context.Context) error {
 }
 
 func (l *lane) shareReduced(ctx context.Context) error {
-	if l.call.Kind == driver.Reduce && l.fromRoot() != 0 {
-		return nil
+	overflowed, err := l.overflowed(ctx)
+	if overflowed {
+		l.widened = append(l.widened, l.chunk)
+	}
+	if err != nil || overflowed || l.call.Kind == driver.Reduce && l.fromRoot() != 0 {
+		return err
+	}
+	if err := l.copy(l.of(l.output(), l.slice(l.seat)), l.of(l.sums(), l.slice(l.seat))); err != nil {
+		return err
 	}
 	if err := l.shareSlices(ctx, l.output()); err != nil || l.call.Kind != driver.ReduceScatter {
 		return err
@@ -96,11 +113,16 @@ type reduction struct {
 }
 
 // run has two islands swap at any size, which moves as much as a ring does, in one step.
-func (r *reduction) run(ctx context.Context) error {
+func (r *reduction) run(ctx context.Context) (err error) {
 	if r.chunk.len()*r.call.Type.Size()/r.widest/len(r.islands) < shortestRingStep || len(r.islands) <= 2 {
-		return r.byDoubling(ctx)
+		err = r.byDoubling(ctx)
+	} else {
+		err = r.byRing(ctx)
 	}
-	return r.byRing(ctx)
+	if err == nil && r.call.Op == driver.Avg {
+		r.notFinite = !kernel.Finite(r.result.UnsafePointer(), r.slice(r.seat).len(), kernel.Type(r.call.Type))
+	}
+	return err
 }
 
 func (r *reduction) in(span device.Span, e extent) device.Span {

@@ -62,6 +62,7 @@ func (r release) claims() []string {
 		equal("HY_CCL_INVALID_ARGUMENT", "ncclInvalidArgument"),
 		equal("HY_CCL_REMOTE_ERROR", "ncclRemoteError"),
 		equal("HY_CCL_IN_PROGRESS", "ncclInProgress"),
+		equal("HY_CCL_SCALAR_ON_HOST", "ncclScalarHostImmediate"),
 		equal(computeMajorAttribute, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR"),
 	}
 	for _, gate := range gates {

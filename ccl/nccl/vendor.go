@@ -40,6 +40,7 @@ var gates = []gpuccl.Gate{
 		"recv":           "ncclRecv",
 	}},
 	{Serves: gpuccl.AvgBFloat16, Since: 21003},
+	{Serves: gpuccl.ScaledSums, Since: 21104, Symbols: map[string]string{"make_scaled_sum": "ncclRedOpCreatePreMulSum"}},
 	{Serves: gpuccl.LastError, Since: 21304, Symbols: map[string]string{"last_error": "ncclGetLastError"}},
 	{Serves: gpuccl.NonBlocking, Since: 21403, Symbols: map[string]string{"init_config": "ncclCommInitRankConfig"}},
 	{Serves: gpuccl.Finalize, Since: 21403, Symbols: map[string]string{"finalize": "ncclCommFinalize"}},
@@ -50,6 +51,7 @@ var gates = []gpuccl.Gate{
 	{Serves: gpuccl.AnyThread, Since: 22703},
 	{Serves: gpuccl.Exchanges, Since: 22803, Symbols: map[string]string{"all_to_all": "ncclAlltoAll", "gather": "ncclGather", "scatter": "ncclScatter"}},
 	{Serves: gpuccl.PartWindows, Since: 22803},
+	{Serves: gpuccl.LateScaling, Since: 23003},
 }
 
 func constants() gpuccl.Constants {

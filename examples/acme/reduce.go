@@ -1,6 +1,7 @@
 package acme
 
 import (
+	"math/big"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl"
@@ -27,23 +28,53 @@ func fold[Stored number | ccl.F16 | ccl.BF16, T number](op ccl.Op, result []byte
 	elements := func(bytes []byte) []Stored {
 		return unsafe.Slice((*Stored)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/int(unsafe.Sizeof(Stored(0))))
 	}
+	values := make([]T, len(terms))
 	for i := range elements(result) {
-		x := load(elements(terms[0])[i])
-		for _, term := range terms[1:] {
-			switch y := load(elements(term)[i]); op {
-			case ccl.Sum, ccl.Avg:
-				x += y
-			case ccl.Prod:
-				x *= y
-			case ccl.Max:
-				x = max(x, y)
-			case ccl.Min:
-				x = min(x, y)
-			}
+		for rank, term := range terms {
+			values[rank] = load(elements(term)[i])
 		}
-		if op == ccl.Avg {
-			x /= T(len(terms))
-		}
-		elements(result)[i] = store(x)
+		elements(result)[i] = store(combine(op, values))
 	}
+}
+
+func combine[T number](op ccl.Op, values []T) T {
+	if op == ccl.Avg {
+		return average(values)
+	}
+	x := values[0]
+	for _, y := range values[1:] {
+		switch op {
+		case ccl.Prod:
+			x *= y
+		case ccl.Max:
+			x = max(x, y)
+		case ccl.Min:
+			x = min(x, y)
+		default:
+			x += y
+		}
+	}
+	return x
+}
+
+// average must not overflow, though the sum may be beyond the type's range.
+func average[T number](values []T) (mean T) {
+	if isFloat := T(1)/2 != 0; isFloat {
+		for _, x := range values {
+			mean += x / T(len(values))
+		}
+		return mean
+	}
+	var sum, term big.Int
+	for _, x := range values {
+		if x < 0 {
+			sum.Add(&sum, term.SetInt64(int64(x)))
+		} else {
+			sum.Add(&sum, term.SetUint64(uint64(x)))
+		}
+	}
+	if sum.Quo(&sum, term.SetInt64(int64(len(values)))).Sign() < 0 {
+		return T(sum.Int64())
+	}
+	return T(sum.Uint64())
 }

@@ -18,6 +18,7 @@ typedef struct {
 #define HY_CCL_CONFIG_MAGIC 0xcafebeef
 
 enum { HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS = 7 };
+enum { HY_CCL_SCALAR_ON_HOST = 1 };
 
 // The slots that return text: X(slot, parameters).
 #define HY_CCL_TEXT_SLOTS(X) \
@@ -49,6 +50,7 @@ enum { HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS 
 	X(finalize, (hy_handle comm), (comm)) \
 	X(destroy, (hy_handle comm), (comm)) \
 	X(abort, (hy_handle comm), (comm)) \
+	X(make_scaled_sum, (int *op, void *scalar, int type, int residence, hy_handle comm), (op, scalar, type, residence, comm)) \
 	X(mem_alloc, (hy_address *address, size_t size), (address, size)) \
 	X(mem_free, (hy_address address), (address)) \
 	X(register_buffer, (hy_handle comm, hy_address address, size_t size, hy_handle *handle), (comm, address, size, handle)) \

@@ -28,13 +28,27 @@ int hy_ccl_fill_slot(hy_ccl_api *api, const char *name, uintptr_t function) {
 
 static int is_failure(int code) { return code && code != HY_CCL_IN_PROGRESS; }
 
+// The words belong to the process. Nothing clears them, and not every failure replaces them.
+static const char *last_words(const hy_line *line) { return (line->api.last_error ? line->api.last_error(0) : NULL) ?: ""; }
+
 // noted takes the library's words at once: its next warning replaces them.
 static int noted(hy_line *line, const char *slot, int code) {
 	if (!is_failure(code)) return code;
-	const char *last = line->api.last_error ? line->api.last_error(0) : NULL;
-	if (!last || !*last) last = line->api.error_string(code);
+	const char *last = last_words(line);
+	if (!*last) last = line->api.error_string(code);
 	snprintf(line->detail, sizeof line->detail, "%s", last ? last : "");
 	line->failed = slot;
+	line->instead = NULL;
+	return code;
+}
+
+static void note_before(hy_line *line) { snprintf(line->detail, sizeof line->detail, "%s", last_words(line)); }
+
+// noted_after is noted for a call that followed note_before.
+static int noted_after(hy_line *line, const char *slot, int code) {
+	int unchanged = is_failure(code) && !strncmp(line->detail, last_words(line), sizeof line->detail - 1);
+	noted(line, slot, code);
+	if (unchanged) line->instead = line->api.error_string(code);
 	return code;
 }
 
@@ -55,7 +69,10 @@ static int noted_in_driver(hy_line *line, const char *slot, int code) {
 	return refused ? refused : hy_leave(c, before, call)
 
 #define X(slot, parameters, arguments) \
-	int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters) { BOUND(noted(line, #slot, line->api.slot arguments)); }
+	int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters) { \
+		note_before(line); \
+		BOUND(noted_after(line, #slot, line->api.slot arguments)); \
+	}
 HY_CCL_SLOTS(X)
 #undef X
 

@@ -16,6 +16,8 @@ typedef struct {
 	// The latest failure: its slot, of the GPU driver if the code is negative, and the library's words.
 	const char *failed;
 	char detail[1024];
+	// Set to the text for the code if the library had the same words before the call.
+	const char *instead;
 } hy_line;
 
 typedef enum {

@@ -72,6 +72,7 @@ type library struct {
 	api       C.hy_ccl_api
 	symbols   map[string]string // the name in each slot that is filled
 	support   map[Feature]device.Support
+	lastWords sync.Map // of the latest failure in each slot
 }
 
 func load(vendor Vendor) (*library, error) {

@@ -63,12 +63,24 @@ func (n *line) check(code C.int) error {
 	if symbol := n.symbols[C.GoString(n.c.failed)]; symbol != "" {
 		text = symbol + " failed"
 	}
-	detail := strings.TrimSpace(C.GoString(&n.c.detail[0]))
+	detail := n.detail()
 	err := &errs.Error{Class: classOf(code, detail), Code: int(code), Name: "unknown error", Err: errors.New(text + ": " + detail)}
 	if int(code) < len(n.vendor.Results) {
 		err.Name = n.vendor.Results[code]
 	}
 	return err
+}
+
+// detail returns the library's words on the latest failure. Words that it had before the
+// call are another failure's, unless this same call has failed with them before.
+func (n *line) detail() string {
+	slot, words := C.GoString(n.c.failed), strings.TrimSpace(C.GoString(&n.c.detail[0]))
+	if n.c.instead == nil {
+		n.lastWords.Store(slot, words)
+	} else if own, _ := n.lastWords.Load(slot); own != words {
+		return C.GoString(n.c.instead)
+	}
+	return words
 }
 
 func classOf(code C.int, detail string) error {

@@ -38,9 +38,10 @@ func TestMain(m *testing.M) {
 
 // Codes that both libraries share, and one of the drivers'.
 const (
-	systemError    = 2
-	remoteError    = 6
-	illegalAddress = 700
+	systemError     = 2
+	invalidArgument = 4
+	remoteError     = 6
+	illegalAddress  = 700
 )
 
 // mode is a library and a kind of communicator.

@@ -29,11 +29,14 @@ type planner struct {
 	device      *device.Device
 	rank, ranks int
 	exchanges   bool // every rank's library has its own
+	scalesLate  bool
+	scaledSums  [driver.Float8E5M2 + 1]C.int // by type; 0 until it is made
 
 	// scratch only grows, and the last is in use. Freeing device memory waits for all
 	// the GPU's work, so the others stay until close.
 	scratch []*device.Buffer
 	word    *device.Buffer // what a barrier reduces
+	stage   device.Span    // for package average
 
 	groups [groupCount][]C.hy_step
 }
@@ -54,7 +57,7 @@ func exchangesInPlace(call *driver.Call) bool {
 	return (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV) && call.Send.Overlaps(call.Recv)
 }
 
-// plan returns groups that are valid until its next call.
+// plan returns groups that are valid until its next call. It leaves out integer averages.
 func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 	for g := range p.groups {
 		p.groups[g] = p.groups[g][:0]
@@ -65,7 +68,7 @@ func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 	}
 	for i := range calls {
 		call := &calls[i]
-		if isEmpty(call) {
+		if isEmpty(call) || p.widens(call) {
 			continue
 		}
 		send, recv := call.Send.UnsafeAddress(), call.Recv.UnsafeAddress()
@@ -126,7 +129,7 @@ func (p *planner) add(call *driver.Call, send, recv uintptr) {
 		p.addByMessages(call, send, recv, block)
 	default:
 		if step.kind = direct[kind]; kind.Reduces() {
-			step.datatype, step.op, step.count = C.int(call.Type), C.int(call.Op), C.size_t(call.Count)
+			step.datatype, step.op, step.count = C.int(call.Type), p.operator(call), C.size_t(call.Count)
 		}
 		p.groups[collectives] = append(p.groups[collectives], step)
 	}

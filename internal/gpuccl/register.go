@@ -27,7 +27,7 @@ func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 	}
 	var address C.hy_address
 	if err := line.check(C.hy_ccl_mem_alloc(line.c, &address, C.size_t(size))); err != nil {
-		return nil, line.life.Fail(err)
+		return nil, line.life.Fail(c.explainShortage(err, size))
 	}
 	line.life.Defer(func() error { return line.check(C.hy_ccl_mem_free(line.c, address)) })
 	buffer, err := c.wrap(uintptr(address), size)
@@ -36,6 +36,14 @@ func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 	}
 	buffer.OnRelease(line.life.Close)
 	return buffer, nil
+}
+
+// explainShortage classes a failed allocation for which the library's words do not.
+func (c *comm) explainShortage(err error, size int) error {
+	if free, unknown := c.config.Device.FreeMemory(); unknown == nil && size > free && !errors.Is(err, errs.ErrOutOfMemory) {
+		return errs.New(errs.ErrOutOfMemory, "the device has %d bytes free, not %d: %w", free, size, err)
+	}
+	return err
 }
 
 // wrap finds out by trying whether the library fell back to plain memory, as it does silently.
@@ -69,14 +77,27 @@ type registration struct {
 }
 
 // enrol makes a registration with one crossing, which writes its handle to the line, and undoes it with the other.
-func (c *comm) enrol(ctx context.Context, noun string, register func(*C.hy_line) C.int, deregister func(*C.hy_line, C.hy_handle) C.int) (*registration, error) {
+// If the communicator fails meanwhile, the span stays held until the library's is gone.
+func (c *comm) enrol(ctx context.Context, noun string, span device.Span, register func(*C.hy_line) C.int, deregister func(*C.hy_line, C.hy_handle) C.int) (*registration, error) {
 	if err := c.takeTurn(ctx); err != nil {
 		return nil, err
 	}
 	defer c.endTurn()
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	if err := c.held.add(&span); err != nil {
+		return nil, err
+	}
 	err := c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { line.registered = 0; return register(line) })
 	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
 		err = c.awaitLibrary(ctx, C.hy_queue{})
+	}
+	if err != nil && !refusedArgument(err) {
+		err = c.fail(ctx, err) // within the turn, or the next call would let go of the span
+	}
+	if c.Err() == nil {
+		c.held.release()
 	}
 	if err != nil {
 		return nil, err
@@ -107,6 +128,12 @@ func declined(err error) bool {
 	return is
 }
 
+// refusedArgument reports the one code that registers nothing and leaves a communicator usable.
+func refusedArgument(err error) bool {
+	cause, ok := errors.AsType[*errs.Error](err)
+	return ok && cause.Code == C.HY_CCL_INVALID_ARGUMENT
+}
+
 func (r *registration) Close() error { return r.life.Close() }
 
 // Drain has more to wait for only after a failure: the library's kernels end with a barrier.
@@ -123,15 +150,15 @@ func (c *comm) Register(span device.Span) (io.Closer, error) {
 		return nil, err
 	}
 	ctx := context.Background() // it waits for no other rank, and an abort ends it
-	r, err := c.enrol(ctx, "registration",
+	r, err := c.enrol(ctx, "registration", span,
 		func(line *C.hy_line) C.int {
 			return C.hy_ccl_register_buffer(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered)
 		},
 		func(line *C.hy_line, handle C.hy_handle) C.int {
 			return C.hy_ccl_deregister_buffer(line, line.comm, handle)
 		})
-	if cause, ok := errors.AsType[*errs.Error](err); declined(err) || ok && cause.Code == C.HY_CCL_INVALID_ARGUMENT {
-		return nil, err // the one code that leaves a communicator usable
+	if declined(err) || refusedArgument(err) || errors.Is(err, errs.ErrClosed) {
+		return nil, err
 	}
 	if err != nil {
 		return nil, c.fail(ctx, err)
@@ -148,7 +175,7 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, options dri
 	if options.Asymmetric {
 		flags = 0
 	}
-	r, err := c.enrol(ctx, "window",
+	r, err := c.enrol(ctx, "window", span,
 		func(line *C.hy_line) C.int {
 			return C.hy_ccl_register_window(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered, flags)
 		},

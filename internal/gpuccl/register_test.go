@@ -5,7 +5,9 @@ package gpuccl_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -184,4 +186,70 @@ func TestTheFirstWindowsHaveTheirAllocationToThemselves(t *testing.T) {
 	all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
 	openWindows(t, comms, spans, 0, room)
 	requireUsable(t, comms)
+}
+
+// An abort waits for the library's kernels, so one behind a stall keeps its registrations alive.
+func TestMemoryStaysUntilAFailedRegistrationIsGone(t *testing.T) {
+	for name, register := range map[string]func(*ccl.Comm, device.Span) error{
+		"CommRegister": func(c *ccl.Comm, span device.Span) error { return failure(c.Register(span)) },
+		"CommWindowRegister": func(c *ccl.Comm, span device.Span) error {
+			return failure(c.WindowRegister(t.Context(), span, ccl.WindowOptions{}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forModes(t, func(t *testing.T, r *rig) {
+				r.groups = testkit.Groups(t, 1)
+				r.devices[0] = testkit.Made(device.Open(r.backend(), 0, device.Options{CloseTimeout: 200 * time.Millisecond}))(t)
+				c, stream := r.connect()[0], r.stream(0)
+				buffer, stalled := testkit.Made(c.MemAlloc(room))(t), make(chan struct{})
+				require.NoError(t, stream.HostFunc(func(context.Context) error { <-stalled; return nil }))
+				require.NoError(t, c.Barrier(t.Context(), stream))
+				r.FailOnce(systemError, r.library()+name)
+				assert.ErrorContains(t, register(c, buffer.Span()), "a planned failure")
+				assert.ErrorIs(t, buffer.Close(), errs.ErrBusy)
+				close(stalled)
+				require.Eventually(t, func() bool { return buffer.Close() == nil }, time.Minute, time.Millisecond)
+				assert.Zero(t, r.Live()["communicator"])
+			})
+		})
+	}
+}
+
+func TestMemoryCanBeClosedAfterACancelledWindow(t *testing.T) {
+	for _, m := range modes {
+		t.Run(string(m), func(t *testing.T) {
+			for round := range 12 {
+				t.Run(strconv.Itoa(round), func(t *testing.T) {
+					all(t, newRig(t, m, 0, 1).connect(), func(c *ccl.Comm) error {
+						buffer, err := c.MemAlloc(room)
+						if err != nil {
+							return err
+						}
+						ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round*round)*40*time.Microsecond)
+						defer cancel()
+						window, err := c.WindowRegister(ctx, buffer.Span(), ccl.WindowOptions{})
+						if err != nil {
+							return buffer.Close()
+						}
+						return errors.Join(window.Close(), buffer.Close())
+					})
+				})
+			}
+		})
+	}
+}
+
+func TestAFailedMemAllocQuotesNoEarlierError(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		r.FailOnce(invalidArgument, r.library()+"CommRegister")
+		require.ErrorContains(t, failure(comms[0].Register(r.alloc(0, room))), "CommRegister: a planned failure")
+		err := failure(comms[0].MemAlloc(1 << 40))
+		refused(t, err, errs.ErrOutOfMemory, "MemAlloc failed")
+		assert.NotContains(t, err.Error(), "CommRegister")
+		for range 2 { // the same words again are no earlier error
+			r.FailOnce(systemError, r.library()+"MemAlloc")
+			require.ErrorContains(t, failure(comms[0].MemAlloc(room)), "MemAlloc: a planned failure")
+		}
+	})
 }

@@ -57,6 +57,9 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 			c.board.CountCollective()
 		}
 	}
+	if err := c.makeScaledSums(ctx, calls); err != nil {
+		return err
+	}
 	groups, err := c.planner.plan(calls)
 	if err != nil {
 		return err
@@ -66,18 +69,29 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		if len(steps) == 0 {
 			continue
 		}
-		c.next = launch{steps, C.hy_queue{stream: target, event: C.hy_handle(c.event)}}
-		if c.stream != target { // calls run in order, on whichever streams
-			c.stream, c.next.queue.follow = target, 1
-		}
-		if err := c.call(ctx, c.next.queue, c.issue); err != nil {
+		if err := c.launch(ctx, steps, target); err != nil {
 			return err
+		}
+	}
+	for i := range calls {
+		if call := &calls[i]; c.planner.widens(call) && !isEmpty(call) {
+			if err := c.averageWide(ctx, call, target); err != nil {
+				return err
+			}
 		}
 	}
 	if stream == nil {
 		return c.awaitWork(ctx)
 	}
 	return nil
+}
+
+func (c *comm) launch(ctx context.Context, steps []C.hy_step, target C.hy_handle) error {
+	c.next = launch{steps, C.hy_queue{stream: target, event: C.hy_handle(c.event)}}
+	if c.stream != target { // calls run in order, on whichever streams
+		c.stream, c.next.queue.follow = target, 1
+	}
+	return c.call(ctx, c.next.queue, c.issue)
 }
 
 // launch is one of the library's groups, and where it is queued.
@@ -98,7 +112,7 @@ func (c *comm) target(stream *device.Stream) C.hy_handle {
 }
 
 // holds keeps what a call uses in place. After a failure the library may still queue
-// the call, or be running it, so only the keeper knows when to let go.
+// the call, be running it, or have its memory registered, so only the keeper knows when to let go.
 type holds struct {
 	spans  []device.Span
 	stream *device.Stream
@@ -113,14 +127,21 @@ func (h *holds) take(calls []driver.Call, stream *device.Stream) error {
 	h.stream = stream
 	for i := range calls {
 		for _, span := range [...]*device.Span{&calls[i].Send, &calls[i].Recv} {
-			if err := span.Hold(); err != nil {
+			if err := h.add(span); err != nil {
 				h.release()
 				return err
 			}
-			h.spans = append(h.spans, *span)
 		}
 	}
 	return nil
+}
+
+func (h *holds) add(span *device.Span) error {
+	err := span.Hold()
+	if err == nil {
+		h.spans = append(h.spans, *span)
+	}
+	return err
 }
 
 func (h *holds) release() {

@@ -17,6 +17,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/average"
 	"github.com/halyard/halyard/internal/board"
 	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/job"
@@ -65,6 +66,14 @@ func (c *comm) prepare() (err error) {
 		return err
 	}
 	c.life.Defer(c.planner.close)
+	if group.Size() > 1 { // not on first use: allocating may wait for a kernel that waits for this rank
+		stage, err := dev.Alloc(device.PinnedMemory, average.StageBytes)
+		if err != nil {
+			return err
+		}
+		c.planner.stage = stage.Span()
+		c.life.Defer(stage.Close)
+	}
 	return c.openLine()
 }
 
@@ -115,6 +124,7 @@ func (c *comm) meet(ctx context.Context, failure error) error {
 		}
 	}
 	c.planner.exchanges = c.shared[Exchanges].Supported
+	c.planner.scalesLate = c.shared[LateScaling].Supported && c.shared[ScaledSums].Supported
 	return nil
 }
 

@@ -48,6 +48,11 @@ const (
 	// PartWindows is windows on a part of an allocation. Without it a window takes the
 	// whole, which must be pages of 2 MiB, and closing it unmaps that under all others.
 	PartWindows Feature = "part windows"
+	// ScaledSums is operators that multiply each term before they add.
+	ScaledSums Feature = "scaled sums"
+	// LateScaling says that in symmetric windows, the average of a reduce-scatter is
+	// scaled only after the sum.
+	LateScaling Feature = "late scaling"
 	// AnyThread says that a non-blocking call leaves nothing in the thread that made it.
 	// Without it, that thread must make no call on another communicator, and must make the abort.
 	AnyThread Feature = "any thread"

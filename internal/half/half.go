@@ -1,5 +1,5 @@
 // Package half converts between float32 and the bit patterns of the two 16-bit
-// float formats, IEEE 754 binary16 and bfloat16.
+// float formats, IEEE 754 binary16 and bfloat16. It also rounds to the 8-bit ones.
 package half
 
 import "math"
@@ -72,6 +72,15 @@ func BrainFromFloat32(f float32) uint16 {
 // BrainToFloat32 returns the exact value of the bfloat16 h.
 func BrainToFloat32(h uint16) float32 {
 	return math.Float32frombits(uint32(h) << brainExtraBits)
+}
+
+// Float8FromFloat64 rounds a value that is within range to the nearest 8-bit float with
+// that many fraction bits, ties to even.
+func Float8FromFloat64(value float64, fractionBits int) uint8 {
+	least := 2 - 1<<(6-fractionBits) // the exponent of the smallest normal number
+	exponent := max(math.Ilogb(value), least)
+	steps := math.RoundToEven(math.Ldexp(math.Abs(value), fractionBits-exponent))
+	return uint8(math.Float64bits(value)>>63<<7) | uint8((exponent-least)<<fractionBits+int(steps))
 }
 
 // roundOff drops the low n bits, rounding to nearest even. A carry out of the

@@ -31,11 +31,17 @@ func reduceVectors(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, stream
 		if end-head < cacheLineBytes {
 			streamed = 0 // There is no whole line to stream, so spare the fence.
 		} else if head > 0 && head%size == 0 {
-			reduceBlock(dsts, srcs, 0, head, 0, t, op)
+			if stop := reduceBlock(dsts, srcs, 0, head, 0, t, op); stop < head {
+				resume(dsts, srcs, stop, head, t)
+			}
 			at = head
 		}
 	}
-	for block := blockFor(dsts, srcs); at < end; at += block {
-		reduceBlock(dsts, srcs, at, min(at+block, end), streamed, t, op)
+	for block := blockFor(dsts, srcs); at < end; {
+		next := min(at+block, end)
+		at = reduceBlock(dsts, srcs, at, next, streamed, t, op)
+		if at < next {
+			at = resume(dsts, srcs, at, next, t)
+		}
 	}
 }

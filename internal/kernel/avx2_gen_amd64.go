@@ -6,91 +6,92 @@ package kernel
 
 import "unsafe"
 
-// reduceBlock reduces the bytes from offset at up to end. It is a switch
+// reduceBlock reduces the bytes from offset at up to end, and returns the offset
+// that it has come to: an average stops before a sum that is not finite. It is a switch
 // because a call through a table of functions would move the callers' pointer
 // lists to the heap. It is not inlined because its prologue is where a long
 // reduction is preempted.
 //
 //go:noinline
-func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) {
+func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) int {
 	const ops = int(Avg) + 1
 	switch int(t)*ops + int(op) {
 	case int(Int8)*ops + int(Sum), int(Uint8)*ops + int(Sum):
-		avx2SumInt8(dsts, srcs, at, end, streamed)
+		return avx2SumInt8(dsts, srcs, at, end, streamed)
 	case int(Int8)*ops + int(Prod), int(Uint8)*ops + int(Prod):
-		avx2ProdInt8(dsts, srcs, at, end, streamed)
+		return avx2ProdInt8(dsts, srcs, at, end, streamed)
 	case int(Int8)*ops + int(Max):
-		avx2MaxInt8(dsts, srcs, at, end, streamed)
+		return avx2MaxInt8(dsts, srcs, at, end, streamed)
 	case int(Uint8)*ops + int(Max):
-		avx2MaxUint8(dsts, srcs, at, end, streamed)
+		return avx2MaxUint8(dsts, srcs, at, end, streamed)
 	case int(Int8)*ops + int(Min):
-		avx2MinInt8(dsts, srcs, at, end, streamed)
+		return avx2MinInt8(dsts, srcs, at, end, streamed)
 	case int(Uint8)*ops + int(Min):
-		avx2MinUint8(dsts, srcs, at, end, streamed)
+		return avx2MinUint8(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Sum), int(Uint32)*ops + int(Sum):
-		avx2SumInt32(dsts, srcs, at, end, streamed)
+		return avx2SumInt32(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Prod), int(Uint32)*ops + int(Prod):
-		avx2ProdInt32(dsts, srcs, at, end, streamed)
+		return avx2ProdInt32(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Max):
-		avx2MaxInt32(dsts, srcs, at, end, streamed)
+		return avx2MaxInt32(dsts, srcs, at, end, streamed)
 	case int(Uint32)*ops + int(Max):
-		avx2MaxUint32(dsts, srcs, at, end, streamed)
+		return avx2MaxUint32(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Min):
-		avx2MinInt32(dsts, srcs, at, end, streamed)
+		return avx2MinInt32(dsts, srcs, at, end, streamed)
 	case int(Uint32)*ops + int(Min):
-		avx2MinUint32(dsts, srcs, at, end, streamed)
+		return avx2MinUint32(dsts, srcs, at, end, streamed)
 	case int(Int64)*ops + int(Sum), int(Uint64)*ops + int(Sum):
-		avx2SumInt64(dsts, srcs, at, end, streamed)
+		return avx2SumInt64(dsts, srcs, at, end, streamed)
 	case int(Int64)*ops + int(Prod), int(Uint64)*ops + int(Prod):
-		avx2ProdInt64(dsts, srcs, at, end, streamed)
+		return avx2ProdInt64(dsts, srcs, at, end, streamed)
 	case int(Int64)*ops + int(Max):
-		avx2MaxInt64(dsts, srcs, at, end, streamed)
+		return avx2MaxInt64(dsts, srcs, at, end, streamed)
 	case int(Uint64)*ops + int(Max):
-		avx2MaxUint64(dsts, srcs, at, end, streamed)
+		return avx2MaxUint64(dsts, srcs, at, end, streamed)
 	case int(Int64)*ops + int(Min):
-		avx2MinInt64(dsts, srcs, at, end, streamed)
+		return avx2MinInt64(dsts, srcs, at, end, streamed)
 	case int(Uint64)*ops + int(Min):
-		avx2MinUint64(dsts, srcs, at, end, streamed)
+		return avx2MinUint64(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Sum):
-		avx2SumFloat16(dsts, srcs, at, end, streamed)
+		return avx2SumFloat16(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Prod):
-		avx2ProdFloat16(dsts, srcs, at, end, streamed)
+		return avx2ProdFloat16(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Max):
-		avx2MaxFloat16(dsts, srcs, at, end, streamed)
+		return avx2MaxFloat16(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Min):
-		avx2MinFloat16(dsts, srcs, at, end, streamed)
+		return avx2MinFloat16(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Avg):
-		avx2AvgFloat16(dsts, srcs, at, end, streamed)
+		return avx2AvgFloat16(dsts, srcs, at, end, streamed)
 	case int(BFloat16)*ops + int(Sum):
-		avx2SumBFloat16(dsts, srcs, at, end, streamed)
+		return avx2SumBFloat16(dsts, srcs, at, end, streamed)
 	case int(BFloat16)*ops + int(Prod):
-		avx2ProdBFloat16(dsts, srcs, at, end, streamed)
+		return avx2ProdBFloat16(dsts, srcs, at, end, streamed)
 	case int(BFloat16)*ops + int(Max):
-		avx2MaxBFloat16(dsts, srcs, at, end, streamed)
+		return avx2MaxBFloat16(dsts, srcs, at, end, streamed)
 	case int(BFloat16)*ops + int(Min):
-		avx2MinBFloat16(dsts, srcs, at, end, streamed)
+		return avx2MinBFloat16(dsts, srcs, at, end, streamed)
 	case int(BFloat16)*ops + int(Avg):
-		avx2AvgBFloat16(dsts, srcs, at, end, streamed)
+		return avx2AvgBFloat16(dsts, srcs, at, end, streamed)
 	case int(Float32)*ops + int(Sum):
-		avx2SumFloat32(dsts, srcs, at, end, streamed)
+		return avx2SumFloat32(dsts, srcs, at, end, streamed)
 	case int(Float32)*ops + int(Prod):
-		avx2ProdFloat32(dsts, srcs, at, end, streamed)
+		return avx2ProdFloat32(dsts, srcs, at, end, streamed)
 	case int(Float32)*ops + int(Max):
-		avx2MaxFloat32(dsts, srcs, at, end, streamed)
+		return avx2MaxFloat32(dsts, srcs, at, end, streamed)
 	case int(Float32)*ops + int(Min):
-		avx2MinFloat32(dsts, srcs, at, end, streamed)
+		return avx2MinFloat32(dsts, srcs, at, end, streamed)
 	case int(Float32)*ops + int(Avg):
-		avx2AvgFloat32(dsts, srcs, at, end, streamed)
+		return avx2AvgFloat32(dsts, srcs, at, end, streamed)
 	case int(Float64)*ops + int(Sum):
-		avx2SumFloat64(dsts, srcs, at, end, streamed)
+		return avx2SumFloat64(dsts, srcs, at, end, streamed)
 	case int(Float64)*ops + int(Prod):
-		avx2ProdFloat64(dsts, srcs, at, end, streamed)
+		return avx2ProdFloat64(dsts, srcs, at, end, streamed)
 	case int(Float64)*ops + int(Max):
-		avx2MaxFloat64(dsts, srcs, at, end, streamed)
+		return avx2MaxFloat64(dsts, srcs, at, end, streamed)
 	case int(Float64)*ops + int(Min):
-		avx2MinFloat64(dsts, srcs, at, end, streamed)
+		return avx2MinFloat64(dsts, srcs, at, end, streamed)
 	case int(Float64)*ops + int(Avg):
-		avx2AvgFloat64(dsts, srcs, at, end, streamed)
+		return avx2AvgFloat64(dsts, srcs, at, end, streamed)
 	default:
 		panic("kernel: no assembly for this type and operator")
 	}
@@ -99,115 +100,115 @@ func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op 
 func cpuidLeaf1ECX() uint32
 
 //go:noescape
-func avx2SumInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxUint32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxUint32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinUint32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinUint32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxUint64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxUint64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinUint64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinUint64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2AvgFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2AvgFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2AvgBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2AvgBFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2AvgFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2AvgFloat32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2SumFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2SumFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2ProdFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2ProdFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MaxFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MaxFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2MinFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2MinFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
-func avx2AvgFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func avx2AvgFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int

@@ -13,9 +13,9 @@ TEXT ·cpuidLeaf1ECX(SB), NOSPLIT, $0-4
 	MOVL CX, ret+0(FP)
 	RET
 
-// func avx2SumInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumInt8(SB), NOSPLIT, $0-72
+TEXT ·avx2SumInt8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -162,6 +162,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -170,9 +171,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2ProdInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdInt8(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdInt8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -378,6 +379,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -398,9 +400,9 @@ DATA splat_00ff00ff00ff00ff<>+16(SB)/8, $0x00ff00ff00ff00ff
 DATA splat_00ff00ff00ff00ff<>+24(SB)/8, $0x00ff00ff00ff00ff
 GLOBL splat_00ff00ff00ff00ff<>(SB), RODATA|NOPTR, $32
 
-// func avx2MaxInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxInt8(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxInt8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -547,6 +549,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -555,9 +558,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxUint8(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxUint8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -704,6 +707,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -712,9 +716,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinInt8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinInt8(SB), NOSPLIT, $0-72
+TEXT ·avx2MinInt8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -861,6 +865,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -869,9 +874,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinUint8(SB), NOSPLIT, $0-72
+TEXT ·avx2MinUint8(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1018,6 +1023,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1026,9 +1032,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumInt32(SB), NOSPLIT, $0-72
+TEXT ·avx2SumInt32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1175,6 +1181,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1183,9 +1190,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2ProdInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdInt32(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdInt32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1332,6 +1339,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1340,9 +1348,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxInt32(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxInt32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1489,6 +1497,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1497,9 +1506,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxUint32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxUint32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxUint32(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxUint32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1646,6 +1655,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1654,9 +1664,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinInt32(SB), NOSPLIT, $0-72
+TEXT ·avx2MinInt32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1803,6 +1813,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1811,9 +1822,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinUint32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinUint32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinUint32(SB), NOSPLIT, $0-72
+TEXT ·avx2MinUint32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -1960,6 +1971,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -1968,9 +1980,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumInt64(SB), NOSPLIT, $0-72
+TEXT ·avx2SumInt64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -2117,6 +2129,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -2125,9 +2138,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2ProdInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdInt64(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdInt64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -2353,6 +2366,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -2361,9 +2375,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxInt64(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxInt64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -2529,6 +2543,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -2537,9 +2552,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxUint64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxUint64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxUint64(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxUint64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -2725,6 +2740,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -2739,9 +2755,9 @@ DATA splat_8000000000000000<>+16(SB)/8, $0x8000000000000000
 DATA splat_8000000000000000<>+24(SB)/8, $0x8000000000000000
 GLOBL splat_8000000000000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2MinInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinInt64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinInt64(SB), NOSPLIT, $0-72
+TEXT ·avx2MinInt64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -2907,6 +2923,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -2915,9 +2932,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinUint64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinUint64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinUint64(SB), NOSPLIT, $0-72
+TEXT ·avx2MinUint64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -3103,6 +3120,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -3111,9 +3129,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2SumFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2SumFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -3337,6 +3355,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -3351,9 +3370,9 @@ DATA splat_7fc000007fc00000<>+16(SB)/8, $0x7fc000007fc00000
 DATA splat_7fc000007fc00000<>+24(SB)/8, $0x7fc000007fc00000
 GLOBL splat_7fc000007fc00000<>(SB), RODATA|NOPTR, $32
 
-// func avx2ProdFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2ProdFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -3577,6 +3596,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -3585,9 +3605,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2MaxFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -3859,6 +3879,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -3867,9 +3888,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2MinFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2MinFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -4117,6 +4138,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -4125,9 +4147,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2AvgFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2AvgFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·avx2AvgFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2AvgFloat16(SB), NOSPLIT, $0-80
 	MOVQ         dsts_base+0(FP), AX
 	MOVQ         dsts_len+8(FP), CX
 	MOVQ         srcs_base+24(FP), DX
@@ -4181,42 +4203,24 @@ lines_fold:
 	JL        lines_fold
 
 lines_folded:
-	VDIVPS    Y0, Y1, Y1
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y3, Y3
-	VDIVPS    Y0, Y4, Y4
-	VDIVPS    Y0, Y5, Y5
-	VDIVPS    Y0, Y6, Y6
-	VDIVPS    Y0, Y7, Y7
-	VDIVPS    Y0, Y8, Y8
-	VCMPPS    $0x03, Y1, Y8, Y9
-	VCMPPS    $0x03, Y2, Y3, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y4, Y5, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y6, Y7, Y10
-	VORPS     Y10, Y9, Y9
-	VMOVMSKPS Y9, R10
-	TESTL     R10, R10
-	JZ        lines_canonical
-	VCMPPS    $0x03, Y1, Y1, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-	VCMPPS    $0x03, Y2, Y2, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y3, Y3, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
-	VCMPPS    $0x03, Y4, Y4, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
-	VCMPPS    $0x03, Y5, Y5, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
-	VCMPPS    $0x03, Y6, Y6, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
-	VCMPPS    $0x03, Y7, Y7, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
-	VCMPPS    $0x03, Y8, Y8, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
-
-lines_canonical:
+	VADDPS      Y1, Y8, Y9
+	VADDPS      Y2, Y9, Y9
+	VADDPS      Y3, Y9, Y9
+	VADDPS      Y4, Y9, Y9
+	VADDPS      Y5, Y9, Y9
+	VADDPS      Y6, Y9, Y9
+	VADDPS      Y7, Y9, Y9
+	VSUBPS      Y9, Y9, Y9
+	VPTEST      Y9, Y9
+	JNZ         stop
+	VDIVPS      Y0, Y1, Y1
+	VDIVPS      Y0, Y2, Y2
+	VDIVPS      Y0, Y3, Y3
+	VDIVPS      Y0, Y4, Y4
+	VDIVPS      Y0, Y5, Y5
+	VDIVPS      Y0, Y6, Y6
+	VDIVPS      Y0, Y7, Y7
+	VDIVPS      Y0, Y8, Y8
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPS2PH   $0x00, Y2, X2
 	VINSERTI128 $0x01, X2, Y1, Y1
@@ -4282,18 +4286,12 @@ vector_fold:
 	JL        vector_fold
 
 vector_folded:
-	VDIVPS    Y0, Y1, Y1
-	VDIVPS    Y0, Y2, Y2
-	VCMPPS    $0x03, Y1, Y2, Y3
-	VMOVMSKPS Y3, R10
-	TESTL     R10, R10
-	JZ        vector_canonical
-	VCMPPS    $0x03, Y1, Y1, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-
-vector_canonical:
+	VADDPS      Y1, Y2, Y3
+	VSUBPS      Y3, Y3, Y3
+	VPTEST      Y3, Y3
+	JNZ         stop
+	VDIVPS      Y0, Y1, Y1
+	VDIVPS      Y0, Y2, Y2
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPS2PH   $0x00, Y2, X2
 	VINSERTI128 $0x01, X2, Y1, Y1
@@ -4338,18 +4336,12 @@ element_fold:
 	JL           element_fold
 
 element_folded:
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y1, Y1
-	VCMPPS    $0x03, Y2, Y1, Y3
-	VMOVMSKPS Y3, R10
-	TESTL     R10, R10
-	JZ        element_canonical
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y1, Y1, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-
-element_canonical:
+	VADDPS      Y2, Y1, Y3
+	VSUBPS      Y3, Y3, Y3
+	VPTEST      Y3, Y3
+	JNZ         stop
+	VDIVPS      Y0, Y2, Y2
+	VDIVPS      Y0, Y1, Y1
 	VCVTPS2PH   $0x00, Y2, X2
 	VCVTPS2PH   $0x00, Y1, X1
 	VINSERTI128 $0x01, X1, Y2, Y2
@@ -4366,6 +4358,8 @@ element_store:
 	JMP     element_loop
 
 element_done:
+stop:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -4374,9 +4368,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumBFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2SumBFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -4650,6 +4644,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -4676,9 +4671,9 @@ DATA splat_00007fff00007fff<>+16(SB)/8, $0x00007fff00007fff
 DATA splat_00007fff00007fff<>+24(SB)/8, $0x00007fff00007fff
 GLOBL splat_00007fff00007fff<>(SB), RODATA|NOPTR, $32
 
-// func avx2ProdBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdBFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdBFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -4952,6 +4947,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -4960,9 +4956,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxBFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxBFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -5284,6 +5280,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -5292,9 +5289,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinBFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2MinBFloat16(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -5592,6 +5589,7 @@ element_store:
 	JMP     element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -5600,9 +5598,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2AvgBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2AvgBFloat16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2AvgBFloat16(SB), NOSPLIT, $0-72
+TEXT ·avx2AvgBFloat16(SB), NOSPLIT, $0-80
 	MOVQ         dsts_base+0(FP), AX
 	MOVQ         dsts_len+8(FP), CX
 	MOVQ         srcs_base+24(FP), DX
@@ -5664,42 +5662,24 @@ lines_fold:
 	JL      lines_fold
 
 lines_folded:
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y1, Y1
-	VDIVPS    Y0, Y4, Y4
-	VDIVPS    Y0, Y3, Y3
-	VDIVPS    Y0, Y6, Y6
-	VDIVPS    Y0, Y5, Y5
-	VDIVPS    Y0, Y8, Y8
-	VDIVPS    Y0, Y7, Y7
-	VCMPPS    $0x03, Y2, Y7, Y9
-	VCMPPS    $0x03, Y1, Y4, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y3, Y6, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y5, Y8, Y10
-	VORPS     Y10, Y9, Y9
-	VMOVMSKPS Y9, R10
-	TESTL     R10, R10
-	JZ        lines_canonical
-	VCMPPS    $0x03, Y2, Y2, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y1, Y1, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-	VCMPPS    $0x03, Y4, Y4, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
-	VCMPPS    $0x03, Y3, Y3, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
-	VCMPPS    $0x03, Y6, Y6, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
-	VCMPPS    $0x03, Y5, Y5, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
-	VCMPPS    $0x03, Y8, Y8, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
-	VCMPPS    $0x03, Y7, Y7, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
-
-lines_canonical:
+	VADDPS   Y2, Y7, Y9
+	VADDPS   Y1, Y9, Y9
+	VADDPS   Y4, Y9, Y9
+	VADDPS   Y3, Y9, Y9
+	VADDPS   Y6, Y9, Y9
+	VADDPS   Y5, Y9, Y9
+	VADDPS   Y8, Y9, Y9
+	VSUBPS   Y9, Y9, Y9
+	VPTEST   Y9, Y9
+	JNZ      stop
+	VDIVPS   Y0, Y2, Y2
+	VDIVPS   Y0, Y1, Y1
+	VDIVPS   Y0, Y4, Y4
+	VDIVPS   Y0, Y3, Y3
+	VDIVPS   Y0, Y6, Y6
+	VDIVPS   Y0, Y5, Y5
+	VDIVPS   Y0, Y8, Y8
+	VDIVPS   Y0, Y7, Y7
 	VPSRLD   $0x10, Y2, Y9
 	VPAND    splat_0000000100000001<>+0(SB), Y9, Y9
 	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
@@ -5795,18 +5775,12 @@ vector_fold:
 	JL      vector_fold
 
 vector_folded:
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y1, Y1
-	VCMPPS    $0x03, Y2, Y1, Y3
-	VMOVMSKPS Y3, R10
-	TESTL     R10, R10
-	JZ        vector_canonical
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y1, Y1, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-
-vector_canonical:
+	VADDPS   Y2, Y1, Y3
+	VSUBPS   Y3, Y3, Y3
+	VPTEST   Y3, Y3
+	JNZ      stop
+	VDIVPS   Y0, Y2, Y2
+	VDIVPS   Y0, Y1, Y1
 	VPSRLD   $0x10, Y2, Y3
 	VPAND    splat_0000000100000001<>+0(SB), Y3, Y3
 	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
@@ -5856,18 +5830,12 @@ element_fold:
 	JL           element_fold
 
 element_folded:
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y1, Y1
-	VCMPPS    $0x03, Y2, Y1, Y3
-	VMOVMSKPS Y3, R10
-	TESTL     R10, R10
-	JZ        element_canonical
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y1, Y1, Y3
-	VBLENDVPS Y3, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-
-element_canonical:
+	VADDPS   Y2, Y1, Y3
+	VSUBPS   Y3, Y3, Y3
+	VPTEST   Y3, Y3
+	JNZ      stop
+	VDIVPS   Y0, Y2, Y2
+	VDIVPS   Y0, Y1, Y1
 	VPSRLD   $0x10, Y2, Y3
 	VPAND    splat_0000000100000001<>+0(SB), Y3, Y3
 	VPADDD   splat_00007fff00007fff<>+0(SB), Y2, Y2
@@ -5891,6 +5859,8 @@ element_store:
 	JMP     element_loop
 
 element_done:
+stop:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -5899,9 +5869,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumFloat32(SB), NOSPLIT, $0-72
+TEXT ·avx2SumFloat32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -6092,6 +6062,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -6100,9 +6071,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2ProdFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdFloat32(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdFloat32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -6293,6 +6264,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -6301,9 +6273,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxFloat32(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxFloat32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -6543,6 +6515,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -6551,9 +6524,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinFloat32(SB), NOSPLIT, $0-72
+TEXT ·avx2MinFloat32(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -6773,6 +6746,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -6781,9 +6755,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2AvgFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2AvgFloat32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2AvgFloat32(SB), NOSPLIT, $0-72
+TEXT ·avx2AvgFloat32(SB), NOSPLIT, $0-80
 	MOVQ         dsts_base+0(FP), AX
 	MOVQ         dsts_len+8(FP), CX
 	MOVQ         srcs_base+24(FP), DX
@@ -6829,43 +6803,25 @@ lines_fold:
 	JL     lines_fold
 
 lines_folded:
-	VDIVPS    Y0, Y1, Y1
-	VDIVPS    Y0, Y2, Y2
-	VDIVPS    Y0, Y3, Y3
-	VDIVPS    Y0, Y4, Y4
-	VDIVPS    Y0, Y5, Y5
-	VDIVPS    Y0, Y6, Y6
-	VDIVPS    Y0, Y7, Y7
-	VDIVPS    Y0, Y8, Y8
-	VCMPPS    $0x03, Y1, Y8, Y9
-	VCMPPS    $0x03, Y2, Y3, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y4, Y5, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPS    $0x03, Y6, Y7, Y10
-	VORPS     Y10, Y9, Y9
-	VMOVMSKPS Y9, R10
-	TESTL     R10, R10
-	JZ        lines_canonical
-	VCMPPS    $0x03, Y1, Y1, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-	VCMPPS    $0x03, Y2, Y2, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
-	VCMPPS    $0x03, Y3, Y3, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
-	VCMPPS    $0x03, Y4, Y4, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
-	VCMPPS    $0x03, Y5, Y5, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
-	VCMPPS    $0x03, Y6, Y6, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
-	VCMPPS    $0x03, Y7, Y7, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
-	VCMPPS    $0x03, Y8, Y8, Y10
-	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
-
-lines_canonical:
-	XORQ R10, R10
+	VADDPS Y1, Y8, Y9
+	VADDPS Y2, Y9, Y9
+	VADDPS Y3, Y9, Y9
+	VADDPS Y4, Y9, Y9
+	VADDPS Y5, Y9, Y9
+	VADDPS Y6, Y9, Y9
+	VADDPS Y7, Y9, Y9
+	VSUBPS Y9, Y9, Y9
+	VPTEST Y9, Y9
+	JNZ    stop
+	VDIVPS Y0, Y1, Y1
+	VDIVPS Y0, Y2, Y2
+	VDIVPS Y0, Y3, Y3
+	VDIVPS Y0, Y4, Y4
+	VDIVPS Y0, Y5, Y5
+	VDIVPS Y0, Y6, Y6
+	VDIVPS Y0, Y7, Y7
+	VDIVPS Y0, Y8, Y8
+	XORQ   R10, R10
 
 lines_store:
 	MOVQ     (AX)(R10*8), R11
@@ -6922,16 +6878,12 @@ vector_fold:
 	JL     vector_fold
 
 vector_folded:
-	VDIVPS    Y0, Y1, Y1
-	VCMPPS    $0x03, Y1, Y1, Y2
-	VMOVMSKPS Y2, R10
-	TESTL     R10, R10
-	JZ        vector_canonical
-	VCMPPS    $0x03, Y1, Y1, Y2
-	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-
-vector_canonical:
-	XORQ R10, R10
+	VADDPS Y1, Y1, Y2
+	VSUBPS Y2, Y2, Y2
+	VPTEST Y2, Y2
+	JNZ    stop
+	VDIVPS Y0, Y1, Y1
+	XORQ   R10, R10
 
 vector_store:
 	MOVQ    (AX)(R10*8), R11
@@ -6965,16 +6917,12 @@ element_fold:
 	JL           element_fold
 
 element_folded:
-	VDIVPS    Y0, Y1, Y1
-	VCMPPS    $0x03, Y1, Y1, Y2
-	VMOVMSKPS Y2, R10
-	TESTL     R10, R10
-	JZ        element_canonical
-	VCMPPS    $0x03, Y1, Y1, Y2
-	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
-
-element_canonical:
-	XORQ R10, R10
+	VADDPS Y1, Y1, Y2
+	VSUBPS Y2, Y2, Y2
+	VPTEST Y2, Y2
+	JNZ    stop
+	VDIVPS Y0, Y1, Y1
+	XORQ   R10, R10
 
 element_store:
 	MOVQ  (AX)(R10*8), R11
@@ -6987,6 +6935,8 @@ element_store:
 	JMP   element_loop
 
 element_done:
+stop:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -6995,9 +6945,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2SumFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2SumFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2SumFloat64(SB), NOSPLIT, $0-72
+TEXT ·avx2SumFloat64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -7188,6 +7138,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -7202,9 +7153,9 @@ DATA splat_7ff8000000000000<>+16(SB)/8, $0x7ff8000000000000
 DATA splat_7ff8000000000000<>+24(SB)/8, $0x7ff8000000000000
 GLOBL splat_7ff8000000000000<>(SB), RODATA|NOPTR, $32
 
-// func avx2ProdFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2ProdFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2ProdFloat64(SB), NOSPLIT, $0-72
+TEXT ·avx2ProdFloat64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -7395,6 +7346,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -7403,9 +7355,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MaxFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MaxFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MaxFloat64(SB), NOSPLIT, $0-72
+TEXT ·avx2MaxFloat64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -7645,6 +7597,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -7653,9 +7606,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2MinFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2MinFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2MinFloat64(SB), NOSPLIT, $0-72
+TEXT ·avx2MinFloat64(SB), NOSPLIT, $0-80
 	MOVQ dsts_base+0(FP), AX
 	MOVQ dsts_len+8(FP), CX
 	MOVQ srcs_base+24(FP), DX
@@ -7875,6 +7828,7 @@ element_store:
 	JMP   element_loop
 
 element_done:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE
@@ -7883,9 +7837,9 @@ fenced:
 	VZEROUPPER
 	RET
 
-// func avx2AvgFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int)
+// func avx2AvgFloat64(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·avx2AvgFloat64(SB), NOSPLIT, $0-72
+TEXT ·avx2AvgFloat64(SB), NOSPLIT, $0-80
 	MOVQ         dsts_base+0(FP), AX
 	MOVQ         dsts_len+8(FP), CX
 	MOVQ         srcs_base+24(FP), DX
@@ -7931,43 +7885,25 @@ lines_fold:
 	JL     lines_fold
 
 lines_folded:
-	VDIVPD    Y0, Y1, Y1
-	VDIVPD    Y0, Y2, Y2
-	VDIVPD    Y0, Y3, Y3
-	VDIVPD    Y0, Y4, Y4
-	VDIVPD    Y0, Y5, Y5
-	VDIVPD    Y0, Y6, Y6
-	VDIVPD    Y0, Y7, Y7
-	VDIVPD    Y0, Y8, Y8
-	VCMPPD    $0x03, Y1, Y8, Y9
-	VCMPPD    $0x03, Y2, Y3, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPD    $0x03, Y4, Y5, Y10
-	VORPS     Y10, Y9, Y9
-	VCMPPD    $0x03, Y6, Y7, Y10
-	VORPS     Y10, Y9, Y9
-	VMOVMSKPS Y9, R10
-	TESTL     R10, R10
-	JZ        lines_canonical
-	VCMPPD    $0x03, Y1, Y1, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y1, Y1
-	VCMPPD    $0x03, Y2, Y2, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y2, Y2
-	VCMPPD    $0x03, Y3, Y3, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y3, Y3
-	VCMPPD    $0x03, Y4, Y4, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y4, Y4
-	VCMPPD    $0x03, Y5, Y5, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y5, Y5
-	VCMPPD    $0x03, Y6, Y6, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y6, Y6
-	VCMPPD    $0x03, Y7, Y7, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y7, Y7
-	VCMPPD    $0x03, Y8, Y8, Y10
-	VBLENDVPS Y10, splat_7ff8000000000000<>+0(SB), Y8, Y8
-
-lines_canonical:
-	XORQ R10, R10
+	VADDPD Y1, Y8, Y9
+	VADDPD Y2, Y9, Y9
+	VADDPD Y3, Y9, Y9
+	VADDPD Y4, Y9, Y9
+	VADDPD Y5, Y9, Y9
+	VADDPD Y6, Y9, Y9
+	VADDPD Y7, Y9, Y9
+	VSUBPD Y9, Y9, Y9
+	VPTEST Y9, Y9
+	JNZ    stop
+	VDIVPD Y0, Y1, Y1
+	VDIVPD Y0, Y2, Y2
+	VDIVPD Y0, Y3, Y3
+	VDIVPD Y0, Y4, Y4
+	VDIVPD Y0, Y5, Y5
+	VDIVPD Y0, Y6, Y6
+	VDIVPD Y0, Y7, Y7
+	VDIVPD Y0, Y8, Y8
+	XORQ   R10, R10
 
 lines_store:
 	MOVQ     (AX)(R10*8), R11
@@ -8024,16 +7960,12 @@ vector_fold:
 	JL     vector_fold
 
 vector_folded:
-	VDIVPD    Y0, Y1, Y1
-	VCMPPD    $0x03, Y1, Y1, Y2
-	VMOVMSKPS Y2, R10
-	TESTL     R10, R10
-	JZ        vector_canonical
-	VCMPPD    $0x03, Y1, Y1, Y2
-	VBLENDVPS Y2, splat_7ff8000000000000<>+0(SB), Y1, Y1
-
-vector_canonical:
-	XORQ R10, R10
+	VADDPD Y1, Y1, Y2
+	VSUBPD Y2, Y2, Y2
+	VPTEST Y2, Y2
+	JNZ    stop
+	VDIVPD Y0, Y1, Y1
+	XORQ   R10, R10
 
 vector_store:
 	MOVQ    (AX)(R10*8), R11
@@ -8067,16 +7999,12 @@ element_fold:
 	JL           element_fold
 
 element_folded:
-	VDIVPD    Y0, Y1, Y1
-	VCMPPD    $0x03, Y1, Y1, Y2
-	VMOVMSKPS Y2, R10
-	TESTL     R10, R10
-	JZ        element_canonical
-	VCMPPD    $0x03, Y1, Y1, Y2
-	VBLENDVPS Y2, splat_7ff8000000000000<>+0(SB), Y1, Y1
-
-element_canonical:
-	XORQ R10, R10
+	VADDPD Y1, Y1, Y2
+	VSUBPD Y2, Y2, Y2
+	VPTEST Y2, Y2
+	JNZ    stop
+	VDIVPD Y0, Y1, Y1
+	XORQ   R10, R10
 
 element_store:
 	MOVQ  (AX)(R10*8), R11
@@ -8089,6 +8017,8 @@ element_store:
 	JMP   element_loop
 
 element_done:
+stop:
+	MOVQ  SI, ret+72(FP)
 	TESTQ R8, R8
 	JZ    fenced
 	SFENCE

@@ -27,14 +27,19 @@ const (
 	BFloat16
 )
 
+var elementBytes = [...]int{
+	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
+	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
+}
+
 func (t Type) isFloat() bool { return t >= Float16 }
 
 // Op is the operator that [Reduce] folds with.
 type Op uint8
 
-// The operators. Integers wrap. On floats, Max and Min propagate NaN and order
-// -0 below +0. Avg is Sum divided by the number of sources, truncated towards
-// zero for integers.
+// The operators. Integer sums and products wrap. On floats, Max and Min propagate
+// NaN and order -0 below +0. Avg is the sum divided by the number of sources,
+// truncated towards zero for integers; that sum never overflows.
 const (
 	Sum Op = iota
 	Prod

@@ -28,7 +28,9 @@ func TestReduceKnownAnswers(t *testing.T) {
 		want   uint64
 	}{
 		{"integers wrap", Int8, Sum, []uint64{127, 1}, 0x80},
-		{"the average is of the wrapped sum", Uint8, Avg, []uint64{200, 100}, 22},
+		{"the average is of the true sum", Uint8, Avg, []uint64{200, 100}, 150},
+		{"a long average truncates towards zero", Int64, Avg, []uint64{1 << 63, 1<<63 + 1}, 1<<63 + 1},
+		{"an infinity outweighs an overflow", Float32, Avg, []uint64{0x7f7f_ffff, 0x7f7f_ffff, 0xff80_0000}, 0xff80_0000},
 		{"the average truncates towards zero", Int8, Avg, []uint64{0xf9, 0}, 0xfd},
 		{"the source count is not narrowed", Int8, Avg, append(make([]uint64, 256), 100), 0},
 		{"float16 rounds once: 2048+1+1", Float16, Sum, []uint64{0x6800, 0x3c00, 0x3c00}, 0x6801},

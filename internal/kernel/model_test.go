@@ -71,10 +71,18 @@ func modelInteger(e element, op Op, column []uint64) uint64 {
 		}
 		return new(big.Int).SetUint64(bits << unused >> unused)
 	}
+	if op == Avg {
+		sum := new(big.Int)
+		for _, bits := range column {
+			sum.Add(sum, value(bits))
+		}
+		sum.Quo(sum, big.NewInt(int64(len(column))))
+		return sum.And(sum, new(big.Int).SetUint64(math.MaxUint64)).Uint64()
+	}
 	acc := column[0]
 	for _, bits := range column[1:] {
 		switch {
-		case op == Sum, op == Avg:
+		case op == Sum:
 			acc += bits
 		case op == Prod:
 			acc *= bits
@@ -82,11 +90,7 @@ func modelInteger(e element, op Op, column []uint64) uint64 {
 			acc = bits
 		}
 	}
-	if op != Avg {
-		return acc
-	}
-	quotient := new(big.Int).Quo(value(acc), big.NewInt(int64(len(column))))
-	return quotient.And(quotient, new(big.Int).SetUint64(math.MaxUint64)).Uint64()
+	return acc
 }
 
 // modelFloat works in float64, which is wide enough that rounding each step to
@@ -95,7 +99,7 @@ func modelFloat(e element, op Op, column []uint64) uint64 {
 	acc := e.decode(column[0])
 	for _, bits := range column[1:] {
 		switch v := e.decode(bits); {
-		case math.IsNaN(acc), math.IsNaN(v):
+		case op != Avg && (math.IsNaN(acc) || math.IsNaN(v)):
 			return e.nan
 		case op == Prod:
 			acc *= v
@@ -112,11 +116,27 @@ func modelFloat(e element, op Op, column []uint64) uint64 {
 	}
 	if op == Avg {
 		acc /= float64(len(column))
+		if math.IsNaN(acc) || math.IsInf(acc, 0) {
+			acc = exactAverage(e, column)
+		}
 	}
 	if math.IsNaN(acc) {
 		return e.nan
 	}
 	return e.encode(acc)
+}
+
+func exactAverage(e element, column []uint64) float64 {
+	sum, beyond := new(big.Rat), 0.0
+	for _, bits := range column {
+		if v := e.decode(bits); math.IsNaN(v) || math.IsInf(v, 0) {
+			beyond += v
+		} else {
+			sum.Add(sum, new(big.Rat).SetFloat64(v))
+		}
+	}
+	average, _ := sum.Quo(sum, big.NewRat(int64(len(column)), 1)).Float64()
+	return average + beyond
 }
 
 func (e element) decode(bits uint64) float64 {

@@ -20,6 +20,7 @@
 #define BIT_    0x6ea01c00
 #define BIF_    0x6ee01c00
 #define FADD_   0x4e20d400
+#define FSUB_   0x4ea0d400
 #define FMUL_   0x6e20dc00
 #define FDIV_   0x6e20fc00
 #define FMAX_   0x4e20f400
@@ -43,6 +44,12 @@
 #define FOLD(code)   OP(code, 0, 0, 4); OP(code, 1, 1, 5); OP(code, 2, 2, 6); OP(code, 3, 3, 7)
 #define DIVIDE(size) OP(FDIV_|size, 0, 0, DIVISOR); OP(FDIV_|size, 1, 1, DIVISOR); OP(FDIV_|size, 2, 2, DIVISOR); OP(FDIV_|size, 3, 3, DIVISOR)
 
+// AVERAGE leaves the loop unless all sums are finite, which is when their total less itself is 0.
+#define AVERAGE(size) \
+	OP(FADD_|size, 20, 0, 1); OP(FADD_|size, 21, 2, 3); OP(FADD_|size, 20, 20, 21); OP(FSUB_|size, 20, 20, 20); \
+	VMOV V20.D[0], R6; VMOV V20.D[1], R7; ORR R7, R6; CBNZ R6, done; \
+	DIVIDE(size)
+
 // 64-bit integers have no minimum or maximum, only a comparison and a selection.
 #define PICK1(compare, insert, r) OP(compare|I64, 20, r, r+4); OP(insert, r, r+4, 20)
 #define PICK(compare, insert) PICK1(compare, insert, 0); PICK1(compare, insert, 1); PICK1(compare, insert, 2); PICK1(compare, insert, 3)
@@ -62,6 +69,7 @@
 
 // R0 and R1 are the destinations and their number, R2 and R3 the sources, and R4 and R5
 // the offset and its end. Each step of first, next and store works on the address in R8.
+// R9 points to where the offset is left.
 #define LOOP(name, stride, first, next, finish, store) \
 TEXT name<>(SB), NOSPLIT|NOFRAME, $0-0; \
 round: \
@@ -78,6 +86,8 @@ destinations: \
 	MOVD (R0)(R6<<3), R8; ADD R4, R8; store; \
 	ADD $1, R6; CMP R1, R6; BNE destinations; \
 	ADD $stride, R4; CMP R5, R4; BNE round; \
+done: \
+	MOVD R4, (R9); \
 	RET
 
 #define LOAD_FIRST   VLD1 (R8), [V0.B16, V1.B16, V2.B16, V3.B16]
@@ -92,9 +102,9 @@ destinations: \
 #define ENTRY(t, op, name) DATA loops<>+(((t)*5+(op))*8)(SB)/8, $name<>(SB)
 
 #define INTEGER(t, op, name, fold) WIDE(name, fold, NOP); ENTRY(t, op, name)
-#define FLOAT(t, op, name, code, size, finish) WIDE(name, FOLD(code|size), finish; QUIET(size)); ENTRY(t, op, name)
-#define HALF(op, name, code, finish)  NARROW(name, FCVTL_, FOLD(code), finish; QUIET(F32); TO_HALF); ENTRY(6, op, name)
-#define BRAIN(op, name, code, finish) NARROW(name, SHLL_, FOLD(code), finish; QUIET(F32); TO_BRAIN); ENTRY(9, op, name)
+#define FLOAT(t, op, name, code, size, finish) WIDE(name, FOLD(code|size), finish); ENTRY(t, op, name)
+#define HALF(op, name, code, finish)  NARROW(name, FCVTL_, FOLD(code), finish; TO_HALF); ENTRY(6, op, name)
+#define BRAIN(op, name, code, finish) NARROW(name, SHLL_, FOLD(code), finish; TO_BRAIN); ENTRY(9, op, name)
 
 INTEGER(0, 0, sum8, FOLD(ADD_|I8))
 INTEGER(0, 1, prod8, FOLD(MUL_|I8))
@@ -121,39 +131,40 @@ ENTRY(5, 0, sum64)
 INTEGER(5, 2, maxUint64, PICK(CMHI_, BIF_))
 INTEGER(5, 3, minUint64, PICK(CMHI_, BIT_))
 
-HALF(0, sumFloat16, FADD_, NOP)
-HALF(1, prodFloat16, FMUL_, NOP)
-HALF(2, maxFloat16, FMAX_, NOP)
-HALF(3, minFloat16, FMIN_, NOP)
-HALF(4, avgFloat16, FADD_, DIVIDE(F32))
+HALF(0, sumFloat16, FADD_, QUIET(F32))
+HALF(1, prodFloat16, FMUL_, QUIET(F32))
+HALF(2, maxFloat16, FMAX_, QUIET(F32))
+HALF(3, minFloat16, FMIN_, QUIET(F32))
+HALF(4, avgFloat16, FADD_, AVERAGE(F32))
 
-FLOAT(7, 0, sumFloat32, FADD_, F32, NOP)
-FLOAT(7, 1, prodFloat32, FMUL_, F32, NOP)
-FLOAT(7, 2, maxFloat32, FMAX_, F32, NOP)
-FLOAT(7, 3, minFloat32, FMIN_, F32, NOP)
-FLOAT(7, 4, avgFloat32, FADD_, F32, DIVIDE(F32))
+FLOAT(7, 0, sumFloat32, FADD_, F32, QUIET(F32))
+FLOAT(7, 1, prodFloat32, FMUL_, F32, QUIET(F32))
+FLOAT(7, 2, maxFloat32, FMAX_, F32, QUIET(F32))
+FLOAT(7, 3, minFloat32, FMIN_, F32, QUIET(F32))
+FLOAT(7, 4, avgFloat32, FADD_, F32, AVERAGE(F32))
 
-FLOAT(8, 0, sumFloat64, FADD_, F64, NOP)
-FLOAT(8, 1, prodFloat64, FMUL_, F64, NOP)
-FLOAT(8, 2, maxFloat64, FMAX_, F64, NOP)
-FLOAT(8, 3, minFloat64, FMIN_, F64, NOP)
-FLOAT(8, 4, avgFloat64, FADD_, F64, DIVIDE(F64))
+FLOAT(8, 0, sumFloat64, FADD_, F64, QUIET(F64))
+FLOAT(8, 1, prodFloat64, FMUL_, F64, QUIET(F64))
+FLOAT(8, 2, maxFloat64, FMAX_, F64, QUIET(F64))
+FLOAT(8, 3, minFloat64, FMIN_, F64, QUIET(F64))
+FLOAT(8, 4, avgFloat64, FADD_, F64, AVERAGE(F64))
 
-BRAIN(0, sumBFloat16, FADD_, NOP)
-BRAIN(1, prodBFloat16, FMUL_, NOP)
-BRAIN(2, maxBFloat16, FMAX_, NOP)
-BRAIN(3, minBFloat16, FMIN_, NOP)
-BRAIN(4, avgBFloat16, FADD_, DIVIDE(F32))
+BRAIN(0, sumBFloat16, FADD_, QUIET(F32))
+BRAIN(1, prodBFloat16, FMUL_, QUIET(F32))
+BRAIN(2, maxBFloat16, FMAX_, QUIET(F32))
+BRAIN(3, minBFloat16, FMIN_, QUIET(F32))
+BRAIN(4, avgBFloat16, FADD_, AVERAGE(F32))
 
 GLOBL loops<>(SB), RODATA|NOPTR, $(10*5*8)
 
-// func neonReduce(dsts, srcs []unsafe.Pointer, at, end, loop int, nan, divisor uint64)
+// func neonReduce(dsts, srcs []unsafe.Pointer, at *int, end, loop int, nan, divisor uint64)
 TEXT ·neonReduce(SB), NOSPLIT|NOFRAME, $0-88
 	MOVD dsts_base+0(FP), R0
 	MOVD dsts_len+8(FP), R1
 	MOVD srcs_base+24(FP), R2
 	MOVD srcs_len+32(FP), R3
-	MOVD at+48(FP), R4
+	MOVD at+48(FP), R9
+	MOVD (R9), R4
 	MOVD end+56(FP), R5
 	MOVD nan+72(FP), R6
 	VDUP R6, V16.D2

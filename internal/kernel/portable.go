@@ -26,46 +26,47 @@ type (
 
 // reducePortable skips the elements before from.
 func reducePortable(dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op) {
+	if op == Avg && !t.isFloat() {
+		averageIntegers(dsts, srcs, from, count, t)
+		return
+	}
 	switch t {
 	case Int8:
-		reduceIntegers[int8, int64](dsts, srcs, from, count, op)
+		reduceIntegers[int8](dsts, srcs, from, count, op)
 	case Uint8:
-		reduceIntegers[uint8, uint64](dsts, srcs, from, count, op)
+		reduceIntegers[uint8](dsts, srcs, from, count, op)
 	case Int32:
-		reduceIntegers[int32, int64](dsts, srcs, from, count, op)
+		reduceIntegers[int32](dsts, srcs, from, count, op)
 	case Uint32:
-		reduceIntegers[uint32, uint64](dsts, srcs, from, count, op)
+		reduceIntegers[uint32](dsts, srcs, from, count, op)
 	case Int64:
-		reduceIntegers[int64, int64](dsts, srcs, from, count, op)
+		reduceIntegers[int64](dsts, srcs, from, count, op)
 	case Uint64:
-		reduceIntegers[uint64, uint64](dsts, srcs, from, count, op)
+		reduceIntegers[uint64](dsts, srcs, from, count, op)
 	case Float32:
-		reduceFloats(dsts, srcs, from, count, op, math.Float32frombits(nan32))
+		reduceFloats(dsts, srcs, from, count, t, op, math.Float32frombits(nan32))
 	case Float64:
-		reduceFloats(dsts, srcs, from, count, op, math.Float64frombits(nan64))
+		reduceFloats(dsts, srcs, from, count, t, op, math.Float64frombits(nan64))
 	case Float16, BFloat16:
 		reduceHalves(dsts, srcs, from, count, t, op)
 	}
 }
 
-func reduceIntegers[T signed | unsigned, Wide int64 | uint64](dsts, srcs []unsafe.Pointer, from, count int, op Op) {
+func reduceIntegers[T signed | unsigned](dsts, srcs []unsafe.Pointer, from, count int, op Op) {
 	var chunk [chunkLen]T
 	for at := from; at < count; at += chunkLen {
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
-		if op == Avg {
-			divide[T, Wide](acc, len(srcs))
-		}
 		store(dsts, at, acc)
 	}
 }
 
-func reduceFloats[T float](dsts, srcs []unsafe.Pointer, from, count int, op Op, nan T) {
+func reduceFloats[T float](dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op, nan T) {
 	var chunk [chunkLen]T
 	for at := from; at < count; at += chunkLen {
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
-		finish(acc, len(srcs), op, nan)
+		finish(acc, srcs, at, t, op, nan)
 		store(dsts, at, acc)
 	}
 }
@@ -81,7 +82,7 @@ func reduceHalves(dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op) {
 			widen(widened[:n], view[uint16](src, at, n), t)
 			fold(acc, widened[:n], op)
 		}
-		finish(acc, len(srcs), op, math.Float32frombits(nan32))
+		finish(acc, srcs, at, t, op, math.Float32frombits(nan32))
 		narrow(rounded[:n], acc, t)
 		store(dsts, at, rounded[:n])
 	}
@@ -123,15 +124,19 @@ func fold[T number](acc, src []T, op Op) {
 	}
 }
 
-// finish divides an average and replaces each NaN, whose sign and payload
-// depend on the CPU and on the operand order that the compiler chose.
-func finish[T float](acc []T, sources int, op Op, nan T) {
+func finish[T float](acc []T, srcs []unsafe.Pointer, at int, t Type, op Op, nan T) {
 	if op == Avg {
-		divisor := T(sources)
-		for i := range acc {
-			acc[i] /= divisor
+		if divideFloats(acc, len(srcs)) {
+			return
 		}
+		redoOverflows(acc, srcs, at, t)
 	}
+	canonicalise(acc, nan)
+}
+
+// canonicalise replaces each NaN, whose sign and payload depend on the CPU and on
+// the operand order that the compiler chose.
+func canonicalise[T float](acc []T, nan T) {
 	for i, v := range acc {
 		if math.IsNaN(float64(v)) {
 			acc[i] = nan

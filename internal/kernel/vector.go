@@ -7,9 +7,12 @@ import (
 	"unsafe"
 )
 
-var elementBytes = [...]int{
-	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
+// resume reduces a stride in Go, from where the assembly has stopped before an average
+// that may have overflowed. It returns the offset at which to go on.
+func resume(dsts, srcs []unsafe.Pointer, at, end int, t Type) int {
+	end = min(at+strideBytes, end)
+	reducePortable(dsts, srcs, at/elementBytes[t], end/elementBytes[t], t, Avg)
+	return end
 }
 
 // blockFor shares one block's work among the ranges. A power of two keeps every block aligned.

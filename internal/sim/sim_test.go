@@ -31,7 +31,7 @@ func selfTest(t *testing.T, source string, cases map[string][]string) {
 func TestRulesAreEnforced(t *testing.T) {
 	selfTest(t, "testdata/selftest.c", map[string][]string{
 		"contexts": nil, "memory": nil, "registration": nil, "streams": nil,
-		"vmm": nil, "multicast": nil, "ipc": nil, "kernels": nil,
+		"vmm": nil, "multicast": nil, "ipc": nil, "kernels": nil, "pageable": nil,
 		"slots": {"HALYARD_SIM_MULTICAST_SLOTS=1"},
 		"settings": {
 			"HALYARD_SIM_DRIVER_VERSION=12000", "HALYARD_SIM_HIDE=cuMemRelease", "CUDA_VISIBLE_DEVICES=2,0,-1,1",
@@ -44,8 +44,9 @@ func TestCollectiveLibraries(t *testing.T) {
 	selfTest(t, "testdata/collectives.c", map[string][]string{
 		"movement": nil, "arithmetic": nil, "groups": nil, "misuse": nil, "mismatch": nil, "dead_peer": nil,
 		"blocked": nil, "windows": nil, "failures": nil, "fp8": nil,
-		"late":        {"HALYARD_SIM_CCL_DELAY=200000"},
-		"null_window": {"HALYARD_SIM_OFF=window"},
-		"versions":    {"HALYARD_SIM_NCCL_VERSION=2708", "HALYARD_SIM_MCCL_VERSION=21605", "HALYARD_SIM_HIDE=mcclCommMcDevice"},
+		"late":         {"HALYARD_SIM_CCL_DELAY=200000"},
+		"lone_average": {"HALYARD_SIM_NCCL_VERSION=22809"},
+		"null_window":  {"HALYARD_SIM_OFF=window"},
+		"versions":     {"HALYARD_SIM_NCCL_VERSION=2708", "HALYARD_SIM_MCCL_VERSION=21605", "HALYARD_SIM_HIDE=mcclCommMcDevice"},
 	})
 }

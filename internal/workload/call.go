@@ -18,6 +18,8 @@ type Trial struct {
 	Root       int    // for one that has a root
 	Count      int    // of elements in one block
 	InPlace    bool
+	// Extreme gives an average inputs at the ends of the type's range, whose sums overflow.
+	Extreme bool
 }
 
 // Bytes returns the size of the larger buffer.

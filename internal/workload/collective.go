@@ -153,3 +153,19 @@ func passAlongRing(ctx context.Context, c *Call) error {
 		return c.comm.Device().Copy(c.Recv, landing)
 	}
 }
+
+// Averages returns a trial of extreme inputs for each collective that reduces and each
+// type, in place and not.
+func Averages(types []ccl.DataType, count, root int) (trials []Trial) {
+	for _, collective := range Collectives {
+		if !collective.reduces {
+			continue
+		}
+		for _, dataType := range types {
+			for _, inPlace := range []bool{false, true} {
+				trials = append(trials, Trial{Collective: collective, Type: dataType, Op: ccl.Avg, Root: root, Count: count, InPlace: inPlace, Extreme: true})
+			}
+		}
+	}
+	return trials
+}

@@ -27,10 +27,16 @@ func budgetOf(t ccl.DataType) budget {
 	}
 }
 
+// topScales take a budget's largest term to the top of the type's range.
+var topScales = [...]int{ccl.Float16: 11, ccl.BFloat16: 123, ccl.Float32: 123, ccl.Float64: 1019, ccl.Float8E4M3: 6, ccl.Float8E5M2: 14}
+
 func (p pattern) float(rank, position int) float64 {
 	b, noise := budgetOf(p.dataType), p.noise(rank, position)
 	upTo := func(largest int) float64 { return float64(1 + noise%uint64(largest)) }
 	sign, scale := float64(noise>>63)*2-1, int(p.noise(p.ranks, position)%uint64(b.scales))
+	if p.extreme {
+		scale = topScales[p.dataType] - scale
+	}
 	turn := (rank + position) % p.ranks
 	switch {
 	case p.op == ccl.Max || p.op == ccl.Min:
@@ -49,19 +55,19 @@ func (p pattern) float(rank, position int) float64 {
 }
 
 func (p pattern) reduceFloats(position int) float64 {
-	result := fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) })
-	if p.op == ccl.Avg {
-		result /= float64(p.ranks)
+	if p.op != ccl.Avg {
+		return fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) })
 	}
-	return result
+	const headroom = 1 << 16 // or a sum of extremes would overflow here too
+	return fold(p.op, p.ranks, func(rank int) float64 { return p.float(rank, position) / headroom }) / float64(p.ranks) * headroom
 }
 
 func (p pattern) encode(value float64) uint64 {
 	switch p.dataType {
 	case ccl.Float8E4M3:
-		return encodeFloat8(value, 3)
+		return uint64(half.Float8FromFloat64(value, 3))
 	case ccl.Float8E5M2:
-		return encodeFloat8(value, 2)
+		return uint64(half.Float8FromFloat64(value, 2))
 	case ccl.Float16:
 		return uint64(half.FromFloat32(float32(value)))
 	case ccl.BFloat16:
@@ -71,12 +77,4 @@ func (p pattern) encode(value float64) uint64 {
 	default:
 		return math.Float64bits(value)
 	}
-}
-
-// encodeFloat8 rounds a value within the format's range to the nearest, ties to even.
-func encodeFloat8(value float64, fractionBits int) uint64 {
-	least := 2 - 1<<(6-fractionBits) // the exponent of the smallest normal number
-	exponent := max(math.Ilogb(value), least)
-	steps := math.RoundToEven(math.Ldexp(math.Abs(value), fractionBits-exponent))
-	return math.Float64bits(value)>>63<<7 | uint64((exponent-least)<<fractionBits+int(steps))
 }

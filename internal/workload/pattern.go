@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"math/big"
 	"math/rand/v2"
 
 	"github.com/halyard/halyard/ccl"
@@ -15,6 +16,7 @@ type pattern struct {
 	dataType ccl.DataType
 	op       ccl.Op
 	ranks    int
+	extreme  bool
 	// seed differs from call to call, so that an earlier result does not look right.
 	seed uint64
 }
@@ -58,24 +60,38 @@ func (p pattern) integer(rank, position int) uint64 {
 	if p.op == ccl.Prod {
 		noise |= 1 // even factors would soon wrap every product to zero
 	}
+	if p.extreme && position%2 == 0 { // each end of the signed and the unsigned range, or a step within it
+		top := uint64(1) << (8*p.dataType.Size() - 1)
+		step := noise % 2 * uint64(position/8%2)
+		noise = [...]uint64{step, top - 1 - step, top + step, ^step}[position/2%4]
+	}
 	return p.wrap(noise)
 }
 
 func (p pattern) reduceIntegers(position int) uint64 {
-	var result uint64
-	if p.isSigned() {
-		result = uint64(fold(p.op, p.ranks, func(rank int) int64 { return int64(p.integer(rank, position)) }))
-	} else {
-		result = fold(p.op, p.ranks, func(rank int) uint64 { return p.integer(rank, position) })
-	}
-	switch result = p.wrap(result); {
-	case p.op != ccl.Avg:
-		return result
+	switch {
+	case p.op == ccl.Avg:
+		return p.averageIntegers(position)
 	case p.isSigned():
-		return uint64(int64(result) / int64(p.ranks))
+		return p.wrap(uint64(fold(p.op, p.ranks, func(rank int) int64 { return int64(p.integer(rank, position)) })))
 	default:
-		return result / uint64(p.ranks)
+		return p.wrap(fold(p.op, p.ranks, func(rank int) uint64 { return p.integer(rank, position) }))
 	}
+}
+
+func (p pattern) averageIntegers(position int) uint64 {
+	var sum, term big.Int
+	for rank := range p.ranks {
+		if bits := p.integer(rank, position); p.isSigned() {
+			sum.Add(&sum, term.SetInt64(int64(bits)))
+		} else {
+			sum.Add(&sum, term.SetUint64(bits))
+		}
+	}
+	if sum.Quo(&sum, term.SetInt64(int64(p.ranks))).Sign() < 0 {
+		return uint64(sum.Int64())
+	}
+	return sum.Uint64()
 }
 
 // wrap cuts an integer to the type's width, and extends it to 64 bits again.

@@ -9,13 +9,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/internal/half"
 )
 
 // A GPU library may fold in any order, and round to the type after every step.
 func TestFloatPatternsSurviveAnyOrderAndRounding(t *testing.T) {
 	for dataType, round := range map[ccl.DataType]func(float64) float64{
-		ccl.Float8E4M3: func(x float64) float64 { return decodeFloat8(encodeFloat8(x, 3), 3, 7) },
-		ccl.Float8E5M2: func(x float64) float64 { return decodeFloat8(encodeFloat8(x, 2), 2, 15) },
+		ccl.Float8E4M3: func(x float64) float64 { return decodeFloat8(uint64(half.Float8FromFloat64(x, 3)), 3, 7) },
+		ccl.Float8E5M2: func(x float64) float64 { return decodeFloat8(uint64(half.Float8FromFloat64(x, 2)), 2, 15) },
 		ccl.Float16:    func(x float64) float64 { return float64(ccl.NewF16(float32(x)).Float32()) },
 		ccl.BFloat16:   func(x float64) float64 { return float64(ccl.NewBF16(float32(x)).Float32()) },
 	} {
@@ -86,10 +87,10 @@ func decodeFloat8(bits uint64, fractionBits, bias int) float64 {
 
 func TestFloat8Encodings(t *testing.T) {
 	for value, want := range map[float64]uint64{0: 0, 1: 0x38, -2: 0xc0, 448: 0x7e, 0x1p-9: 1, 17: 0x58, 19: 0x5a, 15.9: 0x58} {
-		assert.Equal(t, want, encodeFloat8(value, 3), "e4m3 of %v", value)
+		assert.Equal(t, want, uint64(half.Float8FromFloat64(value, 3)), "e4m3 of %v", value)
 	}
 	for bits := range uint64(0x7c) { // e5m2 is the upper byte of a float16
-		assert.Equal(t, bits, encodeFloat8(float64(ccl.F16(bits<<8).Float32()), 2))
+		assert.Equal(t, bits, uint64(half.Float8FromFloat64(float64(ccl.F16(bits<<8).Float32()), 2)))
 	}
 }
 

@@ -28,7 +28,7 @@ func NewVerifier(dev *device.Device) *Verifier {
 // what is expected there. In place, the input overwrites some or all of the poison.
 func (v *Verifier) Load(c *Call) error {
 	v.loads++
-	c.pattern = pattern{dataType: c.Type, op: c.Op, ranks: c.ranks, seed: v.loads}
+	c.pattern = pattern{dataType: c.Type, op: c.Op, ranks: c.ranks, extreme: c.Extreme, seed: v.loads}
 	if !c.Collective.reduces {
 		c.pattern.op = ccl.Max // its inputs differ on every rank, at every position
 	}

@@ -15,18 +15,19 @@ package kernel
 
 import "unsafe"
 
-// reduceBlock reduces the bytes from offset at up to end. It is a switch
+// reduceBlock reduces the bytes from offset at up to end, and returns the offset
+// that it has come to: an average stops before a sum that is not finite. It is a switch
 // because a call through a table of functions would move the callers' pointer
 // lists to the heap. It is not inlined because its prologue is where a long
 // reduction is preempted.
 //
 //go:noinline
-func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) {
+func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) int {
 	const ops = int(Avg) + 1
 	switch int(t)*ops + int(op) {
 	{{- range $k := .}}
 	case {{range $i, $t := .Types}}{{if $i}}, {{end}}int({{$t}})*ops + int({{$k.Op}}){{end}}:
-		{{.Name}}(dsts, srcs, at, end, streamed)
+		return {{.Name}}(dsts, srcs, at, end, streamed)
 	{{- end}}
 	default:
 		panic("kernel: no assembly for this type and operator")
@@ -36,7 +37,7 @@ func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op 
 func cpuidLeaf1ECX() uint32
 {{range .}}
 //go:noescape
-func {{.Name}}(dsts, srcs []unsafe.Pointer, at, end, streamed int)
+func {{.Name}}(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 {{end}}`))
 
 // declarations returns the Go side of the assembly and the switch that picks a kernel.

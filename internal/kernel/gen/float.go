@@ -10,13 +10,13 @@ const unordered = operand.U8(3)
 
 // floatLanes holds the instructions for one width of float.
 type floatLanes struct {
-	add, multiply, divide, max, min, compare, fromInt, broadcast instruction
+	add, subtract, multiply, divide, max, min, compare, fromInt, broadcast instruction
 	// nans is the canonical NaN, repeated to fill 64 bits.
 	nans uint64
 }
 
 var float32Lanes = &floatLanes{
-	add: (*emitter).VADDPS, multiply: (*emitter).VMULPS, divide: (*emitter).VDIVPS,
+	add: (*emitter).VADDPS, subtract: (*emitter).VSUBPS, multiply: (*emitter).VMULPS, divide: (*emitter).VDIVPS,
 	max: (*emitter).VMAXPS, min: (*emitter).VMINPS, compare: (*emitter).VCMPPS,
 	fromInt:   func(e *emitter, ops ...operand.Op) { e.VCVTSI2SSQ(ops[0], ops[1], ops[2]) },
 	broadcast: (*emitter).VPBROADCASTD,
@@ -24,7 +24,7 @@ var float32Lanes = &floatLanes{
 }
 
 var float64Lanes = &floatLanes{
-	add: (*emitter).VADDPD, multiply: (*emitter).VMULPD, divide: (*emitter).VDIVPD,
+	add: (*emitter).VADDPD, subtract: (*emitter).VSUBPD, multiply: (*emitter).VMULPD, divide: (*emitter).VDIVPD,
 	max: (*emitter).VMAXPD, min: (*emitter).VMINPD, compare: (*emitter).VCMPPD,
 	fromInt:   func(e *emitter, ops ...operand.Op) { e.VCVTSI2SDQ(ops[0], ops[1], ops[2]) },
 	broadcast: (*emitter).VPBROADCASTQ,
@@ -58,6 +58,19 @@ func (l *floatLanes) splatInt(e *emitter, n reg.Register) vector {
 	l.fromInt(e, n, v.AsX(), v.AsX())
 	l.broadcast(e, v.AsX(), v)
 	return v
+}
+
+// stopUnlessFinite leaves the kernel, with the stride not stored, if any of accs is not
+// finite. Their total less itself is 0 otherwise, unless the total overflows, which only costs time.
+func (l *floatLanes) stopUnlessFinite(e *emitter, accs []vector) {
+	total := e.YMM()
+	l.add(e, accs[0], accs[len(accs)-1], total)
+	for i := 1; i < len(accs)-1; i++ {
+		l.add(e, accs[i], total, total)
+	}
+	l.subtract(e, total, total, total)
+	e.VPTEST(total, total)
+	e.JNZ(operand.LabelRef("stop"))
 }
 
 // canonicalise replaces every NaN in accs. NaNs are rare, so it first looks for

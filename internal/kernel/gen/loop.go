@@ -58,6 +58,8 @@ func (e *emitter) kernel(k kernel) {
 	f.loop(stride{"vector", vectorBytes})
 	f.loop(stride{"element", k.layout.elementBytes})
 
+	e.Label("stop")
+	e.Store(f.at, e.ReturnIndex(0))
 	e.TESTQ(f.streamed, f.streamed)
 	e.JZ(operand.LabelRef("fenced"))
 	e.SFENCE()
@@ -74,7 +76,7 @@ func kernelSignature() *gotypes.Signature {
 		param("dsts", pointers), param("srcs", pointers),
 		param("at", integer), param("end", integer), param("streamed", integer),
 	)
-	return gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, params, nil, false))
+	return gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, params, types.NewTuple(param("", integer)), false))
 }
 
 // loop advances for as long as a whole stride is left. Each round reads all
@@ -116,11 +118,11 @@ func (f frame) accumulate(s stride) []vector {
 // finish turns the accumulators into the vectors to store.
 func (f frame) finish(s stride, accs []vector) []vector {
 	if f.divisor != nil {
+		f.k.floats.stopUnlessFinite(f.emitter, accs)
 		for _, acc := range accs {
 			f.k.floats.divide(f.emitter, f.divisor, acc, acc)
 		}
-	}
-	if f.k.floats != nil {
+	} else if f.k.floats != nil {
 		f.k.floats.canonicalise(f.emitter, accs, s.label("canonical"))
 	}
 	var results []vector

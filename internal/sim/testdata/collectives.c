@@ -319,6 +319,22 @@ static void failures(void) {
 	stream_hangs_until_aborted();
 }
 
+// lone_average needs a release that rounds each block's share down.
+static void lone_average(void) {
+	enum { N = 4097 };
+	void *library = dlopen("libnccl.so.2", RTLD_NOW), *context;
+	unique_id id;
+	float *values;
+	OK(cuInit(0) ?: cuDevicePrimaryCtxRetain(&context, 0) ?: cuCtxSetCurrent(context));
+	OK(NCCL(GetUniqueId)(&id) ?: NCCL(CommInitRankConfig)(&comm, 1, id, 0, config(BLOCKING)));
+	OK(cuMemHostAlloc((void **)&values, 2 * N * sizeof *values, 0));
+	for (int i = 0; i < 2 * N; i++) values[i] = i < N;
+	OK(NCCL(AllReduce)(values, values + N, N, FLOAT32, AVERAGE, comm, NULL) ?: cuStreamSynchronize(NULL));
+	IS(1, values[2 * N - 2]);
+	IS(0, values[2 * N - 1]);
+	IS(4, NCCL(AllReduce)(values, values, 1, E4M3, AVERAGE, comm, NULL));
+}
+
 static void versions(void) {
 	void *nccl = dlopen("libnccl.so.2", RTLD_NOW), *mccl = dlopen("libmccl.so", RTLD_NOW);
 	int version;
@@ -332,6 +348,6 @@ static void versions(void) {
 int main(int argc, char **argv) {
 	alarm(60);
 	CASE(movement) CASE(arithmetic) CASE(fp8) CASE(groups) CASE(misuse) CASE(mismatch) CASE(dead_peer)
-	CASE(blocked) CASE(late) CASE(windows) CASE(null_window) CASE(failures) CASE(versions)
+	CASE(blocked) CASE(late) CASE(windows) CASE(null_window) CASE(failures) CASE(lone_average) CASE(versions)
 	return 2;
 }

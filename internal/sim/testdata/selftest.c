@@ -291,6 +291,24 @@ static void kernels(void) {
 	IS(700, cuStreamSynchronize(NULL));
 }
 
+static void await_word(void *word) {
+	while (!__atomic_load_n((uint64_t *)word, __ATOMIC_SEQ_CST)) usleep(100);
+}
+
+static void pageable(void) {
+	void *device;
+	uint64_t *gate;
+	unsigned char source = 1;
+	use(0);
+	OK(mcMalloc(&device, 8) ?: mcMallocHost((void **)&gate, 8, mcMallocHostDefault));
+	*gate = 0;
+	OK(mcLaunchHostFunc(NULL, await_word, gate));
+	OK(mcMemcpyAsync(device, &source, 1, mcMemcpyHostToDevice, NULL));
+	source = 2;
+	__atomic_store_n(gate, 1, __ATOMIC_SEQ_CST);
+	IS(1, peek(device));
+}
+
 static void settings(void) {
 	void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *address;
 	int count;
@@ -316,6 +334,6 @@ static void settings(void) {
 int main(int argc, char **argv) {
 	alarm(60);
 	CASE(contexts) CASE(memory) CASE(registration) CASE(streams) CASE(vmm)
-	CASE(multicast) CASE(slots) CASE(ipc) CASE(kernels) CASE(settings)
+	CASE(multicast) CASE(slots) CASE(ipc) CASE(kernels) CASE(pageable) CASE(settings)
 	return 2;
 }

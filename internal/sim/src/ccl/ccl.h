@@ -42,6 +42,8 @@ struct comm {
 	unsigned windows;            // registered so far
 	unsigned rounds;             // pieces of collectives so far
 
+	uint64_t scalars[E5M2 + 1]; // of each type's scaled sum, if one has been made
+
 	struct unique_id unique_id;
 	int socket;
 	struct backing *backing;
@@ -138,6 +140,7 @@ struct pattern {
 };
 
 const struct pattern *pattern_of(const struct request *operation);
+int scaled_sum_make(struct comm *comm, const struct request *request);
 int operation_add(struct comm *comm, const struct request *operation);
 int operations_check(const struct batch *batch);
 
@@ -148,7 +151,14 @@ int kernel_enqueue(struct comm *comm, struct batch *operations);
 // reduce.c
 
 size_t type_size(int type);
-void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op);
+// Scaling says how an average of floats is scaled: by the scalar or else 1 / ranks, and
+// before the sum or after it.
+struct scaling {
+	const void *scalar;
+	bool late;
+};
+
+void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op, struct scaling scaling);
 
 // enrol.c
 
@@ -157,6 +167,7 @@ int library_free(void *memory);
 int registration_open(struct comm *comm, const struct request *request);
 int window_check(const struct comm *comm, const struct request *request);
 int window_open(struct comm *comm, const struct request *request);
+bool in_symmetric_window(const struct comm *comm, const void *memory);
 int enrolment_close(struct comm *comm, void *handle, bool window);
 int enrolments_drop(const struct comm *comm);
 

@@ -1,6 +1,7 @@
 // Memory that a collective library knows: its own allocations, registrations and windows.
 #include "ccl.h"
 
+enum { WINDOW_SYMMETRIC = 1 };
 enum { WINDOW_ALIGNMENT = 4096, OLD_WINDOW_ALIGNMENT = 2 << 20, FREER_WINDOWS_SINCE = 22800, UNEQUAL_WINDOWS_SINCE = 23000 };
 
 struct allocation {
@@ -16,7 +17,7 @@ struct enrolment {
 	struct enrolment *next;
 	void *id; // never reused
 	const struct comm *comm;
-	bool window;
+	bool window, symmetric;
 	address_t base;
 	size_t size;
 };
@@ -79,7 +80,8 @@ static void enrol(const struct comm *comm, const struct request *request, bool w
 	if (offered(window ? "window" : "register")) {
 		struct enrolment *enrolment = zeroed(sizeof *enrolment);
 		id = (void *)(last += 16);
-		*enrolment = (struct enrolment){.id = id, .comm = comm, .window = window, .base = (address_t)request->memory, .size = request->size};
+		*enrolment = (struct enrolment){.id = id, .comm = comm, .window = window, .symmetric = window && (request->flags & WINDOW_SYMMETRIC),
+			.base = (address_t)request->memory, .size = request->size};
 		PUSH(enrolments, enrolment);
 	}
 	STORE(*(void **)request->out, id);
@@ -134,6 +136,12 @@ int window_open(struct comm *comm, const struct request *request) {
 			INVALID_USAGE, "the window of rank %d has another size", rank);
 	enrol(comm, request, true);
 	return OK;
+}
+
+bool in_symmetric_window(const struct comm *comm, const void *memory) {
+	EACH(enrolment, enrolments)
+		if (enrolment->comm == comm && enrolment->symmetric && (address_t)memory - enrolment->base < enrolment->size) return true;
+	return false;
 }
 
 static void enrolment_remove(struct enrolment *enrolment) {

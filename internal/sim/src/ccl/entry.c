@@ -111,6 +111,7 @@ static int serve(const struct request *request) {
 	case MEM_ALLOC: return device_usable() ?: library_allocate(request->out, request->size);
 	case MEM_FREE: return device_usable() ?: library_free(request->memory);
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
+	case MAKE_SCALED_SUM: return find_usable(&comm, request) ?: scaled_sum_make(comm, request);
 	case DEREGISTER:
 	case WINDOW_DEREGISTER:
 		return find_idle(&comm, request) ?: enrolment_close(comm, request->handle, request->action == WINDOW_DEREGISTER);

@@ -3,6 +3,7 @@
 #include "ccl.h"
 
 enum { STOPPED = -1 };
+enum { SHORT_AVERAGE_SINCE = 21900, SHORT_AVERAGE_BEFORE = 22907, LATE_SCALING_SINCE = 23003 };
 
 struct kernel {
 	struct comm *comm;
@@ -57,13 +58,30 @@ static bool flows(const struct request *operation, int from, int to) {
 	return (!pattern->from_root || from == operation->peer) && (!pattern->to_root || to == operation->peer);
 }
 
+static struct scaling scaling_of(const struct comm *comm, const struct request *operation) {
+	if (operation->op >= SCALED_SUM) return (struct scaling){.scalar = &comm->scalars[operation->type]};
+	return (struct scaling){.late = comm->library->quirky_average && comm->library->version >= LATE_SCALING_SINCE &&
+			operation->action == REDUCE_SCATTER && operation->type != FLOAT64 && in_symmetric_window(comm, operation->send)};
+}
+
+// bytes_written leaves out the end of one rank's float average, where a release rounds each block's share down.
+static size_t bytes_written(const struct comm *comm, const struct request *operation) {
+	size_t total = bytes_of(operation);
+	int version = comm->library->version;
+	if (!comm->library->quirky_average || version < SHORT_AVERAGE_SINCE || version >= SHORT_AVERAGE_BEFORE) return total;
+	if (comm->ranks > 1 || operation->op < AVERAGE || operation->type < FLOAT16 || !total) return total;
+	size_t blocks = smaller(32, round_up(total, 16 << 10) / (16 << 10));
+	return smaller(total, blocks * round_up(operation->count / blocks * type_size(operation->type), 16));
+}
+
 // The fold starts at another rank each time, so equal inputs need not give equal bits.
 static int store_reduced(struct comm *comm, const struct request *operation, size_t offset, size_t size) {
 	static _Alignas(64) char result[PIECE_SIZE];
 	const void *inputs[MAX_DEVICES];
 	if (!flows(operation, comm->rank, comm->rank)) return OK;
 	EACH_RANK(i, comm) inputs[i] = team_channel(comm, COLLECTIVES, (i + comm->rounds) % comm->ranks, comm->rank)->bytes;
-	reduce(result, inputs, comm->ranks, size / type_size(operation->type), operation->type, operation->op);
+	reduce(result, inputs, comm->ranks, size / type_size(operation->type), operation->type,
+		operation->op >= SCALED_SUM ? AVERAGE : operation->op, scaling_of(comm, operation));
 	return device_store(comm->device, (address_t)operation->receive + offset, result, size);
 }
 
@@ -78,7 +96,7 @@ static int store_copied(struct comm *comm, const struct request *operation, size
 // Every rank hears from every rank, if only a label, so that a mismatch stops them all.
 static int run_collective(struct comm *comm, const struct request *operation) {
 	const struct pattern *pattern = pattern_of(operation);
-	size_t total = bytes_of(operation), stride = pattern->send_blocks ? total : 0;
+	size_t total = bytes_written(comm, operation), stride = pattern->send_blocks ? total : 0;
 	for (size_t done = 0, size; done < total; done += size, comm->rounds++) {
 		size = smaller(total - done, PIECE_SIZE);
 		TRY(await_team(comm, NULL));

@@ -69,13 +69,26 @@ static int add_messages(struct comm *comm, const struct request *v) {
 	return OK;
 }
 
+int scaled_sum_make(struct comm *comm, const struct request *request) {
+	RULE(request->out && request->memory, INVALID_ARGUMENT, "the scalar or the output is NULL");
+	RULE(request->type >= FLOAT16 && request->type <= E5M2 && request->flags == SCALAR_ON_HOST, INVALID_ARGUMENT,
+		"only a float scalar on the host is simulated");
+	RULE(!comm->scalars[request->type], INVALID_USAGE, "only one scaled sum of each type is simulated");
+	memcpy(&comm->scalars[request->type], request->memory, type_size(request->type));
+	*(int *)request->out = SCALED_SUM + request->type;
+	return OK;
+}
+
 int operation_add(struct comm *comm, const struct request *operation) {
 	int version = comm->library->version;
 	bool recent = version >= BFLOAT16_AND_AVERAGE_SINCE;
 	int last_type = version >= comm->library->fp8_since ? E5M2 : recent ? BFLOAT16 : FLOAT64;
 	RULE(operation->type >= 0 && operation->type <= last_type, INVALID_ARGUMENT, "version %d has no type %d", version, operation->type);
-	RULE(operation->op >= 0 && operation->op <= (recent ? AVERAGE : MINIMUM), INVALID_ARGUMENT,
+	bool made = operation->op == SCALED_SUM + operation->type && comm->scalars[operation->type];
+	RULE(made || (operation->op >= 0 && operation->op <= (recent ? AVERAGE : MINIMUM)), INVALID_ARGUMENT,
 		"version %d has no operator %d", version, operation->op);
+	RULE(!comm->library->quirky_average || comm->ranks > 1 || operation->type < E4M3 || operation->op < AVERAGE, INVALID_ARGUMENT,
+		"one rank cannot average 8-bit floats");
 	RULE(operation->type < E4M3 || !pattern_of(operation)->reduces || settings.compute_major >= FP8_COMPUTE_MAJOR, INVALID_ARGUMENT,
 		"compute capability %d reduces no 8-bit floats", settings.compute_major);
 	struct stream *stream;

@@ -1,5 +1,5 @@
 // Arithmetic as the libraries do it: rounded to the type after every step, with an average
-// of floats scaled before it is summed, and a minimum or maximum that ignores NaN.
+// of floats scaled by a rounded factor, and a minimum or maximum that ignores NaN.
 #include <math.h>
 
 #include "ccl.h"
@@ -58,15 +58,15 @@ static unsigned narrow(const struct format *f, double value) {
 
 #define FOLD_FLOATS(T, in, out) \
 	do { \
-		double scale = in((T)out(op == AVERAGE ? 1.0 / ranks : 1)); \
+		double scale = in(scaling.scalar ? *(const T *)scaling.scalar : (T)out(1.0 / ranks)); \
 		for (size_t i = 0; i < count; i++) { \
 			T sum = 0; \
 			for (int rank = 0; rank < ranks; rank++) { \
 				double a = in(sum), b = in(((const T *)inputs[rank])[i]); \
-				if (op == AVERAGE) b = in((T)out(b * scale)); \
+				if (op == AVERAGE && !scaling.late) b = in((T)out(b * scale)); \
 				sum = out(!rank ? b : op == PRODUCT ? a * b : op == MAXIMUM ? fmax(a, b) : op == MINIMUM ? fmin(a, b) : a + b); \
 			} \
-			((T *)result)[i] = sum; \
+			((T *)result)[i] = op == AVERAGE && scaling.late ? (T)out(in(sum) * scale) : sum; \
 		} \
 	} while (0)
 
@@ -80,7 +80,7 @@ static unsigned narrow(const struct format *f, double value) {
 		((T *)result)[i] = op == AVERAGE ? a / (T)ranks : a; \
 	}
 
-void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op) {
+void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op, struct scaling scaling) {
 	switch (type) {
 	case INT8: FOLD_INTEGERS(int8_t); break;
 	case UINT8: FOLD_INTEGERS(uint8_t); break;

@@ -17,6 +17,8 @@ enum {
 };
 enum { INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, E4M3, E5M2 };
 enum { SUM, PRODUCT, MAXIMUM, MINIMUM, AVERAGE };
+enum { SCALED_SUM = 1000 }; // plus the type; the real operators that a user makes have arbitrary numbers
+enum { SCALAR_ON_HOST = 1 };
 
 struct unique_id {
 	char bytes[128];
@@ -35,6 +37,7 @@ struct library {
 	int version, fp8_since;
 	int window_flags;
 	bool silent_windows; // later releases answer a registration in progress with success
+	bool quirky_average; // some releases have faults with one rank, or sum before they scale in windows
 };
 
 enum action {
@@ -45,7 +48,7 @@ enum action {
 	INIT, WINDOW_REGISTER, FINALIZE,
 	// These act at once.
 	GROUP_START, GROUP_END, UNIQUE_ID, DESTROY, ABORT, POLL, LAST_ERROR, COUNT_OF, RANK_OF, DEVICE_OF,
-	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER,
+	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER, MAKE_SCALED_SUM,
 };
 
 struct request {

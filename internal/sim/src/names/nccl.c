@@ -14,11 +14,14 @@ struct library library = {
 	.fp8_since = 22403,
 	.window_flags = WINDOW_SYMMETRIC | WINDOW_STRICT_ORDERING,
 	.silent_windows = true,
+	.quirky_average = true,
 };
 
 #include "common.h"
 
 QUERY(CommCuDevice, DEVICE_OF)
+CALL(RedOpCreatePreMulSum, 21104, (int *out, void *scalar, int type, int residence, void *comm),
+	.action = MAKE_SCALED_SUM, .out = out, .memory = scalar, .type = type, .flags = residence, .comm = comm)
 UNROOTED(AlltoAll, ALL_TO_ALL_SINCE, ALL_TO_ALL)
 ROOTED(Gather, ALL_TO_ALL_SINCE, GATHER)
 ROOTED(Scatter, ALL_TO_ALL_SINCE, SCATTER)
