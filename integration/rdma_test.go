@@ -42,7 +42,7 @@ func succeeds(t *testing.T, dir string, env []string, words ...string) string {
 // passed requires that each of the tests passed on ofi or said why it is left out.
 func passed(t *testing.T, tests []string, output string) {
 	t.Helper()
-	assert.NotContains(t, output, "--- SKIP")
+	assert.NotRegexp(t, `--- SKIP: Test\w+/ofi`, output)
 	assert.Subset(t, slices.Concat(captured(passedOnOFI, 1, output), captured(leftOutOnOFI, 2, output)), tests)
 	t.Logf("%d cases passed", len(passedOnOFI.FindAllString(output, -1)))
 	for _, line := range captured(leftOutOnOFI, 1, output) {

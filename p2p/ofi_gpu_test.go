@@ -76,9 +76,7 @@ func isStaged(t *testing.T, because string) {
 }
 
 func TestOlderLibrariesAreGated(t *testing.T) {
-	if !onStandIn {
-		return
-	}
+	needStandIn(t)
 	t.Run("ofi 1.19", func(t *testing.T) {
 		if testkit.Apart(t, "STANDIN_MINOR=19") {
 			isStaged(t, "libfabric 1.19 takes no DMA-buf; install 1.20")

@@ -21,6 +21,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/p2p/internal/fabric"
 )
 
 // Here the suite gains libfabric, in subtests whose names begin with "ofi". The package
@@ -153,7 +154,9 @@ func TestLibfabricLeavesTheProcessAsItWas(t *testing.T) {
 	onRDMA(t, func(t *testing.T, _ setup) {
 		var nowhere *int
 		assert.Panics(t, func() { *nowhere = 1 }, "Go's handler of SIGSEGV")
-		assert.Empty(t, os.Getenv("IPATH_NO_BACKTRACE")+os.Getenv("FI_MR_CACHE_MONITOR"))
+		for _, name := range []string{"IPATH_NO_BACKTRACE", "FI_MR_CACHE_MONITOR", "FI_OFI_RXM_USE_SRX", "FI_OFI_RXM_MSG_RX_SIZE"} {
+			assert.Empty(t, os.Getenv(name)+fabric.Getenv(name), name)
+		}
 	})
 }
 
@@ -209,8 +212,7 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 // Where the provider needs the peer's process, only closing the endpoint takes the memory back.
 func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 	if inGuest || os.Getenv("STANDIN_PROVIDER") == "cxi" {
-		t.Logf("left out on ofi: %s: this NIC does not stall with its process", t.Name())
-		return
+		t.Skipf("left out on ofi: %s: this NIC does not stall with its process", t.Name())
 	}
 	onRDMA(t, func(t *testing.T, s setup) {
 		const before, after = 1, 2
@@ -245,11 +247,15 @@ func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 	})
 }
 
+func needStandIn(t *testing.T) {
+	if !onStandIn {
+		t.Skip("it needs the stand-in for libfabric, testdata/standin.c, on which package integration runs it")
+	}
+}
+
 // onlyOnStandIn is onRDMA for a test that steers the stand-in, or reads its record.
 func onlyOnStandIn(t *testing.T, test func(t *testing.T, record func() []string)) {
-	if !onStandIn {
-		return
-	}
+	needStandIn(t)
 	onRDMA(t, func(t *testing.T, _ setup) {
 		path := t.TempDir() + "/record"
 		t.Setenv("STANDIN_LOG", path)

@@ -65,6 +65,9 @@ func (c *Catalog) Open(index int) (*Endpoint, error) {
 }
 
 func (e *Endpoint) open() error {
+	if e.Core() == nic.Verbs {
+		defer applySettings(endpointSettings)()
+	}
 	var call *C.char
 	result := C.hy_open(&e.library.c, e.info, C.size_t(e.Receives+e.Transmits), &e.c, &call)
 	if err := e.library.failure(C.GoString(call), result); result == -C.FI_EINVAL && C.GoString(call) == "fi_enable" && e.Core() == nic.Verbs {

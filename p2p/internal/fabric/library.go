@@ -8,9 +8,7 @@ package fabric
 import "C"
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -35,32 +33,9 @@ type Library struct {
 	c       C.struct_hy_library
 }
 
-// loadSettings are read by the library as it starts, and only then.
-var loadSettings = map[string]string{
-	// A library that Debian's build links would replace Go's handlers for SIGSEGV and SIGTERM.
-	"IPATH_NO_BACKTRACE": "1",
-	// The cache of registrations watches libc, which Go does not unmap through. It would
-	// hand out registrations of pages that are gone, and keep closed keys alive.
-	"FI_MR_CACHE_MAX_COUNT": "0",
-	"FI_MR_CACHE_MONITOR":   "disabled",
-}
-
-// shareReceives has all connections of an endpoint receive from one queue, unless the user
-// has chosen. Otherwise the rxm layer, up to 2.6, posts a buffer again to a connection that
-// it has freed when a peer leaves messages behind. The choice is read as each endpoint
-// opens, so it stays set.
-func shareReceives() {
-	const shared, buffers = "FI_OFI_RXM_USE_SRX", "FI_OFI_RXM_MSG_RX_SIZE"
-	if setVariable(shared, cmp.Or(os.Getenv(shared), "1")); os.Getenv(shared) == "1" {
-		setVariable(buffers, cmp.Or(os.Getenv(buffers), "512")) // the default would pin 64 MiB
-	}
-}
-
 // Load opens the library, once for the process.
 var Load = sync.OnceValues(func() (*Library, error) {
-	for name, value := range loadSettings {
-		defer setVariable(name, value)()
-	}
+	defer applySettings(loadSettings)()
 	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
 	if err != nil {
 		return nil, err
@@ -77,22 +52,11 @@ var Load = sync.OnceValues(func() (*Library, error) {
 	if l.Version = Version(C.hy_version(&l.c)); l.Version < oldest {
 		return nil, errs.New(errs.ErrNotSupported, "%s is libfabric %v; install %v or later, or name it in HALYARD_OFI_LIBRARY", file.Path, l.Version, oldest)
 	}
-	shareReceives()
 	if catalog, err := l.Catalog(); err == nil { // the library starts at the first question
 		catalog.Close()
 	}
 	return l, nil
 })
-
-// setVariable cannot fail for a constant name and value.
-func setVariable(name, value string) (restore func()) {
-	before, wasSet := os.LookupEnv(name)
-	_ = os.Setenv(name, value)
-	if wasSet {
-		return func() { _ = os.Setenv(name, before) }
-	}
-	return func() { _ = os.Unsetenv(name) }
-}
 
 // failure returns the error for a call's negative result, or nil.
 func (l *Library) failure(call string, result C.int) error {
