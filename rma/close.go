@@ -60,8 +60,9 @@ func (s *Segment) finish(ctx context.Context) error {
 }
 
 // Close completes this rank's operations and lets go of the memory. It waits for no other
-// rank's call. Ranks of the flat map may go on writing here unless [Segment.Drain] came
-// first; for any other, that fails the segment. If work is still in flight after the
-// device's CloseTimeout, Close returns [errs.ErrBusy] and may be tried again. A failed
-// segment closes without an error; [Segment.Err] tells of it, even afterwards.
+// rank's call. A later put or get with this rank fails the segment. To wait for what other
+// ranks have yet to post, or have queued on streams, call [Segment.Drain] first. If work
+// is still in flight after the device's CloseTimeout, Close returns [errs.ErrBusy] and may
+// be tried again. A failed segment closes without an error; [Segment.Err] tells of it,
+// even afterwards.
 func (s *Segment) Close() error { return wrap("Close", s.life.Close()) }

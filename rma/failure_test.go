@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -184,4 +186,62 @@ func TestOnlyErrTellsOfAPutThatCloseCouldNotComplete(t *testing.T) {
 	release()
 	require.NoError(t, s.Close())
 	assert.Equal(t, 1, culprit(t, s.Err(), errs.ErrPeerLost))
+}
+
+func TestATransferWithARankThatHasClosedFails(t *testing.T) {
+	for name, transfer := range map[string]func(*rma.Segment, context.Context, int, rma.Piece, *device.Stream) error{
+		"put": (*rma.Segment).Put, "get": (*rma.Segment).Get,
+	} {
+		for _, onStream := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " on a stream: ", onStream), func(t *testing.T) {
+				onLayouts(t, 8, func(t *testing.T, w *world) {
+					var stream *device.Stream
+					if onStream {
+						stream = w.stream(0)
+					}
+					s := w.segments[0]
+					require.NoError(t, w.segments[1].Close())
+					err := cmp.Or(transfer(s, t.Context(), 1, rma.Piece{Len: 8}, stream), complete(t.Context(), s, stream))
+					assert.Equal(t, 1, culprit(t, err, errs.ErrPeerLost))
+				})
+			})
+		}
+	}
+}
+
+func TestNoPutFromTheHostLandsAfterClose(t *testing.T) {
+	const size = 2 << 20
+	for range 10 {
+		t.Run("round", func(t *testing.T) {
+			w := newWorld(t, layout{seats: []string{"host", "host"}})
+			spans := make([]device.Span, 2)
+			require.NoError(t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
+				spans[rank] = testkit.Made(w.devices[rank].Alloc(device.ShareableMemory, size))(t).Span()
+				return rma.Register(t.Context(), w.groups[rank], w.devices[rank], spans[rank], rma.Options{})
+			})...))
+			w.scramble(0)
+			started := make(chan struct{})
+			start := sync.OnceFunc(func() { close(started) })
+			results := testkit.Each(2, func(rank int) (err error) {
+				if rank == 1 {
+					<-started
+					return cmp.Or(w.segments[1].Close(), w.devices[1].Fill(spans[1], 0))
+				}
+				for ; err == nil; start() {
+					err = w.segments[0].Put(t.Context(), 1, rma.Piece{Len: size}, nil)
+				}
+				return err
+			})
+			require.NoError(t, results[1])
+			assert.Equal(t, 1, culprit(t, results[0], errs.ErrPeerLost))
+			assert.True(t, bytes.Equal(make([]byte, size), testkit.Read(t, w.devices[1], spans[1])), "a put has landed after Close")
+		})
+	}
+}
+
+// A last acknowledgement often goes to a rank that did not wait for it.
+func TestASignalAloneMayGoToAFlatRankThatHasClosed(t *testing.T) {
+	w := newWorld(t, hostFlat).open(8)
+	require.NoError(t, w.segments[1].Close())
+	assert.NoError(t, w.segments[0].PutSignal(t.Context(), 1, rma.Piece{}, once, nil))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/halyard/halyard/device"
@@ -16,6 +17,7 @@ import (
 type island struct {
 	*symmem.Memory
 	fellows []int // the segment's ranks, by seat
+	access  access
 }
 
 // flatPeer is a rank of this rank's island. The host's copies are complete when they return.
@@ -25,14 +27,20 @@ type flatPeer struct {
 	local, remote device.Span
 	// These are the same memory, if the CPU can reach it.
 	localBytes, remoteBytes []byte
+	// These are in the island's access memory.
+	closed  *atomic.Bool
+	copying *atomic.Int32
 
 	mu     sync.Mutex
 	batch  device.Batch
 	copies []device.Piece
 }
 
-func newFlatPeer(memory *symmem.Memory, rank, seat int) *flatPeer {
-	f := &flatPeer{memory: memory, rank: rank, seat: seat, local: memory.Local(), remote: memory.Peer(seat)}
+func (i *island) newFlatPeer(rank, seat int) *flatPeer {
+	f := &flatPeer{
+		memory: i.Memory, rank: rank, seat: seat, local: i.Local(), remote: i.Peer(seat),
+		closed: i.access.closed(seat), copying: i.access.copies(i.Rank(), seat),
+	}
 	if f.local.UnsafePointer() != nil && f.remote.UnsafePointer() != nil {
 		f.localBytes = unsafe.Slice((*byte)(f.local.UnsafePointer()), f.local.Len())
 		f.remoteBytes = unsafe.Slice((*byte)(f.remote.UnsafePointer()), f.remote.Len())
@@ -41,15 +49,8 @@ func newFlatPeer(memory *symmem.Memory, rank, seat int) *flatPeer {
 }
 
 func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) (err error) {
-	switch {
-	case stream == nil && f.localBytes != nil:
-		f.copyHere(op, pieces)
-	case stream == nil:
-		err = f.copyByDevice(op, pieces)
-	case len(pieces) != 1:
-		err = f.queueBatch(op, pieces, stream)
-	case pieces[0].Len > 0:
-		err = stream.Copy(f.ends(op, pieces[0]))
+	if slices.ContainsFunc(pieces, func(p Piece) bool { return p.Len > 0 }) {
+		err = f.copy(op, pieces, stream)
 	}
 	if err != nil || signal.Add == 0 {
 		return err
@@ -58,6 +59,24 @@ func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *de
 		return errSignalPending(f.rank) // the island would name it by its seat
 	}
 	return err
+}
+
+func (f *flatPeer) copy(op p2p.Op, pieces []Piece, stream *device.Stream) error {
+	f.copying.Add(1)
+	defer f.copying.Add(-1)
+	switch {
+	case f.closed.Load():
+		return errLeft
+	case stream == nil && f.localBytes != nil:
+		f.copyHere(op, pieces)
+		return nil
+	case stream == nil:
+		return f.copyByDevice(op, pieces)
+	case len(pieces) > 1:
+		return f.queueBatch(op, pieces, stream)
+	default:
+		return stream.Copy(f.ends(op, pieces[0]))
+	}
 }
 
 // isRefusal tells symmem's own "busy" from a driver's, which names the device's call that failed.

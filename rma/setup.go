@@ -149,7 +149,7 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	}
 	s.life.Defer(s.local.Close)
 	data, err := json.Marshal(offer{
-		Options: fmt.Sprintf("%d channels and transport %s", s.channels, cmp.Or(s.options.Transport, p2p.Auto)),
+		Options: fmt.Sprintf("%d channels and transport %s", s.channels, carrier.Parse(string(s.options.Transport))),
 		Backend: s.device.Backend(), Size: s.span.Len(),
 	})
 	return job.Parcel{Data: data}, err
@@ -202,11 +202,7 @@ func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
 		}
 		s.life.Defer(group.Close) // not before, or a fellow's death would read as its leaving
 	}
-	memory, refusal := symmem.Register(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
-	if refusal == nil {
-		s.life.Defer(memory.Close)
-		s.island = island{memory, fellows}
-	}
+	refusal := s.mapIsland(ctx, group, fellows)
 	// If the cause was a lost rank or an ended context, the vote fails too.
 	if err := s.group.Vote(ctx, s.device.Err()); err != nil || refusal == nil {
 		return "", err
@@ -215,6 +211,24 @@ func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
 		s.options.Logger.Warn("ranks of one machine and backend fall back to p2p", "rank", s.rank, "ranks", fellows, "reason", refusal)
 	}
 	return fmt.Sprintf("ranks %v have no flat map: %v", fellows, refusal), nil
+}
+
+// mapIsland has one verdict for all ranks of the island.
+func (s *setup) mapIsland(ctx context.Context, group *job.Group, fellows []int) error {
+	access, err := newAccess(ctx, group, s.options.Logger)
+	if err != nil {
+		return err
+	}
+	s.life.DeferFoundation(access.memory.Close)
+	// It follows the map's Close, before which this rank's streams may be waiting for puts.
+	s.life.DeferFoundation(func() error { return access.refuse(fellows, s.device.Options().CloseTimeout) })
+	memory, err := symmem.Register(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
+	if err != nil {
+		return err
+	}
+	s.life.Defer(memory.Close)
+	s.island = island{memory, fellows, access}
+	return nil
 }
 
 func (s *setup) formNetwork(ctx context.Context) (err error) {
@@ -236,7 +250,7 @@ func (s *setup) assignRoutes(whyNot string) {
 	for rank := range s.peers {
 		p := &s.peers[rank]
 		if seat := slices.Index(s.island.fellows, rank); seat >= 0 {
-			p.flat, p.reason = newFlatPeer(s.island.Memory, rank, seat), "it is on the same machine and backend"
+			p.flat, p.reason = s.island.newFlatPeer(rank, seat), "it is on the same machine and backend"
 			continue
 		}
 		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.apart(rank), whyNot)

@@ -31,7 +31,8 @@ type post struct {
 // calledOff is set in a meeting's arrivals by a rank that waits no longer.
 const calledOff = 1 << 31
 
-func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (medium, error) {
+// AllocShared gives each rank of one machine size bytes of zeroed host memory, which all of them map.
+func AllocShared(ctx context.Context, group *job.Group, size int, logger *slog.Logger) (*symmem.Memory, error) {
 	cpu, err := device.Open(host.Name, 0, device.Options{})
 	if verdict := group.Vote(ctx, err); verdict != nil {
 		if err == nil {
@@ -39,13 +40,21 @@ func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (medi
 		}
 		return nil, verdict
 	}
-	size := int(unsafe.Sizeof(post{})) + group.Size()*int(unsafe.Sizeof(tally{}))
 	memory, err := symmem.Alloc(ctx, group, cpu, size, symmem.Options{Channels: 1, Multicast: symmem.MulticastOff, Logger: logger})
 	if closeErr := cpu.Close(); err != nil { // otherwise it goes with the memory, which reports any failure
 		return nil, errors.Join(err, closeErr)
 	}
+	return memory, nil // a new memfd is all zeros
+}
+
+func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (medium, error) {
+	size := int(unsafe.Sizeof(post{})) + group.Size()*int(unsafe.Sizeof(tally{}))
+	memory, err := AllocShared(ctx, group, size, logger)
+	if err != nil {
+		return nil, err
+	}
 	s := &shared{Memory: memory}
-	for rank := range group.Size() { // a new memfd is all zeros
+	for rank := range group.Size() {
 		s.posts, s.all = append(s.posts, (*post)(memory.Peer(rank).UnsafePointer())), append(s.all, rank)
 	}
 	return s, nil

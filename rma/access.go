@@ -1,0 +1,60 @@
+package rma
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/board"
+	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/symmem"
+)
+
+// access keeps copies through the flat map off memory whose rank has closed its segment,
+// since the mappings outlive that. A copier counts itself in and then reads the owner's
+// flag; the owner sets its flag and then reads the counts. So one of them sees the other.
+type access struct{ memory *symmem.Memory }
+
+// accessHead begins each rank's part of the shared memory. One count for each rank of
+// the island follows, of this rank's copies with that one.
+type accessHead struct {
+	closed atomic.Bool
+	_      [124]byte // the counts change often, and others read the flag often
+}
+
+func newAccess(ctx context.Context, island *job.Group, logger *slog.Logger) (access, error) {
+	size := int(unsafe.Sizeof(accessHead{})) + island.Size()*int(unsafe.Sizeof(atomic.Int32{}))
+	memory, err := board.AllocShared(ctx, island, size, logger)
+	return access{memory}, err
+}
+
+func (a access) closed(seat int) *atomic.Bool {
+	return &(*accessHead)(a.memory.Peer(seat).UnsafePointer()).closed
+}
+
+func (a access) copies(by, with int) *atomic.Int32 {
+	counts := unsafe.Add(a.memory.Peer(by).UnsafePointer(), unsafe.Sizeof(accessHead{}))
+	return &unsafe.Slice((*atomic.Int32)(counts), a.memory.Size())[with]
+}
+
+// refuse turns new copies away, and waits for those that have begun. The ranks are the segment's, by seat.
+func (a access) refuse(ranks []int, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, life.DefaultPatience))
+	defer cancel()
+	own := a.memory.Rank()
+	a.closed(own).Store(true)
+	for seat, rank := range ranks {
+		copies := a.copies(seat, own)
+		err := wait.Poll(ctx, func() (bool, error) { return copies.Load() == 0 || a.memory.Lost(seat) != nil, nil })
+		if err != nil {
+			return errs.New(errs.ErrBusy, "rank %d is in the middle of a copy with this rank's memory; Close may be tried again", rank)
+		}
+	}
+	return nil
+}
