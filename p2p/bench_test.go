@@ -187,3 +187,28 @@ func BenchmarkMessage(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkMatching is the cost for each of n receives, whose messages come in order or in reverse.
+func BenchmarkMatching(b *testing.B) {
+	for _, n := range []int{1000, 100_000} {
+		for _, order := range []string{"forward", "reverse"} {
+			b.Run(fmt.Sprint(n, "/", order), func(b *testing.B) {
+				r := newRig(b, rings)
+				for b.Loop() {
+					received := r.to.NewCounter()
+					for tag := range n {
+						must(r.to.PostRecv(nil, p2p.Tagged(uint64(tag)), device.Span{}, p2p.Report{Counter: received}))(b)
+					}
+					for tag := range n {
+						if order == "reverse" {
+							tag = n - 1 - tag
+						}
+						send(b, r.peer, p2p.Tagged(uint64(tag)), device.Span{})
+					}
+					require.NoError(b, received.Wait(b.Context(), uint64(n)))
+				}
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/message")
+			})
+		}
+	}
+}

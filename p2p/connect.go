@@ -21,7 +21,7 @@ var (
 // one only takes the delay, or the error, early.
 func (p *Peer) Connect(ctx context.Context) error {
 	_, err := p.connection(ctx)
-	return wrap("Connect", err)
+	return p.wrap("Connect", err)
 }
 
 // Transport says what connects the peer, and why. It is "" until the peer has connected.
@@ -61,7 +61,7 @@ func (p *Peer) startDial() {
 // dial tries each transport that both ends allow. Why one failed is why the next was chosen.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
-	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch}
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullWindow}
 	var failure error
 	var passedOver []string
 	for _, name := range preference {
@@ -87,6 +87,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 			p.fail(errAfresh)
 			return nil
 		}
+		p.agreeWindow(welcome.Window)
 		p.attach(conn, name, e.reasonFor(passedOver))
 		return nil
 	}
@@ -147,7 +148,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		if hello.Describe {
 			welcome.Metadata = e.Metadata()
 		} else if p, err = e.admit(hello, on); err == nil {
-			welcome.Epoch = p.epoch
+			p.agreeWindow(hello.Window)
+			welcome.Epoch, welcome.Window = p.epoch, fullWindow
 		}
 		welcome.Refusal = remote.Pack(err)
 		return wire.WriteRecord(recordsOf(conn), welcome)
@@ -176,7 +178,7 @@ func (e *Engine) admit(hello wire.Hello, on Transport) (*Peer, error) {
 		return nil, wire.Malformed("the hello is malformed")
 	}
 	for {
-		p, err := e.findPeer(hello.Engine, hello.Name)
+		p, err := e.findPeer(hello.Engine, hello.Name, func(p *Peer) { p.use.inbound = true })
 		if err != nil {
 			return nil, err
 		}

@@ -3,8 +3,10 @@ package p2p
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -48,6 +50,7 @@ type Engine struct {
 	notifications Queue[Notification]
 	events        Queue[Event]
 	matcher       matcher
+	leftovers     leftovers
 	permits       permits
 	stages        stagePool
 	sendings      spares[Sending]
@@ -58,7 +61,9 @@ type Engine struct {
 	peers   map[uint64]*Peer
 	regions map[*Region]struct{}
 	named   map[string]*Region
-	links   atomic.Pointer[[]*link] // replaced under mu, never changed
+	// newestClosed is the highest generation among the keys of closed named regions.
+	newestClosed uint32
+	links        atomic.Pointer[[]*link] // replaced under mu, never changed
 }
 
 // Open starts an engine, which listens from then on.
@@ -110,7 +115,7 @@ func (e *Engine) listen() (err error) {
 func (e *Engine) configFor(name Transport) transport.Config {
 	e.tallies[name] = new(tally)
 	return transport.Config{
-		Identity: e.identity, ConnectTimeout: e.options.ConnectTimeout, Logger: e.options.Logger,
+		Identity: e.identity, Aliases: wire.TokensOf(e.options.Secret), ConnectTimeout: e.options.ConnectTimeout, Logger: e.options.Logger,
 		Accept: func(ctx context.Context, conn transport.Conn) { e.accept(ctx, conn, name) },
 	}
 }
@@ -171,10 +176,38 @@ func (e *Engine) stop(ctx context.Context) error {
 	}
 	e.matcher.failReceives(errEngineClosed, func(*Receiving) bool { return true })
 	if err := e.work.Wait(ctx); err != nil {
-		return err
+		return errs.New(errs.ErrBusy, "%w; Close may be tried again (%w)", e.whoIsBusy(), err)
 	}
 	for _, r := range e.listRegions() {
 		failures = append(failures, r.life.Close())
 	}
 	return errors.Join(failures...)
+}
+
+// whoIsBusy explains a Close that has run out of time. A link outlives its peer while that holds memory.
+func (e *Engine) whoIsBusy() error {
+	for _, l := range e.listLinks() {
+		if l.peer.links.Empty() && l.holdsLoans() {
+			return fmt.Errorf("%v has not said that it has let go of this engine's memory", l.peer)
+		}
+	}
+	return e.inFlight("work")
+}
+
+// inFlight says that something of this engine's is in flight, and with which peers it may be.
+func (e *Engine) inFlight(what string) error {
+	var peers []string
+	for _, l := range e.listLinks() {
+		if !l.peer.work.Empty() && l == l.peer.link.Load() {
+			peers = append(peers, l.peer.String())
+		}
+	}
+	switch len(peers) {
+	case 0:
+		return fmt.Errorf("%s of this engine is in flight", what)
+	case 1, 2, 3:
+		return fmt.Errorf("%s of this engine is in flight, with %s", what, strings.Join(peers, " or "))
+	default:
+		return fmt.Errorf("%s of this engine is in flight, with %s or one of %d more", what, peers[0], len(peers)-1)
+	}
 }

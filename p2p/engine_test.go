@@ -192,6 +192,34 @@ func TestUnsetOptionsComeFromTheEnvironment(t *testing.T) {
 	assert.Equal(t, "127.0.0.1:1", endpoints(p2p.Options{Listen: "127.0.0.1", Advertise: ":1", Transport: p2p.Auto})[1].Address)
 }
 
+func TestSettingsAreReadAsPeopleTypeThem(t *testing.T) {
+	t.Setenv("HALYARD_LISTEN", "\ufeffLOCALHOST\r\n")
+	t.Setenv("HALYARD_TRANSPORT", " TCP\r")
+	t.Setenv("HALYARD_SOCKET_DIR", " ")
+	here := open(t, p2p.Options{})
+	spellings := []string{"sesame", "sesame\n", "\ufeffsesame\r\n"}
+	for _, secret := range spellings {
+		there := open(t, p2p.Options{Secret: secret})
+		for _, typed := range spellings {
+			connectedBy(t, must(here.Dial(patient(t), there.Address()+"\n", typed))(t), p2p.TCP)
+		}
+		require.ErrorContains(t, failure(here.Dial(patient(t), there.Address(), "\n")), "the secret is wrong")
+	}
+}
+
+func TestAnErrorQuotesLittleOfALongSetting(t *testing.T) {
+	huge := strings.Repeat("x", 100*kib)
+	for _, err := range []error{
+		failure(p2p.Open(p2p.Options{Listen: huge})), failure(p2p.Open(p2p.Options{Advertise: huge})),
+		failure(p2p.Open(p2p.Options{Transport: p2p.Transport(huge)})), failure(p2p.Open(p2p.Options{SocketDir: huge})),
+		failure(p2p.Open(p2p.Options{Forbid: []p2p.Path{p2p.Path(huge)}})),
+		failure(open(t, p2p.Options{}).Dial(patient(t), huge, huge)), failure(newRig(t, sockets).peer.Key(huge)),
+	} {
+		require.Error(t, err)
+		assert.Less(t, len(err.Error()), 400, "%.80s", err)
+	}
+}
+
 func TestMetadataWholeAndInPart(t *testing.T) {
 	r := newRig(t, sockets)
 	register := func(name string) *p2p.Region {

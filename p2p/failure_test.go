@@ -255,7 +255,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 
 		w.suspend()
 		refused(t, first.Drain(testkit.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
-		require.ErrorIs(t, first.Close(), errs.ErrBusy)
+		refused(t, first.Close(), errs.ErrBusy, `Close: the memory is not quiet, since peer "worker"`)
 		w.resume()
 		require.NoError(t, first.Drain(patient(t)))
 		require.Equal(t, before+1, maps())
@@ -264,7 +264,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		w.suspend()
 		require.NoError(t, w.peer.Close())
 		require.ErrorIs(t, second.Drain(testkit.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
-		require.ErrorIs(t, here.Close(), errs.ErrBusy)
+		refused(t, here.Close(), errs.ErrBusy, `Close: peer "worker"`)
 		w.kill()
 		require.NoError(t, second.Drain(patient(t)))
 		eventually(t, "the engine closes", func() bool { return here.Close() == nil })

@@ -3,6 +3,7 @@ package p2p
 import (
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -14,7 +15,8 @@ const usualAhead = 8 << 10
 
 // incoming is the state of a lane's reader.
 type incoming struct {
-	pollers pollers
+	pollers   pollers
+	bytesRead atomic.Uint64
 
 	// turn is held by whoever takes in frames, and is free only between two.
 	turn        sync.Mutex
@@ -214,8 +216,7 @@ func (l *lane) Read(p []byte) (int, error) {
 func (l *lane) readSome(vector [][]byte, size int) (n int, err error) {
 	in := &l.in
 	if len(in.ahead) == 0 && size >= usualAhead {
-		defer transport.Synchronize()
-		return l.stream.ReadSome(vector)
+		return l.readStream(vector)
 	}
 	if len(in.ahead) == 0 {
 		err = l.readAhead(0)
@@ -230,10 +231,18 @@ func (l *lane) readAhead(size int) error {
 	in := &l.in
 	kept := copy(in.room, in.ahead)
 	in.spare[0] = in.room[kept:max(size, usualAhead)]
-	n, err := l.stream.ReadSome(in.spare[:])
+	n, err := l.readStream(in.spare[:])
 	in.ahead = in.room[:kept+n]
-	transport.Synchronize()
 	return err
+}
+
+func (l *lane) readStream(vector [][]byte) (int, error) {
+	n, err := l.stream.ReadSome(vector)
+	if n > 0 {
+		l.in.bytesRead.Add(uint64(n))
+	}
+	transport.Synchronize()
+	return n, err
 }
 
 // awaitRest is called each time that a frame gets no further. The caller has the turn, so

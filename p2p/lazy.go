@@ -21,10 +21,10 @@ func (o *operation) allowDelay(header *wire.Frame) {
 	}
 }
 
-// hurry sends a request that does nothing, whose reply takes the withheld ones along.
+// hurry sends a ping, whose reply takes the withheld ones along.
 func (o *operation) hurry() {
 	if o.lazy.Load() && o.lazy.Swap(false) {
-		o.peer.link.Load().request(wire.Frame{Kind: wire.Credit}, nil)
+		o.peer.link.Load().ping()
 	}
 }
 

@@ -87,6 +87,12 @@ func (l *link) settleLoans() bool {
 	return len(l.loans) == 0
 }
 
+func (l *link) holdsLoans() bool {
+	l.lending.Lock()
+	defer l.lending.Unlock()
+	return len(l.loans) > 0
+}
+
 // endLoan revokes the loan, and closes it if the peer has acknowledged, is seen idle,
 // or has left. Silence is none of those.
 func (l *link) endLoan(name loanName, lent *loan) bool {

@@ -55,6 +55,8 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 		conn.Close()
 		return
 	}
+	defer p.work.Leave()
+	p.links.Join()
 	l := &link{
 		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
 		broken: make(chan struct{}), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
@@ -72,13 +74,16 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	}
 	e.spawn(l.run)
 	p.pumpSends()
+	p.sweepNames()
 }
 
 func (l *link) express() *lane { return &l.lanes[transport.Express] }
 
 // request sends a frame that has no payload, and tells owner, if any, of its answer.
-func (l *link) request(header wire.Frame, owner requester) {
-	l.express().push(l.newFrame(header, owner))
+func (l *link) request(header wire.Frame, owner requester, ranges ...wire.Range) {
+	f := l.newFrame(header, owner)
+	f.Ranges = append(f.Ranges, ranges...)
+	l.express().push(f)
 	l.express().flush()
 }
 
@@ -115,14 +120,14 @@ func (l *link) run() {
 		l.keep(&l.readers, l.lanes[i].read)
 		l.keep(&l.writers, l.lanes[i].write)
 	}
-	select {
-	case <-l.broken:
+	l.watch()
+	if l.cause.Load() != nil {
 		l.readers.Shut(l.whyBroken())
 		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
 			linger(l.peer.heardOut)
 		}
 		l.peer.fail(l.whyBroken())
-	case <-l.peer.Gone():
+	} else {
 		l.express().stopHoldingBack()
 		linger(func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
@@ -130,7 +135,8 @@ func (l *link) run() {
 	}
 	l.stopLanes()
 	l.settleLoans() // only to revoke them
-	l.peer.work.Leave()
+	l.engine.leftovers.add(l.peer)
+	l.peer.links.Leave()
 	if l.direct != nil {
 		l.partDirectly()
 	}

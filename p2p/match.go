@@ -3,11 +3,8 @@ package p2p
 import (
 	"bytes"
 	"fmt"
-	"slices"
 	"sync"
-	"sync/atomic"
 
-	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -57,16 +54,14 @@ type selector struct {
 	tag  Tag
 }
 
-func (s selector) fits(m *Message) bool { return s.takes(m.Envelope) }
-
 func (s selector) takes(m Envelope) bool {
 	return (s.from == nil || s.from == m.From) && (s.tag.value^m.Tag.value)&^s.tag.ignore == 0
 }
 
-// matcher pairs messages from every transport with receives. Each waits in one list, in
-// order of arrival, so the earliest that fits is the first that is found.
+// matcher pairs messages from every transport with receives, the earliest that fits first.
+// No queued receive takes a queued message.
 //
-// It decides under its lock, and only then copies, sends or completes.
+// It decides under its lock, and only then copies, sends or completes. It takes no other lock.
 type matcher struct {
 	mu               sync.Mutex
 	untagged, tagged matchQueues
@@ -74,8 +69,16 @@ type matcher struct {
 }
 
 type matchQueues struct {
-	receives fifo.Queue[*Receiving]
-	messages fifo.Queue[*Message]
+	receives postedQueue
+	messages unexpectedQueue
+}
+
+// inbox is what the matcher knows of one peer. It is under the matcher's lock.
+type inbox struct {
+	receives   int                 // queued ones that name the peer
+	unexpected int64               // the cost of its queued messages
+	rendezvous map[uint64]*Message // its long messages by key, until they are released
+	dropped    error               // set once its unread messages and notifications are dropped
 }
 
 func (m *matcher) queuesOf(tag Tag) *matchQueues {
@@ -85,34 +88,99 @@ func (m *matcher) queuesOf(tag Tag) *matchQueues {
 	return &m.untagged
 }
 
+func (q *matchQueues) takeReceive(msg Envelope) *Receiving {
+	r := q.receives.take(q.receives.find(msg))
+	if r != nil {
+		r.want.count(-1)
+	}
+	return r
+}
+
+func (q *matchQueues) takeMessage(want selector) *Message {
+	msg := q.messages.take(q.messages.find(want))
+	if msg != nil {
+		msg.From.inbox.unexpected -= msg.cost()
+	}
+	return msg
+}
+
+func (q *matchQueues) park(msg *Message) {
+	q.messages.push(msg)
+	msg.From.inbox.unexpected += msg.cost()
+}
+
+func (s selector) count(receives int) {
+	if s.from != nil {
+		s.from.inbox.receives += receives
+	}
+}
+
 // arrive gives a message to a receive or parks it, in one hold of the lock.
 func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
-	msg := Message{Envelope: Envelope{From: from, Len: len(in.Note)}, data: in.Note}
+	envelope := Envelope{From: from, Len: len(in.Note)}
 	if in.Flags&wire.Tagged != 0 {
-		msg.Tag = Tagged(in.Word)
+		envelope.Tag = Tagged(in.Word)
+	}
+	if err := from.charge(messageCost(len(in.Note))); err != nil {
+		return err
 	}
 	if len(in.Ranges) > 0 {
-		if msg.key, msg.Len = in.Ranges[0].Key, int(in.Ranges[0].Len); msg.key == 0 {
-			return wire.Malformed("a message has no key")
-		}
+		envelope.Len = int(in.Ranges[0].Len)
+		return m.arriveRendezvous(&Message{Envelope: envelope, key: in.Ranges[0].Key})
 	}
-	if from.debt.taken.Add(msg.cost()) > creditWindow {
-		return wire.Malformed("the peer has sent more messages than it has credit for")
-	}
-	queues := m.queuesOf(msg.Tag)
+	queues := m.queuesOf(envelope.Tag)
 	m.mu.Lock()
-	if lost := from.Err(); lost != nil && msg.key != 0 { // its bytes can no longer be read
-		m.mu.Unlock()
-		return lost
-	}
-	r, matched := queues.receives.Take(func(r *Receiving) bool { return r.want.takes(msg.Envelope) })
-	if !matched {
-		queues.messages.Push(&Message{Envelope: msg.Envelope, data: bytes.Clone(msg.data), key: msg.key})
+	r := queues.takeReceive(envelope)
+	if r == nil {
+		queues.park(&Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()})
 	}
 	m.mu.Unlock()
-	if matched {
-		r.deliver(&msg)
+	if r == nil {
+		m.parked.ring()
 	} else {
+		r.deliverEager(envelope, in.Note)
+	}
+	return nil
+}
+
+func (m *matcher) arriveRendezvous(msg *Message) error {
+	box := &msg.From.inbox
+	m.mu.Lock()
+	if msg.key == 0 || box.rendezvous[msg.key] != nil {
+		m.mu.Unlock()
+		return wire.Malformed("a message has no key of its own")
+	}
+	if box.rendezvous == nil {
+		box.rendezvous = map[uint64]*Message{}
+	}
+	box.rendezvous[msg.key] = msg
+	msg.seq = m.queuesOf(msg.Tag).messages.nextSeq()
+	m.mu.Unlock()
+	return m.offer(msg)
+}
+
+// offer gives a long message to a receive, or parks it at its place in the order. That may
+// be the second time, if a receive has given it up. The error says that its sender is lost.
+func (m *matcher) offer(msg *Message) error {
+	queues := m.queuesOf(msg.Tag)
+	var r *Receiving
+	m.mu.Lock()
+	lost, withdrawn := msg.From.Err(), msg.withdrawn
+	if lost == nil && !withdrawn {
+		r = queues.takeReceive(msg.Envelope)
+		if r == nil {
+			queues.park(msg)
+		}
+	}
+	m.mu.Unlock()
+	switch {
+	case lost != nil: // its bytes can no longer be read
+		return lost
+	case withdrawn:
+		msg.release(ErrCancelled)
+	case r != nil:
+		r.deliver(msg)
+	default:
 		m.parked.ring()
 	}
 	return nil
@@ -122,89 +190,133 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 func (m *matcher) post(r *Receiving) {
 	queues := m.queuesOf(r.want.tag)
 	m.mu.Lock()
-	msg, matched := queues.messages.Take(r.want.fits)
+	msg := queues.takeMessage(r.want)
 	err := r.want.hopeless(r.engine)
-	if !matched && err == nil {
-		queues.receives.Push(r)
+	if msg == nil && err == nil {
+		queues.receives.push(r)
+		r.want.count(1)
 	}
 	m.mu.Unlock()
-	if matched {
+	if msg != nil {
 		r.deliver(msg)
 	} else if err != nil {
 		r.conclude(err)
 	}
 }
 
-// hopeless says why no further message will fit.
+// hopeless says why no further message will fit. The caller holds the matcher's lock.
 func (s selector) hopeless(e *Engine) error {
-	if s.from != nil && s.from.Err() != nil {
+	switch {
+	case s.from == nil || s.from.Err() == nil:
+		return e.work.Err()
+	case s.from.inbox.dropped != nil:
+		return s.from.inbox.dropped
+	default:
 		return s.from.Err()
 	}
-	return e.work.Err()
 }
 
-func (m *matcher) peek(want selector) (Envelope, bool) {
+// peek returns the message that a receive would take, or why there will never be one.
+func (m *matcher) peek(e *Engine, want selector) (found Envelope, ok bool, hopeless error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	messages := m.queuesOf(want.tag).messages.Items()
-	if i := slices.IndexFunc(messages, want.fits); i >= 0 {
-		return messages[i].Envelope, true
+	messages := &m.queuesOf(want.tag).messages
+	at := messages.find(want)
+	if at < 0 {
+		return found, false, want.hopeless(e)
 	}
-	return Envelope{}, false
+	return messages.entries[at].item.Envelope, true, nil
 }
 
-func (m *matcher) claim(want selector) (*Message, bool) {
+func (m *matcher) claim(want selector) *Message {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.queuesOf(want.tag).messages.Take(want.fits)
+	return m.queuesOf(want.tag).takeMessage(want)
 }
 
-// failReceives completes the unmatched receives that fit, and reports whether there were any.
-func (m *matcher) failReceives(cause error, fits func(*Receiving) bool) bool {
+// cancel reports whether the receive was still unmatched.
+func (m *matcher) cancel(r *Receiving) bool {
 	m.mu.Lock()
-	failed := append(m.untagged.receives.TakeAll(fits), m.tagged.receives.TakeAll(fits)...)
+	defer m.mu.Unlock()
+	removed := m.queuesOf(r.want.tag).receives.remove(r, r.seq)
+	if removed {
+		r.want.count(-1)
+	}
+	return removed
+}
+
+// failReceives completes the unmatched receives that fit.
+func (m *matcher) failReceives(cause error, fits func(*Receiving) bool) {
+	m.mu.Lock()
+	failed := append(m.untagged.receives.takeAll(fits), m.tagged.receives.takeAll(fits)...)
+	for _, r := range failed {
+		r.want.count(-1)
+	}
 	m.mu.Unlock()
 	for _, r := range failed {
 		r.conclude(cause)
 	}
 	m.parked.ring() // a probe may have become hopeless too
-	return len(failed) > 0
 }
 
-func (m *matcher) dropMessages(fits func(*Message) bool) []*Message {
+// dropRendezvous drops the messages of a lost peer whose bytes it still had.
+func (m *matcher) dropRendezvous(from *Peer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return append(m.untagged.messages.TakeAll(fits), m.tagged.messages.TakeAll(fits)...)
+	if len(from.inbox.rendezvous) > 0 {
+		m.drop(from, func(msg *Message) bool { return msg.key != 0 })
+	}
+	from.inbox.rendezvous = nil
 }
 
-// withdraw drops a message that its sender has cancelled, unless it is matched or claimed.
+// dropAll drops every message of a lost peer. Receives that name it then get cause, if there is one.
+func (m *matcher) dropAll(from *Peer, cause error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if from.inbox.unexpected > 0 {
+		m.drop(from, func(*Message) bool { return true })
+	}
+	if cause != nil {
+		from.inbox.dropped = cause
+	}
+}
+
+func (m *matcher) drop(from *Peer, fits func(*Message) bool) {
+	theirs := func(msg *Message) bool { return msg.From == from && fits(msg) }
+	for _, msg := range append(m.untagged.messages.takeAll(theirs), m.tagged.messages.takeAll(theirs)...) {
+		from.inbox.unexpected -= msg.cost()
+	}
+}
+
+// counts returns how many queued receives name the peer, and the cost of its queued messages.
+func (m *matcher) counts(from *Peer) (receives int, unexpected int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return from.inbox.receives, from.inbox.unexpected
+}
+
+// withdraw drops a message that its sender has cancelled. One that is matched or claimed
+// is dropped only if it comes back.
 func (m *matcher) withdraw(from *Peer, key uint64) {
-	for _, msg := range m.dropMessages(func(msg *Message) bool { return msg.From == from && msg.key == key && key != 0 }) {
-		from.repay(msg.cost())
-		from.release(key, ErrCancelled)
+	m.mu.Lock()
+	msg := from.inbox.rendezvous[key]
+	parked := false
+	if msg != nil {
+		msg.withdrawn = true
+		parked = m.queuesOf(msg.Tag).messages.remove(msg, msg.seq)
+	}
+	if parked {
+		from.inbox.unexpected -= msg.cost()
+	}
+	m.mu.Unlock()
+	if parked {
+		msg.release(ErrCancelled)
 	}
 }
 
-// debt is the credit that a peer has spent on messages to us.
-type debt struct {
-	taken atomic.Int64 // and not given back
-	freed atomic.Int64 // the part of that whose messages are gone
-}
-
-// repay gives credit back, in sums worth a frame.
-func (p *Peer) repay(cost int64) {
-	if p.debt.freed.Add(cost) < creditWindow/8 {
-		return
-	}
-	if freed := p.debt.freed.Swap(0); freed > 0 {
-		p.debt.taken.Add(-freed)
-		p.link.Load().request(wire.Frame{Kind: wire.Credit, Word: uint64(freed)}, nil)
-	}
-}
-
-// release tells the sender of a long message that it is finished with, and how.
-func (p *Peer) release(key uint64, outcome error) {
-	header := wire.Frame{Kind: wire.Release, Flags: wire.Lazy, Word: key}
-	header.SetFailure(outcome)
-	p.link.Load().request(header, nil)
+// forget follows the release of a long message.
+func (m *matcher) forget(msg *Message) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(msg.From.inbox.rendezvous, msg.key)
 }

@@ -197,28 +197,6 @@ func TestASendFollowsAnEventAndKeepsItsPlace(t *testing.T) {
 	})
 }
 
-func TestUnexpectedMessagesAreBoundedByCredits(t *testing.T) {
-	const count, size = 9000, 32 * kib // 281 MiB
-	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
-		r, data := newRig(t, s), device.SpanOf(make([]byte, size))
-		sent := r.from.NewCounter()
-		for i := range uint64(count) {
-			must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
-		}
-		r.to.arrived(p2p.Tagged(8000))
-		require.NoError(t, r.peer.Notify(patient(t), nil), "other work must not wait for credit")
-		assert.Equal(t, uint64(2*mib/(size+256)), sent.Successes(), "messages whose bytes have travelled")
-		_, arrived := r.to.Probe(nil, p2p.Tagged(count-1))
-		assert.False(t, arrived, "even envelopes are bounded")
-		for i := range uint64(count) {
-			require.Equal(t, p2p.Tagged(i), r.to.arrived(p2p.Tagged(0).Ignoring(^uint64(0))).Tag)
-			message, _ := r.to.Claim(nil, p2p.Tagged(i))
-			require.NoError(t, message.Discard())
-		}
-		require.NoError(t, sent.Wait(patient(t), count))
-	})
-}
-
 // libfabric's PR 8903: a receive that is posted just as its message arrives.
 func TestAReceiveRacesItsMessage(t *testing.T) {
 	const rounds = 2000

@@ -3,12 +3,15 @@ package p2p
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/handshake"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -20,10 +23,10 @@ import (
 // you would a password.
 func (e *Engine) Metadata() []byte {
 	e.mu.Lock()
-	regions := slices.Collect(maps.Values(e.named))
+	regions, completeTo := slices.Collect(maps.Values(e.named)), e.newestClosed
 	e.mu.Unlock()
 	slices.SortFunc(regions, func(a, b *Region) int { return strings.Compare(a.name, b.name) })
-	return e.describe(regions)
+	return e.describe(regions, completeTo)
 }
 
 // MetadataFor is [Engine.Metadata] with the keys of just those regions, or of none.
@@ -37,11 +40,11 @@ func (e *Engine) MetadataFor(regions ...*Region) ([]byte, error) {
 			return nil, wrap("MetadataFor", fmt.Errorf("region %d: %w", i, err))
 		}
 	}
-	return e.describe(regions), nil
+	return e.describe(regions, 0), nil
 }
 
-func (e *Engine) describe(regions []*Region) []byte {
-	m := wire.Metadata{Identity: e.identity, Name: e.options.Name, Network: e.network}
+func (e *Engine) describe(regions []*Region, completeTo uint32) []byte {
+	m := wire.Metadata{Identity: e.identity, Name: e.options.Name, Network: e.network, CompleteTo: completeTo}
 	for _, name := range preference {
 		if e.offers(name) {
 			m.Endpoints = append(m.Endpoints, wire.Endpoint{Transport: string(name), Address: e.transports[name].Address()})
@@ -55,7 +58,8 @@ func (e *Engine) describe(regions []*Region) []byte {
 
 // AddPeer returns the peer that the metadata describes, without connecting to it. More
 // metadata of the same engine gives the same Peer, unless that is lost, and adds to its
-// keys. An engine may add itself.
+// keys; that of [Engine.Metadata] also takes away those of closed regions. An engine may
+// add itself.
 func (e *Engine) AddPeer(metadata []byte) (*Peer, error) {
 	m, err := wire.ParseMetadata(metadata)
 	if err == nil {
@@ -98,7 +102,8 @@ func (e *Engine) addPeer(m *wire.Metadata) (*Peer, error) {
 	if !slices.ContainsFunc(preference, func(name Transport) bool { return e.offers(name) && addressOn(m, name) != "" }) {
 		return nil, errs.New(errs.ErrNotSupported, "this engine's transport is %s, and the peer offers only %v", e.options.citeTransport(), m.Endpoints)
 	}
-	p, err := e.findPeer(m.Engine, m.Name)
+	e.awaitProposal(m.Engine)
+	p, err := e.findPeer(m.Engine, m.Name, (*Peer).claim)
 	if err == nil {
 		p.learn(m)
 	}
@@ -106,12 +111,15 @@ func (e *Engine) addPeer(m *wire.Metadata) (*Peer, error) {
 }
 
 // Dial connects to the engine at an address, and learns the keys of its named regions.
-// The address is one for TCP, but the connection takes the best transport.
+// The address is one for TCP, but the connection takes the best transport. A Dial that
+// fails leaves no peer behind, other than one that was added or has connected otherwise.
 func (e *Engine) Dial(ctx context.Context, address, secret string) (*Peer, error) {
-	m, err := e.fetchMetadata(ctx, address, wire.Identity{Token: wire.TokenOf(secret)})
+	address = input.Clean(address)
+	m, err := e.fetchMetadata(ctx, address, secret)
 	if err != nil {
-		if !strings.Contains(err.Error(), address) {
-			err = fmt.Errorf("%s: %w", address, err)
+		quoted := input.Quote(address)
+		if !strings.Contains(err.Error(), address) && !strings.Contains(err.Error(), quoted) {
+			err = fmt.Errorf("%s: %w", quoted, err)
 		}
 		return nil, wrap("Dial", err)
 	}
@@ -121,28 +129,34 @@ func (e *Engine) Dial(ctx context.Context, address, secret string) (*Peer, error
 		}
 	}
 	p, err := e.addPeer(m)
-	if err == nil {
-		_, err = p.connection(ctx)
-	}
 	if err != nil {
 		return nil, wrap("Dial", err)
+	}
+	if _, err := p.connection(ctx); err != nil && !p.unclaim() {
+		return nil, p.wrap("Dial", err)
 	}
 	return p, nil
 }
 
-func (e *Engine) fetchMetadata(ctx context.Context, address string, of wire.Identity) (*wire.Metadata, error) {
+func (e *Engine) fetchMetadata(ctx context.Context, address, secret string) (*wire.Metadata, error) {
 	if err := e.work.Err(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(e.ended, func() { cancel(errEngineClosed) })()
-	conn, welcome, err := e.greet(ctx, TCP, address, of, wire.Hello{Describe: true})
-	if err != nil {
-		return nil, err
+	for _, token := range wire.TokensOf(secret) {
+		conn, welcome, err := e.greet(ctx, TCP, address, wire.Identity{Token: token}, wire.Hello{Describe: true})
+		if errors.Is(err, handshake.ErrWrongSecret) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		conn.Close()
+		return wire.ParseMetadata(welcome.Metadata)
 	}
-	conn.Close()
-	return wire.ParseMetadata(welcome.Metadata)
+	return nil, handshake.ErrWrongSecret
 }
 
 func recordsOf(conn transport.Conn) transport.Blocking {

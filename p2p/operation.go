@@ -66,7 +66,8 @@ type Completion struct {
 // operation is what all posted work has in common: it finishes exactly once for each post.
 type operation struct {
 	engine   *Engine
-	peer     *Peer // nil for a receive from any
+	peer     *Peer  // nil for a receive from any
+	call     string // what the user called, for errors
 	running  atomic.Bool
 	long     atomic.Bool // waiting for it is not worth a spin
 	lazy     atomic.Bool // the peer may be holding back its reply
@@ -101,7 +102,7 @@ func (o *operation) begin(report Report, expected Completion) error {
 // finish reports the outcome. The caller holds mu, so whoever learns of it in one way
 // finds it in the others.
 func (o *operation) finish(err error) {
-	o.outcome.Err = wrap(o.outcome.Op.String(), err)
+	o.outcome.Err = o.outcome.Peer.wrap(o.call, err)
 	if o.report.Queue {
 		o.engine.completions.push(o.outcome)
 	}
@@ -129,19 +130,26 @@ func (o *operation) Done() (bool, error) {
 // Wait returns the operation's error once it has finished. If ctx ends first, the
 // operation goes on, and still uses its memory.
 func (o *operation) Wait(ctx context.Context) error {
-	done := func() bool { return !o.running.Load() }
-	o.hurry()
-	if long := o.long.Load(); !done() && (long || !o.engine.spinUntil(o.peer, done)) {
-		if long {
-			o.engine.longWaits.Add(1)
-			defer o.engine.longWaits.Add(-1)
-		}
-		if err := o.finished.await(ctx, nil, done); err != nil {
-			return wrap("Wait", err)
-		}
+	if err := o.await(ctx); err != nil {
+		return o.peer.wrap("Wait", err)
 	}
 	_, err := o.Done()
 	return err
+}
+
+// await returns nil once the operation has finished, or else the error of ctx.
+func (o *operation) await(ctx context.Context) error {
+	done := func() bool { return !o.running.Load() }
+	o.hurry()
+	long := o.long.Load()
+	if done() || !long && o.engine.spinUntil(o.peer, done) {
+		return nil
+	}
+	if long {
+		o.engine.longWaits.Add(1)
+		defer o.engine.longWaits.Add(-1)
+	}
+	return o.finished.await(ctx, nil, done)
 }
 
 // spares spare the usual blocking call an allocation. An operation is put back only after
@@ -159,13 +167,16 @@ func (s *spares[T]) put(spare *T) { s.pool.Put(spare) }
 
 // waitOrStop is Wait for a blocking call, whose memory must be left alone once it returns.
 func (o *operation) waitOrStop(ctx context.Context, stop func()) error {
-	err := o.Wait(ctx)
-	if err == nil || ctx.Err() == nil {
-		return err
+	ended := o.await(ctx)
+	if ended != nil {
+		stop()
 	}
-	stop()
-	if done, outcome := o.Done(); done {
+	switch done, outcome := o.Done(); {
+	case !done:
+		return o.peer.wrap(o.call, ended)
+	case ended != nil:
 		return wait.Ended(ctx, outcome)
+	default:
+		return outcome
 	}
-	return err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"os"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/carrier"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/life"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -57,6 +57,7 @@ type Options struct {
 	// region on one, if it is registered before the first connection).
 	Near device.BusID
 	// Secret is what [Engine.Dial] must know to reach this engine (default: a random one).
+	// White space around it, at either end of the connection, does not count.
 	Secret string
 	// TLS, if set, encrypts TCP. It serves both to listen and to dial.
 	TLS *tls.Config
@@ -67,8 +68,9 @@ type Options struct {
 	QueueSize int
 	// ConnectTimeout bounds a connection's set-up, at both ends (default 5 seconds).
 	ConnectTimeout time.Duration
-	// PeerTimeout is how long a peer on TCP or OFI may take no data, or its machine stay
-	// silent, before it is lost (default 30 seconds).
+	// PeerTimeout is how long a peer may stay silent while work depends on it, before it
+	// is lost (default 30 seconds). On TCP and OFI it also bounds the silence of an idle
+	// peer's machine.
 	PeerTimeout time.Duration
 	// CloseTimeout is how long a Close waits before it returns [errs.ErrBusy] (default 5 seconds).
 	CloseTimeout time.Duration
@@ -78,11 +80,11 @@ type Options struct {
 
 // complete fills in what is unset, and checks the result.
 func (o Options) complete() (Options, error) {
-	o.Listen = cmp.Or(o.Listen, os.Getenv("HALYARD_LISTEN"))
-	o.Advertise = cmp.Or(o.Advertise, os.Getenv("HALYARD_ADVERTISE"))
-	o.Transport = cmp.Or(o.Transport, Transport(os.Getenv("HALYARD_TRANSPORT")), Auto)
-	o.SocketDir = cmp.Or(o.SocketDir, os.Getenv("HALYARD_SOCKET_DIR"))
-	o.NIC = cmp.Or(o.NIC, os.Getenv("HALYARD_NIC"))
+	o.Listen = setting(o.Listen, "HALYARD_LISTEN")
+	o.Advertise = setting(o.Advertise, "HALYARD_ADVERTISE")
+	o.Transport = carrier.Parse(setting(string(o.Transport), "HALYARD_TRANSPORT"))
+	o.SocketDir = setting(o.SocketDir, "HALYARD_SOCKET_DIR")
+	o.NIC = setting(o.NIC, "HALYARD_NIC")
 	o.Secret = cmp.Or(o.Secret, rand.Text())
 	o.Forbid = slices.Clone(o.Forbid)
 	o.QueueSize = cmp.Or(o.QueueSize, 4096)
@@ -92,7 +94,7 @@ func (o Options) complete() (Options, error) {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	for _, path := range o.Forbid {
 		if !slices.Contains(directPaths, path) {
-			return o, invalid("only the paths %q can be forbidden, not %q", directPaths, path)
+			return o, invalid("only the paths %q can be forbidden, not %s", directPaths, input.Quote(string(path)))
 		}
 	}
 	switch {
@@ -105,12 +107,18 @@ func (o Options) complete() (Options, error) {
 	}
 }
 
+// setting returns the option, or else the variable.
+func setting(option, variable string) string {
+	return cmp.Or(input.Clean(option), input.Clean(os.Getenv(variable)))
+}
+
 // citeTransport names the transport for an error, and the variable if that chose it.
 func (o *Options) citeTransport() string {
-	if string(o.Transport) == os.Getenv("HALYARD_TRANSPORT") {
-		return fmt.Sprintf("%q (HALYARD_TRANSPORT)", o.Transport)
+	quoted := input.Quote(string(o.Transport))
+	if string(o.Transport) == input.Keyword(os.Getenv("HALYARD_TRANSPORT")) {
+		return quoted + " (HALYARD_TRANSPORT)"
 	}
-	return fmt.Sprintf("%q", o.Transport)
+	return quoted
 }
 
 func (o *Options) allows(t Transport) bool { return o.Transport == Auto || o.Transport == t }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -13,21 +13,20 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-var errPeerClosed = errs.New(errs.ErrClosed, "the peer is closed")
-
 // Peer is one incarnation of another engine. It connects when it is first used, and
 // stays connected. Once lost it stays lost: add its metadata again for a new Peer.
 type Peer struct {
 	engine *Engine
 	id     uint64
 	name   string
+	label  string
 	epoch  uint64
 
-	// work counts operations and running links, and is shut when the peer is lost.
-	work   gate.Gate
-	alive  context.Context
-	kill   context.CancelCauseFunc
-	losing sync.Once
+	// work counts operations and long waits, and is shut when the peer is lost.
+	work  gate.Gate
+	links gate.Gate // counts those that still run their lanes
+	alive context.Context
+	kill  context.CancelCauseFunc
 
 	// link carries all our requests, and so keeps messages in order. When both ends dial
 	// at once there is a second, which carries the peer's.
@@ -36,72 +35,67 @@ type Peer struct {
 
 	transfers spares[Transfer]
 	outbox    outbox
+	inbox     inbox
+	window    atomic.Int64 // the credit for messages, each way
 	debt      debt
 	unread    atomic.Int64 // the cost of its notifications in the engine's queue
 	tally     tally
+	use       use
+	names     names
 
 	mu         sync.Mutex
 	contact    *wire.Metadata // nil if it came by itself
-	keys       map[string]Key
 	dialled    bool
 	theirEpoch uint64
 }
 
-// findPeer returns the one record of that engine, and makes it if need be.
-func (e *Engine) findPeer(id uint64, name string) (*Peer, error) {
+// findPeer returns the one record of that engine, and makes it if need be. It calls note
+// under the engine's lock.
+func (e *Engine) findPeer(id uint64, name string, note func(*Peer)) (*Peer, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err := e.work.Err(); err != nil {
 		return nil, err
 	}
-	if e.peers[id] == nil {
+	p := e.peers[id]
+	if p == nil {
 		e.epoch++
-		p := &Peer{engine: e, id: id, name: name, epoch: e.epoch, connected: make(chan struct{}), keys: map[string]Key{}}
+		p = &Peer{engine: e, id: id, name: name, label: labelOf(id, name), epoch: e.epoch, connected: make(chan struct{})}
 		p.alive, p.kill = context.WithCancelCause(context.Background())
-		p.outbox.credit = creditWindow
 		e.peers[id] = p
 	}
-	return e.peers[id], nil
+	note(p)
+	return p, nil
 }
 
 func (p *Peer) learn(m *wire.Metadata) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, r := range m.Regions {
-		p.keys[r.Name] = Key{r.Key}
-	}
 	if p.contact == nil {
 		p.contact = &wire.Metadata{Identity: m.Identity, Endpoints: m.Endpoints}
 	}
+	p.mu.Unlock()
+	p.learnNames(m)
 }
 
 // Name returns the peer's [Options.Name].
 func (p *Peer) Name() string { return p.name }
 
 // String names the peer and its incarnation.
-func (p *Peer) String() string {
-	if p.name == "" {
-		return fmt.Sprintf("peer %016x", p.id)
+func (p *Peer) String() string { return p.label }
+
+func labelOf(id uint64, name string) string {
+	if name == "" {
+		return fmt.Sprintf("peer %016x", id)
 	}
-	return fmt.Sprintf("peer %q (%016x)", p.name, p.id)
+	return fmt.Sprintf("peer %q (%016x)", name, id)
 }
 
-// Key returns the key of a named region, from the latest metadata that listed it.
-func (p *Peer) Key(region string) (Key, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	key, ok := p.keys[region]
-	if !ok {
-		return key, wrap("Key", invalid("the metadata of %v lists no region %q", p, region))
+// wrap says in which call err happened, and with which peer. A nil peer stands for any.
+func (p *Peer) wrap(call string, err error) error {
+	if err != nil && p != nil && !strings.Contains(err.Error(), p.String()) {
+		err = fmt.Errorf("%v: %w", p, err)
 	}
-	return key, nil
-}
-
-// Keys returns every key that [Peer.Key] knows, by name.
-func (p *Peer) Keys() map[string]Key {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return maps.Clone(p.keys)
+	return wrap(call, err)
 }
 
 // Err returns nil, or why the peer can no longer be used: an error of class
@@ -114,15 +108,17 @@ func (p *Peer) Gone() <-chan struct{} { return p.alive.Done() }
 // Close disconnects, fails the work pending with the peer, and drops its unmatched
 // messages. The other engine sees this one as lost, and may connect again.
 func (p *Peer) Close() error {
-	p.lose(errPeerClosed)
+	p.lose(p.errClosed())
 	ctx, cancel := context.WithTimeout(context.Background(), p.engine.options.CloseTimeout)
 	defer cancel()
-	if p.work.Wait(ctx) != nil {
+	if p.work.Wait(ctx) != nil || p.links.Wait(ctx) != nil {
 		return wrap("Close", errs.New(errs.ErrBusy, "work with %v is still in flight; Close may be tried again", p))
 	}
-	p.engine.matcher.dropMessages(func(m *Message) bool { return m.From == p })
+	p.engine.matcher.dropAll(p, nil)
 	return nil
 }
+
+func (p *Peer) errClosed() error { return errs.New(errs.ErrClosed, "%v is closed", p) }
 
 // fail loses the peer for a reason that did not arise here.
 func (p *Peer) fail(cause error) {
@@ -130,20 +126,28 @@ func (p *Peer) fail(cause error) {
 }
 
 // lose fails whatever waits for the peer. Its links notice, and fail their own frames.
-func (p *Peer) lose(cause error) {
-	e, first := p.engine, false
-	p.losing.Do(func() {
-		first = true
-		e.mu.Lock()
-		defer e.mu.Unlock()
+func (p *Peer) lose(cause error) { p.loseIf(cause, func() bool { return true }) }
+
+// loseIf decides under the engine's lock, so that nobody finds the peer in between.
+func (p *Peer) loseIf(cause error, due func() bool) bool {
+	e := p.engine
+	e.mu.Lock()
+	lost := p.Err() == nil && due()
+	if lost {
 		delete(e.peers, p.id)
 		p.work.Shut(cause)
 		p.kill(cause)
-	})
-	if !first {
-		return
 	}
-	e.matcher.dropMessages(func(m *Message) bool { return m.From == p && m.key != 0 })
+	e.mu.Unlock()
+	if lost {
+		p.failWork(cause)
+	}
+	return lost
+}
+
+func (p *Peer) failWork(cause error) {
+	e := p.engine
+	e.matcher.dropRendezvous(p)
 	e.matcher.failReceives(cause, func(r *Receiving) bool { return r.want.from == p })
 	p.failSends(cause)
 	if errors.Is(cause, errs.ErrPeerLost) {

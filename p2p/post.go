@@ -50,7 +50,7 @@ type run struct {
 // Post starts the transfer and returns without waiting for the network. If it returns an
 // error, nothing was started and nothing will be reported. The notification and signal
 // follow by themselves, whether or not anyone waits.
-func (t *Transfer) Post(options PostOptions) error { return wrap("Post", t.post(&options)) }
+func (t *Transfer) Post(options PostOptions) error { return t.peer.wrap("Post", t.post(&options)) }
 
 func (t *Transfer) post(options *PostOptions) error {
 	t.mu.Lock()
@@ -239,7 +239,8 @@ func (t *Transfer) load(f *frame) {
 
 // Cancel stops the transfer. When it returns, the local memory is touched no more, even
 // if the peer has stalled. What was already sent may still land: the transfer finishes
-// only when the peer has answered for that, or is lost. Its outcome is then
+// only when the peer has answered for that, or is lost, as it is after
+// [Options.PeerTimeout] without an answer. Its outcome is then
 // [ErrCancelled], or success if it was too late to stop.
 func (t *Transfer) Cancel() {
 	t.mu.Lock()

@@ -33,6 +33,7 @@ func (n Notification) cost() int64 { return entryCost + int64(len(n.Data)) }
 
 // Event says that a peer has connected or, with an Err, that it is lost. Its
 // notifications are queued before it is lost. A peer that is closed here gives no event.
+// Either may give a later one with [ErrUnreadDropped].
 type Event struct {
 	Peer *Peer
 	Err  error
@@ -64,6 +65,17 @@ func (q *Queue[T]) push(item T) {
 	q.length.Store(int64(q.items.Len()))
 	q.mu.Unlock()
 	q.pushed.ring()
+}
+
+// drop takes every item that fits.
+func (q *Queue[T]) drop(fits func(T) bool) {
+	q.mu.Lock()
+	dropped := q.items.TakeAll(fits)
+	q.length.Store(int64(q.items.Len()))
+	q.mu.Unlock()
+	for _, item := range dropped {
+		q.taken(item)
+	}
 }
 
 // Poll takes the oldest item, if there is one.

@@ -1,14 +1,15 @@
 package p2p
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -16,7 +17,9 @@ import (
 // start of the message, and the rest is dropped. It is of class [errs.ErrInvalidArgument].
 var ErrTruncated = invalid("the message was truncated")
 
-var errTaken = invalid("the message has been received or discarded already")
+// firstGrace is how long a blocking receive outlasts its context, to finish a long message.
+// It is a variable only so that tests can make receives give up.
+var firstGrace = 50 * time.Millisecond
 
 // heldSpan is the caller's memory, kept in place until the first release.
 type heldSpan struct {
@@ -51,11 +54,19 @@ type Receiving struct {
 	operation
 	want selector
 	into heldSpan
-	// These are under mu.
-	matched Envelope
-	pulled  bool
-	// pull reads a long message from its sender.
-	pull atomic.Pointer[Transfer]
+	seq  uint64 // its place among the posted ones, under the matcher's lock
+
+	matched    Envelope // under mu
+	rendezvous bool     // set before it can finish, which the pull may not be
+	pull       atomic.Pointer[pull]
+}
+
+// pull reads a long message from its sender.
+type pull struct {
+	*Transfer
+	message *Message
+	// decided is set by the end of the transfer or by the receive that gives it up, whichever is first.
+	decided atomic.Bool
 }
 
 // PostRecv takes the earliest message that fits, now or when it comes, into any
@@ -77,32 +88,40 @@ func (e *Engine) postRecv(r *Receiving, want selector, into device.Span, report 
 }
 
 func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Report) error {
-	if err := want.check(e); err != nil {
+	if err := e.checkSender(want.from); err != nil {
 		return err
 	}
-	r.engine, r.peer, r.want, r.matched = e, want.from, want, Envelope{}
+	r.engine, r.peer, r.call, r.want, r.matched = e, want.from, "Recv", want, Envelope{}
 	err := r.beginWith(&r.into, into, report, Completion{Op: Recv, Peer: want.from})
 	r.long.Store(into.Len() > smallFrame)
 	return err
 }
 
-func (s selector) check(e *Engine) error {
-	if s.from == nil {
+// checkSender allows nil, which stands for any peer.
+func (e *Engine) checkSender(from *Peer) error {
+	if from == nil {
 		return nil
 	}
-	return e.checkPeer(s.from)
+	return e.checkPeer(from)
 }
 
-// Recv is PostRecv and a wait. If ctx ends before a message matches, none is lost.
-// If it ends while a long one is being read, that fails at both ends.
+// Recv is PostRecv and a wait. If it returns the error of ctx, it has consumed nothing.
+//
+// If ctx ends while a long message is being read, that gets 50 ms more. Then the message
+// is left for the next receive, though the span may hold a part of it. The time doubles
+// whenever it was too short for a sender that was sending, so a loop of short receives
+// gets a message of any length.
 func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
 	r, err := e.postRecv(e.receivings.get(), selector{from, tag}, into, Report{})
 	if err != nil {
 		return Envelope{}, err
 	}
-	err = r.waitOrStop(ctx, r.stop)
+	unread, err := r.waitOrGiveUp(ctx)
+	if unread != nil {
+		_ = e.matcher.offer(unread) // a lost sender's message is gone, and its send has failed
+	}
 	matched := r.Envelope()
-	if err == nil && !r.pulled {
+	if err == nil && !r.rendezvous {
 		e.receivings.put(r)
 	}
 	return matched, err
@@ -119,56 +138,105 @@ func (r *Receiving) Envelope() Envelope {
 // matched it. That one is received as usual, so that none is lost. Unlike the Cancel of a
 // send or a transfer, it may therefore leave the span in use until the receive is done.
 func (r *Receiving) Cancel() bool {
-	return r.engine.matcher.failReceives(ErrCancelled, func(other *Receiving) bool { return other == r })
+	unmatched := r.engine.matcher.cancel(r)
+	if unmatched {
+		r.conclude(ErrCancelled)
+	}
+	return unmatched
 }
 
-// stop is Cancel that also takes the memory back from a message that has matched.
-func (r *Receiving) stop() {
-	r.Cancel()
-	poll(func() bool { return !r.running.Load() || r.pull.Load() != nil })
-	if pull := r.pull.Load(); pull != nil {
-		pull.Cancel()
-		r.into.release()
+// waitOrGiveUp is Wait for a blocking call, whose memory must be left alone once it returns.
+// It also returns the long message that had matched, if it has given that up.
+func (r *Receiving) waitOrGiveUp(ctx context.Context) (unread *Message, err error) {
+	if r.await(ctx) != nil {
+		cancelled := r.Cancel()
+		if !cancelled {
+			unread = r.finishOrGiveUp()
+		}
+		if cancelled || unread != nil {
+			return unread, wait.Ended(ctx, r.peer.wrap(r.call, ErrCancelled))
+		}
 	}
+	_, err = r.Done()
+	return nil, err
+}
+
+// finishOrGiveUp ends a receive that has matched.
+func (r *Receiving) finishOrGiveUp() (unread *Message) {
+	done := func() bool { return !r.running.Load() }
+	poll(func() bool { return done() || r.pull.Load() != nil })
+	p := r.pull.Load()
+	if p == nil {
+		return nil
+	}
+	m := p.message
+	grace, cancel := context.WithTimeout(context.Background(), firstGrace<<m.retries)
+	defer cancel()
+	if r.await(grace) == nil {
+		return nil
+	}
+	if p.decided.Swap(true) {
+		poll(done)
+		return nil
+	}
+	p.Cancel()
+	bytesRead := m.From.link.Load().bytesRead()
+	if bytesRead != m.bytesRead {
+		m.retries++
+		m.bytesRead = bytesRead
+	}
+	r.match(Envelope{})
+	r.conclude(ErrCancelled)
+	return m
+}
+
+func (r *Receiving) match(m Envelope) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.matched = m
+	r.outcome.Peer, r.outcome.Tag, r.outcome.Len = m.From, m.Tag, m.Len
 }
 
 func (r *Receiving) deliver(m *Message) {
-	from, key := m.From, m.key
-	r.mu.Lock()
-	r.matched, r.pulled = m.Envelope, key != 0
-	r.outcome.Peer, r.outcome.Tag, r.outcome.Len = from, m.Tag, m.Len
-	r.mu.Unlock()
-	from.repay(m.cost())
+	if m.key == 0 {
+		r.deliverEager(m.Envelope, m.data)
+		return
+	}
+	r.rendezvous = true
+	r.match(m.Envelope)
 	into := r.into.Slice(0, min(m.Len, r.into.Len()))
-	switch {
-	case key != 0:
-		r.startPull(from, key, into)
-	case transport.OnCPU(into):
-		copy(transport.Bytes(into), m.data)
-		r.conclude(nil)
-	default:
-		r.conclude(into.Device().Copy(into, device.SpanOf(m.data[:into.Len()])))
-	}
-}
-
-func (r *Receiving) startPull(from *Peer, key uint64, into device.Span) {
-	pull := from.newTransfer()
-	pull.plan = plan{op: Read, pairs: []pair{{pairName: pairName{key: key}, local: into}}, size: into.Len()}
+	p := &pull{Transfer: m.From.newTransfer(), message: m}
+	p.plan = plan{op: Read, pairs: []pair{{pairName: pairName{key: m.key}, local: into}}, size: into.Len()}
 	if into.Len() > 0 {
-		pull.pieces = []piece{{size: into.Len()}}
+		p.pieces = []piece{{size: into.Len()}}
 	}
-	pull.then = func(err error) {
+	p.then = func(err error) {
+		if p.decided.Swap(true) {
+			return
+		}
 		if errors.Is(err, errs.ErrStaleKey) {
 			err = fmt.Errorf("at the sender: %w", ErrCancelled)
 		}
-		from.release(key, err)
+		m.release(err)
 		r.conclude(err)
 	}
-	if err := pull.post(&PostOptions{}); err != nil {
+	if err := p.post(&PostOptions{}); err != nil {
 		r.conclude(err)
 		return
 	}
-	r.pull.Store(pull)
+	r.pull.Store(p)
+}
+
+func (r *Receiving) deliverEager(m Envelope, data []byte) {
+	r.match(m)
+	m.From.repay(messageCost(len(data)))
+	into := r.into.Slice(0, min(m.Len, r.into.Len()))
+	if !transport.OnCPU(into) {
+		r.conclude(into.Device().Copy(into, device.SpanOf(data[:into.Len()])))
+		return
+	}
+	copy(transport.Bytes(into), data)
+	r.conclude(nil)
 }
 
 func (r *Receiving) conclude(err error) {
@@ -182,79 +250,4 @@ func (r *Receiving) conclude(err error) {
 		r.outcome.Peer.record(Recv, r.matched.Len, err)
 	}
 	r.finish(err)
-}
-
-// Probe describes the message that a receive would take now, and leaves it where it is.
-func (e *Engine) Probe(from *Peer, tag Tag) (Envelope, bool) {
-	return e.matcher.peek(selector{from, tag})
-}
-
-// WaitProbe is Probe that waits for such a message, as a receive would.
-func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Envelope, err error) {
-	want := selector{from, tag}
-	if err := want.check(e); err != nil {
-		return found, wrap("WaitProbe", err)
-	}
-	if from != nil {
-		from.startDial()
-	}
-	var hopeless error
-	err = e.await(ctx, &e.matcher.parked, from, func() (ok bool) {
-		hopeless = want.hopeless(e)
-		if found, ok = e.matcher.peek(want); ok {
-			hopeless = nil
-		}
-		return ok || hopeless != nil
-	})
-	return found, wrap("WaitProbe", cmp.Or(err, hopeless))
-}
-
-// Message is a message that has been claimed: no receive or probe finds it any more.
-// Receive or discard it, once, or its sender may wait for good.
-type Message struct {
-	Envelope
-	data  []byte // a short one's
-	key   uint64 // a long one's
-	taken atomic.Bool
-}
-
-func (m *Message) cost() int64 { return entryCost + int64(len(m.data)) }
-
-// Claim takes the message that Probe would describe.
-func (e *Engine) Claim(from *Peer, tag Tag) (*Message, bool) {
-	return e.matcher.claim(selector{from, tag})
-}
-
-// PostRecv is [Engine.PostRecv] for this message. If it fails, the message is still claimed.
-func (m *Message) PostRecv(into device.Span, report Report) (*Receiving, error) {
-	if m.taken.Swap(true) {
-		return nil, wrap("Recv", errTaken)
-	}
-	r := new(Receiving)
-	if err := r.accept(m.From.engine, selector{m.From, m.Tag}, into, report); err != nil {
-		m.taken.Store(false)
-		return nil, wrap("Recv", err)
-	}
-	r.deliver(m)
-	return r, nil
-}
-
-// Recv is [Engine.Recv] for this message.
-func (m *Message) Recv(ctx context.Context, into device.Span) error {
-	r, err := m.PostRecv(into, Report{})
-	if err != nil {
-		return err
-	}
-	return r.waitOrStop(ctx, r.stop)
-}
-
-// Discard drops the message, with no completion. Its send succeeds.
-func (m *Message) Discard() error {
-	if m.taken.Swap(true) {
-		return wrap("Discard", errTaken)
-	}
-	if m.From.repay(m.cost()); m.key != 0 {
-		m.From.release(m.key, nil)
-	}
-	return nil
 }

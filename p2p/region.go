@@ -3,7 +3,6 @@ package p2p
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -58,7 +57,8 @@ type Region struct {
 }
 
 // Register makes a region of any memory: a Go slice, or host or device memory of any
-// backend. The memory stays in place until the region is closed. Regions may overlap.
+// backend. The memory stays in place until the region is closed. Regions may overlap,
+// and may be empty.
 func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, error) {
 	r := &Region{
 		engine: e, id: wire.Random(), name: options.Name, access: options.Access,
@@ -80,8 +80,6 @@ func (r *Region) register(span device.Span) error {
 	switch err := cmp.Or(span.Err(), checkName(r.name)); {
 	case err != nil:
 		return err
-	case span.Len() == 0:
-		return invalid("the span is empty")
 	case r.access > ReadWrite:
 		return invalid("%d is not a kind of access", r.access)
 	case r.access == Private && r.name != "":
@@ -155,6 +153,10 @@ func (r *Region) drain(ctx context.Context) error {
 	e.mu.Lock()
 	if e.named[r.name] == r {
 		delete(e.named, r.name)
+		generation := r.permit.key.Generation()
+		if e.newestClosed == 0 || int32(generation-e.newestClosed) > 0 {
+			e.newestClosed = generation
+		}
 	}
 	e.mu.Unlock()
 	return awaitQuiet(ctx, r.reclaim)
@@ -173,7 +175,7 @@ func (r *Region) reclaim() (holder error) {
 		}
 	}
 	if !r.local.Empty() {
-		return errors.New("a transfer of this engine is in flight")
+		return r.engine.inFlight("a transfer")
 	}
 	return holder
 }

@@ -128,7 +128,6 @@ func TestBadRegionsAndGrantsAreRefused(t *testing.T) {
 	named := p2p.RegionOptions{Access: p2p.ReadOnly, Name: "kv"}
 	region, peer := must(r.from.Register(span, named))(t), r.peer
 	for text, err := range map[string]error{
-		"is empty":            failure(r.from.Register(device.Span{}, p2p.RegionOptions{})),
 		"outside a span of 8": failure(r.from.Register(span.Slice(1, 8), p2p.RegionOptions{})),
 		"not a kind":          failure(r.from.Register(span, p2p.RegionOptions{Access: 9})),
 		"set its Access":      failure(r.from.Register(span, p2p.RegionOptions{Name: "x"})),
@@ -145,6 +144,18 @@ func TestBadRegionsAndGrantsAreRefused(t *testing.T) {
 	require.NoError(t, errors.Join(region.Close(), region.Close()))
 	require.ErrorIs(t, failure(region.Grant(peer, 0, 8, p2p.ReadOnly)), errs.ErrClosed)
 	must(r.from.Register(span, named))(t)
+}
+
+func TestARegionMayBeEmpty(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig) {
+		local, remote := r.from.register(device.Span{}, p2p.Private), r.to.register(r.to.alloc(8).Slice(8, 0), p2p.ReadWrite)
+		source, target := r.from.holding(random(1, kib)), r.to.zeros(kib)
+		must(r.peer.Route(patient(t), local, remote.Key()))(t)
+		must(r.peer.Route(patient(t), local, r.to.register(device.Span{}, p2p.ReadOnly).Key()))(t)
+		require.NoError(t, r.peer.Write(patient(t), whole(local, remote.Key()), whole(source, target.Key())))
+		holds(t, target.Span(), random(1, kib))
+		refused(t, r.peer.Write(patient(t), whole(source, remote.Key())), errs.ErrInvalidArgument, "outside the 0")
+	})
 }
 
 // sparse returns memory whose pages cost nothing until they are written.

@@ -50,11 +50,11 @@ func (r Route) String() string { return fmt.Sprintf("%s, %s: %s", r.Transport, r
 // remote take. A transfer goes directly only if all its pieces can.
 func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, error) {
 	if err := cmp.Or(p.engine.checkRegion(local), remote.check(p, false, 0, 0)); err != nil {
-		return Route{}, wrap("Route", err)
+		return Route{}, p.wrap("Route", err)
 	}
 	l, err := p.connection(ctx)
 	if err != nil {
-		return Route{}, wrap("Route", err)
+		return Route{}, p.wrap("Route", err)
 	}
 	if l.direct == nil {
 		return Route{l.transport, Sockets, l.reason}, nil
@@ -63,7 +63,7 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 	if err == nil {
 		found.Route, err = l.registered(found, local)
 	}
-	return found.Route, wrap("Route", err)
+	return found.Route, p.wrap("Route", err)
 }
 
 // route is a Route for all local memory of one sort.

@@ -14,10 +14,6 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// creditWindow bounds what one peer's unmatched messages take at the receiver, each
-// counted with entryCost. Half of it is kept for messages that leave their bytes behind.
-const creditWindow = 4 << 20
-
 // SendOptions tunes a posted send.
 type SendOptions struct {
 	Report
@@ -41,20 +37,23 @@ type Sending struct {
 	stopWait context.CancelFunc
 }
 
-// outbox keeps one peer's messages in order while they wait for a connection, an event or credit.
+// outbox keeps one peer's messages in order while they wait for a connection, an event or
+// credit. Its lock comes before that of a send.
 type outbox struct {
 	mu      sync.Mutex
-	credit  int64
+	spent   int64 // credit that the peer has not given back
+	starved int   // ticks of the watchdog for which sends have waited for credit
 	queued  fifo.Queue[*Sending]
 	offered map[uint64]*Sending // long ones, by key
 }
 
 // PostSend starts sending the span, which may be any memory, and returns without
-// waiting. Messages to one peer match in the order of posting.
+// waiting. Messages to one peer match in the order of posting. While the peer has about
+// 250,000 of them unreceived, a further one is refused with [errs.ErrBusy].
 func (p *Peer) PostSend(tag Tag, from device.Span, options SendOptions) (*Sending, error) {
 	s := new(Sending)
 	if err := s.post(p, tag, from, options); err != nil {
-		return nil, wrap("Send", err)
+		return nil, p.wrap("Send", err)
 	}
 	return s, nil
 }
@@ -66,34 +65,39 @@ func (s *Sending) post(p *Peer, tag Tag, from device.Span, options SendOptions) 
 	if err := p.work.Enter(); err != nil {
 		return err
 	}
-	s.engine, s.peer, s.tag, s.waiting = p.engine, p, tag, options.After != nil
-	if err := s.beginWith(&s.from, from, options.Report, Completion{Op: Send, Peer: p, Tag: tag, Len: from.Len()}); err != nil {
+	s.engine, s.peer, s.call, s.tag, s.waiting = p.engine, p, "Send", tag, options.After != nil
+	if err := s.enqueue(from, &options); err != nil {
 		p.work.Leave()
 		return err
 	}
-	box := &p.outbox
-	box.mu.Lock()
-	lost := p.Err()
-	if lost == nil {
-		box.queued.Push(s)
-		s.follow(options.After)
-	}
-	box.mu.Unlock()
-	if lost != nil {
-		s.answered(lost)
-	}
 	p.pumpSends()
+	return nil
+}
+
+// enqueue accepts the send, or refuses it with no trace.
+func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
+	p, box := s.peer, &s.peer.outbox
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	if err := cmp.Or(p.Err(), box.checkCredit()); err != nil {
+		return err
+	}
+	if err := s.beginWith(&s.from, from, options.Report, Completion{Op: Send, Peer: p, Tag: s.tag, Len: from.Len()}); err != nil {
+		return err
+	}
+	box.queued.Push(s)
+	s.follow(options.After)
 	return nil
 }
 
 // Send is PostSend and a wait. If ctx ends first the send is cancelled; see [Sending.Cancel].
 func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
 	if err := ctx.Err(); err != nil {
-		return wrap("Send", err)
+		return p.wrap("Send", err)
 	}
 	s := p.engine.sendings.get()
 	if err := s.post(p, tag, from, SendOptions{}); err != nil {
-		return wrap("Send", err)
+		return p.wrap("Send", err)
 	}
 	err := s.waitOrStop(ctx, s.Cancel)
 	if err == nil && s.permit.key.ID == 0 {
@@ -144,7 +148,7 @@ func (p *Peer) pumpSends() {
 		return
 	}
 	box.mu.Lock()
-	for box.queued.Len() > 0 && !box.queued.Items()[0].waiting && box.credit >= entryCost {
+	for box.queued.Len() > 0 && !box.queued.Items()[0].waiting && box.spent+entryCost <= p.window.Load() {
 		s, _ := box.queued.Pop()
 		s.leave(l)
 	}
@@ -159,9 +163,10 @@ func (s *Sending) leave(l *link) {
 	if s.tag.tagged {
 		header.Flags = wire.Tagged
 	}
-	box.credit -= entryCost
-	if size <= wire.MaxEager && transport.OnCPU(s.from.Span) && box.credit-size >= creditWindow/2 {
-		box.credit, header.Note = box.credit-size, transport.Bytes(s.from.Span)
+	box.spent += entryCost
+	if size <= wire.MaxEager && transport.OnCPU(s.from.Span) && box.spent+size <= eagerCredit {
+		box.spent += size
+		header.Note = transport.Bytes(s.from.Span)
 		s.allowDelay(&header)
 		l.express().push(l.newFrame(header, s))
 		return
@@ -237,25 +242,11 @@ func (p *Peer) released(key uint64, outcome error) {
 	s.answered(outcome)
 }
 
-func (p *Peer) credited(amount uint64) error {
-	p.outbox.mu.Lock()
-	sound := amount <= uint64(creditWindow-p.outbox.credit)
-	if sound {
-		p.outbox.credit += int64(amount)
-	}
-	p.outbox.mu.Unlock()
-	if !sound {
-		return wire.Malformed("the peer gives back more credit than was spent")
-	}
-	p.pumpSends()
-	return nil
-}
-
 func (p *Peer) failSends(cause error) {
 	box := &p.outbox
 	box.mu.Lock()
 	queued, offered := box.queued.Clear(), slices.Collect(maps.Values(box.offered))
-	clear(box.offered)
+	box.offered = nil
 	box.mu.Unlock()
 	for _, s := range offered {
 		s.takeBack()

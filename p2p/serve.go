@@ -9,11 +9,8 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-const (
-	// maxUnread bounds one peer's notifications in the queue, each counted with entryCost.
-	maxUnread = 64 << 20
-	entryCost = 256
-)
+// maxUnread bounds one peer's notifications in the queue, each counted with entryCost.
+const maxUnread = 64 << 20
 
 // effects are what follows a write's data at the target.
 type effects struct {
@@ -48,6 +45,10 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 	case wire.Release:
 		link.peer.released(in.Word, in.Failure())
 	case wire.Withdraw:
+		if in.Word == wire.NoKey {
+			link.answerParting(reply)
+			return nil
+		}
 		e.matcher.withdraw(link.peer, in.Word)
 	case wire.Credit:
 		err = link.peer.credited(in.Word)
@@ -101,7 +102,7 @@ func (l *lane) finishWrite(reply *frame) {
 func (fx *effects) apply(from *Peer) error {
 	notification := Notification{from, fx.notification}
 	if fx.notifies && from.unread.Load()+notification.cost() > maxUnread {
-		return errs.New(errs.ErrBusy, "the peer has %d MiB of unread notifications from this engine", maxUnread>>20)
+		return errs.New(errs.ErrBusy, "it has %d MiB of unread notifications from this engine", maxUnread>>20)
 	}
 	if fx.signal != nil {
 		if err := fx.signal.gate.Enter(); err != nil {

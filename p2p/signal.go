@@ -24,7 +24,7 @@ type Signal struct {
 // region to at least value. It also ends with ctx, and when the peer is lost or the
 // region is closed.
 func (p *Peer) WaitValue(ctx context.Context, in *Region, offset int, value uint64) error {
-	return wrap("WaitValue", p.waitSignal(ctx, in, offset, value))
+	return p.wrap("WaitValue", p.waitSignal(ctx, in, offset, value))
 }
 
 func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uint64) error {
@@ -46,6 +46,8 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 	if p.engine.spinUntil(p, func() bool { return wait.Reached(word.Load(), value) }) {
 		return nil
 	}
+	p.work.Join() // so that its silence is noticed
+	defer p.work.Leave()
 	var seen uint64
 	return wait.Until(ctx, func() (bool, error) {
 		ended := cmp.Or(p.Err(), in.local.Err()) // first, since a peer may signal and then go

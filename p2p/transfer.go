@@ -74,8 +74,9 @@ type piece struct{ pair, local, remote, size int }
 // With no pieces, a transfer carries only its notification or signal.
 func (p *Peer) Prepare(op Op, pieces []Piece) (*Transfer, error) {
 	t := p.newTransfer()
+	t.call = op.String()
 	if err := t.prepare(p, op, pieces); err != nil {
-		return nil, wrap("Prepare", err)
+		return nil, p.wrap("Prepare", err)
 	}
 	return t, nil
 }
@@ -94,8 +95,8 @@ func (t *Transfer) Reset(op Op, pieces []Piece) error {
 	if t.running.Load() {
 		return wrap("Reset", errInFlight)
 	}
-	t.outcome.Err = errNeverPosted
-	return wrap("Reset", t.prepare(t.peer, op, pieces))
+	t.call, t.outcome.Err = op.String(), errNeverPosted
+	return t.peer.wrap("Reset", t.prepare(t.peer, op, pieces))
 }
 
 // Pieces returns the number of pieces after merging.
@@ -185,12 +186,12 @@ func (pl *plan) cut(at *cursor, limit int) piece {
 // Write copies the pieces to the peer, and returns when they are there. If ctx ends
 // first the transfer is cancelled; see [Transfer.Cancel].
 func (p *Peer) Write(ctx context.Context, pieces ...Piece) error {
-	return p.transfer(ctx, Write, pieces, PostOptions{})
+	return p.transfer(ctx, "Write", Write, pieces, PostOptions{})
 }
 
 // Read copies the pieces from the peer, as Write does to it.
 func (p *Peer) Read(ctx context.Context, pieces ...Piece) error {
-	return p.transfer(ctx, Read, pieces, PostOptions{})
+	return p.transfer(ctx, "Read", Read, pieces, PostOptions{})
 }
 
 // Notify sends a notification by itself, and returns when the peer has queued it.
@@ -198,18 +199,18 @@ func (p *Peer) Notify(ctx context.Context, data []byte) error {
 	if data == nil {
 		data = []byte{}
 	}
-	return p.transfer(ctx, Write, nil, PostOptions{Notification: data})
+	return p.transfer(ctx, "Notify", Write, nil, PostOptions{Notification: data})
 }
 
-func (p *Peer) transfer(ctx context.Context, op Op, pieces []Piece, options PostOptions) error {
+func (p *Peer) transfer(ctx context.Context, call string, op Op, pieces []Piece, options PostOptions) error {
 	t := p.transfers.get()
-	t.engine, t.peer = p.engine, p
+	t.engine, t.peer, t.call = p.engine, p, call
 	err := cmp.Or(ctx.Err(), t.prepare(p, op, pieces))
 	if err == nil {
 		err = t.post(&options)
 	}
 	if err != nil {
-		return wrap(op.String(), err)
+		return p.wrap(call, err)
 	}
 	if err = t.waitOrStop(ctx, t.Cancel); err == nil && cap(t.pieces) <= briefShare.pieces && cap(t.notification) <= usualAhead {
 		p.transfers.put(t)

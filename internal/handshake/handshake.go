@@ -39,8 +39,8 @@ type Protocol struct {
 }
 
 // Challenge is the listener's half. It reads nothing but the proof, and proves itself
-// only to a dialler that has.
-func (p Protocol) Challenge(conn io.ReadWriter, secret []byte) error {
+// only to a dialler that has proved one of the secrets.
+func (p Protocol) Challenge(conn io.ReadWriter, secrets ...[]byte) error {
 	ours := p.opening()
 	if _, err := conn.Write(ours); err != nil {
 		return err
@@ -49,12 +49,18 @@ func (p Protocol) Challenge(conn io.ReadWriter, secret []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := expect(conn, proof(secret, "dialler", ours, theirs)); err != nil {
-		_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
+	got := make([]byte, sha256.Size)
+	if _, err := io.ReadFull(conn, got); err != nil {
 		return err
 	}
-	_, err = conn.Write(proof(secret, "listener", ours, theirs))
-	return err
+	for _, secret := range secrets {
+		if hmac.Equal(got, proof(secret, "dialler", ours, theirs)) {
+			_, err = conn.Write(proof(secret, "listener", ours, theirs))
+			return err
+		}
+	}
+	_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
+	return ErrWrongSecret
 }
 
 // Prove is the dialler's half.

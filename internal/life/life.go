@@ -150,7 +150,8 @@ func (h *Handle) settle() error {
 	if err == nil && h.Settle != nil {
 		err = h.Settle(ctx)
 	}
-	if err != nil && errors.Is(err, ctx.Err()) {
+	explained := errors.Is(err, errs.ErrBusy) // by Settle, which knows more
+	if err != nil && errors.Is(err, ctx.Err()) && !explained {
 		return errs.New(errs.ErrBusy, "the %s still has work in flight after %v; nothing was freed, and Close may be tried again", h.noun, h.patience)
 	}
 	h.settled = err == nil

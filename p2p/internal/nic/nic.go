@@ -11,6 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/topo"
 )
 
@@ -132,7 +133,7 @@ func (m Machine) Choose(offers []Offer, wish Wish) (int, error) {
 		}
 	}
 	if wish.Name != "" {
-		return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC %q (HALYARD_NIC); it offers %q", wish.Name, names)
+		return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC %s (HALYARD_NIC); it offers %q", input.Quote(wish.Name), names)
 	}
 	return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC for this engine; it offers %q. "+
 		"Check fi_info, FI_PROVIDER and access to /dev/infiniband, or name one in HALYARD_NIC", names)

@@ -22,6 +22,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/sys"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -74,9 +75,6 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 }
 
 func (t *Transport) listen(address string) error {
-	if len(address) >= len(unix.RawSockaddrUnix{}.Path) {
-		return fmt.Errorf("%s is too long for the name of a socket", address)
-	}
 	listener, err := net.Listen("unix", address)
 	if err == nil {
 		t.server.Serve(listener, t.admit)
@@ -87,6 +85,10 @@ func (t *Transport) listen(address string) error {
 // listenInFolder also removes the sockets of engines that were killed. Its own gets its
 // name only once it listens, or another engine could take it for one of those.
 func (t *Transport) listenInFolder() error {
+	unfinished := t.pathOf(t.name + "~")
+	if len(unfinished) >= len(unix.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("%s is too long for the name of a socket", input.Quote(unfinished))
+	}
 	entries, err := os.ReadDir(t.options.SocketDir)
 	if err != nil {
 		return err
@@ -96,7 +98,6 @@ func (t *Transport) listenInFolder() error {
 			removeIfDead(t.pathOf(entry.Name()))
 		}
 	}
-	unfinished := t.pathOf(t.name + "~")
 	if err := t.listen(unfinished); err != nil {
 		return err
 	}

@@ -10,10 +10,15 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
 // split reads "host", "host:port" or ":port". An IPv6 host needs brackets only before a port.
 func split(address string) (host, port string, err error) {
+	if len(address) > wire.MaxText {
+		return "", "", errs.New(errs.ErrInvalidArgument, "%s is longer than %d bytes", input.Quote(address), wire.MaxText)
+	}
 	bare := strings.TrimSuffix(strings.TrimPrefix(address, "["), "]")
 	if _, err := netip.ParseAddr(bare); err == nil || !strings.Contains(address, ":") {
 		return bare, "", nil
@@ -22,7 +27,7 @@ func split(address string) (host, port string, err error) {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {
-		return "", "", errs.New(errs.ErrInvalidArgument, "%q is not a host, or a host and a port such as 10.0.0.1:7000 or [::1]:7000", address)
+		return "", "", errs.New(errs.ErrInvalidArgument, "%s is not a host, or a host and a port such as 10.0.0.1:7000 or [::1]:7000", input.Quote(address))
 	}
 	return host, port, nil
 }
@@ -76,7 +81,7 @@ func outward(bound netip.Addr) netip.Addr {
 func IsLoopback(address string) bool {
 	host, _, _ := split(address)
 	ip, _ := netip.ParseAddr(host)
-	return ip.IsLoopback() || host == "localhost"
+	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
 // Network returns a number that differs between network namespaces, and between

@@ -138,7 +138,7 @@ func (t *Transport) admit(ctx context.Context, raw net.Conn) error {
 	var as join
 	var meeting chan lane
 	err := transport.Within(ctx, transport.Expire(raw), func() (err error) {
-		if err := t.config.Identity.Challenge(socket); err != nil {
+		if err := t.config.Identity.Challenge(socket, t.config.Aliases...); err != nil {
 			return err
 		}
 		if as, err = wire.ReadRecord[join](socket, wire.MaxRecord); err != nil {

@@ -18,6 +18,8 @@ import (
 // Config is what every transport is opened with.
 type Config struct {
 	Identity wire.Identity
+	// Aliases are further tokens that admit a connection over TCP, where dials by secret come.
+	Aliases []wire.Token
 	// ConnectTimeout bounds a handshake.
 	ConnectTimeout time.Duration
 	Logger         *slog.Logger

@@ -51,6 +51,9 @@ const (
 	Unmap                    // give up memory Word
 )
 
+// NoKey is never issued. A Withdraw of it proposes to disconnect, and a failed reply agrees.
+const NoKey = 0
+
 // Flags qualify a Kind.
 type Flags uint8
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/handshake"
+	"github.com/halyard/halyard/internal/input"
 	"github.com/halyard/halyard/internal/remote"
 )
 
@@ -20,6 +21,16 @@ type Token [sha256.Size]byte
 
 // TokenOf returns the token that stands for a secret.
 func TokenOf(secret string) Token { return sha256.Sum256([]byte("halyard p2p " + secret)) }
+
+// TokensOf returns the token of a secret less the white space around it, and then that of
+// the secret as it is, if that differs. Either end may have read it from a file.
+func TokensOf(secret string) []Token {
+	cleaned := input.Clean(secret)
+	if cleaned == secret || cleaned == "" {
+		return []Token{TokenOf(secret)}
+	}
+	return []Token{TokenOf(cleaned), TokenOf(secret)}
+}
 
 // Identity is one incarnation of an engine, and its token.
 type Identity struct {
@@ -38,9 +49,13 @@ func (id Identity) protocol() handshake.Protocol {
 	return handshake.Protocol{Name: "engine", Magic: [4]byte{'H', 'Y', 'P', 'P'}, Version: Version, Instance: id.Engine}
 }
 
-// Challenge is the listener's half of the handshake.
-func (id Identity) Challenge(conn io.ReadWriter) error {
-	return id.protocol().Challenge(conn, id.Token[:])
+// Challenge is the listener's half of the handshake. An alias serves as well as the token.
+func (id Identity) Challenge(conn io.ReadWriter, aliases ...Token) error {
+	secrets := [][]byte{id.Token[:]}
+	for _, alias := range aliases {
+		secrets = append(secrets, alias[:])
+	}
+	return id.protocol().Challenge(conn, secrets...)
 }
 
 // Prove is the dialler's half, with the listener's identity. Engine 0 stands for any.
@@ -62,12 +77,18 @@ type Hello struct {
 	Name   string `json:"name"`
 	// Epoch grows each time that the sender starts afresh with the receiver.
 	Epoch uint64 `json:"epoch"`
+	// Window is the credit for messages that the sender offers. Both ends use the lesser offer.
+	Window int64 `json:"window,omitempty"`
 }
+
+// LeastWindow is the credit of an end that offers none.
+const LeastWindow = 4 << 20
 
 // Welcome answers a Hello.
 type Welcome struct {
 	Refusal  *remote.Error `json:"refusal,omitempty"`
 	Epoch    uint64        `json:"epoch,omitempty"`
+	Window   int64         `json:"window,omitempty"`
 	Metadata []byte        `json:"metadata,omitempty"`
 }
 

@@ -2,6 +2,8 @@ package wire
 
 import (
 	"hash/crc32"
+	"slices"
+	"strconv"
 
 	"github.com/halyard/halyard/errs"
 )
@@ -15,6 +17,8 @@ const (
 const (
 	metadataMagic = "HYMD"
 	checksumSize  = 4
+	// completeEntry stands among the endpoints, where a reader passes over what it does not know.
+	completeEntry = "complete"
 	// KeySize is the length of an encoded [Key].
 	KeySize = 26
 )
@@ -26,6 +30,9 @@ type Key struct {
 	Size     int
 	Writable bool
 }
+
+// Generation grows with each key that an engine issues, and wraps around.
+func (k Key) Generation() uint32 { return uint32(k.ID >> 32) }
 
 // Append encodes the key.
 func (k Key) Append(b []byte) []byte {
@@ -61,6 +68,13 @@ type Metadata struct {
 	Network   uint64 // tells network namespaces apart; 0 if unknown
 	Endpoints []Endpoint
 	Regions   []Region
+	// CompleteTo, unless it is 0, says that Regions has every open named region up to that generation.
+	CompleteTo uint32
+}
+
+// Covers reports whether the metadata would list the key if its named region were open.
+func (m *Metadata) Covers(k Key) bool {
+	return m.CompleteTo != 0 && int32(k.Generation()-m.CompleteTo) <= 0
 }
 
 // Endpoint is where an engine listens on one transport.
@@ -76,8 +90,12 @@ type Region struct {
 func (m *Metadata) Encode() []byte {
 	b := le.AppendUint64(append([]byte(metadataMagic), Version), m.Engine)
 	b = appendText(le.AppendUint64(append(b, m.Token[:]...), m.Network), m.Name)
-	b = append(b, byte(len(m.Endpoints)))
-	for _, e := range m.Endpoints {
+	entries := m.Endpoints
+	if m.CompleteTo != 0 {
+		entries = append(slices.Clip(entries), Endpoint{completeEntry, strconv.FormatUint(uint64(m.CompleteTo), 10)})
+	}
+	b = append(b, byte(len(entries)))
+	for _, e := range entries {
 		b = appendText(appendText(b, e.Transport), e.Address)
 	}
 	b = le.AppendUint32(b, uint32(len(m.Regions)))
@@ -105,7 +123,7 @@ func ParseMetadata(blob []byte) (*Metadata, error) {
 	in := scanner{rest: blob[len(metadataMagic)+1 : end]}
 	m := &Metadata{Identity: Identity{Engine: le.Uint64(in.next(8)), Token: Token(in.next(len(Token{})))}, Network: le.Uint64(in.next(8)), Name: in.text()}
 	for range in.next(1)[0] {
-		m.Endpoints = append(m.Endpoints, Endpoint{in.text(), in.text()})
+		m.addEntry(Endpoint{in.text(), in.text()})
 	}
 	for left := le.Uint32(in.next(4)); left > 0 && !in.short; left-- {
 		name := in.text()
@@ -119,6 +137,15 @@ func ParseMetadata(blob []byte) (*Metadata, error) {
 		return nil, Malformed("the metadata's content does not match its length")
 	}
 	return m, nil
+}
+
+func (m *Metadata) addEntry(e Endpoint) {
+	generation, err := strconv.ParseUint(e.Address, 10, 32)
+	if e.Transport == completeEntry && err == nil {
+		m.CompleteTo = uint32(generation)
+	} else {
+		m.Endpoints = append(m.Endpoints, e)
+	}
 }
 
 // scanner gives zeros past the end of its input, and remembers that it did.

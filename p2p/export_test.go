@@ -24,3 +24,6 @@ func swap[T any](t *testing.T, variable *T, value T) {
 	*variable = value
 	t.Cleanup(func() { *variable = before })
 }
+
+// SetFirstGrace holds for the length of the test.
+func SetFirstGrace(t *testing.T, grace time.Duration) { swap(t, &firstGrace, grace) }

@@ -1,0 +1,222 @@
+package p2p_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// The tests here are of what must not grow, or wait, without limit.
+
+func TestOnlyEnvelopesTravelBeyondTheEagerCredit(t *testing.T) {
+	const count, size = 1000, 32 * kib
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		r, data := newRig(t, s), device.SpanOf(make([]byte, size))
+		sent := r.from.NewCounter()
+		for i := range uint64(count) {
+			must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
+		}
+		r.to.arrived(p2p.Tagged(count - 1))
+		require.NoError(t, r.peer.Notify(patient(t), nil))
+		assert.Equal(t, uint64(2*mib/(size+256)), sent.Successes(), "messages whose bytes have travelled")
+		for i := range uint64(count) {
+			require.Equal(t, p2p.Tagged(i), r.to.arrived(p2p.Tagged(0).Ignoring(^uint64(0))).Tag)
+			message, _ := r.to.Claim(nil, p2p.Tagged(i))
+			require.NoError(t, message.Discard())
+		}
+		require.NoError(t, sent.Wait(patient(t), count))
+	})
+}
+
+func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
+	s := rings
+	s.options.CloseTimeout = time.Minute // for failing them all under the race detector
+	r, word := newRig(t, s), device.SpanOf(make([]byte, 8))
+	var count uint64
+	var err error
+	for ; err == nil; count++ {
+		_, err = r.peer.PostSend(p2p.Tagged(count), word, p2p.SendOptions{})
+	}
+	refused(t, err, errs.ErrBusy, "earlier messages")
+	require.Greater(t, count, uint64(250_000))
+	for tag := count - 2; tag > count-5000; tag-- {
+		must(r.to.Recv(patient(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
+	}
+	eventually(t, "a send is accepted again", func() bool { return failure(r.peer.PostSend(p2p.Untagged(), word, p2p.SendOptions{})) == nil })
+}
+
+// The peer announces no window, acknowledges every message, and receives none.
+func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
+	here := newSide(t, p2p.Options{Transport: p2p.TCP, PeerTimeout: time.Second}, goSlice)
+	raw, answering := dialRaw(t, here), make(chan struct{})
+	peer := must(here.Events().Wait(patient(t)))(t).Peer
+	go func() {
+		defer close(answering)
+		for decoder := new(wire.Decoder); ; {
+			request, err := decoder.Next(raw)
+			if err != nil {
+				return
+			}
+			_, _ = raw.Write((&wire.Frame{Kind: wire.Reply, ID: request.ID}).Append(nil))
+		}
+	}()
+	for range wire.LeastWindow / 256 {
+		send(t, peer, p2p.Untagged(), device.Span{})
+	}
+	refused(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}), errs.ErrBusy, "16384 earlier messages")
+	require.ErrorIs(t, failure(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{})), errs.ErrBusy)
+	require.NoError(t, peer.Notify(patient(t), nil), "the peer is not lost")
+	require.NoError(t, peer.Close())
+	<-answering
+}
+
+func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
+	const visitors, kept = 12, 7 // each leaves a little over 8 MiB
+	here, away := newSide(t, overRings, goSlice), newSide(t, overRings, goSlice)
+	var lost, dropped []*p2p.Peer
+	note := make([]byte, mib)
+	nextEvent := func() {
+		event := here.nextLoss()
+		if errors.Is(event.Err, p2p.ErrUnreadDropped) {
+			require.ErrorContains(t, event.Err, event.Peer.String())
+			dropped = append(dropped, event.Peer)
+		} else {
+			lost = append(lost, event.Peer)
+		}
+	}
+	for visit := range visitors {
+		peer := away.add(here)
+		require.NoError(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}))
+		for range 8 {
+			require.NoError(t, peer.Notify(patient(t), note))
+		}
+		require.NoError(t, peer.Close())
+		for len(lost) <= visit {
+			nextEvent()
+		}
+	}
+	for len(dropped) < visitors-kept {
+		nextEvent()
+	}
+	require.Equal(t, lost[:visitors-kept], dropped, "the oldest go")
+
+	for _, peer := range dropped {
+		err := failure(here.Recv(patient(t), peer, p2p.Untagged(), device.Span{}))
+		require.ErrorIs(t, err, p2p.ErrUnreadDropped)
+		require.ErrorIs(t, err, errs.ErrPeerLost)
+	}
+	for _, peer := range lost[visitors-kept:] {
+		require.Same(t, peer, must(here.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t).From)
+		for range 8 {
+			require.Same(t, peer, must(here.Notifications().Wait(patient(t)))(t).From)
+		}
+	}
+	empty(t, here.Notifications())
+	empty(t, here.Events())
+}
+
+func (s *side) named(name string) *p2p.Region {
+	s.tb.Helper()
+	return must(s.Register(s.alloc(8), p2p.RegionOptions{Name: name, Access: p2p.ReadOnly}))(s.tb)
+}
+
+func TestWholeMetadataTakesAwayTheNamesOfClosedRegions(t *testing.T) {
+	r := newRig(t, sockets)
+	lasting := r.to.named("lasting")
+	for i := range 10 {
+		passing := r.to.named(fmt.Sprint(i))
+		assert.Equal(t, map[string]p2p.Key{"lasting": lasting.Key(), fmt.Sprint(i): passing.Key()}, r.from.add(r.to).Keys())
+		require.NoError(t, passing.Close())
+	}
+	earlier, later := r.to.Metadata(), r.to.named("later")
+	must(r.from.AddPeer(must(r.to.MetadataFor(later))(t)))(t)
+	must(r.from.AddPeer(earlier))(t)
+	assert.Equal(t, map[string]p2p.Key{"lasting": lasting.Key(), "later": later.Key()}, r.peer.Keys(), "metadata says nothing of regions after it")
+}
+
+func TestNamesFromPartialMetadataDoNotPileUp(t *testing.T) {
+	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
+		r := newRig(t, s)
+		require.NoError(t, r.peer.Connect(patient(t)))
+		open := map[string]p2p.Key{}
+		for i := range 1000 {
+			region := r.to.named(fmt.Sprint(i))
+			metadata := must(r.to.MetadataFor(region))(t)
+			if i%100 == 0 {
+				open[fmt.Sprint(i)] = region.Key()
+			} else {
+				require.NoError(t, region.Close())
+			}
+			must(r.from.AddPeer(metadata))(t)
+		}
+		eventually(t, "the closed ones are swept", func() bool { return len(r.peer.Keys()) <= 256 })
+		assert.Subset(t, r.peer.Keys(), open)
+	})
+}
+
+func TestADialThatFailsLeavesNoPeer(t *testing.T) {
+	client, server := open(t, p2p.Options{}), open(t, p2p.Options{})
+	chance := rand.New(rand.NewPCG(1, 2))
+	began := time.Now()
+	require.NoError(t, must(client.Dial(patient(t), server.Address(), server.Secret()))(t).Close())
+	usual := time.Since(began)
+	for range 100 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(chance.Int64N(int64(usual)))>>chance.IntN(3))
+		peer, err := client.Dial(ctx, server.Address(), server.Secret())
+		cancel()
+		if err == nil {
+			require.NoError(t, peer.Close())
+		}
+		require.Empty(t, client.Peers(), "after %v", err)
+	}
+	eventually(t, "the server has no peer either", func() bool { return len(server.Peers()) == 0 })
+}
+
+func TestAConnectionEndsOnceBothEndsHaveReleasedIt(t *testing.T) {
+	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
+		r := newRig(t, s)
+		require.NoError(t, r.peer.Connect(patient(t)))
+		back := r.to.add(r.from)
+		sending := send(t, r.peer, p2p.Untagged(), r.from.alloc(long))
+		r.peer.Release()
+		require.NoError(t, back.Notify(patient(t), nil), "the peer's requests are served")
+		back.Release()
+		pending(t, sending)
+		must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
+		require.NoError(t, sending.Wait(patient(t)), "pending work finishes")
+		for _, peer := range []*p2p.Peer{r.peer, back} {
+			eventually(t, "the peer is gone", func() bool { return peer.Err() != nil })
+			assert.ErrorIs(t, peer.Err(), errs.ErrClosed)
+		}
+	})
+}
+
+func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
+	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+		r, chance := newRig(t, s), rand.New(rand.NewPCG(1, 2))
+		for range 30 {
+			peer := r.from.add(r.to)
+			require.NoError(t, peer.Notify(patient(t), nil))
+			must(r.to.Notifications().Wait(patient(t)))(t).From.Release()
+			peer.Release()
+			time.Sleep(time.Duration(chance.IntN(300)>>chance.IntN(10)) * time.Microsecond)
+		}
+	})
+}
+
+func TestAPeerThatNeverConnectedGoesWithItsRelease(t *testing.T) {
+	r := newRig(t, sockets)
+	r.peer.Release()
+	assert.Empty(t, r.from.Peers())
+}

@@ -1,0 +1,109 @@
+package p2p
+
+import (
+	"sync/atomic"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// Credit bounds what one peer's unexpected messages take at the receiver. A sender spends
+// it on each message, and the receiver gives it back once the message is gone.
+const (
+	// entryCost is what a message or a notification counts for, besides its bytes.
+	entryCost = 256
+	// eagerCredit is the part that may be spent on messages that bring their bytes along.
+	eagerCredit = 2 << 20
+	// sendCredit is where posts are refused.
+	sendCredit = 64 << 20
+	// fullWindow leaves room for queued sends to turn out eager, so that one that was
+	// accepted never waits for credit.
+	fullWindow = sendCredit + eagerCredit
+	// repayment is the least credit that is worth a frame.
+	repayment = 512 << 10
+)
+
+func messageCost(eagerBytes int) int64 { return entryCost + int64(eagerBytes) }
+
+// agreeWindow takes the window that the peer's greeting announces, if it announces one.
+func (p *Peer) agreeWindow(announced int64) {
+	p.window.Store(min(max(announced, wire.LeastWindow), fullWindow))
+}
+
+func errNoCredit(unmatched int64) error {
+	return errs.New(errs.ErrBusy, "it has not received up to %d earlier messages, which is the limit; send again when it has received some", unmatched/entryCost)
+}
+
+// debt is the credit that a peer has spent on messages to us.
+type debt struct {
+	taken atomic.Int64 // and not given back
+	freed atomic.Int64 // the part of that whose messages are gone
+}
+
+func (p *Peer) charge(cost int64) error {
+	if p.debt.taken.Add(cost) > p.window.Load() {
+		return wire.Malformed("the peer has sent more messages than it has credit for")
+	}
+	return nil
+}
+
+// repay gives credit back, in sums worth a frame.
+func (p *Peer) repay(cost int64) {
+	if p.debt.freed.Add(cost) < repayment {
+		return
+	}
+	freed := p.debt.freed.Swap(0)
+	if freed > 0 {
+		p.debt.taken.Add(-freed)
+		p.link.Load().request(wire.Frame{Kind: wire.Credit, Word: uint64(freed)}, nil)
+	}
+}
+
+// credited takes credit back from the peer.
+func (p *Peer) credited(amount uint64) error {
+	box := &p.outbox
+	box.mu.Lock()
+	sound := amount <= uint64(box.spent)
+	if sound && amount > 0 {
+		box.spent -= int64(amount)
+		box.starved = 0
+	}
+	box.mu.Unlock()
+	if !sound {
+		return wire.Malformed("the peer gives back more credit than was spent")
+	}
+	p.pumpSends()
+	return nil
+}
+
+// checkCredit refuses a send that the peer could not take in before it receives others.
+// The caller holds the outbox.
+func (box *outbox) checkCredit() error {
+	switch {
+	case box.starved >= ticksPerTimeout:
+		return errNoCredit(box.spent)
+	case box.spent+entryCost*int64(box.queued.Len()+1) > sendCredit:
+		return errNoCredit(sendCredit)
+	default:
+		return nil
+	}
+}
+
+// failStarvedSends is called at each tick of the watchdog. Sends wait for credit only at a
+// peer that has announced less than the full window, and do so for at most the timeout.
+func (p *Peer) failStarvedSends() {
+	box := &p.outbox
+	var starved []*Sending
+	box.mu.Lock()
+	if box.queued.Len() > 0 && box.spent+entryCost > p.window.Load() {
+		box.starved++
+	}
+	if box.starved >= ticksPerTimeout {
+		starved = box.queued.Clear()
+	}
+	cause := errNoCredit(box.spent)
+	box.mu.Unlock()
+	for _, s := range starved {
+		s.answered(cause)
+	}
+}
