@@ -49,7 +49,7 @@ func createEngine(options p2p.Options) (uint64, error) {
 	e.life.Defer(e.dropObjects)
 	e.mail.engine = opened
 	e.watching.Go(func() { e.mail.confirm(options.Logger) })
-	e.watching.Go(e.forgetLostPeers)
+	e.watching.Go(e.followPeers)
 	return publish(e), nil
 }
 

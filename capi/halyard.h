@@ -102,7 +102,7 @@ typedef struct halyard_engine_options {
 	const char *nic;        /* HALYARD_NIC: the RDMA device, such as mlx5_0; default the nearest */
 
 	uint64_t connect_timeout_ms; /* bounds a connection's set-up; default 5000 */
-	uint64_t peer_timeout_ms;    /* how long a peer on a network may be silent; default 30000 */
+	uint64_t peer_timeout_ms;    /* how long a peer that work depends on may be silent; default 30000 */
 	uint64_t close_timeout_ms;   /* bounds each wait in destroy and deregister; default 5000 */
 
 	/*
@@ -158,7 +158,7 @@ typedef struct halyard_region_options {
 	uint64_t name_length;
 } halyard_region_options;
 
-/* Registers memory from any allocator. It must stay in place until it is deregistered. Regions may overlap. */
+/* Registers memory from any allocator. It must stay in place until it is deregistered. Regions may overlap, or be empty. */
 halyard_status halyard_region_register(halyard_engine engine, const halyard_region_options *options, halyard_region *region);
 
 /* Stores the key of a region that is not private. */
@@ -195,7 +195,7 @@ halyard_status halyard_peer_route(halyard_peer peer, halyard_region local, const
 
 /*
  * Cancels the requests made with this handle, which must still be released, and gives it up.
- * The peer's own requests go on: a connection lasts until one of its engines is destroyed.
+ * The peer's own requests go on: a connection ends once neither engine has a handle of the other.
  */
 halyard_status halyard_peer_remove(halyard_peer peer);
 

@@ -73,19 +73,21 @@ func (p *peer) renew() error {
 	return nil
 }
 
-// forgetLostPeers runs until the engine is closed. Whatever refers to a lost peer keeps its
+// followPeers runs until the engine is closed. Whatever refers to a lost peer keeps its
 // buffers alive, an unread event included.
-func (e *engine) forgetLostPeers() {
+func (e *engine) followPeers() {
 	for {
 		event, err := e.p2p.Events().Wait(context.Background())
 		if err != nil {
 			return
 		}
+		e.connecting.Lock()
 		if event.Err != nil {
-			e.connecting.Lock()
 			delete(e.connections, event.Peer)
-			e.connecting.Unlock()
+		} else if e.connections[event.Peer] == nil {
+			event.Peer.Release() // it has no handle here, so it stays for as long as it wants
 		}
+		e.connecting.Unlock()
 	}
 }
 
@@ -162,7 +164,7 @@ func (p *peer) route(local *region, remote p2p.Key, limit time.Duration) (route 
 	return route, err
 }
 
-// remove leaves a connection open, since it carries the other engine's requests too.
+// remove only releases a connection, since it carries the other engine's requests too.
 func (p *peer) remove() error {
 	e := p.engine
 	if p.removed.Swap(true) {
@@ -176,9 +178,10 @@ func (p *peer) remove() error {
 	e.connecting.Lock()
 	defer e.connecting.Unlock()
 	c := p.latest.Load()
-	if c.handles--; c.handles == 0 && !c.used.Load() && !c.wasMade() {
+	c.handles--
+	if c.handles == 0 {
 		delete(e.connections, c.Peer)
-		return c.Close() // nothing else would ever end it
+		c.Release()
 	}
 	return nil
 }

@@ -158,6 +158,29 @@ func TestRemovingAPeerLeavesItsOwnWorkAndOtherHandlesAlone(t *testing.T) {
 	})
 }
 
+func TestAConnectionEndsWithTheLastHandleAtEitherEnd(t *testing.T) {
+	for name, addsBack := range map[string]bool{"both ends have a handle": true, "one end has": false} {
+		t.Run(name, func(t *testing.T) {
+			here, there := startEngine(t, p2p.Options{}), startEngine(t, p2p.Options{})
+			handles := []*peer{made[*peer](here.addPeer(there.p2p.Metadata()))(t)}
+			if addsBack {
+				handles = append(handles, made[*peer](there.addPeer(here.p2p.Metadata()))(t))
+			}
+			for _, p := range handles {
+				require.NoError(t, p.connect(patience))
+			}
+			for _, p := range handles {
+				require.NoError(t, p.notify([]byte("bye")))
+				require.NoError(t, p.remove())
+			}
+			assert.Eventually(t, func() bool { return len(here.p2p.Peers())+len(there.p2p.Peers()) == 0 }, patience, time.Millisecond)
+			last, err := there.mail.take(100, patience)
+			require.NoError(t, err)
+			assert.Equal(t, "bye", string(last.Data))
+		})
+	}
+}
+
 func TestAPeerThatWasNeverUsedLeavesNothing(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, p *pair) {
 		require.NoError(t, p.peer.remove())

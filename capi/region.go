@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +56,10 @@ func (e *engine) register(m memory, options p2p.RegionOptions) (uint64, error) {
 }
 
 func (r *region) wrap(m memory) (device.Span, error) {
-	if m.address == 0 || m.length == 0 || m.address > math.MaxUint64-uintptr(m.length) {
+	if m.length == 0 { // as an empty tensor's, whose address may be anything
+		return device.Span{}, nil
+	}
+	if m.address == 0 || m.address > math.MaxUint64-uintptr(m.length) {
 		return device.Span{}, invalid("%d bytes at %#x are not a range of memory", m.length, m.address)
 	}
 	if m.gpu == nil {
@@ -97,7 +99,8 @@ func checkHostMemory(m memory) error {
 
 // open loads a vendor's library only when its memory is registered.
 func (e *engine) open(name deviceName) (*device.Device, error) {
-	if name.backend = cmp.Or(name.backend, os.Getenv(choice.BackendVariable)); name.backend == host.Name {
+	name.backend = choice.Wish{Backend: name.backend}.WithDefaults().Backend
+	if name.backend == host.Name {
 		return nil, invalid("the backend (%s) is %s, which has no device memory", choice.BackendVariable, host.Name)
 	}
 	if name.backend == "" {

@@ -138,7 +138,6 @@ void bad_arguments(void) {
 
 	INVALID("NULL", halyard_region_register(s.engine, NULL, &made));
 	INVALID("not a range", REGISTER(.length = 8));
-	INVALID("not a range", REGISTER(.address = at));
 	INVALID("not a range", REGISTER(.address = UINT64_MAX - 3, .length = 8));
 	INVALID("more than any", REGISTER(.address = at, .length = UINT64_MAX));
 	INVALID("kind of access", REGISTER(.address = at, .length = 8, .access = 256));
@@ -150,6 +149,10 @@ void bad_arguments(void) {
 	REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "no GPU", REGISTER(.address = at, .length = 8, .memory = HALYARD_DEVICE_MEMORY));
 	INVALID("no device memory", REGISTER(.address = at, .length = 8, .memory = HALYARD_DEVICE_MEMORY, .backend = "host"));
 	halyard_key key;
+	OK(REGISTER(.address = at));
+	OK(REGISTER(.memory = HALYARD_DEVICE_MEMORY, .access = HALYARD_READ_WRITE)); // an empty tensor
+	OK(halyard_region_key(made, &key));
+	INVALID("outside the 0", PREPARE(s.region, 0, &key, 0, 1));
 	OK(REGISTER(.address = at, .length = 8));
 	INVALID("private", halyard_region_key(made, &key));
 	OK(REGISTER(.address = at, .length = 8, .access = HALYARD_READ_ONLY));

@@ -53,7 +53,7 @@ func TestUnderRealNIXL(t *testing.T) {
 	} {
 		t.Run(setup, func(t *testing.T) {
 			t.Parallel()
-			for _, name := range []string{"moves", "local", "forgotten", "threads", "many_agents"} {
+			for _, name := range []string{"moves", "local", "empty_range", "forgotten", "threads", "many_agents"} {
 				t.Run(name, func(t *testing.T) { assert.Empty(t, a.run(t, name, env...)) })
 			}
 			for name, explanation := range map[string]string{

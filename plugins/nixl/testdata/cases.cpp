@@ -43,6 +43,15 @@ void notifications() {
 	TRUE(a.heard() == "initiator: bye");
 }
 
+// Frameworks list their empty tensors too, and one refusal would fail the whole list.
+void empty_range() {
+	Agent a("alone", 8, PAGE_SIZE);
+	nixl_reg_dlist_t ranges(a.range().getType());
+	ranges.addDesc(nixlBlobDesc(0, 0, 0));
+	OK(a.nixl->registerMem(ranges));
+	OK(a.nixl->deregisterMem(ranges));
+}
+
 void local() {
 	Agent a("alone", 2000, PAGE_SIZE);
 	const pool from{a.memory.address, 1000, PAGE_SIZE, false}, to{a.memory.address + 1000 * PAGE_SIZE, 1000, PAGE_SIZE, true};
@@ -220,7 +229,7 @@ void owner() { serve(); }
 int main(int argc, char **argv) {
 	CASE(owner) CASE(measure)
 	CASE(moves) CASE(notifications) CASE(local) CASE(partial_metadata) CASE(restart) CASE(teardown_in_flight)
-	CASE(forgotten) CASE(threads) CASE(many_agents) CASE(bad_parameters) CASE(forks)
+	CASE(empty_range) CASE(forgotten) CASE(threads) CASE(many_agents) CASE(bad_parameters) CASE(forks)
 	fprintf(stderr, "there is no such case\n");
 	return 2;
 }
