@@ -13,7 +13,13 @@ int hy_fill_slot(hy_api *api, const char *name, uintptr_t function) {
 	return 0;
 }
 
-static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int pageable, hy_handle stream) {
+// is_pageable asks the driver, since a Go slice may lie in pinned or registered memory.
+static int is_pageable(const hy_api *api, hy_address host, size_t size) {
+	hy_address unused;
+	return !api->host_device_pointer || api->host_device_pointer(&unused, host, 0) || api->host_device_pointer(&unused, host + size - 1, 0);
+}
+
+static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream) {
 	hy_copy_attributes in_order = {.source_order = HY_SOURCE_IN_STREAM_ORDER};
 	size_t start = 0, failed;
 	int code = HY_NOT_SUPPORTED;
@@ -25,14 +31,17 @@ static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_
 	if (code != HY_NOT_SUPPORTED) return code;
 
 	// A plain copy may read pageable memory at once, before the stream has written it.
+	int pageable = 0;
+	for (size_t i = 0; from_slices && i < count && !pageable; i++)
+		pageable = kinds[i] == HY_HOST_TO_DEVICE && is_pageable(api, srcs[i], sizes[i]);
 	code = pageable ? api->synchronize_stream(stream) : 0;
 	for (size_t i = 0; i < count && !code; i++)
 		code = api->copy ? api->copy(dsts[i], srcs[i], sizes[i], stream) : api->copy_by_kind(dsts[i], srcs[i], sizes[i], kinds[i], stream);
 	return code;
 }
 
-int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int pageable, hy_handle stream) {
-	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, pageable, stream));
+int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream) {
+	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, from_slices, stream));
 }
 
 int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream) {

@@ -47,8 +47,8 @@ enum { HY_MAX_ARGS = 64 };
 
 // hy_fill_slot returns 0 if there is no slot of that name.
 int hy_fill_slot(hy_api *api, const char *slot, uintptr_t function);
-// pageable says that a source is host memory that is neither pinned nor registered.
-int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int pageable, hy_handle stream);
+// from_slices says that a source is host memory that is not known to be pinned or registered.
+int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream);
 // shape is the blocks, the threads and the shared bytes.
 typedef struct { unsigned shape[7]; uint64_t args[HY_MAX_ARGS]; } hy_launch_plan;
 int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream);

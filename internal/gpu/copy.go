@@ -118,14 +118,14 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 	defer d.batches.Put(b)
 	*b = batch{b.dsts[:0], b.srcs[:0], b.sizes[:0], b.directions[:0]}
 	var byCPU []driver.Piece
-	var pageable C.int
+	var fromSlices C.int
 	for _, p := range pieces {
 		if onCPU(p.Dst, p.Src) {
 			byCPU = append(byCPU, p)
 			continue
 		}
 		if d.mayReadEarly(p.Src, s) {
-			pageable = 1
+			fromSlices = 1
 		}
 		b.dsts, b.srcs = append(b.dsts, address(p.Dst)), append(b.srcs, address(p.Src))
 		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, direction(p.Dst, p.Src))
@@ -135,7 +135,7 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 			return err
 		}
 	}
-	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), pageable, handle(s)))
+	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), fromSlices, handle(s)))
 }
 
 func copyAll(pieces []driver.Piece) func() {

@@ -15,19 +15,15 @@ import (
 )
 
 // copyBehindAFill copies what a stalled stream has yet to fill. blocks says whether that may block the caller.
-func copyBehindAFill(t *testing.T, r *rig, kind device.MemoryKind, blocks bool) {
-	const size = 4099
-	dev := r.open(0)
-	stream, dst, src := testkit.Made(dev.NewStream())(t), r.alloc(dev, device.DeviceMemory, size), device.SpanOf(make([]byte, size))
-	if kind != device.HostMemory {
-		src = r.alloc(dev, kind, size)
-	}
+func copyBehindAFill(t *testing.T, r *rig, dev *device.Device, src device.Span, blocks bool) {
+	size := src.Len()
+	stream, dst := testkit.Made(dev.NewStream())(t), r.alloc(dev, device.DeviceMemory, size)
 	stalled, queued := make(chan struct{}), make(chan error, 1)
 	require.NoError(t, stream.HostFunc(func(context.Context) error { <-stalled; return nil }))
 	require.NoError(t, stream.Fill(src, 7))
 	go func() { queued <- stream.Copy(dst, src) }()
 	if !blocks {
-		assert.Eventually(t, func() bool { return len(queued) > 0 }, time.Minute, time.Millisecond, "the copy has blocked its caller")
+		assert.Eventually(t, func() bool { return len(queued) > 0 }, 20*time.Second, time.Millisecond, "the copy has blocked its caller")
 	} else {
 		time.Sleep(30 * time.Millisecond) // for a copy that reads too early
 	}
@@ -38,19 +34,37 @@ func copyBehindAFill(t *testing.T, r *rig, kind device.MemoryKind, blocks bool) 
 }
 
 func TestAGoSliceIsReadInStreamOrder(t *testing.T) {
-	forVendors(t, func(t *testing.T, r *rig) { copyBehindAFill(t, r, device.HostMemory, r.backend == "maca") })
+	forVendors(t, func(t *testing.T, r *rig) { copyBehindAFill(t, r, r.open(0), pageable(), r.backend == "maca") })
 }
 
 func TestAGoSliceIsReadInStreamOrderWithoutBatches(t *testing.T) {
 	for _, setting := range []string{"HALYARD_SIM_DRIVER_VERSION=12040", "HALYARD_SIM_REFUSE=cuMemcpyBatchAsync_v2=801"} {
 		t.Run(setting, func(t *testing.T) {
 			if testkit.Apart(t, setting) {
-				copyBehindAFill(t, newRig(t, "cuda"), device.HostMemory, true)
+				r := newRig(t, "cuda")
+				copyBehindAFill(t, r, r.open(0), pageable(), true)
 			}
 		})
 	}
 }
 
 func TestACopyFromPinnedMemoryDoesNotBlock(t *testing.T) {
-	forVendors(t, func(t *testing.T, r *rig) { copyBehindAFill(t, r, device.PinnedMemory, false) })
+	forVendors(t, func(t *testing.T, r *rig) {
+		dev := r.open(0)
+		pinned := r.alloc(dev, device.PinnedMemory, 4099)
+		copyBehindAFill(t, r, dev, pinned, false)
+		slice, err := device.UnsafeSlice[byte](pinned)
+		require.NoError(t, err)
+		copyBehindAFill(t, r, dev, device.SpanOf(slice), false)
+	})
 }
+
+func TestACopyFromASliceOfRegisteredMemoryDoesNotBlock(t *testing.T) {
+	forVendors(t, func(t *testing.T, r *rig) {
+		dev, slice := r.open(0), make([]byte, 1<<16)
+		testkit.Made(dev.HostRegister(device.SpanOf(slice)))(t)
+		copyBehindAFill(t, r, dev, device.SpanOf(slice[5:]), false)
+	})
+}
+
+func pageable() device.Span { return device.SpanOf(make([]byte, 4099)) }
