@@ -95,3 +95,31 @@ func TestAveragesInSymmetricWindowsDoNotOverflow(t *testing.T) {
 		return verify(t.Context(), c, nil, span.Slice(0, room), span.Slice(room, room), workload.Averages(workload.Types, 131, 0)...)
 	})
 }
+
+func TestOneGoroutineQueuesTheIntegerAveragesOfAllRanks(t *testing.T) {
+	const size = 1<<19 + 3
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans, streams := memAlloc(t, comms, size), []*device.Stream{r.stream(0), r.stream(1), r.stream(2)}
+		for rank, c := range comms {
+			require.NoError(t, streams[rank].Fill(spans[rank], byte(250+rank)))
+			require.NoError(t, c.AllReduce(t.Context(), spans[rank], spans[rank], ccl.Uint8, ccl.Avg, streams[rank]))
+		}
+		for rank, c := range comms {
+			require.NoError(t, streams[rank].Wait(t.Context()))
+			assert.True(t, slices.Equal(slices.Repeat([]byte{251}, size), testkit.Read(t, c.Device(), spans[rank])))
+		}
+	})
+}
+
+func TestAnAbortEndsTheIntegerAveragesOfAStream(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms, span, stream := r.connect(), r.alloc(0, 1<<20), r.stream(0)
+		for range 2 {
+			require.NoError(t, comms[0].AllReduce(t.Context(), span, span, ccl.Int8, ccl.Avg, stream))
+		}
+		comms[1].Abort(errors.New("no more data"))
+		refused(t, stream.Wait(t.Context()), errs.ErrAborted, "no more data")
+		require.NoError(t, comms[0].Close())
+	})
+}
