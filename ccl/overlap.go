@@ -69,14 +69,20 @@ func (g *Group) addAccesses(index int, send, recv uintptr) {
 		}
 		return
 	}
-	add(recv, 0, call.Recv.Len(), true)
-	if !inPlace {
-		add(send, 0, call.Send.Len(), false)
-		return
-	}
 	offset := int(address(call.Recv) - address(call.Send))
-	add(send, 0, offset, false)
-	add(send, offset+call.Recv.Len(), call.Send.Len(), false)
+	switch {
+	case !inPlace:
+		add(recv, 0, call.Recv.Len(), true)
+		add(send, 0, call.Send.Len(), false)
+	case call.Kind.Reduces() || call.Kind == driver.AllToAll:
+		add(recv, 0, call.Recv.Len(), true)
+		add(send, 0, offset, false)
+		add(send, offset+call.Recv.Len(), call.Send.Len(), false)
+	default: // the input is where it belongs, and stays as it is
+		add(send, 0, call.Send.Len(), false)
+		add(recv, 0, -offset, true)
+		add(recv, call.Send.Len()-offset, call.Recv.Len(), true)
+	}
 }
 
 func (g *Group) overlapError(write, other access) error {

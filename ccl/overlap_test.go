@@ -46,10 +46,14 @@ func drawFootprint(t *rapid.T, memory device.Span) footprint {
 		{func(g *ccl.Group) { g.Reduce(one, own, ccl.Uint8, ccl.Sum, 0) }, bits(at, n), 0},
 		{func(g *ccl.Group) { g.Broadcast(one, own, ccl.Uint8, 0) }, 0, bits(at+n, n)},
 		{func(g *ccl.Group) { g.ReduceScatter(all, own, ccl.Uint8, ccl.Sum) }, bits(at, 3*n), bits(at+n, n)},
-		{func(g *ccl.Group) { g.AllGather(own, all, ccl.Uint8) }, bits(at+n, n), bits(at, 3*n)},
+		{func(g *ccl.Group) { g.AllGather(own, all, ccl.Uint8) }, bits(at+n, n), ends},
+		{func(g *ccl.Group) { g.Gather(own, all, ccl.Uint8, 1) }, bits(at+n, n), ends},
+		{func(g *ccl.Group) { g.Scatter(all, own, ccl.Uint8, 1) }, bits(at, 3*n), 0},
+		{func(g *ccl.Group) { g.Broadcast(one, one, ccl.Uint8, 1) }, bits(at, n), 0},
+		{func(g *ccl.Group) { g.Broadcast(one, own, ccl.Uint8, 1) }, bits(at, n), bits(at+n, n)},
 		{func(g *ccl.Group) { g.AllToAllV(all, parts, all, parts, ccl.Uint8) }, ends, ends},
 		{func(g *ccl.Group) { g.AllToAllV(all, parts, apart, parts, ccl.Uint8) }, ends, 0},
-	}[rapid.IntRange(0, 9).Draw(t, "call")]
+	}[rapid.IntRange(0, 13).Draw(t, "call")]
 }
 
 // ended has a group checked, and then not issued.

@@ -111,4 +111,30 @@ func refuseOverlapInGroups(r *rank) {
 	}))
 	r.expectContent(span, r.sumOfPatterns(block), "the first of two sums of one input")
 	r.expectContent(other, r.sumOfPatterns(block), "the second of two sums of one input")
+
+	// A rank's own block of an all-gather in place is only read.
+	all := r.alloc(device.DeviceMemory, comm.Size()*block)
+	own := all.Slice(r.number*block, block)
+	check(comm.Device().Copy(own, input))
+	check(comm.Group(r.ctx, nil, func(g *ccl.Group) {
+		g.AllGather(own, all, ccl.Uint8)
+		g.AllReduce(own, other, ccl.Uint8, ccl.Sum)
+		g.Send(own, ccl.Uint8, r.next())
+		g.Recv(span, ccl.Uint8, r.previous())
+	}))
+	r.expectContent(all.Slice(r.next()*block, block), pattern(r.next(), block), "an all-gather whose input other calls read")
+	r.expectContent(other, r.sumOfPatterns(block), "the sum of an all-gather's input")
+	r.expectContent(span, pattern(r.previous(), block), "the message of an all-gather's input")
+
+	// So is the root's buffer in a broadcast in place.
+	first, second := span, other
+	if r.number == 0 {
+		first, second = input, input
+	}
+	check(comm.Group(r.ctx, nil, func(g *ccl.Group) {
+		g.Broadcast(first, first, ccl.Uint8, 0)
+		g.Broadcast(second, second, ccl.Uint8, 0)
+	}))
+	r.expectContent(first, pattern(0, block), "the first of two broadcasts of one buffer")
+	r.expectContent(second, pattern(0, block), "the second of two broadcasts of one buffer")
 }

@@ -101,17 +101,25 @@ static bool is_copy_to_itself(const struct comm *comm, const struct request *rec
 		receive->receive == send->send;
 }
 
+// changes leaves out the input of an operation that moves data in place, which keeps its bytes.
+static bool changes(const struct comm *comm, const struct request *operation, struct range range) {
+	struct range read = footprint(comm, operation, false), written = footprint(comm, operation, true);
+	if (pattern_of(operation)->reduces || !collide(read, written)) return collide(written, range);
+	if (read.size >= written.size) return false;
+	struct range before = {written.base, read.base - written.base}, after = {read.base + read.size, written.size - before.size - read.size};
+	return collide(before, range) || collide(after, range);
+}
+
 // The real libraries run a group's operations at once, so none may depend on another.
 int operations_check(const struct batch *batch) {
 	EACH_REQUEST(one, batch) {
 		if (!is_operation(one)) continue;
 		const struct comm *comm = comm_lookup(one->comm);
-		struct range written = footprint(comm, one, true);
 		EACH_REQUEST(other, batch) {
 			if (other == one || other->comm != one->comm) continue;
 			RULE(other->stream == one->stream, INVALID_USAGE, "several streams for one communicator in a group are not simulated");
 			if (is_copy_to_itself(comm, one, other)) continue;
-			RULE(!collide(written, footprint(comm, other, false)) && !collide(written, footprint(comm, other, true)), INVALID_USAGE,
+			RULE(!changes(comm, one, footprint(comm, other, false)) && !changes(comm, one, footprint(comm, other, true)), INVALID_USAGE,
 				"%s writes memory that %s uses in the same group", one->symbol, other->symbol);
 		}
 	}
