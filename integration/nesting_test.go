@@ -67,6 +67,7 @@ func TestLaunchersWithinLaunchers(t *testing.T) {
 	twoHosts := strings.Replace(launchers["MPICH"](4), "-hosts 127.0.0.1", "-hosts 127.0.0.1,127.0.0.2", 1)
 	launches := map[string]outcome{
 		"prterun":                {script: prterun + bench, refusal: "PMIX_RANK.*HALYARD_SIZE"},
+		"a job of one passed on": {script: launchers["OpenMPI"](2) + " -x HALYARD_RANK=0 -x HALYARD_SIZE=1" + bench, refusal: "HALYARD_SIZE.*OMPI_COMM_WORLD_SIZE"},
 		"prterun with a size":    {script: "HALYARD_SIZE=2 " + prterun + bench, jobs: []int{2}},
 		"port mode on two hosts": {script: "HALYARD_ADDRESS=127.0.0.1 " + twoHosts + " -pmi-port -ppn 2" + bench, jobs: []int{4}},
 	}

@@ -115,12 +115,16 @@ func TestUnderSlurm(t *testing.T) {
 		"a launcher on each node":  {script: "HALYARD_SECRET= srun -N 2 -n 2 $BENCH --np 2", jobs: []int{2, 2}},
 		"a script that sets RANK":  {script: `srun -N 2 -n 2 sh -c 'RANK=$SLURM_PROCID WORLD_SIZE=2 $BENCH; exit $?'`, jobs: []int{2}},
 		"in a pod":                 {script: "RANK=0 WORLD_SIZE=1 srun -N 1 -n 2 $BENCH", refusal: "WORLD_SIZE.*SLURM_PROCID"},
+		"an exported job of one":   {script: "HALYARD_RANK=0 HALYARD_SIZE=1 srun -N 1 -n 2 $BENCH", refusal: "HALYARD_SIZE.*SLURM_PROCID"},
+		"an exported rank":         {script: "HALYARD_RANK=0 HALYARD_SIZE=2 srun -N 1 -n 2 $BENCH", refusal: "claimed twice.*HALYARD_RANK"},
+		"a job of one on each":     {script: "srun -N 2 -n 2 $BENCH --np 1", jobs: []int{1, 1}},
 		"in halyard run":           {script: "$HALYARD run --np 1 -- srun -N 2 -n 2 $BENCH", jobs: []int{2}},
 		"in mpirun":                {script: "$OPENMPI -n 1 srun -N 2 -n 2 $BENCH", jobs: []int{2}},
 		"Hydra in an allocation":   {script: "HALYARD_ADDRESS=$FIRST salloc -N 2 -n 4 $MPICH -n 4 -ppn 2 $BENCH", jobs: []int{4}},
 		"Hydra's port mode":        {script: "HALYARD_ADDRESS=$FIRST salloc -N 2 -n 4 $MPICH -pmi-port -n 4 -ppn 2 $BENCH", jobs: []int{4}},
 		"a terminal":               {script: inTerminal("srun -N 1 -n 2 --pty $BENCH", ""), jobs: []int{2}},
 		"an interactive shell":     {script: inTerminal("srun -N 1 -n 4 --pty sh", "$BENCH; exit"), jobs: []int{1}},
+		"a script piped to a step": {script: inTerminal("srun -N 1 -n 4 --pty sh", "echo $BENCH | srun --overlap -n 3 sh; exit"), jobs: []int{3}},
 		"a step from that shell":   {script: inTerminal("srun -N 1 -n 4 --pty sh", "srun --overlap -n 3 $BENCH; exit"), jobs: []int{3}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -63,7 +63,7 @@ func (h *hub) admit(conn net.Conn, greeting hello) (ok bool) {
 	case greeting.Apart != h.apart:
 		h.failMeeting(blame(rank, invalid("disagrees with rank 0 on whether all traffic takes the network")))
 	case h.members[rank] != nil || rank == 0 && !greeting.Host:
-		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "is claimed twice; do two jobs share one name?")))
+		h.failMeeting(blame(rank, errs.New(errs.ErrInvalidArgument, "is claimed twice; do two jobs share one name, or two processes one rank? Rank 0 was placed by %s", h.origin)))
 	default:
 		h.members[rank], ok = conn, true
 		tell([]net.Conn{conn}, verdict{Admitted: true}, nil)

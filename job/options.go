@@ -73,6 +73,7 @@ type invitation struct {
 
 	logger   *slog.Logger
 	origin   string // what gave the place and the address
+	hint     string // why the others may never come
 	patience time.Duration
 }
 
@@ -87,7 +88,7 @@ func (o Options) resolve(ctx context.Context) (invitation, error) {
 	}
 	inv := invitation{
 		rank: place.Rank, size: place.Size, apart: o.Apart,
-		logger: o.Logger, origin: o.origin(place),
+		logger: o.Logger, origin: o.origin(place), hint: place.Hint,
 		secret: setting(o.Secret, secretVariable), timeout: cmp.Or(o.Timeout, defaultTimeout),
 	}
 	if inv.silence, err = o.silence(); err != nil {

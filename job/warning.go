@@ -12,6 +12,8 @@ import (
 const (
 	// defaultPatience is how long a rank waits for the others before it says so.
 	defaultPatience = 10 * time.Second
+	// shortPatience takes its place where there is a sign that they will not come.
+	shortPatience = 3 * time.Second
 	// askLimit is how long it then gives the hub to name them.
 	askLimit = time.Second
 )
@@ -26,12 +28,16 @@ type warning struct {
 func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 	g.warning = warning{admitted: make(chan net.Conn, 1), awaited: make(chan string, 1)}
 	ctx, cancel := context.WithCancel(ctx)
+	patience, hint := defaultPatience, slog.Attr{} // which handlers leave out
+	if g.hint != "" {
+		patience, hint = shortPatience, slog.String("hint", g.hint)
+	}
 	var running sync.WaitGroup
 	running.Go(func() {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(cmp.Or(g.patience, defaultPatience)):
+		case <-time.After(cmp.Or(g.patience, patience)):
 		}
 		awaited := "rank 0"
 		select {
@@ -46,7 +52,7 @@ func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 		default:
 		}
 		cmp.Or(g.logger, slog.Default()).WarnContext(ctx, "halyard: still waiting for other ranks to join the job",
-			"rank", g.rank, "size", g.size, "awaiting", awaited, "at", cmp.Or(g.address, "this machine"), "from", g.origin, "timeout", g.timeout)
+			"rank", g.rank, "size", g.size, "awaiting", awaited, "at", cmp.Or(g.address, "this machine"), "from", g.origin, "timeout", g.timeout, hint)
 	})
 	return func() { cancel(); running.Wait() }
 }

@@ -58,3 +58,24 @@ func TestByDefaultALongWaitGoesToTheDefaultLoggerAndTheJobGoesOn(t *testing.T) {
 	assert.Equal(t, "rank 1 of 2 [ ]", late.Finish(0))
 	assert.Equal(t, "rank 0 of 2 [ ]", early.Finish(0))
 }
+
+func TestWhatMayBeSrunsShellIsToldSooner(t *testing.T) {
+	t.Parallel()
+	step := []string{"SLURM_STEP_NUM_TASKS=2", "SLURM_JOB_ID=7", "SLURM_STEP_ID=" + rand.Text(), "SLURM_PTY_PORT=1"}
+	typed := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), "sh", "-c", `exec "$0" 2>&1`)
+	assert.Regexp(t, `WARN .* awaiting="rank 1" .* hint=.*srun --pty`, typed.Line())
+	testkit.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...)).Finish(0)
+	typed.Finish(0)
+}
+
+func TestARankClaimedTwiceNamesItsVariables(t *testing.T) {
+	t.Setenv("HALYARD_RANK", "0")
+	t.Setenv("HALYARD_SIZE", "2")
+	name := rand.Text()
+	for _, err := range testkit.Each(2, func(int) error {
+		_, err := job.Join(t.Context(), job.Options{Name: name})
+		return err
+	}) {
+		assert.Regexp(t, `claimed twice.*HALYARD_RANK="0"`, err)
+	}
+}

@@ -15,6 +15,7 @@ type process struct {
 	pid, name, startTime string
 	arguments            []string
 	environment          []string // empty for another user's
+	hasTerminal          bool
 }
 
 // ancestors returns this process, its parent and so on, as far as they can be seen from here.
@@ -23,12 +24,12 @@ func ancestors() (line []process) {
 		stat, err := os.ReadFile("/proc/" + pid + "/stat")
 		// The command's name may itself hold spaces and brackets.
 		open, end := strings.IndexByte(string(stat), '('), strings.LastIndexByte(string(stat), ')')
-		const parentField, startTimeField = 1, 19
+		const parentField, terminalField, startTimeField = 1, 4, 19
 		fields := strings.Fields(string(stat[end+1:]))
 		if err != nil || open < 0 || len(fields) <= startTimeField {
 			break
 		}
-		p := process{pid: pid, name: string(stat[open+1 : end]), startTime: fields[startTimeField], arguments: readList(pid, "cmdline")}
+		p := process{pid: pid, name: string(stat[open+1 : end]), startTime: fields[startTimeField], hasTerminal: fields[terminalField] != "0", arguments: readList(pid, "cmdline")}
 		for _, assignment := range readList(pid, "environ") {
 			name, value, _ := strings.Cut(assignment, "=")
 			p.environment = append(p.environment, name+"="+input.Clean(value))

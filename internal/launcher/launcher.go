@@ -42,6 +42,8 @@ type Place struct {
 	Leader Leader
 	// Variables are those that the place was read from, with their values, for messages.
 	Variables string
+	// Hint, if set, says why the other ranks may never come.
+	Hint string
 }
 
 // Leader is where a launcher has put rank 0.
@@ -74,7 +76,13 @@ func Detect(ctx context.Context) (Place, error) {
 	if rank >= size {
 		return Place{}, invalid("%s=%d is not below %s=%d", inner[0].rankVariable, rank, source, size)
 	}
+	if err := checkJobOfOne(inner, outer, line); err != nil {
+		return Place{}, err
+	}
 	place := complete(Place{Rank: rank, Size: size}, inner, outer, line)
+	if slices.ContainsFunc(inner, func(c claim) bool { return c.maybeInSlurmShell(line) }) {
+		place.Hint = slurmShellHint
+	}
 	if source == SizeVariable && inner[0].convention != halyard && inner[0].convention != pod {
 		place.Variables += " " + quoted(SizeVariable)
 	}
@@ -156,7 +164,7 @@ func sizeOf(ctx context.Context, inner []claim) (size int, source string, err er
 		c := inner[sized]
 		if spare && Getenv(PodIndexVariable) == "" {
 			if size, err := number(SizeVariable, 1); err != nil || size != c.size {
-				return 0, "", cmp.Or(err, invalid("%s differs from the launcher's %s; unset it, or set %s too", quoted(SizeVariable), quoted(c.sizeVariable), RankVariable))
+				return 0, "", cmp.Or(err, invalid("%s differs from the launcher's %s; unset it", quoted(SizeVariable), quoted(c.sizeVariable)))
 			}
 		}
 		return c.size, c.sizeVariable, nil
@@ -183,14 +191,23 @@ func sizeOf(ctx context.Context, inner []claim) (size int, source string, err er
 
 var errHalfSet = invalid("%s and %s must be set together", RankVariable, SizeVariable)
 
-// checkAlone refuses a size that has no rank, unless it is that of the launcher of an interactive shell.
+// checkAlone refuses half of a launcher's variables, unless that launcher has started an interactive shell.
 func checkAlone(inShell bool) error {
 	if Getenv(SizeVariable) != "" && Getenv(RankVariable) == "" {
 		return errHalfSet
 	}
-	for _, c := range []*convention{torchrun, openMPI, pmi} {
-		if size, err := number(c.sizeVariable, 1); !inShell && err == nil && size > 1 {
+	if inShell {
+		return nil
+	}
+	for _, c := range []*convention{torchrun, openMPI, slurm, pmi} {
+		if _, err := number(c.sizeVariable, 2); err == nil {
 			return invalid("%s gives a size, but %s gives no rank; set both or neither", quoted(c.sizeVariable), c.rankVariable)
+		}
+	}
+	// Rank 0 proves nothing: a batch script has it too.
+	for _, c := range []*convention{slurm, hydraPort} {
+		if _, err := number(c.rankVariable, 1); err == nil {
+			return invalid("%s gives a rank, but %s is not set; set both or neither", quoted(c.rankVariable), c.proof)
 		}
 	}
 	return nil

@@ -36,6 +36,7 @@ func TestPlaces(t *testing.T) {
 		"HALYARD_RANK=1 HALYARD_SIZE=2 RANK=3 WORLD_SIZE=4": {1, 2, 0},
 		"HALYARD_RANK=\uFEFF1\r HALYARD_SIZE=\t2\r\n":       {1, 2, 0},
 		"RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2\r":          {1, 4, 2},
+		"HALYARD_RANK=0 HALYARD_SIZE=1 RANK=0 WORLD_SIZE=1": {0, 1, 0},
 		"RANK=1 WORLD_SIZE=4 HALYARD_SIZE=4":                {1, 4, 0},
 		"PMI_RANK=4 PMI_SIZE=6 MPI_LOCALNRANKS=3":           {4, 6, 3},
 		"PMI_RANK=1 PMI_SIZE=2 PMI_LOCAL_SIZE=1":            {1, 2, 1},
@@ -85,6 +86,13 @@ func TestDoubtIsRefusedAndItsVariablesNamed(t *testing.T) {
 		slurm + "RANK=3 WORLD_SIZE=4":          `WORLD_SIZE="4", but SLURM_PROCID="3" SLURM_STEP_NUM_TASKS="7"`,
 		slurm + "PMI_RANK=1 PMI_SIZE=7":        `SLURM_PROCID="3" .* but PMI_RANK="1"`,
 		"PMI_RANK=0 PMI_SIZE=2 PALS_RANKID=no": `PALS_RANKID="no" is not a whole number`,
+		"SLURM_PROCID=1 SLURM_NTASKS=2":        `SLURM_PROCID="1" .* SLURM_STEP_NUM_TASKS is not set`,
+		"SLURM_STEP_NUM_TASKS=2":               `SLURM_STEP_NUM_TASKS="2" .* SLURM_PROCID gives no rank`,
+		"PMI_ID=1":                             `PMI_ID="1" .* PMI_PORT is not set`,
+
+		"HALYARD_RANK=0 HALYARD_SIZE=1 PMIX_RANK=1":                        `HALYARD_SIZE="1" .* PMIX_RANK="1"`,
+		"RANK=0 WORLD_SIZE=1 JOB_COMPLETION_INDEX=0 HALYARD_SIZE=4":        `WORLD_SIZE="1" .* JOB_COMPLETION_INDEX="0" HALYARD_SIZE="4"`,
+		"PMI_RANK=0 PMI_SIZE=1 PMI_ID=0 PMI_PORT=host:1 MPI_LOCALNRANKS=2": `PMI_SIZE="1" .* PMI_ID="0" MPI_LOCALNRANKS="2"`,
 	} {
 		t.Run(variables, func(t *testing.T) {
 			_, err := detect(t, variables)

@@ -74,6 +74,12 @@ func (c claim) fromHalyardRun() bool { return c.convention == halyard && c.tells
 
 func (c claim) byHand() bool { return c.convention == halyard && !c.fromHalyardRun() }
 
+func (c claim) fromDaemon(line []process) bool {
+	return c.depth < len(line) && line[c.depth].isOneOf(c.daemons)
+}
+
+func (c claim) oneOfSeveral() bool { return c.rank > 0 || c.size > 1 || c.localSize > 1 }
+
 // innermost parts the claims of the launcher that started this process, which agree, from
 // those that it passed on. There are none of the first kind in a process that runs alone.
 func innermost(claims []claim, line []process) (inner, outer []claim, err error) {
@@ -86,7 +92,7 @@ func innermost(claims []claim, line []process) (inner, outer []claim, err error)
 	}
 	// A daemon hands on variables that it was not started with, so they seem as new as its own.
 	// Only those that a script may have set on the way from there remain in doubt.
-	startedBy := func(c claim) bool { return c.depth == depth && depth < len(line) && line[depth].isOneOf(c.daemons) }
+	startedBy := func(c claim) bool { return c.depth == depth && c.fromDaemon(line) }
 	daemonKnown := slices.ContainsFunc(claims, startedBy)
 	for _, c := range claims {
 		// A place that was set by hand is not overruled in silence.
@@ -117,4 +123,31 @@ func checkAgreement(claims []claim) error {
 		return nil
 	}
 	return invalid("the launchers' variables disagree on this process's place: %s; unset those that are not this job's", strings.Join(said, ", but "))
+}
+
+// checkJobOfOne refuses a size of 1 that all ranks of a larger launch may have been handed.
+// With any other size they would claim one rank and fail, but with this each would succeed alone.
+func checkJobOfOne(inner, outer []claim, line []process) error {
+	at := slices.IndexFunc(inner, func(c claim) bool { return c.size == 1 })
+	if at < 0 {
+		return nil
+	}
+	one, all := inner[at], slices.Concat(inner, outer)
+	if Getenv(PodIndexVariable) != "" && Getenv(SizeVariable) != "" && Getenv(RankVariable) == "" {
+		all = append(all, pod.read(line))
+	}
+	shell := slices.IndexFunc(all, func(c claim) bool { return c.inSlurmShell(line) })
+	for i, c := range all {
+		if i == at || !c.oneOfSeveral() || shell >= 0 && c.depth >= all[shell].depth {
+			continue
+		}
+		// Scripts and container images set RANK and WORLD_SIZE for other programs. torchrun adds the local size.
+		scripted := one.convention == torchrun && !one.tellsMachines()
+		handedOn := c.depth <= one.depth && (one.byHand() || one.convention == torchrun)
+		if i < len(inner) || scripted || handedOn {
+			return invalid("%s make this process a job of one, but %s make it one rank of several; unset those that are not this job's, or start it with halyard run --np 1 to run it alone",
+				quoted(one.rankVariable, one.sizeVariable), quoted(slices.Concat([]string{c.rankVariable, c.sizeVariable}, c.localSizes)...))
+		}
+	}
+	return nil
 }

@@ -69,6 +69,7 @@ func TestTheInnermostLauncherCounts(t *testing.T) {
 func TestNestings(t *testing.T) {
 	const (
 		pod      = "RANK=0 WORLD_SIZE=1 "
+		one      = "HALYARD_RANK=0 HALYARD_SIZE=1 "
 		twoNodes = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=1,1 "
 	)
 	run, openMPI := fmt.Sprintf(launchers["halyard run"], 1, 2, "a"), fmt.Sprintf(launchers["Open MPI"], 2, 3, "a")
@@ -91,6 +92,14 @@ func TestNestings(t *testing.T) {
 		"srun hands on halyard run's":      {[][]string{launch(stepd, twoNodes+run)}, 0, "1 of 2, 1 here"},
 		"Hydra hands on srun's":            {[][]string{launch(proxy, twoNodes+"PMI_RANK=2 PMI_SIZE=3")}, 0, "2 of 3"},
 		"an unknown daemon hands on those": {[][]string{launch(sh, twoNodes+openMPI)}, 1, "disagree"},
+
+		"srun hands on a job of one":        {[][]string{launch(stepd, twoNodes+one)}, 1, "HALYARD_SIZE.*job of one.*SLURM_PROCID"},
+		"mpirun -x hands on a job of one":   {[][]string{launch(sh, one+openMPI), launch(sh, "")}, 1, "HALYARD_SIZE.*job of one.*OMPI_"},
+		"a rank starts a job of one":        {[][]string{launch(stepd, twoNodes), launch(sh, one)}, 0, "0 of 1"},
+		"a script sets WORLD_SIZE to 1":     {[][]string{launch(sh, openMPI), launch(sh, pod)}, 1, "WORLD_SIZE.*job of one.*OMPI_"},
+		"the same under halyard run":        {[][]string{launch(sh, run), launch(sh, pod)}, 1, "WORLD_SIZE.*job of one.*HALYARD_RANK"},
+		"torchrun of one in an indexed pod": {[][]string{launch(sh, "JOB_COMPLETION_INDEX=1 HALYARD_SIZE=2"), launch(sh, pod+"LOCAL_WORLD_SIZE=1")}, 0, "0 of 1"},
+		"srun of one hands on mpirun's":     {[][]string{launch(stepd, "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 "+openMPI)}, 0, "0 of 1"},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Regexp(t, c.want, placeUnder(t, c.status, c.wrappers...)) })
 	}
@@ -102,9 +111,12 @@ func TestAProgramTypedIntoSrunsShellRunsAlone(t *testing.T) {
 		return []string{"sh", "-c", `echo "` + before + ` $0; exit" | env ` + step + " sh"}
 	}
 	assert.Equal(t, "0 of 1, 1 here", placeUnder(t, 0, typed("")))
+	assert.Equal(t, "0 of 1, 0 here", placeUnder(t, 0, typed("RANK=0 WORLD_SIZE=1")))
 	assert.Equal(t, "1 of 4, 0 here", placeUnder(t, 0, typed("HALYARD_RANK=1 HALYARD_SIZE=4")))
 	assert.Equal(t, "0 of 4, 2 here", placeUnder(t, 0, launch("sh", step)), "every task runs the program")
 	assert.Equal(t, "0 of 4, 2 here", placeUnder(t, 0, launch("sh", step), launch("sh", "")), "every task runs a script")
+	piped := []string{"setsid", "--wait", daemon(t, "slurmstepd"), "-c", `echo "$0; exit" | env ` + step + " sh"}
+	assert.Equal(t, "0 of 4, 2 here", placeUnder(t, 0, piped), "a step from that shell, whose tasks read a script from their input")
 }
 
 func TestLongValuesAreCut(t *testing.T) {

@@ -27,9 +27,21 @@ func slurmLocalSize() int {
 	return tasks
 }
 
+const slurmShellHint = "in the shell of srun --pty, nothing starts the other ranks; use srun or halyard run there"
+
+// hasSlurmTerminal is true of task 0 of "srun --pty". A step that is started from its shell inherits the variable, but not the terminal.
+func (c claim) hasSlurmTerminal(line []process) bool {
+	return c.convention == slurm && c.rank == 0 && Getenv("SLURM_PTY_PORT") != "" && c.depth > 0 && (!c.fromDaemon(line) || line[c.depth-1].hasTerminal)
+}
+
+// maybeInSlurmShell is for a shell that the parents do not show, as from within a container.
+func (c claim) maybeInSlurmShell(line []process) bool {
+	return c.hasSlurmTerminal(line) && (c.depth > 1 || !c.fromDaemon(line))
+}
+
 // inSlurmShell is true of a program that was typed into "srun --pty bash". Only one task has that shell.
 func (c claim) inSlurmShell(line []process) bool {
-	return c.convention == slurm && Getenv("SLURM_PTY_PORT") != "" && c.depth > 1 && slices.ContainsFunc(line[1:c.depth], process.isInteractiveShell)
+	return c.hasSlurmTerminal(line) && c.depth > 1 && slices.ContainsFunc(line[1:c.depth], process.isInteractiveShell)
 }
 
 // slurmLeader finds task 0. It is on the first node, unless a host file or a list of nodes has placed the tasks.
