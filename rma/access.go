@@ -53,7 +53,7 @@ func (a access) refuse(ranks []int, timeout time.Duration) error {
 		copies := a.copies(seat, own)
 		err := wait.Poll(ctx, func() (bool, error) { return copies.Load() == 0 || a.memory.Lost(seat) != nil, nil })
 		if err != nil {
-			return errs.New(errs.ErrBusy, "rank %d is in the middle of a copy with this rank's memory; Close may be tried again", rank)
+			return errs.New(errs.ErrBusy, "rank %d has a copy in flight with this rank's memory; Close may be tried again", rank)
 		}
 	}
 	return nil

@@ -22,6 +22,7 @@ func (s *Segment) drain(ctx context.Context) error {
 		return err
 	}
 	if s.island.Memory != nil {
+		s.endQueuedCopies(true)
 		if err := s.island.Drain(ctx); err != nil {
 			return err
 		}
@@ -60,8 +61,8 @@ func (s *Segment) finish(ctx context.Context) error {
 }
 
 // Close completes this rank's operations and lets go of the memory. It waits for no other
-// rank's call. A later put or get with this rank fails the segment. To wait for what other
-// ranks have yet to post, or have queued on streams, call [Segment.Drain] first. If work
+// rank's call, and after nil no rank touches the memory: a later put or get fails the
+// segment. To serve what other ranks have yet to post, call [Segment.Drain] first. If work
 // is still in flight after the device's CloseTimeout, Close returns [errs.ErrBusy] and may
 // be tried again. A failed segment closes without an error; [Segment.Err] tells of it,
 // even afterwards.

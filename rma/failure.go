@@ -92,20 +92,26 @@ func (s *Segment) fail(rank int, err error) {
 	s.abort(cmp.Or(better, error(blame)))
 }
 
-// watch has a failure end every wait, in a call or not. It returns then, or when open ends.
+// watch has a failure end every wait, in a call or not, and lets closing peers go. It
+// returns when open ends.
 func (s *Segment) watch(open context.Context) {
 	ticker := wait.NewTicker()
-	for s.alive.Err() == nil {
+	failed := s.alive.Done()
+	for {
 		select {
 		case <-ticker.Next():
-			s.patrol()
-		case <-s.alive.Done():
+			s.endQueuedCopies(false)
+			if s.alive.Err() == nil {
+				s.patrol()
+			}
+		case <-failed:
+			failed = nil
+			if s.network.mesh != nil {
+				_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
+			}
 		case <-open.Done():
 			return
 		}
-	}
-	if s.network.mesh != nil {
-		_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
 	}
 }
 

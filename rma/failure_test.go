@@ -245,3 +245,17 @@ func TestASignalAloneMayGoToAFlatRankThatHasClosed(t *testing.T) {
 	require.NoError(t, w.segments[1].Close())
 	assert.NoError(t, w.segments[0].PutSignal(t.Context(), 1, rma.Piece{}, once, nil))
 }
+
+func TestCloseWaitsForAPutThatAStreamHasQueued(t *testing.T) {
+	w := newWorld(t, hostFlat)
+	w.devices[1] = testkit.Made(device.Open("host", 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
+	w.open(8)
+	stream, release := w.heldStream(2)
+	require.NoError(t, w.segments[2].Put(t.Context(), 1, rma.Piece{Len: 8}, stream))
+	err := w.segments[1].Close()
+	require.ErrorIs(t, err, errs.ErrBusy)
+	require.ErrorContains(t, err, "rank 2 has a copy in flight")
+	release()
+	assert.Eventually(t, func() bool { return w.segments[1].Close() == nil }, time.Minute, time.Millisecond)
+	assert.NoError(t, stream.Wait(t.Context()))
+}

@@ -30,6 +30,7 @@ type flatPeer struct {
 	// These are in the island's access memory.
 	closed  *atomic.Bool
 	copying *atomic.Int32
+	queued  queuedCopies
 
 	mu     sync.Mutex
 	batch  device.Batch
@@ -67,15 +68,17 @@ func (f *flatPeer) copy(op p2p.Op, pieces []Piece, stream *device.Stream) error 
 	switch {
 	case f.closed.Load():
 		return errLeft
-	case stream == nil && f.localBytes != nil:
+	case stream != nil:
+		err := f.queue(op, pieces, stream)
+		if errors.Is(err, errs.ErrClosed) && f.closed.Load() { // just now, and the view with it
+			return errLeft
+		}
+		return err
+	case f.localBytes != nil:
 		f.copyHere(op, pieces)
 		return nil
-	case stream == nil:
-		return f.copyByDevice(op, pieces)
-	case len(pieces) > 1:
-		return f.queueBatch(op, pieces, stream)
 	default:
-		return stream.Copy(f.ends(op, pieces[0]))
+		return f.copyByDevice(op, pieces)
 	}
 }
 
@@ -96,8 +99,8 @@ func (f *flatPeer) copyHere(op p2p.Op, pieces []Piece) {
 	}
 }
 
-func (f *flatPeer) ends(op p2p.Op, p Piece) (dst, src device.Span) {
-	local, remote := f.local.Slice(p.LocalOffset, p.Len), f.remote.Slice(p.RemoteOffset, p.Len)
+func (f *flatPeer) ends(op p2p.Op, p Piece, theirs device.Span) (dst, src device.Span) {
+	local, remote := f.local.Slice(p.LocalOffset, p.Len), theirs.Slice(p.RemoteOffset, p.Len)
 	if op == p2p.Write {
 		return remote, local
 	}
@@ -108,23 +111,30 @@ func (f *flatPeer) copyByDevice(op p2p.Op, pieces []Piece) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, p := range pieces {
-		dst, src := f.ends(op, p)
+		dst, src := f.ends(op, p, f.remote)
 		f.batch.Add(f.local.Device(), dst, src)
 	}
 	return f.batch.Run()
 }
 
-// queueBatch holds no lock over the driver's call, which blocks if the stream's queue is full.
-func (f *flatPeer) queueBatch(op p2p.Op, pieces []Piece, stream *device.Stream) error {
+// queue holds no lock over the driver's call, which blocks if the stream's queue is full.
+func (f *flatPeer) queue(op p2p.Op, pieces []Piece, stream *device.Stream) error {
+	theirs, err := f.remoteForStreams()
+	if err != nil {
+		return err
+	}
+	if len(pieces) == 1 {
+		return stream.Copy(f.ends(op, pieces[0], theirs))
+	}
 	f.mu.Lock()
 	copies := slices.Grow(f.copies[:0], len(pieces))
 	f.copies = nil
 	f.mu.Unlock()
 	for _, p := range pieces {
-		dst, src := f.ends(op, p)
+		dst, src := f.ends(op, p, theirs)
 		copies = append(copies, device.Piece{Dst: dst, Src: src})
 	}
-	err := stream.CopyBatch(copies)
+	err = stream.CopyBatch(copies)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.copies = copies

@@ -251,6 +251,7 @@ func (s *setup) assignRoutes(whyNot string) {
 		p := &s.peers[rank]
 		if seat := slices.Index(s.island.fellows, rank); seat >= 0 {
 			p.flat, p.reason = s.island.newFlatPeer(rank, seat), "it is on the same machine and backend"
+			s.life.Defer(p.flat.endQueued)
 			continue
 		}
 		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.apart(rank), whyNot)
