@@ -13,6 +13,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testkit"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -49,7 +50,7 @@ func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
 		_, err = r.peer.PostSend(p2p.Tagged(count), word, p2p.SendOptions{})
 	}
 	refused(t, err, errs.ErrBusy, "earlier messages")
-	require.Greater(t, count, uint64(250_000))
+	require.Greater(t, count, uint64(200_000))
 	for tag := count - 2; tag > count-5000; tag-- {
 		must(r.to.Recv(patient(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
 	}
@@ -79,6 +80,41 @@ func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
 	require.NoError(t, peer.Notify(patient(t), nil), "the peer is not lost")
 	require.NoError(t, peer.Close())
 	<-answering
+}
+
+func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
+	s := rings
+	s.options.PeerTimeout = time.Second
+	sendAll := func(r *rig, count uint64, size int) (err error) {
+		data, ctx := r.from.alloc(size), patient(t)
+		for tag := uint64(0); tag < count && err == nil; tag++ {
+			err = r.peer.Send(ctx, p2p.Tagged(tag), data)
+		}
+		return err
+	}
+	t.Run("tiny ones stay eager", func(t *testing.T) {
+		r := newRig(t, s)
+		last := r.to.expect(nil, p2p.Tagged(16_999), r.to.alloc(8))
+		require.NoError(t, errors.Join(sendAll(r, 17_000, 8), last.Wait(patient(t))))
+	})
+	t.Run("a deadlock is refused", func(t *testing.T) {
+		r := newRig(t, s)
+		r.to.expect(nil, p2p.Tagged(99), device.Span{})
+		refused(t, sendAll(r, 100, 32*kib), errs.ErrBusy, "no credit left")
+	})
+	t.Run("a late receiver is waited for", func(t *testing.T) {
+		r, ctx := newRig(t, s), patient(t)
+		testkit.All(t, 2, func(i int) (err error) {
+			if i == 0 {
+				return sendAll(r, 100, 32*kib)
+			}
+			time.Sleep(2 * s.options.PeerTimeout)
+			for tag := uint64(0); tag < 100 && err == nil; tag++ {
+				_, err = r.to.Recv(ctx, nil, p2p.Tagged(tag), r.to.alloc(32*kib))
+			}
+			return err
+		})
+	})
 }
 
 func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
@@ -213,6 +249,28 @@ func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
 			time.Sleep(time.Duration(chance.IntN(300)>>chance.IntN(10)) * time.Microsecond)
 		}
 	})
+}
+
+// Both ends dial at once, and one may finish its work while its own dial is still under way.
+func TestBothEndsAddAndReleaseEachOtherOverAndOver(t *testing.T) {
+	for _, options := range []p2p.Options{overTCP, overRings} {
+		engines, ctx := [2]*p2p.Engine{open(t, options), open(t, options)}, patient(t)
+		testkit.All(t, 2, func(i int) error {
+			chance := rand.New(rand.NewPCG(1, uint64(i)))
+			for range 300 {
+				peer, err := engines[i].AddPeer(engines[1-i].Metadata())
+				if err == nil {
+					err = peer.Notify(ctx, nil)
+				}
+				if err != nil {
+					return err
+				}
+				peer.Release()
+				time.Sleep(time.Duration(chance.IntN(2000)>>chance.IntN(10)) * time.Microsecond)
+			}
+			return nil
+		})
+	}
 }
 
 func TestAPeerThatNeverConnectedGoesWithItsRelease(t *testing.T) {

@@ -51,7 +51,9 @@ func (p *Peer) startDial() {
 	}
 	defer p.engine.work.Leave()
 	p.dialled = true
+	p.work.Join() // a hello that outlived a release would be taken for the next incarnation's
 	p.engine.spawn(func() {
+		defer p.work.Leave()
 		if err := p.dial(p.contact); err != nil && p.link.Load() == nil {
 			p.fail(err)
 		}

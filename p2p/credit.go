@@ -1,6 +1,8 @@
 package p2p
 
 import (
+	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/halyard/halyard/errs"
@@ -14,16 +16,25 @@ const (
 	entryCost = 256
 	// eagerCredit is the part that may be spent on messages that bring their bytes along.
 	eagerCredit = 2 << 20
+	// tinyMessage is the most bytes that add little to an envelope. Such messages may take half of the window.
+	tinyMessage = 64
 	// sendCredit is where posts are refused.
 	sendCredit = 64 << 20
 	// fullWindow leaves room for queued sends to turn out eager, so that one that was
 	// accepted never waits for credit.
-	fullWindow = sendCredit + eagerCredit
+	fullWindow = sendCredit + 10<<20
 	// repayment is the least credit that is worth a frame.
 	repayment = 512 << 10
 )
 
 func messageCost(eagerBytes int) int64 { return entryCost + int64(eagerBytes) }
+
+func (p *Peer) eagerCredit(size int64) int64 {
+	if size <= tinyMessage {
+		return p.window.Load() / 2
+	}
+	return eagerCredit
+}
 
 // agreeWindow takes the window that the peer's greeting announces, if it announces one.
 func (p *Peer) agreeWindow(announced int64) {
@@ -106,4 +117,37 @@ func (p *Peer) failStarvedSends() {
 	for _, s := range starved {
 		s.answered(cause)
 	}
+}
+
+// waitMark goes into the reply to a ping. It is 0 unless a receive is waiting that could
+// take a message of the peer, and it changes whenever one of those is consumed.
+func (p *Peer) waitMark() uint64 {
+	if !p.engine.matcher.waitsFor(p) {
+		return 0
+	}
+	return 1 + uint64(p.debt.freed.Load())
+}
+
+// refuseDeadlock waits for a short blocking send that credit has made a rendezvous. That
+// holds a sender back for a slow receiver. But one that takes nothing for the timeout, while
+// it waits for another message, is taken to want one that this call keeps from being sent.
+func (s *Sending) refuseDeadlock(ctx context.Context) error {
+	p := s.peer
+	var seen uint64
+	for unchanged := 0; unchanged < ticksPerTimeout; unchanged++ {
+		over := s.awaitFor(ctx, p.engine.options.PeerTimeout/ticksPerTimeout) || ctx.Err() != nil
+		if over {
+			return nil
+		}
+		mark := p.theirMark.Load()
+		if mark == 0 || mark != seen {
+			seen, unchanged = mark, 0
+		}
+	}
+	s.Cancel()
+	if !errors.Is(s.Wait(ctx), ErrCancelled) {
+		return nil
+	}
+	return errs.New(errs.ErrBusy, "it has no credit left for short messages, and has waited for another than those for %v; "+
+		"have it receive them, or use PostSend", p.engine.options.PeerTimeout)
 }

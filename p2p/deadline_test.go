@@ -173,7 +173,7 @@ func TestAReceiveThatHasConsumedAMessageNeverBlamesItsContext(t *testing.T) {
 func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		here := newSide(t, s.options, s.local)
-		w := here.startWorker(workerConfig{Options: s.options, Memory: s.remote, Size: kib})
+		w := here.startWorker(workerConfig{Options: s.options, Memory: s.remote, Size: 2 * kib})
 		s.options.PeerTimeout = time.Second
 		type work func(context.Context, *side, *p2p.Peer) error
 		calls := []struct {
@@ -183,7 +183,9 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 			{"Write", func(ctx context.Context, s *side, p *p2p.Peer) error {
 				return p.Write(ctx, whole(s.zeros(kib), w.pool))
 			}},
-			{"Read", func(ctx context.Context, s *side, p *p2p.Peer) error { return p.Read(ctx, whole(s.zeros(kib), w.pool)) }},
+			{"Read", func(ctx context.Context, s *side, p *p2p.Peer) error {
+				return p.Read(ctx, p2p.Piece{Local: s.zeros(kib), Remote: w.pool, RemoteOffset: kib, Len: kib})
+			}},
 			{"Notify", func(ctx context.Context, _ *side, p *p2p.Peer) error { return p.Notify(ctx, nil) }},
 			{"Send", func(ctx context.Context, s *side, p *p2p.Peer) error {
 				return p.Send(ctx, p2p.Untagged(), s.alloc(short))
@@ -260,4 +262,30 @@ func TestAnErrorNamesTheCallAndThePeer(t *testing.T) {
 	}
 	assert.Regexp(t, `^Drain: .*in flight, with peer "worker"`, local.Drain(testkit.Soon(t)))
 	w.resume()
+}
+
+func TestASendThatSaysItWasCancelledNeverArrives(t *testing.T) {
+	p2p.SetFirstGrace(t, time.Minute)
+	r, chance := newRig(t, sockets), rand.New(rand.NewPCG(1, 2))
+	for round := range 200 {
+		data := device.SpanOf(numbered(round))
+		receiving := r.to.expect(nil, p2p.Untagged(), r.to.alloc(data.Len()))
+		ctx, cancel := impatient(chance)
+		sent := r.peer.Send(ctx, p2p.Untagged(), data)
+		cancel()
+		require.NoError(t, r.peer.Notify(patient(t), nil)) // follows the message
+		receiving.Cancel()
+		require.Equal(t, sent == nil, receiving.Wait(patient(t)) == nil, "round %d: %v", round, sent)
+	}
+}
+
+// The engine's own frames, such as those that give credit back, are no work.
+func TestAnUnansweredReleaseLosesNoPeer(t *testing.T) {
+	const timeout = 400 * time.Millisecond
+	to := newSide(t, p2p.Options{Transport: p2p.TCP, PeerTimeout: timeout}, goSlice)
+	require.NoError(t, dialRaw(t, to).ask(wire.Frame{Kind: wire.Message, Ranges: []wire.Range{{Key: 1, Len: long}}}))
+	message, _ := to.Claim(nil, p2p.Untagged())
+	require.NoError(t, message.Discard())
+	time.Sleep(3 * timeout)
+	assert.NoError(t, message.From.Err())
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -26,6 +27,7 @@ type frame struct {
 	lazy    bool    // a reply that may be held back
 
 	lane  *lane
+	place fifo.Node[frame] // in a queue of the lane, under its lock
 	owner requester
 	err   error
 	// A request is finished with once it is both written and answered, in either order.

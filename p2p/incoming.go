@@ -118,6 +118,8 @@ func (l *lane) takeReply(in *wire.Frame) (err error) {
 	case f.err == nil && f.Kind == wire.Borrow:
 		// Here and not in answered, which may come after the recall that follows.
 		err = f.owner.(*borrowed).takeOffer(in.Note)
+	case f.Kind == wire.Credit:
+		l.link.peer.theirMark.Store(in.Word)
 	case due > 0:
 		return l.receive(f, due)
 	}

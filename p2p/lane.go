@@ -22,8 +22,10 @@ type lane struct {
 	owed     atomic.Int32       // replies that are not yet written
 
 	mu       sync.Mutex
-	replies  fifo.Queue[*frame]
-	requests fifo.Queue[*frame]
+	replies  fifo.List[frame]
+	requests fifo.List[frame]
+	// byOwner indexes the queued requests, from a cancel until none is queued.
+	byOwner  map[requester][]*frame
 	asked    [wire.Window]*frame // by ID
 	freeIDs  []uint32
 	writing  bool // someone has the turn to write
@@ -59,10 +61,11 @@ func (l *lane) push(f *frame) {
 	switch {
 	case closed != nil:
 	case f.Kind == wire.Reply:
-		l.replies.Push(f)
+		l.replies.Push(f, &f.place)
 		l.withheld.add(f)
 	default:
-		l.requests.Push(f)
+		l.requests.Push(f, &f.place)
+		l.index(f)
 	}
 	l.mu.Unlock()
 	if closed != nil {
@@ -71,7 +74,7 @@ func (l *lane) push(f *frame) {
 }
 
 // upNext returns the queue to write from, or nil. The caller holds mu.
-func (l *lane) upNext() *fifo.Queue[*frame] {
+func (l *lane) upNext() *fifo.List[frame] {
 	switch {
 	case l.replies.Len() > 0:
 		return &l.replies
@@ -90,7 +93,10 @@ func (l *lane) take() (*frame, error) {
 	if queue == nil {
 		return nil, nil
 	}
-	f, _ := queue.Pop()
+	f := queue.Pop()
+	if l.byOwner != nil {
+		l.unindex(f)
+	}
 	l.withheld.count = 0 // they all go now
 	if err := f.cargo.hold(); err != nil || f.Kind == wire.Reply {
 		return f, err
@@ -113,13 +119,41 @@ func (l *lane) claim(id uint32) (f *frame) {
 	return f
 }
 
-// purge fails the queued requests whose gates have been shut.
-func (l *lane) purge() {
+// purge fails the queued requests of a cancelled transfer.
+func (l *lane) purge(owner requester) {
 	l.mu.Lock()
-	lapsed := l.requests.TakeAll(func(f *frame) bool { return f.cargo.lapsed() != nil })
+	if l.byOwner == nil && l.requests.Len() > 0 {
+		l.byOwner = map[requester][]*frame{}
+		for f := range l.requests.All() {
+			l.index(f)
+		}
+	}
+	purged := slices.Clone(l.byOwner[owner])
+	for _, f := range purged {
+		l.requests.Remove(&f.place)
+		l.unindex(f)
+	}
 	l.mu.Unlock()
-	for _, f := range lapsed {
-		f.fail(f.cargo.lapsed())
+	for _, f := range purged {
+		f.fail(ErrCancelled)
+	}
+}
+
+func (l *lane) index(f *frame) {
+	if l.byOwner != nil && f.owner != nil {
+		l.byOwner[f.owner] = append(l.byOwner[f.owner], f)
+	}
+}
+
+func (l *lane) unindex(f *frame) {
+	rest := slices.DeleteFunc(l.byOwner[f.owner], func(other *frame) bool { return other == f })
+	switch {
+	case l.requests.Len() == 0:
+		l.byOwner = nil
+	case len(rest) == 0:
+		delete(l.byOwner, f.owner)
+	default:
+		l.byOwner[f.owner] = rest
 	}
 }
 
@@ -128,8 +162,12 @@ func (l *lane) purge() {
 func (l *lane) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.writing && l.owed.Load() == 0 &&
-		!slices.ContainsFunc(l.requests.Items(), func(f *frame) bool { return f.Kind == wire.Release })
+	for f := range l.requests.All() {
+		if f.Kind == wire.Release {
+			return false
+		}
+	}
+	return !l.writing && l.owed.Load() == 0
 }
 
 // abandon fails every frame, now and later. The lane's goroutines have ended.
@@ -140,6 +178,7 @@ func (l *lane) abandon(cause error) {
 	l.withheld.stop()
 	queued, asked := append(l.replies.Clear(), l.requests.Clear()...), l.asked
 	clear(l.asked[:])
+	l.byOwner = nil
 	l.mu.Unlock()
 	for _, f := range queued {
 		f.fail(cause)

@@ -65,6 +65,7 @@ func (s selector) takes(m Envelope) bool {
 type matcher struct {
 	mu               sync.Mutex
 	untagged, tagged matchQueues
+	wildcards        int // queued receives that name no peer
 	parked           bell
 }
 
@@ -88,10 +89,11 @@ func (m *matcher) queuesOf(tag Tag) *matchQueues {
 	return &m.untagged
 }
 
-func (q *matchQueues) takeReceive(msg Envelope) *Receiving {
+func (m *matcher) takeReceive(msg Envelope) *Receiving {
+	q := m.queuesOf(msg.Tag)
 	r := q.receives.take(q.receives.find(msg))
 	if r != nil {
-		r.want.count(-1)
+		m.count(r, -1)
 	}
 	return r
 }
@@ -109,9 +111,11 @@ func (q *matchQueues) park(msg *Message) {
 	msg.From.inbox.unexpected += msg.cost()
 }
 
-func (s selector) count(receives int) {
-	if s.from != nil {
-		s.from.inbox.receives += receives
+func (m *matcher) count(r *Receiving, change int) {
+	if r.want.from == nil {
+		m.wildcards += change
+	} else {
+		r.want.from.inbox.receives += change
 	}
 }
 
@@ -130,7 +134,7 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 	}
 	queues := m.queuesOf(envelope.Tag)
 	m.mu.Lock()
-	r := queues.takeReceive(envelope)
+	r := m.takeReceive(envelope)
 	if r == nil {
 		queues.park(&Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()})
 	}
@@ -154,7 +158,6 @@ func (m *matcher) arriveRendezvous(msg *Message) error {
 		box.rendezvous = map[uint64]*Message{}
 	}
 	box.rendezvous[msg.key] = msg
-	msg.seq = m.queuesOf(msg.Tag).messages.nextSeq()
 	m.mu.Unlock()
 	return m.offer(msg)
 }
@@ -165,9 +168,12 @@ func (m *matcher) offer(msg *Message) error {
 	queues := m.queuesOf(msg.Tag)
 	var r *Receiving
 	m.mu.Lock()
+	if msg.seq == 0 {
+		msg.seq = queues.messages.nextSeq()
+	}
 	lost, withdrawn := msg.From.Err(), msg.withdrawn
 	if lost == nil && !withdrawn {
-		r = queues.takeReceive(msg.Envelope)
+		r = m.takeReceive(msg.Envelope)
 		if r == nil {
 			queues.park(msg)
 		}
@@ -194,7 +200,7 @@ func (m *matcher) post(r *Receiving) {
 	err := r.want.hopeless(r.engine)
 	if msg == nil && err == nil {
 		queues.receives.push(r)
-		r.want.count(1)
+		m.count(r, 1)
 	}
 	m.mu.Unlock()
 	if msg != nil {
@@ -240,7 +246,7 @@ func (m *matcher) cancel(r *Receiving) bool {
 	defer m.mu.Unlock()
 	removed := m.queuesOf(r.want.tag).receives.remove(r, r.seq)
 	if removed {
-		r.want.count(-1)
+		m.count(r, -1)
 	}
 	return removed
 }
@@ -250,7 +256,7 @@ func (m *matcher) failReceives(cause error, fits func(*Receiving) bool) {
 	m.mu.Lock()
 	failed := append(m.untagged.receives.takeAll(fits), m.tagged.receives.takeAll(fits)...)
 	for _, r := range failed {
-		r.want.count(-1)
+		m.count(r, -1)
 	}
 	m.mu.Unlock()
 	for _, r := range failed {
@@ -293,6 +299,13 @@ func (m *matcher) counts(from *Peer) (receives int, unexpected int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return from.inbox.receives, from.inbox.unexpected
+}
+
+// waitsFor reports whether a queued receive names the peer, or any.
+func (m *matcher) waitsFor(from *Peer) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.wildcards+from.inbox.receives > 0
 }
 
 // withdraw drops a message that its sender has cancelled. One that is matched or claimed

@@ -10,7 +10,8 @@ const (
 	// Traffic that matches in order never builds one.
 	scanLimit = 16
 	// maxIndexed bounds the patterns that unexpected messages are indexed by, since each
-	// takes memory for every message. A receive with a further pattern scans.
+	// takes memory for every message. A receive with a further pattern scans, and after as
+	// many of those the index starts afresh.
 	maxIndexed = 16
 )
 
@@ -169,6 +170,9 @@ func (q *postedQueue) push(r *Receiving) {
 // find returns the position of the earliest receive that takes the message, or -1.
 func (q *postedQueue) find(m Envelope) int {
 	earliest, sure := q.scan(scanLimit, func(r *Receiving) bool { return r.want.takes(m) })
+	if !sure && len(q.patterns) > q.live/8 { // a comparison is that much cheaper than a look-up
+		earliest, sure = q.scan(len(q.entries), func(r *Receiving) bool { return r.want.takes(m) })
+	}
 	if sure {
 		return earliest
 	}
@@ -190,7 +194,10 @@ func (q *postedQueue) find(m Envelope) int {
 
 // unexpectedQueue is the messages that no receive has matched. Each is indexed by every
 // pattern that has been searched for.
-type unexpectedQueue struct{ matchQueue[Message] }
+type unexpectedQueue struct {
+	matchQueue[Message]
+	misses int // searches by a pattern that the index had no room for
+}
 
 func (q *unexpectedQueue) push(m *Message) {
 	at := q.insert(m, m.seq)
@@ -209,6 +216,10 @@ func (q *unexpectedQueue) find(want selector) int {
 	p := want.pattern()
 	_, indexed := q.patterns[p]
 	if !indexed && len(q.patterns) == maxIndexed {
+		q.misses++
+		if q.misses%maxIndexed == 0 {
+			q.index, q.patterns = nil, nil
+		}
 		earliest, _ = q.scan(len(q.entries), fits)
 		return earliest
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/wait"
@@ -150,6 +151,13 @@ func (o *operation) await(ctx context.Context) error {
 		defer o.engine.longWaits.Add(-1)
 	}
 	return o.finished.await(ctx, nil, done)
+}
+
+// awaitFor reports whether the operation has finished within the time, and before ctx has ended.
+func (o *operation) awaitFor(ctx context.Context, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return o.await(ctx) == nil
 }
 
 // spares spare the usual blocking call an allocation. An operation is put back only after

@@ -39,7 +39,7 @@ func (l *lane) flush() {
 		return
 	}
 	l.writing = true
-	small := queue.Items()[0].Payload <= smallFrame
+	small := queue.First().Payload <= smallFrame
 	l.mu.Unlock()
 	if small {
 		if more, _, err := l.writeSome(); err != nil {

@@ -38,7 +38,8 @@ type Peer struct {
 	inbox     inbox
 	window    atomic.Int64 // the credit for messages, each way
 	debt      debt
-	unread    atomic.Int64 // the cost of its notifications in the engine's queue
+	theirMark atomic.Uint64 // its latest waitMark
+	unread    atomic.Int64  // the cost of its notifications in the engine's queue
 	tally     tally
 	use       use
 	names     names

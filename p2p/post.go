@@ -258,7 +258,7 @@ func (t *Transfer) Cancel() {
 	if l != nil {
 		l.evict()
 		for i := range l.lanes {
-			l.lanes[i].purge()
+			l.lanes[i].purge(t)
 		}
 	}
 	poll(t.gate.Empty)

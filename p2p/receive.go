@@ -17,7 +17,7 @@ import (
 // start of the message, and the rest is dropped. It is of class [errs.ErrInvalidArgument].
 var ErrTruncated = invalid("the message was truncated")
 
-// firstGrace is how long a blocking receive outlasts its context, to finish a long message.
+// firstGrace is how long a blocking send or receive outlasts its context, to learn its outcome.
 // It is a variable only so that tests can make receives give up.
 var firstGrace = 50 * time.Millisecond
 
@@ -170,9 +170,7 @@ func (r *Receiving) finishOrGiveUp() (unread *Message) {
 		return nil
 	}
 	m := p.message
-	grace, cancel := context.WithTimeout(context.Background(), firstGrace<<m.retries)
-	defer cancel()
-	if r.await(grace) == nil {
+	if r.awaitFor(context.Background(), firstGrace<<m.retries) {
 		return nil
 	}
 	if p.decided.Swap(true) {

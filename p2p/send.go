@@ -7,8 +7,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/wait"
 	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -31,8 +33,11 @@ type Sending struct {
 	tag    Tag
 	from   heldSpan
 	permit permit // a long one's
+	// deferred is set if it would have been eager, but for credit.
+	deferred atomic.Bool
 
 	// These are under the outbox's lock.
+	place    fifo.Node[Sending]
 	waiting  bool // for its event
 	stopWait context.CancelFunc
 }
@@ -43,13 +48,13 @@ type outbox struct {
 	mu      sync.Mutex
 	spent   int64 // credit that the peer has not given back
 	starved int   // ticks of the watchdog for which sends have waited for credit
-	queued  fifo.Queue[*Sending]
+	queued  fifo.List[Sending]
 	offered map[uint64]*Sending // long ones, by key
 }
 
 // PostSend starts sending the span, which may be any memory, and returns without
-// waiting. Messages to one peer match in the order of posting. While the peer has about
-// 250,000 of them unreceived, a further one is refused with [errs.ErrBusy].
+// waiting. Messages to one peer match in the order of posting. While the peer has over
+// 200,000 of them unreceived, a further one is refused with [errs.ErrBusy].
 func (p *Peer) PostSend(tag Tag, from device.Span, options SendOptions) (*Sending, error) {
 	s := new(Sending)
 	if err := s.post(p, tag, from, options); err != nil {
@@ -85,25 +90,38 @@ func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
 	if err := s.beginWith(&s.from, from, options.Report, Completion{Op: Send, Peer: p, Tag: s.tag, Len: from.Len()}); err != nil {
 		return err
 	}
-	box.queued.Push(s)
+	box.queued.Push(s, &s.place)
 	s.follow(options.After)
 	return nil
 }
 
-// Send is PostSend and a wait. If ctx ends first the send is cancelled; see [Sending.Cancel].
+// Send is PostSend and a wait. If ctx ends first the send is cancelled, and the peer gets
+// 50 ms to say whether that was in time. An error that is [ErrCancelled] means that the
+// message never arrives. After any other, it may have.
 func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
-	if err := ctx.Err(); err != nil {
-		return p.wrap("Send", err)
+	if ctx.Err() != nil {
+		return wait.Ended(ctx, p.wrap("Send", ErrCancelled))
 	}
 	s := p.engine.sendings.get()
 	if err := s.post(p, tag, from, SendOptions{}); err != nil {
 		return p.wrap("Send", err)
 	}
-	err := s.waitOrStop(ctx, s.Cancel)
+	if s.deferred.Load() {
+		if err := s.refuseDeadlock(ctx); err != nil {
+			return p.wrap("Send", err)
+		}
+	}
+	err := s.waitOrStop(ctx, s.stop)
 	if err == nil && s.permit.key.ID == 0 {
 		p.engine.sendings.put(s)
 	}
 	return err
+}
+
+// stop is Cancel, and a short wait for the outcome.
+func (s *Sending) stop() {
+	s.Cancel()
+	s.awaitFor(context.Background(), firstGrace)
 }
 
 func (s *Sending) follow(event *device.Event) {
@@ -129,7 +147,7 @@ func (s *Sending) follow(event *device.Event) {
 func (s *Sending) unqueue(cause error) {
 	box := &s.peer.outbox
 	box.mu.Lock()
-	_, queued := box.queued.Take(func(other *Sending) bool { return other == s })
+	queued := box.queued.Remove(&s.place)
 	if queued && s.stopWait != nil {
 		s.stopWait()
 	}
@@ -148,9 +166,8 @@ func (p *Peer) pumpSends() {
 		return
 	}
 	box.mu.Lock()
-	for box.queued.Len() > 0 && !box.queued.Items()[0].waiting && box.spent+entryCost <= p.window.Load() {
-		s, _ := box.queued.Pop()
-		s.leave(l)
+	for box.queued.Len() > 0 && !box.queued.First().waiting && box.spent+entryCost <= p.window.Load() {
+		box.queued.Pop().leave(l)
 	}
 	box.mu.Unlock()
 	l.express().flush()
@@ -164,13 +181,15 @@ func (s *Sending) leave(l *link) {
 		header.Flags = wire.Tagged
 	}
 	box.spent += entryCost
-	if size <= wire.MaxEager && transport.OnCPU(s.from.Span) && box.spent+size <= eagerCredit {
+	short := size <= wire.MaxEager && transport.OnCPU(s.from.Span)
+	if short && box.spent+size <= s.peer.eagerCredit(size) {
 		box.spent += size
 		header.Note = transport.Bytes(s.from.Span)
 		s.allowDelay(&header)
 		l.express().push(l.newFrame(header, s))
 		return
 	}
+	s.deferred.Store(short)
 	if box.offered == nil {
 		box.offered = map[uint64]*Sending{}
 	}

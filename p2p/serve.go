@@ -51,6 +51,7 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		}
 		e.matcher.withdraw(link.peer, in.Word)
 	case wire.Credit:
+		reply.Word = link.peer.waitMark()
 		err = link.peer.credited(in.Word)
 	case wire.Borrow:
 		link.lend(in.Word, reply)

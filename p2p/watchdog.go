@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -12,7 +11,7 @@ import (
 // clock, so time for which this process was itself suspended is not held against a peer.
 const ticksPerTimeout = 8
 
-// watchdog ends a link whose peer owes an answer and sends nothing. A kernel or a NIC
+// watchdog ends a link whose peer is awaited, and answers no ping. A kernel or a NIC
 // takes data for a suspended process, so only an answer shows that the peer runs.
 // An idle peer is asked nothing, and may be suspended for any time.
 type watchdog struct {
@@ -40,14 +39,12 @@ func (l *link) watch() {
 
 func (w *watchdog) tick() {
 	l, p := w.link, w.link.peer
-	primary := l == p.link.Load()
-	if primary {
-		p.failStarvedSends()
+	if l != p.link.Load() {
+		return // it carries the peer's requests
 	}
-	owed := l.express().awaitsAnswer()
-	awaited := owed || l.lanes[transport.Bulk].awaitsAnswer() || primary && p.awaited()
+	p.failStarvedSends()
 	bytesRead := l.bytesRead()
-	if bytesRead != w.bytesRead || !awaited {
+	if bytesRead != w.bytesRead || w.silent == 0 && !p.awaited() {
 		w.bytesRead, w.silent = bytesRead, 0
 		return
 	}
@@ -55,7 +52,7 @@ func (w *watchdog) tick() {
 	switch {
 	case w.silent > ticksPerTimeout:
 		l.breakOff(fmt.Errorf("timed out: it has not answered for %v (PeerTimeout)", l.engine.options.PeerTimeout))
-	case !owed:
+	case w.silent == 1:
 		l.ping()
 	}
 }
@@ -74,10 +71,4 @@ func (l *link) bytesRead() (total uint64) {
 		total += l.lanes[i].in.bytesRead.Load()
 	}
 	return total
-}
-
-func (l *lane) awaitsAnswer() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.freeIDs) < wire.Window || l.requests.Len() > 0
 }

@@ -33,19 +33,6 @@ func (q *Queue[T]) Pop() (item T, ok bool) {
 	return item, true
 }
 
-// Take removes the oldest item that fits.
-func (q *Queue[T]) Take(fits func(T) bool) (item T, ok bool) {
-	items := q.Items()
-	i := slices.IndexFunc(items, fits)
-	if i < 0 {
-		return item, false
-	}
-	item = items[i]
-	copy(items[1:], items[:i])
-	q.Pop()
-	return item, true
-}
-
 // TakeAll removes every item that fits.
 func (q *Queue[T]) TakeAll(fits func(T) bool) (taken []T) {
 	kept := slices.DeleteFunc(q.Items(), func(item T) bool {

@@ -27,8 +27,7 @@ func TestAQueueBehavesLikeASlice(t *testing.T) {
 					model = append(model, n)
 				}
 			},
-			"pop":  func(t *rapid.T) { got, ok := queue.Pop(); take(t, min(len(model)-1, 0), got, ok) },
-			"take": func(t *rapid.T) { got, ok := queue.Take(isOdd); take(t, slices.IndexFunc(model, isOdd), got, ok) },
+			"pop": func(t *rapid.T) { got, ok := queue.Pop(); take(t, min(len(model)-1, 0), got, ok) },
 			"take all": func(t *rapid.T) {
 				for _, got := range queue.TakeAll(isOdd) {
 					take(t, slices.IndexFunc(model, isOdd), got, true)
