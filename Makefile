@@ -36,7 +36,7 @@ TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 run: build
 	bin/devinfo
 	@echo
-	go run -tags $(TAGS) ./internal/cmd/mainjob bin/halyard
+	go run -tags $(TAGS) ./tools/mainjob bin/halyard
 
 build: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
 	go build -tags $(TAGS) -o bin/ ./cmd/...
@@ -53,7 +53,7 @@ install: build capi
 
 # Go stamps the programs with the version that git gives, and the tarball takes it from them.
 dist: build
-	internal/kit/dist.sh dist
+	tools/release/dist.sh dist
 
 # These need g++, and an installed NIXL in NIXL_PREFIX; see docs/nixl.md.
 NIXL_MAKE = $(MAKE) -C plugins/nixl NIXL_PREFIX=$(abspath $(NIXL_PREFIX)) ABSEIL_PREFIX=$(abspath $(ABSEIL_PREFIX))
@@ -69,8 +69,8 @@ maca-shim:
 	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
 
 sim:
-	@$(MAKE) -s -C internal/sim OUT=$(CURDIR)/build/sim
-	@$(MAKE) -s -C device/maca/shim INCLUDE=$(CURDIR)/internal/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
+	@$(MAKE) -s -C sim OUT=$(CURDIR)/build/sim
+	@$(MAKE) -s -C device/maca/shim INCLUDE=$(CURDIR)/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
 
 # Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.
 test: sim
@@ -85,9 +85,9 @@ lint: $(LINTER)/.installed libfabric
 	GOARCH=arm64 go vet ./...
 	$(LINTER)/bin/golangci-lint run
 	$(LINTER)/bin/golangci-lint run --build-tags $(lastword $(TAG_SETS))
-	$(LINTER)/bin/golangci-lint run --build-tags purego ./internal/kernel
-	GOARCH=arm64 $(LINTER)/bin/golangci-lint run ./internal/kernel
-	cd internal/kernel/gen && $(LINTER)/bin/golangci-lint run
+	$(LINTER)/bin/golangci-lint run --build-tags purego ./internal/base/simd
+	GOARCH=arm64 $(LINTER)/bin/golangci-lint run ./internal/base/simd
+	cd internal/base/simd/gen && $(LINTER)/bin/golangci-lint run
 	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
 
 integration: TAGS := $(BASE_TAGS),ofi
@@ -108,34 +108,34 @@ integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CU
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
-	go test -count=1 -tags $(TAGS),integration -timeout 20m ./integration/...
+	go test -count=1 -tags $(TAGS),integration -timeout 20m ./test/integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' ./conformance ./ccl/hybrid ./rma
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
-	go test -tags purego ./internal/kernel
-	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/kernel
+	go test -tags purego ./internal/base/simd
+	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/base/simd
 
 soak: SOAK ?= -duration 10m
 soak: sim
-	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./internal/soak $(SOAK)
+	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./test/soak $(SOAK)
 
 # ROWS='put|get' measures only the rows whose names match.
 bench: build $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
 	$(if $(NIXL_PREFIX),$(NIXL_MAKE) agent)
-	go run ./internal/cmd/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
-	$(if $(ROWS),,go run -tags $(TAGS) ./internal/cmd/devbench overhead --empty)
+	go run ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
+	$(if $(ROWS),,go run -tags $(TAGS) ./tools/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build
 hardware-kit: KIT = $(KIT_PARENT)/hardware-kit
 hardware-kit: KIT_LIMIT_MIB := 60
 hardware-kit:
 	rm -rf $(KIT)
-	CGO_ENABLED=1 go build -tags $(TAGS) -trimpath -ldflags '-s -w' -o $(KIT)/bin/ ./cmd/devinfo ./cmd/halyard ./internal/cmd/devbench
-	install -m 755 internal/kit/run.sh $(KIT)
+	CGO_ENABLED=1 go build -tags $(TAGS) -trimpath -ldflags '-s -w' -o $(KIT)/bin/ ./cmd/devinfo ./cmd/halyard ./tools/devbench
+	install -m 755 tools/release/run.sh $(KIT)
 	git describe --always --dirty >$(KIT)/version 2>/dev/null || echo unknown >$(KIT)/version
 	mkdir $(KIT)/src
-	cp --parents device/maca/shim/Makefile device/maca/shim/shim.c internal/gpu/api.h $(KIT)/src
+	cp --parents device/maca/shim/Makefile device/maca/shim/shim.c internal/binding/gpu/api.h $(KIT)/src
 	$(if $(wildcard $(MACA_PATH)/include/mcr),$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(abspath $(KIT))/bin)
 	@size=$$(du -sm --apparent-size $(KIT) | cut -f1); echo "$(KIT): $$size MiB"; \
 		test $$size -lt $(KIT_LIMIT_MIB) || { echo "the kit must stay under $(KIT_LIMIT_MIB) MiB" >&2; exit 1; }
@@ -171,8 +171,8 @@ libfabric guest-tools slurm-plugins:
 		{ apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(DEBS); } || \
 		{ echo "install these Debian packages, or run as root: $(DEBS)" >&2; exit 1; }
 
-$(GUEST)/kernel: integration/guest/image.sh integration/guest/init.sh | guest-tools
-	integration/guest/image.sh $(GUEST)
+$(GUEST)/kernel: test/integration/guest/image.sh test/integration/guest/init.sh | guest-tools
+	test/integration/guest/image.sh $(GUEST)
 
 # Installing these would start Slurm's daemons and munge's as services, so they are only
 # unpacked. They must be of the plug-ins' version.

@@ -8,13 +8,13 @@ import (
 
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/job"
 )
 
-func (o Options) wish() choice.Wish {
-	return choice.Wish{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
+func (o Options) wish() backends.Wish {
+	return backends.Wish{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
 }
 
 // agreeOnBackends votes on the opening of the devices, and refuses a mix of host and
@@ -34,7 +34,7 @@ func agreeOnBackends(ctx context.Context, r *Rank, named bool, failure error) er
 		backends[rank], wasNamed, _ = strings.Cut(string(parcel.Data), " ")
 		allNamed = allNamed && wasNamed == "true"
 	}
-	if mix := prose.Disagreement(backends); mix != "" && !allNamed && slices.Contains(backends, host.Name) {
+	if mix := format.Disagreement(backends); mix != "" && !allNamed && slices.Contains(backends, host.Name) {
 		return errs.New(errs.ErrInvalidArgument,
 			"some ranks found no GPU (%s); run devinfo there, or set HALYARD_BACKEND on every rank if the mix is meant", mix)
 	}

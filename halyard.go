@@ -21,8 +21,8 @@ import (
 	_ "github.com/halyard/halyard/ccl/nccl"   // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 )
@@ -79,7 +79,7 @@ func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
 	group, err := job.Join(ctx, job.Options{
 		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
-		Apart: carrier.TakesAll(o.Transport), Logger: options.Logger,
+		Apart: netconn.TakesAll(o.Transport), Logger: options.Logger,
 	})
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)

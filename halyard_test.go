@@ -21,7 +21,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -33,7 +33,7 @@ type gpu struct {
 
 var (
 	errNoCards = errs.New(errs.ErrNotSupported, "no cards")
-	theGPU     = &gpu{Driver: testkit.NewFabric(3), machine: func() error { return errNoCards }}
+	theGPU     = &gpu{Driver: testutil.NewFabric(3), machine: func() error { return errNoCards }}
 )
 
 func (*gpu) Name() string { return "gpu" }
@@ -58,7 +58,7 @@ func setMachine(t *testing.T, state error) {
 func TestMain(m *testing.M) {
 	driver.Register(theGPU)
 	ccldriver.Register(gpuLibrary{cclhost.Driver()})
-	testkit.Main(m, testkit.Programs{"sum": sumWithoutLockedMemory})
+	testutil.Main(m, testutil.Programs{"sum": sumWithoutLockedMemory})
 }
 
 func sum(ctx context.Context, rank *halyard.Rank) (int, error) {
@@ -81,13 +81,13 @@ func sumWithoutLockedMemory(ctx context.Context) error {
 }
 
 func TestProcessesTakeTheirPlaceFromTheEnvironment(t *testing.T) {
-	for _, p := range testkit.StartJob(t, "sum", 3) {
+	for _, p := range testutil.StartJob(t, "sum", 3) {
 		assert.Equal(t, "host 6", p.Finish(0))
 	}
 }
 
 func TestInitAllGivesEachDeviceARank(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	setMachine(t, nil)
 	for _, c := range []struct {
 		options halyard.Options
@@ -102,7 +102,7 @@ func TestInitAllGivesEachDeviceARank(t *testing.T) {
 		require.NoError(t, err)
 		size := len(c.devices)
 		require.Len(t, ranks, size)
-		testkit.All(t, size, func(i int) error {
+		testutil.All(t, size, func(i int) error {
 			assert.Equal(t, c.devices[i], ranks[i].Device.Index())
 			total, err := sum(t.Context(), ranks[i])
 			assert.Equal(t, size*(size+1)/2, total)
@@ -114,10 +114,10 @@ func TestInitAllGivesEachDeviceARank(t *testing.T) {
 }
 
 func TestTheHostIsTakenOnlyWhereThereIsNoGPU(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	var log bytes.Buffer
 	logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	assert.Equal(t, "host", testkit.Made(halyard.Init(t.Context(), halyard.Options{Logger: logger}))(t).Device.Backend())
+	assert.Equal(t, "host", testutil.Made(halyard.Init(t.Context(), halyard.Options{Logger: logger}))(t).Device.Backend())
 	assert.Contains(t, log.String(), "no cards")
 
 	_, err := halyard.Init(t.Context(), halyard.Options{Backend: "gpu"})
@@ -128,14 +128,14 @@ func TestTheHostIsTakenOnlyWhereThereIsNoGPU(t *testing.T) {
 	_, err = halyard.Init(t.Context(), halyard.Options{})
 	require.ErrorIs(t, err, broken)
 	t.Setenv("HALYARD_BACKEND", "host")
-	assert.Equal(t, "host", testkit.Made(halyard.Init(t.Context(), halyard.Options{}))(t).Comm.Library())
+	assert.Equal(t, "host", testutil.Made(halyard.Init(t.Context(), halyard.Options{}))(t).Comm.Library())
 }
 
 func TestADeviceIsNamedByIndexBusIDOrUUID(t *testing.T) {
 	setMachine(t, nil)
 	for _, name := range []string{"2", "0000:03:00.0", "03:00.0", "SIM-2", "2\r\n", "gpu:2", "\uFEFFGPU:2 ", "gpu:03:00.0"} {
 		t.Setenv("HALYARD_DEVICE", name)
-		rank := testkit.Made(halyard.Init(t.Context(), halyard.Options{}))(t)
+		rank := testutil.Made(halyard.Init(t.Context(), halyard.Options{}))(t)
 		assert.Equal(t, []string{"SIM-2", "gccl"}, []string{rank.Device.Info().UUID, rank.Comm.Library()})
 	}
 	for _, name := range []string{"3", "-1", "0000:09:00.0", "SIM-", "tpu:1"} {
@@ -154,7 +154,7 @@ func TestALongNameIsCutInTheError(t *testing.T) {
 	}
 	_, unknown := device.Open(long, 0, device.Options{})
 	_, malformed := device.ParseBusID(long)
-	dev := testkit.Made(device.Open(" HOST\n", 0, device.Options{}))(t)
+	dev := testutil.Made(device.Open(" HOST\n", 0, device.Options{}))(t)
 	assert.Equal(t, "host", dev.Backend())
 	for _, text := range []string{unknown.Error(), malformed.Error(), dev.Supports(device.Capability(long)).Reason} {
 		assert.Less(t, len(text), 400)
@@ -162,26 +162,26 @@ func TestALongNameIsCutInTheError(t *testing.T) {
 }
 
 func TestOneRanksTroubleFailsAll(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	setMachine(t, nil)
 	initBoth := func(backends ...string) []error {
 		name := rand.Text()
-		return testkit.Each(2, func(rank int) error {
+		return testutil.Each(2, func(rank int) error {
 			_, err := halyard.Init(t.Context(), halyard.Options{Rank: rank, Size: 2, Job: name, Backend: backends[rank]})
 			return err
 		})
 	}
-	assert.Contains(t, testkit.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: there is no backend "tpu"`)
-	assert.Contains(t, testkit.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
+	assert.Contains(t, testutil.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: there is no backend "tpu"`)
+	assert.Contains(t, testutil.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
 }
 
 func TestRebuildKeepsTheOptions(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for transport, want := range map[p2p.Transport][]p2p.Transport{p2p.Auto: nil, p2p.TCP: {p2p.TCP}, "TCP\n": {p2p.TCP}, "SHM": nil} {
 		ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2, Transport: transport})
 		require.NoError(t, err)
 		ranks[1].Comm.Abort(errors.New("a bad request"))
-		testkit.All(t, 2, func(i int) error {
+		testutil.All(t, 2, func(i int) error {
 			rank, total := ranks[i], []int{i + 1}
 			assert.ErrorIs(t, rank.Comm.Barrier(t.Context(), nil), errs.ErrAborted)
 			if err := rank.Rebuild(t.Context()); err != nil {
@@ -196,7 +196,7 @@ func TestRebuildKeepsTheOptions(t *testing.T) {
 }
 
 func TestRebuildNeedsEveryRank(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	ranks, err := halyard.InitAll(t.Context(), halyard.Options{Size: 2})
 	require.NoError(t, err)
 	require.NoError(t, ranks[1].Close())
@@ -207,10 +207,10 @@ func TestRebuildNeedsEveryRank(t *testing.T) {
 }
 
 func TestNamedBackendsMix(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	setMachine(t, nil)
 	name := rand.Text()
-	testkit.All(t, 2, func(number int) error {
+	testutil.All(t, 2, func(number int) error {
 		rank, err := halyard.Init(t.Context(), halyard.Options{Rank: number, Size: 2, Job: name, Backend: []string{"gpu", "host"}[number]})
 		if err != nil {
 			return err

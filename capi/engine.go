@@ -10,14 +10,14 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p"
 )
 
 // engine is a p2p engine with what Go callers would keep for themselves.
 type engine struct {
 	// life is held by the calls that make a handle.
-	life         life.Handle
+	life         lifetime.Handle
 	p2p          *p2p.Engine
 	closeTimeout time.Duration
 	mail         mail
@@ -41,7 +41,7 @@ func createEngine(options p2p.Options) (uint64, error) {
 		return 0, err
 	}
 	e := &engine{
-		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, life.DefaultPatience),
+		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, lifetime.DefaultPatience),
 		connections: map[*p2p.Peer]*connection{}, devices: map[deviceName]*device.Device{},
 	}
 	e.life.Init("engine", e.closeTimeout)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestTheInstalledLibrary(t *testing.T) {
@@ -36,7 +36,7 @@ func TestTheInstalledLibrary(t *testing.T) {
 
 // betweenNamespaces runs the same program as make test does. Only its variables differ.
 func betweenNamespaces(t *testing.T, cases, folder string) {
-	machines := testkit.Machines(t, 2)
+	machines := testutil.Machines(t, 2)
 	here, there := machines[0], machines[1]
 	program := append(slices.Clip(here.Enter), cases)
 	// The owner is started from inside the first one's user namespace.

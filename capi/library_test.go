@@ -17,11 +17,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/halyard/halyard/internal/sim"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 // cFlags hold the header to C99.
 var cFlags = []string{"-std=c99", "-Wall", "-Wextra", "-Werror", "-g"}
@@ -100,7 +100,7 @@ func TestTheLibrary(t *testing.T) {
 }
 
 func checkExports(t *testing.T, prefix string) {
-	library := testkit.Made(elf.Open(filepath.Join(prefix, "lib", "libhalyard.so")))(t)
+	library := testutil.Made(elf.Open(filepath.Join(prefix, "lib", "libhalyard.so")))(t)
 	soname, err := library.DynString(elf.DT_SONAME)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"libhalyard.so.1"}, soname)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -70,8 +70,8 @@ func onEachTransport(t *testing.T, test func(*testing.T, *pair)) {
 	for _, transport := range []p2p.Transport{p2p.SHM, p2p.TCP} {
 		t.Run(string(transport), func(t *testing.T) {
 			options := p2p.Options{Transport: transport}
-			p := &pair{engine: startEngine(t, options), owner: testkit.Made(p2p.Open(options))(t), local: outsideTheHeap(t, len(content))}
-			remote := testkit.Made(p.owner.Register(device.SpanOf([]byte(content)), p2p.RegionOptions{Access: p2p.ReadOnly}))(t)
+			p := &pair{engine: startEngine(t, options), owner: testutil.Made(p2p.Open(options))(t), local: outsideTheHeap(t, len(content))}
+			remote := testutil.Made(p.owner.Register(device.SpanOf([]byte(content)), p2p.RegionOptions{Access: p2p.ReadOnly}))(t)
 			local := made[*region](p.engine.register(memory{address: uintptr(unsafe.Pointer(&p.local[0])), length: len(content)}, p2p.RegionOptions{}))(t)
 			p.peer = made[*peer](p.engine.addPeer(p.owner.Metadata()))(t)
 			p.piece = p2p.Piece{Local: local.Region, Remote: remote.Key(), Len: len(content)}
@@ -124,7 +124,7 @@ func TestAPeerThatIsThereIsNeverLost(t *testing.T) {
 		const posters, wanted = 4, 20
 		interruptions := make(chan struct{}, wanted)
 		requests := []*request{p.prepare(t), p.prepare(t), p.prepare(t), p.prepare(t, p.piece)}
-		testkit.All(t, posters+1, func(i int) error {
+		testutil.All(t, posters+1, func(i int) error {
 			for len(interruptions) < wanted && !t.Failed() {
 				if i == posters {
 					p.hangUp(t)
@@ -197,11 +197,11 @@ func TestAPeerThatHasEndedIsCollected(t *testing.T) {
 			require.NoError(t, giveUp(handle, (*peer).remove))
 		},
 		"come by itself": func(t *testing.T, e *engine, other *p2p.Engine) {
-			require.NoError(t, testkit.Made(other.AddPeer(e.p2p.Metadata()))(t).Write(t.Context()))
+			require.NoError(t, testutil.Made(other.AddPeer(e.p2p.Metadata()))(t).Write(t.Context()))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e, other := startEngine(t, p2p.Options{}), testkit.Made(p2p.Open(p2p.Options{}))(t)
+			e, other := startEngine(t, p2p.Options{}), testutil.Made(p2p.Open(p2p.Options{}))(t)
 			meet(t, e, other)
 			require.Len(t, e.p2p.Peers(), 1)
 			record := weak.Make(e.p2p.Peers()[0])
@@ -234,7 +234,7 @@ func TestDestroyRacesWithEveryCall(t *testing.T) {
 	for range 10 {
 		e := startEngine(t, p2p.Options{})
 		metadata := e.p2p.Metadata()
-		testkit.All(t, 4, func(i int) error {
+		testutil.All(t, 4, func(i int) error {
 			for round := 0; i > 0 || round < 10; round++ {
 				handle, err := e.addPeer(metadata)
 				if err != nil {

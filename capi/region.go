@@ -14,8 +14,8 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -99,13 +99,13 @@ func checkHostMemory(m memory) error {
 
 // open loads a vendor's library only when its memory is registered.
 func (e *engine) open(name deviceName) (*device.Device, error) {
-	name.backend = choice.Wish{Backend: name.backend}.WithDefaults().Backend
+	name.backend = backends.Wish{Backend: name.backend}.WithDefaults().Backend
 	if name.backend == host.Name {
-		return nil, invalid("the backend (%s) is %s, which has no device memory", choice.BackendVariable, host.Name)
+		return nil, invalid("the backend (%s) is %s, which has no device memory", backends.BackendVariable, host.Name)
 	}
 	if name.backend == "" {
 		var reasons []string
-		name.backend = choice.Backend(func(backend string, why error) { reasons = append(reasons, fmt.Sprint(backend, ": ", why)) }).Name()
+		name.backend = backends.Backend(func(backend string, why error) { reasons = append(reasons, fmt.Sprint(backend, ": ", why)) }).Name()
 		if name.backend == host.Name {
 			return nil, errs.New(errs.ErrNotSupported, "there is no GPU for device memory (%s)", strings.Join(reasons, "; "))
 		}

@@ -11,9 +11,9 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 )
 
@@ -47,7 +47,7 @@ func agree(ctx context.Context, group *job.Group, dev *device.Device, options Op
 			return agreement{}, invalid("the offer of rank %d is malformed: %w", rank, err)
 		}
 	}
-	if differ := disagreement(offers, func(o offer) string { return string(cmp.Or(o.Transport, carrier.Auto)) }); differ != "" {
+	if differ := disagreement(offers, func(o offer) string { return string(cmp.Or(o.Transport, netconn.Auto)) }); differ != "" {
 		return agreement{}, invalid("the ranks name different transports: %s", differ)
 	}
 	obstacle := obstacleTo(group, offers)
@@ -69,7 +69,7 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 	if dev == nil {
 		return nil, invalid("the device is nil")
 	}
-	if carrier.TakesAll(o.Transport) && o.Transport != carrier.TCP && o.Transport != carrier.OFI {
+	if netconn.TakesAll(o.Transport) && o.Transport != netconn.TCP && o.Transport != netconn.OFI {
 		return nil, invalid("the transport %s is none of auto, shm, tcp and ofi", input.Quote(string(o.Transport)))
 	}
 	mine := offer{Backend: dev.Backend(), Transport: o.Transport}
@@ -100,7 +100,7 @@ func disagreement(offers []offer, on func(offer) string) string {
 	for rank, o := range offers {
 		values[rank] = on(o)
 	}
-	return prose.Disagreement(values)
+	return format.Disagreement(values)
 }
 
 // obstacleTo says why no one library can serve all ranks, or returns "".
@@ -111,7 +111,7 @@ func obstacleTo(group *job.Group, offers []offer) string {
 	switch differ := disagreement(offers, func(o offer) string { return o.Library }); {
 	case differ != "":
 		return "one library cannot serve all: " + differ
-	case carrier.TakesAll(offers[0].Transport) && len(offers) > 1:
+	case netconn.TakesAll(offers[0].Transport) && len(offers) > 1:
 		return "all traffic is to take " + string(offers[0].Transport)
 	case group.Machines() > 1 && !offers[0].SpansMachines:
 		return fmt.Sprintf("library %s cannot span %d machines", offers[0].Library, group.Machines())

@@ -13,7 +13,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 var (
@@ -144,7 +144,7 @@ func newBench(t *testing.T, ranks, most int) *bench {
 func (b *bench) check(ctx context.Context, t require.TestingT, c *trial) {
 	c.generate(len(b.comms))
 	outputs := c.model()
-	for rank, err := range testkit.Each(len(b.comms), func(rank int) error { return b.run(ctx, c, rank, outputs[rank]) }) {
+	for rank, err := range testutil.Each(len(b.comms), func(rank int) error { return b.run(ctx, c, rank, outputs[rank]) }) {
 		require.NoError(t, err, "rank %d of %d: %s", rank, len(b.comms), c)
 	}
 }
@@ -235,7 +235,7 @@ func TestEveryCollectiveFromNothingToManyRounds(t *testing.T) {
 	const large = 1_100_001
 	forRankCounts(t, large, func(t *testing.T, b *bench, ranks int) {
 		if ranks > 3 {
-			testkit.Long(t)
+			testutil.Long(t)
 		}
 		for i, kind := range allKinds {
 			for _, bytes := range []int{0, 8, large} {
@@ -267,7 +267,7 @@ func TestRandomCollectives(t *testing.T) {
 }
 
 func TestSizesThatStreamPastTheCacheInSeveralSteps(t *testing.T) {
-	testkit.Long(t)
+	testutil.Long(t)
 	const large = 34<<20 + 24
 	b := newBench(t, 2, large)
 	for _, c := range []trial{

@@ -7,15 +7,15 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/job"
 )
 
 // Comm is one rank of a communicator. Its calls run one after another, in the order
 // in which they were made, on whichever goroutines and streams.
 type Comm struct {
-	life           life.Handle
+	life           lifetime.Handle
 	group          *job.Group
 	device         *device.Device
 	hostAccessible bool

@@ -12,13 +12,13 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestSliceHelpers(t *testing.T) {
 	comms, ctx := newComms(t, 2), t.Context()
 	type score float64
-	testkit.All(t, 2, func(rank int) error {
+	testutil.All(t, 2, func(rank int) error {
 		c, mine := comms[rank], []score{score(rank + 1), score(10 * (rank + 1))}
 		got := make([]score, 21)
 		swapped := []ccl.Part{{Offset: 1, Count: 1}, {Offset: 0, Count: 1}}
@@ -43,7 +43,7 @@ func TestSliceHelpers(t *testing.T) {
 
 func TestSmallFloatsAccumulateInFloat32(t *testing.T) {
 	comms := newComms(t, 3)
-	testkit.All(t, 3, func(rank int) error {
+	testutil.All(t, 3, func(rank int) error {
 		// Rounded after each step, the two ones would be lost.
 		half, brain := []ccl.F16{ccl.NewF16([]float32{2048, 1, 1}[rank])}, []ccl.BF16{ccl.NewBF16([]float32{256, 1, 1}[rank])}
 		err := errors.Join(ccl.AllReduce(t.Context(), comms[rank], half, half, ccl.Sum), ccl.AllReduce(t.Context(), comms[rank], brain, brain, ccl.Sum))
@@ -56,7 +56,7 @@ func TestNaNsGiveEveryRankTheSameBits(t *testing.T) {
 	comms := newComms(t, 3)
 	for _, op := range allOps {
 		var results [3][]uint32
-		testkit.All(t, 3, func(rank int) error {
+		testutil.All(t, 3, func(rank int) error {
 			results[rank] = slices.Repeat([]uint32{0x7fc00001 + uint32(rank)}, 50+rank)[rank:]
 			span := device.SpanOf(results[rank])
 			return comms[rank].AllReduce(t.Context(), span, span, ccl.Float32, op, nil)
@@ -69,7 +69,7 @@ func TestNaNsGiveEveryRankTheSameBits(t *testing.T) {
 func TestAGroupMatchesMessagesInOrderAndRunsItsCollectives(t *testing.T) {
 	comms := newComms(t, 3)
 	sizes := []int{700_001, 0, 3, 1 << 20}
-	testkit.All(t, 3, func(rank int) error {
+	testutil.All(t, 3, func(rank int) error {
 		var got, want [][]byte
 		sum, peak := device.SpanOf([]int32{1}), []int32{int32(rank)}
 		err := comms[rank].Group(t.Context(), nil, func(g *ccl.Group) {
@@ -91,7 +91,7 @@ func TestAGroupMatchesMessagesInOrderAndRunsItsCollectives(t *testing.T) {
 
 func TestCallsRunInTheOrderThatTheyWereMadeAcrossStreams(t *testing.T) {
 	comms, ctx := newComms(t, 2), t.Context()
-	testkit.All(t, 2, func(rank int) error {
+	testutil.All(t, 2, func(rank int) error {
 		c, first, second := comms[rank], newStream(t, comms[rank]), newStream(t, comms[rank])
 		gate, open := context.WithCancel(ctx)
 		values := []int64{int64(rank + 1), 0}
@@ -111,7 +111,7 @@ func TestCallsRunInTheOrderThatTheyWereMadeAcrossStreams(t *testing.T) {
 
 func TestSplit(t *testing.T) {
 	comms := newComms(t, 5)
-	testkit.All(t, 5, func(rank int) error {
+	testutil.All(t, 5, func(rank int) error {
 		sub, err := comms[rank].Split(t.Context(), []int{ccl.NoColor, 1, 0, 1, 0}[rank], -rank)
 		if err := errors.Join(err, comms[rank].Close()); err != nil || rank == 0 {
 			assert.Nil(t, sub)

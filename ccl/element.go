@@ -3,26 +3,26 @@ package ccl
 import (
 	"reflect"
 
-	"github.com/halyard/halyard/internal/half"
+	"github.com/halyard/halyard/internal/base/simd/float16"
 )
 
 // F16 is an IEEE 754 half-precision number, the element of [Float16].
 type F16 uint16
 
 // NewF16 rounds to the nearest F16, ties to even.
-func NewF16(f float32) F16 { return F16(half.FromFloat32(f)) }
+func NewF16(f float32) F16 { return F16(float16.FromFloat32(f)) }
 
 // Float32 returns the exact value.
-func (h F16) Float32() float32 { return half.ToFloat32(uint16(h)) }
+func (h F16) Float32() float32 { return float16.ToFloat32(uint16(h)) }
 
 // BF16 is a bfloat16 number, the element of [BFloat16].
 type BF16 uint16
 
 // NewBF16 rounds to the nearest BF16, ties to even.
-func NewBF16(f float32) BF16 { return BF16(half.BrainFromFloat32(f)) }
+func NewBF16(f float32) BF16 { return BF16(float16.BrainFromFloat32(f)) }
 
 // Float32 returns the exact value.
-func (h BF16) Float32() float32 { return half.BrainToFloat32(uint16(h)) }
+func (h BF16) Float32() float32 { return float16.BrainToFloat32(uint16(h)) }
 
 // Element is a Go type that has a [DataType].
 type Element interface {

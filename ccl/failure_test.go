@@ -13,7 +13,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func floats(count int) device.Span { return device.SpanOf(make([]float32, count)) }
@@ -21,7 +21,7 @@ func floats(count int) device.Span { return device.SpanOf(make([]float32, count)
 func TestBadArgumentsAreRefusedAndHarmNothing(t *testing.T) {
 	comms, ctx := newComms(t, 2), t.Context()
 	c, span := comms[0], floats(8)
-	closed := testkit.Made(c.MemAlloc(32))(t)
+	closed := testutil.Made(c.MemAlloc(32))(t)
 	require.NoError(t, closed.Close())
 	parts := func(a, b ccl.Part) []ccl.Part { return []ccl.Part{a, b} }
 	even := parts(ccl.Part{Count: 4}, ccl.Part{Offset: 4, Count: 4})
@@ -92,7 +92,7 @@ func TestDifferentCallsAreAnErrorOnEveryRank(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			comms := newComms(t, 3)
-			for _, err := range testkit.Each(3, func(rank int) error { return calls[rank%2](t.Context(), comms[rank]) }) {
+			for _, err := range testutil.Each(3, func(rank int) error { return calls[rank%2](t.Context(), comms[rank]) }) {
 				refused(t, err, errs.ErrInvalidArgument, want)
 				require.ErrorIs(t, err, errs.ErrAborted)
 			}
@@ -110,22 +110,22 @@ func TestAReceiveOfAnotherLengthFails(t *testing.T) {
 }
 
 func TestCancellingAbortsAllRanksAndANewCommCanBeMade(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups, dev := testkit.Groups(t, 3), testkit.Made(device.Open("host", 0, device.Options{}))(t)
+	testutil.NoLeaks(t)
+	groups, dev := testutil.Groups(t, 3), testutil.Made(device.Open("host", 0, device.Options{}))(t)
 	comms := make([]*ccl.Comm, 3)
 	for range 2 {
-		testkit.All(t, 3, func(rank int) (err error) {
+		testutil.All(t, 3, func(rank int) (err error) {
 			comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{})
 			return err
 		})
 		requireUsable(t, comms)
-		results := testkit.Each(2, func(rank int) error {
-			return comms[rank].Barrier([]context.Context{t.Context(), testkit.Soon(t)}[rank], nil)
+		results := testutil.Each(2, func(rank int) error {
+			return comms[rank].Barrier([]context.Context{t.Context(), testutil.Soon(t)}[rank], nil)
 		})
 		results = append(results, comms[2].Barrier(t.Context(), nil))
-		assert.Regexp(t, "rank 1: gave up waiting for rank.* 2: context deadline exceeded", testkit.Verdict(t, results, errs.ErrAborted))
+		assert.Regexp(t, "rank 1: gave up waiting for rank.* 2: context deadline exceeded", testutil.Verdict(t, results, errs.ErrAborted))
 		require.ErrorIs(t, results[1], context.DeadlineExceeded)
-		testkit.All(t, 3, func(rank int) error { return comms[rank].Close() })
+		testutil.All(t, 3, func(rank int) error { return comms[rank].Close() })
 	}
 }
 
@@ -140,7 +140,7 @@ func TestCancellingAtAnyMomentNeverPassesWrongData(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round)*137*time.Microsecond)
 			defer cancel()
-			testkit.All(t, 3, func(rank int) (err error) {
+			testutil.All(t, 3, func(rank int) (err error) {
 				c, span := comms[rank], spans[rank]
 				data, _ := device.UnsafeSlice[uint8](span)
 				for err == nil {
@@ -162,7 +162,7 @@ func TestCancellingAtAnyMomentNeverPassesWrongData(t *testing.T) {
 func TestCloseIsBusyUntilQueuedCallsAreAborted(t *testing.T) {
 	comms := newComms(t, 2)
 	c, stream := comms[0], newStream(t, comms[0])
-	buffer := testkit.Made(c.MemAlloc(8))(t)
+	buffer := testutil.Made(c.MemAlloc(8))(t)
 	for range 3 {
 		require.NoError(t, c.AllReduce(t.Context(), buffer.Span(), buffer.Span(), ccl.Int8, ccl.Sum, stream))
 	}
@@ -192,8 +192,8 @@ func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
 	got := []int{0}
 	require.NoError(t, ccl.Recv(t.Context(), comms[1], got, 0), "what it sent before still arrives")
 	require.NoError(t, errors.Join(ccl.Send(t.Context(), comms[1], got, 2), ccl.Recv(t.Context(), comms[2], got, 1)))
-	results := testkit.Each(2, func(i int) error { return comms[i+1].Barrier(t.Context(), nil) })
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), "rank 0: has closed the communicator")
+	results := testutil.Each(2, func(i int) error { return comms[i+1].Barrier(t.Context(), nil) })
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 0: has closed the communicator")
 }
 
 func TestASendToARankThatHasClosedFails(t *testing.T) {
@@ -210,7 +210,7 @@ func TestAnAbortAtAnyMomentEndsASetUpOnAllRanks(t *testing.T) {
 			newWindows(t, comms, 4096) // keeps an aborted rank's group open
 			abort := time.AfterFunc(time.Duration(round)*20*time.Microsecond, func() { comms[1].Abort(io.EOF) })
 			defer abort.Stop()
-			for _, err := range testkit.Each(2, func(rank int) error {
+			for _, err := range testutil.Each(2, func(rank int) error {
 				for {
 					// Refused for its argument, after a round in the group.
 					if _, err := comms[rank].WindowRegister(t.Context(), device.Span{}, ccl.WindowOptions{}); !errors.Is(err, errs.ErrInvalidArgument) {
@@ -230,9 +230,9 @@ func TestTheBlameFallsOnTheRightRank(t *testing.T) {
 	require.EqualError(t, comms[2].Err(), "aborted: rank 0: rank 1: EOF")
 
 	comms = newComms(t, 3)
-	results := testkit.Each(3, func(rank int) error {
+	results := testutil.Each(3, func(rank int) error {
 		span := floats(1 + min(rank, 1))
 		return comms[rank].AllReduce(t.Context(), span, span, ccl.Float32, ccl.Sum, nil)
 	})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 0: made a different call")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 0: made a different call")
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // startWithWindow never closes anything, as a careless program would not.
@@ -63,7 +63,7 @@ func verifyAllReduce(ctx context.Context) error {
 }
 
 func TestAllReduceOver32Processes(t *testing.T) {
-	for _, p := range testkit.StartJob(t, "verify", 32) {
+	for _, p := range testutil.StartJob(t, "verify", 32) {
 		assert.Equal(t, "51 verified", p.Finish(0))
 	}
 }
@@ -103,7 +103,7 @@ func TestAKilledRankIsNamedByAllAndLeavesNoFile(t *testing.T) {
 	for i, route := range []string{"attached", "direct", "staged", "stream", "messages"} {
 		t.Run(route, func(t *testing.T) {
 			home, victim := t.TempDir(), i%4
-			ranks := testkit.StartJob(t, "loop", 4, "ROUTE="+route, "TMPDIR="+home, "HOME="+home, "XDG_RUNTIME_DIR="+home)
+			ranks := testutil.StartJob(t, "loop", 4, "ROUTE="+route, "TMPDIR="+home, "HOME="+home, "XDG_RUNTIME_DIR="+home)
 			for _, p := range ranks {
 				require.Equal(t, "running", p.Line())
 				// Other programs may use /dev/shm meanwhile, so ask what this one has mapped.
@@ -134,7 +134,7 @@ func reduceOnceAndExit(ctx context.Context) error {
 
 func TestARankThatHasDoneItsPartMayExitWithoutClosing(t *testing.T) {
 	for range 5 {
-		for _, p := range testkit.StartJob(t, "once", 5) {
+		for _, p := range testutil.StartJob(t, "once", 5) {
 			assert.Empty(t, p.Finish(0))
 		}
 	}

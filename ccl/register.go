@@ -8,7 +8,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // gated returns the part of the driver that serves a capability, if all ranks have it.
@@ -45,7 +45,7 @@ func (c *Comm) memAlloc(size int) (*device.Buffer, error) {
 
 // Registration is memory that the library of this rank knows in advance.
 type Registration struct {
-	life life.Handle
+	life lifetime.Handle
 	comm *Comm
 }
 
@@ -84,7 +84,7 @@ func (r *Registration) Close() error { return r.comm.wrap("Close", r.life.Close(
 // Window is memory that all ranks have registered together. Collectives on spans
 // within it work on the memory where it lies.
 type Window struct {
-	life life.Handle
+	life lifetime.Handle
 	comm *Comm
 	drv  driver.Window
 }
@@ -145,7 +145,7 @@ type registered struct {
 }
 
 // claim keeps the span in place, and from being registered again, until owner is released.
-func (c *Comm) claim(owner *life.Handle, span device.Span) error {
+func (c *Comm) claim(owner *lifetime.Handle, span device.Span) error {
 	buffer, err := c.device.Borrow(span)
 	if err != nil {
 		return err

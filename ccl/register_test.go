@@ -15,26 +15,26 @@ import (
 	"github.com/halyard/halyard/device"
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 )
 
 func TestARefusedWindowHasOneVerdictAndHarmsNothing(t *testing.T) {
 	comms := newComms(t, 2)
 	taken, _ := newWindows(t, comms, 4096)
-	free := []device.Span{testkit.Made(comms[0].MemAlloc(4096))(t).Span(), testkit.Made(comms[1].MemAlloc(4096))(t).Span()}
+	free := []device.Span{testutil.Made(comms[0].MemAlloc(4096))(t).Span(), testutil.Made(comms[1].MemAlloc(4096))(t).Span()}
 	for want, odd := range map[string]device.Span{
 		"rank 1: the span overlaps a registration or window": taken[1].Slice(100, 8),
 		"rank 1: the span is empty":                          {},
 		"rank 1: SymPhysAlloc on host: the span is a Go":     floats(1024),
 		"4096 bytes on rank 0; 2048 bytes on rank 1":         free[1].Slice(0, 2048),
 	} {
-		results := testkit.Each(2, func(rank int) error {
+		results := testutil.Each(2, func(rank int) error {
 			return failure(comms[rank].WindowRegister(t.Context(), []device.Span{free[0], odd}[rank], ccl.WindowOptions{}))
 		})
-		assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), want)
+		assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), want)
 	}
-	testkit.All(t, 2, func(rank int) error {
+	testutil.All(t, 2, func(rank int) error {
 		w, err := comms[rank].WindowRegister(t.Context(), free[rank], ccl.WindowOptions{})
 		if err != nil {
 			return err
@@ -46,11 +46,11 @@ func TestARefusedWindowHasOneVerdictAndHarmsNothing(t *testing.T) {
 func TestRegister(t *testing.T) {
 	c := newComms(t, 1)[0]
 	span := floats(16)
-	first := testkit.Made(c.Register(span.Slice(0, 32)))(t)
-	testkit.Made(c.Register(span.Slice(32, 32)))(t)
+	first := testutil.Made(c.Register(span.Slice(0, 32)))(t)
+	testutil.Made(c.Register(span.Slice(32, 32)))(t)
 	refused(t, failure(c.Register(span.Slice(31, 1))), errs.ErrInvalidArgument, "overlaps")
 	require.NoError(t, first.Close())
-	testkit.Made(c.Register(span.Slice(31, 1)))(t)
+	testutil.Made(c.Register(span.Slice(31, 1)))(t)
 }
 
 func TestRanksMayUseAndCloseDifferentWindows(t *testing.T) {
@@ -62,10 +62,10 @@ func TestRanksMayUseAndCloseDifferentWindows(t *testing.T) {
 		spans[i], windows[i] = newWindows(t, comms, size)
 	}
 	sum := func() {
-		testkit.All(t, 3, func(rank int) error {
+		testutil.All(t, 3, func(rank int) error {
 			c, send, recv := comms[rank], spans[rank][rank], spans[(rank+1)%3][rank]
 			err := errors.Join(c.Device().Fill(send, byte(1<<rank)), c.Device().Fill(recv, 0), c.AllReduce(t.Context(), send, recv, ccl.Uint8, ccl.Sum, nil))
-			assert.True(t, slices.Equal(slices.Repeat([]byte{7}, size), testkit.Read(t, c.Device(), recv)))
+			assert.True(t, slices.Equal(slices.Repeat([]byte{7}, size), testutil.Read(t, c.Device(), recv)))
 			return err
 		})
 	}
@@ -84,28 +84,28 @@ func (old oldLibrary) Probe() (driver.Library, error) {
 }
 
 func TestAGateThatIsShutOnOneRankIsShutOnAll(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups, dev := testkit.Groups(t, 3), testkit.Open(t, devicehost.Driver(), 0)
-	results := testkit.Each(3, func(rank int) error {
+	testutil.NoLeaks(t)
+	groups, dev := testutil.Groups(t, 3), testutil.Open(t, devicehost.Driver(), 0)
+	results := testutil.Each(3, func(rank int) error {
 		c, err := ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: []driver.Driver{nil, oldLibrary{host.Driver()}, nil}[rank]})
 		if err != nil {
 			return err
 		}
-		assert.True(t, testkit.Closing(t, c).Supports(ccl.CapMemAlloc).Supported)
+		assert.True(t, testutil.Closing(t, c).Supports(ccl.CapMemAlloc).Supported)
 		assert.Equal(t, device.Support{Reason: "rank 1: needs version 2"}, c.Supports(ccl.CapWindowRegister))
 		return failure(c.WindowRegister(t.Context(), floats(1), ccl.WindowOptions{}))
 	})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrNotSupported), "rank 1: needs version 2")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrNotSupported), "rank 1: needs version 2")
 }
 
 func TestEveryFaultInTheLifeOfACommunicatorLeavesNothing(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	const size = 3
-	groups, ctx := testkit.Groups(t, size), t.Context()
+	groups, ctx := testutil.Groups(t, size), t.Context()
 	for victim := range size {
 		for index, fired := 0, true; fired; index++ {
 			backends := []*faults.Driver{faults.Wrap(devicehost.Driver()), faults.Wrap(devicehost.Driver()), faults.Wrap(devicehost.Driver())}
-			results := testkit.Each(size, func(rank int) (err error) {
+			results := testutil.Each(size, func(rank int) (err error) {
 				// A fault in teardown is this rank's own, and a second Close clears it.
 				closeTwice := func(object interface{ Close() error }) {
 					if object.Close() != nil {
@@ -137,7 +137,7 @@ func TestEveryFaultInTheLifeOfACommunicatorLeavesNothing(t *testing.T) {
 				return err
 			})
 			if errors.Join(results...) != nil {
-				assert.Contains(t, testkit.Verdict(t, results, errs.ErrOutOfMemory), fmt.Sprintf("rank %d: ", victim))
+				assert.Contains(t, testutil.Verdict(t, results, errs.ErrOutOfMemory), fmt.Sprintf("rank %d: ", victim))
 			}
 			for _, backend := range backends {
 				require.NoError(t, backend.Check(), "call %d of rank %d", index, victim)

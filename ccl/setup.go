@@ -9,8 +9,8 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/job"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 const (

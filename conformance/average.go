@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/ccl"
-	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 func (g rig) tryAverages(count int) {

@@ -14,7 +14,7 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // cpu is the host's device. Each broken one embeds it and spoils a method or two.

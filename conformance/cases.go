@@ -5,7 +5,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // maxRanks bounds the ranks of a case, and so the devices that it uses together.

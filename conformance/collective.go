@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // tryCollective varies one thing at a time: type and operator, root, and size.

@@ -17,7 +17,7 @@ import (
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/device/maca"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 var (
@@ -25,7 +25,7 @@ var (
 	exports  = variant{"exporter", func(c cpu) driver.Device { return snapshotExporter{c, snapshotOffset} }}
 	noValues = variant{"no stream values", claiming(driver.CapStreamValues, false)}
 	lone     = variant{"multicast on one device", func(cpu) driver.Device {
-		dev, _ := testkit.NewFabric(1).Open(0)
+		dev, _ := testutil.NewFabric(1).Open(0)
 		return dev
 	}}
 )
@@ -107,7 +107,7 @@ func TestARequiredCapabilityMayNotHideBehindSkips(t *testing.T) {
 }
 
 func TestEveryCapabilityHasACase(t *testing.T) {
-	for capability := range testkit.Open(t, host.Driver(), 0).Capabilities() {
+	for capability := range testutil.Open(t, host.Driver(), 0).Capabilities() {
 		assert.NoError(t, conformance.Options{Require: []device.Capability{capability}}.Validate())
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // grace is how long the other processes of a case get to end once one has not passed.
@@ -131,16 +131,16 @@ func judge(processes []*process, outcomes []outcome, timeout time.Duration) outc
 		case p.stopped:
 			hung = append(hung, p.ranks...)
 		case p.exit == nil:
-			return failed("%s ended without a result; does the program call conformance.Serve first?%s", prose.Ranks(p.ranks), &p.output)
+			return failed("%s ended without a result; does the program call conformance.Serve first?%s", format.Ranks(p.ranks), &p.output)
 		default:
-			return failed("%s crashed (%v)%s", prose.Ranks(p.ranks), p.exit, &p.output)
+			return failed("%s crashed (%v)%s", format.Ranks(p.ranks), p.exit, &p.output)
 		}
 	}
 	if i := slices.IndexFunc(outcomes, func(o outcome) bool { return o.Status != Pass }); i >= 0 {
 		return outcomes[i]
 	}
 	if len(hung) > 0 {
-		return failed("%s hung, and had not ended after %v", prose.Ranks(hung), timeout)
+		return failed("%s hung, and had not ended after %v", format.Ranks(hung), timeout)
 	}
 	return slices.MinFunc(outcomes, func(a, b outcome) int { return cmp.Compare(a.Rank, b.Rank) })
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/halyard/halyard/conformance"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestClusterOfThreeVendors(t *testing.T) {
@@ -15,7 +15,7 @@ func TestClusterOfThreeVendors(t *testing.T) {
 }
 
 func TestClusterOfThreeUnevenMachines(t *testing.T) {
-	machines, all := testkit.Machines(t, 3), seats("host", "host", "host", "host", "host", "host")
+	machines, all := testutil.Machines(t, 3), seats("host", "host", "host", "host", "host", "host")
 	for rank, machine := range []int{0, 1, 2, 1, 0, 1} {
 		all[rank].Wrapper = machines[machine].Enter
 	}

@@ -12,7 +12,7 @@ import (
 	_ "github.com/halyard/halyard/ccl/mccl"
 	_ "github.com/halyard/halyard/ccl/nccl"
 	"github.com/halyard/halyard/conformance"
-	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 // seats gives each rank that backend, and a device of its own.

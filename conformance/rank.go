@@ -10,7 +10,7 @@ import (
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/faults"
+	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/job"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 const defaultTimeout = 2 * time.Minute

@@ -9,8 +9,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -112,7 +112,7 @@ func (r *rank) expectOneVerdict(mine string) {
 	for _, text := range must(r.group.AllGather(r.ctx, []byte(mine))) {
 		verdicts = append(verdicts, string(text))
 	}
-	differ := prose.Disagreement(verdicts)
+	differ := format.Disagreement(verdicts)
 	expect(differ == "", "the verdicts differ: %s", differ)
 }
 

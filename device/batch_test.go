@@ -10,18 +10,18 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestABatchCopiesWhenItIsRun(t *testing.T) {
 	dev, watched := openWatched(t)
-	other := testkit.Open(t, watched, 0)
+	other := testutil.Open(t, watched, 0)
 	dst := alloc(t, dev, device.DeviceMemory, 4)
 	var batch device.Batch
 	batch.Add(dev, dst.Slice(2, 2), device.SpanOf([]byte{3, 4}))
 	batch.Add(other, dst.Slice(0, 2), device.SpanOf([]byte{1, 2}))
 	require.NoError(t, batch.Run())
-	assert.Equal(t, []byte{1, 2, 3, 4}, testkit.Read(t, dev, dst))
+	assert.Equal(t, []byte{1, 2, 3, 4}, testutil.Read(t, dev, dst))
 
 	batch.Add(dev, dst, device.SpanOf(repeat(9, 4)))
 	batch.Add(dev, dst, device.SpanOf(repeat(9, 3)))
@@ -29,7 +29,7 @@ func TestABatchCopiesWhenItIsRun(t *testing.T) {
 	refused(t, batch.Run(), errs.ErrInvalidArgument, "piece 1")
 	batch.Add(nil, dst, dst)
 	refused(t, batch.Run(), errs.ErrInvalidArgument, "the device is nil")
-	assert.Equal(t, []byte{1, 2, 3, 4}, testkit.Read(t, dev, dst))
+	assert.Equal(t, []byte{1, 2, 3, 4}, testutil.Read(t, dev, dst))
 	assert.NoError(t, batch.Run())
 }
 
@@ -40,7 +40,7 @@ func TestMapJoinedTakesUnequalAllocations(t *testing.T) {
 	for pages := 1; pages <= 2; pages++ {
 		span := alloc(t, dev, device.ShareableMemory, pages*page)
 		require.NoError(t, dev.Fill(span, byte(pages)))
-		handles = append(handles, testkit.Made(dev.SymPhysAlloc(span))(t).Handle())
+		handles = append(handles, testutil.Made(dev.SymPhysAlloc(span))(t).Handle())
 	}
 	refused(t, failure(dev.MapJoined(nil)), errs.ErrInvalidArgument, "no handles")
 	before := watched.Live()
@@ -49,7 +49,7 @@ func TestMapJoinedTakesUnequalAllocations(t *testing.T) {
 		joined, err := dev.MapJoined(handles)
 		if err == nil {
 			watched.Inject(nil)
-			assert.Equal(t, slices.Concat(repeat(1, page), repeat(2, 2*page)), testkit.Read(t, dev, testkit.Closing(t, joined).Span()))
+			assert.Equal(t, slices.Concat(repeat(1, page), repeat(2, 2*page)), testutil.Read(t, dev, testutil.Closing(t, joined).Span()))
 			assert.Equal(t, 6, call)
 			return
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // expectEnd allows for a loaded machine.
@@ -29,7 +29,7 @@ func TestAStreamMovesOnWhileACallIsInTheDriver(t *testing.T) {
 	for _, blocked := range []string{"NewEvent", "RecordEvent", "QueryEvent"} {
 		t.Run(blocked, func(t *testing.T) {
 			dev, watched := openWatched(t)
-			stream, ran := testkit.Made(dev.NewStream())(t), make(chan struct{})
+			stream, ran := testutil.Made(dev.NewStream())(t), make(chan struct{})
 			resume := stall(t, stream)
 			require.NoError(t, stream.HostFunc(func(context.Context) error { close(ran); return nil }))
 			block := sync.OnceFunc(func() { resume(); expectEnd(t, ran, "a host function") })
@@ -51,7 +51,7 @@ func TestABlockedStreamDoesNotHoldUpAnEvent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dev, watched := openWatched(t)
-			stream, event := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+			stream, event := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 			var others sync.WaitGroup
 			block := sync.OnceFunc(func() {
 				others.Go(func() { assert.NoError(t, use(stream, event)) })
@@ -70,11 +70,11 @@ func TestABlockedStreamDoesNotHoldUpAnEvent(t *testing.T) {
 
 func TestAWaitEndsWithItsContextWhileARecordIsInTheDriver(t *testing.T) {
 	dev, watched := openWatched(t)
-	stream, event := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+	stream, event := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 	var waiter sync.WaitGroup
 	block := sync.OnceFunc(func() {
 		ended := make(chan struct{})
-		waiter.Go(func() { assert.ErrorIs(t, event.Wait(testkit.Soon(t)), context.DeadlineExceeded); close(ended) })
+		waiter.Go(func() { assert.ErrorIs(t, event.Wait(testutil.Soon(t)), context.DeadlineExceeded); close(ended) })
 		expectEnd(t, ended, "a wait for the event")
 	})
 	watched.Inject(func(int, string) error { block(); return nil })

@@ -6,7 +6,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // maxSize is beyond any address space, and keeps sums and roundings from overflowing.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 // features is what a device can do, settled when it is opened. An interface is nil

@@ -9,8 +9,8 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // Options tunes an open device.
@@ -22,7 +22,7 @@ type Options struct {
 
 // Device is an open device. One device may be opened any number of times.
 type Device struct {
-	life         life.Handle
+	life         lifetime.Handle
 	backend      string
 	index        int
 	info         Info
@@ -98,7 +98,7 @@ func OpenDriver(from driver.Driver, index int, options Options) (*Device, error)
 		return nil, d.wrap("Open", err)
 	}
 	if options.CloseTimeout == 0 {
-		d.options.CloseTimeout = life.DefaultPatience
+		d.options.CloseTimeout = lifetime.DefaultPatience
 	}
 	d.life.Init("device", d.options.CloseTimeout)
 	openDevices.Store(d, struct{}{})
@@ -165,7 +165,7 @@ func (d *Device) noteLoss(err error) {
 
 // build makes an object as a child of parent, all or nothing: steps records on the
 // handle how to undo each thing it does, and if it fails they are undone.
-func (d *Device) build(parent, child *life.Handle, noun string, steps func() error) error {
+func (d *Device) build(parent, child *lifetime.Handle, noun string, steps func() error) error {
 	if err := d.Err(); err != nil {
 		return err
 	}

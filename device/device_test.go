@@ -11,8 +11,8 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 )
 
 func TestListAndOpen(t *testing.T) {
@@ -22,7 +22,7 @@ func TestListAndOpen(t *testing.T) {
 	require.Len(t, infos, 1)
 	assert.NotEmpty(t, infos[0].Name)
 
-	dev := testkit.Made(device.Open("host", 0, device.Options{}))(t)
+	dev := testutil.Made(device.Open("host", 0, device.Options{}))(t)
 	free, err := dev.FreeMemory()
 	require.NoError(t, err)
 	assert.Positive(t, free)
@@ -36,13 +36,13 @@ func TestListAndOpen(t *testing.T) {
 func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
 	watched := watch(t, host.Driver())
 	watched.Off = []device.Capability{device.CapVMM, device.CapHostRegister, device.CapDMABuf, device.CapStreamValues, device.CapManagedMemory}
-	dev := testkit.Open(t, watched, 0)
+	dev := testutil.Open(t, watched, 0)
 	require.Len(t, dev.Capabilities(), 10)
 	for c, support := range dev.Capabilities() {
 		assert.False(t, support.Supported, c)
 		assert.NotEmpty(t, support.Reason, c)
 	}
-	span, stream := alloc(t, dev, device.DeviceMemory, 8), testkit.Made(dev.NewStream())(t)
+	span, stream := alloc(t, dev, device.DeviceMemory, 8), testutil.Made(dev.NewStream())(t)
 	for _, err := range []error{
 		failure(dev.Alloc(device.ShareableMemory, 8)), failure(dev.Alloc(device.ManagedMemory, 8)),
 		failure(dev.SymPhysAlloc(span)), failure(dev.SymFlatMap(nil)),
@@ -69,11 +69,11 @@ func (boastingDevice) Supports(driver.Capability) driver.Support {
 }
 
 func TestAClaimThatIsNotKeptTurnsTheCapabilityOff(t *testing.T) {
-	assert.Equal(t, device.Support{Reason: "the backend does not implement it"}, testkit.Open(t, boaster{host.Driver()}, 0).Supports(device.CapVMM))
+	assert.Equal(t, device.Support{Reason: "the backend does not implement it"}, testutil.Open(t, boaster{host.Driver()}, 0).Supports(device.CapVMM))
 
-	watched := watch(t, testkit.NewFabric(1))
+	watched := watch(t, testutil.NewFabric(1))
 	watched.FailOnce("Granularity")
-	assert.Regexp(t, "needs vmm: .*Granularity failed", testkit.Open(t, watched, 0).SymMulticastSupported().Reason)
+	assert.Regexp(t, "needs vmm: .*Granularity failed", testutil.Open(t, watched, 0).SymMulticastSupported().Reason)
 }
 
 func TestErrorsCarryOperationBackendAndVendorCode(t *testing.T) {
@@ -88,7 +88,7 @@ func TestErrorsCarryOperationBackendAndVendorCode(t *testing.T) {
 
 func TestADeviceIsReleasedWithItsLastChild(t *testing.T) {
 	dev, watched := openWatched(t)
-	buffer, stream := testkit.Made(dev.Alloc(device.DeviceMemory, 64))(t), testkit.Made(dev.NewStream())(t)
+	buffer, stream := testutil.Made(dev.Alloc(device.DeviceMemory, 64))(t), testutil.Made(dev.NewStream())(t)
 	require.NoError(t, dev.Close())
 	refused(t, failure(dev.Alloc(device.DeviceMemory, 1)), errs.ErrClosed, "the device is closed")
 	require.NoError(t, stream.Fill(buffer.Span(), 1))

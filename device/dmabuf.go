@@ -4,14 +4,14 @@ import (
 	"os"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // DMABuf is memory exported as a Linux DMA-buf, for a NIC or another device. It
 // keeps the exported buffer in place until it is closed.
 type DMABuf struct {
-	life           life.Handle
+	life           lifetime.Handle
 	device         *Device
 	file           *os.File
 	offset, length int

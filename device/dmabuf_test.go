@@ -11,7 +11,7 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // recorder notes the range that it is asked to export, and places it at an offset
@@ -48,18 +48,18 @@ func (r *recorder) ExportRange(address driver.Address, size int) (*os.File, int,
 }
 
 func TestExportRoundsToPagesAndGivesTheOffset(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for _, page := range []int{4 << 10, 64 << 10} {
 		r := &recorder{page: page}
-		dev := testkit.Open(t, r, 0)
+		dev := testutil.Open(t, r, 0)
 		const base = 1 << 30
-		span := testkit.Made(dev.WrapPointer(device.DeviceMemory, base, 4*page))(t).Span()
+		span := testutil.Made(dev.WrapPointer(device.DeviceMemory, base, 4*page))(t).Span()
 
-		buf := testkit.Made(dev.ExportDMABuf(span.Slice(2*page-3, 8)))(t)
+		buf := testutil.Made(dev.ExportDMABuf(span.Slice(2*page-3, 8)))(t)
 		assert.Equal(t, []int{base + page, 2 * page}, []int{int(r.address), r.size})
 		assert.Equal(t, []int{recordedOffset + page - 3, 8}, []int{buf.Offset(), buf.Len()})
 
-		buf = testkit.Made(dev.HandleForAddressRange(span.Slice(page, 2*page)))(t)
+		buf = testutil.Made(dev.HandleForAddressRange(span.Slice(page, 2*page)))(t)
 		assert.Equal(t, []int{recordedOffset, 2 * page}, []int{buf.Offset(), r.size})
 		for _, unaligned := range []device.Span{span.Slice(8, page), span.Slice(8, page-8), span.Slice(0, 8)} {
 			refused(t, failure(dev.HandleForAddressRange(unaligned)), errs.ErrInvalidArgument, "not whole pages")
@@ -69,14 +69,14 @@ func TestExportRoundsToPagesAndGivesTheOffset(t *testing.T) {
 
 func TestOnlyMemoryThatTheDeviceAllocatedIsExported(t *testing.T) {
 	watched := watch(t, &recorder{page: 4096})
-	dev := testkit.Open(t, watched, 0)
-	registered := testkit.Made(dev.HostRegister(device.SpanOf(make([]byte, 64))))(t).Span()
-	for _, span := range []device.Span{alloc(t, dev, device.ManagedMemory, 64), registered, testkit.Made(dev.Borrow(registered))(t).Span()} {
+	dev := testutil.Open(t, watched, 0)
+	registered := testutil.Made(dev.HostRegister(device.SpanOf(make([]byte, 64))))(t).Span()
+	for _, span := range []device.Span{alloc(t, dev, device.ManagedMemory, 64), registered, testutil.Made(dev.Borrow(registered))(t).Span()} {
 		refused(t, failure(dev.ExportDMABuf(span)), errs.ErrInvalidArgument, "that the device allocated")
 	}
 
-	buffer := testkit.Made(dev.Alloc(device.PinnedMemory, 64))(t)
-	testkit.Made(dev.ExportDMABuf(buffer.Span()))(t)
+	buffer := testutil.Made(dev.Alloc(device.PinnedMemory, 64))(t)
+	testutil.Made(dev.ExportDMABuf(buffer.Span()))(t)
 	require.NoError(t, buffer.Close())
 	assert.Equal(t, 2, watched.Live()["allocation"], "an export keeps its buffer")
 }

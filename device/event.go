@@ -7,8 +7,8 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // EventOptions tunes an event.
@@ -20,7 +20,7 @@ type EventOptions struct {
 // Event stands for the work that was queued on a stream when it was last recorded.
 // One that was never recorded counts as reached.
 type Event struct {
-	life   life.Handle
+	life   lifetime.Handle
 	device *Device
 	handle driver.Event
 	timing bool

@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
 )
 
 // FlatMap is one address range with rank i's memory at i times the stride.
@@ -61,7 +61,7 @@ func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error)
 		}
 		sizes[rank] = strconv.Itoa(m.stride) + " bytes"
 	}
-	if differ := prose.Disagreement(sizes); differ != "" {
+	if differ := format.Disagreement(sizes); differ != "" {
 		return nil, invalid("the allocations differ in size: %s", differ)
 	}
 	if m.stride > maxSize/len(handles) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 // HandleKind says what a [Handle] stands for.

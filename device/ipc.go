@@ -8,7 +8,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // ipcName tells an export from all others. Its first half is the same throughout a
@@ -151,7 +151,7 @@ func (d *Device) mapIPC(r *region, vendors []byte) (driver.Address, error) {
 		ipc.mu.Lock()
 		defer ipc.mu.Unlock()
 		if m.users == 1 {
-			if err := d.ipc.CloseIPC(m.base); !life.Undone(err) {
+			if err := d.ipc.CloseIPC(m.base); !lifetime.Undone(err) {
 				return err
 			}
 			delete(ipc.mappings, key)

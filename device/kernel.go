@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 // Module is compiled code that is loaded on a device.

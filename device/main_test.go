@@ -12,15 +12,15 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 // watch wraps a driver, and fails the test on any leak or misuse.
 func watch(t *testing.T, inner driver.Driver) *faults.Driver {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	watched := faults.Wrap(inner)
 	t.Cleanup(func() { assert.NoError(t, watched.Check()) })
 	return watched
@@ -28,23 +28,23 @@ func watch(t *testing.T, inner driver.Driver) *faults.Driver {
 
 func openWatched(t *testing.T) (*device.Device, *faults.Driver) {
 	watched := watch(t, host.Driver())
-	return testkit.Open(t, watched, 0), watched
+	return testutil.Open(t, watched, 0), watched
 }
 
 // bothWays runs a test on a device that wakes its waiters and on one that is polled.
 func bothWays(t *testing.T, test func(t *testing.T, dev *device.Device)) {
 	options := device.Options{CloseTimeout: time.Second}
 	t.Run("woken", func(t *testing.T) {
-		testkit.NoLeaks(t)
-		test(t, testkit.Made(device.Open(host.Name, 0, options))(t))
+		testutil.NoLeaks(t)
+		test(t, testutil.Made(device.Open(host.Name, 0, options))(t))
 	})
 	t.Run("polled", func(t *testing.T) {
-		test(t, testkit.Made(device.OpenDriver(watch(t, host.Driver()), 0, options))(t))
+		test(t, testutil.Made(device.OpenDriver(watch(t, host.Driver()), 0, options))(t))
 	})
 }
 
 func alloc(t *testing.T, dev *device.Device, kind device.MemoryKind, size int) device.Span {
-	return testkit.Made(dev.Alloc(kind, size))(t).Span()
+	return testutil.Made(dev.Alloc(kind, size))(t).Span()
 }
 
 func repeat(value byte, count int) []byte { return bytes.Repeat([]byte{value}, count) }

@@ -14,12 +14,12 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestCopyAndFillFollowAModelInEveryKindOfMemory(t *testing.T) {
 	dev, _ := openWatched(t)
-	stream := testkit.Made(dev.NewStream())(t)
+	stream := testutil.Made(dev.NewStream())(t)
 	const size = 40_001
 	spans := []device.Span{device.SpanOf(make([]byte, size))}
 	for _, kind := range []device.MemoryKind{device.DeviceMemory, device.PinnedMemory, device.ManagedMemory, device.ShareableMemory} {
@@ -28,7 +28,7 @@ func TestCopyAndFillFollowAModelInEveryKindOfMemory(t *testing.T) {
 	}
 	models := make([][]byte, len(spans))
 	for i, span := range spans {
-		models[i] = testkit.Read(t, dev, span)
+		models[i] = testutil.Read(t, dev, span)
 	}
 	rapid.Check(t, func(r *rapid.T) {
 		var queue interface {
@@ -49,7 +49,7 @@ func TestCopyAndFillFollowAModelInEveryKindOfMemory(t *testing.T) {
 		}
 		require.NoError(r, stream.Wait(t.Context()))
 		for i, span := range spans {
-			require.Equal(r, models[i], testkit.Read(t, dev, span))
+			require.Equal(r, models[i], testutil.Read(t, dev, span))
 		}
 	})
 }
@@ -81,8 +81,8 @@ func TestBadMemoryArgumentsAreRefused(t *testing.T) {
 
 func TestAClosedBufferRefusesItsSpansButLivesForItsBorrowers(t *testing.T) {
 	dev, watched := openWatched(t)
-	buffer := testkit.Made(dev.Alloc(device.DeviceMemory, 8))(t)
-	borrowed := testkit.Made(dev.Borrow(buffer.Span().Slice(4, 4)))(t)
+	buffer := testutil.Made(dev.Alloc(device.DeviceMemory, 8))(t)
+	borrowed := testutil.Made(dev.Borrow(buffer.Span().Slice(4, 4)))(t)
 	require.NoError(t, buffer.Close())
 	refused(t, dev.Fill(buffer.Span(), 1), errs.ErrClosed, "the buffer is closed")
 	require.NoError(t, dev.Fill(borrowed.Span(), 1))
@@ -94,14 +94,14 @@ func TestAClosedBufferRefusesItsSpansButLivesForItsBorrowers(t *testing.T) {
 func TestForeignPointers(t *testing.T) {
 	dev, _ := openWatched(t)
 	theirs := alloc(t, dev, device.ShareableMemory, 64)
-	wrapped := testkit.Made(dev.WrapPointer(device.ShareableMemory, theirs.UnsafeAddress()+16, 8))(t)
+	wrapped := testutil.Made(dev.WrapPointer(device.ShareableMemory, theirs.UnsafeAddress()+16, 8))(t)
 	require.NoError(t, dev.Fill(wrapped.Span(), 7))
-	assert.Equal(t, 16, testkit.Made(dev.SymPhysAlloc(wrapped.Span()))(t).Offset())
+	assert.Equal(t, 16, testutil.Made(dev.SymPhysAlloc(wrapped.Span()))(t).Offset())
 	require.NoError(t, wrapped.Close())
-	assert.Equal(t, repeat(7, 8), testkit.Read(t, dev, theirs.Slice(16, 8)), "closing frees nothing")
+	assert.Equal(t, repeat(7, 8), testutil.Read(t, dev, theirs.Slice(16, 8)), "closing frees nothing")
 
 	freed := 0
-	adopted := testkit.Made(dev.WrapPointer(device.DeviceMemory, theirs.UnsafeAddress(), 8))(t)
+	adopted := testutil.Made(dev.WrapPointer(device.DeviceMemory, theirs.UnsafeAddress(), 8))(t)
 	adopted.OnRelease(func() error { freed++; return nil })
 	require.NoError(t, adopted.Close())
 	require.NoError(t, adopted.Close())
@@ -116,24 +116,24 @@ func (discrete) Name() string { return "discrete" }
 func (discrete) Devices() ([]driver.Info, error) { return make([]driver.Info, 1), nil }
 
 func TestMemoryOfAnotherBackend(t *testing.T) {
-	cpu, gpu := testkit.Open(t, host.Driver(), 0), testkit.Open(t, discrete{host.Driver()}, 0)
+	cpu, gpu := testutil.Open(t, host.Driver(), 0), testutil.Open(t, discrete{host.Driver()}, 0)
 	near, far := alloc(t, cpu, device.DeviceMemory, 8), alloc(t, gpu, device.ShareableMemory, 8)
 	require.NoError(t, gpu.Copy(far, near))
 	refused(t, cpu.Copy(near, far), errs.ErrInvalidArgument, "host cannot reach memory on discrete")
 	refused(t, failure(device.UnsafeSlice[byte](far)), errs.ErrInvalidArgument, "the CPU cannot reach")
-	handle := testkit.Made(gpu.SymPhysAlloc(far))(t).Handle()
+	handle := testutil.Made(gpu.SymPhysAlloc(far))(t).Handle()
 	refused(t, failure(cpu.SymFlatMap([]device.Handle{handle})), errs.ErrInvalidArgument, `from backend "discrete"`)
 }
 
 func TestHostRegisterTracksBytesNotPages(t *testing.T) {
 	dev, watched := openWatched(t)
-	other := testkit.Open(t, watched, 0)
+	other := testutil.Open(t, watched, 0)
 	memory := make([]byte, 3*os.Getpagesize())
-	first := testkit.Made(dev.HostRegister(device.SpanOf(memory[3:100])))(t)
-	testkit.Made(dev.HostRegister(device.SpanOf(memory[100:])))(t)
+	first := testutil.Made(dev.HostRegister(device.SpanOf(memory[3:100])))(t)
+	testutil.Made(dev.HostRegister(device.SpanOf(memory[100:])))(t)
 	refused(t, failure(other.HostRegister(device.SpanOf(memory[:4]))), errs.ErrBusy, "overlap the 97 registered")
 
-	again := testkit.Made(other.HostRegister(device.SpanOf(memory[3:100])))(t)
+	again := testutil.Made(other.HostRegister(device.SpanOf(memory[3:100])))(t)
 	require.NoError(t, first.Close())
 	assert.Equal(t, 2, watched.Live()["registration"], "the second user keeps it")
 	assert.Equal(t, uintptr(unsafe.Pointer(&memory[3])), again.Span().UnsafeAddress())

@@ -10,7 +10,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // tidyEvery bounds what piles up for a stream that nobody waits on.

@@ -8,12 +8,12 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // region is memory that spans can point into: a buffer, a registration or a mapping.
 type region struct {
-	life    life.Handle
+	life    lifetime.Handle
 	invalid error // set only in the owner of an invalid span
 	device  *Device
 	kind    MemoryKind
@@ -38,7 +38,7 @@ type use struct {
 }
 
 // build makes the region a child of parent; steps gives it its address and size.
-func (r *region) build(d *Device, parent *life.Handle, noun string, kind MemoryKind, steps func() error) error {
+func (r *region) build(d *Device, parent *lifetime.Handle, noun string, kind MemoryKind, steps func() error) error {
 	r.device, r.kind = d, kind
 	r.life.Settle = r.settle
 	return d.build(parent, &r.life, noun, steps)

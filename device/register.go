@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // Registration is host memory that is pinned and mapped for a device.
@@ -67,7 +67,7 @@ type hostRange struct {
 	size    int
 	users   int
 	// maker keeps the device that made the registration, which dies with its context.
-	maker life.Handle
+	maker lifetime.Handle
 }
 
 func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRange, error) {
@@ -95,7 +95,7 @@ func (t *rangeTable) leave(d *Device, entry *hostRange) (last bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if entry.users == 1 {
-		if err := d.registrar.UnregisterHost(entry.start, entry.size); !life.Undone(err) {
+		if err := d.registrar.UnregisterHost(entry.start, entry.size); !lifetime.Undone(err) {
 			return false, err
 		}
 		t.ranges = slices.DeleteFunc(t.ranges, func(r *hostRange) bool { return r == entry })

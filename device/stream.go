@@ -8,8 +8,8 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // Stream is a queue of work that runs in order, while the caller goes on.
@@ -19,7 +19,7 @@ import (
 // is aborted. It then takes no new work, and every wait on it returns that error.
 // Work that was queued still runs.
 type Stream struct {
-	life   life.Handle
+	life   lifetime.Handle
 	device *Device
 	handle driver.Stream
 

@@ -17,7 +17,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func requirePending(t *testing.T, work interface {
@@ -26,7 +26,7 @@ func requirePending(t *testing.T, work interface {
 },
 ) {
 	t.Helper()
-	require.ErrorIs(t, work.Wait(testkit.Soon(t)), context.DeadlineExceeded)
+	require.ErrorIs(t, work.Wait(testutil.Soon(t)), context.DeadlineExceeded)
 	done, err := work.Done()
 	require.NoError(t, err)
 	require.False(t, done)
@@ -34,9 +34,9 @@ func requirePending(t *testing.T, work interface {
 
 func TestEventsOrderStreams(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		producer, consumer := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewStream())(t)
+		producer, consumer := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewStream())(t)
 		timed := device.EventOptions{Timing: true}
-		start, filled := testkit.Made(dev.NewEvent(timed))(t), testkit.Made(dev.NewEvent(timed))(t)
+		start, filled := testutil.Made(dev.NewEvent(timed))(t), testutil.Made(dev.NewEvent(timed))(t)
 		require.NoError(t, filled.Wait(t.Context()), "never recorded")
 		refused(t, failure(filled.Since(start)), errs.ErrInvalidArgument, "never recorded")
 		span, result := alloc(t, dev, device.DeviceMemory, 64), make([]byte, 64)
@@ -61,9 +61,9 @@ func TestEventsOrderStreams(t *testing.T) {
 
 func TestStreamValues(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		writer, waiter := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewStream())(t)
+		writer, waiter := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewStream())(t)
 		words := []uint64{math.MaxUint64 - 1, 0}
-		word := testkit.Made(dev.HostRegister(device.SpanOf(words)))(t).Span().Slice(0, 8)
+		word := testutil.Made(dev.HostRegister(device.SpanOf(words)))(t).Span().Slice(0, 8)
 		require.NoError(t, waiter.WaitValue(word, 2)) // just past the wrap-around
 		require.NoError(t, writer.WriteValue(word, 1))
 		requirePending(t, waiter)
@@ -86,9 +86,9 @@ func TestStreamValues(t *testing.T) {
 
 func TestCloseWaitsForTheWorkOnItsObjectAndNoOther(t *testing.T) {
 	watched := watch(t, host.Driver())
-	dev := testkit.Made(device.OpenDriver(watched, 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
-	stream := testkit.Made(dev.NewStream())(t)
-	before, after := testkit.Made(dev.Alloc(device.DeviceMemory, 8))(t), testkit.Made(dev.Alloc(device.DeviceMemory, 8))(t)
+	dev := testutil.Made(device.OpenDriver(watched, 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
+	stream := testutil.Made(dev.NewStream())(t)
+	before, after := testutil.Made(dev.Alloc(device.DeviceMemory, 8))(t), testutil.Made(dev.Alloc(device.DeviceMemory, 8))(t)
 	require.NoError(t, stream.Fill(before.Span(), 1))
 	resume := stall(t, stream)
 	require.NoError(t, stream.Fill(after.Span(), 1))
@@ -117,8 +117,8 @@ func (p *party) Err() error {
 
 func TestAFailureReachesAllThatComesAfterIt(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		stream, follower := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewStream())(t)
-		before, after := testkit.Made(dev.NewEvent(device.EventOptions{}))(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+		stream, follower := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewStream())(t)
+		before, after := testutil.Made(dev.NewEvent(device.EventOptions{}))(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 		var earlier, later party
 		nothing := func() error { return nil }
 		resume := stall(t, stream)
@@ -141,7 +141,7 @@ func TestAFailureReachesAllThatComesAfterIt(t *testing.T) {
 
 func TestAFailedDependencyFailsOnlyWorkThatIsPending(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		stream := testkit.Made(dev.NewStream())(t)
+		stream := testutil.Made(dev.NewStream())(t)
 		var done, pending party
 		require.NoError(t, errors.Join(stream.Submit(&done, nil, func() error { return nil }), stream.Wait(t.Context())))
 		done.Abort(io.EOF)
@@ -155,7 +155,7 @@ func TestAFailedDependencyFailsOnlyWorkThatIsPending(t *testing.T) {
 
 func TestAbortEndsHostFunctions(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		stream := testkit.Made(dev.NewStream())(t)
+		stream := testutil.Made(dev.NewStream())(t)
 		require.NoError(t, stream.HostFunc(func(ctx context.Context) error { <-ctx.Done(); return nil }))
 		stream.Abort(io.EOF)
 		refused(t, stream.Wait(t.Context()), errs.ErrAborted, "EOF")
@@ -164,7 +164,7 @@ func TestAbortEndsHostFunctions(t *testing.T) {
 
 func TestALostDeviceFailsItsStreamsAndLetsThemClose(t *testing.T) {
 	dev, watched := openWatched(t)
-	stream := testkit.Made(dev.NewStream())(t)
+	stream := testutil.Made(dev.NewStream())(t)
 	watched.Inject(func(_ int, call string) error {
 		return map[string]error{"QueryEvent": errs.ErrDeviceLost}[call]
 	})
@@ -174,7 +174,7 @@ func TestALostDeviceFailsItsStreamsAndLetsThemClose(t *testing.T) {
 
 func TestAStreamKeepsAGoSliceOnlyWhileItNeedsIt(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		stream, span := testkit.Made(dev.NewStream())(t), alloc(t, dev, device.DeviceMemory, 4096)
+		stream, span := testutil.Made(dev.NewStream())(t), alloc(t, dev, device.DeviceMemory, 4096)
 		resume := stall(t, stream)
 		source := repeat(3, 4096)
 		alive := weak.Make(&source[0])
@@ -192,14 +192,14 @@ func TestAStreamKeepsAGoSliceOnlyWhileItNeedsIt(t *testing.T) {
 			return alive.Value() == nil
 		}, time.Minute, time.Millisecond)
 		require.NoError(t, stream.Wait(t.Context()))
-		assert.Equal(t, repeat(3, 4096), testkit.Read(t, dev, span))
+		assert.Equal(t, repeat(3, 4096), testutil.Read(t, dev, span))
 	})
 }
 
 func TestManyGoroutinesShareStreamsWhileBuffersClose(t *testing.T) {
 	bothWays(t, func(t *testing.T, dev *device.Device) {
-		streams := []*device.Stream{testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewStream())(t)}
-		testkit.All(t, 8, func(worker int) error {
+		streams := []*device.Stream{testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewStream())(t)}
+		testutil.All(t, 8, func(worker int) error {
 			for round := range 100 {
 				buffer, err := dev.Alloc(device.ShareableMemory, 4096)
 				if err != nil {
@@ -219,8 +219,8 @@ func TestManyGoroutinesShareStreamsWhileBuffersClose(t *testing.T) {
 }
 
 func TestQueueingAllocatesNothing(t *testing.T) {
-	dev := testkit.Open(t, host.Driver(), 0)
-	stream, event := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+	dev := testutil.Open(t, host.Driver(), 0)
+	stream, event := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 	a, b, ctx := alloc(t, dev, device.DeviceMemory, 8), alloc(t, dev, device.DeviceMemory, 8), t.Context()
 	nothing := func(context.Context) error { return nil }
 	var failed error
@@ -238,9 +238,9 @@ func TestTwoStreamsMayWaitForEachOtherInTurn(t *testing.T) {
 		var streams [2]*device.Stream
 		var events [2]*device.Event
 		for i := range streams {
-			streams[i], events[i] = testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+			streams[i], events[i] = testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 		}
-		resume, halfway := stall(t, streams[0]), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+		resume, halfway := stall(t, streams[0]), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 		for turn := range 5000 {
 			s := streams[turn%2]
 			if turn == 2501 {
@@ -258,7 +258,7 @@ func TestTwoStreamsMayWaitForEachOtherInTurn(t *testing.T) {
 
 func TestARepeatedCopyIsCheckedLikeTheFirst(t *testing.T) {
 	dev, _ := openWatched(t)
-	stream, buffer := testkit.Made(dev.NewStream())(t), testkit.Made(dev.Alloc(device.DeviceMemory, 16))(t)
+	stream, buffer := testutil.Made(dev.NewStream())(t), testutil.Made(dev.Alloc(device.DeviceMemory, 16))(t)
 	a, b := buffer.Span().Slice(0, 8), buffer.Span().Slice(8, 8)
 	require.NoError(t, errors.Join(stream.Copy(a, b), stream.Copy(a, b)))
 	refused(t, stream.Copy(a, buffer.Span().Slice(7, 8)), errs.ErrInvalidArgument, "overlap")
@@ -269,7 +269,7 @@ func TestARepeatedCopyIsCheckedLikeTheFirst(t *testing.T) {
 
 func TestZeroValuesAreRefused(t *testing.T) {
 	dev, _ := openWatched(t)
-	stream := testkit.Made(dev.NewStream())(t)
+	stream := testutil.Made(dev.NewStream())(t)
 	for _, err := range []error{
 		dev.Fill(device.InvalidSpan(nil), 0), dev.Reaches(device.InvalidSpan(nil)),
 		stream.Submit(nil, nil, nil), stream.WaitEvent(&device.Event{}), stream.Launch(&device.Kernel{}, device.Grid{}),

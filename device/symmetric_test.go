@@ -12,8 +12,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 )
 
 // member is a device with exported memory.
@@ -24,23 +24,23 @@ type member struct {
 }
 
 func newTeam(t *testing.T, size int) ([]member, *faults.Driver) {
-	watched := watch(t, testkit.NewFabric(size))
+	watched := watch(t, testutil.NewFabric(size))
 	team := make([]member, size)
 	for i := range team {
-		dev := testkit.Open(t, watched, i)
+		dev := testutil.Open(t, watched, i)
 		span := alloc(t, dev, device.ShareableMemory, dev.Granularity())
-		team[i] = member{dev, span, testkit.Made(dev.SymPhysAlloc(span))(t)}
+		team[i] = member{dev, span, testutil.Made(dev.SymPhysAlloc(span))(t)}
 	}
 	return team, watched
 }
 
 func TestFlatMapShowsEachRanksMemoryAtItsStride(t *testing.T) {
 	team, _ := newTeam(t, 3)
-	flat := testkit.Made(team[1].SymFlatMap([]device.Handle{team[0].phys.Handle(), team[1].phys.Handle(), team[2].phys.Handle()}))(t)
+	flat := testutil.Made(team[1].SymFlatMap([]device.Handle{team[0].phys.Handle(), team[1].phys.Handle(), team[2].phys.Handle()}))(t)
 	for rank, m := range team {
 		require.NoError(t, m.phys.Close())
 		require.NoError(t, team[1].Fill(flat.Span().Slice(rank*flat.Stride()+5, 2), byte(rank+1)))
-		assert.Equal(t, repeat(byte(rank+1), 2), testkit.Read(t, m.Device, m.span.Slice(5, 2)))
+		assert.Equal(t, repeat(byte(rank+1), 2), testutil.Read(t, m.Device, m.span.Slice(5, 2)))
 	}
 	across := flat.Span().Slice(flat.Stride()-1, 2)
 	refused(t, failure(team[1].SymPhysAlloc(across)), errs.ErrInvalidArgument, "reach past their physical allocation")
@@ -50,7 +50,7 @@ func TestFlatMapShowsEachRanksMemoryAtItsStride(t *testing.T) {
 func TestBadHandlesAreRefused(t *testing.T) {
 	team, _ := newTeam(t, 2)
 	dev, good := team[0], team[1].phys.Handle()
-	large := testkit.Made(team[1].SymPhysAlloc(alloc(t, team[1].Device, device.ShareableMemory, 2*dev.Granularity())))(t).Handle()
+	large := testutil.Made(team[1].SymPhysAlloc(alloc(t, team[1].Device, device.ShareableMemory, 2*dev.Granularity())))(t).Handle()
 	changed := func(at int, value byte) device.Handle {
 		h := device.Handle{Kind: good.Kind, Bytes: slices.Clone(good.Bytes), File: good.File}
 		h.Bytes[at] = value
@@ -61,7 +61,7 @@ func TestBadHandlesAreRefused(t *testing.T) {
 		"rank 1: 0 bytes are not":     {good, {}},
 		"are not a handle":            {changed(10, 200)},
 		"version 2":                   {changed(0, 2)},
-		"not one of memory":           {testkit.Made(dev.SymMulticastCreate(2, dev.Granularity()))(t).Handle()},
+		"not one of memory":           {testutil.Made(dev.SymMulticastCreate(2, dev.Granularity()))(t).Handle()},
 		"multiple of the granularity": {changed(2, 1)},
 		"differ in size":              {good, large},
 		"missing or closed":           {{Kind: good.Kind, Bytes: good.Bytes}},
@@ -76,9 +76,9 @@ func TestBadHandlesAreRefused(t *testing.T) {
 }
 
 func joinMulticast(t *testing.T, team []member) []*device.Multicast {
-	objects := []*device.Multicast{testkit.Made(team[0].SymMulticastCreate(len(team), team[0].Granularity()))(t)}
+	objects := []*device.Multicast{testutil.Made(team[0].SymMulticastCreate(len(team), team[0].Granularity()))(t)}
 	for _, m := range team[1:] {
-		objects = append(objects, testkit.Made(m.SymMulticastImport(objects[0].Handle()))(t))
+		objects = append(objects, testutil.Made(m.SymMulticastImport(objects[0].Handle()))(t))
 	}
 	return objects
 }
@@ -88,11 +88,11 @@ func TestMulticastWritesToEveryMember(t *testing.T) {
 	objects := joinMulticast(t, team)
 	var all device.Span
 	for i, m := range team {
-		all = testkit.Made(m.SymMulticastBind(t.Context(), objects[i], m.phys))(t).Span()
+		all = testutil.Made(m.SymMulticastBind(t.Context(), objects[i], m.phys))(t).Span()
 	}
 	require.NoError(t, team[2].Copy(all.Slice(10, 2), device.SpanOf([]byte{4, 2})))
 	for _, m := range team {
-		assert.Equal(t, []byte{4, 2}, testkit.Read(t, m.Device, m.span.Slice(10, 2)))
+		assert.Equal(t, []byte{4, 2}, testutil.Read(t, m.Device, m.span.Slice(10, 2)))
 	}
 	require.ErrorIs(t, failure(team[0].SymMulticastBind(t.Context(), objects[0], team[0].phys)), errs.ErrBusy)
 	refused(t, failure(team[0].SymMulticastBind(t.Context(), objects[1], team[0].phys)), errs.ErrInvalidArgument, "this device")
@@ -107,7 +107,7 @@ func TestAFailedBindUndoesAllItsSteps(t *testing.T) {
 		refused(t, failure(m.SymMulticastBind(t.Context(), object, m.phys)), errs.ErrOutOfMemory, step+" failed")
 		assert.Equal(t, before, watched.Live(), step)
 	}
-	testkit.Made(m.SymMulticastBind(t.Context(), object, m.phys))(t)
+	testutil.Made(m.SymMulticastBind(t.Context(), object, m.phys))(t)
 }
 
 func TestAnUndoThatFailsIsLeftToTheObjectsClose(t *testing.T) {
@@ -131,11 +131,11 @@ func TestAnUndoThatFailsIsLeftToTheObjectsClose(t *testing.T) {
 
 func TestACancelledBindIsUndoneWhenTheDriverReturns(t *testing.T) {
 	team, watched := newTeam(t, 2)
-	object := testkit.Made(team[0].SymMulticastCreate(2, team[0].Granularity()))(t)
+	object := testutil.Made(team[0].SymMulticastCreate(2, team[0].Granularity()))(t)
 	before := watched.Live()
-	require.ErrorIs(t, failure(team[0].SymMulticastBind(testkit.Soon(t), object, team[0].phys)), context.DeadlineExceeded)
+	require.ErrorIs(t, failure(team[0].SymMulticastBind(testutil.Soon(t), object, team[0].phys)), context.DeadlineExceeded)
 
-	require.NoError(t, testkit.Made(team[1].SymMulticastImport(object.Handle()))(t).Close())
+	require.NoError(t, testutil.Made(team[1].SymMulticastImport(object.Handle()))(t).Close())
 	require.Eventually(t, func() bool {
 		return slices.Contains(watched.Calls(), "UnbindMulticast") && assert.ObjectsAreEqual(before, watched.Live())
 	}, time.Minute, time.Millisecond)

@@ -2,8 +2,8 @@ package device
 
 import (
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // SymPhys is a reference to the physical memory under a shareable buffer, exported
@@ -15,7 +15,7 @@ type SymPhys struct {
 
 // exported is a reference to physical memory or a multicast object, and its handle.
 type exported struct {
-	life     life.Handle
+	life     lifetime.Handle
 	device   *Device
 	physical driver.Physical
 	size     int

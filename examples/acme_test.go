@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/conformance"
-	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/cli/bench"
 )
 
 // inAcme returns the standard output of a command that must succeed in the example's module.

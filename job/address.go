@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/launcher"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/launchenv"
 )
 
 // An address without a port gets one of these, by the job's identity. They lie
@@ -39,7 +39,7 @@ const (
 // spansMachines decides for a job that was given no address. Where the launcher names
 // rank 0's host but not the machines, as in pods with RANK and WORLD_SIZE, the ranks meet
 // there. Without a secret they can only be one machine's, so it must be this one.
-func spansMachines(place launcher.Place, secret string) bool {
+func spansMachines(place launchenv.Place, secret string) bool {
 	if place.LocalSize > 0 {
 		return place.LocalSize < place.Size
 	}
@@ -48,7 +48,7 @@ func spansMachines(place launcher.Place, secret string) bool {
 }
 
 // meetingAddress completes the address that the user gave, or else the launcher.
-func meetingAddress(given string, place launcher.Place, inv invitation) (string, error) {
+func meetingAddress(given string, place launchenv.Place, inv invitation) (string, error) {
 	variable := addressVariable
 	if given == "" {
 		given, variable = place.Leader.Host, place.Leader.Variable

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
@@ -58,7 +58,7 @@ func TestRankZeroFailsSoonIfItsPortIsTaken(t *testing.T) {
 			return serve(t, func(conn net.Conn) { _, _ = io.WriteString(conn, "220 a mail server is ready to serve you\r\n") })
 		},
 		"an outgoing connection": func(t *testing.T) string {
-			return testkit.Made(net.Dial("tcp", serve(t, silent)))(t).LocalAddr().String()
+			return testutil.Made(net.Dial("tcp", serve(t, silent)))(t).LocalAddr().String()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,14 +72,14 @@ func TestRankZeroFailsSoonIfItsPortIsTaken(t *testing.T) {
 }
 
 func TestValuesAsPeopleSaveThem(t *testing.T) {
-	for _, c := range []struct{ before, after, address string }{{"", "\n", ""}, {"", "\r", ""}, {" ", " ", ""}, {"\uFEFF", "\r\n", testkit.FreeAddress(t)}} {
+	for _, c := range []struct{ before, after, address string }{{"", "\n", ""}, {"", "\r", ""}, {" ", " ", ""}, {"\uFEFF", "\r\n", testutil.FreeAddress(t)}} {
 		saved := func(value string) string { return c.before + value + c.after }
 		t.Setenv("HALYARD_JOB", saved("name"))
 		t.Setenv("HALYARD_SECRET", saved("secret"))
 		t.Setenv("HALYARD_ADDRESS", saved(c.address))
 		t.Setenv("HALYARD_SILENCE", saved("45"))
 		options := []job.Options{{Name: "name", Secret: "secret", Address: c.address}, {Name: saved("name"), Secret: saved("secret"), Address: saved(c.address)}, {}}
-		testkit.All(t, 3, func(rank int) error {
+		testutil.All(t, 3, func(rank int) error {
 			options[rank].Rank, options[rank].Size, options[rank].Timeout = rank, 3, 30*time.Second
 			g, err := job.Join(t.Context(), options[rank])
 			if err != nil {

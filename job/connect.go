@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 const (
@@ -126,9 +126,9 @@ func (g *Group) dial(ctx context.Context) error {
 	}
 	_ = conn.Close()
 	switch {
-	case errors.Is(err, handshake.ErrWrongSecret) && g.ownUserOnly:
+	case errors.Is(err, netconn.ErrWrongSecret) && g.ownUserOnly:
 		return invalid("the job at %s is another user's, has a secret or has another name; without a secret (%s), a job admits only its own user", g.address, secretVariable)
-	case errors.Is(err, handshake.ErrWrongSecret):
+	case errors.Is(err, netconn.ErrWrongSecret):
 		return invalid("the secret (%s) differs from rank 0's, or that is another job", secretVariable)
 	case errors.Is(err, errs.ErrNotSupported):
 		return fmt.Errorf("%w; all ranks of a job must run one release of Halyard", err)

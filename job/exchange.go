@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // withdrawalGrace is how long a rank whose context has ended waits for the hub's
@@ -71,7 +71,7 @@ func (g *Group) play(ctx context.Context, req request, attached []*os.File, fail
 		return verdict{}, nil, g.broken
 	}
 	g.round++
-	req.Round, req.Failure = g.round, remote.Pack(failure)
+	req.Round, req.Failure = g.round, remoteerr.Pack(failure)
 	if ctx.Err() != nil {
 		req.GiveUp = context.Cause(ctx).Error()
 	}
@@ -134,7 +134,7 @@ func (g *Group) failure(ctx context.Context, v verdict, own error) error {
 		return g.explain(*v.Culprit)
 	case v.Culprit == nil:
 		return v.Failure.Unpack()
-	case *v.Culprit == g.rank && own != nil && *remote.Pack(own) == *v.Failure:
+	case *v.Culprit == g.rank && own != nil && *remoteerr.Pack(own) == *v.Failure:
 		return &errs.RankError{Rank: g.rank, Err: own}
 	default:
 		return wait.Ended(ctx, &errs.RankError{Rank: *v.Culprit, Err: v.Failure.Unpack()})

@@ -8,14 +8,14 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // Group is one rank's membership in a job, or in a part of one. It serves one
 // collective call at a time.
 type Group struct {
 	invitation
-	life        life.Handle
+	life        lifetime.Handle
 	lifelines   lifelines // nil until all ranks have met
 	sameProcess []bool
 	where       geography

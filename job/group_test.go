@@ -17,16 +17,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
 func TestAllGatherAndBroadcast(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups := testkit.Groups(t, 4)
+	testutil.NoLeaks(t)
+	groups := testutil.Groups(t, 4)
 	data := [][]byte{[]byte("zero"), nil, bytes.Repeat([]byte{2}, 1<<20), {3}}
-	testkit.All(t, 4, func(rank int) error {
+	testutil.All(t, 4, func(rank int) error {
 		all, err := groups[rank].AllGather(t.Context(), data[rank])
 		assert.Equal(t, data, all)
 		fromRoot, broadcastErr := groups[rank].Broadcast(t.Context(), data[rank], 3)
@@ -37,12 +37,12 @@ func TestAllGatherAndBroadcast(t *testing.T) {
 }
 
 func TestVoteGivesAllTheLowestFailure(t *testing.T) {
-	groups := testkit.Groups(t, 4)
+	groups := testutil.Groups(t, 4)
 	own := &errs.Error{Op: "Alloc", Class: errs.ErrOutOfMemory, Code: 2, Name: "NO_ROOM", Err: io.ErrShortBuffer}
-	results := testkit.Each(4, func(rank int) error {
+	results := testutil.Each(4, func(rank int) error {
 		return groups[rank].Vote(t.Context(), []error{nil, own, nil, errs.ErrBusy}[rank])
 	})
-	assert.Equal(t, "rank 1: Alloc: short buffer (NO_ROOM, code 2)", testkit.Verdict(t, results, errs.ErrOutOfMemory))
+	assert.Equal(t, "rank 1: Alloc: short buffer (NO_ROOM, code 2)", testutil.Verdict(t, results, errs.ErrOutOfMemory))
 	require.ErrorIs(t, results[1], io.ErrShortBuffer, "the rank that failed keeps its own error")
 	var blame *errs.RankError
 	var cause *errs.Error
@@ -52,8 +52,8 @@ func TestVoteGivesAllTheLowestFailure(t *testing.T) {
 }
 
 func TestRefusedCallsLeaveTheGroupUsable(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups, ctx := testkit.Groups(t, 3), t.Context()
+	testutil.NoLeaks(t)
+	groups, ctx := testutil.Groups(t, 3), t.Context()
 	broadcast := func(root, size int) func(*job.Group) error {
 		return func(g *job.Group) error { _, err := g.Broadcast(ctx, make([]byte, size), root); return err }
 	}
@@ -69,7 +69,7 @@ func TestRefusedCallsLeaveTheGroupUsable(t *testing.T) {
 			return err
 		},
 	} {
-		results := testkit.Each(3, func(rank int) error {
+		results := testutil.Each(3, func(rank int) error {
 			if rank == 1 {
 				return odd(groups[rank])
 			}
@@ -79,15 +79,15 @@ func TestRefusedCallsLeaveTheGroupUsable(t *testing.T) {
 			require.ErrorIs(t, err, errs.ErrInvalidArgument)
 			assert.ErrorContains(t, err, want)
 		}
-		testkit.All(t, 3, func(rank int) error { return groups[rank].Barrier(ctx) })
+		testutil.All(t, 3, func(rank int) error { return groups[rank].Barrier(ctx) })
 	}
 }
 
 func TestExchangePassesDescriptors(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	const size = 13 // where blocking datagram sockets deadlock
-	groups := testkit.Groups(t, size)
-	testkit.All(t, size, func(rank int) error {
+	groups := testutil.Groups(t, size)
+	testutil.All(t, size, func(rank int) error {
 		var mine job.Parcel
 		if rank != 5 {
 			file, err := sys.NewMemory(4096 * (rank + 1))
@@ -112,29 +112,29 @@ func TestExchangePassesDescriptors(t *testing.T) {
 }
 
 func TestARankWithNoRoomForDescriptorsFailsAll(t *testing.T) {
-	for _, p := range testkit.StartJob(t, "starved", 3) {
+	for _, p := range testutil.StartJob(t, "starved", 3) {
 		assert.Contains(t, p.Finish(0), "rank 1: no room for the descriptors")
 	}
 }
 
 func TestGivingUpFailsThatCallOnAllRanks(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups := testkit.Groups(t, 3)
-	results := testkit.Each(2, func(i int) error {
-		return groups[i+1].Barrier([]context.Context{testkit.Soon(t), t.Context()}[i])
+	testutil.NoLeaks(t)
+	groups := testutil.Groups(t, 3)
+	results := testutil.Each(2, func(i int) error {
+		return groups[i+1].Barrier([]context.Context{testutil.Soon(t), t.Context()}[i])
 	})
 	results = append(results, groups[0].Barrier(t.Context())) // it comes late, to the same verdict
-	assert.Regexp(t, `rank 1: gave up waiting for ranks? 0.*deadline exceeded`, testkit.Verdict(t, results, errs.ErrAborted))
+	assert.Regexp(t, `rank 1: gave up waiting for ranks? 0.*deadline exceeded`, testutil.Verdict(t, results, errs.ErrAborted))
 	require.ErrorIs(t, results[0], context.DeadlineExceeded)
-	testkit.All(t, 3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
+	testutil.All(t, 3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
 }
 
 func TestCancellingAtAnyMomentKeepsOneVerdict(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	const size, rounds = 3, 500
-	groups := testkit.Groups(t, size)
+	groups := testutil.Groups(t, size)
 	var outcomes [size][rounds]string
-	testkit.All(t, size, func(rank int) error {
+	testutil.All(t, size, func(rank int) error {
 		random := mathrand.New(mathrand.NewPCG(1, uint64(rank)))
 		for round := range rounds {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(random.IntN(1<<random.IntN(26))))
@@ -154,12 +154,12 @@ func TestCancellingAtAnyMomentKeepsOneVerdict(t *testing.T) {
 }
 
 func TestSplit(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups := testkit.Groups(t, 6)
+	testutil.NoLeaks(t)
+	groups := testutil.Groups(t, 6)
 	colors := []int{job.NoColor, 7, 3, 7, 3, 7}
 	keys := []int{0, 5, 0, 5, 0, -1}
 	members := map[int]string{7: "[[5] [1] [3]]", 3: "[[2] [4]]"}
-	testkit.All(t, 6, func(rank int) error {
+	testutil.All(t, 6, func(rank int) error {
 		sub, err := groups[rank].Split(t.Context(), colors[rank], keys[rank])
 		if err := errors.Join(err, groups[rank].Close()); err != nil || rank == 0 {
 			assert.Nil(t, sub)
@@ -172,10 +172,10 @@ func TestSplit(t *testing.T) {
 }
 
 func TestLeavingIsNamedAndClosingEndsACall(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for leaver := range 2 {
-		groups := testkit.Groups(t, 4)
-		results := testkit.Each(4, func(rank int) error {
+		groups := testutil.Groups(t, 4)
+		results := testutil.Each(4, func(rank int) error {
 			if rank == 3 {
 				time.Sleep(20 * time.Millisecond)
 				return groups[leaver].Close()
@@ -184,13 +184,13 @@ func TestLeavingIsNamedAndClosingEndsACall(t *testing.T) {
 		})
 		require.ErrorIs(t, results[leaver], errs.ErrClosed)
 		results = []error{results[1-leaver], results[2], groups[3].Barrier(t.Context())}
-		assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), fmt.Sprintf("rank %d: has left", leaver))
+		assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), fmt.Sprintf("rank %d: has left", leaver))
 	}
 }
 
 func TestADeadRankIsNamed(t *testing.T) {
 	for _, victim := range []int{0, 2} {
-		ranks := testkit.StartJob(t, "barriers", 4)
+		ranks := testutil.StartJob(t, "barriers", 4)
 		for _, p := range ranks {
 			require.Equal(t, "ready", p.Line())
 		}
@@ -205,16 +205,16 @@ func TestADeadRankIsNamed(t *testing.T) {
 
 func TestAWatchOutlivesRankZeroAndItsGroup(t *testing.T) {
 	name := rand.Text()
-	others := []*testkit.Process{testkit.Start(t, "idle", testkit.Place(name, 0, 3)), testkit.Start(t, "idle", testkit.Place(name, 1, 3))}
+	others := []*testutil.Process{testutil.Start(t, "idle", testutil.Place(name, 0, 3)), testutil.Start(t, "idle", testutil.Place(name, 1, 3))}
 	t.Setenv("HALYARD_JOB", name)
 	t.Setenv("HALYARD_RANK", "2")
 	t.Setenv("HALYARD_SIZE", "3")
-	g := testkit.Made(job.Join(t.Context(), job.Options{}))(t)
+	g := testutil.Made(job.Join(t.Context(), job.Options{}))(t)
 	assert.False(t, g.SameProcess(0))
 	for _, p := range others {
 		require.Equal(t, "ready", p.Line())
 	}
-	watch := testkit.Made(g.Watch())(t)
+	watch := testutil.Made(g.Watch())(t)
 	require.NoError(t, g.Close())
 	for rank, p := range others {
 		require.NoError(t, watch.Lost(rank))
@@ -226,24 +226,24 @@ func TestAWatchOutlivesRankZeroAndItsGroup(t *testing.T) {
 
 func TestASuspendedRankZeroDoesNotHoldUpACancel(t *testing.T) {
 	name := rand.Text()
-	leader := testkit.Start(t, "idle", testkit.Place(name, 0, 2))
+	leader := testutil.Start(t, "idle", testutil.Place(name, 0, 2))
 	t.Setenv("HALYARD_JOB", name)
 	t.Setenv("HALYARD_RANK", "1")
 	t.Setenv("HALYARD_SIZE", "2")
-	g := testkit.Made(job.Join(t.Context(), job.Options{}))(t)
+	g := testutil.Made(job.Join(t.Context(), job.Options{}))(t)
 	leader.Line()
 	leader.Signal(syscall.SIGSTOP)
-	_, err := g.AllGather(testkit.Soon(t), make([]byte, 4<<20)) // more than the socket holds
+	_, err := g.AllGather(testutil.Soon(t), make([]byte, 4<<20)) // more than the socket holds
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, "rank 0: does not answer")
 }
 
 func TestCancellingASplitAtAnyMomentHoldsUpNoRank(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups := testkit.Groups(t, 3)
+	testutil.NoLeaks(t)
+	groups := testutil.Groups(t, 3)
 	for round := range 300 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round)*10*time.Microsecond)
-		results := testkit.Each(3, func(rank int) error {
+		results := testutil.Each(3, func(rank int) error {
 			sub, err := groups[rank].Split(map[bool]context.Context{true: ctx, false: t.Context()}[rank == round%3], 0, 0)
 			if err == nil {
 				assert.NoError(t, sub.Close())
@@ -252,16 +252,16 @@ func TestCancellingASplitAtAnyMomentHoldsUpNoRank(t *testing.T) {
 		})
 		cancel()
 		if errors.Join(results...) != nil {
-			testkit.Verdict(t, results, errs.ErrAborted)
+			testutil.Verdict(t, results, errs.ErrAborted)
 		}
 	}
 }
 
 func TestASubGroupNamesALostRankByItsNumberInTheJob(t *testing.T) {
-	groups, subs := testkit.Groups(t, 3), make([]*job.Group, 3)
-	testkit.All(t, 3, func(rank int) (err error) {
+	groups, subs := testutil.Groups(t, 3), make([]*job.Group, 3)
+	testutil.All(t, 3, func(rank int) (err error) {
 		subs[rank], err = groups[rank].Split(t.Context(), min(rank, 1), 0)
-		testkit.Closing(t, subs[rank])
+		testutil.Closing(t, subs[rank])
 		return err
 	})
 	require.NoError(t, subs[2].Close())

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/halyard/halyard/internal/pulse"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health/pulse"
 )
 
 // newsDelay is how much later than the hub's verdict the reason for it may come.

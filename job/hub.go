@@ -7,8 +7,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // hub decides every round of one group. It runs beside rank 0, whether or not that
@@ -196,4 +196,4 @@ func (h *hub) close() {
 	h.guard.close() // last, so that a caller who finds it closed finds its connection closed too
 }
 
-func blame(rank int, err error) verdict { return verdict{Failure: remote.Pack(err), Culprit: &rank} }
+func blame(rank int, err error) verdict { return verdict{Failure: remoteerr.Pack(err), Culprit: &rank} }

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 // processToken proves that two ranks share a process, where process ids cannot.
@@ -25,7 +25,7 @@ func Join(ctx context.Context, options Options) (*Group, error) {
 		return nil, errs.Wrap("Join", "", err)
 	}
 	if inv.address != "" && inv.secret != "" {
-		stretched, err := handshake.Stretch(inv.secret, inv.identity)
+		stretched, err := netconn.Stretch(inv.secret, inv.identity)
 		if err != nil {
 			return nil, errs.Wrap("Join", "", err)
 		}

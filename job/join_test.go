@@ -17,13 +17,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
 // joinAll joins with each of the options at once, and closes what it gets.
 func joinAll(ctx context.Context, name string, options ...job.Options) []error {
-	return testkit.Each(len(options), func(i int) error {
+	return testutil.Each(len(options), func(i int) error {
 		options[i].Name = name
 		g, err := job.Join(ctx, options[i])
 		if err != nil {
@@ -34,16 +34,16 @@ func joinAll(ctx context.Context, name string, options ...job.Options) []error {
 }
 
 func TestAloneIsAJobOfOne(t *testing.T) {
-	testkit.NoLeaks(t)
-	first, second := testkit.Made(job.Join(t.Context(), job.Options{}))(t), testkit.Made(job.Join(t.Context(), job.Options{}))(t)
+	testutil.NoLeaks(t)
+	first, second := testutil.Made(job.Join(t.Context(), job.Options{}))(t), testutil.Made(job.Join(t.Context(), job.Options{}))(t)
 	assert.Equal(t, "rank 0 of 1", first.String())
 	require.NoError(t, second.Barrier(t.Context()))
 }
 
 func TestAJobCanBeJoinedAgainAndAgain(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	name := rand.Text()
-	testkit.All(t, 3, func(rank int) error {
+	testutil.All(t, 3, func(rank int) error {
 		for range 100 {
 			g, err := job.Join(t.Context(), job.Options{Rank: rank, Size: 3, Name: name})
 			if err != nil {
@@ -58,30 +58,30 @@ func TestAJobCanBeJoinedAgainAndAgain(t *testing.T) {
 }
 
 func TestMissingRanksAreNamed(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 4}, job.Options{Rank: 2, Size: 4, Timeout: 500 * time.Millisecond})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), "gave up waiting for ranks 1 and 3 to join the job: timed out after 500ms")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "gave up waiting for ranks 1 and 3 to join the job: timed out after 500ms")
 	require.ErrorIs(t, results[1], context.DeadlineExceeded)
 
-	results = joinAll(testkit.Soon(t), rand.Text(), job.Options{Rank: 1, Size: 3}, job.Options{Rank: 2, Size: 3})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), "rank 0: did not open the job")
+	results = joinAll(testutil.Soon(t), rand.Text(), job.Options{Rank: 1, Size: 3}, job.Options{Rank: 2, Size: 3})
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 0: did not open the job")
 }
 
 func TestADuplicateIsNamed(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for _, ranks := range [][]int{{0, 1, 1, 3}, {0, 0, 2, 3}} {
 		var options []job.Options
 		for _, rank := range ranks {
 			options = append(options, job.Options{Rank: rank, Size: 4})
 		}
 		results := joinAll(t.Context(), rand.Text(), options...)
-		assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), fmt.Sprintf("rank %d: is claimed twice", ranks[1]))
+		assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), fmt.Sprintf("rank %d: is claimed twice", ranks[1]))
 	}
 }
 
 func TestARankOfAnotherSizeIsNamed(t *testing.T) {
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 2}, job.Options{Rank: 5, Size: 8})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 5: expects a job of 8 ranks, but rank 0 one of 2")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 5: expects a job of 8 ranks, but rank 0 one of 2")
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
@@ -110,7 +110,7 @@ func awaitSocket(t *testing.T, socket string, connections int) {
 }
 
 func TestStrangersAreTurnedAwayWithoutHarm(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	name := rand.Text()
 	options := func(rank int, secret string) job.Options {
 		return job.Options{Rank: rank, Size: 2, Name: name, Secret: secret}
@@ -121,7 +121,7 @@ func TestStrangersAreTurnedAwayWithoutHarm(t *testing.T) {
 	awaitSocket(t, socket, 0)
 
 	for _, bytes := range []string{"", "\xff\xff\xff\xff\xff\xff\xff\xff", "\x03\x00\x00\x00\x00\x00\x00\x00{{{"} {
-		_, err := testkit.Made(net.Dial("unix", socket))(t).Write([]byte(bytes))
+		_, err := testutil.Made(net.Dial("unix", socket))(t).Write([]byte(bytes))
 		require.NoError(t, err)
 	}
 	require.ErrorContains(t, joinAll(t.Context(), name, options(1, "wrong"))[0], "secret")
@@ -133,15 +133,15 @@ func TestADeathWhileJoiningIsNamed(t *testing.T) {
 	for _, victim := range []int{0, 1} {
 		name := rand.Text()
 		t.Setenv("HALYARD_JOB", name)
-		ranks := []*testkit.Process{testkit.Start(t, "tags", testkit.Place(name, 0, 4)), testkit.Start(t, "tags", testkit.Place(name, 1, 4))}
+		ranks := []*testutil.Process{testutil.Start(t, "tags", testutil.Place(name, 0, 4)), testutil.Start(t, "tags", testutil.Place(name, 1, 4))}
 		t.Setenv("HALYARD_RANK", "0")
 		t.Setenv("HALYARD_SIZE", "4")
 		awaitSocket(t, job.SocketOf(job.Options{}), 2)
 		time.Sleep(500 * time.Millisecond) // for the hello, which nothing outside shows
 		ranks[victim].Signal(syscall.SIGKILL)
-		survivors := []*testkit.Process{ranks[1-victim]}
+		survivors := []*testutil.Process{ranks[1-victim]}
 		if victim != 0 { // rank 0 stays to tell those who come late
-			survivors = append(survivors, testkit.Start(t, "tags", testkit.Place(name, 2, 4)), testkit.Start(t, "tags", testkit.Place(name, 3, 4)))
+			survivors = append(survivors, testutil.Start(t, "tags", testutil.Place(name, 2, 4)), testutil.Start(t, "tags", testutil.Place(name, 3, 4)))
 		}
 		for _, p := range survivors {
 			assert.Contains(t, p.Finish(1), fmt.Sprintf("rank %d: died", victim))
@@ -167,9 +167,9 @@ func TestTwoJobsNeverMeet(t *testing.T) {
 	} {
 		t.Run(launcher, func(t *testing.T) {
 			script := fmt.Sprintf(`for r in 0 1; do env %s sh -c '"$0"; :' "$0" & sleep 0.1; done; wait`, variables)
-			jobs := map[string]*testkit.Process{}
+			jobs := map[string]*testutil.Process{}
 			for _, tag := range []string{"a", "b"} {
-				jobs[tag] = testkit.Start(t, "tags", []string{"TAG=" + tag, "ID=" + rand.Text()}, "sh", "-c", script)
+				jobs[tag] = testutil.Start(t, "tags", []string{"TAG=" + tag, "ID=" + rand.Text()}, "sh", "-c", script)
 			}
 			for tag, p := range jobs {
 				want := []string{fmt.Sprintf("rank 0 of 2 [%s %[1]s]", tag), fmt.Sprintf("rank 1 of 2 [%s %[1]s]", tag)}

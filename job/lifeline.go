@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/pulse"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/health/pulse"
 )
 
 var (
@@ -87,7 +87,7 @@ func (g *Group) explain(rank int) error {
 		err, others = pulse.Silenced(g.silence), "also lost:"
 	}
 	if len(lost) > 0 {
-		err = fmt.Errorf("%w; %s %s", err, others, prose.Ranks(lost))
+		err = fmt.Errorf("%w; %s %s", err, others, format.Ranks(lost))
 	}
 	return g.blame(rank, err)
 }
@@ -120,7 +120,7 @@ func (g *Group) anyLost() error {
 // Watch tells which ranks of a group are gone. It is for waits outside the group's
 // own calls, and stays valid when the group is closed.
 type Watch struct {
-	life  life.Handle
+	life  lifetime.Handle
 	group *Group
 }
 

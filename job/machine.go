@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // geography is where a group's ranks are. Its zero value is one machine.

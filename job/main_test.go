@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/halyard/halyard/internal/testkit"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Programs{
+	testutil.Main(m, testutil.Programs{
 		// tags prints every rank's TAG.
 		"tags": inJob(func(ctx context.Context, g *job.Group) error {
 			tags, err := g.AllGather(ctx, []byte(os.Getenv("TAG")))

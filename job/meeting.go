@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // helloTimeout is how long a connection may stay silent before it has named its rank.
@@ -36,7 +36,7 @@ func (h *hub) receiveHello(conn net.Conn) (checked net.Conn, greeting hello, ok 
 	if err != nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		h.meeting.refused = h.meeting.refused || errors.Is(err, handshake.ErrWrongSecret)
+		h.meeting.refused = h.meeting.refused || errors.Is(err, netconn.ErrWrongSecret)
 		h.meeting.hungUp = h.meeting.hungUp || errors.Is(err, io.EOF)
 		return nil, hello{}, false
 	}
@@ -49,7 +49,7 @@ func (h *hub) admit(conn net.Conn, greeting hello) (ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if greeting.Rank < 0 || greeting.Rank >= greeting.Size {
-		tell([]net.Conn{conn}, verdict{Failure: remote.Pack(invalid("a job of %d has no rank %d", greeting.Size, greeting.Rank))}, nil)
+		tell([]net.Conn{conn}, verdict{Failure: remoteerr.Pack(invalid("a job of %d has no rank %d", greeting.Size, greeting.Rank))}, nil)
 		return false
 	}
 	if h.meeting.over {
@@ -123,7 +123,7 @@ func (h *hub) missing() string {
 			missing = append(missing, absent)
 		}
 	}
-	return prose.Ranks(missing)
+	return format.Ranks(missing)
 }
 
 // hints tells of callers that may have been the missing ranks.

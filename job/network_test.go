@@ -16,14 +16,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
 func TestRanksThatMeetOverTCPOnOneMachinePassDescriptors(t *testing.T) {
-	testkit.NoLeaks(t)
-	groups := testkit.JoinAll(t, job.Options{Size: 3, Address: testkit.FreeAddress(t)})
-	testkit.All(t, 3, func(rank int) error {
+	testutil.NoLeaks(t)
+	groups := testutil.JoinAll(t, job.Options{Size: 3, Address: testutil.FreeAddress(t)})
+	testutil.All(t, 3, func(rank int) error {
 		g := groups[rank]
 		assert.Equal(t, [3]int{rank, 1, rank}, [3]int{g.Rank(), g.Machines(), g.LocalRank()})
 		parcels, err := g.Exchange(t.Context(), "files", job.Parcel{File: os.Stdin}, nil)
@@ -35,11 +35,11 @@ func TestRanksThatMeetOverTCPOnOneMachinePassDescriptors(t *testing.T) {
 }
 
 func TestGroupsAcrossMachines(t *testing.T) {
-	for name, address := range map[string]string{"met on the machine": "", "met over TCP": testkit.FreeAddress(t)} {
+	for name, address := range map[string]string{"met on the machine": "", "met over TCP": testutil.FreeAddress(t)} {
 		t.Run(name, func(t *testing.T) {
-			testkit.NoLeaks(t)
-			groups := testkit.JoinAll(t, job.Options{Size: 5, Address: address, Apart: true})
-			testkit.All(t, 5, func(rank int) error {
+			testutil.NoLeaks(t)
+			groups := testutil.JoinAll(t, job.Options{Size: 5, Address: address, Apart: true})
+			testutil.All(t, 5, func(rank int) error {
 				g := groups[rank]
 				assert.Equal(t, [4]int{5, 3, -1, rank}, [4]int{g.Machines(), g.Machine(3), g.Machine(5), g.LocalRank()})
 				_, err := g.Exchange(t.Context(), "files", job.Parcel{File: os.Stdin}, nil)
@@ -55,14 +55,14 @@ func TestGroupsAcrossMachines(t *testing.T) {
 				return errors.Join(err, sub.Close())
 			})
 			require.NoError(t, groups[3].Close())
-			results := testkit.Each(3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
-			assert.Contains(t, testkit.Verdict(t, results, errs.ErrPeerLost), "rank 3: has left the group")
+			results := testutil.Each(3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
+			assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 3: has left the group")
 		})
 	}
 }
 
-func startApart(t *testing.T, program string, silence string) []*testkit.Process {
-	ranks := testkit.StartJob(t, program, 4, "APART=1", "HALYARD_ADDRESS="+testkit.FreeAddress(t), "HALYARD_SILENCE="+silence)
+func startApart(t *testing.T, program string, silence string) []*testutil.Process {
+	ranks := testutil.StartJob(t, program, 4, "APART=1", "HALYARD_ADDRESS="+testutil.FreeAddress(t), "HALYARD_SILENCE="+silence)
 	for _, p := range ranks {
 		require.Equal(t, "ready", p.Line())
 	}
@@ -147,8 +147,8 @@ func TestWhatAJobAcrossMachinesLacksIsExplained(t *testing.T) {
 }
 
 func TestStrangersAtThePortDoNoHarm(t *testing.T) {
-	testkit.NoLeaks(t)
-	address := testkit.FreeAddress(t)
+	testutil.NoLeaks(t)
+	address := testutil.FreeAddress(t)
 	options := func(rank int, secret string) job.Options {
 		return job.Options{Rank: rank, Size: 2, Address: address, Secret: secret}
 	}
@@ -157,7 +157,7 @@ func TestStrangersAtThePortDoNoHarm(t *testing.T) {
 	require.ErrorContains(t, joinAll(t.Context(), "", options(1, "wrong"))[0], "the secret (HALYARD_SECRET) differs")
 	require.ErrorContains(t, joinAll(t.Context(), "another", options(0, "right"))[0], "something else holds the port")
 	for _, bytes := range []string{"", "GET / HTTP/1.1\r\n" + rand.Text()} {
-		_, err := testkit.Made(net.Dial("tcp", address))(t).Write([]byte(bytes))
+		_, err := testutil.Made(net.Dial("tcp", address))(t).Write([]byte(bytes))
 		require.NoError(t, err)
 	}
 	require.NoError(t, joinAll(t.Context(), "", options(1, "right"))[0])
@@ -165,8 +165,8 @@ func TestStrangersAtThePortDoNoHarm(t *testing.T) {
 }
 
 func TestRankZeroTellsOfACallerWithTheWrongSecret(t *testing.T) {
-	testkit.NoLeaks(t)
-	address := testkit.FreeAddress(t)
+	testutil.NoLeaks(t)
+	address := testutil.FreeAddress(t)
 	results := joinAll(t.Context(), "",
 		job.Options{Rank: 0, Size: 2, Address: address, Secret: "right", Timeout: 3 * time.Second},
 		job.Options{Rank: 1, Size: 2, Address: address, Secret: "wrong"})
@@ -174,8 +174,8 @@ func TestRankZeroTellsOfACallerWithTheWrongSecret(t *testing.T) {
 }
 
 func TestAnAbsentRankZeroIsNamedWithItsAddress(t *testing.T) {
-	testkit.NoLeaks(t)
-	address := testkit.FreeAddress(t)
+	testutil.NoLeaks(t)
+	address := testutil.FreeAddress(t)
 	_, err := job.Join(t.Context(), job.Options{Rank: 1, Size: 2, Address: address, Timeout: time.Second})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Regexp(t, "rank 0: did not open the job at "+address+".*refused", err.Error())
@@ -183,7 +183,7 @@ func TestAnAbsentRankZeroIsNamedWithItsAddress(t *testing.T) {
 
 func TestRanksMustAgreeOnBeingApart(t *testing.T) {
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 2}, job.Options{Rank: 1, Size: 2, Apart: true})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: disagrees")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: disagrees")
 }
 
 // BenchmarkSetUp shows how joining grows with the number of machines.
@@ -191,12 +191,12 @@ func BenchmarkSetUp(b *testing.B) {
 	for _, size := range []int{51, 512} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
 			for b.Loop() {
-				before := testkit.Held(b).Descriptors
-				groups := testkit.JoinAll(b, job.Options{Size: size, Address: testkit.FreeAddress(b), Apart: true})
-				testkit.All(b, size, func(rank int) error { return groups[rank].Barrier(b.Context()) })
+				before := testutil.Held(b).Descriptors
+				groups := testutil.JoinAll(b, job.Options{Size: size, Address: testutil.FreeAddress(b), Apart: true})
+				testutil.All(b, size, func(rank int) error { return groups[rank].Barrier(b.Context()) })
 				b.StopTimer()
-				b.ReportMetric(float64(testkit.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
-				testkit.All(b, size, func(rank int) error { return groups[rank].Close() })
+				b.ReportMetric(float64(testutil.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
+				testutil.All(b, size, func(rank int) error { return groups[rank].Close() })
 				b.StartTimer()
 			}
 		})

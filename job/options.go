@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/launcher"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/launchenv"
 )
 
 const (
@@ -94,7 +94,7 @@ func (o Options) resolve(ctx context.Context) (invitation, error) {
 	if inv.silence, err = o.silence(); err != nil {
 		return inv, err
 	}
-	name, address := setting(o.Name, launcher.JobVariable), setting(o.Address, addressVariable)
+	name, address := setting(o.Name, launchenv.JobVariable), setting(o.Address, addressVariable)
 	switch {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
@@ -102,9 +102,9 @@ func (o Options) resolve(ctx context.Context) (invitation, error) {
 		err = invalid("a job has 1 to %d ranks, not %d (%s)", MaxSize, place.Size, inv.origin)
 	case place.Rank < 0 || place.Rank >= place.Size:
 		err = invalid("a job of %d has no rank %d", place.Size, place.Rank)
-	case o.Size == 0 && place.Variables == "" && address != "" && launcher.Getenv(launcher.PodIndexVariable) != "":
+	case o.Size == 0 && place.Variables == "" && address != "" && launchenv.Getenv(launchenv.PodIndexVariable) != "":
 		err = invalid("%s gives a rank and %s a job to join, but nothing gives its size; set %s to the number of pods",
-			launcher.PodIndexVariable, addressVariable, launcher.SizeVariable)
+			launchenv.PodIndexVariable, addressVariable, launchenv.SizeVariable)
 	case place.Size == 1:
 		inv.identity = newToken() // has nobody to meet
 	case address != "" || spansMachines(place, inv.secret):
@@ -116,31 +116,31 @@ func (o Options) resolve(ctx context.Context) (invitation, error) {
 		}
 	case place.Identity+name == "":
 		err = invalid("nothing tells this job of %d ranks (%s) from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",
-			place.Size, inv.origin, launcher.JobVariable, addressVariable)
+			place.Size, inv.origin, launchenv.JobVariable, addressVariable)
 	default:
 		inv.identity = fmt.Sprintf("%q %q", name, place.Identity)
 	}
 	return inv, err
 }
 
-func (o Options) place(ctx context.Context) (launcher.Place, error) {
+func (o Options) place(ctx context.Context) (launchenv.Place, error) {
 	switch {
 	case o.Size != 0:
-		return launcher.Given(o.Rank, o.Size), nil
+		return launchenv.Given(o.Rank, o.Size), nil
 	case o.Rank != 0:
-		return launcher.Place{}, invalid("the options give rank %d but no size", o.Rank)
+		return launchenv.Place{}, invalid("the options give rank %d but no size", o.Rank)
 	default:
-		return launcher.Detect(ctx)
+		return launchenv.Detect(ctx)
 	}
 }
 
 // setting returns an option, or else its variable.
 func setting(option, variable string) string {
-	return cmp.Or(input.Clean(option), launcher.Getenv(variable))
+	return cmp.Or(input.Clean(option), launchenv.Getenv(variable))
 }
 
 // origin names what has placed this rank, for messages.
-func (o Options) origin(place launcher.Place) string {
+func (o Options) origin(place launchenv.Place) string {
 	var parts []string
 	if o.Size != 0 {
 		parts = append(parts, "Options.Size")
@@ -148,7 +148,7 @@ func (o Options) origin(place launcher.Place) string {
 	if place.Variables != "" {
 		parts = append(parts, place.Variables)
 	}
-	for _, s := range []struct{ option, field, variable string }{{o.Name, "Options.Name", launcher.JobVariable}, {o.Address, "Options.Address", addressVariable}} {
+	for _, s := range []struct{ option, field, variable string }{{o.Name, "Options.Name", launchenv.JobVariable}, {o.Address, "Options.Address", addressVariable}} {
 		if input.Clean(s.option) != "" {
 			s.variable = s.field
 		}
@@ -160,7 +160,7 @@ func (o Options) origin(place launcher.Place) string {
 }
 
 func (o Options) silence() (silence time.Duration, err error) {
-	if text := launcher.Getenv(silenceVariable); o.Silence == 0 && text != "" {
+	if text := launchenv.Getenv(silenceVariable); o.Silence == 0 && text != "" {
 		if silence, err = input.Duration(text); err != nil {
 			return 0, invalid("%s: %w", silenceVariable, err)
 		}

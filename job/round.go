@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // round is one collective call as the hub sees it.
@@ -35,7 +35,7 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 	case req.dropped:
 		r.decide(blame(0, errDroppedFiles))
 	case req.GiveUp != "" && absent != nil:
-		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", prose.Ranks(absent), req.GiveUp)))
+		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", format.Ranks(absent), req.GiveUp)))
 	case req.GiveUp != "":
 		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up: %s", req.GiveUp)))
 	case absent == nil && r.verdict == nil:
@@ -68,11 +68,11 @@ func (r *round) judge() verdict {
 			v.Senders = append(v.Senders, rank)
 		}
 	}
-	if calls := prose.Disagreement(steps); calls != "" {
-		return verdict{Failure: remote.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
+	if calls := format.Disagreement(steps); calls != "" {
+		return verdict{Failure: remoteerr.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
 	}
 	if total > MaxData {
-		return verdict{Failure: remote.Pack(tooMuchData(total))}
+		return verdict{Failure: remoteerr.Pack(tooMuchData(total))}
 	}
 	if total > 0 {
 		for _, req := range r.requests {
@@ -83,7 +83,7 @@ func (r *round) judge() verdict {
 }
 
 func tooMuchData(bytes int) error {
-	return errs.New(errs.ErrInvalidArgument, "%d bytes are over the limit of %s for one call", bytes, prose.Size(MaxData))
+	return errs.New(errs.ErrInvalidArgument, "%d bytes are over the limit of %s for one call", bytes, format.Size(MaxData))
 }
 
 func (r *round) absent() (ranks []int) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // NoColor leaves a rank out of every group that [Group.Split] makes.

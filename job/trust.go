@@ -13,13 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 // Version 2 is encrypted on TCP.
-var protocol = handshake.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 2}
+var protocol = netconn.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 2}
 
 // key is what a connection must prove. After the job's first meeting the identity is a
 // random token that only the ranks know, so every later listener is closed to others.
@@ -30,7 +30,7 @@ func (inv invitation) key() []byte { return []byte(inv.identity + "\x00" + inv.s
 // TCP does not tell a caller's user. So the hub of a job with no secret makes one up, and
 // gives it out on a Unix socket, where each end can check the other's user.
 type guard struct {
-	protocol    handshake.Protocol
+	protocol    netconn.Protocol
 	certificate tls.Certificate // on TCP
 	key         []byte
 	close       func()
@@ -41,7 +41,7 @@ func newGuard(inv invitation, at net.Addr) (g guard, err error) {
 	if inv.address == "" {
 		return g, nil
 	}
-	if g.certificate, err = handshake.NewCertificate(); err != nil || !inv.ownUserOnly {
+	if g.certificate, err = netconn.NewCertificate(); err != nil || !inv.ownUserOnly {
 		return g, err
 	}
 	g.protocol.Instance, inv.secret = rand.Uint64(), newToken()

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
@@ -55,8 +55,8 @@ func (r *recording) String() string {
 }
 
 func TestSetUpTrafficCannotBeRead(t *testing.T) {
-	testkit.NoLeaks(t)
-	hub, secret, token := testkit.FreeAddress(t), rand.Text(), rand.Text()
+	testutil.NoLeaks(t)
+	hub, secret, token := testutil.FreeAddress(t), rand.Text(), rand.Text()
 	var sent, received recording
 	proxy := serve(t, func(near net.Conn) {
 		far, err := net.Dial("tcp", hub)
@@ -70,7 +70,7 @@ func TestSetUpTrafficCannotBeRead(t *testing.T) {
 		back.Wait()
 	})
 	data := bytes.Repeat([]byte(token), 2000)
-	testkit.All(t, 2, func(rank int) error {
+	testutil.All(t, 2, func(rank int) error {
 		g, err := job.Join(t.Context(), job.Options{Rank: rank, Size: 2, Address: []string{hub, proxy}[rank], Secret: secret, Apart: true})
 		if err != nil {
 			return err
@@ -106,40 +106,40 @@ func asNobody(t *testing.T, env ...string) (finish func() (string, error)) {
 func TestAJobWithNoSecretAdmitsOnlyItsOwnUser(t *testing.T) {
 	const refusal = "admits only its own user"
 	place := func(address string, rank int) []string {
-		return append(testkit.Place("job", rank, 2), "HALYARD_ADDRESS="+address)
+		return append(testutil.Place("job", rank, 2), "HALYARD_ADDRESS="+address)
 	}
 	t.Run("another user's rank calls", func(t *testing.T) {
-		address := testkit.FreeAddress(t)
+		address := testutil.FreeAddress(t)
 		stranger := asNobody(t, place(address, 1)...)
-		leader := testkit.Start(t, "tags", place(address, 0))
+		leader := testutil.Start(t, "tags", place(address, 0))
 		output, err := stranger()
 		require.Error(t, err)
 		assert.Contains(t, output, refusal)
-		testkit.Start(t, "tags", place(address, 1)).Finish(0)
+		testutil.Start(t, "tags", place(address, 1)).Finish(0)
 		leader.Finish(0)
 	})
 	t.Run("another user's rank listens", func(t *testing.T) {
-		address := testkit.FreeAddress(t)
+		address := testutil.FreeAddress(t)
 		leader := asNobody(t, place(address, 0)...)
-		assert.Contains(t, testkit.Start(t, "tags", place(address, 1)).Finish(1), refusal)
+		assert.Contains(t, testutil.Start(t, "tags", place(address, 1)).Finish(1), refusal)
 		for _, finish := range []func() (string, error){asNobody(t, place(address, 1)...), leader} {
 			output, err := finish()
 			require.NoError(t, err, output)
 		}
 	})
 	t.Run("a secret admits any user", func(t *testing.T) {
-		address := testkit.FreeAddress(t)
+		address := testutil.FreeAddress(t)
 		guest := asNobody(t, append(place(address, 1), "HALYARD_SECRET=shared")...)
-		testkit.Start(t, "tags", append(place(address, 0), "HALYARD_SECRET=shared")).Finish(0)
+		testutil.Start(t, "tags", append(place(address, 0), "HALYARD_SECRET=shared")).Finish(0)
 		output, err := guest()
 		require.NoError(t, err, output)
 	})
 }
 
 func TestASecretOnOneRankOnlyIsRefused(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for _, secrets := range [][]string{{"", "set"}, {"set", ""}} {
-		address := testkit.FreeAddress(t)
+		address := testutil.FreeAddress(t)
 		leader := make(chan []error)
 		go func() { leader <- joinAll(t.Context(), "", job.Options{Size: 2, Address: address, Secret: secrets[0]}) }()
 		assert.ErrorContains(t, joinAll(t.Context(), "", job.Options{Rank: 1, Size: 2, Address: address, Secret: secrets[1]})[0], "HALYARD_SECRET")
@@ -149,14 +149,14 @@ func TestASecretOnOneRankOnlyIsRefused(t *testing.T) {
 }
 
 func TestARankOfAnotherReleaseIsRefused(t *testing.T) {
-	testkit.NoLeaks(t)
-	first := handshake.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 1}
+	testutil.NoLeaks(t)
+	first := netconn.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 1}
 	address := serve(t, func(conn net.Conn) { assert.ErrorIs(t, first.Challenge(conn, nil), io.EOF, "no proof is sent") })
 	err := joinAll(t.Context(), "", job.Options{Rank: 1, Size: 2, Address: address})[0]
 	require.ErrorIs(t, err, errs.ErrNotSupported)
 	assert.ErrorContains(t, err, "must run one release")
 
-	address = testkit.FreeAddress(t)
+	address = testutil.FreeAddress(t)
 	leader := make(chan []error)
 	go func() {
 		leader <- joinAll(t.Context(), "", job.Options{Size: 2, Address: address, Timeout: 2 * time.Second})

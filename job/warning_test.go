@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
 
@@ -21,9 +21,9 @@ func TestALongWaitIsToldOnce(t *testing.T) {
 		address string
 		want    string
 	}{
-		"for rank 0":          {[]int{1}, testkit.FreeAddress(t), `awaiting="rank 0" at=127.0.0.1:\d+ from="Options.Size .*Options.Address`},
+		"for rank 0":          {[]int{1}, testutil.FreeAddress(t), `awaiting="rank 0" at=127.0.0.1:\d+ from="Options.Size .*Options.Address`},
 		"for others":          {[]int{0, 2}, "", `awaiting="ranks 1 and 3" at="this machine" from="Options.Size Options.Name`},
-		"for others over TCP": {[]int{0, 2}, testkit.FreeAddress(t), `awaiting="ranks 1 and 3" at=127.0.0.1`},
+		"for others over TCP": {[]int{0, 2}, testutil.FreeAddress(t), `awaiting="ranks 1 and 3" at=127.0.0.1`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -31,7 +31,7 @@ func TestALongWaitIsToldOnce(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 			defer cancel()
 			logs, name := make([]recording, len(c.ranks)), rand.Text()
-			results := testkit.Each(len(c.ranks), func(i int) error {
+			results := testutil.Each(len(c.ranks), func(i int) error {
 				logger := slog.New(slog.NewTextHandler(&logs[i], nil))
 				_, err := job.JoinImpatiently(ctx, job.Options{Rank: c.ranks[i], Size: 4, Name: name, Address: c.address, Logger: logger}, patience)
 				return err
@@ -50,11 +50,11 @@ func TestByDefaultALongWaitGoesToTheDefaultLoggerAndTheJobGoesOn(t *testing.T) {
 	secret := rand.Text()
 	step := []string{"SLURM_STEP_NUM_TASKS=2", "SLURM_JOB_ID=7", "SLURM_STEP_ID=" + rand.Text(), "HALYARD_SECRET=" + secret}
 	withErrors := []string{"sh", "-c", `exec "$0" 2>&1`}
-	early := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), withErrors...)
+	early := testutil.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), withErrors...)
 	warning := early.Line()
 	assert.Regexp(t, `WARN .* awaiting="rank 1" .*SLURM_PROCID.*SLURM_STEP_NUM_TASKS`, warning)
 	assert.NotContains(t, warning, secret)
-	late := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...), withErrors...)
+	late := testutil.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...), withErrors...)
 	assert.Equal(t, "rank 1 of 2 [ ]", late.Finish(0))
 	assert.Equal(t, "rank 0 of 2 [ ]", early.Finish(0))
 }
@@ -62,9 +62,9 @@ func TestByDefaultALongWaitGoesToTheDefaultLoggerAndTheJobGoesOn(t *testing.T) {
 func TestWhatMayBeSrunsShellIsToldSooner(t *testing.T) {
 	t.Parallel()
 	step := []string{"SLURM_STEP_NUM_TASKS=2", "SLURM_JOB_ID=7", "SLURM_STEP_ID=" + rand.Text(), "SLURM_PTY_PORT=1"}
-	typed := testkit.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), "sh", "-c", `exec "$0" 2>&1`)
+	typed := testutil.Start(t, "tags", append([]string{"SLURM_PROCID=0"}, step...), "sh", "-c", `exec "$0" 2>&1`)
 	assert.Regexp(t, `WARN .* awaiting="rank 1" .* hint=.*srun --pty`, typed.Line())
-	testkit.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...)).Finish(0)
+	testutil.Start(t, "tags", append([]string{"SLURM_PROCID=1"}, step...)).Finish(0)
 	typed.Finish(0)
 }
 
@@ -72,7 +72,7 @@ func TestARankClaimedTwiceNamesItsVariables(t *testing.T) {
 	t.Setenv("HALYARD_RANK", "0")
 	t.Setenv("HALYARD_SIZE", "2")
 	name := rand.Text()
-	for _, err := range testkit.Each(2, func(int) error {
+	for _, err := range testutil.Each(2, func(int) error {
 		_, err := job.Join(t.Context(), job.Options{Name: name})
 		return err
 	}) {

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // MaxData is the most that one call carries, in bytes, all ranks' data together.
@@ -42,10 +42,10 @@ type hello struct {
 
 // request is a rank's part in a round, or its withdrawal from it.
 type request struct {
-	Round   uint64        `json:"round"`
-	Step    string        `json:"step,omitempty"`
-	Data    []byte        `json:"-"`
-	Failure *remote.Error `json:"failure,omitempty"`
+	Round   uint64           `json:"round"`
+	Step    string           `json:"step,omitempty"`
+	Data    []byte           `json:"-"`
+	Failure *remoteerr.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
 	// AskAwaited asks whom the meeting waits for. It has no answer once the meeting is over.
@@ -65,8 +65,8 @@ type verdict struct {
 	// Data is every rank's, packed, or empty if all are.
 	Data []byte `json:"-"`
 	// Senders has the rank that each descriptor of the frame came from.
-	Senders []int         `json:"senders,omitempty"`
-	Failure *remote.Error `json:"failure,omitempty"`
+	Senders []int            `json:"senders,omitempty"`
+	Failure *remoteerr.Error `json:"failure,omitempty"`
 	// Culprit is the rank that failed or, with no Failure, the rank that is gone.
 	Culprit *int `json:"culprit,omitempty"`
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -65,8 +65,8 @@ func plainly(b *testing.B, s setup, op p2p.Op, pieces []p2p.Piece) func() {
 
 func plainStream(b *testing.B, data []byte, times int) func() {
 	b.Helper()
-	sink := testkit.Start(b, "sink", []string{fmt.Sprint("SINK=", len(data), " ", times)})
-	conn := testkit.Made(net.Dial("tcp", sink.Line()))(b)
+	sink := testutil.Start(b, "sink", []string{fmt.Sprint("SINK=", len(data), " ", times)})
+	conn := testutil.Made(net.Dial("tcp", sink.Line()))(b)
 	return func() {
 		for range times {
 			must(conn.Write(data))(b)

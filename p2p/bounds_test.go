@@ -13,7 +13,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -104,7 +104,7 @@ func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
 	})
 	t.Run("a late receiver is waited for", func(t *testing.T) {
 		r, ctx := newRig(t, s), patient(t)
-		testkit.All(t, 2, func(i int) (err error) {
+		testutil.All(t, 2, func(i int) (err error) {
 			if i == 0 {
 				return sendAll(r, 100, 32*kib)
 			}
@@ -255,7 +255,7 @@ func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
 func TestBothEndsAddAndReleaseEachOtherOverAndOver(t *testing.T) {
 	for _, options := range []p2p.Options{overTCP, overRings} {
 		engines, ctx := [2]*p2p.Engine{open(t, options), open(t, options)}, patient(t)
-		testkit.All(t, 2, func(i int) error {
+		testutil.All(t, 2, func(i int) error {
 			chance := rand.New(rand.NewPCG(1, uint64(i)))
 			for range 300 {
 				peer, err := engines[i].AddPeer(engines[1-i].Metadata())

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -153,7 +153,7 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 			p.agreeWindow(hello.Window)
 			welcome.Epoch, welcome.Window = p.epoch, fullWindow
 		}
-		welcome.Refusal = remote.Pack(err)
+		welcome.Refusal = remoteerr.Pack(err)
 		return wire.WriteRecord(recordsOf(conn), welcome)
 	})
 	if moves && err == nil {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -72,7 +72,7 @@ func TestEachMessageArrivesOnceWhateverEndsTheReceives(t *testing.T) {
 			sending, stop := context.WithCancel(ctx)
 			var mu sync.Mutex
 			arrivals, outcomes := make([]int, count), make([]error, count)
-			testkit.All(t, receivers+1, func(i int) error {
+			testutil.All(t, receivers+1, func(i int) error {
 				chance := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 				if i == receivers {
 					defer stop()
@@ -143,14 +143,14 @@ func TestAMessageOfAStalledSenderIsLeftInItsPlace(t *testing.T) {
 		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Message, Ranges: []wire.Range{{Key: key + 1, Len: long - key}}}))
 	}
 	for range 2 {
-		got, err := to.Recv(testkit.Soon(t), nil, p2p.Untagged(), into)
+		got, err := to.Recv(testutil.Soon(t), nil, p2p.Untagged(), into)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Zero(t, got)
 		assert.Equal(t, long, to.arrived(p2p.Untagged()).Len)
 	}
 
 	claimed, _ := to.Claim(nil, p2p.Untagged())
-	require.ErrorIs(t, claimed.Recv(testkit.Soon(t), into), context.DeadlineExceeded)
+	require.ErrorIs(t, claimed.Recv(testutil.Soon(t), into), context.DeadlineExceeded)
 	require.NoError(t, claimed.Discard(), "it is still claimed")
 	assert.Equal(t, wire.Release, raw.next().Kind)
 }
@@ -220,7 +220,7 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 
 		w.suspend()
 		ctx := patient(t)
-		for i, err := range testkit.Each(len(calls), func(i int) error { return calls[i].work(ctx, sides[i], peers[i]) }) {
+		for i, err := range testutil.Each(len(calls), func(i int) error { return calls[i].work(ctx, sides[i], peers[i]) }) {
 			require.ErrorIs(t, err, errs.ErrPeerLost, calls[i].name)
 			assert.Regexp(t, "^"+calls[i].name+`: peer "worker" .*timed out`, err.Error())
 		}
@@ -248,19 +248,19 @@ func TestAnErrorNamesTheCallAndThePeer(t *testing.T) {
 	require.NoError(t, w.peer.Connect(patient(t)))
 	w.suspend()
 	for call, err := range map[string]error{
-		"Write":     w.peer.Write(testkit.Soon(t), piece),
-		"Read":      w.peer.Read(testkit.Soon(t), piece),
-		"Notify":    w.peer.Notify(testkit.Soon(t), nil),
-		"Send":      w.peer.Send(testkit.Soon(t), p2p.Untagged(), here.alloc(long)),
-		"Recv":      failure(here.Recv(testkit.Soon(t), w.peer, p2p.Untagged(), device.Span{})),
-		"WaitProbe": failure(here.WaitProbe(testkit.Soon(t), w.peer, p2p.Untagged())),
-		"WaitValue": w.peer.WaitValue(testkit.Soon(t), local, 0, 1),
-		"Wait":      post(t, w.peer, p2p.Write, p2p.PostOptions{}, piece).Wait(testkit.Soon(t)),
+		"Write":     w.peer.Write(testutil.Soon(t), piece),
+		"Read":      w.peer.Read(testutil.Soon(t), piece),
+		"Notify":    w.peer.Notify(testutil.Soon(t), nil),
+		"Send":      w.peer.Send(testutil.Soon(t), p2p.Untagged(), here.alloc(long)),
+		"Recv":      failure(here.Recv(testutil.Soon(t), w.peer, p2p.Untagged(), device.Span{})),
+		"WaitProbe": failure(here.WaitProbe(testutil.Soon(t), w.peer, p2p.Untagged())),
+		"WaitValue": w.peer.WaitValue(testutil.Soon(t), local, 0, 1),
+		"Wait":      post(t, w.peer, p2p.Write, p2p.PostOptions{}, piece).Wait(testutil.Soon(t)),
 		"Prepare":   failure(w.peer.Prepare(p2p.Write, []p2p.Piece{whole(local, w.pool)})),
 	} {
 		assert.Regexp(t, "^"+call+`: peer "worker" `, err)
 	}
-	assert.Regexp(t, `^Drain: .*in flight, with peer "worker"`, local.Drain(testkit.Soon(t)))
+	assert.Regexp(t, `^Drain: .*in flight, with peer "worker"`, local.Drain(testutil.Soon(t)))
 	w.resume()
 }
 

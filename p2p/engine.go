@@ -13,8 +13,8 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
@@ -26,7 +26,7 @@ var errEngineClosed = errs.New(errs.ErrClosed, "the engine is closed")
 
 // Engine is one endpoint, with its own regions, peers and queues. A process may have any number.
 type Engine struct {
-	life     life.Handle
+	life     lifetime.Handle
 	options  Options
 	identity wire.Identity
 	network  uint64

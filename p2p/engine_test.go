@@ -17,14 +17,14 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
 // Report 10. One cycle in ten closes with work in flight, and one in the middle of connecting.
 func TestAThousandOpensAndClosesLeakNothing(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	steady := newSide(t, p2p.Options{}, shareable)
 	target, data := steady.zeros(kib), device.SpanOf(make([]byte, kib))
 	for cycle := range 1000 {
@@ -61,7 +61,7 @@ func TestCloseEndsEverything(t *testing.T) {
 				return r.peer.Err()
 			},
 		}
-		for i, err := range append(testkit.Each(len(waits), func(i int) error { return waits[i]() }),
+		for i, err := range append(testutil.Each(len(waits), func(i int) error { return waits[i]() }),
 			must(r.from.Completions().Wait(ctx))(t).Err,
 			failure(r.from.Completions().Wait(ctx)),
 			transfer.Post(p2p.PostOptions{}),
@@ -86,13 +86,13 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 		require.NoError(t, copySpan(shared.Slice(0, count*size), device.SpanOf(random(1, count*size))))
 		var engines [count]*p2p.Engine
 		var regions [count]*p2p.Region
-		testkit.All(t, count, func(i int) (err error) {
+		testutil.All(t, count, func(i int) (err error) {
 			if engines[i], err = p2p.Open(s.options); err == nil {
-				regions[i], err = testkit.Closing(t, engines[i]).Register(shared, p2p.RegionOptions{Access: p2p.ReadWrite})
+				regions[i], err = testutil.Closing(t, engines[i]).Register(shared, p2p.RegionOptions{Access: p2p.ReadWrite})
 			}
 			return err
 		})
-		results := testkit.Each(count, func(i int) error {
+		results := testutil.Each(count, func(i int) error {
 			next := (i + 1) % count
 			peer, err := engines[i].AddPeer(engines[next].Metadata())
 			var transfer *p2p.Transfer
@@ -122,7 +122,7 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 // Report 13.
 func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 	const batch = 200
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	r := newRig(t, sockets)
 	counter, piece := r.from.NewCounter(), whole(r.from.zeros(8), r.to.zeros(8).Key())
 	require.NoError(t, r.peer.Write(patient(t), piece))
@@ -166,7 +166,7 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for text, options := range map[string]p2p.Options{
 		"HALYARD_LISTEN":         {Listen: "127.0.0.1:port"},
 		"address already in use": {Listen: open(t, p2p.Options{}).Address()},
@@ -247,7 +247,7 @@ func edited(t *testing.T, metadata []byte, edit func(*wire.Metadata)) []byte {
 }
 
 func TestALoopbackPeerOfAnotherNamespaceIsRefused(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	elsewhere := func(m *wire.Metadata) { m.Network++ }
 	shared := p2p.Options{SocketDir: shortTempDir(t)}
 	foreign := edited(t, open(t, shared).Metadata(), elsewhere)
@@ -279,7 +279,7 @@ func TestTheSocketOfAKilledEngineIsSwept(t *testing.T) {
 
 // Report 1, second half.
 func TestARequiredTransportNeverFallsBack(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	onlySHM, onlyTCP, auto := open(t, overRings), open(t, overTCP), open(t, p2p.Options{})
 	refused(t, failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, `transport is "shm", and`)
 	refused(t, failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
@@ -317,7 +317,7 @@ func TestDialByAddressAndSecret(t *testing.T) {
 }
 
 func TestTLSRefusesAStranger(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	sealed := open(t, p2p.Options{Transport: p2p.TCP, TLS: newTLSConfig()})
 	for text, config := range map[string]*tls.Config{"certificate": newTLSConfig(), "connect timeout": nil} {
 		stranger := open(t, p2p.Options{TLS: config, ConnectTimeout: 500 * time.Millisecond})
@@ -366,7 +366,7 @@ func TestCompletionsCountersAndStats(t *testing.T) {
 		failed := post(t, r.peer, p2p.Read, p2p.PostOptions{Report: report(3)}, whole(local, gone.Key()))
 		stale := failed.Wait(ctx)
 		require.ErrorIs(t, counter.Wait(ctx, 3), errs.ErrStaleKey, "a failure before the wait ends it too")
-		require.ErrorIs(t, counter.Wait(testkit.Soon(t), 3), context.DeadlineExceeded, "but only once")
+		require.ErrorIs(t, counter.Wait(testutil.Soon(t), 3), context.DeadlineExceeded, "but only once")
 
 		refused(t, failed.Post(p2p.PostOptions{Report: report(4)}), errs.ErrBusy, "completion queue")
 		for _, want := range []p2p.Completion{

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/halyard/halyard/p2p/internal/nic"
 	"github.com/halyard/halyard/p2p/internal/ofi"
+	"github.com/halyard/halyard/p2p/internal/ofi/nic"
 	"github.com/halyard/halyard/p2p/internal/tcp"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )

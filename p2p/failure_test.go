@@ -14,7 +14,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -70,7 +70,7 @@ func TestARevokedWriteNeverLandsLate(t *testing.T) {
 			time.Sleep(5 * time.Millisecond)
 			w.suspend()
 			if s.direct() {
-				if err := grant.Revoke(testkit.Soon(t)); err != nil {
+				if err := grant.Revoke(testutil.Soon(t)); err != nil {
 					refused(t, err, errs.ErrBusy, `peer "worker"`)
 					w.resume()
 					stalledInACopy = true
@@ -108,7 +108,7 @@ func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
 			require.NoError(t, w.peer.Write(patient(t), whole(source, w.pool)))
 			w.holds(random(1, mib))
 			ctx := patient(t)
-			results := testkit.Each(4, func(i int) (err error) {
+			results := testutil.Each(4, func(i int) (err error) {
 				if i == 3 {
 					w.kill()
 					return steady.Write(ctx, aside)
@@ -177,7 +177,7 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 			w.suspend()
 			transfer := post(t, peer, op, p2p.PostOptions{}, whole(local, w.pool))
 			pending(t, transfer)
-			testkit.All(t, 4, func(i int) error {
+			testutil.All(t, 4, func(i int) error {
 				if i < 2 {
 					transfer.Cancel()
 					return nil
@@ -202,7 +202,7 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 		must(w.peer.Route(patient(t), local, w.pool))(t)
 		w.suspend()
 		transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
-		refused(t, local.Drain(testkit.Soon(t)), errs.ErrBusy, "a transfer of this engine")
+		refused(t, local.Drain(testutil.Soon(t)), errs.ErrBusy, "a transfer of this engine")
 		refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrClosed, "region")
 		transfer.Cancel()
 		require.NoError(t, local.Close())
@@ -211,7 +211,7 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 
 		// A blocking call leaves its slice alone once it has returned.
 		spared := here.zeros(kib)
-		require.ErrorIs(t, w.peer.Read(testkit.Soon(t), whole(spared, w.pool)), context.DeadlineExceeded)
+		require.ErrorIs(t, w.peer.Read(testutil.Soon(t), whole(spared, w.pool)), context.DeadlineExceeded)
 
 		w.resume()
 		require.ErrorIs(t, transfer.Wait(patient(t)), p2p.ErrCancelled)
@@ -232,11 +232,11 @@ func mappedSetups() []setup {
 func TestADeadPeersMemoryIsUnmappedWhileIdle(t *testing.T) {
 	each(t, mappedSetups(), func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, mib)
-		local, before := here.zeros(mib), testkit.Held(t).SharedMappings
+		local, before := here.zeros(mib), testutil.Held(t).SharedMappings
 		require.NoError(t, w.peer.Read(patient(t), whole(local, w.pool)))
-		require.Equal(t, before+2, testkit.Held(t).SharedMappings, "the rings and the pool")
+		require.Equal(t, before+2, testutil.Held(t).SharedMappings, "the rings and the pool")
 		w.kill()
-		eventually(t, "the mappings are gone", func() bool { return testkit.Held(t).SharedMappings == before })
+		eventually(t, "the mappings are gone", func() bool { return testutil.Held(t).SharedMappings == before })
 		refused(t, here.nextLoss().Err, errs.ErrPeerLost, `peer "worker"`)
 	})
 }
@@ -254,7 +254,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		require.Equal(t, before+2, maps())
 
 		w.suspend()
-		refused(t, first.Drain(testkit.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
+		refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
 		refused(t, first.Close(), errs.ErrBusy, `Close: the memory is not quiet, since peer "worker"`)
 		w.resume()
 		require.NoError(t, first.Drain(patient(t)))
@@ -263,7 +263,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 
 		w.suspend()
 		require.NoError(t, w.peer.Close())
-		require.ErrorIs(t, second.Drain(testkit.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
+		require.ErrorIs(t, second.Drain(testutil.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
 		refused(t, here.Close(), errs.ErrBusy, `Close: peer "worker"`)
 		w.kill()
 		require.NoError(t, second.Drain(patient(t)))
@@ -290,7 +290,7 @@ func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 			func(ctx context.Context) error { return failure(here.WaitProbe(ctx, w.peer, p2p.Untagged())) },
 			func(ctx context.Context) error { return counter.Wait(ctx, 1) },
 		}
-		results := testkit.Each(len(waits)+1, func(i int) error {
+		results := testutil.Each(len(waits)+1, func(i int) error {
 			if i < len(waits) {
 				return waits[i](ctx)
 			}
@@ -307,7 +307,7 @@ func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 }
 
 func TestRingsServeWhereAttachIsRefused(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	here := newSide(t, p2p.Options{}, goSlice)
 	w, target := here.startWorker(workerConfig{Size: mib, NoAttach: true}), here.zeros(mib)
 	assert.Regexp(t, "^shm, rings: no mapping: .*; no attach: .*not permitted", w.ask("route", target.Key()))
@@ -317,7 +317,7 @@ func TestRingsServeWhereAttachIsRefused(t *testing.T) {
 }
 
 func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	s := sockets
 	s.options.PeerTimeout = 500 * time.Millisecond
 	here, w := withTarget(t, s, beyondBuffers)

@@ -14,9 +14,8 @@ import (
 	"github.com/halyard/halyard/device"
 	_ "github.com/halyard/halyard/device/cuda"
 	_ "github.com/halyard/halyard/device/maca"
-	"github.com/halyard/halyard/internal/sim"
-	"github.com/halyard/halyard/internal/sim/simtest"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -32,7 +31,7 @@ var (
 
 // Report 16: the host faults on a simulated device's addresses, so all of the suite tests it.
 func init() {
-	prepareBackends, watchBackends = sim.Install, simtest.Watch
+	prepareBackends, watchBackends = sim.Install, sim.Watch
 	apart := []setup{
 		cudaOverTCP, cudaOverIPC, cudaMapped,
 		{"maca by ipc", asIfApart, macaVMM, maca, p2p.IPC},
@@ -72,7 +71,7 @@ func TestAKVCacheCostsAtMost200Crossings(t *testing.T) {
 
 // wrapped returns memory as a caller gets it from PyTorch: a bare pointer, of no known kind.
 func wrapped(t *testing.T, span device.Span, offset, size int) device.Span {
-	return testkit.Made(span.Device().WrapPointer(device.DeviceMemory, span.UnsafeAddress()+uintptr(offset), size))(t).Span()
+	return testutil.Made(span.Device().WrapPointer(device.DeviceMemory, span.UnsafeAddress()+uintptr(offset), size))(t).Span()
 }
 
 func TestForeignPointersAreClassified(t *testing.T) {
@@ -82,10 +81,10 @@ func TestForeignPointersAreClassified(t *testing.T) {
 		granule := dev.Granularity()
 		var handles []device.Handle
 		for _, granules := range []int{1, 2, 1, 1} {
-			allocation := testkit.Made(dev.Alloc(device.ShareableMemory, granules*granule))(t)
-			handles = append(handles, testkit.Made(dev.SymPhysAlloc(allocation.Span()))(t).Handle())
+			allocation := testutil.Made(dev.Alloc(device.ShareableMemory, granules*granule))(t)
+			handles = append(handles, testutil.Made(dev.SymPhysAlloc(allocation.Span()))(t).Handle())
 		}
-		segments, plain := testkit.Made(dev.MapJoined(handles))(t).Span(), testkit.Made(dev.Alloc(device.DeviceMemory, 8*mib))(t).Span()
+		segments, plain := testutil.Made(dev.MapJoined(handles))(t).Span(), testutil.Made(dev.Alloc(device.DeviceMemory, 8*mib))(t).Span()
 		for route, c := range map[string]struct {
 			in           device.Span
 			offset, size int

@@ -16,7 +16,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	if err := prepareBackends(); err != nil {
 		log.Fatal(err)
 	}
-	testkit.Main(m, testkit.Programs{"worker": runWorker, "sink": runSink})
+	testutil.Main(m, testutil.Programs{"worker": runWorker, "sink": runSink})
 }
 
 const (
@@ -52,9 +52,9 @@ func (m memory) allocator(tb testing.TB) func(size int) device.Span {
 	if m.Backend == "" {
 		return func(size int) device.Span { return device.SpanOf(make([]byte, size)) }
 	}
-	dev := testkit.Made(device.Open(m.Backend, 0, device.Options{}))(tb)
+	dev := testutil.Made(device.Open(m.Backend, 0, device.Options{}))(tb)
 	return func(size int) device.Span {
-		span := testkit.Made(dev.Alloc(m.Kind, size))(tb).Span()
+		span := testutil.Made(dev.Alloc(m.Kind, size))(tb).Span()
 		require.NoError(tb, dev.Fill(span, 0))
 		return span
 	}
@@ -126,7 +126,7 @@ func each(t *testing.T, of []setup, test func(t *testing.T, s setup)) {
 	for _, s := range withOFI(t, of) {
 		t.Run(s.name, func(t *testing.T) {
 			watchBackends(t)
-			testkit.NoLeaks(t)
+			testutil.NoLeaks(t)
 			test(t, s)
 		})
 	}
@@ -141,7 +141,7 @@ type side struct {
 
 func open(tb testing.TB, options p2p.Options) *p2p.Engine {
 	tb.Helper()
-	return testkit.Made(p2p.Open(options))(tb)
+	return testutil.Made(p2p.Open(options))(tb)
 }
 
 func newSide(tb testing.TB, options p2p.Options, of memory) *side {
@@ -152,7 +152,7 @@ func newSide(tb testing.TB, options p2p.Options, of memory) *side {
 
 func (s *side) register(span device.Span, access p2p.Access) *p2p.Region {
 	s.tb.Helper()
-	return testkit.Made(s.Register(span, p2p.RegionOptions{Access: access}))(s.tb)
+	return testutil.Made(s.Register(span, p2p.RegionOptions{Access: access}))(s.tb)
 }
 
 func (s *side) zeros(size int) *p2p.Region { return s.register(s.alloc(size), p2p.ReadWrite) }
@@ -314,8 +314,8 @@ func empty[T any](tb testing.TB, queue *p2p.Queue[T]) {
 // heldEvent returns an event that is not reached until release is called. The work before
 // it then ends with the error that release is given.
 func heldEvent(t *testing.T) (event *device.Event, release func(error)) {
-	dev := testkit.Open(t, host.Driver(), 0)
-	stream, event := testkit.Made(dev.NewStream())(t), testkit.Made(dev.NewEvent(device.EventOptions{}))(t)
+	dev := testutil.Open(t, host.Driver(), 0)
+	stream, event := testutil.Made(dev.NewStream())(t), testutil.Made(dev.NewEvent(device.EventOptions{}))(t)
 	outcome := make(chan error, 2)
 	require.NoError(t, stream.HostFunc(func(context.Context) error { return <-outcome }))
 	require.NoError(t, stream.Record(event))

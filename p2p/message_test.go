@@ -11,7 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -154,9 +154,9 @@ func TestACancelledSendIsWithdrawn(t *testing.T) {
 
 func TestBlockingCallsEndWithTheirContext(t *testing.T) {
 	r, buffer := newRig(t, sockets), device.SpanOf(make([]byte, long))
-	require.ErrorIs(t, failure(r.to.Recv(testkit.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
-	require.ErrorIs(t, failure(r.to.WaitProbe(testkit.Soon(t), nil, p2p.Untagged())), context.DeadlineExceeded)
-	require.ErrorIs(t, r.peer.Send(testkit.Soon(t), p2p.Tagged(1), buffer), context.DeadlineExceeded)
+	require.ErrorIs(t, failure(r.to.Recv(testutil.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
+	require.ErrorIs(t, failure(r.to.WaitProbe(testutil.Soon(t), nil, p2p.Untagged())), context.DeadlineExceeded)
+	require.ErrorIs(t, r.peer.Send(testutil.Soon(t), p2p.Tagged(1), buffer), context.DeadlineExceeded)
 	// The withdrawal comes before this, and the abandoned receive must not take it.
 	require.NoError(t, r.peer.Send(patient(t), p2p.Untagged(), device.Span{}))
 	must(r.to.Recv(patient(t), nil, p2p.Untagged(), buffer))(t)
@@ -203,7 +203,7 @@ func TestAReceiveRacesItsMessage(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		r, ctx := newRig(t, s), patient(t)
 		engines, peers := [2]*side{r.from, r.to}, [2]*p2p.Peer{r.peer, r.to.add(r.from)}
-		testkit.All(t, 2, func(i int) (err error) {
+		testutil.All(t, 2, func(i int) (err error) {
 			for round := uint64(0); round < rounds && err == nil; round++ {
 				if _, err = peers[i].PostSend(p2p.Tagged(round), device.Span{}, p2p.SendOptions{}); err == nil {
 					_, err = engines[i].Recv(ctx, peers[i], p2p.Tagged(round), device.Span{})
@@ -221,7 +221,7 @@ func TestConcurrentFirstSendsKeepOneRecordAndTheirOrder(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		for range 10 {
 			sides, ctx := [2]*side{newSide(t, s.options, goSlice), newSide(t, s.options, goSlice)}, patient(t)
-			testkit.All(t, 2*senders, func(i int) error {
+			testutil.All(t, 2*senders, func(i int) error {
 				here, mask := sides[i%2], uint64(1<<32-1)
 				peer, err := here.AddPeer(sides[1-i%2].Metadata())
 				for n := uint64(0); n < count && err == nil; n++ {
@@ -242,7 +242,7 @@ func TestConcurrentFirstSendsKeepOneRecordAndTheirOrder(t *testing.T) {
 
 // libfabric's e60d9a5f6 and a7f7e35a8: messages that came before their senders were added.
 func TestMessagesFromStrangersAreFoundOnceTheyAreAdded(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	here := newSide(t, p2p.Options{}, goSlice)
 	senders := []*side{newSide(t, overTCP, goSlice), newSide(t, overRings, goSlice)}
 	for i, sender := range senders {
@@ -265,7 +265,7 @@ func TestASenderLeavesWhileItsMessagesAreMatched(t *testing.T) {
 			must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
 		}
 		sender, into := r.to.arrived(p2p.Tagged(count-1)).From, r.to.alloc(count*long/2)
-		testkit.All(t, 2, func(i int) (err error) {
+		testutil.All(t, 2, func(i int) (err error) {
 			if i == 0 {
 				return r.from.Close()
 			}

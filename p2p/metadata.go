@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -147,7 +147,7 @@ func (e *Engine) fetchMetadata(ctx context.Context, address, secret string) (*wi
 	defer context.AfterFunc(e.ended, func() { cancel(errEngineClosed) })()
 	for _, token := range wire.TokensOf(secret) {
 		conn, welcome, err := e.greet(ctx, TCP, address, wire.Identity{Token: token}, wire.Hello{Describe: true})
-		if errors.Is(err, handshake.ErrWrongSecret) {
+		if errors.Is(err, netconn.ErrWrongSecret) {
 			continue
 		}
 		if err != nil {
@@ -156,7 +156,7 @@ func (e *Engine) fetchMetadata(ctx context.Context, address, secret string) (*wi
 		conn.Close()
 		return wire.ParseMetadata(welcome.Metadata)
 	}
-	return nil, handshake.ErrWrongSecret
+	return nil, netconn.ErrWrongSecret
 }
 
 func recordsOf(conn transport.Conn) transport.Blocking {

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 

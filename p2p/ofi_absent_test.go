@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sysfstest"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sysfs"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -22,7 +22,7 @@ var ofiRemedy = "-tags ofi"
 
 // onAServer gives the test a machine with eight GPUs and eight NICs.
 func onAServer(t *testing.T) {
-	tree := &sysfstest.Tree{Root: t.TempDir()}
+	tree := &sysfs.Tree{Root: t.TempDir()}
 	tree.Server()
 	require.NoError(t, tree.Err())
 	p2p.InventMachine(t, tree.Root)
@@ -45,10 +45,10 @@ func connectedBy(t *testing.T, peer *p2p.Peer, want p2p.Transport) (reason strin
 }
 
 func TestAMissingOFIIsAnErrorIfNamedAndAWarningBesideANIC(t *testing.T) {
-	if !testkit.Apart(t, "HALYARD_OFI_LIBRARY=/nowhere/libfabric.so.1") {
+	if !testutil.Apart(t, "HALYARD_OFI_LIBRARY=/nowhere/libfabric.so.1") {
 		return
 	}
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	err := failure(p2p.Open(p2p.Options{Transport: p2p.OFI}))
 	assert.ErrorContains(t, err, `the transport "ofi": `)
 	assert.ErrorContains(t, err, ofiRemedy)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -78,12 +78,12 @@ func isStaged(t *testing.T, because string) {
 func TestOlderLibrariesAreGated(t *testing.T) {
 	needStandIn(t)
 	t.Run("ofi 1.19", func(t *testing.T) {
-		if testkit.Apart(t, "STANDIN_MINOR=19") {
+		if testutil.Apart(t, "STANDIN_MINOR=19") {
 			isStaged(t, "libfabric 1.19 takes no DMA-buf; install 1.20")
 		}
 	})
 	t.Run("ofi 1.16", func(t *testing.T) {
-		if testkit.Apart(t, "STANDIN_MINOR=16") {
+		if testutil.Apart(t, "STANDIN_MINOR=16") {
 			refused(t, failure(p2p.Open(overOFI)), errs.ErrNotSupported, "is libfabric 1.16; install 1.17")
 		}
 	})
@@ -93,7 +93,7 @@ func TestTheNICIsTheOneNearestToTheGPU(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, record func() []string) {
 		onAServer(t)
 		for index, info := range must(device.List("cuda"))(t) {
-			buffer := testkit.Made(testkit.Made(device.Open("cuda", index, device.Options{}))(t).Alloc(device.DeviceMemory, kib))(t)
+			buffer := testutil.Made(testutil.Made(device.Open("cuda", index, device.Options{}))(t).Alloc(device.DeviceMemory, kib))(t)
 			options := overOFI
 			byRegion := newSide(t, options, goSlice)
 			byRegion.zeros(kib)

@@ -19,9 +19,9 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 )
 
 // Here the suite gains libfabric, in subtests whose names begin with "ofi". The package
@@ -155,7 +155,7 @@ func TestLibfabricLeavesTheProcessAsItWas(t *testing.T) {
 		var nowhere *int
 		assert.Panics(t, func() { *nowhere = 1 }, "Go's handler of SIGSEGV")
 		for _, name := range []string{"IPATH_NO_BACKTRACE", "FI_MR_CACHE_MONITOR", "FI_OFI_RXM_USE_SRX", "FI_OFI_RXM_MSG_RX_SIZE"} {
-			assert.Empty(t, os.Getenv(name)+fabric.Getenv(name), name)
+			assert.Empty(t, os.Getenv(name)+libfabric.Getenv(name), name)
 		}
 	})
 }
@@ -163,7 +163,7 @@ func TestLibfabricLeavesTheProcessAsItWas(t *testing.T) {
 // The library's cache of registrations would give the second buffer the pages of the first.
 func TestNewPagesAtAnOldAddressAreRegisteredAfresh(t *testing.T) {
 	onRDMA(t, func(t *testing.T, s setup) {
-		r, dev := newRig(t, s), testkit.Open(t, host.Driver(), 0)
+		r, dev := newRig(t, s), testutil.Open(t, host.Driver(), 0)
 		source, addresses := r.from.holding(random(1, mib)), map[uintptr]bool{}
 		for repeated := false; !repeated; {
 			buffer := must(dev.Alloc(device.PinnedMemory, mib))(t)
@@ -182,7 +182,7 @@ func TestARevocationWaitsForItsHolder(t *testing.T) {
 		first, second := here.zeros(mib), here.zeros(mib)
 		require.Equal(t, "<nil><nil>", w.ask("write", first.Key())+w.ask("write", second.Key()))
 		w.suspend()
-		refused(t, first.Drain(testkit.Soon(t)), errs.ErrBusy, `peer "worker"`)
+		refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, `peer "worker"`)
 		w.resume()
 		require.NoError(t, first.Close())
 		require.Contains(t, w.ask("write", first.Key()), "revoked")

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // ErrCancelled is the outcome of an operation that was cancelled in time. It is of class [errs.ErrAborted].

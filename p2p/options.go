@@ -11,24 +11,24 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
 // Transport names a way to connect two engines. It is a string: "auto", "shm", "tcp" or "ofi".
-type Transport = carrier.Transport
+type Transport = netconn.Transport
 
 // The transports.
 const (
 	// Auto chooses for each peer: SHM if that connects, then OFI if both ends have a real
 	// RDMA NIC, and else TCP.
-	Auto Transport = carrier.Auto
-	SHM  Transport = carrier.SHM
-	TCP  Transport = carrier.TCP
+	Auto Transport = netconn.Auto
+	SHM  Transport = netconn.SHM
+	TCP  Transport = netconn.TCP
 	// OFI is RDMA through libfabric, and needs the build tag ofi; see docs/rdma.md.
-	OFI Transport = carrier.OFI
+	OFI Transport = netconn.OFI
 )
 
 // preference is the order in which Auto tries the transports.
@@ -82,7 +82,7 @@ type Options struct {
 func (o Options) complete() (Options, error) {
 	o.Listen = setting(o.Listen, "HALYARD_LISTEN")
 	o.Advertise = setting(o.Advertise, "HALYARD_ADVERTISE")
-	o.Transport = carrier.Parse(setting(string(o.Transport), "HALYARD_TRANSPORT"))
+	o.Transport = netconn.ParseTransport(setting(string(o.Transport), "HALYARD_TRANSPORT"))
 	o.SocketDir = setting(o.SocketDir, "HALYARD_SOCKET_DIR")
 	o.NIC = setting(o.NIC, "HALYARD_NIC")
 	o.Secret = cmp.Or(o.Secret, rand.Text())
@@ -90,7 +90,7 @@ func (o Options) complete() (Options, error) {
 	o.QueueSize = cmp.Or(o.QueueSize, 4096)
 	o.ConnectTimeout = cmp.Or(o.ConnectTimeout, 5*time.Second)
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 30*time.Second)
-	o.CloseTimeout = cmp.Or(o.CloseTimeout, life.DefaultPatience)
+	o.CloseTimeout = cmp.Or(o.CloseTimeout, lifetime.DefaultPatience)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	for _, path := range o.Forbid {
 		if !slices.Contains(directPaths, path) {

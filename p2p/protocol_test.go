@@ -16,7 +16,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
@@ -35,9 +35,9 @@ func dialRaw(t *testing.T, to *side) *rawPeer {
 	m, config := must(wire.ParseMetadata(to.Metadata()))(t), transport.Config{Identity: wire.Identity{Engine: wire.Random()}, Logger: slog.New(slog.DiscardHandler)}
 	var dialler transport.Transport
 	if m.Endpoints[0].Transport == "tcp" {
-		dialler = testkit.Made(tcp.Open(config, tcp.Options{}))(t)
+		dialler = testutil.Made(tcp.Open(config, tcp.Options{}))(t)
 	} else {
-		dialler = testkit.Made(shm.Open(config, shm.Options{}))(t)
+		dialler = testutil.Made(shm.Open(config, shm.Options{}))(t)
 	}
 	conn := must(dialler.Dial(patient(t), m.Endpoints[0].Address, m.Identity))(t)
 	hung := time.AfterFunc(time.Minute, conn.Interrupt)
@@ -190,7 +190,7 @@ func TestStrangersAreRefused(t *testing.T) {
 		}
 		var strangers []net.Conn
 		for _, input := range [][]byte{nil, nil, nil, []byte("HYPP"), slices.Repeat([]byte{255}, 29)} {
-			conn := testkit.Made(net.Dial(network, address))(t)
+			conn := testutil.Made(net.Dial(network, address))(t)
 			must(conn.Write(input))(t)
 			strangers = append(strangers, conn)
 		}
@@ -204,8 +204,8 @@ func TestStrangersAreRefused(t *testing.T) {
 }
 
 func TestASilentListenerFailsTheDial(t *testing.T) {
-	testkit.NoLeaks(t)
-	silent := testkit.Made(net.Listen("tcp", "127.0.0.1:0"))(t).Addr().String()
+	testutil.NoLeaks(t)
+	silent := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t).Addr().String()
 	err := failure(open(t, p2p.Options{ConnectTimeout: 100 * time.Millisecond}).Dial(patient(t), silent, ""))
 	refused(t, err, context.DeadlineExceeded, "connect timeout")
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -41,7 +41,7 @@ type RegionOptions struct {
 
 // Region is registered memory: one end of a transfer.
 type Region struct {
-	life    life.Handle
+	life    lifetime.Handle
 	engine  *Engine
 	id      uint64
 	name    string

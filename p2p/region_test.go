@@ -14,8 +14,8 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -86,13 +86,13 @@ func TestMemoryIsFreedUnderLoad(t *testing.T) {
 	each(t, setups, func(t *testing.T, s setup) {
 		r := newRig(t, s)
 		freeable := cmp.Or(s.remote, memory{host.Name, device.PinnedMemory})
-		dev := testkit.Made(device.Open(freeable.Backend, 0, device.Options{}))(t)
+		dev := testutil.Made(device.Open(freeable.Backend, 0, device.Options{}))(t)
 		locals := []*p2p.Region{r.from.zeros(mib), r.from.zeros(mib)}
 		for range 3 {
 			buffer := must(dev.Alloc(freeable.Kind, 2*mib))(t)
 			target, ctx := r.to.register(buffer.Span(), p2p.ReadWrite), patient(t)
 			started := r.peer.Stats().Transfers
-			results := testkit.Each(3, func(i int) (err error) {
+			results := testutil.Each(3, func(i int) (err error) {
 				for i == 0 && err == nil {
 					err = r.peer.Read(ctx, p2p.Piece{locals[0], 0, target.Key(), 0, mib})
 				}
@@ -113,9 +113,9 @@ func TestMemoryIsFreedUnderLoad(t *testing.T) {
 }
 
 func TestARegionKeepsItsBufferInPlace(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	r := newRig(t, mapped)
-	buffer := must(testkit.Open(t, host.Driver(), 0).Alloc(device.ShareableMemory, kib))(t)
+	buffer := must(testutil.Open(t, host.Driver(), 0).Alloc(device.ShareableMemory, kib))(t)
 	target := r.to.register(buffer.Span(), p2p.ReadWrite)
 	require.NoError(t, buffer.Close())
 	require.NoError(t, r.peer.Write(patient(t), whole(r.from.holding(random(1, kib)), target.Key())))
@@ -123,7 +123,7 @@ func TestARegionKeepsItsBufferInPlace(t *testing.T) {
 }
 
 func TestBadRegionsAndGrantsAreRefused(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	r, span := newRig(t, mapped), device.SpanOf(make([]byte, 8))
 	named := p2p.RegionOptions{Access: p2p.ReadOnly, Name: "kv"}
 	region, peer := must(r.from.Register(span, named))(t), r.peer
@@ -168,7 +168,7 @@ func sparse(t *testing.T, size int) []byte {
 // folded returns size bytes of addresses over one small piece of memory, again and again,
 // except for a last piece that has memory of its own.
 func folded(t *testing.T, size, piece int) []byte {
-	pages, file := sparse(t, size), testkit.Made(sys.NewMemory(piece))(t)
+	pages, file := sparse(t, size), testutil.Made(sys.NewMemory(piece))(t)
 	for at := 0; at < size-piece; at += piece {
 		must(unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&pages[at]), uintptr(piece), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED|unix.MAP_POPULATE))(t)
 	}

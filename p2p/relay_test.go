@@ -11,7 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -36,9 +36,9 @@ func (d delayed) Read(p []byte) (int, error) {
 }
 
 func relayedRig(t *testing.T) (*rig, *relay) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	r, between := &rig{setup: sockets, from: newSide(t, overTCP, goSlice), to: newSide(t, overTCP, goSlice)}, new(relay)
-	listener := testkit.Made(net.Listen("tcp", "127.0.0.1:0"))(t)
+	listener := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t)
 	r.peer = must(r.from.AddPeer(edited(t, r.to.Metadata(), func(m *wire.Metadata) { m.Endpoints[0].Address = listener.Addr().String() })))(t)
 	hello := post(t, r.peer, p2p.Write, p2p.PostOptions{})
 	var pumps sync.WaitGroup

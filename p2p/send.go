@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"

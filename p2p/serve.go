@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -333,7 +333,7 @@ func TestBothWaysAtOnceFromManyGoroutines(t *testing.T) {
 			sources[i], backs[i], targets[i] = sides[i%2].holding(random(byte(i), size)), sides[i%2].zeros(size), sides[1-i%2].zeros(size)
 		}
 		ctx := patient(t)
-		testkit.All(t, goroutines, func(i int) (err error) {
+		testutil.All(t, goroutines, func(i int) (err error) {
 			for length := size >> 9; length <= size && err == nil; length = min(2*length, max(size, length+1)) {
 				err = errors.Join(
 					peers[i%2].Write(ctx, p2p.Piece{Local: sources[i], Remote: targets[i].Key(), Len: length}),

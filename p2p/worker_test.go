@@ -23,7 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -171,7 +171,7 @@ func forbidAttach() error {
 
 // worker is a test's hold on such a process.
 type worker struct {
-	*testkit.Process
+	*testutil.Process
 	tb       testing.TB
 	engine   *p2p.Engine // ours
 	address  string
@@ -184,7 +184,7 @@ func (s *side) startWorker(config workerConfig) *worker {
 	tb := s.tb
 	config.Forbid = config.Options.Forbid
 	env := append([]string{"WORKER=" + string(must(json.Marshal(config))(tb)), "HALYARD_TRANSPORT=" + string(config.Options.Transport)}, config.Env...)
-	w := &worker{Process: testkit.Start(tb, "worker", env), tb: tb, engine: s.Engine}
+	w := &worker{Process: testutil.Start(tb, "worker", env), tb: tb, engine: s.Engine}
 	line := w.Line()
 	address, metadata, _ := strings.Cut(line, " ")
 	var err error

@@ -9,9 +9,9 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/board"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/symmem"
 )
@@ -45,7 +45,7 @@ func (a access) copies(by, with int) *atomic.Int32 {
 
 // refuse turns new copies away, and waits for those that have begun. The ranks are the segment's, by seat.
 func (a access) refuse(ranks []int, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, life.DefaultPatience))
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, lifetime.DefaultPatience))
 	defer cancel()
 	own := a.memory.Rank()
 	a.closed(own).Store(true)

@@ -3,7 +3,7 @@ package rma
 import (
 	"context"
 
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p"
 )
 

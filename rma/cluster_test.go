@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestClusterNeverSeesASignalBeforeItsData(t *testing.T) {
@@ -20,12 +20,12 @@ func TestClusterNeverSeesASignalBeforeItsData(t *testing.T) {
 // The ring has flat and routed hops in turn.
 var homes = []int{0, 0, 1, 1, 2}
 
-func startCluster(t *testing.T) ([]*testkit.Machine, []*testkit.Process) {
-	machines, name, secret := testkit.Machines(t, 3), rand.Text(), rand.Text()
-	ranks := make([]*testkit.Process, len(homes))
+func startCluster(t *testing.T) ([]*testutil.Machine, []*testutil.Process) {
+	machines, name, secret := testutil.Machines(t, 3), rand.Text(), rand.Text()
+	ranks := make([]*testutil.Process, len(homes))
 	for rank, home := range homes {
-		env := append(testkit.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
-		ranks[rank] = testkit.Start(t, "ring", env, machines[home].Enter...)
+		env := append(testutil.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
+		ranks[rank] = testutil.Start(t, "ring", env, machines[home].Enter...)
 	}
 	return machines, ranks
 }

@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 var errLeft = errs.New(errs.ErrPeerLost, "has drained or closed its segment")
@@ -47,7 +47,7 @@ func (s *Segment) Err() error {
 		return err
 	}
 	if blame := s.island.blame(); blame != nil {
-		return remote.Aborted(blame)
+		return remoteerr.Aborted(blame)
 	}
 	return nil
 }

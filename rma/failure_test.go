@@ -16,8 +16,8 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -36,8 +36,8 @@ func TestAnAbortEndsEveryWaitAndCall(t *testing.T) {
 		ctx, stream := t.Context(), w.stream(0)
 		require.NoError(t, w.segments[0].WaitValue(ctx, 1, 0, 1, stream))
 		defer time.AfterFunc(20*time.Millisecond, func() { w.segments[2].Abort(errors.New("bad weights")) }).Stop()
-		results := testkit.Each(3, func(rank int) error { return w.segments[rank].WaitValue(ctx, (rank+1)%3, 0, 1, nil) })
-		assert.Equal(t, "rma.WaitValue: aborted: rank 2: bad weights", testkit.Verdict(t, results, errs.ErrAborted))
+		results := testutil.Each(3, func(rank int) error { return w.segments[rank].WaitValue(ctx, (rank+1)%3, 0, 1, nil) })
+		assert.Equal(t, "rma.WaitValue: aborted: rank 2: bad weights", testutil.Verdict(t, results, errs.ErrAborted))
 		assert.Equal(t, 2, culprit(t, stream.Wait(ctx), errs.ErrAborted))
 		require.NoError(t, stream.Close())
 		for _, s := range w.segments {
@@ -93,13 +93,13 @@ func TestAPutToARankThatHasClosedNamesIt(t *testing.T) {
 func TestDrainWaitsForTheOthersAndServesThemMeanwhile(t *testing.T) {
 	onLayouts(t, 64, func(t *testing.T, w *world) {
 		ctx, s, want := t.Context(), w.segments[0], w.scramble(1)
-		require.ErrorIs(t, s.Drain(testkit.Soon(t)), context.DeadlineExceeded)
+		require.ErrorIs(t, s.Drain(testutil.Soon(t)), context.DeadlineExceeded)
 		err := s.Put(ctx, 1, rma.Piece{}, nil)
 		require.ErrorIs(t, err, errs.ErrClosed)
 		require.ErrorContains(t, err, "drained")
 		require.NoError(t, w.segments[1].Put(ctx, 0, rma.Piece{Len: 64}, nil))
 		require.NoError(t, w.segments[2].Close())
-		testkit.All(t, 2, func(rank int) error { return w.segments[rank].Drain(ctx) })
+		testutil.All(t, 2, func(rank int) error { return w.segments[rank].Drain(ctx) })
 		assert.Equal(t, want, w.read(0))
 		assert.NoError(t, s.Err())
 	})
@@ -109,7 +109,7 @@ func TestCloseIsBusyWhileAStreamWaits(t *testing.T) {
 	for _, l := range hostLayouts {
 		t.Run(l.name, func(t *testing.T) {
 			w := newWorld(t, l)
-			w.devices[0] = testkit.Made(device.Open("host", 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
+			w.devices[0] = testutil.Made(device.Open("host", 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
 			ctx, s, stream := t.Context(), w.open(8).segments[0], w.stream(0)
 			require.NoError(t, s.WaitValue(ctx, 1, 0, 1, stream))
 			require.ErrorIs(t, s.Close(), errs.ErrBusy)
@@ -126,7 +126,7 @@ func TestABusyDriverIsNotTakenForAPendingSignal(t *testing.T) {
 	}{{hostFlat, "Copy"}, {hostFlat, "WriteValue"}, {hostTCP, "HostFunc"}} {
 		t.Run(c.name+"/"+c.call, func(t *testing.T) {
 			w, backend := newWorld(t, c.layout), faults.Wrap(host.Driver())
-			w.devices[0] = testkit.Open(t, backend, 0)
+			w.devices[0] = testutil.Open(t, backend, 0)
 			s, stream := w.open(8).segments[0], w.stream(0)
 			backend.Inject(func(_ int, call string) error {
 				if call == c.call {
@@ -172,7 +172,7 @@ func TestAContextsOwnCauseFailsOnlyItsCall(t *testing.T) {
 
 func TestAWaitThatIsGivenUpNamesItsPeer(t *testing.T) {
 	onLayouts(t, 8, func(t *testing.T, w *world) {
-		err := w.segments[0].WaitValue(testkit.Soon(t), 2, 0, 1, nil)
+		err := w.segments[0].WaitValue(testutil.Soon(t), 2, 0, 1, nil)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.EqualError(t, err, "rma.WaitValue: context deadline exceeded, waiting for rank 2")
 	})
@@ -216,13 +216,13 @@ func TestNoPutFromTheHostLandsAfterClose(t *testing.T) {
 			w := newWorld(t, layout{seats: []string{"host", "host"}})
 			spans := make([]device.Span, 2)
 			require.NoError(t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
-				spans[rank] = testkit.Made(w.devices[rank].Alloc(device.ShareableMemory, size))(t).Span()
+				spans[rank] = testutil.Made(w.devices[rank].Alloc(device.ShareableMemory, size))(t).Span()
 				return rma.Register(t.Context(), w.groups[rank], w.devices[rank], spans[rank], rma.Options{})
 			})...))
 			w.scramble(0)
 			started := make(chan struct{})
 			start := sync.OnceFunc(func() { close(started) })
-			results := testkit.Each(2, func(rank int) (err error) {
+			results := testutil.Each(2, func(rank int) (err error) {
 				if rank == 1 {
 					<-started
 					return cmp.Or(w.segments[1].Close(), w.devices[1].Fill(spans[1], 0))
@@ -234,7 +234,7 @@ func TestNoPutFromTheHostLandsAfterClose(t *testing.T) {
 			})
 			require.NoError(t, results[1])
 			assert.Equal(t, 1, culprit(t, results[0], errs.ErrPeerLost))
-			assert.True(t, bytes.Equal(make([]byte, size), testkit.Read(t, w.devices[1], spans[1])), "a put has landed after Close")
+			assert.True(t, bytes.Equal(make([]byte, size), testutil.Read(t, w.devices[1], spans[1])), "a put has landed after Close")
 		})
 	}
 }
@@ -248,7 +248,7 @@ func TestASignalAloneMayGoToAFlatRankThatHasClosed(t *testing.T) {
 
 func TestCloseWaitsForAPutThatAStreamHasQueued(t *testing.T) {
 	w := newWorld(t, hostFlat)
-	w.devices[1] = testkit.Made(device.Open("host", 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
+	w.devices[1] = testutil.Made(device.Open("host", 0, device.Options{CloseTimeout: 500 * time.Millisecond}))(t)
 	w.open(8)
 	stream, release := w.heldStream(2)
 	require.NoError(t, w.segments[2].Put(t.Context(), 1, rma.Piece{Len: 8}, stream))

@@ -12,15 +12,14 @@ import (
 	_ "github.com/halyard/halyard/device/cuda"
 	_ "github.com/halyard/halyard/device/maca"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sim"
-	"github.com/halyard/halyard/internal/sim/simtest"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 
 func init() {
-	watchBackends = simtest.Watch
+	watchBackends = sim.Watch
 	layouts = append(layouts,
 		layout{"cuda flat", []string{"cuda", "cuda", "cuda"}, "", true},
 		layout{"maca flat beside host", []string{"maca", "maca", "host"}, "", true},
@@ -61,7 +60,7 @@ func TestAPutThatFailsUnseenEndsTheWaitForItsSignal(t *testing.T) {
 	simulator.FailAt(1, 0)
 	defer simulator.Trace()
 	require.NoError(t, w.segments[0].PutSignal(t.Context(), 1, rma.Piece{Len: 8}, once, nil))
-	testkit.Verdict(t, testkit.Each(2, func(rank int) error {
+	testutil.Verdict(t, testutil.Each(2, func(rank int) error {
 		return w.segments[rank].WaitValue(t.Context(), 1-rank, 0, 1, nil)
 	}), errs.ErrAborted)
 	assert.Len(t, simulator.Fired(), 1)

@@ -14,14 +14,14 @@ import (
 
 	"github.com/halyard/halyard/device"
 	_ "github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Programs{"rounds": playRounds, "ring": passTokens})
+	testutil.Main(m, testutil.Programs{"rounds": playRounds, "ring": passTokens})
 }
 
 // layout is where the ranks of a test keep their parts. A seat is a backend, whose memory
@@ -56,12 +56,12 @@ type world struct {
 
 func newWorld(t *testing.T, l layout) *world {
 	watchBackends(t)
-	testkit.NoLeaks(t)
-	w := &world{t: t, layout: l, groups: testkit.Groups(t, len(l.seats))}
+	testutil.NoLeaks(t)
+	w := &world{t: t, layout: l, groups: testutil.Groups(t, len(l.seats))}
 	taken := map[string]int{}
 	for _, seat := range l.seats {
 		backend, _, _ := strings.Cut(seat, "/")
-		w.devices = append(w.devices, testkit.Made(device.Open(backend, taken[backend], device.Options{CloseTimeout: 20 * time.Second}))(t))
+		w.devices = append(w.devices, testutil.Made(device.Open(backend, taken[backend], device.Options{CloseTimeout: 20 * time.Second}))(t))
 		if backend != "host" {
 			taken[backend]++
 		}
@@ -85,14 +85,14 @@ func (w *world) setUp(call func(rank int) (*rma.Segment, error)) []error {
 	segments := make([]*rma.Segment, len(w.seats))
 	w.segments = segments
 	w.t.Cleanup(func() {
-		assert.NoError(w.t, errors.Join(testkit.Each(len(segments), func(rank int) error {
+		assert.NoError(w.t, errors.Join(testutil.Each(len(segments), func(rank int) error {
 			if segments[rank] == nil {
 				return nil
 			}
 			return segments[rank].Close()
 		})...))
 	})
-	return testkit.Each(len(segments), func(rank int) (err error) {
+	return testutil.Each(len(segments), func(rank int) (err error) {
 		segments[rank], err = call(rank)
 		return err
 	})
@@ -104,7 +104,7 @@ func (w *world) open(size int) *world {
 		if strings.HasSuffix(seat, "/slice") {
 			spans[rank] = device.SpanOf(make([]byte, size))
 		} else if strings.HasSuffix(seat, "/plain") {
-			spans[rank] = testkit.Made(w.devices[rank].Alloc(device.DeviceMemory, size))(w.t).Span()
+			spans[rank] = testutil.Made(w.devices[rank].Alloc(device.DeviceMemory, size))(w.t).Span()
 		}
 	}
 	require.NoError(w.t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
@@ -119,7 +119,7 @@ func (w *world) open(size int) *world {
 
 func (w *world) all(run func(rank int, s *rma.Segment) error) {
 	w.t.Helper()
-	testkit.All(w.t, len(w.segments), func(rank int) error { return run(rank, w.segments[rank]) })
+	testutil.All(w.t, len(w.segments), func(rank int) error { return run(rank, w.segments[rank]) })
 }
 
 // scramble fills a rank's part with random bytes, and returns them.
@@ -131,17 +131,17 @@ func (w *world) scramble(rank int) []byte {
 }
 
 func (w *world) read(rank int) []byte {
-	return testkit.Read(w.t, w.devices[rank], w.segments[rank].Local())
+	return testutil.Read(w.t, w.devices[rank], w.segments[rank].Local())
 }
 
 func (w *world) stream(rank int) *device.Stream {
-	return testkit.Made(w.devices[rank].NewStream())(w.t)
+	return testutil.Made(w.devices[rank].NewStream())(w.t)
 }
 
 // heldStream returns a stream that does nothing until release is called.
 func (w *world) heldStream(rank int) (stream *device.Stream, release func()) {
 	stream = w.stream(rank)
-	word := testkit.Made(w.devices[rank].Alloc(device.PinnedMemory, 8))(w.t).Span()
+	word := testutil.Made(w.devices[rank].Alloc(device.PinnedMemory, 8))(w.t).Span()
 	value := (*atomic.Uint64)(word.UnsafePointer())
 	value.Store(0)
 	require.NoError(w.t, stream.WaitValue(word, 1))

@@ -8,10 +8,10 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/gate"
-	"github.com/halyard/halyard/internal/mesh"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/peers"
+	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -29,11 +29,11 @@ const (
 
 // network is what reaches the ranks outside the island. If there are none, mesh is nil.
 type network struct {
-	mesh      *mesh.Mesh
+	mesh      *peers.Mesh
 	data      *p2p.Region    // nil if this rank's part is empty
 	signals   *p2p.Region    // by sender and channel
 	words     unsafe.Pointer // their memory, which outlasts the region
-	gates     *gate.Pool
+	gates     *streamq.Pool
 	patiences sync.Pool // of *whileThere
 	queues    queues
 	// helpers are the goroutines that follow up signals and work off queues.
@@ -48,7 +48,7 @@ func (s *Segment) signalOffset(sender, channel int) int {
 // sender on this machine raises them without a message.
 func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
 	n := &s.network
-	if n.gates, err = gate.NewPool(s.device); err != nil {
+	if n.gates, err = streamq.NewPool(s.device); err != nil {
 		return err
 	}
 	s.life.Defer(n.gates.Close)

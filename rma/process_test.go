@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/rma"
 )
@@ -116,7 +116,7 @@ func checkRound(ctx context.Context, s *rma.Segment, round uint64, words []uint6
 func requireRounds(t *testing.T, rounds map[string]int) {
 	for via, count := range rounds {
 		t.Run(via, func(t *testing.T) {
-			for _, p := range testkit.StartJob(t, "rounds", 2, "VIA="+via, fmt.Sprint("ROUNDS=", count)) {
+			for _, p := range testutil.StartJob(t, "rounds", 2, "VIA="+via, fmt.Sprint("ROUNDS=", count)) {
 				assert.Equal(t, fmt.Sprint(count, " rounds"), p.Finish(0))
 			}
 		})
@@ -158,13 +158,13 @@ const (
 	silent  = "rank %d: has been silent for 3s"
 )
 
-func awaitTokens(t *testing.T, ranks []*testkit.Process) {
+func awaitTokens(t *testing.T, ranks []*testutil.Process) {
 	for _, p := range ranks {
 		require.Equal(t, "running", p.Line())
 	}
 }
 
-func requireNamed(t *testing.T, ranks []*testkit.Process, victim int, signal syscall.Signal) {
+func requireNamed(t *testing.T, ranks []*testutil.Process, victim int, signal syscall.Signal) {
 	awaitTokens(t, ranks)
 	ranks[victim].Signal(signal)
 	want := fmt.Sprintf(map[syscall.Signal]string{syscall.SIGKILL: died, syscall.SIGSTOP: silent}[signal], victim)
@@ -179,11 +179,11 @@ func TestALostRankIsNamed(t *testing.T) {
 	for _, via := range []string{"flat", "mapped", "slice", "tcp"} {
 		for _, victim := range []int{0, 3} {
 			t.Run(fmt.Sprint("killed ", via, victim), func(t *testing.T) {
-				requireNamed(t, testkit.StartJob(t, "ring", 4, "VIA="+via), victim, syscall.SIGKILL)
+				requireNamed(t, testutil.StartJob(t, "ring", 4, "VIA="+via), victim, syscall.SIGKILL)
 			})
 		}
 	}
 	t.Run("suspended", func(t *testing.T) {
-		requireNamed(t, testkit.StartJob(t, "ring", 4, "VIA=tcp", silence), 2, syscall.SIGSTOP)
+		requireNamed(t, testutil.StartJob(t, "ring", 4, "VIA=tcp", silence), 2, syscall.SIGSTOP)
 	})
 }

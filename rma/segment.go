@@ -7,16 +7,16 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/board"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/p2p"
 )
 
 // Segment is one rank's view of memory that every rank of a group has registered.
 type Segment struct {
-	life life.Handle
+	life lifetime.Handle
 	// calls is held by each call, and by each operation that waits on a stream for the host.
-	calls life.Handle
+	calls lifetime.Handle
 
 	device         *device.Device
 	local          *device.Buffer

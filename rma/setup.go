@@ -10,10 +10,10 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/board"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/mesh"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cluster/health/board"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/cluster/peers"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/symmem"
@@ -149,7 +149,7 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	}
 	s.life.Defer(s.local.Close)
 	data, err := json.Marshal(offer{
-		Options: fmt.Sprintf("%d channels and transport %s", s.channels, carrier.Parse(string(s.options.Transport))),
+		Options: fmt.Sprintf("%d channels and transport %s", s.channels, netconn.ParseTransport(string(s.options.Transport))),
 		Backend: s.device.Backend(), Size: s.span.Len(),
 	})
 	return job.Parcel{Data: data}, err
@@ -164,7 +164,7 @@ func (s *setup) compare(parcels []job.Parcel) error {
 		}
 		options[rank], s.peers[rank].size = s.offers[rank].Options, s.offers[rank].Size
 	}
-	if differ := prose.Disagreement(options); differ != "" {
+	if differ := format.Disagreement(options); differ != "" {
 		return invalid("ranks differ in options: %s", differ)
 	}
 	return nil
@@ -173,7 +173,7 @@ func (s *setup) compare(parcels []job.Parcel) error {
 // apart says why a rank can never be in this one's flat map, or returns "".
 func (s *setup) apart(rank int) string {
 	switch {
-	case carrier.TakesAll(s.options.Transport):
+	case netconn.TakesAll(s.options.Transport):
 		return fmt.Sprintf("the transport %s was named", s.options.Transport)
 	case s.group.Machine(rank) != s.group.Machine(s.rank):
 		return "it is on another machine"
@@ -186,7 +186,7 @@ func (s *setup) apart(rank int) string {
 
 // formIsland maps the ranks of this machine and backend, or says why that was not done.
 func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
-	if carrier.TakesAll(s.options.Transport) {
+	if netconn.TakesAll(s.options.Transport) {
 		return "", nil
 	}
 	var fellows []int
@@ -232,14 +232,14 @@ func (s *setup) mapIsland(ctx context.Context, group *job.Group, fellows []int) 
 }
 
 func (s *setup) formNetwork(ctx context.Context) (err error) {
-	if s.network.mesh, err = mesh.New(ctx, s.group, s.meshOptions()); err == nil {
+	if s.network.mesh, err = peers.New(ctx, s.group, s.meshOptions()); err == nil {
 		s.life.Defer(s.network.mesh.Close)
 	}
 	return err
 }
 
-func (s *setup) meshOptions() mesh.Options {
-	return mesh.Options{
+func (s *setup) meshOptions() peers.Options {
+	return peers.Options{
 		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
 		Near:    s.device.Info().BusID,
 		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },

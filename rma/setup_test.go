@@ -15,8 +15,8 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
@@ -58,7 +58,7 @@ func TestPartsOfDifferentSizesFallBackAndSayWhy(t *testing.T) {
 func TestShareableMemoryThatIsRegisteredIsFlatAndOutlivesItsOwner(t *testing.T) {
 	w, ctx := newWorld(t, hostFlat), t.Context()
 	require.NoError(t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
-		buffer := testkit.Made(w.devices[rank].Alloc(device.ShareableMemory, 4096))(t)
+		buffer := testutil.Made(w.devices[rank].Alloc(device.ShareableMemory, 4096))(t)
 		s, err := rma.Register(ctx, w.groups[rank], w.devices[rank], buffer.Span().Slice(100, 50), rma.Options{})
 		return s, errors.Join(err, buffer.Close(), w.groups[rank].Close())
 	})...))
@@ -72,7 +72,7 @@ func TestShareableMemoryThatIsRegisteredIsFlatAndOutlivesItsOwner(t *testing.T) 
 
 func TestRanksThatAreApartHaveNoFlatMap(t *testing.T) {
 	w := newWorld(t, hostFlat)
-	w.groups = testkit.JoinAll(t, job.Options{Size: 3, Apart: true})
+	w.groups = testutil.JoinAll(t, job.Options{Size: 3, Apart: true})
 	w.open(8).all(func(rank int, s *rma.Segment) error {
 		route, err := s.Route(t.Context(), (rank+1)%3)
 		assert.Equal(t, rma.Route{Transport: p2p.SHM, Reason: "it is on another machine"}, route)
@@ -94,7 +94,7 @@ func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
 		"ranks differ in options: .*4 channels":   func(c *call) { c.options.Channels = 4 },
 		"ranks differ in options: .*tcp":          func(c *call) { c.options.Transport = "tcp" },
 	} {
-		assert.Regexp(t, want, testkit.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
+		assert.Regexp(t, want, testutil.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
 			c := call{dev: w.devices[rank], span: device.SpanOf(make([]byte, 8))}
 			if rank == 1 {
 				spoil(&c)
@@ -102,7 +102,7 @@ func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
 			return rma.Register(t.Context(), w.groups[rank], c.dev, c.span, c.options)
 		}), errs.ErrInvalidArgument))
 	}
-	assert.Contains(t, testkit.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
+	assert.Contains(t, testutil.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
 		return rma.Alloc(t.Context(), w.groups[rank], w.devices[rank], 8, rma.Options{Transport: "udp"})
 	}), errs.ErrInvalidArgument), `"udp"`)
 	_, err := rma.Alloc(t.Context(), nil, w.devices[0], 8, rma.Options{})
@@ -117,7 +117,7 @@ func TestSetUpIsAllOrNothing(t *testing.T) {
 			t.Run(fmt.Sprint(cancels, index), func(t *testing.T) {
 				w, backend := newWorld(t, hostFlat), faults.Wrap(host.Driver())
 				t.Cleanup(func() { assert.NoError(t, backend.Check()) })
-				w.devices[1] = testkit.Open(t, backend, 0)
+				w.devices[1] = testutil.Open(t, backend, 0)
 				own, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				backend.Inject(func(i int, call string) error {

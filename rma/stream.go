@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/gate"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -37,7 +37,7 @@ type task struct {
 	channel int
 	value   uint64
 
-	gate *gate.Gate
+	gate *streamq.Gate
 	next *task
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -36,7 +36,7 @@ func TestAStreamOrdersOperationsWithItsOtherWork(t *testing.T) {
 				b.PutSignal(ctx, 0, rma.Piece{}, once, receiver)))
 			want = append(want, bytes.Repeat([]byte{byte(1 + round)}, slot)...)
 		}
-		require.ErrorIs(t, b.WaitValue(testkit.Soon(t), 0, 0, 1, nil), context.DeadlineExceeded)
+		require.ErrorIs(t, b.WaitValue(testutil.Soon(t), 0, 0, 1, nil), context.DeadlineExceeded)
 		release()
 		require.NoError(t, cmp.Or(sender.Wait(ctx), receiver.Wait(ctx)))
 		assert.True(t, bytes.Equal(want, w.read(1)[2*slot:]))
@@ -80,7 +80,7 @@ func TestACounterHasOneWriter(t *testing.T) {
 		require.NoError(t, s.PutSignal(ctx, 1, rma.Piece{}, rma.Signal{Channel: 1, Add: 1}, nil))
 		release()
 		require.NoError(t, cmp.Or(held.Wait(ctx), s.PutSignal(ctx, 1, rma.Piece{}, once, nil), w.segments[1].WaitValue(ctx, 0, 0, 2, nil)))
-		assert.ErrorIs(t, w.segments[1].WaitValue(testkit.Soon(t), 0, 0, 3, nil), context.DeadlineExceeded)
+		assert.ErrorIs(t, w.segments[1].WaitValue(testutil.Soon(t), 0, 0, 3, nil), context.DeadlineExceeded)
 	})
 }
 

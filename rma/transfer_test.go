@@ -14,7 +14,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -81,7 +81,7 @@ func TestASignalFollowsEarlierPuts(t *testing.T) {
 			require.NoError(t, s.PutSignal(ctx, 1, rma.Piece{Len: last}, rma.Signal{Channel: 7, Add: 2}, nil))
 			require.NoError(t, s.PutSignal(ctx, 1, rma.Piece{}, rma.Signal{Channel: 7, Add: 3}, nil))
 			require.NoError(t, w.segments[1].WaitValue(ctx, 0, 7, uint64(5*round+1), nil))
-			require.True(t, bytes.Equal(want[size-64:], testkit.Read(t, w.devices[1], w.segments[1].Local().Slice(size-64, 64))))
+			require.True(t, bytes.Equal(want[size-64:], testutil.Read(t, w.devices[1], w.segments[1].Local().Slice(size-64, 64))))
 			require.True(t, bytes.Equal(want, w.read(1)))
 			require.NoError(t, w.segments[1].WaitValue(ctx, 0, 7, uint64(5*round+5), nil))
 			require.NoError(t, s.Flush(ctx, 1, nil))
@@ -99,8 +99,8 @@ func TestEachSenderAndChannelHasItsOwnCounter(t *testing.T) {
 			}
 			return cmp.Or(err, s.FlushAll(ctx, nil))
 		})
-		testkit.All(t, 6, func(i int) error {
-			assert.ErrorIs(t, s.WaitValue(testkit.Soon(t), i/2, i%2, sum(i/2, i%2)+1, nil), context.DeadlineExceeded)
+		testutil.All(t, 6, func(i int) error {
+			assert.ErrorIs(t, s.WaitValue(testutil.Soon(t), i/2, i%2, sum(i/2, i%2)+1, nil), context.DeadlineExceeded)
 			return s.WaitValue(ctx, i/2, i%2, sum(i/2, i%2), nil)
 		})
 		require.NoError(t, w.segments[1].PutSignal(ctx, 0, rma.Piece{}, rma.Signal{Add: math.MaxUint64 - 5}, nil))
@@ -115,7 +115,7 @@ func TestCountersFollowThePosts(t *testing.T) {
 	const senders, each = 4, 200
 	onLayouts(t, senders*each, func(t *testing.T, w *world) {
 		ctx, s, want := t.Context(), w.segments[0], w.scramble(0)
-		testkit.All(t, senders, func(sender int) (err error) {
+		testutil.All(t, senders, func(sender int) (err error) {
 			for at := sender * each; at < (sender+1)*each && err == nil; at++ {
 				err = s.PutSignal(ctx, 1, rma.Piece{LocalOffset: at, RemoteOffset: at, Len: 1}, rma.Signal{Add: uint64(at % 2)}, nil)
 			}
@@ -132,7 +132,7 @@ func TestCountersFollowThePosts(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, w.read(1))
 		require.NoError(t, w.segments[1].WaitValue(ctx, 0, 0, senders*each/2, nil))
-		require.ErrorIs(t, w.segments[1].WaitValue(testkit.Soon(t), 0, 0, senders*each/2+1, nil), context.DeadlineExceeded)
+		require.ErrorIs(t, w.segments[1].WaitValue(testutil.Soon(t), 0, 0, senders*each/2+1, nil), context.DeadlineExceeded)
 
 		stream := w.stream(0)
 		require.NoError(t, s.Put(ctx, 2, rma.Piece{Len: 1}, stream))

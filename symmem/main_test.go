@@ -12,13 +12,13 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/faults"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/symmem"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, testkit.Programs{"barrier": waitForRankOne}) }
+func TestMain(m *testing.M) { testutil.Main(m, testutil.Programs{"barrier": waitForRankOne}) }
 
 // waitForRankOne has all ranks but 1 wait for it in a barrier, in the way that WAIT names.
 func waitForRankOne(ctx context.Context) error {
@@ -62,15 +62,15 @@ type world struct {
 }
 
 func newWorld(t *testing.T, size int, off ...device.Capability) *world {
-	testkit.NoLeaks(t)
-	w := &world{t: t, size: size, groups: testkit.Groups(t, size)}
-	fabric := testkit.NewFabric(size)
+	testutil.NoLeaks(t)
+	w := &world{t: t, size: size, groups: testutil.Groups(t, size)}
+	fabric := testutil.NewFabric(size)
 	for rank := range size {
 		backend := faults.Wrap(fabric)
 		backend.Off = off
 		t.Cleanup(func() { assert.NoError(t, backend.Check(), "rank %d", rank) })
 		w.drivers = append(w.drivers, backend)
-		w.devices = append(w.devices, testkit.Made(device.OpenDriver(backend, rank, device.Options{CloseTimeout: time.Second}))(t))
+		w.devices = append(w.devices, testutil.Made(device.OpenDriver(backend, rank, device.Options{CloseTimeout: time.Second}))(t))
 	}
 	return w
 }
@@ -78,9 +78,9 @@ func newWorld(t *testing.T, size int, off ...device.Capability) *world {
 // setUp makes the memories, to be closed at the end of the test, and returns each rank's error.
 func (w *world) setUp(call func(rank int) (*symmem.Memory, error)) []error {
 	w.memories = make([]*symmem.Memory, w.size)
-	return testkit.Each(w.size, func(rank int) (err error) {
+	return testutil.Each(w.size, func(rank int) (err error) {
 		if w.memories[rank], err = call(rank); err == nil {
-			testkit.Closing(w.t, w.memories[rank])
+			testutil.Closing(w.t, w.memories[rank])
 		}
 		return err
 	})
@@ -100,7 +100,7 @@ func (w *world) alloc(size int) []*symmem.Memory {
 }
 
 func (w *world) stream(rank int) *device.Stream {
-	return testkit.Made(w.devices[rank].NewStream())(w.t)
+	return testutil.Made(w.devices[rank].NewStream())(w.t)
 }
 
 // onStreams runs a test with stream values, and with host functions in their place.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/job"
 )
 
@@ -49,7 +49,7 @@ type Options struct {
 
 // Memory is one rank's view of symmetric memory.
 type Memory struct {
-	life        life.Handle
+	life        lifetime.Handle
 	device      *device.Device
 	watch       *job.Watch
 	rank, ranks int
@@ -189,7 +189,7 @@ func (m *Memory) remoteView(span device.Span) (*device.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	child := new(life.Handle)
+	child := new(lifetime.Handle)
 	view.OnRelease(child.Close)
 	if err := m.life.Adopt(child, "view"); err != nil {
 		return nil, errors.Join(err, view.Close())

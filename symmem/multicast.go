@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/life"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/job"
 )
 
@@ -42,7 +42,7 @@ func (e declinedError) Error() string { return e.reason }
 // addMulticast gives all ranks a multicast span, or none. It returns this rank's
 // failure, for the last vote, or a verdict that all ranks have already.
 func (s *setup) addMulticast(ctx context.Context) (failure, verdict error) {
-	var attempt life.Handle
+	var attempt lifetime.Handle
 	attempt.Init("multicast set-up", 0)
 	s.life.Defer(attempt.Close)
 	span, err := s.tryMulticast(ctx, &attempt)
@@ -58,7 +58,7 @@ func (s *setup) addMulticast(ctx context.Context) (failure, verdict error) {
 	return failure, nil
 }
 
-func (s *setup) tryMulticast(ctx context.Context, attempt *life.Handle) (none device.Span, err error) {
+func (s *setup) tryMulticast(ctx context.Context, attempt *lifetime.Handle) (none device.Span, err error) {
 	var object *device.Multicast
 	var mine job.Parcel
 	if s.rank == 0 {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // line is two cache lines, which CPUs fetch in pairs.
@@ -86,11 +86,11 @@ func (p *pad) fail(rank int, cause error) {
 	}
 	defer p.buffer.Span().Release()
 	p.failing.Do(func() {
-		blame := remote.Blame(rank, p.ranks, cause)
-		packed, r := remote.Pack(blame.Err), &p.member(rank).report
+		blame := remoteerr.Blame(rank, p.ranks, cause)
+		packed, r := remoteerr.Pack(blame.Err), &p.member(rank).report
 		r.culprit, r.classes, r.length = uint32(blame.Rank), packed.Classes, uint32(copy(r.text[:], packed.Text))
 		if p.head().failedBy.CompareAndSwap(0, uint32(rank)+1) {
-			p.failed.Store(remote.Aborted(blame))
+			p.failed.Store(remoteerr.Aborted(blame))
 		}
 	})
 }
@@ -101,8 +101,8 @@ func (p *pad) failure() error {
 		if by := int(p.head().failedBy.Load()); by != 0 {
 			p.failing.Do(func() {}) // if it is our own, let it finish
 			r := &p.member((by - 1) % p.ranks).report
-			packed := remote.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
-			p.failed.CompareAndSwap(nil, remote.Aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
+			packed := remoteerr.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
+			p.failed.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
 		}
 		p.buffer.Span().Release()
 	}

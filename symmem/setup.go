@@ -11,8 +11,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/job"
 )
 
@@ -161,7 +161,7 @@ func compare(parcels []job.Parcel) ([]offer, error) {
 		for rank, o := range offers {
 			values[rank] = o.Terms[term]
 		}
-		if differ := prose.Disagreement(values); differ != "" {
+		if differ := format.Disagreement(values); differ != "" {
 			return nil, invalid("ranks differ in %s: %s", name, differ)
 		}
 	}

@@ -12,14 +12,14 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/symmem"
 )
 
 // requireWorking writes through every address that the memories have, and reads it back on the owner.
 func (w *world) requireWorking() {
 	t := w.t
-	testkit.All(t, w.size, func(rank int) (err error) {
+	testutil.All(t, w.size, func(rank int) (err error) {
 		m, dev := w.memories[rank], w.devices[rank]
 		assert.Equal(t, w.memories[0].MulticastSupported(), m.MulticastSupported())
 		want := make([]byte, w.size)
@@ -34,8 +34,8 @@ func (w *world) requireWorking() {
 			}
 		}
 		err = errors.Join(err, m.Barrier(t.Context(), nil))
-		assert.Equal(t, want, testkit.Read(t, dev, m.Local().Slice(0, len(want))))
-		assert.Equal(t, want, testkit.Read(t, dev, m.Flat().Slice(rank*m.Stride(), len(want))))
+		assert.Equal(t, want, testutil.Read(t, dev, m.Local().Slice(0, len(want))))
+		assert.Equal(t, want, testutil.Read(t, dev, m.Flat().Slice(rank*m.Stride(), len(want))))
 		return err
 	})
 }
@@ -56,7 +56,7 @@ func TestAlloc(t *testing.T) {
 
 func (w *world) buffers(sizes ...int) (buffers []*device.Buffer) {
 	for rank, dev := range w.devices {
-		buffers = append(buffers, testkit.Made(dev.Alloc(device.ShareableMemory, sizes[rank%len(sizes)]))(w.t))
+		buffers = append(buffers, testutil.Made(dev.Alloc(device.ShareableMemory, sizes[rank%len(sizes)]))(w.t))
 	}
 	return buffers
 }
@@ -72,7 +72,7 @@ func TestMapKeepsTheOffsetAndOutlivesTheBuffer(t *testing.T) {
 	buffers := w.buffers(1 << 16)
 	require.NoError(t, errors.Join(w.tryMap(symmem.Options{}, func(rank int) device.Span { return buffers[rank].Span().Slice(5003, 64) })...))
 	w.requireWorking()
-	assert.Equal(t, []byte{0, 20, 21}, testkit.Read(t, w.devices[2], buffers[2].Span().Slice(5002, 3)))
+	assert.Equal(t, []byte{0, 20, 21}, testutil.Read(t, w.devices[2], buffers[2].Span().Slice(5002, 3)))
 	require.NoError(t, buffers[2].Close())
 	w.requireWorking()
 }
@@ -80,7 +80,7 @@ func TestMapKeepsTheOffsetAndOutlivesTheBuffer(t *testing.T) {
 func TestRanksThatDifferAreNamed(t *testing.T) {
 	w := newWorld(t, 3)
 	same, uneven := w.buffers(1<<16), w.buffers(1<<16, 1<<17)
-	plain := testkit.Made(w.devices[2].Alloc(device.DeviceMemory, 8))(t)
+	plain := testutil.Made(w.devices[2].Alloc(device.DeviceMemory, 8))(t)
 	for want, span := range map[string]func(rank int) device.Span{
 		"size: 8 bytes on ranks 0 and 1; 16 bytes on rank 2": func(r int) device.Span { return same[r].Span().Slice(0, 8+r/2*8) },
 		"offset 0 of 65536 on ranks 0 and 1; offset 8 of 65536 on rank 2": func(r int) device.Span {
@@ -91,32 +91,32 @@ func TestRanksThatDifferAreNamed(t *testing.T) {
 			return []*device.Buffer{same[0], same[1], plain}[r].Span().Slice(0, 8)
 		},
 	} {
-		assert.Contains(t, testkit.Verdict(t, w.tryMap(symmem.Options{}, span), errs.ErrInvalidArgument), want)
+		assert.Contains(t, testutil.Verdict(t, w.tryMap(symmem.Options{}, span), errs.ErrInvalidArgument), want)
 	}
 	results := w.setUp(func(rank int) (*symmem.Memory, error) {
 		return symmem.Alloc(t.Context(), w.groups[rank], w.devices[rank], 8, symmem.Options{Channels: 1 + rank/2})
 	})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "differ in options")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "differ in options")
 	results = w.setUp(func(rank int) (*symmem.Memory, error) {
 		return symmem.Alloc(t.Context(), w.groups[rank], []*device.Device{w.devices[0], nil, w.devices[2]}[rank], 8, symmem.Options{})
 	})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: the device is nil")
-	testkit.Verdict(t, w.tryAlloc(8, symmem.Options{Channels: -1}), errs.ErrInvalidArgument)
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: the device is nil")
+	testutil.Verdict(t, w.tryAlloc(8, symmem.Options{Channels: -1}), errs.ErrInvalidArgument)
 }
 
 func TestMulticastFallsBackOnAllRanksWithAReason(t *testing.T) {
 	w := newWorld(t, 3)
 	w.drivers[2].Off = []device.Capability{device.CapMulticast}
-	w.devices[2] = testkit.Open(t, w.drivers[2], 2)
+	w.devices[2] = testutil.Open(t, w.drivers[2], 2)
 	size := w.devices[0].Granularity()
 	m := w.alloc(size)[0]
 	w.requireWorking()
 	assert.Equal(t, "rank 2 has none: turned off for a test", m.MulticastSupported().Reason)
 	require.ErrorIs(t, m.Multicast().Err(), errs.ErrNotSupported)
-	assert.Contains(t, testkit.Verdict(t, w.tryAlloc(size, symmem.Options{Multicast: symmem.MulticastRequired}), errs.ErrNotSupported), "rank 2 has none")
+	assert.Contains(t, testutil.Verdict(t, w.tryAlloc(size, symmem.Options{Multicast: symmem.MulticastRequired}), errs.ErrNotSupported), "rank 2 has none")
 
 	w.drivers[2].Off = nil
-	w.devices[2] = testkit.Open(t, w.drivers[2], 0)
+	w.devices[2] = testutil.Open(t, w.drivers[2], 0)
 	assert.Equal(t, "ranks 0 and 2 share a device", w.alloc(size)[1].MulticastSupported().Reason)
 }
 
@@ -136,7 +136,7 @@ func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
 		results := w.setUp(func(rank int) (*symmem.Memory, error) {
 			return symmem.Alloc([]context.Context{t.Context(), ctx}[rank], w.groups[rank], w.devices[rank], 8, symmem.Options{})
 		})
-		assert.Contains(t, testkit.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
+		assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
 		cancel()
 		// A bind that was given up is undone only when the driver returns.
 		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, before, w.drivers[1].Live()) }, time.Minute, time.Millisecond)
@@ -146,7 +146,7 @@ func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
 func TestAThousandCyclesLeaveNothing(t *testing.T) {
 	w := newWorld(t, 3)
 	cycle := func(count int) {
-		testkit.All(t, w.size, func(rank int) error {
+		testutil.All(t, w.size, func(rank int) error {
 			for range count {
 				m, err := symmem.Alloc(t.Context(), w.groups[rank], w.devices[rank], 4096, symmem.Options{Multicast: symmem.MulticastRequired})
 				if err != nil {
@@ -159,12 +159,12 @@ func TestAThousandCyclesLeaveNothing(t *testing.T) {
 			return nil
 		})
 	}
-	before := testkit.Held(t)
+	before := testutil.Held(t)
 	cycle(10)
-	reservations := func() int { return strings.Count(testkit.Mappings(t), " ---p ") }
+	reservations := func() int { return strings.Count(testutil.Mappings(t), " ---p ") }
 	reserved := reservations()
 	cycle(1000)
-	testkit.RequireHeld(t, before)
+	testutil.RequireHeld(t, before)
 	assert.Less(t, reservations(), reserved+50, "each new thread's stack may add one")
 	for _, backend := range w.drivers {
 		assert.Equal(t, map[string]int{"device": 1}, backend.Live())

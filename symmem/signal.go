@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // senders is the sending side of the signals. A signal has one writer, which stores

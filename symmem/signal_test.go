@@ -13,7 +13,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // Rank 0 works from the host and the others on streams, so every pairing is met.
@@ -22,7 +22,7 @@ func TestDataComesBeforeItsSignal(t *testing.T) {
 		const rounds, channel = 200, 7
 		memories, ctx := w.alloc(4096), t.Context()
 		streams := []*device.Stream{nil, w.stream(1), w.stream(2)}
-		testkit.All(t, 3, func(rank int) (err error) {
+		testutil.All(t, 3, func(rank int) (err error) {
 			m, stream, next, previous := memories[rank], streams[rank], (rank+1)%3, (rank+2)%3
 			fill, move := w.devices[rank].Fill, w.devices[rank].Copy
 			if stream != nil {
@@ -49,8 +49,8 @@ func TestSignalsAreApartBySenderAndChannel(t *testing.T) {
 	w := newWorld(t, 3)
 	m := w.alloc(8)
 	require.NoError(t, m[1].Signal(0, 2, 1, nil))
-	require.ErrorIs(t, m[0].WaitValue(testkit.Soon(t), 2, 2, 1, nil), context.DeadlineExceeded)
-	require.ErrorIs(t, m[0].WaitValue(testkit.Soon(t), 1, 3, 1, nil), context.DeadlineExceeded)
+	require.ErrorIs(t, m[0].WaitValue(testutil.Soon(t), 2, 2, 1, nil), context.DeadlineExceeded)
+	require.ErrorIs(t, m[0].WaitValue(testutil.Soon(t), 1, 3, 1, nil), context.DeadlineExceeded)
 	require.NoError(t, m[0].WaitValue(t.Context(), 1, 2, 1, nil), "a cancelled wait harms nothing")
 
 	require.ErrorIs(t, m[0].Signal(3, 0, 1, nil), errs.ErrInvalidArgument)
@@ -71,11 +71,11 @@ func TestASignalCannotOvertakeOneThatIsQueued(t *testing.T) {
 func TestACancelledBarrierFailsAllRanks(t *testing.T) {
 	w := newWorld(t, 3)
 	m := w.alloc(8)
-	results := testkit.Each(2, func(rank int) error {
-		return m[rank].Barrier([]context.Context{t.Context(), testkit.Soon(t)}[rank], nil)
+	results := testutil.Each(2, func(rank int) error {
+		return m[rank].Barrier([]context.Context{t.Context(), testutil.Soon(t)}[rank], nil)
 	})
 	results = append(results, m[2].Barrier(t.Context(), nil))
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrAborted), "rank 1: context deadline exceeded")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: context deadline exceeded")
 	require.ErrorIs(t, results[1], context.DeadlineExceeded)
 }
 
@@ -113,25 +113,25 @@ func TestDrainWaitsUntilNoRankCanWrite(t *testing.T) {
 	w := newWorld(t, 3)
 	m := w.alloc(8)
 	require.NoError(t, m[2].Close())
-	require.ErrorIs(t, m[0].Drain(testkit.Soon(t)), context.DeadlineExceeded)
+	require.ErrorIs(t, m[0].Drain(testutil.Soon(t)), context.DeadlineExceeded)
 	require.ErrorIs(t, m[0].Peer(1).Err(), errs.ErrClosed)
 	require.ErrorIs(t, m[0].Signal(1, 0, 1, nil), errs.ErrClosed)
 
 	stream := w.stream(1)
 	require.NoError(t, stream.HostFunc(func(context.Context) error { time.Sleep(50 * time.Millisecond); return nil }))
 	require.NoError(t, stream.Fill(m[1].Peer(0), 9))
-	testkit.All(t, 2, func(rank int) error { return m[rank].Drain(t.Context()) })
-	assert.Equal(t, []byte{9}, testkit.Read(t, w.devices[0], m[0].Local().Slice(7, 1)))
+	testutil.All(t, 2, func(rank int) error { return m[rank].Drain(t.Context()) })
+	assert.Equal(t, []byte{9}, testutil.Read(t, w.devices[0], m[0].Local().Slice(7, 1)))
 }
 
 func TestAWaitForADeadRankIsReleasedAndFails(t *testing.T) {
 	for _, way := range []string{"host", "stream value", "host function"} {
-		ranks := testkit.StartJob(t, "barrier", 3, "WAIT="+way)
+		ranks := testutil.StartJob(t, "barrier", 3, "WAIT="+way)
 		for _, p := range ranks {
 			require.Equal(t, "ready", p.Line())
 		}
 		ranks[1].Signal(syscall.SIGKILL)
-		for _, p := range []*testkit.Process{ranks[0], ranks[2]} {
+		for _, p := range []*testutil.Process{ranks[0], ranks[2]} {
 			assert.Contains(t, p.Finish(0), "aborted: rank 1: died", way)
 		}
 	}
@@ -140,14 +140,14 @@ func TestAWaitForADeadRankIsReleasedAndFails(t *testing.T) {
 func TestARankIsNotGoneWhileItsPeersMemoryIsBorrowed(t *testing.T) {
 	w := newWorld(t, 3)
 	m := w.alloc(8)
-	borrowed := []*device.Buffer{testkit.Made(w.devices[0].Borrow(m[0].Peer(2)))(t), testkit.Made(w.devices[1].Borrow(m[1].Multicast()))(t)}
+	borrowed := []*device.Buffer{testutil.Made(w.devices[0].Borrow(m[0].Peer(2)))(t), testutil.Made(w.devices[1].Borrow(m[1].Multicast()))(t)}
 	require.NoError(t, m[0].Close())
-	require.ErrorIs(t, m[1].Drain(testkit.Soon(t)), context.DeadlineExceeded)
+	require.ErrorIs(t, m[1].Drain(testutil.Soon(t)), context.DeadlineExceeded)
 	for rank, buffer := range borrowed {
 		require.NoError(t, m[2].Lost(rank))
 		require.NoError(t, buffer.Close())
 	}
-	testkit.All(t, 2, func(i int) error { return m[i+1].Drain(t.Context()) })
+	testutil.All(t, 2, func(i int) error { return m[i+1].Drain(t.Context()) })
 }
 
 // A GPU's driver may not unregister or unmap until other streams of the process have
@@ -167,7 +167,7 @@ func TestARankHasLeftBeforeItFreesAnything(t *testing.T) {
 // A driver whose queue is full blocks until the stream moves on, which may take another signal.
 func TestASignalThatIsStuckInTheDriverHoldsUpNoOther(t *testing.T) {
 	w := newWorld(t, 2)
-	m, stream := w.alloc(8), testkit.Made(w.devices[0].NewStream())(t)
+	m, stream := w.alloc(8), testutil.Made(w.devices[0].NewStream())(t)
 	sent := make(chan error, 1)
 	w.drivers[0].Inject(func(_ int, call string) error {
 		if call != "WriteValue" {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -35,7 +35,7 @@ func sweep(t *testing.T, phase int, try func(w *world, setUp func() []error, ran
 	for name, prepare := range setUps {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, sweepRanks)
-			setUp, held, cases := prepare(w), testkit.Held(t), 0
+			setUp, held, cases := prepare(w), testutil.Held(t), 0
 			for rank, backend := range w.drivers {
 				var calls [2][]string
 				live := backend.Live()
@@ -52,7 +52,7 @@ func sweep(t *testing.T, phase int, try func(w *world, setUp func() []error, ran
 					for _, other := range w.drivers {
 						require.Equal(t, live, other.Live(), "after failing %s, call %d of rank %d", call, index, rank)
 					}
-					testkit.RequireHeld(t, held)
+					testutil.RequireHeld(t, held)
 					cases++
 				}
 			}
@@ -76,7 +76,7 @@ func TestEverySetUpFaultGivesOneVerdictAndLeavesNothing(t *testing.T) {
 		w.drivers[rank].Inject(nil)
 		named := fmt.Sprintf(`rank %d: .*%s failed \(INJECTED`, rank, call)
 		if errors.Join(results...) != nil {
-			assert.Regexp(t, named, testkit.Verdict(t, results, errs.ErrOutOfMemory))
+			assert.Regexp(t, named, testutil.Verdict(t, results, errs.ErrOutOfMemory))
 			return
 		}
 		// Only the optional parts may be lost: multicast, and the signals' registration.
@@ -92,7 +92,7 @@ func TestEveryTeardownFaultIsReportedAndASecondCloseLeavesNothing(t *testing.T) 
 	sweep(t, 1, func(w *world, setUp func() []error, rank, index int, call string) {
 		require.NoError(w.t, errors.Join(setUp()...))
 		w.drivers[rank].FailAt(index)
-		for closer, err := range testkit.Each(w.size, func(rank int) error { return w.memories[rank].Close() }) {
+		for closer, err := range testutil.Each(w.size, func(rank int) error { return w.memories[rank].Close() }) {
 			if closer == rank {
 				require.ErrorContains(w.t, err, call+" failed")
 			} else {

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // awaited is a total that each of a range of ranks must reach on a channel.

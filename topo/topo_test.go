@@ -13,15 +13,15 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sysfstest"
+	"github.com/halyard/halyard/internal/testutil/sysfs"
 	"github.com/halyard/halyard/topo"
 )
 
 const h100 = "10de:2330:0302"
 
-func discover(t *testing.T, build func(*sysfstest.Tree)) *topo.Machine {
+func discover(t *testing.T, build func(*sysfs.Tree)) *topo.Machine {
 	t.Helper()
-	tree := &sysfstest.Tree{Root: t.TempDir()}
+	tree := &sysfs.Tree{Root: t.TempDir()}
 	build(tree)
 	require.NoError(t, tree.Err())
 	machine, err := topo.Discover(topo.Options{Sysfs: tree.Root})
@@ -30,7 +30,7 @@ func discover(t *testing.T, build func(*sysfstest.Tree)) *topo.Machine {
 }
 
 func TestServer(t *testing.T) {
-	m := discover(t, (*sysfstest.Tree).Server)
+	m := discover(t, (*sysfs.Tree).Server)
 	require.Len(t, m.Accelerators, 8)
 	require.Len(t, m.NICs, 8)
 	assert.Empty(t, m.Gaps)
@@ -63,7 +63,7 @@ func TestWhatCountsAsAnAccelerator(t *testing.T) {
 	}
 	for ids, name := range want {
 		got := ""
-		for _, a := range discover(t, func(tree *sysfstest.Tree) { tree.Device("pci0000:00/0000:01:00.0", ids, 0, "") }).Accelerators {
+		for _, a := range discover(t, func(tree *sysfs.Tree) { tree.Device("pci0000:00/0000:01:00.0", ids, 0, "") }).Accelerators {
 			got = a.Name
 		}
 		assert.Equal(t, name, got, ids)
@@ -88,7 +88,7 @@ func TestDistances(t *testing.T) {
 		{"pcic000:00/c000:00:00.0", -1, "SYS"},
 		{port + "pci10000:00/10000:00:02.0/10000:01:00.0", 0, "NODE"},
 	}
-	m := discover(t, func(tree *sysfstest.Tree) {
+	m := discover(t, func(tree *sysfs.Tree) {
 		for _, other := range others {
 			tree.Device(other.at, h100, other.node, "")
 		}
@@ -115,13 +115,13 @@ func TestDistanceIsSymmetric(t *testing.T) {
 }
 
 func TestNearestNICIsActiveThenNearThenFast(t *testing.T) {
-	m := discover(t, func(tree *sysfstest.Tree) {
+	m := discover(t, func(tree *sysfs.Tree) {
 		tree.Device("pci0000:00/0000:00:01.0/0000:01:00.0", h100, 0, "")
 		tree.NIC("pci0000:00/0000:00:01.0/0000:01:00.1", "down", 0, "1: DOWN", 400)
-		tree.NIC("pci0000:40/0000:41:00.0", "slow", 0, sysfstest.Active, 100)
-		tree.NIC("pci0000:40/0000:42:00.0", "fast", 0, sysfstest.Active, 200)
-		tree.NIC("pci0000:80/0000:81:00.0", "far", 1, sysfstest.Active, 800)
-		tree.Write("class/infiniband/a_software/ports/1/state", sysfstest.Active)
+		tree.NIC("pci0000:40/0000:41:00.0", "slow", 0, sysfs.Active, 100)
+		tree.NIC("pci0000:40/0000:42:00.0", "fast", 0, sysfs.Active, 200)
+		tree.NIC("pci0000:80/0000:81:00.0", "far", 1, sysfs.Active, 800)
+		tree.Write("class/infiniband/a_software/ports/1/state", sysfs.Active)
 	})
 	require.Equal(t, "a_software", m.NICs[4].Name)
 	for _, want := range []string{"fast", "slow", "far", "a_software", ""} {
@@ -134,11 +134,11 @@ func TestNearestNICIsActiveThenNearThenFast(t *testing.T) {
 }
 
 func TestDamagedTrees(t *testing.T) {
-	empty := discover(t, func(*sysfstest.Tree) {})
+	empty := discover(t, func(*sysfs.Tree) {})
 	assert.False(t, empty.SeesPCI)
 	assert.Contains(t, empty.Gaps[0], "the PCI bus cannot be listed")
 
-	m := discover(t, func(tree *sysfstest.Tree) {
+	m := discover(t, func(tree *sysfs.Tree) {
 		tree.Node(0, "0-3")
 		for name, value := range map[string]string{
 			"vendor": "\ufeff0x10DE\r", "class": "0x030200\n\x00\x00", "numa_node": "-1", "uevent": "DRIVER=nouveau\r\nPCI_CLASS=30200",
@@ -157,7 +157,7 @@ func TestDamagedTrees(t *testing.T) {
 }
 
 func TestAFolderThatIsNoSysfsIsRefused(t *testing.T) {
-	tree := &sysfstest.Tree{Root: t.TempDir()}
+	tree := &sysfs.Tree{Root: t.TempDir()}
 	tree.Write("sys/notes/file", "")
 	for dir, want := range map[string]string{"": "try .*/sys$", "sys": "no bus, class", "none": "no such file", "sys/notes/file": "not a directory"} {
 		_, err := topo.Discover(topo.Options{Sysfs: filepath.Join(tree.Root, dir)})

@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/registry"
+	"github.com/halyard/halyard/internal/base/registry"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 )
 
@@ -61,7 +61,7 @@ type Library struct {
 }
 
 // Transport is the type of that name in package p2p.
-type Transport = carrier.Transport
+type Transport = netconn.Transport
 
 // Config is what a communicator is made from.
 type Config struct {

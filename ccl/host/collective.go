@@ -9,8 +9,8 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/kernel"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/simd"
 )
 
 const (
@@ -217,7 +217,7 @@ func (c *comm) mismatch() error {
 			odd = peer
 		}
 	}
-	return &errs.RankError{Rank: odd, Err: errs.New(errs.ErrInvalidArgument, "made a different call: %s", prose.Disagreement(calls))}
+	return &errs.RankError{Rank: odd, Err: errs.New(errs.ErrInvalidArgument, "made a different call: %s", format.Disagreement(calls))}
 }
 
 // streams reports whether the call's output is too large to be worth caching.
@@ -252,14 +252,14 @@ func (s stretch) step(n, piece int) stretch {
 // copyOut copies a stretch of a buffer to a stage.
 func (c *comm) copyOut(stage, buffer unsafe.Pointer, s stretch) {
 	if s.size > 0 {
-		kernel.Copy(stage, unsafe.Add(buffer, s.offset), s.size, c.streamsToStage(s.size))
+		simd.Copy(stage, unsafe.Add(buffer, s.offset), s.size, c.streamsToStage(s.size))
 	}
 }
 
 // copyIn copies to a stretch of a buffer, unless the data is there already.
 func copyIn(buffer unsafe.Pointer, s stretch, from unsafe.Pointer, streamed bool) {
 	if s.size > 0 && unsafe.Add(buffer, s.offset) != from {
-		kernel.Copy(unsafe.Add(buffer, s.offset), from, s.size, streamed)
+		simd.Copy(unsafe.Add(buffer, s.offset), from, s.size, streamed)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/symmem"
 )
 

@@ -23,7 +23,7 @@ import (
 	"github.com/halyard/halyard/device"
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/base/simd"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -41,7 +41,7 @@ func (library) Backend() string { return devicehost.Name }
 func (library) Probe() (driver.Library, error) {
 	yes := device.Support{Supported: true}
 	return driver.Library{
-		Version: "built in, " + kernel.Name() + " kernels",
+		Version: "built in, " + simd.Name() + " kernels",
 		Capabilities: map[device.Capability]device.Support{
 			driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes, driver.CapSafeAbort: yes,
 			driver.CapFP8: {Reason: "8-bit floats are moved, but not reduced, on the CPU"},

@@ -7,7 +7,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // envelope comes before each message in a ring. Every write is padded to its size,

@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/internal/kernel"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // share returns the stretch of the input that a rank reduces for all. No two ranks
@@ -23,7 +23,7 @@ func (c *comm) share(call *driver.Call, rank int) stretch {
 // fold reduces size bytes of c.sources into the targets, streaming to the first few.
 func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed int) {
 	// The kernels number types and operators as the driver interface does.
-	kernel.Reduce(targets, c.sources, size>>bits.TrailingZeros(uint(call.Type.Size())), kernel.Type(call.Type), kernel.Op(call.Op), streamed)
+	simd.Reduce(targets, c.sources, size>>bits.TrailingZeros(uint(call.Type.Size())), simd.Type(call.Type), simd.Op(call.Op), streamed)
 	clear(targets)
 	c.sources[c.rank] = nil // either may point into a Go slice
 }

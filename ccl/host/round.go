@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // next returns the slot that this rank fills for the coming round.
@@ -140,5 +140,5 @@ func gaveUp(ctx context.Context, awaited ...int) error {
 	if awaited == nil {
 		return fmt.Errorf("gave up: %w", context.Cause(ctx))
 	}
-	return fmt.Errorf("gave up waiting for %s: %w", prose.Ranks(awaited), context.Cause(ctx))
+	return fmt.Errorf("gave up waiting for %s: %w", format.Ranks(awaited), context.Cause(ctx))
 }

@@ -11,18 +11,18 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	devicehost "github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m, nil) }
+func TestMain(m *testing.M) { testutil.Main(m, nil) }
 
 func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 	const size = 4 * stageSize
-	groups, dev := testkit.Groups(t, 2), testkit.Open(t, devicehost.Driver(), 0)
-	testkit.All(t, 2, func(rank int) error {
-		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
-		window := testkit.Made(c.MemAlloc(size))(t).Span()
-		testkit.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
+	groups, dev := testutil.Groups(t, 2), testutil.Open(t, devicehost.Driver(), 0)
+	testutil.All(t, 2, func(rank int) error {
+		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+		window := testutil.Made(c.MemAlloc(size))(t).Span()
+		testutil.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
 		slice := device.SpanOf(make([]byte, size))
 		for _, route := range []struct {
 			span            device.Span
@@ -48,9 +48,9 @@ func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 
 func TestAllRanksAgreeWhetherAnyIsCrowded(t *testing.T) {
 	const ranks = 3
-	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
-	testkit.All(t, ranks, func(rank int) error {
-		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
+	testutil.All(t, ranks, func(rank int) error {
+		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
 		call := &driver.Call{Kind: driver.Barrier}
 		for _, sufferer := range []int{1, -1, 0} {
 			offered := c.offer(call)
@@ -81,16 +81,16 @@ func TestTheLayoutIsBoundedAndAligned(t *testing.T) {
 func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 	const ranks, root, block = 3, 1, tunedFrom/3 + 70
 	const size = ranks * block
-	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
+	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
 	input := func(rank, at int) byte { return byte(at%251*(rank+1) + rank) }
 	sum := make([]byte, size)
 	for at := range sum {
 		sum[at] = input(0, at) + input(1, at) + input(2, at)
 	}
-	testkit.All(t, ranks, func(rank int) error {
-		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
-		window := testkit.Made(c.MemAlloc(3 * size))(t).Span()
-		testkit.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
+	testutil.All(t, ranks, func(rank int) error {
+		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+		window := testutil.Made(c.MemAlloc(3 * size))(t).Span()
+		testutil.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
 		check := func(memory device.Span, chooser *tuner, kind driver.Kind, cached, inPlace bool) {
 			call := driver.Call{Kind: kind, Type: driver.Uint8, Count: size, Send: memory.Slice(rank*5, size)}
 			first, length := 0, size
@@ -133,9 +133,9 @@ func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 // In a gather it is the others that store, and their buffers are smaller than the root's.
 func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 	const ranks = 2
-	groups, dev := testkit.Groups(t, ranks), testkit.Open(t, devicehost.Driver(), 0)
-	testkit.All(t, ranks, func(rank int) error {
-		c := testkit.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
+	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
+	testutil.All(t, ranks, func(rank int) error {
+		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
 		call := &driver.Call{Kind: driver.Gather, Type: driver.Uint8, Count: tunedFrom / ranks, Send: device.SpanOf(make([]byte, tunedFrom/ranks))}
 		if rank == 0 {
 			call.Recv = device.SpanOf(make([]byte, tunedFrom))

@@ -8,13 +8,13 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/symmem"
 )
 
 type window struct {
-	life life.Handle
+	life lifetime.Handle
 	comm *comm
 	// id is the same on all ranks, and looks random.
 	id    uint64

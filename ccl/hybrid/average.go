@@ -5,7 +5,7 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/internal/average"
+	"github.com/halyard/halyard/internal/binding/average"
 )
 
 // reduce takes an average from a wide sum wherever the plain one may overflow: for

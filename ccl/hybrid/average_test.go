@@ -10,8 +10,8 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
-	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 func TestAveragesDoNotOverflowOnIslandsOfEveryShape(t *testing.T) {
@@ -42,7 +42,7 @@ func TestOneOverflowAmongOrdinaryAverages(t *testing.T) {
 		comms := newComms(t, islands)
 		want := slices.Repeat([]float32{1.5}, count)
 		want[place], want[0] = 3e38, math.SmallestNonzeroFloat32
-		testkit.All(t, len(comms), func(rank int) error {
+		testutil.All(t, len(comms), func(rank int) error {
 			data := slices.Repeat([]float32{float32(rank)}, count)
 			data[place], data[0] = want[place], want[0]
 			err := ccl.AllReduce(t.Context(), comms[rank], data, data, ccl.Avg)
@@ -54,7 +54,7 @@ func TestOneOverflowAmongOrdinaryAverages(t *testing.T) {
 
 func TestAnAverageDoesNotPassForTheSumThatCarriesIt(t *testing.T) {
 	comms := newComms(t, "ab")
-	for _, err := range testkit.Each(2, func(rank int) error {
+	for _, err := range testutil.Each(2, func(rank int) error {
 		if rank == 0 {
 			return ccl.AllReduce(t.Context(), comms[0], []int32{1}, []int32{0}, ccl.Avg)
 		}

@@ -11,16 +11,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // startCluster puts ranks 0 and 3 on one machine, 1 and 4 on the next, and 2 alone.
-func startCluster(t *testing.T) ([]*testkit.Machine, []*testkit.Process) {
-	machines, name, secret := testkit.Machines(t, 3), rand.Text(), rand.Text()
-	ranks := make([]*testkit.Process, 5)
+func startCluster(t *testing.T) ([]*testutil.Machine, []*testutil.Process) {
+	machines, name, secret := testutil.Machines(t, 3), rand.Text(), rand.Text()
+	ranks := make([]*testutil.Process, 5)
 	for rank := range slices.Backward(ranks) {
-		env := append(testkit.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
-		ranks[rank] = testkit.Start(t, "loop", env, machines[rank%3].Enter...)
+		env := append(testutil.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
+		ranks[rank] = testutil.Start(t, "loop", env, machines[rank%3].Enter...)
 	}
 	awaitLoops(t, ranks)
 	return machines, ranks

@@ -10,25 +10,25 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/board"
-	"github.com/halyard/halyard/internal/gate"
-	"github.com/halyard/halyard/internal/life"
-	"github.com/halyard/halyard/internal/mesh"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health/board"
+	"github.com/halyard/halyard/internal/cluster/peers"
+	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
 
 // comm is one rank of a communicator.
 type comm struct {
-	life        life.Handle
+	life        lifetime.Handle
 	config      driver.Config
 	device      *device.Device
 	rank, ranks int
 	geography
 	island *ccl.Comm // nil on an island of one
-	mesh   *mesh.Mesh
+	mesh   *peers.Mesh
 	board  *board.Board
-	gates  *gate.Pool
+	gates  *streamq.Pool
 
 	// alive ends, soon after the board has failed, when the watcher has stopped all traffic.
 	alive context.Context

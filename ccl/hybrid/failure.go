@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 func (c *comm) Abort(cause error) {

@@ -13,7 +13,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
@@ -33,8 +33,8 @@ func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			comms := newComms(t, "ab")
-			results := testkit.Each(2, func(rank int) error { return call(t.Context(), comms[rank]) })
-			assert.Contains(t, testkit.Verdict(t, results, errs.ErrInvalidArgument), want)
+			results := testutil.Each(2, func(rank int) error { return call(t.Context(), comms[rank]) })
+			assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), want)
 		})
 	}
 }
@@ -42,10 +42,10 @@ func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
 // The race detector sees any touch of the slices after the calls have returned.
 func TestACancelledCallLeavesItsSlicesAlone(t *testing.T) {
 	comms := newComms(t, "abab")
-	results := testkit.Each(len(comms), func(rank int) (err error) {
+	results := testutil.Each(len(comms), func(rank int) (err error) {
 		ctx, data := t.Context(), make([]byte, 9<<20)
 		if rank == 1 {
-			ctx = testkit.Soon(t)
+			ctx = testutil.Soon(t)
 		}
 		for err == nil {
 			err = ccl.AllReduce(ctx, comms[rank], data, data, ccl.Sum)
@@ -56,14 +56,14 @@ func TestACancelledCallLeavesItsSlicesAlone(t *testing.T) {
 		}
 		return err
 	})
-	assert.Contains(t, testkit.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
+	assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
 }
 
 func TestABufferMayBeClosedBehindAQueuedCall(t *testing.T) {
 	comms := newComms(t, "aab")
-	testkit.All(t, len(comms), func(rank int) error {
+	testutil.All(t, len(comms), func(rank int) error {
 		dev := comms[rank].Device()
-		stream, input, sum := testkit.Made(dev.NewStream())(t), testkit.Made(dev.Alloc(device.DeviceMemory, 1))(t), []byte{0}
+		stream, input, sum := testutil.Made(dev.NewStream())(t), testutil.Made(dev.Alloc(device.DeviceMemory, 1))(t), []byte{0}
 		assert.NoError(t, stream.Fill(input.Span(), 2))
 		assert.NoError(t, comms[rank].AllReduce(t.Context(), input.Span(), device.SpanOf(sum), ccl.Uint8, ccl.Sum, stream))
 		assert.NoError(t, input.Close())
@@ -85,7 +85,7 @@ const (
 	silent  = "rank %d: has been silent for 3s"
 )
 
-func awaitLoops(t *testing.T, ranks []*testkit.Process) {
+func awaitLoops(t *testing.T, ranks []*testutil.Process) {
 	for _, p := range ranks {
 		require.Equal(t, "hybrid", p.Line())
 	}
@@ -95,7 +95,7 @@ func TestALostRankIsNamed(t *testing.T) {
 	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: died, syscall.SIGSTOP: silent} {
 		for _, victim := range []int{0, 2} {
 			t.Run(fmt.Sprint(signal, victim), func(t *testing.T) {
-				ranks := testkit.StartJob(t, "loop over tcp", 4, silence)
+				ranks := testutil.StartJob(t, "loop over tcp", 4, silence)
 				awaitLoops(t, ranks)
 				ranks[victim].Signal(signal)
 				for rank, p := range ranks {

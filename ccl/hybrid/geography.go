@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/internal/carrier"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 )
 
@@ -54,7 +54,7 @@ func survey(ctx context.Context, config driver.Config) (geography, error) {
 
 // islandName is equal for ranks that one library can serve, and empty for a rank on its own.
 func islandName(config driver.Config) (string, error) {
-	if config.Native == nil || carrier.TakesAll(config.Transport) {
+	if config.Native == nil || netconn.TakesAll(config.Transport) {
 		return "", nil
 	}
 	library, err := config.Native.Probe()

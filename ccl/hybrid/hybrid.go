@@ -17,10 +17,10 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/average"
-	"github.com/halyard/halyard/internal/board"
-	"github.com/halyard/halyard/internal/gate"
-	"github.com/halyard/halyard/internal/mesh"
+	"github.com/halyard/halyard/internal/binding/average"
+	"github.com/halyard/halyard/internal/cluster/health/board"
+	"github.com/halyard/halyard/internal/cluster/peers"
+	"github.com/halyard/halyard/internal/cluster/streamq"
 )
 
 func init() { driver.RegisterBridge(bridge{}) }
@@ -64,11 +64,11 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	c.life.Defer(c.board.Close)
-	options := mesh.Options{
+	options := peers.Options{
 		Transport: c.config.Transport, CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
 		Near: c.device.Info().BusID,
 	}
-	if c.mesh, err = mesh.New(ctx, group, options); err != nil {
+	if c.mesh, err = peers.New(ctx, group, options); err != nil {
 		return err
 	}
 	c.life.Defer(c.mesh.Close)
@@ -78,7 +78,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 
 // prepare allocates all that calls will need: on a GPU, an allocation may wait for a stream that is held up.
 func (c *comm) prepare() (err error) {
-	if c.gates, err = gate.NewPool(c.device); err != nil {
+	if c.gates, err = streamq.NewPool(c.device); err != nil {
 		return err
 	}
 	c.life.Defer(c.gates.Close)

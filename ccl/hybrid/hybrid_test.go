@@ -16,8 +16,8 @@ import (
 	"github.com/halyard/halyard/device"
 	devicedriver "github.com/halyard/halyard/device/driver"
 	devicehost "github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
-	"github.com/halyard/halyard/internal/workload"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // bench is a communicator with room for trials.
@@ -31,14 +31,14 @@ func newBench(t *testing.T, islands string, room int) *bench {
 	b := &bench{comms: newComms(t, islands)}
 	for _, comm := range b.comms {
 		b.verifiers = append(b.verifiers, workload.NewVerifier(comm.Device()))
-		b.inputs = append(b.inputs, testkit.Made(comm.MemAlloc(room))(t).Span())
-		b.outputs = append(b.outputs, testkit.Made(comm.MemAlloc(room))(t).Span())
+		b.inputs = append(b.inputs, testutil.Made(comm.MemAlloc(room))(t).Span())
+		b.outputs = append(b.outputs, testutil.Made(comm.MemAlloc(room))(t).Span())
 	}
 	return b
 }
 
 func (b *bench) try(ctx context.Context, trial workload.Trial) error {
-	return errors.Join(testkit.Each(len(b.comms), func(rank int) error {
+	return errors.Join(testutil.Each(len(b.comms), func(rank int) error {
 		call, verifier := workload.NewCall(trial, b.comms[rank], nil, b.inputs[rank], b.outputs[rank]), b.verifiers[rank]
 		if err := errors.Join(verifier.Load(call), call.Issue(ctx)); err != nil {
 			return err
@@ -87,7 +87,7 @@ func TestEveryRankGetsTheSameBits(t *testing.T) {
 	comms := newComms(t, "abcabd")
 	for _, count := range []int{7, 100_003} {
 		results := make([][]float32, len(comms))
-		testkit.All(t, len(comms), func(rank int) error {
+		testutil.All(t, len(comms), func(rank int) error {
 			for i := range count {
 				results[rank] = append(results[rank], 1/float32(3+rank*rank+i%1000))
 			}
@@ -101,7 +101,7 @@ func TestEveryRankGetsTheSameBits(t *testing.T) {
 
 func TestASplitTakesTheLibraryWhereOneWillDo(t *testing.T) {
 	comms := newComms(t, "aabc")
-	testkit.All(t, len(comms), func(rank int) error {
+	testutil.All(t, len(comms), func(rank int) error {
 		sub, err := comms[rank].Split(t.Context(), rank/2, 0)
 		if err != nil {
 			return err
@@ -116,11 +116,11 @@ type backendWithoutLibrary struct{ devicedriver.Driver }
 func (backendWithoutLibrary) Name() string { return "bare" }
 
 func TestADeviceWithNoLibraryIsAnIslandOfOne(t *testing.T) {
-	testkit.NoLeaks(t)
-	dev := testkit.Open(t, backendWithoutLibrary{devicehost.Driver()}, 0)
+	testutil.NoLeaks(t)
+	dev := testutil.Open(t, backendWithoutLibrary{devicehost.Driver()}, 0)
 	for _, size := range []int{1, 3} {
-		groups := testkit.Groups(t, size)
-		testkit.All(t, size, func(rank int) error {
+		groups := testutil.Groups(t, size)
+		testutil.All(t, size, func(rank int) error {
 			comm, err := ccl.New(t.Context(), groups[rank], dev, ccl.Options{})
 			if err != nil {
 				return err
@@ -134,10 +134,10 @@ func TestADeviceWithNoLibraryIsAnIslandOfOne(t *testing.T) {
 }
 
 func TestRanksThatCloseAsSoonAsTheyAreDoneFailNobody(t *testing.T) {
-	testkit.NoLeaks(t)
+	testutil.NoLeaks(t)
 	for round := range 20 {
 		name := t.Name() + t.TempDir()
-		testkit.All(t, 4, func(rank int) error {
+		testutil.All(t, 4, func(rank int) error {
 			r, err := halyard.Init(t.Context(), halyard.Options{Backend: "host", Rank: rank, Size: 4, Job: name, Transport: "tcp"})
 			if err != nil {
 				return err
@@ -159,23 +159,23 @@ func BenchmarkSetUp(b *testing.B) {
 	for _, size := range []int{51, 512} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
 			for b.Loop() {
-				options := halyard.Options{Backend: "host", Size: size, Address: testkit.FreeAddress(b), Transport: "tcp"}
-				before, ranks := testkit.Held(b).Descriptors, make([]*halyard.Rank, size)
-				testkit.All(b, size, func(rank int) (err error) {
+				options := halyard.Options{Backend: "host", Size: size, Address: testutil.FreeAddress(b), Transport: "tcp"}
+				before, ranks := testutil.Held(b).Descriptors, make([]*halyard.Rank, size)
+				testutil.All(b, size, func(rank int) (err error) {
 					own := options
 					own.Rank = rank
 					ranks[rank], err = halyard.Init(b.Context(), own)
 					return err
 				})
 				b.StopTimer()
-				b.ReportMetric(float64(testkit.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
-				testkit.All(b, size, func(rank int) error {
+				b.ReportMetric(float64(testutil.Held(b).Descriptors-before)/float64(size), "descriptors/rank")
+				testutil.All(b, size, func(rank int) error {
 					word := []int{rank}
 					err := ccl.Broadcast(b.Context(), ranks[rank].Comm, word, word, size-1)
 					assert.Equal(b, size-1, word[0])
 					return err
 				})
-				testkit.All(b, size, func(rank int) error { return ranks[rank].Close() })
+				testutil.All(b, size, func(rank int) error { return ranks[rank].Close() })
 				b.StartTimer()
 			}
 		})

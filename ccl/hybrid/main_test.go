@@ -13,12 +13,12 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
 func TestMain(m *testing.M) {
-	testkit.Main(m, testkit.Programs{"loop": loop(""), "loop over tcp": loop("tcp")})
+	testutil.Main(m, testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp")})
 }
 
 // loop reduces until that fails, and must then be able to close.
@@ -51,15 +51,15 @@ func (v vendor) Name() string { return string(v.name) }
 
 // newComms makes a rank for each letter, which names its island.
 func newComms(t *testing.T, islands string) []*ccl.Comm {
-	testkit.NoLeaks(t)
-	groups, comms := testkit.Groups(t, len(islands)), make([]*ccl.Comm, len(islands))
-	dev := testkit.Made(device.Open("host", 0, device.Options{}))(t)
-	testkit.All(t, len(islands), func(rank int) (err error) {
+	testutil.NoLeaks(t)
+	groups, comms := testutil.Groups(t, len(islands)), make([]*ccl.Comm, len(islands))
+	dev := testutil.Made(device.Open("host", 0, device.Options{}))(t)
+	testutil.All(t, len(islands), func(rank int) (err error) {
 		comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: vendor{host.Driver(), rune(islands[rank])}})
 		return err
 	})
 	t.Cleanup(func() {
-		require.NoError(t, errors.Join(testkit.Each(len(comms), func(rank int) error { return comms[rank].Close() })...))
+		require.NoError(t, errors.Join(testutil.Each(len(comms), func(rank int) error { return comms[rank].Close() })...))
 	})
 	require.Equal(t, "hybrid", comms[0].Library())
 	return comms

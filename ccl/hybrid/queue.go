@@ -6,7 +6,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/gate"
+	"github.com/halyard/halyard/internal/cluster/streamq"
 )
 
 // queue is the calls that wait on streams. The host carries them out while the stream is held up.
@@ -23,7 +23,7 @@ type queue struct {
 type batch struct {
 	turn  uint64
 	calls []driver.Call
-	gate  *gate.Gate
+	gate  *streamq.Gate
 	// The caller may close its buffers as soon as the call is queued.
 	borrowed []*device.Buffer
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/halyard/halyard/ccl/host"
 	devicedriver "github.com/halyard/halyard/device/driver"
 	devicehost "github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // stallingBackend calls stall before it records an event.
@@ -39,17 +39,17 @@ func (d stallingDevice) RecordEvent(e devicedriver.Event, s devicedriver.Stream)
 
 // A driver whose queue is full blocks until the stream moves on, which takes the earlier calls.
 func TestACallThatIsStuckInTheDriverHoldsUpNoEarlierOne(t *testing.T) {
-	testkit.NoLeaks(t)
-	backend, groups, comms := &stallingBackend{devicehost.Driver(), func() {}}, testkit.Groups(t, 2), make([]*ccl.Comm, 2)
-	dev := testkit.Open(t, backend, 0)
-	testkit.All(t, 2, func(rank int) (err error) {
+	testutil.NoLeaks(t)
+	backend, groups, comms := &stallingBackend{devicehost.Driver(), func() {}}, testutil.Groups(t, 2), make([]*ccl.Comm, 2)
+	dev := testutil.Open(t, backend, 0)
+	testutil.All(t, 2, func(rank int) (err error) {
 		comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: vendor{host.Driver(), rune('a' + rank)}})
 		return err
 	})
-	t.Cleanup(func() { testkit.All(t, 2, func(rank int) error { return comms[rank].Close() }) })
+	t.Cleanup(func() { testutil.All(t, 2, func(rank int) error { return comms[rank].Close() }) })
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	stream := testkit.Made(dev.NewStream())(t)
+	stream := testutil.Made(dev.NewStream())(t)
 	require.NoError(t, comms[0].Barrier(ctx, stream))
 	require.NoError(t, comms[0].Barrier(ctx, stream))
 

@@ -8,7 +8,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/kernel"
+	"github.com/halyard/halyard/internal/base/simd"
 )
 
 // shortestRingStep is the fewest bytes in a step that are worth a ring's many steps.
@@ -120,7 +120,7 @@ func (r *reduction) run(ctx context.Context) (err error) {
 		err = r.byRing(ctx)
 	}
 	if err == nil && r.call.Op == driver.Avg {
-		r.notFinite = !kernel.Finite(r.result.UnsafePointer(), r.slice(r.seat).len(), kernel.Type(r.call.Type))
+		r.notFinite = !simd.Finite(r.result.UnsafePointer(), r.slice(r.seat).len(), simd.Type(r.call.Type))
 	}
 	return err
 }
@@ -142,12 +142,12 @@ func (r *reduction) landing(own device.Span) device.Span {
 func (r *reduction) fold(own device.Span, e extent) {
 	targets := [...]unsafe.Pointer{r.in(r.result, e).UnsafePointer()}
 	sources := [...]unsafe.Pointer{r.in(own, e).UnsafePointer(), r.in(r.landing(own), e).UnsafePointer()}
-	kernel.Reduce(targets[:], sources[:], e.len(), kernel.Type(r.call.Type), kernel.Op(r.foldOp()), 0)
+	simd.Reduce(targets[:], sources[:], e.len(), simd.Type(r.call.Type), simd.Op(r.foldOp()), 0)
 }
 
 func (r *reduction) conclude(e extent) {
 	if r.call.Op == driver.Avg {
-		kernel.Divide(r.in(r.result, e).UnsafePointer(), e.len(), kernel.Type(r.call.Type), r.ranks)
+		simd.Divide(r.in(r.result, e).UnsafePointer(), e.len(), simd.Type(r.call.Type), r.ranks)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/job"
 )
 
@@ -72,7 +72,7 @@ func (c *comm) agreeOnLength(ctx context.Context, span device.Span) error {
 	for rank, parcel := range parcels {
 		lengths[rank] = string(parcel.Data)
 	}
-	if differ := prose.Disagreement(lengths); differ != "" {
+	if differ := format.Disagreement(lengths); differ != "" {
 		return invalid("the ranks' windows differ: %s", differ)
 	}
 	return err

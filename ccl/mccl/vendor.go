@@ -5,9 +5,9 @@ package mccl
 import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device/maca"
-	"github.com/halyard/halyard/internal/dl"
-	"github.com/halyard/halyard/internal/gpuccl"
-	"github.com/halyard/halyard/internal/macasdk"
+	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/internal/binding/gpuccl"
+	"github.com/halyard/halyard/internal/binding/shim"
 )
 
 var library = gpuccl.New(gpuccl.Vendor{
@@ -51,8 +51,8 @@ var gates = []gpuccl.Gate{
 func search() dl.Search {
 	// MCCL and the shim call into the runtime, which may lie off the loader's path.
 	// If it is missing, their own errors say so.
-	_, _ = macasdk.Runtime().Open()
-	return dl.Search{Variable: "HALYARD_MCCL_LIBRARY", File: "libmccl.so", Folders: macasdk.Folders(), Refuse: refuseNamesake}
+	_, _ = shim.Runtime().Open()
+	return dl.Search{Variable: "HALYARD_MCCL_LIBRARY", File: "libmccl.so", Folders: shim.Folders(), Refuse: refuseNamesake}
 }
 
 func refuseNamesake(file *dl.Library) string {
@@ -67,7 +67,7 @@ func constants() gpuccl.Constants {
 		gpuccl.NonBlocking: "MCCL's communicators are blocking ones here: its headers differ on how to ask for others",
 		driver.CapFP8:      "no 8-bit float types are known in MCCL",
 	}}
-	if off := macasdk.OpenShim().Read(func(s *macasdk.Shim) { c.SymmetricWindow = s.Number("symmetric_window") }); off != "" {
+	if off := shim.OpenShim().Read(func(s *shim.Shim) { c.SymmetricWindow = s.Number("symmetric_window") }); off != "" {
 		c.Off[driver.CapWindowRegister] = off
 	}
 	return c

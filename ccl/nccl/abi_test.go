@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // release is a real NCCL, under the prefix that a variable names.
@@ -33,7 +33,7 @@ func installed(t *testing.T, variable, file string) string {
 }
 
 func (r release) refuted(t *testing.T, claims []string) []string {
-	return testkit.Refuted(t, "testdata/abi.hpp", claims,
+	return testutil.Refuted(t, "testdata/abi.hpp", claims,
 		installed(t, r.variable, "include"), installed(t, "CUDA_RUNTIME_PREFIX", "targets/x86_64-linux/include"))
 }
 
@@ -124,7 +124,7 @@ func TestABICheckRefutesMistakes(t *testing.T) {
 func TestABISymbolsAppearAtTheirGates(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) {
 		file, err := elf.Open(installed(t, r.variable, "lib/libnccl.so.2"))
-		exports, err := testkit.Made(file, err)(t).DynamicSymbols()
+		exports, err := testutil.Made(file, err)(t).DynamicSymbols()
 		require.NoError(t, err)
 		for _, gate := range gates {
 			for _, name := range gate.Symbols {

@@ -4,7 +4,7 @@ package nccl
 
 import (
 	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/internal/gpuccl"
+	"github.com/halyard/halyard/internal/binding/gpuccl"
 )
 
 var library = gpuccl.Absent{Library: name, Serves: cuda.Name}

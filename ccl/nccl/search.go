@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/halyard/halyard/internal/dl"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/binding/dl"
 )
 
 func search() dl.Search {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/internal/gpuccl"
+	"github.com/halyard/halyard/internal/binding/gpuccl"
 )
 
 var library = gpuccl.New(gpuccl.Vendor{

@@ -16,9 +16,9 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 // checkFlags is a devinfo check as it was typed.
@@ -107,16 +107,16 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 
 // chooseBackend takes the one that halyard.Init would, and says why unless it was named.
 func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
-	name := choice.Wish{Backend: flag}.WithDefaults().Backend
+	name := backends.Wish{Backend: flag}.WithDefaults().Backend
 	if name == "" {
-		if chosen = choice.Backend(func(string, error) {}); chosen.Name() == host.Name {
+		if chosen = backends.Backend(func(string, error) {}); chosen.Name() == host.Name {
 			return chosen, ", as no other finds a device", nil
 		}
 		return chosen, ", the first with a GPU", nil
 	}
-	source := choice.BackendVariable // the flag has been checked
+	source := backends.BackendVariable // the flag has been checked
 	if input.Clean(os.Getenv(source)) == "" {
-		source = choice.DeviceVariable
+		source = backends.DeviceVariable
 	}
 	if flag == "" {
 		why = ", from " + source

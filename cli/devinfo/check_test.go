@@ -12,13 +12,13 @@ import (
 
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 func TestMain(m *testing.M) {
 	conformance.Serve(driver.Registered()...)
-	survey.Serve()
+	inventory.Serve()
 	m.Run()
 }
 

@@ -12,14 +12,14 @@ import (
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 // Main runs the command on the process's arguments, and exits.
 func Main() {
 	conformance.Serve(driver.Registered()...)
-	survey.Serve()
+	inventory.Serve()
 	cmdline.Main(newCommand())
 }
 
@@ -44,7 +44,7 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 			if required != nil && scope.sysfsOnly {
 				return cmdline.Usage("--require needs the drivers' answers, which --sysfs-only leaves out")
 			}
-			m, err := scope.survey(command, survey.Everything)
+			m, err := scope.survey(command, inventory.Everything)
 			if err != nil {
 				return err
 			}
@@ -59,7 +59,7 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 			return err
 		},
 	}
-	capabilities := slices.Concat(survey.DeviceCapabilities, survey.LibraryCapabilities)
+	capabilities := slices.Concat(inventory.DeviceCapabilities, inventory.LibraryCapabilities)
 	flags := command.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print JSON instead of tables")
 	flags.Var(listFlag(&required, "CAPS", cmdline.OneOf(capabilities...)), "require", "exit with 1 unless every selected device has these, such as vmm,multicast")

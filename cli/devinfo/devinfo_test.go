@@ -21,7 +21,7 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 // fakeBackend lists what it is told to. Its last device cannot be opened.

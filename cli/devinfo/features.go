@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 // labels holds only names and values that Kubernetes accepts.
@@ -56,9 +56,9 @@ func (l labels) add(subject, property string, amount int) {
 	l[name] = strconv.Itoa(known + amount)
 }
 
-func features(m *survey.Machine) labels {
+func features(m *inventory.Machine) labels {
 	l := labels{}
-	l.all("node", "problems", slices.ContainsFunc(m.Findings, func(f survey.Finding) bool { return f.Problem }))
+	l.all("node", "problems", slices.ContainsFunc(m.Findings, func(f inventory.Finding) bool { return f.Problem }))
 	for _, card := range m.Cards {
 		l.add(card.Vendor, "cards", 1)
 		l.set(card.Vendor, "product", card.Name)
@@ -92,7 +92,7 @@ func features(m *survey.Machine) labels {
 	return l
 }
 
-func (l labels) addDevice(m *survey.Machine, backend string, d survey.Device) {
+func (l labels) addDevice(m *inventory.Machine, backend string, d inventory.Device) {
 	if d.Reason != "" {
 		l.add(backend, "devices", 0)
 	} else {
@@ -102,7 +102,7 @@ func (l labels) addDevice(m *survey.Machine, backend string, d survey.Device) {
 		l.least(backend, "memory_mib", d.Memory>>20)
 		l.set(backend, "driver", d.DriverVersion)
 	}
-	for _, c := range survey.DeviceCapabilities {
+	for _, c := range inventory.DeviceCapabilities {
 		l.all(backend, string(c), d.Capabilities[c].Supported)
 	}
 }

@@ -3,17 +3,18 @@ package devinfo
 import (
 	"slices"
 
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 const problemHeading = "PROBLEM"
 
 // addFindings keeps what needs mending apart from what is to be expected.
-func addFindings(p *page, findings []survey.Finding) {
+func addFindings(p *page, findings []inventory.Finding) {
 	const last = "CAUSE -> REMEDY"
 	problems, others := newTable(problemHeading, "WHERE", last), newTable("OFF", "WHERE", last)
 	for _, f := range withSharedCausesJoined(findings) {
-		switch where := survey.Names(f.Where); {
+		switch where := format.Names(f.Where); {
 		case f.Problem:
 			problems.add(f.What, where, f.Cause)
 			problems.add(blank, blank, "-> "+f.Remedy)
@@ -27,9 +28,9 @@ func addFindings(p *page, findings []survey.Finding) {
 	p.addTable(others)
 }
 
-func withSharedCausesJoined(findings []survey.Finding) (joined []survey.Finding) {
+func withSharedCausesJoined(findings []inventory.Finding) (joined []inventory.Finding) {
 	for _, f := range findings {
-		i := slices.IndexFunc(joined, func(known survey.Finding) bool {
+		i := slices.IndexFunc(joined, func(known inventory.Finding) bool {
 			return known.Cause == f.Cause && known.Remedy == f.Remedy && known.Problem == f.Problem && slices.Equal(known.Where, f.Where)
 		})
 		if i < 0 {

@@ -8,15 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 // scope is the flags of every command that surveys the machine.
 type scope struct {
-	survey.Options
+	inventory.Options
 	sysfsOnly bool
 }
 
@@ -27,11 +27,11 @@ func (s *scope) declare(command *cobra.Command) {
 	flags.Var(cmdline.NewFlag(&s.Timeout, "TIME", "30s", parseTimeout), "timeout", "give up on a driver after this long")
 }
 
-func (s *scope) survey(command *cobra.Command, depth survey.Depth) (*survey.Machine, error) {
+func (s *scope) survey(command *cobra.Command, depth inventory.Depth) (*inventory.Machine, error) {
 	if s.Depth = depth; s.sysfsOnly {
-		s.Depth = survey.SysfsOnly
+		s.Depth = inventory.SysfsOnly
 	}
-	m, err := survey.Take(command.Context(), s.Options)
+	m, err := inventory.Take(command.Context(), s.Options)
 	if err != nil {
 		return nil, cmdline.Usage("--sysfs: %w", errors.Unwrap(err))
 	}
@@ -55,10 +55,10 @@ func parseTimeout(text string) (time.Duration, error) {
 }
 
 func parseBackend(text string) (string, error) {
-	if name, found := choice.BackendNamed(text); found {
+	if name, found := backends.BackendNamed(text); found {
 		return name, nil
 	}
-	if name, _ := choice.SplitLabel(text); name != "" {
+	if name, _ := backends.SplitLabel(text); name != "" {
 		return "", fmt.Errorf("devinfo takes all devices of a backend; write %s", name)
 	}
 	return "", cmdline.WantOneOf(device.Backends())

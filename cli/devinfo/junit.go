@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/conformance"
-	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 type junitSuite struct {

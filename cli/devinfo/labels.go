@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 func newLabelsCommand() *cobra.Command {
@@ -30,7 +30,7 @@ feature file for the local source of node-feature-discovery.`,
   devinfo labels --expire 15m --output /etc/kubernetes/node-feature-discovery/features.d/halyard`,
 		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			m, err := scope.survey(command, survey.Everything)
+			m, err := scope.survey(command, inventory.Everything)
 			if err != nil {
 				return err
 			}

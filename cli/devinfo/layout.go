@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 const (
@@ -42,7 +42,7 @@ func (t *table) addAlike(rows [][]string) {
 			}
 			return alike
 		})
-		t.add(append([]string{survey.Names(names)}, rest...)...)
+		t.add(append([]string{format.Names(names)}, rest...)...)
 	}
 }
 

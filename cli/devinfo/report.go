@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/nvidia"
-	"github.com/halyard/halyard/internal/prose"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cli/inventory"
+	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/topo"
 )
 
-func printReport(p *page, m *survey.Machine) error {
+func printReport(p *page, m *inventory.Machine) error {
 	p.addTable(identities(m))
 	p.addTable(deviceCapabilities(m))
 	p.addTable(cardDetails(m))
@@ -26,7 +26,7 @@ func printReport(p *page, m *survey.Machine) error {
 	return p.print()
 }
 
-func addNoAccelerator(p *page, m *survey.Machine) {
+func addNoAccelerator(p *page, m *inventory.Machine) {
 	if m.Topology.SeesPCI && len(m.Topology.Accelerators)+len(m.Cards) == 0 {
 		p.addText("No accelerator is on the PCI bus.")
 	}
@@ -41,10 +41,10 @@ func memory(bytes int) string {
 	if bytes == 0 {
 		return ""
 	}
-	return prose.Size(bytes)
+	return format.Size(bytes)
 }
 
-func identities(m *survey.Machine) table {
+func identities(m *inventory.Machine) table {
 	t := newTable("DEVICE", "NAME", "MEMORY", "BUS ID", "UUID")
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
@@ -59,7 +59,7 @@ func identities(m *survey.Machine) table {
 	return t
 }
 
-func marks(names []device.Capability, all survey.Capabilities) (cells []string) {
+func marks(names []device.Capability, all inventory.Capabilities) (cells []string) {
 	for _, name := range names {
 		switch support, known := all[name]; {
 		case !known:
@@ -83,22 +83,22 @@ func capabilityTable(subject string, names []device.Capability) table {
 	return table{headings: [][]string{upper, lower}}
 }
 
-func deviceCapabilities(m *survey.Machine) table {
+func deviceCapabilities(m *inventory.Machine) table {
 	var rows [][]string
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
-			rows = append(rows, append([]string{d.Label}, marks(survey.DeviceCapabilities, d.Capabilities)...))
+			rows = append(rows, append([]string{d.Label}, marks(inventory.DeviceCapabilities, d.Capabilities)...))
 		}
 	}
-	t := capabilityTable("DEVICE", survey.DeviceCapabilities)
+	t := capabilityTable("DEVICE", inventory.DeviceCapabilities)
 	t.addAlike(rows)
 	return t
 }
 
-func cardDetails(m *survey.Machine) table {
+func cardDetails(m *inventory.Machine) table {
 	var rows [][]string
-	describe := func(label, driver string, card *survey.Card) {
-		kernel, gpu := card.Driver, cmp.Or(card.NVML, new(nvidia.GPU))
+	describe := func(label, driver string, card *inventory.Card) {
+		kernel, gpu := card.Driver, cmp.Or(card.NVML, new(nvml.GPU))
 		if card.NVML != nil {
 			kernel = strings.TrimSpace(kernel + " " + m.NVML.DriverVersion)
 		}
@@ -122,7 +122,7 @@ func cardDetails(m *survey.Machine) table {
 	return t
 }
 
-func nvLinks(gpu *nvidia.GPU) string {
+func nvLinks(gpu *nvml.GPU) string {
 	switch {
 	case gpu.LinksDown > 0:
 		return fmt.Sprintf("%d of %d", gpu.LinksUp, gpu.LinksUp+gpu.LinksDown)
@@ -133,7 +133,7 @@ func nvLinks(gpu *nvidia.GPU) string {
 	}
 }
 
-func partitions(gpu *nvidia.GPU) string {
+func partitions(gpu *nvml.GPU) string {
 	switch {
 	case gpu == nil:
 		return ""
@@ -170,12 +170,12 @@ func ports(nic topo.NIC) string {
 	return strings.Join(all, ", ")
 }
 
-func libraries(m *survey.Machine) (files, gates table) {
-	files, gates = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", survey.LibraryCapabilities)
+func libraries(m *inventory.Machine) (files, gates table) {
+	files, gates = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
 	for _, l := range m.Libraries {
 		if l.Available {
 			files.add(l.Name, l.Backend, l.Version, l.Path)
-			gates.add(append([]string{l.Name}, marks(survey.LibraryCapabilities, l.Capabilities)...)...)
+			gates.add(append([]string{l.Name}, marks(inventory.LibraryCapabilities, l.Capabilities)...)...)
 		}
 	}
 	return files, gates

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 	"github.com/halyard/halyard/topo"
 )
 
@@ -80,7 +80,7 @@ func draw(w wiring) string {
 
 func (c *canvas) device(p *part) {
 	e, class := p.device, p.device.Kind
-	detail := survey.Names(e.Devices)
+	detail := format.Names(e.Devices)
 	if e.card == nil {
 		if detail = e.network; !slices.ContainsFunc(e.Ports, topo.Port.Active) {
 			class = "down"

@@ -3,8 +3,8 @@ package devinfo
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
 func newTopoCommand() *cobra.Command {
@@ -27,7 +27,7 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
 			if asJSON && picture == standardOutput {
 				return cmdline.Usage("--json and --svg - cannot share the standard output")
 			}
-			m, err := scope.survey(command, survey.Wiring)
+			m, err := scope.survey(command, inventory.Wiring)
 			if err != nil {
 				return err
 			}

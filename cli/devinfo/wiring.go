@@ -3,17 +3,17 @@ package devinfo
 import (
 	"fmt"
 
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/inventory"
 	"github.com/halyard/halyard/topo"
 )
 
 // wiring is what devinfo topo shows, and the schema of its JSON.
 type wiring struct {
-	Schema   int              `json:"schema"`
-	Nodes    []topo.Node      `json:"numa_nodes"`
-	Devices  []endpoint       `json:"devices"`
-	Matrix   [][]string       `json:"matrix"`
-	Findings []survey.Finding `json:"findings"`
+	Schema   int                 `json:"schema"`
+	Nodes    []topo.Node         `json:"numa_nodes"`
+	Devices  []endpoint          `json:"devices"`
+	Matrix   [][]string          `json:"matrix"`
+	Findings []inventory.Finding `json:"findings"`
 }
 
 // endpoint is a card or a NIC.
@@ -26,13 +26,13 @@ type endpoint struct {
 	NearestNIC string      `json:"nearest_nic,omitempty"`
 	Ports      []topo.Port `json:"ports,omitempty"`
 
-	card *survey.Card // nil for a NIC
+	card *inventory.Card // nil for a NIC
 	// network is the nearest NIC of a card, or the ports of a NIC, in words.
 	network string
 }
 
-func newWiring(m *survey.Machine) wiring {
-	w := wiring{Schema: 1, Nodes: append([]topo.Node{}, m.Topology.Nodes...), Devices: []endpoint{}, Matrix: [][]string{}, Findings: []survey.Finding{}}
+func newWiring(m *inventory.Machine) wiring {
+	w := wiring{Schema: 1, Nodes: append([]topo.Node{}, m.Topology.Nodes...), Devices: []endpoint{}, Matrix: [][]string{}, Findings: []inventory.Finding{}}
 	for _, card := range m.Cards {
 		e := endpoint{Label: card.Label, Kind: "gpu", Name: card.Name, Place: card.Place, Devices: card.Devices, card: card}
 		if nic, found := m.Topology.NearestNIC(card.Place); found {
@@ -51,7 +51,7 @@ func newWiring(m *survey.Machine) wiring {
 		w.Matrix = append(w.Matrix, row)
 	}
 	for _, f := range m.Findings {
-		if f.Problem || f.What == survey.Topology {
+		if f.Problem || f.What == inventory.Topology {
 			w.Findings = append(w.Findings, f)
 		}
 	}
@@ -63,8 +63,8 @@ func between(a, b endpoint) string {
 	switch {
 	case a.Label == b.Label:
 		distance = topo.SameDevice
-	case a.card != nil && b.card != nil && survey.NVLinks(a.card, b.card) > 0:
-		return fmt.Sprint("NV", survey.NVLinks(a.card, b.card))
+	case a.card != nil && b.card != nil && inventory.NVLinks(a.card, b.card) > 0:
+		return fmt.Sprint("NV", inventory.NVLinks(a.card, b.card))
 	case distance == topo.SameDevice: // two RDMA devices of one PCI function
 		distance = topo.SameSwitch
 	}

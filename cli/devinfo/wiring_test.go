@@ -3,9 +3,9 @@ package devinfo
 import (
 	"testing"
 
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestWiringOfSchema1OpensWhole(t *testing.T) {
-	testkit.OpensWhole[wiring](t, "testdata/v1/topo.json")
+	testutil.OpensWhole[wiring](t, "testdata/v1/topo.json")
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/bench"
-	"github.com/halyard/halyard/internal/carrier"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/launcher"
-	"github.com/halyard/halyard/internal/spawn"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/cli/bench"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/launch"
+	"github.com/halyard/halyard/internal/cluster/launchenv"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/p2p"
 )
@@ -75,7 +75,7 @@ func spawnBench(ctx context.Context, flags *benchFlags) error {
 	if err != nil {
 		return err
 	}
-	return spawn.Run(flags.ranks, append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...))
+	return launch.Run(flags.ranks, append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...))
 }
 
 // tryVariables reads the HALYARD_* variables as a rank would, so that a bad one is
@@ -89,7 +89,7 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 		return err
 	}
 	for rank := range max(1, min(flags.ranks, len(flags.backends))) {
-		backend, _, err := choice.Wish{Backend: flags.backendOf(rank)}.WithDefaults().Find(0)
+		backend, _, err := backends.Wish{Backend: flags.backendOf(rank)}.WithDefaults().Find(0)
 		if err == nil && flags.Transfer == nil {
 			err = tryLibrary(backend)
 		}
@@ -97,7 +97,7 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 			return err
 		}
 	}
-	if flags.Transfer == nil && len(flags.backends) < 2 && !carrier.TakesAll(flags.Transport) {
+	if flags.Transfer == nil && len(flags.backends) < 2 && !netconn.TakesAll(flags.Transport) {
 		return nil // the ranks open no engine
 	}
 	host := group.Host().String()
@@ -129,7 +129,7 @@ func (f *benchFlags) backendOf(rank int) string {
 
 // joinBench is one rank of the launcher's job.
 func joinBench(command *cobra.Command, flags *benchFlags) error {
-	place, err := launcher.Detect(command.Context())
+	place, err := launchenv.Detect(command.Context())
 	if err != nil {
 		return cmdline.Usage("%w", err)
 	}
@@ -165,7 +165,7 @@ func initWithoutComm(ctx context.Context, options halyard.Options) (*halyard.Ran
 		return nil, err
 	}
 	rank := &halyard.Rank{Job: group}
-	rank.Device, err = choice.Wish{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
+	rank.Device, err = backends.Wish{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
 	if err = group.Vote(ctx, err); err != nil {
 		return nil, errors.Join(err, rank.Close())
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/halyard/halyard/internal/bench"
+	"github.com/halyard/halyard/internal/cli/bench"
 )
 
 func benchJSON(t *testing.T, args string) []byte {

@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/bench"
-	"github.com/halyard/halyard/internal/choice"
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/prose"
+	"github.com/halyard/halyard/internal/backends"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cli/bench"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -37,9 +37,9 @@ func (f *benchFlags) declare(command *cobra.Command) {
 	set := command.Flags()
 	set.SortFlags = false
 	addRanksFlag(command, &f.ranks, "", "start this many ranks on this machine")
-	set.VarP(cmdline.NewFlag(&f.Sizes.Min, "SIZE", "32M", prose.ParseSize), "minbytes", "b", "first size")
-	set.VarP(cmdline.NewFlag(&f.Sizes.Max, "SIZE", "32M", prose.ParseSize), "maxbytes", "e", "largest size")
-	set.VarP(cmdline.NewFlag(&f.Sizes.Step, "SIZE", "1M", prose.ParseSize), "stepbytes", "i", "add this to get the next size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Min, "SIZE", "32M", format.ParseSize), "minbytes", "b", "first size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Max, "SIZE", "32M", format.ParseSize), "maxbytes", "e", "largest size")
+	set.VarP(cmdline.NewFlag(&f.Sizes.Step, "SIZE", "1M", format.ParseSize), "stepbytes", "i", "add this to get the next size")
 	set.VarP(cmdline.NewFlag(&f.Sizes.Factor, "N", "1", cmdline.AtLeast(1)), "stepfactor", "f", "if above 1, multiply by this instead")
 	set.VarP(cmdline.NewFlag(&f.Iterations, "N", "20", cmdline.AtLeast(1)), "iters", "n", "timed calls")
 	set.VarP(cmdline.NewFlag(&f.Warmups, "N", "1", cmdline.AtLeast(0)), "warmup_iters", "w", "untimed calls before them")
@@ -69,7 +69,7 @@ var parseTransport = cmdline.OneOf(p2p.Auto, p2p.SHM, p2p.TCP, p2p.OFI)
 
 // parseBackend also takes a device's label, such as cuda:1.
 func parseBackend(text string) (string, error) {
-	if backend, _ := choice.SplitLabel(text); backend == "" {
+	if backend, _ := backends.SplitLabel(text); backend == "" {
 		return "", cmdline.WantOneOf(device.Backends())
 	}
 	return text, nil

@@ -5,7 +5,7 @@ package halyard
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/halyard/halyard/internal/cmdline"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 // Main runs the command on the process's arguments, and exits.

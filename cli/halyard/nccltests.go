@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
 // fixedFlags are the flags of nccl-tests for what bench does in one way only. Pasted

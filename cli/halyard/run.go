@@ -3,8 +3,8 @@ package halyard
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/halyard/halyard/internal/cmdline"
-	"github.com/halyard/halyard/internal/spawn"
+	"github.com/halyard/halyard/internal/cli/cmdline"
+	"github.com/halyard/halyard/internal/cli/launch"
 	"github.com/halyard/halyard/job"
 )
 
@@ -29,7 +29,7 @@ When a rank fails, the others are stopped, and the exit status is that rank's
 			case len(program) == 0 || program[0] == "":
 				return cmdline.Usage("name the program to start")
 			}
-			return spawn.Run(ranks, program)
+			return launch.Run(ranks, program)
 		},
 	}
 	cmdline.TakeProgram(command)

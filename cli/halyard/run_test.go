@@ -19,14 +19,14 @@ import (
 // patience only keeps a broken build from hanging the tests.
 const patience = time.Minute
 
-// launch is a halyard run of two shells, whose script begins by printing "RANK PID".
-type launch struct {
+// shells is a halyard run of two shells, whose script begins by printing "RANK PID".
+type shells struct {
 	cmd    *exec.Cmd
 	pids   [2]int
 	output *bufio.Reader // standard output and error
 }
 
-func startLaunch(t *testing.T, script string) *launch {
+func startLaunch(t *testing.T, script string) *shells {
 	t.Helper()
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
@@ -35,7 +35,7 @@ func startLaunch(t *testing.T, script string) *launch {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 
-	l := &launch{cmd: exec.CommandContext(ctx, "halyard", "run", "--np", "2", "--", "sh", "-c", script), output: bufio.NewReader(reader)}
+	l := &shells{cmd: exec.CommandContext(ctx, "halyard", "run", "--np", "2", "--", "sh", "-c", script), output: bufio.NewReader(reader)}
 	l.cmd.Stdout, l.cmd.Stderr, l.cmd.Dir = writer, writer, t.TempDir()
 	require.NoError(t, l.cmd.Start())
 	require.NoError(t, writer.Close())
@@ -49,7 +49,7 @@ func startLaunch(t *testing.T, script string) *launch {
 	return l
 }
 
-func (l *launch) line(t *testing.T) string {
+func (l *shells) line(t *testing.T) string {
 	t.Helper()
 	line, err := l.output.ReadString('\n')
 	require.NoError(t, err)
@@ -58,7 +58,7 @@ func (l *launch) line(t *testing.T) string {
 
 // end returns the exit status and the rest of the output. Every descendant holds the
 // pipe, so that its end proves them all gone.
-func (l *launch) end(t *testing.T) (status int, output string) {
+func (l *shells) end(t *testing.T) (status int, output string) {
 	t.Helper()
 	rest, err := io.ReadAll(l.output)
 	require.NoError(t, err, "a process outlives halyard run")

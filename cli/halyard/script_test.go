@@ -5,15 +5,15 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/halyard/halyard/internal/scripttest"
+	"github.com/halyard/halyard/internal/testutil/script"
 )
 
-func TestMain(m *testing.M) { scripttest.Main(m, map[string]func(){"halyard": Main}) }
+func TestMain(m *testing.M) { script.Main(m, map[string]func(){"halyard": Main}) }
 
-func TestScripts(t *testing.T) { testscript.Run(t, scripttest.Params("halyard")) }
+func TestScripts(t *testing.T) { testscript.Run(t, script.Params("halyard")) }
 
 func TestLongValuesAreCut(t *testing.T) {
-	scripttest.QuotesLittle(t,
+	script.QuotesLittle(t,
 		"halyard LONG", "halyard help LONG", "halyard --LONG", "halyard -LONG", "halyard ---LONG", "halyard --LONG=1",
 		"halyard run -n LONG true", "halyard run -n 1 LONG", "halyard run -n 1 ./LONG",
 		"halyard bench LONG", "halyard bench reduce LONG", "halyard bench reduce -bLONG", "halyard bench reduce -e=LONG",

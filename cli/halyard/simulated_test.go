@@ -14,13 +14,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/bench"
-	"github.com/halyard/halyard/internal/sim"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/cli/bench"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 func TestABadVariableIsReportedOnce(t *testing.T) {
-	if !testkit.Apart(t) {
+	if !testutil.Apart(t) {
 		return
 	}
 	require.NoError(t, sim.Install())
@@ -34,7 +34,7 @@ func TestABadVariableIsReportedOnce(t *testing.T) {
 }
 
 func TestBackendsMix(t *testing.T) {
-	if !testkit.Apart(t) { // the other tests are to find no GPU
+	if !testutil.Apart(t) { // the other tests are to find no GPU
 		return
 	}
 	require.NoError(t, sim.Install())
@@ -55,7 +55,7 @@ func TestBackendsMix(t *testing.T) {
 }
 
 func TestADeviceAsPeopleNameIt(t *testing.T) {
-	if !testkit.Apart(t) {
+	if !testutil.Apart(t) {
 		return
 	}
 	require.NoError(t, sim.Install())

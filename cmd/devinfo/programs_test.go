@@ -12,24 +12,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/child"
-	"github.com/halyard/halyard/internal/nvidia"
-	"github.com/halyard/halyard/internal/nvidia/nvidiatest"
-	"github.com/halyard/halyard/internal/scripttest"
-	"github.com/halyard/halyard/internal/survey"
+	"github.com/halyard/halyard/internal/cli/inventory"
+	"github.com/halyard/halyard/internal/cli/nvml"
+	"github.com/halyard/halyard/internal/testutil/nvmlmock"
+	"github.com/halyard/halyard/internal/testutil/script"
+	"github.com/halyard/halyard/internal/verify/subprocess"
 )
 
 // oddName has markup, quotes, control characters and a byte that is no UTF-8.
 const oddName = "<b a=\"&'\">]]>\x1b[2J\nx/y=z\u202e\xff"
 
 func TestMain(m *testing.M) {
-	scripttest.Main(m, map[string]func(){"devinfo": devinfoWithStandIns, "unprivileged": unprivileged})
+	script.Main(m, map[string]func(){"devinfo": devinfoWithStandIns, "unprivileged": unprivileged})
 }
 
 // devinfoWithStandIns adds the backend that BACKEND asks for, and the NVML that DGX does.
@@ -38,40 +38,40 @@ func devinfoWithStandIns() {
 		driver.Register(acme{kind})
 	}
 	if changes := strings.Fields(os.Getenv("DGX")); !slices.Contains(changes, "unmocked") {
-		child.Serve(survey.NVMLQuestion, func(draft func(nvidia.Report)) nvidia.Report {
+		subprocess.Serve(inventory.NVMLQuestion, func(draft func(nvml.Report)) nvml.Report {
 			if len(changes) == 0 {
-				return nvidia.ProbeFirst(draft)
+				return nvml.ProbeFirst(draft)
 			}
-			dgx, gpus := nvidiatest.DGX()
+			dgx, gpus := nvmlmock.DGX()
 			for _, change := range changes {
 				dgxChanges[change](dgx, gpus)
 			}
-			return nvidia.ProbeFirst(draft, dgx)
+			return nvml.ProbeFirst(draft, dgx)
 		})
 	}
 	main()
 }
 
-var dgxChanges = map[string]func(*server.Server, []*nvidiatest.GPU){
-	"sound": func(*server.Server, []*nvidiatest.GPU) {},
-	"unregistered": func(_ *server.Server, gpus []*nvidiatest.GPU) {
-		gpus[1].Fabric.State, gpus[2].Fabric.State = nvml.GPU_FABRIC_STATE_IN_PROGRESS, nvml.GPU_FABRIC_STATE_IN_PROGRESS
+var dgxChanges = map[string]func(*server.Server, []*nvmlmock.GPU){
+	"sound": func(*server.Server, []*nvmlmock.GPU) {},
+	"unregistered": func(_ *server.Server, gpus []*nvmlmock.GPU) {
+		gpus[1].Fabric.State, gpus[2].Fabric.State = gonvml.GPU_FABRIC_STATE_IN_PROGRESS, gonvml.GPU_FABRIC_STATE_IN_PROGRESS
 	},
-	"link-down":   func(_ *server.Server, gpus []*nvidiatest.GPU) { gpus[1].Links[3] = nvidiatest.Down },
-	"partitioned": func(_ *server.Server, gpus []*nvidiatest.GPU) { gpus[7].Partition("3g.40gb", "1g.10gb") },
-	"odd-name":    func(_ *server.Server, gpus []*nvidiatest.GPU) { gpus[0].Config.Name = oddName },
-	"bridged": func(_ *server.Server, gpus []*nvidiatest.GPU) {
+	"link-down":   func(_ *server.Server, gpus []*nvmlmock.GPU) { gpus[1].Links[3] = nvmlmock.Down },
+	"partitioned": func(_ *server.Server, gpus []*nvmlmock.GPU) { gpus[7].Partition("3g.40gb", "1g.10gb") },
+	"odd-name":    func(_ *server.Server, gpus []*nvmlmock.GPU) { gpus[0].Config.Name = oddName },
+	"bridged": func(_ *server.Server, gpus []*nvmlmock.GPU) {
 		for i, gpu := range gpus {
-			gpu.Links, gpu.Fabric = []string{gpus[i^1].PciBusID, gpus[i^1].PciBusID, gpus[i^2].PciBusID, nvidiatest.Down}, nvml.GpuFabricInfo{}
+			gpu.Links, gpu.Fabric = []string{gpus[i^1].PciBusID, gpus[i^1].PciBusID, gpus[i^2].PciBusID, nvmlmock.Down}, gonvml.GpuFabricInfo{}
 		}
 	},
-	"no-bus-id": func(dgx *server.Server, gpus []*nvidiatest.GPU) {
+	"no-bus-id": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
 		dgx.Devices, gpus[7].PciBusID, gpus[7].UUID = dgx.Devices[:1], "", os.Getenv("UUID")
 	},
-	"far-domain": func(dgx *server.Server, gpus []*nvidiatest.GPU) {
+	"far-domain": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
 		dgx.Devices, gpus[7].PciBusID = dgx.Devices[:1], "10000:01:00.0"
 	},
-	"crash-late": func(_ *server.Server, gpus []*nvidiatest.GPU) { gpus[0].GetNameFunc = nil },
+	"crash-late": func(_ *server.Server, gpus []*nvmlmock.GPU) { gpus[0].GetNameFunc = nil },
 }
 
 // acme is an outside backend of CPUs. Its first device has an odd name, or hangs when it is opened.

@@ -21,9 +21,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
-	"github.com/halyard/halyard/internal/scripttest"
-	"github.com/halyard/halyard/internal/sim"
-	"github.com/halyard/halyard/internal/sysfstest"
+	"github.com/halyard/halyard/internal/testutil/script"
+	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/testutil/sysfs"
 )
 
 // TestScripts gives each script an empty sysfs in sys, and the simulators in sim.
@@ -31,20 +31,20 @@ func TestScripts(t *testing.T) {
 	require.NoError(t, sim.Install())
 	docs, err := filepath.Abs("../../docs")
 	require.NoError(t, err)
-	params := scripttest.Params("devinfo")
+	params := script.Params("devinfo")
 	params.Setup = func(env *testscript.Env) error {
 		env.Vars = append(env.Vars, "DOCS="+docs, "MACA_PATH=/nowhere", "CR=\r")
 		return errors.Join(os.Symlink(sim.Dir(), filepath.Join(env.WorkDir, "sim")), os.Mkdir(filepath.Join(env.WorkDir, "sys"), 0o755))
 	}
 	maps.Copy(params.Cmds, map[string]func(*testscript.TestScript, bool, []string){
-		"sysfs": sysfs, "simulate": simulate, "says": says, "plain": plain, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
+		"sysfs": addToSysfs, "simulate": simulate, "says": says, "plain": plain, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
 	})
 	testscript.Run(t, params)
 }
 
 func TestLongValuesAreCut(t *testing.T) {
 	require.NoError(t, sim.Install())
-	scripttest.QuotesLittle(t,
+	script.QuotesLittle(t,
 		"devinfo LONG", "devinfo topo LONG", "devinfo --backend LONG", "devinfo --require=vmm,LONG", "devinfo --timeout LONG",
 		"devinfo --sysfs LONG", "devinfo topo --sysfs-only --svg LONG", "devinfo labels --sysfs-only --output=LONG/file",
 		"devinfo labels --namespace LONG", "devinfo check --run LONG", "devinfo check --run=(LONG", "devinfo check --require vmm,LONG",
@@ -62,12 +62,12 @@ func TestOnlyDevinfoLinksNVML(t *testing.T) {
 			linking = append(linking, strings.TrimPrefix(strings.Fields(line)[0], "github.com/halyard/halyard/"))
 		}
 	}
-	require.ElementsMatch(t, []string{"cli/devinfo", "cmd/devinfo", "internal/nvidia", "internal/nvidia/nvidiatest", "internal/survey"}, linking)
+	require.ElementsMatch(t, []string{"cli/devinfo", "cmd/devinfo", "internal/cli/nvml", "internal/testutil/nvmlmock", "internal/cli/inventory"}, linking)
 }
 
-// sysfs adds to the tree: "server", "pci PATH IDS NODE DRIVER", "nic PATH NAME NODE STATE" or "write FILE VALUE".
-func sysfs(ts *testscript.TestScript, _ bool, args []string) {
-	tree := sysfstest.Tree{Root: ts.MkAbs("sys")}
+// addToSysfs takes "server", "pci PATH IDS NODE DRIVER", "nic PATH NAME NODE STATE" or "write FILE VALUE".
+func addToSysfs(ts *testscript.TestScript, _ bool, args []string) {
+	tree := sysfs.Tree{Root: ts.MkAbs("sys")}
 	switch args[0] {
 	case "server":
 		tree.Server()

@@ -14,7 +14,7 @@ import (
 	"github.com/halyard/halyard/conformance/conformancetest"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func skippedCollectives(report conformance.Report) (names []string) {
@@ -37,7 +37,7 @@ func TestHost(t *testing.T) {
 // The fabric's multicast ends at the process, so ranks in other processes are left out.
 func TestFabric(t *testing.T) {
 	t.Run("in a subtest (of 4 devices)", func(t *testing.T) {
-		report := conformancetest.Run(t, testkit.NewFabric(4), conformancetest.Options{
+		report := conformancetest.Run(t, testutil.NewFabric(4), conformancetest.Options{
 			Pattern: "(multicast|symmem)/one-process|^vmm/|goroutines", Require: []device.Capability{device.CapMulticast},
 		})
 		assert.Len(t, report.Devices, 4)

@@ -18,7 +18,7 @@ import (
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/maca"
-	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 func TestMain(m *testing.M) {

@@ -20,11 +20,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/gpu"
-	"github.com/halyard/halyard/internal/testkit"
+	"github.com/halyard/halyard/internal/binding/gpu"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
-const bindingFolder = "../../internal/gpu"
+const bindingFolder = "../../internal/binding/gpu"
 
 // toolkit is a release of NVIDIA's header and stub, under the prefix that a variable names.
 type toolkit struct {
@@ -61,7 +61,7 @@ func (k toolkit) predates(code string) bool {
 }
 
 func (k toolkit) refuted(t *testing.T, claims []string) []string {
-	return testkit.Refuted(t, "testdata/abi.hpp", claims, k.path(t, "include"))
+	return testutil.Refuted(t, "testdata/abi.hpp", claims, k.path(t, "include"))
 }
 
 func eachToolkit(t *testing.T, test func(*testing.T, toolkit)) {

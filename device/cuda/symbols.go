@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/gpu"
+	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
 // symbols has each function under its one exact name. A bare name and its _v2 are

@@ -4,8 +4,8 @@ package cuda
 
 import (
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/dl"
-	"github.com/halyard/halyard/internal/gpu"
+	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
 var backend = gpu.New(gpu.Vendor{

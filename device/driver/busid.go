@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/input"
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 // BusID is a PCI address. Compare two with ==, never by their text.

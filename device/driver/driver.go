@@ -18,7 +18,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/halyard/halyard/internal/registry"
+	"github.com/halyard/halyard/internal/base/registry"
 )
 
 // Driver is one backend.

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // Name is the backend's name.

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // stream runs its tasks in order on a goroutine of its own.

@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/kernel"
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // streamedCopy is the size from which a copy would only push useful data out of the cache.
@@ -31,15 +31,15 @@ func (c *cpu) Copy(dst, src driver.Pointer, size int, on driver.Stream) error {
 	return nil
 }
 
-func copyBytes(dst, src unsafe.Pointer, size int) { kernel.Copy(dst, src, size, size >= streamedCopy) }
+func copyBytes(dst, src unsafe.Pointer, size int) { simd.Copy(dst, src, size, size >= streamedCopy) }
 
 func (c *cpu) Fill(dst driver.Pointer, value byte, size int, on driver.Stream) error {
 	if on == driver.NoStream {
-		kernel.Fill(cpuSide(dst), value, size)
+		simd.Fill(cpuSide(dst), value, size)
 		return nil
 	}
 	c.streams.get(on).push(task{dst: cpuSide(dst), size: size, value: uint64(value), run: func(_ *stream, t *task) {
-		kernel.Fill(t.dst, byte(t.value), t.size)
+		simd.Fill(t.dst, byte(t.value), t.size)
 	}})
 	return nil
 }

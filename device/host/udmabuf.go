@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // From the kernel's udmabuf interface. A list is 32-bit flags and a 32-bit count,

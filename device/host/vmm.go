@@ -8,7 +8,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // memory is a memfd. It stays open while a handle or mapping refers to it, so that

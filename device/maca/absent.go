@@ -2,6 +2,6 @@
 
 package maca
 
-import "github.com/halyard/halyard/internal/gpu"
+import "github.com/halyard/halyard/internal/binding/gpu"
 
 const backend = gpu.Absent(Name)

@@ -4,8 +4,8 @@ package maca
 
 import (
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/gpu"
-	"github.com/halyard/halyard/internal/macasdk"
+	"github.com/halyard/halyard/internal/binding/gpu"
+	"github.com/halyard/halyard/internal/binding/shim"
 )
 
 // constants guesses no number: what needs one that the shim does not give stays off.
@@ -14,16 +14,16 @@ func constants() gpu.Constants {
 		Off:        map[driver.Capability]string{driver.CapKernels: "Halyard loads no MACA kernels"},
 		Attributes: map[driver.Capability][]int{},
 	}
-	shim := macasdk.OpenShim()
-	for capability, read := range map[driver.Capability]func(*macasdk.Shim){
-		driver.CapManagedMemory: func(s *macasdk.Shim) { c.ManagedFlags = s.Number("attach_global") },
-		driver.CapIPC:           func(s *macasdk.Shim) { c.IPCFlags = s.Number("ipc_lazy_peer_access") },
-		driver.CapStreamValues: func(s *macasdk.Shim) {
+	library := shim.OpenShim()
+	for capability, read := range map[driver.Capability]func(*shim.Shim){
+		driver.CapManagedMemory: func(s *shim.Shim) { c.ManagedFlags = s.Number("attach_global") },
+		driver.CapIPC:           func(s *shim.Shim) { c.IPCFlags = s.Number("ipc_lazy_peer_access") },
+		driver.CapStreamValues: func(s *shim.Shim) {
 			c.WaitFlags, c.WriteFlags = s.Number("wait_at_least"), s.Number("write_default")
 			c.Overrides = map[string]uintptr{"wait_value": s.Function("wait_value"), "write_value": s.Function("write_value")}
 			c.Attributes[driver.CapStreamValues] = []int{s.Number("attribute_stream_values")}
 		},
-		driver.CapMulticast: func(s *macasdk.Shim) {
+		driver.CapMulticast: func(s *shim.Shim) {
 			c.Attributes[driver.CapMulticast] = []int{s.Number("attribute_multicast")}
 			c.MulticastGranularityOption = s.Number("multicast_granularity")
 			c.Team = gpu.TeamLayout{
@@ -32,7 +32,7 @@ func constants() gpu.Constants {
 			}
 		},
 	} {
-		if off := shim.Read(read); off != "" {
+		if off := library.Read(read); off != "" {
 			c.Off[capability] = off
 		}
 	}

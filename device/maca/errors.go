@@ -4,7 +4,7 @@ package maca
 
 import (
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/gpu"
+	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
 // codes gives each sticky error the class ErrDeviceLost: only a new process clears one.

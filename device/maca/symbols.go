@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/gpu"
+	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
 // symbols has each function under its one exact name. Of the two calls that export a

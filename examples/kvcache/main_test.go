@@ -11,14 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/scripttest"
-	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testutil/script"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 // backends gains the simulated ones where they are built.
 var backends = []string{"host"}
 
-func TestMain(m *testing.M) { scripttest.Main(m, map[string]func(){"kvcache": main}) }
+func TestMain(m *testing.M) { script.Main(m, map[string]func(){"kvcache": main}) }
 
 func kvcache(t *testing.T, transport string, args ...string) (string, error) {
 	cmd := exec.CommandContext(t.Context(), "kvcache", args...)

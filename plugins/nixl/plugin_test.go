@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/halyard/halyard/internal/sim"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 // agent is a folder with the plugin, and with the program of testdata that runs NIXL.

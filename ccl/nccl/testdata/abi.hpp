@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <nccl.h>
 
-#include "../../../internal/gpuccl/api.h"
-#include "../../../internal/testkit/testdata/abi.hpp"
+#include "../../../internal/binding/gpuccl/api.h"
+#include "../../../internal/testutil/testdata/abi.hpp"
 
 // We pass the start of a configuration, whose fields have claims of their own.
 template <> constexpr bool same_value<hy_ccl_config, ncclConfig_t>() { return sizeof(hy_ccl_config) <= sizeof(ncclConfig_t); }

@@ -4,7 +4,7 @@
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 
-#include "../../../internal/gpu/api.h"
-#include "../../../internal/testkit/testdata/abi.hpp"
+#include "../../../internal/binding/gpu/api.h"
+#include "../../../internal/testutil/testdata/abi.hpp"
 
 #define SAME_CALL(slot, function) same_call(decltype(hy_api::slot){}, decltype(&function){})

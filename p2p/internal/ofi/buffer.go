@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 )
 
 const (
@@ -29,14 +29,14 @@ func (b buffer) address() uintptr { return uintptr(unsafe.Pointer(&b.bytes[0])) 
 
 // bufferPool grows with the messages that are under way, so a stalled peer starves no other.
 type bufferPool struct {
-	nic   *fabric.Endpoint
+	nic   *libfabric.Endpoint
 	slabs []slab
 	spare []buffer
 }
 
 type slab struct {
 	bytes        []byte
-	registration *fabric.Registration
+	registration *libfabric.Registration
 }
 
 func (p *bufferPool) get() (b buffer, err error) {
@@ -57,7 +57,7 @@ func (p *bufferPool) grow() error {
 	if err != nil {
 		return sys.Error("mmap", err)
 	}
-	registration, err := p.nic.Register(buffer{bytes: bytes}.address(), slabSize, fabric.Messages)
+	registration, err := p.nic.Register(buffer{bytes: bytes}.address(), slabSize, libfabric.Messages)
 	if err != nil {
 		return errors.Join(err, unix.Munmap(bytes))
 	}
@@ -68,7 +68,7 @@ func (p *bufferPool) grow() error {
 	return nil
 }
 
-func (p *bufferPool) registrations() (all []*fabric.Registration) {
+func (p *bufferPool) registrations() (all []*libfabric.Registration) {
 	for _, s := range p.slabs {
 		all = append(all, s.registration)
 	}

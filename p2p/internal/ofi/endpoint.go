@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/fifo"
-	"github.com/halyard/halyard/p2p/internal/nic"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
+	"github.com/halyard/halyard/p2p/internal/ofi/nic"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -24,7 +24,7 @@ import (
 // The TCP provider waits for that process, so there each connection has its own.
 type endpoint struct {
 	transport *provider
-	nic       *fabric.Endpoint
+	nic       *libfabric.Endpoint
 	exclusive bool
 	registry  registry
 
@@ -58,7 +58,7 @@ type operation struct {
 // peer is an entry in the endpoint's table, which several connections may use.
 type peer struct {
 	name    string
-	address fabric.Peer
+	address libfabric.Peer
 	users   int
 }
 

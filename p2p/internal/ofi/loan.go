@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/p2p/internal/fabric"
 	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -49,9 +49,9 @@ func (c *conn) Share(memory transport.Export) (transport.Loan, []byte, error) {
 
 // Lend implements transport.Direct. A refusal is an offer too, so that the peer asks only once.
 func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
-	use, found := fabric.Readable, entry{whyNot: fmt.Errorf("its owner forbids the path %q", transport.RDMA)}
+	use, found := libfabric.Readable, entry{whyNot: fmt.Errorf("its owner forbids the path %q", transport.RDMA)}
 	if terms.Writable {
-		use = fabric.Writable
+		use = libfabric.Writable
 	}
 	if x, ok := c.shared.Load(terms.Memory); !ok {
 		return nil, nil, transport.ErrStale
@@ -89,7 +89,7 @@ func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
 // lease is its own window.
 type lease struct {
 	keyOffer
-	nic  *fabric.Endpoint
+	nic  *libfabric.Endpoint
 	gate gate.Gate
 }
 

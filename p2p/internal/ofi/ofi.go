@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/remote"
-	"github.com/halyard/halyard/p2p/internal/fabric"
-	"github.com/halyard/halyard/p2p/internal/nic"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
+	"github.com/halyard/halyard/p2p/internal/ofi/nic"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -21,7 +21,7 @@ import (
 type provider struct {
 	config  transport.Config
 	options Options
-	catalog *fabric.Catalog
+	catalog *libfabric.Catalog
 
 	opening sync.Mutex
 	shared  *endpoint
@@ -33,7 +33,7 @@ type provider struct {
 
 // Open loads the library, and checks that it offers a NIC.
 func Open(config transport.Config, options Options) (transport.Fabric, error) {
-	library, err := fabric.Load()
+	library, err := libfabric.Load()
 	if err != nil {
 		return nil, err
 	}
@@ -111,9 +111,9 @@ func (t *provider) newConn(socket transport.Conn) (*conn, error) {
 
 // introduction follows the hello on the socket, and is answered by another.
 type introduction struct {
-	Refusal  *remote.Error `json:"refusal,omitempty"` // as in a welcome, which an engine without the fabric sends
-	Provider string        `json:"provider,omitempty"`
-	Name     []byte        `json:"name,omitempty"`
+	Refusal  *remoteerr.Error `json:"refusal,omitempty"` // as in a welcome, which an engine without the fabric sends
+	Provider string           `json:"provider,omitempty"`
+	Name     []byte           `json:"name,omitempty"`
 	// Conn marks the messages of this connection, and cannot be guessed.
 	Conn    uint64 `json:"conn,omitempty"`
 	Longest int    `json:"longest,omitempty"`
@@ -159,7 +159,7 @@ func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 			_, _ = wire.ReadRecord[introduction](records(socket), wire.MaxRecord)
 		}
 		if err != nil {
-			return errors.Join(err, wire.WriteRecord(records(socket), introduction{Refusal: remote.Pack(err)}))
+			return errors.Join(err, wire.WriteRecord(records(socket), introduction{Refusal: remoteerr.Pack(err)}))
 		}
 		err = wire.WriteRecord(records(socket), c.introduce())
 		introduced = err == nil

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/p2p/internal/nic"
+	"github.com/halyard/halyard/p2p/internal/ofi/nic"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -51,7 +51,7 @@ func (c *conn) Post(flight *transport.Flight) error {
 func (c *conn) pump() {
 	for c.unsent.Len() > 0 {
 		m := c.unsent.Items()[0]
-		send := fabric.Operation{Verb: fabric.Send, Local: m.buffer.address(), Descriptor: m.buffer.descriptor, Len: m.size}
+		send := libfabric.Operation{Verb: libfabric.Send, Local: m.buffer.address(), Descriptor: m.buffer.descriptor, Len: m.size}
 		if !c.post(&send, operation{lane: m.lane, buffer: m.buffer}) {
 			return
 		}
@@ -61,12 +61,12 @@ func (c *conn) pump() {
 		flight := c.flights.Items()[0]
 		a := &flight.Accesses[flight.Posted]
 		remote := a.Remote.(*lease)
-		access := fabric.Operation{
-			Verb: fabric.Read, Local: a.Local.Address + uintptr(a.LocalOffset), Descriptor: a.Local.Descriptor, Len: a.Len,
+		access := libfabric.Operation{
+			Verb: libfabric.Read, Local: a.Local.Address + uintptr(a.LocalOffset), Descriptor: a.Local.Descriptor, Len: a.Len,
 			Remote: remote.Address + uint64(a.RemoteOffset), Key: remote.Key,
 		}
 		if flight.Write {
-			access.Verb = fabric.Write
+			access.Verb = libfabric.Write
 		}
 		if !c.post(&access, operation{flight: flight, size: a.Len}) {
 			return
@@ -79,8 +79,8 @@ func (c *conn) pump() {
 }
 
 // post reports whether the provider took the operation.
-func (c *conn) post(what *fabric.Operation, then operation) bool {
-	e, err := c.endpoint, fabric.ErrTryAgain
+func (c *conn) post(what *libfabric.Operation, then operation) bool {
+	e, err := c.endpoint, libfabric.ErrTryAgain
 	if c.posted >= max(e.nic.Transmits/fairShare, 1) {
 		return false // until one of its own completes
 	}
@@ -93,7 +93,7 @@ func (c *conn) post(what *fabric.Operation, then operation) bool {
 		then.conn = c
 		e.operations[e.free[last]], e.free = then, e.free[:last]
 		c.posted++
-	case errors.Is(err, fabric.ErrTryAgain):
+	case errors.Is(err, libfabric.ErrTryAgain):
 		c.pumpLater()
 	default:
 		c.fail(err)

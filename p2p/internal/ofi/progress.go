@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/internal/wait"
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -37,7 +37,7 @@ func (e *endpoint) nudge() {
 func (e *endpoint) run() {
 	defer e.finish()
 	policy := wait.Policy{Goroutines: true, Processes: true}
-	var completions []fabric.Completion
+	var completions []libfabric.Completion
 	var landed []*transport.Flight
 	var err error
 	var retrying, waiting bool
@@ -101,7 +101,7 @@ func (e *endpoint) sleep(nap time.Duration, retrying, waiting bool) {
 }
 
 // step takes in completions, and posts what there may now be room for. The caller holds mu.
-func (e *endpoint) step(completions []fabric.Completion, broken error) {
+func (e *endpoint) step(completions []libfabric.Completion, broken error) {
 	if broken != nil {
 		e.stop(broken)
 	}
@@ -127,8 +127,8 @@ func (e *endpoint) step(completions []fabric.Completion, broken error) {
 func (e *endpoint) postReceives() {
 	for last := len(e.unposted) - 1; last >= 0 && e.stopped == nil; last-- {
 		b := e.operations[e.unposted[last]].buffer
-		switch err := e.nic.Post(e.unposted[last], &fabric.Operation{Verb: fabric.Receive, Local: b.address(), Descriptor: b.descriptor, Len: len(b.bytes)}); {
-		case errors.Is(err, fabric.ErrTryAgain):
+		switch err := e.nic.Post(e.unposted[last], &libfabric.Operation{Verb: libfabric.Receive, Local: b.address(), Descriptor: b.descriptor, Len: len(b.bytes)}); {
+		case errors.Is(err, libfabric.ErrTryAgain):
 			return
 		case err != nil:
 			e.stop(err)

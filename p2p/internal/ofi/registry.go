@@ -11,13 +11,13 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/p2p/internal/fabric"
+	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
 // uses are the registrations that a region may have, each good for this end's own RMA.
 // A key that is read-only never comes with one that is writable.
-var uses = [...]fabric.Use{fabric.Writable, fabric.Readable, fabric.Local}
+var uses = [...]libfabric.Use{libfabric.Writable, libfabric.Readable, libfabric.Local}
 
 // export is a region. It is registered at its first use, since that pins its pages.
 type export struct {
@@ -47,7 +47,7 @@ func (x *export) Close() error {
 
 // registry is an endpoint's registrations of regions.
 type registry struct {
-	nic    *fabric.Endpoint
+	nic    *libfabric.Endpoint
 	logger *slog.Logger
 
 	changing sync.Mutex // held over calls of the library, which may take seconds
@@ -59,21 +59,21 @@ type registry struct {
 
 type entryName struct {
 	export *export
-	use    fabric.Use
+	use    libfabric.Use
 }
 
 // entry is a registration, or the refusal of one.
 type entry struct {
-	*fabric.Registration
+	*libfabric.Registration
 	dmabuf *device.DMABuf
 	whyNot error
 }
 
-func (r *registry) start(nic *fabric.Endpoint, logger *slog.Logger) {
+func (r *registry) start(nic *libfabric.Endpoint, logger *slog.Logger) {
 	r.nic, r.logger, r.entries = nic, logger, map[entryName]entry{}
 }
 
-func (r *registry) find(x *export, use fabric.Use) (found entry, ok bool) {
+func (r *registry) find(x *export, use libfabric.Use) (found entry, ok bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	found, ok = r.entries[entryName{x, use}]
@@ -91,7 +91,7 @@ func (r *registry) findLocal(x *export) (found entry, ok bool) {
 }
 
 // obtain registers the region, unless that has been tried.
-func (r *registry) obtain(x *export, use fabric.Use) entry {
+func (r *registry) obtain(x *export, use libfabric.Use) entry {
 	if found, ok := r.find(x, use); ok {
 		return found
 	}
@@ -113,7 +113,7 @@ func (r *registry) obtain(x *export, use fabric.Use) entry {
 	return made
 }
 
-func (r *registry) register(span device.Span, use fabric.Use) (made entry) {
+func (r *registry) register(span device.Span, use libfabric.Use) (made entry) {
 	switch {
 	case span.Kind() == device.ManagedMemory:
 		made.whyNot = errors.New("managed memory cannot be pinned for a NIC")
@@ -161,7 +161,7 @@ func (r *registry) drop(x *export) error {
 }
 
 // closeWith closes the endpoint, with these registrations and its own.
-func (r *registry) closeWith(others []*fabric.Registration) error {
+func (r *registry) closeWith(others []*libfabric.Registration) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	r.closed = true
@@ -189,7 +189,7 @@ func (c *conn) Register(memory transport.Export) transport.Local {
 	if local, ok := c.Known(memory); ok {
 		return local
 	}
-	return c.endpoint.registry.obtain(memory.(*export), fabric.Local).local()
+	return c.endpoint.registry.obtain(memory.(*export), libfabric.Local).local()
 }
 
 func (e entry) local() transport.Local {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/kernel"
-	"github.com/halyard/halyard/internal/sys"
-	"github.com/halyard/halyard/p2p/internal/prefetch"
+	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -55,7 +55,7 @@ func (b *batch) Add(write bool, local device.Span, remote transport.Window, offs
 	case src.Len() <= prefetch.Longest:
 		b.delay(transport.Bytes(dst), transport.Bytes(src))
 	default:
-		kernel.Copy(dst.UnsafePointer(), src.UnsafePointer(), src.Len(), src.Len() >= streamedCopy)
+		simd.Copy(dst.UnsafePointer(), src.UnsafePointer(), src.Len(), src.Len() >= streamedCopy)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/sys"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"

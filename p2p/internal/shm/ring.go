@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/halyard/halyard/internal/wait"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )

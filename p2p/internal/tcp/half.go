@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/p2p/internal/prefetch"
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/p2p/internal/prefetch"
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 

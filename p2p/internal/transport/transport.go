@@ -11,7 +11,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/halyard/halyard/p2p/internal/prefetch"
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 

@@ -8,9 +8,9 @@ import (
 	"io"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
-	"github.com/halyard/halyard/internal/input"
-	"github.com/halyard/halyard/internal/remote"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 // MaxRecord is the longest record but a welcome that carries metadata.
@@ -45,8 +45,8 @@ func Random() uint64 {
 	return max(le.Uint64(b[:]), 1)
 }
 
-func (id Identity) protocol() handshake.Protocol {
-	return handshake.Protocol{Name: "engine", Magic: [4]byte{'H', 'Y', 'P', 'P'}, Version: Version, Instance: id.Engine}
+func (id Identity) protocol() netconn.Protocol {
+	return netconn.Protocol{Name: "engine", Magic: [4]byte{'H', 'Y', 'P', 'P'}, Version: Version, Instance: id.Engine}
 }
 
 // Challenge is the listener's half of the handshake. An alias serves as well as the token.
@@ -61,7 +61,7 @@ func (id Identity) Challenge(conn io.ReadWriter, aliases ...Token) error {
 // Prove is the dialler's half, with the listener's identity. Engine 0 stands for any.
 func (id Identity) Prove(conn io.ReadWriter) error {
 	err := id.protocol().Prove(conn, id.Token[:])
-	if errors.Is(err, handshake.ErrOtherInstance) {
+	if errors.Is(err, netconn.ErrOtherInstance) {
 		return errs.New(errs.ErrPeerLost, "another engine listens there now; if the peer has restarted, add it from its new metadata")
 	}
 	return err
@@ -86,10 +86,10 @@ const LeastWindow = 4 << 20
 
 // Welcome answers a Hello.
 type Welcome struct {
-	Refusal  *remote.Error `json:"refusal,omitempty"`
-	Epoch    uint64        `json:"epoch,omitempty"`
-	Window   int64         `json:"window,omitempty"`
-	Metadata []byte        `json:"metadata,omitempty"`
+	Refusal  *remoteerr.Error `json:"refusal,omitempty"`
+	Epoch    uint64           `json:"epoch,omitempty"`
+	Window   int64            `json:"window,omitempty"`
+	Metadata []byte           `json:"metadata,omitempty"`
 }
 
 // JSON encodes a record of texts, numbers and bytes, which cannot fail.
@@ -133,7 +133,7 @@ func ParseJSON[T any](body []byte) (record T, err error) {
 // SetFailure makes the frame carry err, if there is one.
 func (f *Frame) SetFailure(err error) {
 	if err != nil {
-		f.Flags, f.Note = f.Flags|Failed, JSON(remote.Pack(err))
+		f.Flags, f.Note = f.Flags|Failed, JSON(remoteerr.Pack(err))
 	}
 }
 
@@ -142,7 +142,7 @@ func (f *Frame) Failure() error {
 	if f.Flags&Failed == 0 {
 		return nil
 	}
-	packed, err := ParseJSON[remote.Error](f.Note)
+	packed, err := ParseJSON[remoteerr.Error](f.Note)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/handshake"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 var soundFrames = []Frame{
@@ -152,11 +152,11 @@ func TestHandshake(t *testing.T) {
 		io.Reader
 		io.Writer
 	}{bytes.NewReader(sent), io.Discard}
-	assert.ErrorIs(t, id.Challenge(replay), handshake.ErrWrongSecret)
+	assert.ErrorIs(t, id.Challenge(replay), netconn.ErrWrongSecret)
 
 	_, listeners, diallers = shake(t, id, Identity{7, TokenOf("guess")})
-	assert.ErrorIs(t, listeners, handshake.ErrWrongSecret)
-	assert.ErrorIs(t, diallers, handshake.ErrWrongSecret)
+	assert.ErrorIs(t, listeners, netconn.ErrWrongSecret)
+	assert.ErrorIs(t, diallers, netconn.ErrWrongSecret)
 
 	sent, _, diallers = shake(t, id, Identity{8, id.Token})
 	assert.ErrorIs(t, diallers, errs.ErrPeerLost)

@@ -1,0 +1,182 @@
+// Package lifetime gives every closable object the same rules: Close refuses new use
+// at once, waits a while for work in flight, undoes exactly the steps that were
+// done, and can be tried again. A parent is released with its last child.
+package lifetime
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
+)
+
+// DefaultPatience is how long Close waits for work in flight unless told otherwise.
+const DefaultPatience = 5 * time.Second
+
+// The state word holds the closed bit and, above it, the number of holds.
+const (
+	closedBit = 1
+	oneHold   = 2
+)
+
+// Handle is the lifetime of one object. Start it with Init or with a parent's Adopt.
+type Handle struct {
+	// Settle, if set, waits for work that outlives the call that began it.
+	Settle func(ctx context.Context) error
+
+	noun     string
+	patience time.Duration
+	state    atomic.Int64
+
+	family   sync.Mutex
+	children map[*Handle]struct{}
+
+	closing sync.Mutex
+	parent  *Handle
+	settled bool
+	steps   []step
+}
+
+// Init starts a handle that has no parent. The noun names the object in errors.
+func (h *Handle) Init(noun string, patience time.Duration) {
+	if patience <= 0 {
+		patience = DefaultPatience
+	}
+	h.noun, h.patience = noun, patience
+}
+
+// Adopt starts child, and keeps h from being released until child is.
+func (h *Handle) Adopt(child *Handle, noun string) error {
+	h.family.Lock()
+	defer h.family.Unlock()
+	if err := h.Err(); err != nil {
+		return err
+	}
+	if h.children == nil {
+		h.children = map[*Handle]struct{}{}
+	}
+	h.children[child] = struct{}{}
+	child.Init(noun, h.patience)
+	child.parent = h
+	return nil
+}
+
+// Err returns an error of class ErrClosed once Close has been called.
+func (h *Handle) Err() error {
+	if h.Closed() {
+		return h.errClosed()
+	}
+	return nil
+}
+
+//go:noinline
+func (h *Handle) errClosed() error { return errs.New(errs.ErrClosed, "the %s is closed", h.noun) }
+
+// Closed reports whether Close has been called.
+func (h *Handle) Closed() bool { return h.state.Load()&closedBit != 0 }
+
+// Hold keeps the object whole until Release, or says that it is closed.
+func (h *Handle) Hold() error {
+	if h.state.Add(oneHold)&closedBit != 0 {
+		h.Release()
+		return h.Err()
+	}
+	return nil
+}
+
+// Release ends one Hold.
+func (h *Handle) Release() { h.state.Add(-oneHold) }
+
+// Idle reports whether nothing holds the object.
+func (h *Handle) Idle() bool { return h.state.Load() < oneHold }
+
+// Refuse makes every later Hold and Adopt fail, as Close does first.
+func (h *Handle) Refuse() {
+	h.family.Lock()
+	defer h.family.Unlock()
+	h.state.Or(closedBit)
+}
+
+// Close refuses new use and releases the object, now or with its last open child.
+// It also retries each child whose own Close failed.
+func (h *Handle) Close() error {
+	h.Refuse()
+	if err := h.settle(); err != nil {
+		return err
+	}
+	var failures []error
+	for _, child := range h.listChildren() {
+		if child.Closed() {
+			failures = append(failures, child.Close())
+		}
+	}
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	return h.release()
+}
+
+// Fail closes an object whose set-up failed with cause, and returns cause with
+// any failure to undo it. What could not be undone is left to the parent's Close.
+func (h *Handle) Fail(cause error) error {
+	if err := h.Close(); err != nil {
+		return errors.Join(cause, errs.Wrap("undoing that", "", err))
+	}
+	return cause
+}
+
+func (h *Handle) listChildren() []*Handle {
+	h.family.Lock()
+	defer h.family.Unlock()
+	return slices.Collect(maps.Keys(h.children))
+}
+
+// settle waits until no call and no queued work uses the object.
+func (h *Handle) settle() error {
+	h.closing.Lock()
+	defer h.closing.Unlock()
+	if h.settled {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), h.patience)
+	defer cancel()
+	err := wait.Poll(ctx, func() (bool, error) { return h.Idle(), nil })
+	if err == nil && h.Settle != nil {
+		err = h.Settle(ctx)
+	}
+	explained := errors.Is(err, errs.ErrBusy) // by Settle, which knows more
+	if err != nil && errors.Is(err, ctx.Err()) && !explained {
+		return errs.New(errs.ErrBusy, "the %s still has work in flight after %v; nothing was freed, and Close may be tried again", h.noun, h.patience)
+	}
+	h.settled = err == nil
+	return err
+}
+
+// release undoes the object if it is settled and childless, and then its parent likewise.
+func (h *Handle) release() error {
+	if !h.Closed() {
+		return nil
+	}
+	h.closing.Lock()
+	defer h.closing.Unlock()
+	if !h.settled || len(h.listChildren()) > 0 {
+		return nil
+	}
+	if err := h.undo(); err != nil || h.parent == nil {
+		return err
+	}
+	h.parent.family.Lock()
+	delete(h.parent.children, h)
+	h.parent.family.Unlock()
+	if err := h.parent.release(); err != nil {
+		return err
+	}
+	h.parent = nil
+	return nil
+}

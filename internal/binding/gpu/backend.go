@@ -1,0 +1,196 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include <stdlib.h>
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/input"
+)
+
+// New returns the vendor's backend. Its library is loaded on first use.
+func New(vendor Vendor) driver.Driver {
+	return &backend{name: vendor.Name, load: sync.OnceValues(func() (*library, error) { return load(vendor) })}
+}
+
+type backend struct {
+	name string
+	load func() (*library, error)
+}
+
+func (b *backend) Name() string { return b.name }
+
+func (b *backend) Devices() ([]driver.Info, error) {
+	l, err := b.load()
+	if err != nil {
+		return nil, err
+	}
+	return append([]driver.Info(nil), l.infos...), nil
+}
+
+func (b *backend) Open(index int) (driver.Device, error) {
+	l, err := b.load()
+	if err != nil {
+		return nil, err
+	}
+	return l.open(index)
+}
+
+// library is a loaded driver. A process sees the same devices for as long as it lives.
+type library struct {
+	vendor Vendor
+	Constants
+	api     C.hy_api
+	symbols map[string]string // the name in each slot that is filled
+	unbound C.uintptr_t       // a caller for what needs no device
+	version string
+	infos   []driver.Info
+	devices []C.int
+}
+
+func load(vendor Vendor) (*library, error) {
+	file, err := vendor.Library().Open()
+	if err != nil {
+		return nil, err
+	}
+	l := &library{vendor: vendor, Constants: vendor.Constants(), symbols: map[string]string{}}
+	l.Off = maps.Collect(maps.All(l.Off))
+	var lacking []string
+	for _, symbol := range vendor.Symbols {
+		function := file.Symbol(symbol.Name)
+		switch {
+		case function != 0:
+			l.fill(symbol, function)
+		case symbol.Serves == Required:
+			lacking = append(lacking, symbol.Name)
+		case symbol.Serves != Optional && l.Off[symbol.Serves] == "":
+			l.Off[symbol.Serves] = fmt.Sprintf("the driver has no %s; update it", symbol.Name)
+		}
+	}
+	l.unbound = l.newCaller(-1, 0)
+	if err := l.start(file.Path, lacking); err != nil {
+		return nil, err
+	}
+	return l, l.enumerate()
+}
+
+func (l *library) fill(symbol Symbol, function uintptr) {
+	if override := l.Overrides[symbol.Slot]; override != 0 {
+		function = override
+	}
+	slot := C.CString(symbol.Slot)
+	defer C.free(unsafe.Pointer(slot))
+	api := l.api // cgo lends no memory that lies among Go pointers
+	if C.hy_fill_slot(&api, slot, C.uintptr_t(function)) == 0 {
+		panic("gpu: api.h has no slot " + symbol.Slot)
+	}
+	l.api, l.symbols[symbol.Slot] = api, symbol.Name
+}
+
+func (l *library) newCaller(device C.int, context C.hy_handle) C.uintptr_t {
+	caller := (*C.hy_caller)(C.malloc(C.sizeof_hy_caller))
+	*caller = C.hy_caller{context: context, device: device, api: l.api}
+	return C.uintptr_t(uintptr(unsafe.Pointer(caller)))
+}
+
+// The codes, alike for both vendors, of a driver that has nothing to offer here.
+const (
+	stubLibrary   = 34
+	noDevice      = 100
+	invalidDevice = 101
+)
+
+// start initializes the driver. Only a machine with no GPU to be had gets an error of
+// class ErrNotSupported, on which callers may fall back to the CPU.
+func (l *library) start(path string, lacking []string) error {
+	if l.symbols["init"] == "" {
+		return fmt.Errorf("%s is not a %s driver: it has no %s; name the right library in %s", path, l.vendor.Name, lacking[0], l.vendor.Library().Variable)
+	}
+	switch code := C.hy_init(l.unbound, 0); code {
+	case 0:
+	case stubLibrary:
+		return l.classify(errs.ErrNotSupported, path+" is the toolkit's stub, which is only for linking; take its folder off LD_LIBRARY_PATH, and install the driver", code)
+	case noDevice, invalidDevice:
+		return l.classify(errs.ErrNotSupported, l.noDevices(), code)
+	default:
+		return l.broken(l.check("init", code))
+	}
+	var version C.int
+	if err := l.check("driver_version", C.hy_driver_version(l.unbound, &version)); err != nil {
+		return l.broken(err)
+	}
+	l.version = versionText(int(version))
+	if int(version) < l.vendor.MinVersion {
+		return fmt.Errorf("the driver in %s is version %s; update it to %s or later", path, l.version, versionText(l.vendor.MinVersion))
+	}
+	if lacking != nil {
+		return fmt.Errorf("the driver in %s, version %s, has no %s; update it", path, l.version, lacking[0])
+	}
+	return nil
+}
+
+func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
+
+func (l *library) noDevices() string {
+	if value, set := os.LookupEnv(l.vendor.VisibleDevices); set {
+		return fmt.Sprintf("the driver finds no device with %s=%s; unset the variable, or list devices that exist", l.vendor.VisibleDevices, input.Quote(value))
+	}
+	return "the driver finds no device"
+}
+
+// broken keeps a driver's failure from passing for a machine without GPUs.
+func (l *library) broken(err error) error {
+	if cause, ok := errors.AsType[*errs.Error](err); ok && errors.Is(err, errs.ErrNotSupported) {
+		return &errs.Error{Code: cause.Code, Name: cause.Name, Err: errors.New(err.Error())}
+	}
+	return err
+}
+
+func (l *library) enumerate() error {
+	var count C.int
+	code := C.hy_device_count(l.unbound, &count)
+	if code == noDevice || code == 0 && count == 0 {
+		return errs.New(errs.ErrNotSupported, "%s", l.noDevices())
+	}
+	err := l.check("device_count", code)
+	l.devices, l.infos = make([]C.int, count), make([]driver.Info, count)
+	for index := 0; index < int(count) && err == nil; index++ {
+		if l.devices[index], l.infos[index], err = l.describe(index); err != nil {
+			err = fmt.Errorf("device %d: %w", index, err)
+		}
+	}
+	return l.broken(err)
+}
+
+func (l *library) describe(index int) (device C.int, info driver.Info, err error) {
+	if err := l.check("device_at", C.hy_device_at(l.unbound, &device, C.int(index))); err != nil {
+		return 0, info, err
+	}
+	var name, busID [256]C.char
+	var uuid C.hy_uuid
+	var memory C.size_t
+	const room = C.int(len(name) - 1) // so that they end in a zero whatever the driver does
+	err = errors.Join(
+		l.check("device_name", C.hy_device_name(l.unbound, &name[0], room, device)),
+		l.check("device_bus_id", C.hy_device_bus_id(l.unbound, &busID[0], room, device)),
+		l.check("device_uuid", C.hy_device_uuid(l.unbound, &uuid, device)),
+		l.check("device_memory", C.hy_device_memory(l.unbound, &memory, device)))
+	id := C.GoBytes(unsafe.Pointer(&uuid), C.sizeof_hy_uuid)
+	info = driver.Info{
+		Name: C.GoString(&name[0]), UUID: fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
+		Memory: int(memory), DriverVersion: l.version, KernelFormat: l.vendor.KernelFormat, ForeignStreams: true,
+	}
+	info.BusID, _ = driver.ParseBusID(C.GoString(&busID[0])) // a device that is not on PCI has none
+	return device, info, err
+}

@@ -1,0 +1,147 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include "calls.h"
+import "C"
+
+import (
+	"runtime"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/base/simd"
+)
+
+// address prefers the host's address, which is the same for every device.
+func address(p driver.Pointer) C.hy_address {
+	if p.Host != nil {
+		return C.hy_address(uintptr(p.Host))
+	}
+	return C.hy_address(p.Device)
+}
+
+// direction is for a copy of which one end at most is on the host.
+func direction(dst, src driver.Pointer) C.int {
+	switch {
+	case src.Host != nil:
+		return C.HY_HOST_TO_DEVICE
+	case dst.Host != nil:
+		return C.HY_DEVICE_TO_HOST
+	default:
+		return C.HY_DEVICE_TO_DEVICE
+	}
+}
+
+// onCPU reports whether the CPU makes the copy. CUDA would block the caller for one
+// between host addresses, and MACA's number for that direction is not known.
+func onCPU(dst, src driver.Pointer) bool { return dst.Host != nil && src.Host != nil }
+
+// mayReadEarly reports whether a plain copy might miss what earlier work writes to its
+// source, which it may take at once if that is pageable. Copies on own are not ordered.
+func (d *device) mayReadEarly(src driver.Pointer, s driver.Stream) bool {
+	return src.Device == 0 && s != d.own
+}
+
+func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
+	switch {
+	case onCPU(dst, src):
+		return d.copyOnCPU(dst.Host, src.Host, size, s)
+	case s == driver.NoStream:
+		err := d.finishAfter(d.Copy(dst, src, size, d.own))
+		runtime.KeepAlive(dst.Host)
+		runtime.KeepAlive(src.Host)
+		return err
+	case d.mayReadEarly(src, s):
+		return d.CopyBatch([]driver.Piece{{Dst: dst, Src: src, Size: size}}, s)
+	case d.api.copy != nil:
+		return d.check("copy", C.hy_copy(d.caller, address(dst), address(src), C.size_t(size), handle(s)))
+	default:
+		return d.check("copy_by_kind", C.hy_copy_by_kind(d.caller, address(dst), address(src), C.size_t(size), direction(dst, src), handle(s)))
+	}
+}
+
+func (d *device) copyOnCPU(dst, src unsafe.Pointer, size int, s driver.Stream) error {
+	return d.runOnCPU(s, func() { simd.Copy(dst, src, size, false) })
+}
+
+func (d *device) runOnCPU(s driver.Stream, fn func()) error {
+	if s != driver.NoStream {
+		return d.HostFunc(s, fn)
+	}
+	fn()
+	return nil
+}
+
+func (d *device) Fill(dst driver.Pointer, value byte, size int, s driver.Stream) error {
+	switch {
+	case dst.Host != nil:
+		return d.runOnCPU(s, func() { simd.Fill(dst.Host, value, size) })
+	case s == driver.NoStream:
+		return d.finishAfter(d.Fill(dst, value, size, d.own))
+	case d.api.fill != nil:
+		return d.check("fill", C.hy_fill(d.caller, address(dst), C.uchar(value), C.size_t(size), handle(s)))
+	default:
+		return d.check("fill_int", C.hy_fill_int(d.caller, address(dst), C.int(value), C.size_t(size), handle(s)))
+	}
+}
+
+func (d *device) finishAfter(queueing error) error {
+	if queueing != nil {
+		return queueing
+	}
+	return d.finish()
+}
+
+// finish waits a second time if the first fails. Unless the device is lost, the work may
+// still be running then, on memory that the caller is about to have back.
+func (d *device) finish() error {
+	err := d.check("synchronize_stream", C.hy_synchronize_stream(d.caller, handle(d.own)))
+	if err != nil {
+		C.hy_synchronize_stream(d.caller, handle(d.own))
+	}
+	return err
+}
+
+// batch is pieces in the parallel arrays that the driver takes.
+type batch struct {
+	dsts, srcs []C.hy_address
+	sizes      []C.size_t
+	directions []C.int
+}
+
+func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
+	b, reused := d.batches.Get().(*batch)
+	if !reused {
+		b = new(batch)
+	}
+	defer d.batches.Put(b)
+	*b = batch{b.dsts[:0], b.srcs[:0], b.sizes[:0], b.directions[:0]}
+	var byCPU []driver.Piece
+	var fromSlices C.int
+	for _, p := range pieces {
+		if onCPU(p.Dst, p.Src) {
+			byCPU = append(byCPU, p)
+			continue
+		}
+		if d.mayReadEarly(p.Src, s) {
+			fromSlices = 1
+		}
+		b.dsts, b.srcs = append(b.dsts, address(p.Dst)), append(b.srcs, address(p.Src))
+		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, direction(p.Dst, p.Src))
+	}
+	if byCPU != nil {
+		if err := d.HostFunc(s, copyAll(byCPU)); err != nil || len(b.sizes) == 0 {
+			return err
+		}
+	}
+	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), fromSlices, handle(s)))
+}
+
+func copyAll(pieces []driver.Piece) func() {
+	return func() {
+		for _, p := range pieces {
+			simd.Copy(p.Dst.Host, p.Src.Host, p.Size, false)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include <stdlib.h>
+// #include "calls.h"
+import "C"
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/base/lifetime"
+)
+
+// device is one open of a GPU.
+type device struct {
+	*library
+	life   lifetime.Handle
+	number C.int
+	caller C.uintptr_t
+	// own carries the copies that return when they are done. The drivers' synchronous
+	// calls may return early, and would wait for the default stream.
+	own driver.Stream
+
+	support      map[driver.Capability]driver.Support
+	rdma         bool // shareable memory is made for RDMA
+	pinnedDMABuf bool
+	pageSize     int
+
+	peersMu sync.Mutex
+	peers   map[int]C.hy_handle
+
+	// mu is never held across a driver's call, since host functions take it.
+	mu        sync.Mutex
+	pinned    map[driver.Address]int
+	hostCalls []*hostCall // spare
+	batches   sync.Pool
+}
+
+var _ interface {
+	driver.Device
+	driver.HostRegistrar
+	driver.RangeExporter
+	driver.VMM
+	driver.Multicaster
+	driver.StreamValues
+	driver.PeerAccessor
+	driver.IPC
+	driver.BatchCopier
+	driver.Launcher
+} = (*device)(nil)
+
+func (l *library) newDevice(index int) *device {
+	d := &device{library: l, number: l.devices[index], pinned: map[driver.Address]int{}, peers: map[int]C.hy_handle{}}
+	d.life.Init("device", 0)
+	return d
+}
+
+func (l *library) open(index int) (driver.Device, error) {
+	d := l.newDevice(index)
+	if err := d.start(); err != nil {
+		return nil, d.life.Fail(err)
+	}
+	return d, nil
+}
+
+func (d *device) bind() error {
+	context, err := d.retainContext(d.number)
+	if err != nil {
+		return err
+	}
+	d.caller = d.newCaller(d.number, context)
+	d.life.DeferFoundation(func() error { C.free(unsafe.Add(nil, d.caller)); return nil })
+	return nil
+}
+
+func (d *device) start() (err error) {
+	if err := d.bind(); err != nil {
+		return err
+	}
+	d.life.Defer(d.forgetHostCalls)
+	if d.own, err = d.NewStream(); err != nil {
+		return err
+	}
+	d.life.Defer(func() error { return d.DestroyStream(d.own) })
+	return d.probe()
+}
+
+// retainContext takes the primary context, which PyTorch's pointers and streams belong
+// to as well. A vendor with no such call keeps it behind the device's number.
+func (d *device) retainContext(number C.int) (context C.hy_handle, err error) {
+	if d.api.retain_context == nil {
+		return 0, nil
+	}
+	if err := d.check("retain_context", C.hy_retain_context(d.unbound, &context, number)); err != nil {
+		return 0, err
+	}
+	d.life.DeferFoundation(func() error { return d.check("release_context", C.hy_release_context(d.unbound, number)) })
+	return context, nil
+}
+
+func (d *device) Close() error { return d.life.Close() }
+
+func (d *device) Supports(c driver.Capability) driver.Support { return d.support[c] }
+
+func (d *device) CanAccessPeer(peer int) (bool, error) {
+	var can C.int
+	err := d.check("can_access_peer", C.hy_can_access_peer(d.caller, &can, d.number, d.devices[peer]))
+	return can != 0, err
+}
+
+func (d *device) EnablePeerAccess(peer int) (err error) {
+	d.peersMu.Lock()
+	defer d.peersMu.Unlock()
+	if _, retained := d.peers[peer]; !retained {
+		context, err := d.retainContext(d.devices[peer])
+		if err != nil {
+			return err
+		}
+		d.peers[peer] = context
+	}
+	slot, code := "enable_peer_context", C.int(0)
+	if context := d.peers[peer]; context != 0 {
+		code = C.hy_enable_peer_context(d.caller, context, 0)
+	} else {
+		slot, code = "enable_peer_device", C.hy_enable_peer_device(d.caller, d.devices[peer], 0)
+	}
+	if code == C.HY_PEER_ALREADY_ENABLED {
+		return nil
+	}
+	return d.check(slot, code)
+}

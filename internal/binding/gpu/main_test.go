@@ -1,0 +1,115 @@
+//go:build cgo && cuda && maca
+
+package gpu_test
+
+import (
+	"bytes"
+	"log"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/device"
+	_ "github.com/halyard/halyard/device/cuda"
+	_ "github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
+)
+
+func TestMain(m *testing.M) {
+	if err := sim.Install(); err != nil {
+		log.Fatal(err)
+	}
+	testutil.Main(m, testutil.Programs{"sweep": sweep, "import": importAndFill})
+}
+
+var vendors = []string{"cuda", "maca"}
+
+// Codes that both vendors share.
+const (
+	outOfMemory    = 2
+	illegalState   = 401
+	illegalAddress = 700
+	notReady       = 802
+)
+
+// rig is a test's hold on one vendor's simulator.
+type rig struct {
+	*sim.Simulator
+	t        *testing.T
+	backend  string
+	forgiven int // violations
+}
+
+// newRig fails the test if the simulator ends up with more than it has now, or has
+// seen a rule broken.
+func newRig(t *testing.T, backend string) *rig {
+	_, err := device.List(backend)
+	require.NoError(t, err)
+	simulator, err := sim.Control(backend)
+	require.NoError(t, err)
+	r, live := &rig{simulator, t, backend, len(simulator.Violations())}, simulator.Live()
+	t.Cleanup(func() {
+		after := simulator.Live()
+		// MACA keeps a context for each device that was ever used.
+		if backend == "maca" {
+			delete(live, "context")
+			delete(after, "context")
+		}
+		assert.Equal(t, live, after)
+		assert.Empty(t, simulator.Violations()[r.forgiven:])
+	})
+	return r
+}
+
+func forVendors(t *testing.T, test func(t *testing.T, r *rig)) {
+	for _, backend := range vendors {
+		t.Run(backend, func(t *testing.T) { test(t, newRig(t, backend)) })
+	}
+}
+
+// forVendorsWith is forVendors on simulators with those settings.
+func forVendorsWith(t *testing.T, settings string, test func(t *testing.T, r *rig)) {
+	for _, backend := range vendors {
+		t.Run(backend, func(t *testing.T) {
+			if testutil.Apart(t, strings.Fields(strings.ReplaceAll(settings, "PREFIX", prefix(backend)))...) {
+				test(t, newRig(t, backend))
+			}
+		})
+	}
+}
+
+func prefix(backend string) string { return map[string]string{"cuda": "cu", "maca": "mc"}[backend] }
+
+// symbol gives a name that both vendors share its prefix.
+func (r *rig) symbol(name string) string { return prefix(r.backend) + name }
+
+func (r *rig) open(index int) *device.Device {
+	return testutil.Made(device.Open(r.backend, index, device.Options{}))(r.t)
+}
+
+func (r *rig) alloc(dev *device.Device, kind device.MemoryKind, size int) device.Span {
+	return testutil.Made(dev.Alloc(kind, size))(r.t).Span()
+}
+
+// count returns how often the symbol was called since the record began.
+func (r *rig) count(symbol string) (calls int) {
+	for _, call := range r.Calls() {
+		if call == symbol {
+			calls++
+		}
+	}
+	return calls
+}
+
+func repeat(value byte, count int) []byte { return bytes.Repeat([]byte{value}, count) }
+
+func refused(t *testing.T, err, class error, text string) {
+	t.Helper()
+	require.ErrorIs(t, err, class)
+	require.ErrorContains(t, err, text)
+}
+
+func failure[T any](_ T, err error) error { return err }

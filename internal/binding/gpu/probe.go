@@ -1,0 +1,188 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/sys"
+)
+
+// largestPage is that of some Arm hosts.
+const largestPage = 64 << 10
+
+// probe settles the capabilities. Drivers advertise things that they then refuse,
+// so each is also tried once; a trial records on its handle what must be undone.
+func (d *device) probe() error {
+	d.support = map[driver.Capability]driver.Support{}
+	d.pageSize = os.Getpagesize()
+	d.rdma, d.pinnedDMABuf = d.has(d.RDMAAttribute), d.has(d.PinnedDMABufAttribute)
+	for _, p := range []struct {
+		capability driver.Capability
+		try        func(*lifetime.Handle) error
+	}{
+		{driver.CapHostRegister, d.tryRegister},
+		{driver.CapManagedMemory, func(undo *lifetime.Handle) error { _, err := d.scratch(undo, driver.ManagedMemory); return err }},
+		{driver.CapStreamValues, d.tryStreamValues},
+		{driver.CapDMABuf, d.tryDMABuf},
+		{driver.CapIPC, d.tryIPC},
+		{driver.CapVMM, d.tryVMM},
+		{driver.CapMulticast, d.tryMulticast},
+		{driver.CapPeerAccess, nil},
+		{driver.CapKernels, nil},
+		{driver.CapBatchCopy, nil},
+	} {
+		reason := d.whyOff(p.capability)
+		if reason == "" && p.try != nil {
+			var undo lifetime.Handle
+			undo.Init("trial", 0)
+			refusal := p.try(&undo)
+			if err := undo.Close(); err != nil {
+				d.life.Defer(undo.Close)
+				return err
+			}
+			if errors.Is(refusal, errs.ErrDeviceLost) {
+				return refusal
+			}
+			// A full device says nothing of what it can do.
+			if refusal != nil && !errors.Is(refusal, errs.ErrOutOfMemory) {
+				reason = fmt.Sprintf("the driver refuses it: %v", refusal)
+			}
+		}
+		d.support[p.capability] = driver.Support{Supported: reason == "", Reason: reason}
+	}
+	return nil
+}
+
+func (d *device) whyOff(c driver.Capability) string {
+	if reason := d.Off[c]; reason != "" {
+		return reason
+	}
+	for _, attribute := range d.Attributes[c] {
+		if !d.has(attribute) {
+			return fmt.Sprintf("the device or its driver does not offer it (attribute %d)", attribute)
+		}
+	}
+	switch {
+	case c == driver.CapMulticast && !d.support[driver.CapVMM].Supported:
+		return "needs vmm: " + d.support[driver.CapVMM].Reason
+	case c == driver.CapPeerAccess && len(d.devices) == 1:
+		return "this process sees only one device"
+	default:
+		return ""
+	}
+}
+
+// has is false for an attribute that an older driver does not know.
+func (d *device) has(attribute int) bool {
+	var value C.int
+	return attribute != 0 && C.hy_attribute(d.caller, &value, C.int(attribute), d.number) == 0 && value != 0
+}
+
+// scratch has room for an aligned page of any size.
+func (d *device) scratch(undo *lifetime.Handle, kind driver.MemoryKind) (driver.Pointer, error) {
+	const size = 2 * largestPage
+	p, err := d.Alloc(kind, size)
+	if err == nil {
+		undo.DeferFoundation(func() error { return d.Free(kind, p, size) })
+	}
+	return p, err
+}
+
+func (d *device) tryRegister(undo *lifetime.Handle) error {
+	page, err := unix.Mmap(-1, 0, d.pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return sys.Error("mmap", err)
+	}
+	undo.DeferFoundation(func() error { return unix.Munmap(page) })
+	p := unsafe.Pointer(&page[0])
+	if err := d.RegisterHost(p, len(page)); err != nil {
+		return err
+	}
+	undo.Defer(func() error { return d.UnregisterHost(p, len(page)) })
+	_, err = d.HostDevicePointer(p)
+	return err
+}
+
+func (d *device) tryStreamValues(undo *lifetime.Handle) error {
+	word, err := d.scratch(undo, driver.DeviceMemory)
+	if err != nil {
+		return err
+	}
+	undo.Defer(d.finish)
+	if err := d.WriteValue(d.own, word, 1); err != nil {
+		return err
+	}
+	return d.WaitValue(d.own, word, 1)
+}
+
+// tryDMABuf also finds the alignment that the driver wants, if it is above the host's page.
+func (d *device) tryDMABuf(undo *lifetime.Handle) error {
+	p, err := d.scratch(undo, driver.DeviceMemory)
+	if err != nil {
+		return err
+	}
+	for page := d.pageSize; ; page *= 2 {
+		file, _, err := d.ExportRange(driver.Address(sys.RoundUp(int(p.Device), page)), page)
+		if err == nil {
+			d.pageSize = page
+			sys.CloseFiles(file)
+		}
+		if !errors.Is(err, errs.ErrInvalidArgument) || page >= largestPage {
+			return err
+		}
+	}
+}
+
+func (d *device) tryIPC(undo *lifetime.Handle) error {
+	p, err := d.scratch(undo, driver.DeviceMemory)
+	if err == nil {
+		_, _, err = d.ExportIPC(p.Device)
+	}
+	return err
+}
+
+func (d *device) tryVMM(undo *lifetime.Handle) error {
+	size, err := d.Granularity()
+	if err != nil {
+		return err
+	}
+	memory, err := d.CreatePhysical(size)
+	if err != nil && d.rdma && !errors.Is(err, errs.ErrOutOfMemory) {
+		d.rdma = false
+		memory, err = d.CreatePhysical(size)
+	}
+	if err != nil {
+		return err
+	}
+	undo.Defer(func() error { return d.ReleasePhysical(memory) })
+	export, err := d.ExportPhysical(memory)
+	sys.CloseFiles(export.File)
+	return err
+}
+
+// tryMulticast cannot go as far as a bind, which needs the whole team. A refusal
+// there is met by each set-up's own fall-back.
+func (d *device) tryMulticast(undo *lifetime.Handle) error {
+	size, err := d.MulticastGranularity()
+	if err != nil {
+		return err
+	}
+	object, err := d.CreateMulticast(2, size)
+	if err != nil {
+		return fmt.Errorf("for a team of 2 devices, %w", err)
+	}
+	undo.Defer(func() error { return d.ReleasePhysical(object) })
+	return d.AddToMulticast(object)
+}

@@ -1,0 +1,133 @@
+//go:build cgo && (cuda || maca)
+
+package gpu
+
+// #include "calls.h"
+import "C"
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/base/sys"
+)
+
+func (d *device) location() C.hy_location {
+	return C.hy_location{_type: C.HY_LOCATION_DEVICE, id: d.number}
+}
+
+// allocation asks for descriptors alone. Fabric handles are advertised on machines
+// that then refuse them, and ranks of one machine have no use for them.
+func (d *device) allocation() *C.hy_allocation {
+	kind := &C.hy_allocation{_type: C.HY_ALLOCATION_PINNED, handle_types: C.HY_HANDLE_DESCRIPTOR, location: d.location()}
+	if d.rdma {
+		kind.rdma = 1 // it cannot be added later
+	}
+	return kind
+}
+
+func (d *device) Granularity() (int, error) {
+	var size C.size_t
+	err := d.check("granularity", C.hy_granularity(d.caller, &size, d.allocation(), C.HY_GRANULARITY_MINIMUM))
+	return int(size), err
+}
+
+func (d *device) CreatePhysical(size int) (driver.Physical, error) {
+	var memory C.hy_physical
+	err := d.check("create_physical", C.hy_create_physical(d.caller, &memory, C.size_t(size), d.allocation(), 0))
+	return driver.Physical(memory), err
+}
+
+func (d *device) RetainPhysical(address driver.Address) (driver.Physical, error) {
+	var memory C.hy_physical
+	err := d.check("retain_physical", C.hy_retain_physical(d.caller, &memory, C.hy_address(address)))
+	return driver.Physical(memory), err
+}
+
+func (d *device) ReleasePhysical(p driver.Physical) error {
+	return d.check("release_physical", C.hy_release_physical(d.caller, C.hy_physical(p)))
+}
+
+func (d *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
+	file, err := receiveFile("gpu memory", func(fd *C.int) error {
+		return d.check("export_physical", C.hy_export_physical(d.caller, fd, C.hy_physical(p), C.HY_HANDLE_DESCRIPTOR, 0))
+	})
+	return driver.Export{File: file}, err
+}
+
+func (d *device) ImportPhysical(export driver.Export) (driver.Physical, error) {
+	var memory C.hy_physical
+	err := sys.WithFD(export.File, func(fd int) error {
+		return d.check("import_physical", C.hy_import_physical(d.caller, &memory, C.uintptr_t(fd), C.HY_HANDLE_DESCRIPTOR))
+	})
+	return driver.Physical(memory), err
+}
+
+func (d *device) Reserve(size, alignment int) (driver.Address, error) {
+	var address C.hy_address
+	err := d.check("reserve", C.hy_reserve(d.caller, &address, C.size_t(size), C.size_t(alignment), 0, 0))
+	return driver.Address(address), err
+}
+
+func (d *device) Unreserve(address driver.Address, size int) error {
+	return d.check("unreserve", C.hy_unreserve(d.caller, C.hy_address(address), C.size_t(size)))
+}
+
+func (d *device) Map(address driver.Address, size int, p driver.Physical) error {
+	return d.check("map", C.hy_map(d.caller, C.hy_address(address), C.size_t(size), 0, C.hy_physical(p), 0))
+}
+
+func (d *device) Unmap(address driver.Address, size int) error {
+	return d.check("unmap", C.hy_unmap(d.caller, C.hy_address(address), C.size_t(size)))
+}
+
+func (d *device) SetAccess(address driver.Address, size int) error {
+	access := C.hy_access{location: d.location(), flags: C.HY_ACCESS_READ_WRITE}
+	return d.check("set_access", C.hy_set_access(d.caller, C.hy_address(address), C.size_t(size), &access, 1))
+}
+
+func (d *device) MappingAt(address driver.Address) (driver.Address, int, error) {
+	var base C.hy_address
+	var size C.size_t
+	err := d.check("address_range", C.hy_address_range(d.caller, &base, &size, C.hy_address(address)))
+	return driver.Address(base), int(size), err
+}
+
+// team lays out the properties of a multicast object as the vendor does.
+func (d *device) team(devices, size int) unsafe.Pointer {
+	words := make([]uint64, d.Team.Bytes/8+1)
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), d.Team.Bytes)
+	binary.NativeEndian.PutUint32(bytes[d.Team.DevicesAt:], uint32(devices))
+	binary.NativeEndian.PutUint64(bytes[d.Team.SizeAt:], uint64(size))
+	bytes[d.Team.HandleTypesAt] = C.HY_HANDLE_DESCRIPTOR // the low byte, whatever the field's width
+	return unsafe.Pointer(&words[0])
+}
+
+func (d *device) MulticastGranularity() (int, error) {
+	least, err := d.Granularity()
+	if err != nil {
+		return 0, err
+	}
+	var size C.size_t
+	err = d.check("multicast_granularity", C.hy_multicast_granularity(d.caller, &size, d.team(2, least), C.int(d.MulticastGranularityOption)))
+	return int(size), err
+}
+
+func (d *device) CreateMulticast(devices, size int) (driver.Physical, error) {
+	var object C.hy_physical
+	err := d.check("create_multicast", C.hy_create_multicast(d.caller, &object, d.team(devices, size)))
+	return driver.Physical(object), err
+}
+
+func (d *device) AddToMulticast(object driver.Physical) error {
+	return d.check("add_to_multicast", C.hy_add_to_multicast(d.caller, C.hy_physical(object), d.number))
+}
+
+func (d *device) BindMulticast(object, memory driver.Physical, size int) error {
+	return d.check("bind_multicast", C.hy_bind_multicast(d.caller, C.hy_physical(object), 0, C.hy_physical(memory), 0, C.size_t(size), 0))
+}
+
+func (d *device) UnbindMulticast(object driver.Physical, size int) error {
+	return d.check("unbind_multicast", C.hy_unbind_multicast(d.caller, C.hy_physical(object), d.number, 0, C.size_t(size)))
+}

@@ -1,0 +1,157 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+// #include <stdlib.h>
+// #include "calls.h"
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/internal/binding/gpu"
+)
+
+// New returns the vendor's driver. Its library is loaded on first use.
+func New(vendor Vendor) driver.Driver {
+	return &binding{vendor: vendor, load: sync.OnceValues(func() (*library, error) { return load(vendor) })}
+}
+
+type binding struct {
+	vendor Vendor
+	load   func() (*library, error)
+}
+
+var _ driver.Limiter = (*binding)(nil)
+
+func (b *binding) Name() string { return b.vendor.Name }
+
+func (b *binding) Backend() string { return b.vendor.Devices.Name() }
+
+func (b *binding) Probe() (driver.Library, error) {
+	l, err := b.load()
+	if err != nil {
+		return driver.Library{}, err
+	}
+	return driver.Library{Path: l.path, Version: versionText(l.version), Capabilities: maps.Clone(l.support), SpansMachines: true}, nil
+}
+
+func (b *binding) Limits(dev *device.Device) (map[device.Capability]string, error) {
+	if b.vendor.Limits == nil {
+		return map[device.Capability]string{}, nil
+	}
+	return b.vendor.Limits(func(number int) (int, error) { return gpu.Attribute(b.vendor.Devices, dev.Info().UUID, number) })
+}
+
+func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {
+	l, err := b.load() // all ranks have probed it
+	if err != nil {
+		return nil, err
+	}
+	return newComm(ctx, l, config)
+}
+
+// library is a loaded library.
+type library struct {
+	vendor    Vendor
+	constants Constants
+	path      string
+	version   int
+	api       C.hy_ccl_api
+	symbols   map[string]string // the name in each slot that is filled
+	support   map[Feature]device.Support
+	lastWords sync.Map // of the latest failure in each slot
+}
+
+func load(vendor Vendor) (*library, error) {
+	file, err := vendor.Library().Open()
+	if err != nil {
+		return nil, err
+	}
+	l := &library{vendor: vendor, constants: vendor.Constants(), path: file.Path, symbols: map[string]string{}, support: map[Feature]device.Support{}}
+	lacking := map[Feature]string{}
+	for _, gate := range vendor.Gates {
+		lacking[gate.Serves] = l.fill(file, gate.Symbols)
+	}
+	if l.api.version == nil || l.api.error_string == nil {
+		return nil, fmt.Errorf("%s is not %s: it has no %s", l.path, l.title(), lacking[Required])
+	}
+	if err := l.readVersion(); err != nil {
+		return nil, err
+	}
+	for feature, reason := range l.constants.Off {
+		l.support[feature] = device.Support{Reason: reason}
+	}
+	for _, gate := range vendor.Gates {
+		reason := cmp.Or(l.shut(gate, lacking[gate.Serves]), l.constants.Off[gate.Serves])
+		l.support[gate.Serves] = device.Support{Supported: reason == "", Reason: reason}
+	}
+	if required := l.support[Required]; !required.Supported {
+		return nil, errs.New(errs.ErrNotSupported, "%s cannot be used: %s", l.path, required.Reason)
+	}
+	return l, nil
+}
+
+// fill returns a symbol that the file lacks, if there is one.
+func (l *library) fill(file *dl.Library, symbols map[string]string) (lacking string) {
+	api := l.api // cgo lends no memory that lies among Go pointers
+	for _, slot := range slices.Sorted(maps.Keys(symbols)) {
+		function := file.Symbol(symbols[slot])
+		if function == 0 {
+			lacking = cmp.Or(lacking, symbols[slot])
+			continue
+		}
+		name := C.CString(slot)
+		if C.hy_ccl_fill_slot(&api, name, C.uintptr_t(function)) == 0 {
+			panic("gpuccl: api.h has no slot " + slot)
+		}
+		C.free(unsafe.Pointer(name))
+		l.symbols[slot] = symbols[slot]
+	}
+	l.api = api
+	return lacking
+}
+
+func (l *library) readVersion() error {
+	line := l.newLine()
+	var version C.int
+	err := line.check(C.hy_ccl_version(line.c, &version))
+	l.version = int(version)
+	return errors.Join(err, line.life.Close())
+}
+
+// shut says why the gate is shut, or returns "".
+func (l *library) shut(gate Gate, lacking string) string {
+	switch {
+	case l.version < gate.Since:
+		return fmt.Sprintf("needs %s %s or later, and %s is loaded", l.title(), versionText(gate.Since), versionText(l.version))
+	case lacking != "":
+		return fmt.Sprintf("this build of %s %s has no %s", l.title(), versionText(l.version), lacking)
+	default:
+		return ""
+	}
+}
+
+func (l *library) title() string { return strings.ToUpper(l.vendor.Name) }
+
+// versionText knows both formulas. Up to 2.8 a major version counted 1000, so the
+// codes still sort as the versions do.
+func versionText(code int) string {
+	major := 10000
+	if code < major {
+		major = 1000
+	}
+	return fmt.Sprintf("%d.%d.%d", code/major, code%major/100, code%100)
+}

@@ -1,0 +1,187 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/sys"
+)
+
+// A plan is up to three of the library's groups. In a single one it would run the
+// collectives first, while a peer may wait for its message before it joins them.
+const (
+	messages = iota
+	saves    // inputs that an exchange in place would overwrite
+	collectives
+	groupCount
+)
+
+const scratchAlignment = 256
+
+// planner turns calls into the library's.
+type planner struct {
+	device      *device.Device
+	rank, ranks int
+	exchanges   bool // every rank's library has its own
+	scalesLate  bool
+	scaledSums  [driver.Float8E5M2 + 1]C.int // by type; 0 until it is made
+
+	// scratch only grows, and the last is in use. Freeing device memory waits for all
+	// the GPU's work, so the others stay until close.
+	scratch []*device.Buffer
+	word    *device.Buffer // what a barrier reduces
+	stage   device.Span    // for package average
+
+	groups [groupCount][]C.hy_step
+}
+
+// direct gives the library's call for each kind that is one call there.
+var direct = [...]C.hy_step_kind{
+	driver.AllReduce: C.HY_ALL_REDUCE, driver.Reduce: C.HY_REDUCE, driver.ReduceScatter: C.HY_REDUCE_SCATTER,
+	driver.Broadcast: C.HY_BROADCAST, driver.AllGather: C.HY_ALL_GATHER,
+	driver.Gather: C.HY_GATHER, driver.Scatter: C.HY_SCATTER, driver.AllToAll: C.HY_ALL_TO_ALL,
+}
+
+// isEmpty reports whether the call is empty on every rank that takes part.
+func isEmpty(call *driver.Call) bool {
+	return call.Count == 0 && call.Kind != driver.AllToAllV && call.Kind != driver.Barrier
+}
+
+func exchangesInPlace(call *driver.Call) bool {
+	return (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV) && call.Send.Overlaps(call.Recv)
+}
+
+// plan returns groups that are valid until its next call. It leaves out integer averages.
+func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
+	for g := range p.groups {
+		p.groups[g] = p.groups[g][:0]
+	}
+	room, err := p.roomFor(calls)
+	if err != nil {
+		return nil, err
+	}
+	for i := range calls {
+		call := &calls[i]
+		if isEmpty(call) || p.widens(call) {
+			continue
+		}
+		send, recv := call.Send.UnsafeAddress(), call.Recv.UnsafeAddress()
+		if exchangesInPlace(call) {
+			p.send(saves, send, call.Send.Len(), p.rank)
+			p.recv(saves, room, call.Send.Len(), p.rank)
+			send, room = room, room+uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))
+		}
+		p.add(call, send, recv)
+	}
+	return &p.groups, nil
+}
+
+// roomFor returns scratch memory for all the inputs that must be saved.
+func (p *planner) roomFor(calls []driver.Call) (address uintptr, err error) {
+	needed, have := 0, 0
+	for i := range calls {
+		if exchangesInPlace(&calls[i]) {
+			needed += sys.RoundUp(calls[i].Send.Len(), scratchAlignment)
+		}
+	}
+	if needed == 0 {
+		return 0, nil
+	}
+	if len(p.scratch) > 0 {
+		have = p.scratch[len(p.scratch)-1].Span().Len()
+	}
+	if needed > have {
+		buffer, err := p.device.Alloc(device.DeviceMemory, max(needed, 2*have))
+		if err != nil {
+			return 0, err
+		}
+		p.scratch = append(p.scratch, buffer)
+	}
+	return p.scratch[len(p.scratch)-1].Span().UnsafeAddress(), nil
+}
+
+// add has data moved as bytes, which every version can do for every type.
+func (p *planner) add(call *driver.Call, send, recv uintptr) {
+	size := call.Type.Size()
+	block := call.Count * size
+	step := C.hy_step{datatype: C.int(driver.Uint8), peer: C.int(call.Peer), send: C.hy_address(send), recv: C.hy_address(recv), count: C.size_t(block)}
+	switch kind := call.Kind; {
+	case kind == driver.Send:
+		p.send(messages, send, block, call.Peer)
+	case kind == driver.Recv:
+		p.recv(messages, recv, block, call.Peer)
+	case kind == driver.Barrier:
+		word := C.hy_address(p.word.Span().UnsafeAddress())
+		step.kind, step.send, step.recv, step.count = C.HY_ALL_REDUCE, word, word, 1
+		p.groups[collectives] = append(p.groups[collectives], step)
+	case kind == driver.AllToAllV:
+		for peer, to := range call.SendParts {
+			from := call.RecvParts[peer]
+			p.exchange(peer, send+uintptr(to.Offset*size), to.Count*size, recv+uintptr(from.Offset*size), from.Count*size)
+		}
+	case !p.exchanges && (kind == driver.Gather || kind == driver.Scatter || kind == driver.AllToAll):
+		p.addByMessages(call, send, recv, block)
+	default:
+		if step.kind = direct[kind]; kind.Reduces() {
+			step.datatype, step.op, step.count = C.int(call.Type), p.operator(call), C.size_t(call.Count)
+		}
+		p.groups[collectives] = append(p.groups[collectives], step)
+	}
+}
+
+// addByMessages is gather, scatter or all-to-all for a library that has none.
+func (p *planner) addByMessages(call *driver.Call, send, recv uintptr, block int) {
+	blockIf := func(wanted bool) int {
+		if wanted {
+			return block
+		}
+		return 0
+	}
+	atRoot := p.rank == call.Peer
+	for peer := range p.ranks {
+		switch at := uintptr(peer * block); call.Kind {
+		case driver.Gather:
+			p.exchange(peer, send, blockIf(peer == call.Peer), recv+at, blockIf(atRoot))
+		case driver.Scatter:
+			p.exchange(peer, send+at, blockIf(atRoot), recv, blockIf(peer == call.Peer))
+		default:
+			p.exchange(peer, send+at, block, recv+at, block)
+		}
+	}
+}
+
+func (p *planner) exchange(peer int, send uintptr, sent int, recv uintptr, received int) {
+	if inPlace := peer == p.rank && send == recv; !inPlace {
+		p.send(collectives, send, sent, peer)
+		p.recv(collectives, recv, received, peer)
+	}
+}
+
+func (p *planner) send(group int, from uintptr, bytes, peer int) {
+	p.message(group, C.hy_step{kind: C.HY_SEND, send: C.hy_address(from)}, bytes, peer)
+}
+
+func (p *planner) recv(group int, to uintptr, bytes, peer int) {
+	p.message(group, C.hy_step{kind: C.HY_RECV, recv: C.hy_address(to)}, bytes, peer)
+}
+
+func (p *planner) message(group int, step C.hy_step, bytes, peer int) {
+	if bytes > 0 {
+		step.datatype, step.count, step.peer = C.int(driver.Uint8), C.size_t(bytes), C.int(peer)
+		p.groups[group] = append(p.groups[group], step)
+	}
+}
+
+func (p *planner) close() error {
+	failures := []error{p.word.Close()}
+	for _, buffer := range p.scratch {
+		failures = append(failures, buffer.Close())
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,209 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+// #include "calls.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
+)
+
+// MemAlloc gives the buffer a line of its own, since it may outlive the communicator.
+func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
+	line, err := c.library.lineTo(c.config.Device)
+	if err != nil {
+		return nil, err
+	}
+	var address C.hy_address
+	if err := line.check(C.hy_ccl_mem_alloc(line.c, &address, C.size_t(size))); err != nil {
+		return nil, line.life.Fail(c.explainShortage(err, size))
+	}
+	line.life.Defer(func() error { return line.check(C.hy_ccl_mem_free(line.c, address)) })
+	buffer, err := c.wrap(uintptr(address), size)
+	if err != nil {
+		return nil, line.life.Fail(err)
+	}
+	buffer.OnRelease(line.life.Close)
+	return buffer, nil
+}
+
+// explainShortage classes a failed allocation for which the library's words do not.
+func (c *comm) explainShortage(err error, size int) error {
+	if free, unknown := c.config.Device.FreeMemory(); unknown == nil && size > free && !errors.Is(err, errs.ErrOutOfMemory) {
+		return errs.New(errs.ErrOutOfMemory, "the device has %d bytes free, not %d: %w", free, size, err)
+	}
+	return err
+}
+
+// wrap finds out by trying whether the library fell back to plain memory, as it does silently.
+func (c *comm) wrap(address uintptr, size int) (*device.Buffer, error) {
+	dev := c.config.Device
+	if dev.Supports(device.CapVMM).Supported {
+		buffer, err := dev.WrapPointer(device.ShareableMemory, address, size)
+		if err != nil {
+			return nil, err
+		}
+		physical, err := dev.SymPhysAlloc(buffer.Span())
+		if err == nil {
+			if err := physical.Close(); err != nil {
+				return nil, errors.Join(err, buffer.Close())
+			}
+			return buffer, nil
+		}
+		plain := errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrNotSupported)
+		if closeErr := buffer.Close(); closeErr != nil || !plain {
+			return nil, errors.Join(err, closeErr)
+		}
+		c.config.Logger.Info("the library's memory is not shareable, and cannot become a window", "reason", err)
+	}
+	return dev.WrapPointer(device.DeviceMemory, address, size)
+}
+
+// registration is a registered buffer or a window.
+type registration struct {
+	life lifetime.Handle
+	comm *comm
+}
+
+// enrol makes a registration with one crossing, which writes its handle to the line, and undoes it with the other.
+// If the communicator fails meanwhile, the span stays held until the library's is gone.
+func (c *comm) enrol(ctx context.Context, noun string, span device.Span, register func(*C.hy_line) C.int, deregister func(*C.hy_line, C.hy_handle) C.int) (*registration, error) {
+	if err := c.takeTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer c.endTurn()
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	if err := c.held.add(&span); err != nil {
+		return nil, err
+	}
+	err := c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { line.registered = 0; return register(line) })
+	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
+		err = c.awaitLibrary(ctx, C.hy_queue{})
+	}
+	if err != nil && !refusedArgument(err) {
+		err = c.fail(ctx, err) // within the turn, or the next call would let go of the span
+	}
+	if c.Err() == nil {
+		c.held.release()
+	}
+	if err != nil {
+		return nil, err
+	}
+	handle := c.line.c.registered
+	if handle == 0 {
+		return nil, &declinedError{errs.New(errs.ErrNotSupported, "%s %s accepted the memory but made no %s, which it does where the machine or its settings rule that out; NCCL_DEBUG=INFO may say why",
+			c.library.title(), versionText(c.library.version), noun)}
+	}
+	r := &registration{comm: c}
+	r.life.Init(noun, c.config.Device.Options().CloseTimeout)
+	// An abort takes all registrations with it.
+	r.life.Settle = func(ctx context.Context) error {
+		return c.whenIdle(ctx, func() error {
+			return c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { return deregister(line, handle) })
+		})
+	}
+	return r, nil
+}
+
+// declinedError is a registration that ended well and made nothing.
+type declinedError struct{ error }
+
+func (e *declinedError) Unwrap() error { return e.error }
+
+func declined(err error) bool {
+	_, is := errors.AsType[*declinedError](err)
+	return is
+}
+
+// refusedArgument reports the one code that registers nothing and leaves a communicator usable.
+func refusedArgument(err error) bool {
+	cause, ok := errors.AsType[*errs.Error](err)
+	return ok && cause.Code == C.HY_CCL_INVALID_ARGUMENT
+}
+
+func (r *registration) Close() error { return r.life.Close() }
+
+// Drain has more to wait for only after a failure: the library's kernels end with a barrier.
+func (r *registration) Drain(ctx context.Context) error {
+	c := r.comm
+	if err := c.whenIdle(ctx, func() error { return nil }); err != nil || c.Err() == nil {
+		return err
+	}
+	return wait.Poll(ctx, func() (bool, error) { return c.board.AllQuiet(), nil })
+}
+
+func (c *comm) Register(span device.Span) (io.Closer, error) {
+	if err := c.checkUnwindowed(span); err != nil {
+		return nil, err
+	}
+	ctx := context.Background() // it waits for no other rank, and an abort ends it
+	r, err := c.enrol(ctx, "registration", span,
+		func(line *C.hy_line) C.int {
+			return C.hy_ccl_register_buffer(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered)
+		},
+		func(line *C.hy_line, handle C.hy_handle) C.int {
+			return C.hy_ccl_deregister_buffer(line, line.comm, handle)
+		})
+	if declined(err) || refusedArgument(err) || errors.Is(err, errs.ErrClosed) {
+		return nil, err
+	}
+	if err != nil {
+		return nil, c.fail(ctx, err)
+	}
+	return r, nil
+}
+
+func (c *comm) WindowRegister(ctx context.Context, span device.Span, options driver.WindowOptions) (driver.Window, error) {
+	whole, err := c.agreeOnWindow(ctx, span, options)
+	if err != nil {
+		return nil, err
+	}
+	flags := C.int(c.library.constants.SymmetricWindow)
+	if options.Asymmetric {
+		flags = 0
+	}
+	r, err := c.enrol(ctx, "window", span,
+		func(line *C.hy_line) C.int {
+			return C.hy_ccl_register_window(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered, flags)
+		},
+		func(line *C.hy_line, handle C.hy_handle) C.int {
+			return C.hy_ccl_deregister_window(line, line.comm, handle)
+		})
+	switch {
+	case declined(err):
+		return nil, err
+	case err != nil:
+		return nil, c.fail(ctx, err) // the others may be waiting for us in the library
+	default:
+		c.windowed.add(whole)
+		r.life.Defer(func() error { c.windowed.remove(whole); return nil })
+		return r, nil
+	}
+}
+
+// agreeOnWindow refuses, on all ranks, what the library would refuse on one.
+func (c *comm) agreeOnWindow(ctx context.Context, span device.Span, options driver.WindowOptions) (allocation, error) {
+	whole, err := c.allocationOf(span)
+	shape := fmt.Sprintf("%d bytes at offset %d of %d", span.Len(), span.UnsafeAddress()-whole.base, whole.size)
+	if options.Asymmetric {
+		shape += ", asymmetric"
+	}
+	shapes, err := gather(ctx, c.config.Group, "ccl: window", shape, err)
+	if differ := format.Disagreement(shapes); differ != "" {
+		err = errs.New(errs.ErrInvalidArgument, "the ranks' windows differ: %s", differ)
+	}
+	return whole, err
+}

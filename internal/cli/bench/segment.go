@@ -1,0 +1,76 @@
+package bench
+
+import (
+	"context"
+	"os"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/verify/workload"
+	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/rma"
+)
+
+// segmentEnds is one rank's part of a segment, whose halves are the input and the output.
+type segmentEnds struct {
+	segment *rma.Segment
+	// arrived counts the other rank's signals, and lastByte is what was read after the latest.
+	arrived  uint64
+	lastByte byte
+}
+
+func (r *runner) allocateSegment(ctx context.Context, size int) (err error) {
+	half := sys.RoundUp(size, os.Getpagesize())
+	if r.both, err = r.newBuffer(ctx, 2*half); err == nil {
+		r.input, r.output = r.both.Slice(0, size), r.both.Slice(half, size)
+	}
+	return err
+}
+
+func (r *runner) openSegment(ctx context.Context, report *Report) (*ends, error) {
+	segment, err := rma.Register(ctx, r.Job, r.Device, r.both, rma.Options{Transport: r.config.Transport})
+	if err != nil {
+		return nil, err
+	}
+	r.owned = append(r.owned, segment)
+	e := &ends{rank: r.Job.Rank(), segmentEnds: segmentEnds{segment: segment}}
+	// Only rank 0 dials, so that one connection carries both directions.
+	var route rma.Route
+	if e.rank == 0 {
+		if route, err = segment.Route(ctx, 1); err == nil {
+			err = segment.Get(ctx, 1, rma.Piece{Len: 1}, nil)
+		}
+		if err == nil {
+			err = segment.Flush(ctx, 1, nil)
+		}
+	}
+	report.Library, report.Transport, report.Path = "rma", string(route.Transport), "p2p"
+	if route.Flat {
+		report.Path = "flat"
+	}
+	return e, r.Job.Vote(ctx, err)
+}
+
+// signalPingPong reads the last byte of each put that the CPU can reach, so that the time
+// includes fetching it from the other core.
+func signalPingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
+	peer, local := 1-e.rank, e.segment.Local()
+	piece := rma.Piece{RemoteOffset: local.Len() / 2, Len: layout.Size}
+	output, _ := device.UnsafeSlice[byte](local.Slice(piece.RemoteOffset, piece.Len)) // empty on a GPU
+	return func(ctx context.Context, iterations int) (err error) {
+		for turn := 0; turn < 2*iterations && err == nil; turn++ {
+			if turn%2 == e.rank {
+				err = e.segment.PutSignal(ctx, peer, piece, rma.Signal{Add: 1}, nil)
+				continue
+			}
+			e.arrived++
+			if err = e.segment.WaitValue(ctx, peer, 0, e.arrived, nil); err == nil && len(output) > 0 {
+				e.lastByte = output[len(output)-1]
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return e.segment.Flush(ctx, peer, nil)
+	}, nil
+}

@@ -1,0 +1,118 @@
+// Package inventory gathers what sysfs, the backends, the collective libraries and NVML
+// know of a machine, joins it, and explains what is off. Its types are devinfo's JSON.
+package inventory
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/cli/nvml"
+	"github.com/halyard/halyard/topo"
+)
+
+// Depth is how far a survey goes.
+type Depth int
+
+// The depths.
+const (
+	// Everything opens each device and loads each collective library.
+	Everything Depth = iota
+	// Wiring asks the backends and NVML only for their lists, which creates no context on a GPU.
+	Wiring
+	// SysfsOnly asks no driver, and nothing about this process.
+	SysfsOnly
+)
+
+// Options says what to survey.
+type Options struct {
+	Sysfs    string
+	Depth    Depth
+	Backends []string      // nil for all
+	Timeout  time.Duration // of each probe
+}
+
+func (o Options) covers(backend string) bool {
+	return o.Backends == nil || slices.Contains(o.Backends, backend)
+}
+
+// Machine is the result of a survey.
+type Machine struct {
+	Schema    int          `json:"schema"`
+	Backends  []Backend    `json:"backends"`
+	Libraries []Library    `json:"collectives"`
+	NVML      *nvml.Report `json:"nvml,omitempty"` // its GPUs have moved to the cards
+	Cards     []*Card      `json:"cards"`
+	NICs      []topo.NIC   `json:"nics"`
+	Findings  []Finding    `json:"findings"`
+
+	Topology *topo.Machine `json:"-"`
+	options  Options
+}
+
+// Backend is a device backend.
+type Backend struct {
+	Name      string `json:"name"`
+	Available bool   `json:"available"`
+	Reason    string `json:"reason,omitempty"`
+	// Broken is a failure on which halyard.Init would not fall back to another backend.
+	Broken  bool     `json:"broken,omitempty"`
+	Devices []Device `json:"devices"`
+}
+
+// Device is a device as its backend shows it to this process.
+type Device struct {
+	Label         string       `json:"label"` // such as "cuda:0"
+	Index         int          `json:"index"`
+	Name          string       `json:"name"`
+	UUID          string       `json:"uuid"`
+	BusID         device.BusID `json:"bus_id"`
+	Memory        int          `json:"memory"`
+	DriverVersion string       `json:"driver_version"`
+	Reason        string       `json:"reason,omitempty"` // why it cannot be used
+	Capabilities  Capabilities `json:"capabilities"`
+	// Limits gives the reason for each capability that it rules out in its collective library.
+	Limits map[device.Capability]string `json:"collective_limits,omitempty"`
+}
+
+// Library is a collective library.
+type Library struct {
+	Name         string       `json:"name"`
+	Backend      string       `json:"backend"`
+	Available    bool         `json:"available"`
+	Reason       string       `json:"reason,omitempty"`
+	Broken       bool         `json:"broken,omitempty"`
+	Path         string       `json:"path"`
+	Version      string       `json:"version"`
+	Capabilities Capabilities `json:"capabilities"`
+}
+
+// Capabilities is empty for what could not be opened.
+type Capabilities map[device.Capability]device.Support
+
+// Take surveys the machine. The program must have called [Serve].
+func Take(ctx context.Context, options Options) (*Machine, error) {
+	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs})
+	if err != nil {
+		return nil, err
+	}
+	m := &Machine{
+		Schema: 1, Backends: []Backend{}, Libraries: []Library{}, Cards: []*Card{}, Findings: []Finding{},
+		NICs: append([]topo.NIC{}, topology.NICs...), Topology: topology, options: options,
+	}
+	if options.Depth != SysfsOnly {
+		m.probe(ctx)
+	}
+	m.join()
+	m.explain()
+	return m, nil
+}
+
+// backend returns nil for one that was not asked.
+func (m *Machine) backend(name string) *Backend {
+	if i := slices.IndexFunc(m.Backends, func(b Backend) bool { return b.Name == name }); i >= 0 {
+		return &m.Backends[i]
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/cluster/launchenv"
+)
+
+// rank is a process, and the process group that it leads.
+type rank struct {
+	pid    int
+	tether tether
+	ended  bool
+}
+
+func startRank(command []string, number, size int, job string, exits chan<- exit) (*rank, error) {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = append(os.Environ(),
+		launchenv.RankVariable+"="+strconv.Itoa(number),
+		launchenv.SizeVariable+"="+strconv.Itoa(size),
+		launchenv.LocalSizeVariable+"="+strconv.Itoa(size),
+		launchenv.RunVariable+"="+job,
+		launchenv.JobVariable+"="+job)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if number == 0 {
+		cmd.Stdin = os.Stdin
+	}
+	// A session rather than a mere group: a background group would be stopped for
+	// reading the terminal. The tether needs the group, so for an instant only the
+	// parent-death signal holds the rank, and nothing its children.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+
+	t, err := newTether()
+	if err != nil {
+		return nil, startError(number, command[0], err)
+	}
+	if err := cmd.Start(); err != nil {
+		t.cut()
+		return nil, startError(number, command[0], err)
+	}
+	t.attach(cmd.Process.Pid)
+	go func() {
+		_ = cmd.Wait() // with no pipes to copy, its error only repeats the status
+		exits <- exit{rank: number, how: cmd.ProcessState.Sys().(syscall.WaitStatus), seen: time.Now()}
+	}()
+	return &rank{pid: cmd.Process.Pid, tether: t}, nil
+}
+
+func startError(number int, program string, err error) error {
+	if cause := errors.Unwrap(err); cause != nil {
+		err = cause // without the program's name once more
+	}
+	return fmt.Errorf("cannot start %s as rank %d: %w", input.Quote(program), number, err)
+}
+
+// signal spares a rank that has ended, whose id may be another process's by now.
+func (r *rank) signal(sig syscall.Signal) {
+	if !r.ended {
+		_ = syscall.Kill(-r.pid, sig) // it may be ending just now
+	}
+}
+
+func (r *rank) hasGroup() bool { return syscall.Kill(-r.pid, 0) == nil }

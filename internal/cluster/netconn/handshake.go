@@ -1,0 +1,118 @@
+// Package netconn has both ends of a connection prove that they know a secret,
+// which never travels. Challenge and Prove hide nothing that follows; Accept and
+// Connect encrypt it.
+package netconn
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// An opening is the protocol's magic, its version, an instance and a nonce.
+const (
+	magicSize   = 4
+	instanceAt  = magicSize + 1
+	nonceAt     = instanceAt + 8
+	openingSize = nonceAt + 16
+)
+
+// ErrWrongSecret is returned at both ends.
+var ErrWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
+
+// ErrOtherInstance is returned to a dialler, which has then sent nothing.
+var ErrOtherInstance = errors.New("another instance listens there")
+
+// Protocol is what a connection is for.
+type Protocol struct {
+	Name    string // as in "the other end is not a Halyard job"
+	Magic   [magicSize]byte
+	Version byte
+	// Instance tells a listener from an earlier one at its address. A dialler with 0 takes any.
+	Instance uint64
+}
+
+// Challenge is the listener's half. It reads nothing but the proof, and proves itself
+// only to a dialler that has proved one of the secrets.
+func (p Protocol) Challenge(conn io.ReadWriter, secrets ...[]byte) error {
+	ours := p.opening()
+	if _, err := conn.Write(ours); err != nil {
+		return err
+	}
+	theirs, err := p.readOpening(conn)
+	if err != nil {
+		return err
+	}
+	got := make([]byte, sha256.Size)
+	if _, err := io.ReadFull(conn, got); err != nil {
+		return err
+	}
+	for _, secret := range secrets {
+		if hmac.Equal(got, proof(secret, "dialler", ours, theirs)) {
+			_, err = conn.Write(proof(secret, "listener", ours, theirs))
+			return err
+		}
+	}
+	_, _ = conn.Write(make([]byte, sha256.Size)) // tells a wrong secret from a broken link
+	return ErrWrongSecret
+}
+
+// Prove is the dialler's half.
+func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
+	theirs, err := p.readOpening(conn)
+	if err != nil {
+		return err
+	}
+	if p.Instance != 0 && binary.LittleEndian.Uint64(theirs[instanceAt:]) != p.Instance {
+		return ErrOtherInstance
+	}
+	ours := p.opening()
+	if _, err := conn.Write(slices.Concat(ours, proof(secret, "dialler", theirs, ours))); err != nil {
+		return err
+	}
+	return expect(conn, proof(secret, "listener", theirs, ours))
+}
+
+func (p Protocol) opening() []byte {
+	opening := make([]byte, openingSize)
+	opening[copy(opening, p.Magic[:])] = p.Version
+	binary.LittleEndian.PutUint64(opening[instanceAt:], p.Instance)
+	_, _ = rand.Read(opening[nonceAt:]) // never fails
+	return opening
+}
+
+func (p Protocol) readOpening(r io.Reader) ([]byte, error) {
+	opening := make([]byte, openingSize)
+	if _, err := io.ReadFull(r, opening); err != nil {
+		return nil, err
+	}
+	switch version := opening[magicSize]; {
+	case [magicSize]byte(opening) != p.Magic:
+		return nil, errs.New(errs.ErrInvalidArgument, "the other end is not a Halyard %s", p.Name)
+	case version != p.Version:
+		return nil, errs.New(errs.ErrNotSupported, "the other end speaks version %d of the %s protocol, not %d", version, p.Name, p.Version)
+	default:
+		return opening, nil
+	}
+}
+
+func proof(secret []byte, role string, listeners, diallers []byte) []byte {
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(slices.Concat([]byte(role), listeners, diallers))
+	return mac.Sum(nil)
+}
+
+func expect(r io.Reader, proof []byte) error {
+	got := make([]byte, len(proof))
+	_, err := io.ReadFull(r, got)
+	if err == nil && !hmac.Equal(got, proof) {
+		return ErrWrongSecret
+	}
+	return err
+}

@@ -1,0 +1,86 @@
+// Package peers gives the ranks of a group a transfer engine each, and finds a peer
+// by its rank. No two ranks connect before they have to.
+package peers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/job"
+	"github.com/halyard/halyard/p2p"
+)
+
+// Options tunes the engine.
+type Options struct {
+	Transport    p2p.Transport
+	CloseTimeout time.Duration
+	Logger       *slog.Logger
+	// Near is the accelerator to choose a NIC by.
+	Near device.BusID
+	// Prepare, if set, registers the regions that all ranks are to know by name.
+	Prepare func(*p2p.Engine) error
+}
+
+// Mesh is one rank's part.
+type Mesh struct {
+	*p2p.Engine
+	metadata []job.Parcel
+	peers    []atomic.Pointer[p2p.Peer]
+
+	adding  sync.Mutex
+	callers map[string]*p2p.Peer // the first of each name to connect
+}
+
+// New is collective, with one verdict for all.
+func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) {
+	host := group.Host().String()
+	engine, err := p2p.Open(p2p.Options{
+		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport, Near: options.Near,
+		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // the job notices first, and says it better
+		CloseTimeout: options.CloseTimeout, Logger: options.Logger,
+	})
+	if err == nil && options.Prepare != nil {
+		err = options.Prepare(engine)
+	}
+	var mine job.Parcel
+	if err == nil {
+		mine.Data = engine.Metadata()
+	}
+	metadata, err := group.Exchange(ctx, "engines", mine, err)
+	if err == nil {
+		return &Mesh{Engine: engine, metadata: metadata, peers: make([]atomic.Pointer[p2p.Peer], group.Size()), callers: map[string]*p2p.Peer{}}, nil
+	}
+	if engine != nil {
+		err = errors.Join(err, engine.Close())
+	}
+	return nil, err
+}
+
+// Peer returns the same peer for a rank each time, even once it is lost. Until then it
+// has the keys of the rank's named regions.
+func (m *Mesh) Peer(rank int) (*p2p.Peer, error) {
+	if peer := m.peers[rank].Load(); peer != nil {
+		return peer, nil
+	}
+	m.adding.Lock()
+	defer m.adding.Unlock()
+	peer, err := m.AddPeer(m.metadata[rank].Data)
+	if err != nil {
+		return nil, err
+	}
+	// A rank that has connected, sent and left is a new peer now, but its messages are the old one's.
+	for event, ok := m.Events().Poll(); ok; event, ok = m.Events().Poll() {
+		if name := event.Peer.Name(); m.callers[name] == nil {
+			m.callers[name] = event.Peer
+		}
+	}
+	m.peers[rank].CompareAndSwap(nil, cmp.Or(m.callers[strconv.Itoa(rank)], peer))
+	return m.peers[rank].Load(), nil
+}

@@ -1,0 +1,25 @@
+package remoteerr
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/halyard/halyard/errs"
+)
+
+// Blame lays a cause to the rank that reports it, unless it names another of the group.
+func Blame(reporter, ranks int, cause error) *errs.RankError {
+	// One that is wrapped has come from elsewhere, and may count the ranks of another group.
+	if other, ok := cause.(*errs.RankError); ok && other.Rank >= 0 && other.Rank < ranks { //nolint:errorlint // see above
+		return other
+	}
+	if cause == nil {
+		cause = errors.New("no cause was given")
+	}
+	return &errs.RankError{Rank: reporter, Err: cause}
+}
+
+// Aborted is the error of every rank once one has reported a failure.
+func Aborted(blame *errs.RankError) *errs.Error {
+	return &errs.Error{Class: errs.ErrAborted, Err: fmt.Errorf("aborted: %w", blame)}
+}

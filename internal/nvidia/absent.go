@@ -1,8 +1,0 @@
-//go:build !cgo || !nvml
-
-package nvidia
-
-// Probe says how to get NVML.
-func Probe(func(Report)) Report {
-	return Report{Reason: "this program was built without it; build with cgo and -tags nvml"}
-}

@@ -1,2 +1,0 @@
-// Package nvidiatest completes go-nvml's mock of a DGX H100, for tests with the tag nvml.
-package nvidiatest

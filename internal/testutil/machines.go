@@ -1,0 +1,91 @@
+package testutil
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// FreeAddress returns a loopback address that nothing listens on just now.
+func FreeAddress(tb testing.TB) string {
+	tb.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(tb, err)
+	require.NoError(tb, listener.Close())
+	return listener.Addr().String()
+}
+
+// Machine is a network namespace, on a switch with the others of its test and nothing else.
+type Machine struct {
+	Host string
+	// Enter is the wrapper command that runs a program there.
+	Enter []string
+
+	tb     testing.TB
+	fabric []string
+	port   string
+}
+
+// Machines makes that many for the length of the test. It needs ip, nsenter and
+// unshare, and root or unprivileged user namespaces.
+func Machines(tb testing.TB, count int) []*Machine {
+	tb.Helper()
+	first := []string{"unshare", "--net"}
+	if os.Geteuid() != 0 {
+		first = append(first, "--map-root-user")
+	}
+	fabric := enter(holdNamespace(tb, first))
+	configure(tb, fabric, "link add switch type bridge", "link set switch up")
+	machines := make([]*Machine, count)
+	for i := range machines {
+		holder := holdNamespace(tb, slices.Concat(fabric, []string{"unshare", "--net"}))
+		m := &Machine{Host: fmt.Sprint("198.18.0.", i+1), Enter: enter(holder), tb: tb, fabric: fabric, port: fmt.Sprint("port", i)}
+		configure(tb, fabric, fmt.Sprintf("link add %s type veth peer name eth0 netns %d", m.port, holder), "link set "+m.port+" master switch up")
+		configure(tb, m.Enter, "link set lo up", "address add "+m.Host+"/24 dev eth0", "link set eth0 up")
+		machines[i] = m
+	}
+	return machines
+}
+
+// Cut takes the machine off the switch. Its own interface stays up, so nothing tells it.
+func (m *Machine) Cut() { configure(m.tb, m.fabric, "link set "+m.port+" nomaster") }
+
+func holdNamespace(tb testing.TB, wrapper []string) (pid int) {
+	tb.Helper()
+	holder := exec.Command(wrapper[0], append(wrapper[1:], "sh", "-c", "echo && read line")...)
+	holder.Stderr = tb.Output()
+	input, err := holder.StdinPipe()
+	require.NoError(tb, err)
+	output, err := holder.StdoutPipe()
+	require.NoError(tb, err)
+	require.NoError(tb, holder.Start())
+	tb.Cleanup(func() { _, _ = input.Close(), holder.Wait() }) // it ends with its input
+	_, err = bufio.NewReader(output).ReadString('\n')
+	require.NoError(tb, err, "making a network namespace")
+	return holder.Process.Pid
+}
+
+func enter(pid int) []string {
+	words := []string{"nsenter", "--target", strconv.Itoa(pid), "--net"}
+	if os.Geteuid() != 0 {
+		words = append(words, "--user", "--preserve-credentials")
+	}
+	return words
+}
+
+func configure(tb testing.TB, wrapper []string, commands ...string) {
+	tb.Helper()
+	ip := exec.Command(wrapper[0], slices.Concat(wrapper[1:], []string{"ip", "-batch", "-"})...)
+	ip.Stdin, ip.Env = strings.NewReader(strings.Join(commands, "\n")), append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	output, err := ip.CombinedOutput()
+	require.NoError(tb, err, "%s", output)
+}

@@ -1,0 +1,78 @@
+//go:build cgo && ofi
+
+package libfabric
+
+/*
+#include "fabric.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/binding/dl"
+)
+
+// Version is a version of libfabric.
+type Version uint32
+
+const (
+	oldest     Version = 1<<16 | 17
+	withDMABuf Version = 1<<16 | 20
+)
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v>>16, v&0xffff) }
+
+// Library is the loaded libfabric.
+type Library struct {
+	Version Version
+	c       C.struct_hy_library
+}
+
+// Load opens the library, once for the process.
+var Load = sync.OnceValues(func() (*Library, error) {
+	defer applySettings(loadSettings)()
+	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
+	if err != nil {
+		return nil, err
+	}
+	l := new(Library)
+	for name, slot := range map[string]*C.uintptr_t{
+		"fi_version": &l.c.version, "fi_getinfo": &l.c.getinfo, "fi_dupinfo": &l.c.dupinfo,
+		"fi_freeinfo": &l.c.freeinfo, "fi_fabric": &l.c.fabric, "fi_strerror": &l.c.strerror,
+	} {
+		if *slot = C.uintptr_t(file.Symbol(name)); *slot == 0 {
+			return nil, errs.New(errs.ErrNotSupported, "%s is not libfabric, or lacks %s; name another in HALYARD_OFI_LIBRARY", file.Path, name)
+		}
+	}
+	if l.Version = Version(C.hy_version(&l.c)); l.Version < oldest {
+		return nil, errs.New(errs.ErrNotSupported, "%s is libfabric %v; install %v or later, or name it in HALYARD_OFI_LIBRARY", file.Path, l.Version, oldest)
+	}
+	if catalog, err := l.Catalog(); err == nil { // the library starts at the first question
+		catalog.Close()
+	}
+	return l, nil
+})
+
+// failure returns the error for a call's negative result, or nil.
+func (l *Library) failure(call string, result C.int) error {
+	if result >= 0 {
+		return nil
+	}
+	code := -result
+	err := &errs.Error{Code: int(code), Err: fmt.Errorf("%s: %s", call, C.GoString(C.hy_strerror(&l.c, code)))}
+	if name := unix.ErrnoName(unix.Errno(code)); name != "" {
+		err.Name = "FI_" + name
+	}
+	switch code {
+	case C.FI_ENOMEM, C.FI_ENOSPC, C.FI_EMFILE:
+		err.Class = errs.ErrOutOfMemory
+	case C.FI_ENOSYS, C.FI_EOPNOTSUPP, C.FI_ENODATA:
+		err.Class = errs.ErrNotSupported
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package compat
+
+import (
+	"go/ast"
+	"go/doc"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func pages(t *testing.T) map[string]string {
+	texts := map[string]string{}
+	for _, pattern := range []string{"*.md", "docs/*.md"} {
+		paths, err := filepath.Glob(filepath.Join(repository, pattern))
+		require.NoError(t, err)
+		for _, path := range paths {
+			page := strings.TrimPrefix(path, repository+"/")
+			texts[page] = read(t, page)
+		}
+	}
+	return texts
+}
+
+// Code is either quoted from the example port, which is a module of its own, or compiled here.
+func TestTheCodeInTheDocsCompiles(t *testing.T) {
+	_, from := compiled(t)
+	port := read(t, "examples/acme/acme.go") + read(t, "examples/acme/acme_test.go") + read(t, "examples/acme/cmd/devinfo/main.go")
+	surroundings, seen := read(t, "test/compat/testdata/surroundings.txt"), 0
+	for page, text := range pages(t) {
+		for _, code := range captures("(?s)```go\n(.*?)```", text) {
+			if seen++; strings.Contains(port, code) {
+				continue
+			}
+			whole := strings.HasPrefix(code, "package ")
+			if !whole {
+				code = surroundings + "func _() error {\n" + code + "return nil\n}"
+			}
+			files := token.NewFileSet()
+			file, err := parser.ParseFile(files, page, code, 0)
+			require.NoError(t, err)
+			config := types.Config{Importer: from, Error: func(err error) {
+				assert.True(t, !whole && strings.Contains(err.Error(), " and not used"), err)
+			}}
+			_, _ = config.Check("main", files, []*ast.File{file}, nil) // Error has had them all
+		}
+	}
+	assert.NotZero(t, seen)
+}
+
+func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
+	texts := pages(t)
+	for page, text := range texts {
+		for _, link := range captures(`\]\(([^):]+)\)`, text) {
+			path, anchor, _ := strings.Cut(link, "#")
+			target := page
+			if path != "" {
+				target = filepath.Join(filepath.Dir(page), path)
+			}
+			_, err := os.Stat(filepath.Join(repository, target))
+			if assert.NoError(t, err, page) && anchor != "" {
+				assert.Contains(t, anchors(texts[target]), anchor, "%s links to %s", page, link)
+			}
+		}
+		if page != "README.md" {
+			assert.Contains(t, texts["README.md"], "]("+page+")", "the README lists every page")
+		}
+	}
+}
+
+func anchors(text string) (names []string) {
+	for _, heading := range captures(`(?m)^#+ (.*)`, text) {
+		names = append(names, strings.Join(captures(`([\w-]+)`, strings.ReplaceAll(strings.ToLower(heading), " ", "-")), ""))
+	}
+	return names
+}
+
+func TestEachPublicPackageHasADocAndAnExample(t *testing.T) {
+	for _, p := range list(t, "./...") {
+		if !isPublic(p.ImportPath) || p.Name == "main" || short(p.ImportPath) == "plugins/nixl" { // that is C++
+			continue
+		}
+		assert.NotEmpty(t, p.Doc, p.ImportPath)
+		file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(p.Dir, "example_test.go"), nil, parser.ParseComments)
+		if assert.NoError(t, err) {
+			assert.True(t, slices.ContainsFunc(doc.Examples(file), func(e *doc.Example) bool { return e.Name == "" }), p.ImportPath)
+		}
+	}
+}

@@ -1,0 +1,15 @@
+//go:build !cgo || !cuda
+
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/halyard/halyard/internal/cli/cmdline"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, "devbench: this build has no GPU backend; build it with CGO_ENABLED=1 and -tags cuda,maca")
+	os.Exit(cmdline.Failed)
+}
