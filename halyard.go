@@ -17,10 +17,9 @@ import (
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host"   // the collectives of the host backend
 	_ "github.com/halyard/halyard/ccl/hybrid" // collectives across vendors and machines
-	_ "github.com/halyard/halyard/ccl/mccl"   // MetaX GPUs and their collectives, under the tag maca
-	_ "github.com/halyard/halyard/ccl/nccl"   // NVIDIA GPUs and their collectives, under the tag cuda
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	_ "github.com/halyard/halyard/internal/backends/all" // the built-in GPU vendors
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"

@@ -4,8 +4,7 @@
 package main
 
 import (
-	_ "github.com/halyard/halyard/device/cuda" // under the tag cuda
-	_ "github.com/halyard/halyard/device/maca" // under the tag maca
+	_ "github.com/halyard/halyard/internal/backends/all" // the built-in GPU vendors
 )
 
 func main() {}
