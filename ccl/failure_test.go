@@ -46,11 +46,11 @@ func TestBadArgumentsAreRefusedAndHarmNothing(t *testing.T) {
 		"another open device":                        c.Barrier(ctx, newStream(t, comms[1])),
 		"the function is nil":                        c.Group(ctx, nil, nil),
 		"Group on host: call 2 (Recv): there is no ": c.Group(ctx, nil, func(g *ccl.Group) { g.Send(span, ccl.Float32, 1); g.Recv(span, ccl.Float32, 5) }),
-		"not positive":                               failure(c.MemAlloc(0)),
+		"not positive":                               testutil.Failure(c.MemAlloc(0)),
 	} {
-		refused(t, err, errs.ErrInvalidArgument, text)
+		testutil.Refused(t, err, errs.ErrInvalidArgument, text)
 	}
-	refused(t, c.AllReduce(ctx, span, closed.Span(), ccl.Float32, ccl.Sum, nil), errs.ErrClosed, "recv: the buffer is closed")
+	testutil.Refused(t, c.AllReduce(ctx, span, closed.Span(), ccl.Float32, ccl.Sum, nil), errs.ErrClosed, "recv: the buffer is closed")
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
 	require.ErrorIs(t, c.Barrier(ended, nil), context.Canceled)
@@ -78,9 +78,9 @@ func TestDifferentCallsAreAnErrorOnEveryRank(t *testing.T) {
 		"by max":                {usual, reduce(4, ccl.Float32, ccl.Max, 0)},
 		"with root 1 on rank 1": {usual, reduce(4, ccl.Float32, ccl.Sum, 1)},
 		"Barrier on rank 1":     {usual, func(ctx context.Context, c *ccl.Comm) error { return c.Barrier(ctx, nil) }},
-		"Split on rank 1":       {usual, func(ctx context.Context, c *ccl.Comm) error { return failure(c.Split(ctx, 0, 0)) }},
+		"Split on rank 1":       {usual, func(ctx context.Context, c *ccl.Comm) error { return testutil.Failure(c.Split(ctx, 0, 0)) }},
 		"WindowRegister on rank 1": {usual, func(ctx context.Context, c *ccl.Comm) error {
-			return failure(c.WindowRegister(ctx, floats(1), ccl.WindowOptions{}))
+			return testutil.Failure(c.WindowRegister(ctx, floats(1), ccl.WindowOptions{}))
 		}},
 		"rank 1: waits in Recv for rank 0, which waits in a collective": {usual, func(ctx context.Context, c *ccl.Comm) error {
 			return c.Recv(ctx, floats(1), ccl.Float32, 0, nil)
@@ -93,7 +93,7 @@ func TestDifferentCallsAreAnErrorOnEveryRank(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			comms := newComms(t, 3)
 			for _, err := range testutil.Each(3, func(rank int) error { return calls[rank%2](t.Context(), comms[rank]) }) {
-				refused(t, err, errs.ErrInvalidArgument, want)
+				testutil.Refused(t, err, errs.ErrInvalidArgument, want)
 				require.ErrorIs(t, err, errs.ErrAborted)
 			}
 		})
@@ -104,7 +104,7 @@ func TestAReceiveOfAnotherLengthFails(t *testing.T) {
 	comms := newComms(t, 2)
 	require.NoError(t, ccl.Send(t.Context(), comms[0], []int32{1, 2, 3}, 1))
 	got := []int32{7, 7}
-	refused(t, ccl.Recv(t.Context(), comms[1], got, 0), errs.ErrInvalidArgument, "expects 2 int32 from rank 0, which sends 3 int32")
+	testutil.Refused(t, ccl.Recv(t.Context(), comms[1], got, 0), errs.ErrInvalidArgument, "expects 2 int32 from rank 0, which sends 3 int32")
 	assert.Equal(t, []int32{7, 7}, got)
 	require.ErrorIs(t, comms[0].Err(), errs.ErrAborted)
 }
@@ -172,7 +172,7 @@ func TestCloseIsBusyUntilQueuedCallsAreAborted(t *testing.T) {
 	c.Abort(io.EOF)
 	require.ErrorIs(t, stream.Wait(t.Context()), io.EOF)
 	require.NoError(t, c.Close())
-	refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: EOF")
+	testutil.Refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: EOF")
 	c.Abort(nil) // harmless on a closed one
 }
 
@@ -182,7 +182,7 @@ func TestAStreamThatFailsAbortsItsCollectives(t *testing.T) {
 	require.NoError(t, stream.HostFunc(func(context.Context) error { <-queued; return io.EOF }))
 	require.NoError(t, comms[0].Barrier(t.Context(), stream))
 	close(queued)
-	refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: its stream failed: EOF")
+	testutil.Refused(t, comms[1].Barrier(t.Context(), nil), errs.ErrAborted, "rank 0: its stream failed: EOF")
 }
 
 func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
@@ -199,7 +199,7 @@ func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
 func TestASendToARankThatHasClosedFails(t *testing.T) {
 	comms := newComms(t, 2)
 	require.NoError(t, comms[1].Close())
-	refused(t, ccl.Send(t.Context(), comms[0], []int{1}, 1), errs.ErrPeerLost, "rank 1: has closed")
+	testutil.Refused(t, ccl.Send(t.Context(), comms[0], []int{1}, 1), errs.ErrPeerLost, "rank 1: has closed")
 	require.ErrorIs(t, ccl.Send(t.Context(), nil, []int{1}, 1), errs.ErrInvalidArgument)
 }
 
@@ -218,7 +218,7 @@ func TestAnAbortAtAnyMomentEndsASetUpOnAllRanks(t *testing.T) {
 					}
 				}
 			}) {
-				refused(t, err, errs.ErrAborted, "rank 1: EOF")
+				testutil.Refused(t, err, errs.ErrAborted, "rank 1: EOF")
 			}
 		})
 	}

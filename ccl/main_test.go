@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
@@ -65,11 +63,3 @@ func requireUsable(t *testing.T, comms []*ccl.Comm) {
 		return errors.New("wrong sum")
 	})
 }
-
-func refused(t *testing.T, err, class error, text string) {
-	t.Helper()
-	require.ErrorIs(t, err, class)
-	require.ErrorContains(t, err, text)
-}
-
-func failure[T any](_ T, err error) error { return err }

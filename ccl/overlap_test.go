@@ -12,15 +12,16 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func TestOverlapInAGroupIsRefusedAndHarmsNothing(t *testing.T) {
 	comms, span := newComms(t, 2), floats(8)
-	refused(t, comms[0].Group(t.Context(), nil, func(g *ccl.Group) {
+	testutil.Refused(t, comms[0].Group(t.Context(), nil, func(g *ccl.Group) {
 		g.Send(span, ccl.Float32, 1)
 		g.Recv(span.Slice(28, 4), ccl.Float32, 1)
 	}), errs.ErrInvalidArgument, "call 2 (Recv) writes memory that call 1 (Send) reads")
-	refused(t, comms[1].Group(t.Context(), newStream(t, comms[1]), func(g *ccl.Group) {
+	testutil.Refused(t, comms[1].Group(t.Context(), newStream(t, comms[1]), func(g *ccl.Group) {
 		g.AllReduce(span, span, ccl.Float32, ccl.Sum)
 		g.Recv(span.Slice(4, 4), ccl.Float32, 0)
 	}), errs.ErrInvalidArgument, "call 1 (AllReduce) writes memory that call 2 (Recv) writes too")
@@ -85,7 +86,7 @@ func TestExactlyTheGroupsThatOverlapAreRefused(t *testing.T) {
 func TestOneOverlapIsFoundAmongManyCalls(t *testing.T) {
 	const calls = 100_000
 	memory := device.SpanOf(make([]byte, calls))
-	refused(t, newComms(t, 2)[0].Group(ended(t), nil, func(g *ccl.Group) {
+	testutil.Refused(t, newComms(t, 2)[0].Group(ended(t), nil, func(g *ccl.Group) {
 		for i := range calls {
 			g.Recv(memory.Slice(calls-1-i, 1), ccl.Uint8, 1)
 		}

@@ -30,7 +30,7 @@ func TestARefusedWindowHasOneVerdictAndHarmsNothing(t *testing.T) {
 		"4096 bytes on rank 0; 2048 bytes on rank 1":         free[1].Slice(0, 2048),
 	} {
 		results := testutil.Each(2, func(rank int) error {
-			return failure(comms[rank].WindowRegister(t.Context(), []device.Span{free[0], odd}[rank], ccl.WindowOptions{}))
+			return testutil.Failure(comms[rank].WindowRegister(t.Context(), []device.Span{free[0], odd}[rank], ccl.WindowOptions{}))
 		})
 		assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), want)
 	}
@@ -48,7 +48,7 @@ func TestRegister(t *testing.T) {
 	span := floats(16)
 	first := testutil.Made(c.Register(span.Slice(0, 32)))(t)
 	testutil.Made(c.Register(span.Slice(32, 32)))(t)
-	refused(t, failure(c.Register(span.Slice(31, 1))), errs.ErrInvalidArgument, "overlaps")
+	testutil.Refused(t, testutil.Failure(c.Register(span.Slice(31, 1))), errs.ErrInvalidArgument, "overlaps")
 	require.NoError(t, first.Close())
 	testutil.Made(c.Register(span.Slice(31, 1)))(t)
 }
@@ -93,7 +93,7 @@ func TestAGateThatIsShutOnOneRankIsShutOnAll(t *testing.T) {
 		}
 		assert.True(t, testutil.Closing(t, c).Supports(ccl.CapMemAlloc).Supported)
 		assert.Equal(t, device.Support{Reason: "rank 1: needs version 2"}, c.Supports(ccl.CapWindowRegister))
-		return failure(c.WindowRegister(t.Context(), floats(1), ccl.WindowOptions{}))
+		return testutil.Failure(c.WindowRegister(t.Context(), floats(1), ccl.WindowOptions{}))
 	})
 	assert.Contains(t, testutil.Verdict(t, results, errs.ErrNotSupported), "rank 1: needs version 2")
 }

@@ -26,9 +26,9 @@ func TestABatchCopiesWhenItIsRun(t *testing.T) {
 	batch.Add(dev, dst, device.SpanOf(repeat(9, 4)))
 	batch.Add(dev, dst, device.SpanOf(repeat(9, 3)))
 	batch.Add(other, dst, device.SpanOf(repeat(9, 4)))
-	refused(t, batch.Run(), errs.ErrInvalidArgument, "piece 1")
+	testutil.Refused(t, batch.Run(), errs.ErrInvalidArgument, "piece 1")
 	batch.Add(nil, dst, dst)
-	refused(t, batch.Run(), errs.ErrInvalidArgument, "the device is nil")
+	testutil.Refused(t, batch.Run(), errs.ErrInvalidArgument, "the device is nil")
 	assert.Equal(t, []byte{1, 2, 3, 4}, testutil.Read(t, dev, dst))
 	assert.NoError(t, batch.Run())
 }
@@ -42,7 +42,7 @@ func TestMapJoinedTakesUnequalAllocations(t *testing.T) {
 		require.NoError(t, dev.Fill(span, byte(pages)))
 		handles = append(handles, testutil.Made(dev.SymPhysAlloc(span))(t).Handle())
 	}
-	refused(t, failure(dev.MapJoined(nil)), errs.ErrInvalidArgument, "no handles")
+	testutil.Refused(t, testutil.Failure(dev.MapJoined(nil)), errs.ErrInvalidArgument, "no handles")
 	before := watched.Live()
 	for call := 0; ; call++ {
 		watched.FailAt(call)

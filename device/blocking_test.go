@@ -57,7 +57,7 @@ func TestABlockedStreamDoesNotHoldUpAnEvent(t *testing.T) {
 				others.Go(func() { assert.NoError(t, use(stream, event)) })
 				time.Sleep(30 * time.Millisecond) // too short a time can only hide the fault
 				asked := make(chan struct{})
-				others.Go(func() { assert.NoError(t, failure(event.Done())); close(asked) })
+				others.Go(func() { assert.NoError(t, testutil.Failure(event.Done())); close(asked) })
 				expectEnd(t, asked, "a query of the event")
 			})
 			watched.Inject(func(int, string) error { block(); return nil })

@@ -28,9 +28,9 @@ func TestListAndOpen(t *testing.T) {
 	assert.Positive(t, free)
 	assert.LessOrEqual(t, free, dev.Info().Memory)
 
-	refused(t, failure(device.Open("tpu", 0, device.Options{})), errs.ErrInvalidArgument, `no backend "tpu"; this program has: host`)
-	refused(t, failure(device.Open("host", 1, device.Options{})), errs.ErrInvalidArgument, "no device 1 among 1")
-	refused(t, failure(device.OpenDriver(nil, 0, device.Options{})), errs.ErrInvalidArgument, "nil")
+	testutil.Refused(t, testutil.Failure(device.Open("tpu", 0, device.Options{})), errs.ErrInvalidArgument, `no backend "tpu"; this program has: host`)
+	testutil.Refused(t, testutil.Failure(device.Open("host", 1, device.Options{})), errs.ErrInvalidArgument, "no device 1 among 1")
+	testutil.Refused(t, testutil.Failure(device.OpenDriver(nil, 0, device.Options{})), errs.ErrInvalidArgument, "nil")
 }
 
 func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
@@ -44,13 +44,13 @@ func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
 	}
 	span, stream := alloc(t, dev, device.DeviceMemory, 8), testutil.Made(dev.NewStream())(t)
 	for _, err := range []error{
-		failure(dev.Alloc(device.ShareableMemory, 8)), failure(dev.Alloc(device.ManagedMemory, 8)),
-		failure(dev.SymPhysAlloc(span)), failure(dev.SymFlatMap(nil)),
-		failure(dev.HostRegister(device.SpanOf([]byte{1}))), failure(dev.ExportDMABuf(span)),
-		failure(dev.SymMulticastCreate(2, 4096)), failure(dev.SymMulticastImport(device.Handle{})),
-		failure(dev.SymMulticastBind(t.Context(), nil, nil)), stream.WriteValue(span, 1), stream.WaitValue(span, 1),
+		testutil.Failure(dev.Alloc(device.ShareableMemory, 8)), testutil.Failure(dev.Alloc(device.ManagedMemory, 8)),
+		testutil.Failure(dev.SymPhysAlloc(span)), testutil.Failure(dev.SymFlatMap(nil)),
+		testutil.Failure(dev.HostRegister(device.SpanOf([]byte{1}))), testutil.Failure(dev.ExportDMABuf(span)),
+		testutil.Failure(dev.SymMulticastCreate(2, 4096)), testutil.Failure(dev.SymMulticastImport(device.Handle{})),
+		testutil.Failure(dev.SymMulticastBind(t.Context(), nil, nil)), stream.WriteValue(span, 1), stream.WaitValue(span, 1),
 	} {
-		refused(t, err, errors.ErrUnsupported, " is not supported: ")
+		testutil.Refused(t, err, errors.ErrUnsupported, " is not supported: ")
 	}
 }
 
@@ -90,7 +90,7 @@ func TestADeviceIsReleasedWithItsLastChild(t *testing.T) {
 	dev, watched := openWatched(t)
 	buffer, stream := testutil.Made(dev.Alloc(device.DeviceMemory, 64))(t), testutil.Made(dev.NewStream())(t)
 	require.NoError(t, dev.Close())
-	refused(t, failure(dev.Alloc(device.DeviceMemory, 1)), errs.ErrClosed, "the device is closed")
+	testutil.Refused(t, testutil.Failure(dev.Alloc(device.DeviceMemory, 1)), errs.ErrClosed, "the device is closed")
 	require.NoError(t, stream.Fill(buffer.Span(), 1))
 	require.NoError(t, stream.Close())
 	assert.Equal(t, map[string]int{"device": 1, "allocation": 1}, watched.Live())

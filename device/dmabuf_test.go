@@ -62,7 +62,7 @@ func TestExportRoundsToPagesAndGivesTheOffset(t *testing.T) {
 		buf = testutil.Made(dev.HandleForAddressRange(span.Slice(page, 2*page)))(t)
 		assert.Equal(t, []int{recordedOffset, 2 * page}, []int{buf.Offset(), r.size})
 		for _, unaligned := range []device.Span{span.Slice(8, page), span.Slice(8, page-8), span.Slice(0, 8)} {
-			refused(t, failure(dev.HandleForAddressRange(unaligned)), errs.ErrInvalidArgument, "not whole pages")
+			testutil.Refused(t, testutil.Failure(dev.HandleForAddressRange(unaligned)), errs.ErrInvalidArgument, "not whole pages")
 		}
 	}
 }
@@ -72,7 +72,7 @@ func TestOnlyMemoryThatTheDeviceAllocatedIsExported(t *testing.T) {
 	dev := testutil.Open(t, watched, 0)
 	registered := testutil.Made(dev.HostRegister(device.SpanOf(make([]byte, 64))))(t).Span()
 	for _, span := range []device.Span{alloc(t, dev, device.ManagedMemory, 64), registered, testutil.Made(dev.Borrow(registered))(t).Span()} {
-		refused(t, failure(dev.ExportDMABuf(span)), errs.ErrInvalidArgument, "that the device allocated")
+		testutil.Refused(t, testutil.Failure(dev.ExportDMABuf(span)), errs.ErrInvalidArgument, "that the device allocated")
 	}
 
 	buffer := testutil.Made(dev.Alloc(device.PinnedMemory, 64))(t)

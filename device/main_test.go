@@ -57,10 +57,3 @@ func stall(t *testing.T, stream *device.Stream) (resume func()) {
 }
 
 // refused requires an error of the class that says so.
-func refused(t *testing.T, err, class error, text string) {
-	t.Helper()
-	require.ErrorIs(t, err, class)
-	require.ErrorContains(t, err, text)
-}
-
-func failure[T any](_ T, err error) error { return err }

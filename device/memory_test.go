@@ -58,24 +58,24 @@ func TestBadMemoryArgumentsAreRefused(t *testing.T) {
 	dev, _ := openWatched(t)
 	span := alloc(t, dev, device.DeviceMemory, 100)
 	for text, err := range map[string]error{
-		"0 is not positive":                   failure(dev.Alloc(device.DeviceMemory, 0)),
-		"MemoryKind(9) is not a kind":         failure(dev.Alloc(9, 1)),
-		"use a Go slice":                      failure(dev.Alloc(device.HostMemory, 1)),
-		"not the address of":                  failure(dev.WrapPointer(device.DeviceMemory, 0, 1)),
+		"0 is not positive":                   testutil.Failure(dev.Alloc(device.DeviceMemory, 0)),
+		"MemoryKind(9) is not a kind":         testutil.Failure(dev.Alloc(9, 1)),
+		"use a Go slice":                      testutil.Failure(dev.Alloc(device.HostMemory, 1)),
+		"not the address of":                  testutil.Failure(dev.WrapPointer(device.DeviceMemory, 0, 1)),
 		"has 100 bytes and the source 1":      dev.Copy(span, device.SpanOf([]byte{1})),
 		"overlap":                             dev.Copy(span.Slice(0, 50), span.Slice(49, 50)),
 		"2 bytes at offset 99 are outside":    dev.Fill(span.Slice(99, 2).Slice(0, 0), 0),
 		"at offset -1":                        span.Slice(-1, 1).Err(),
 		"bytes at offset 1 are outside":       span.Slice(1, math.MaxInt).Err(),
-		"whole, aligned elements of float32":  failure(device.UnsafeSlice[float32](span.Slice(2, 8))),
-		"device memory; allocate it as share": failure(dev.SymPhysAlloc(span)),
-		"a Go slice":                          failure(dev.SymPhysAlloc(device.SpanOf([]byte{1}))),
+		"whole, aligned elements of float32":  testutil.Failure(device.UnsafeSlice[float32](span.Slice(2, 8))),
+		"device memory; allocate it as share": testutil.Failure(dev.SymPhysAlloc(span)),
+		"a Go slice":                          testutil.Failure(dev.SymPhysAlloc(device.SpanOf([]byte{1}))),
 	} {
-		refused(t, err, errs.ErrInvalidArgument, text)
+		testutil.Refused(t, err, errs.ErrInvalidArgument, text)
 	}
 	for _, size := range []int{1 << 50, math.MaxInt} {
-		require.ErrorIs(t, failure(dev.Alloc(device.ShareableMemory, size)), errs.ErrOutOfMemory)
-		require.ErrorIs(t, failure(dev.Alloc(device.DeviceMemory, size)), errs.ErrOutOfMemory)
+		require.ErrorIs(t, testutil.Failure(dev.Alloc(device.ShareableMemory, size)), errs.ErrOutOfMemory)
+		require.ErrorIs(t, testutil.Failure(dev.Alloc(device.DeviceMemory, size)), errs.ErrOutOfMemory)
 	}
 }
 
@@ -84,7 +84,7 @@ func TestAClosedBufferRefusesItsSpansButLivesForItsBorrowers(t *testing.T) {
 	buffer := testutil.Made(dev.Alloc(device.DeviceMemory, 8))(t)
 	borrowed := testutil.Made(dev.Borrow(buffer.Span().Slice(4, 4)))(t)
 	require.NoError(t, buffer.Close())
-	refused(t, dev.Fill(buffer.Span(), 1), errs.ErrClosed, "the buffer is closed")
+	testutil.Refused(t, dev.Fill(buffer.Span(), 1), errs.ErrClosed, "the buffer is closed")
 	require.NoError(t, dev.Fill(borrowed.Span(), 1))
 	assert.Equal(t, 1, watched.Live()["allocation"])
 	require.NoError(t, borrowed.Close())
@@ -119,10 +119,10 @@ func TestMemoryOfAnotherBackend(t *testing.T) {
 	cpu, gpu := testutil.Open(t, host.Driver(), 0), testutil.Open(t, discrete{host.Driver()}, 0)
 	near, far := alloc(t, cpu, device.DeviceMemory, 8), alloc(t, gpu, device.ShareableMemory, 8)
 	require.NoError(t, gpu.Copy(far, near))
-	refused(t, cpu.Copy(near, far), errs.ErrInvalidArgument, "host cannot reach memory on discrete")
-	refused(t, failure(device.UnsafeSlice[byte](far)), errs.ErrInvalidArgument, "the CPU cannot reach")
+	testutil.Refused(t, cpu.Copy(near, far), errs.ErrInvalidArgument, "host cannot reach memory on discrete")
+	testutil.Refused(t, testutil.Failure(device.UnsafeSlice[byte](far)), errs.ErrInvalidArgument, "the CPU cannot reach")
 	handle := testutil.Made(gpu.SymPhysAlloc(far))(t).Handle()
-	refused(t, failure(cpu.SymFlatMap([]device.Handle{handle})), errs.ErrInvalidArgument, `from backend "discrete"`)
+	testutil.Refused(t, testutil.Failure(cpu.SymFlatMap([]device.Handle{handle})), errs.ErrInvalidArgument, `from backend "discrete"`)
 }
 
 func TestHostRegisterTracksBytesNotPages(t *testing.T) {
@@ -131,7 +131,7 @@ func TestHostRegisterTracksBytesNotPages(t *testing.T) {
 	memory := make([]byte, 3*os.Getpagesize())
 	first := testutil.Made(dev.HostRegister(device.SpanOf(memory[3:100])))(t)
 	testutil.Made(dev.HostRegister(device.SpanOf(memory[100:])))(t)
-	refused(t, failure(other.HostRegister(device.SpanOf(memory[:4]))), errs.ErrBusy, "overlap the 97 registered")
+	testutil.Refused(t, testutil.Failure(other.HostRegister(device.SpanOf(memory[:4]))), errs.ErrBusy, "overlap the 97 registered")
 
 	again := testutil.Made(other.HostRegister(device.SpanOf(memory[3:100])))(t)
 	require.NoError(t, first.Close())
@@ -140,9 +140,9 @@ func TestHostRegisterTracksBytesNotPages(t *testing.T) {
 	require.NoError(t, other.Fill(again.Span(), 9))
 	assert.Equal(t, []byte{0, 9}, memory[2:4])
 
-	refused(t, failure(dev.HostRegister(alloc(t, dev, device.PinnedMemory, 8))), errs.ErrInvalidArgument, "reaches already")
-	refused(t, failure(dev.HostRegister(device.Span{})), errs.ErrInvalidArgument, "empty")
+	testutil.Refused(t, testutil.Failure(dev.HostRegister(alloc(t, dev, device.PinnedMemory, 8))), errs.ErrInvalidArgument, "reaches already")
+	testutil.Refused(t, testutil.Failure(dev.HostRegister(device.Span{})), errs.ErrInvalidArgument, "empty")
 	watched.FailOnce("HostDevicePointer")
-	require.ErrorIs(t, failure(dev.HostRegister(device.SpanOf(memory[:3]))), errs.ErrOutOfMemory)
+	require.ErrorIs(t, testutil.Failure(dev.HostRegister(device.SpanOf(memory[:3]))), errs.ErrOutOfMemory)
 	assert.Equal(t, 2, watched.Live()["registration"])
 }

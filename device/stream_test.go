@@ -38,7 +38,7 @@ func TestEventsOrderStreams(t *testing.T) {
 		timed := device.EventOptions{Timing: true}
 		start, filled := testutil.Made(dev.NewEvent(timed))(t), testutil.Made(dev.NewEvent(timed))(t)
 		require.NoError(t, filled.Wait(t.Context()), "never recorded")
-		refused(t, failure(filled.Since(start)), errs.ErrInvalidArgument, "never recorded")
+		testutil.Refused(t, testutil.Failure(filled.Since(start)), errs.ErrInvalidArgument, "never recorded")
 		span, result := alloc(t, dev, device.DeviceMemory, 64), make([]byte, 64)
 
 		require.NoError(t, producer.Record(start))
@@ -47,7 +47,7 @@ func TestEventsOrderStreams(t *testing.T) {
 		require.NoError(t, errors.Join(consumer.WaitEvent(filled), consumer.Copy(device.SpanOf(result), span)))
 		requirePending(t, filled)
 		requirePending(t, consumer)
-		require.ErrorIs(t, failure(filled.Since(start)), errs.ErrBusy)
+		require.ErrorIs(t, testutil.Failure(filled.Since(start)), errs.ErrBusy)
 
 		resume()
 		require.NoError(t, consumer.Wait(t.Context()))
@@ -55,7 +55,7 @@ func TestEventsOrderStreams(t *testing.T) {
 		elapsed, err := filled.Since(start)
 		require.NoError(t, err)
 		assert.Positive(t, elapsed)
-		refused(t, consumer.Record(nil), errs.ErrInvalidArgument, "nil")
+		testutil.Refused(t, consumer.Record(nil), errs.ErrInvalidArgument, "nil")
 	})
 }
 
@@ -79,7 +79,7 @@ func TestStreamValues(t *testing.T) {
 			"8 bytes, not 4": word.Slice(0, 4), "register its memory": device.SpanOf(words[1:]),
 			"not aligned": alloc(t, dev, device.DeviceMemory, 16).Slice(4, 8), "managed": alloc(t, dev, device.ManagedMemory, 8),
 		} {
-			refused(t, waiter.WaitValue(span, 0), errs.ErrInvalidArgument, text)
+			testutil.Refused(t, waiter.WaitValue(span, 0), errs.ErrInvalidArgument, text)
 		}
 	})
 }
@@ -94,8 +94,8 @@ func TestCloseWaitsForTheWorkOnItsObjectAndNoOther(t *testing.T) {
 	require.NoError(t, stream.Fill(after.Span(), 1))
 
 	require.NoError(t, before.Close())
-	refused(t, after.Close(), errs.ErrBusy, "nothing was freed")
-	refused(t, stream.Fill(after.Span(), 1), errs.ErrClosed, "the buffer is closed")
+	testutil.Refused(t, after.Close(), errs.ErrBusy, "nothing was freed")
+	testutil.Refused(t, stream.Fill(after.Span(), 1), errs.ErrClosed, "the buffer is closed")
 	require.ErrorIs(t, stream.Close(), errs.ErrBusy)
 	assert.Equal(t, 1, watched.Live()["allocation"])
 	resume()
@@ -158,7 +158,7 @@ func TestAbortEndsHostFunctions(t *testing.T) {
 		stream := testutil.Made(dev.NewStream())(t)
 		require.NoError(t, stream.HostFunc(func(ctx context.Context) error { <-ctx.Done(); return nil }))
 		stream.Abort(io.EOF)
-		refused(t, stream.Wait(t.Context()), errs.ErrAborted, "EOF")
+		testutil.Refused(t, stream.Wait(t.Context()), errs.ErrAborted, "EOF")
 	})
 }
 
@@ -251,7 +251,7 @@ func TestTwoStreamsMayWaitForEachOtherInTurn(t *testing.T) {
 		requirePending(t, streams[1])
 		resume()
 		require.ErrorIs(t, streams[0].Wait(t.Context()), io.EOF)
-		require.ErrorIs(t, failure(streams[0].Done()), io.EOF)
+		require.ErrorIs(t, testutil.Failure(streams[0].Done()), io.EOF)
 		require.NoError(t, halfway.Wait(t.Context()))
 	})
 }
@@ -261,8 +261,8 @@ func TestARepeatedCopyIsCheckedLikeTheFirst(t *testing.T) {
 	stream, buffer := testutil.Made(dev.NewStream())(t), testutil.Made(dev.Alloc(device.DeviceMemory, 16))(t)
 	a, b := buffer.Span().Slice(0, 8), buffer.Span().Slice(8, 8)
 	require.NoError(t, errors.Join(stream.Copy(a, b), stream.Copy(a, b)))
-	refused(t, stream.Copy(a, buffer.Span().Slice(7, 8)), errs.ErrInvalidArgument, "overlap")
-	refused(t, stream.Copy(a, b.Slice(0, 7)), errs.ErrInvalidArgument, "the source 7")
+	testutil.Refused(t, stream.Copy(a, buffer.Span().Slice(7, 8)), errs.ErrInvalidArgument, "overlap")
+	testutil.Refused(t, stream.Copy(a, b.Slice(0, 7)), errs.ErrInvalidArgument, "the source 7")
 	require.NoError(t, buffer.Close())
 	require.ErrorIs(t, stream.Copy(a, b), errs.ErrClosed)
 }

@@ -43,8 +43,8 @@ func TestFlatMapShowsEachRanksMemoryAtItsStride(t *testing.T) {
 		assert.Equal(t, repeat(byte(rank+1), 2), testutil.Read(t, m.Device, m.span.Slice(5, 2)))
 	}
 	across := flat.Span().Slice(flat.Stride()-1, 2)
-	refused(t, failure(team[1].SymPhysAlloc(across)), errs.ErrInvalidArgument, "reach past their physical allocation")
-	refused(t, failure(team[0].SymPhysAlloc(team[1].span)), errs.ErrInvalidArgument, "another open device")
+	testutil.Refused(t, testutil.Failure(team[1].SymPhysAlloc(across)), errs.ErrInvalidArgument, "reach past their physical allocation")
+	testutil.Refused(t, testutil.Failure(team[0].SymPhysAlloc(team[1].span)), errs.ErrInvalidArgument, "another open device")
 }
 
 func TestBadHandlesAreRefused(t *testing.T) {
@@ -68,11 +68,11 @@ func TestBadHandlesAreRefused(t *testing.T) {
 		"not sealed":                  {{Kind: good.Kind, Bytes: good.Bytes, File: os.Stdin}},
 		"cannot map":                  {{Kind: good.Kind, Bytes: large.Bytes, File: good.File}},
 	} {
-		refused(t, failure(dev.SymFlatMap(handles)), errs.ErrInvalidArgument, text)
+		testutil.Refused(t, testutil.Failure(dev.SymFlatMap(handles)), errs.ErrInvalidArgument, text)
 	}
-	refused(t, failure(dev.SymMulticastImport(good)), errs.ErrInvalidArgument, "not one of a multicast object")
-	refused(t, failure(dev.SymMulticastCreate(1, dev.Granularity())), errs.ErrInvalidArgument, "at least 2")
-	refused(t, failure(dev.SymMulticastCreate(2, 4096)), errs.ErrInvalidArgument, "multicast granularity")
+	testutil.Refused(t, testutil.Failure(dev.SymMulticastImport(good)), errs.ErrInvalidArgument, "not one of a multicast object")
+	testutil.Refused(t, testutil.Failure(dev.SymMulticastCreate(1, dev.Granularity())), errs.ErrInvalidArgument, "at least 2")
+	testutil.Refused(t, testutil.Failure(dev.SymMulticastCreate(2, 4096)), errs.ErrInvalidArgument, "multicast granularity")
 }
 
 func joinMulticast(t *testing.T, team []member) []*device.Multicast {
@@ -94,8 +94,8 @@ func TestMulticastWritesToEveryMember(t *testing.T) {
 	for _, m := range team {
 		assert.Equal(t, []byte{4, 2}, testutil.Read(t, m.Device, m.span.Slice(10, 2)))
 	}
-	require.ErrorIs(t, failure(team[0].SymMulticastBind(t.Context(), objects[0], team[0].phys)), errs.ErrBusy)
-	refused(t, failure(team[0].SymMulticastBind(t.Context(), objects[1], team[0].phys)), errs.ErrInvalidArgument, "this device")
+	require.ErrorIs(t, testutil.Failure(team[0].SymMulticastBind(t.Context(), objects[0], team[0].phys)), errs.ErrBusy)
+	testutil.Refused(t, testutil.Failure(team[0].SymMulticastBind(t.Context(), objects[1], team[0].phys)), errs.ErrInvalidArgument, "this device")
 }
 
 func TestAFailedBindUndoesAllItsSteps(t *testing.T) {
@@ -104,7 +104,7 @@ func TestAFailedBindUndoesAllItsSteps(t *testing.T) {
 	before := watched.Live()
 	for _, step := range []string{"BindMulticast", "Reserve", "Map", "SetAccess"} {
 		watched.FailOnce(step)
-		refused(t, failure(m.SymMulticastBind(t.Context(), object, m.phys)), errs.ErrOutOfMemory, step+" failed")
+		testutil.Refused(t, testutil.Failure(m.SymMulticastBind(t.Context(), object, m.phys)), errs.ErrOutOfMemory, step+" failed")
 		assert.Equal(t, before, watched.Live(), step)
 	}
 	testutil.Made(m.SymMulticastBind(t.Context(), object, m.phys))(t)
@@ -120,7 +120,7 @@ func TestAnUndoThatFailsIsLeftToTheObjectsClose(t *testing.T) {
 				want[kind]++
 			}
 			watched.FailOnce("SetAccess", undo)
-			refused(t, failure(m.SymMulticastBind(t.Context(), object, m.phys)), errs.ErrOutOfMemory, "undoing that: "+undo)
+			testutil.Refused(t, testutil.Failure(m.SymMulticastBind(t.Context(), object, m.phys)), errs.ErrOutOfMemory, "undoing that: "+undo)
 			assert.Equal(t, want, watched.Live(), "the other undos ran")
 			require.NoError(t, object.Close())
 			clean["handle"]--
@@ -133,7 +133,7 @@ func TestACancelledBindIsUndoneWhenTheDriverReturns(t *testing.T) {
 	team, watched := newTeam(t, 2)
 	object := testutil.Made(team[0].SymMulticastCreate(2, team[0].Granularity()))(t)
 	before := watched.Live()
-	require.ErrorIs(t, failure(team[0].SymMulticastBind(testutil.Soon(t), object, team[0].phys)), context.DeadlineExceeded)
+	require.ErrorIs(t, testutil.Failure(team[0].SymMulticastBind(testutil.Soon(t), object, team[0].phys)), context.DeadlineExceeded)
 
 	require.NoError(t, testutil.Made(team[1].SymMulticastImport(object.Handle()))(t).Close())
 	require.Eventually(t, func() bool {

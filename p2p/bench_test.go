@@ -43,12 +43,12 @@ func beside(b *testing.B, bytes int, ours, plain func()) {
 // process, and on tcp one stream from a flat buffer into another process's.
 func plainly(b *testing.B, s setup, op p2p.Op, pieces []p2p.Piece) func() {
 	b.Helper()
-	local := must(device.UnsafeSlice[byte](s.local.allocator(b)(pieces[0].Remote.Len())))(b)
+	local := testutil.Must(device.UnsafeSlice[byte](s.local.allocator(b)(pieces[0].Remote.Len())))(b)
 	copy(local, random(1, len(local)))
 	if s.path == p2p.Sockets {
 		return plainStream(b, local, len(pieces)*pieces[0].Len/len(local))
 	}
-	remote := must(device.UnsafeSlice[byte](s.remote.allocator(b)(len(local))))(b)
+	remote := testutil.Must(device.UnsafeSlice[byte](s.remote.allocator(b)(len(local))))(b)
 	copy(remote, local)
 	copies := make([][2][]byte, len(pieces))
 	for i, p := range pieces {
@@ -69,9 +69,9 @@ func plainStream(b *testing.B, data []byte, times int) func() {
 	conn := testutil.Made(net.Dial("tcp", sink.Line()))(b)
 	return func() {
 		for range times {
-			must(conn.Write(data))(b)
+			testutil.Must(conn.Write(data))(b)
 		}
-		must(conn.Read(make([]byte, 1)))(b)
+		testutil.Must(conn.Read(make([]byte, 1)))(b)
 	}
 }
 
@@ -101,7 +101,7 @@ func eachWay(b *testing.B, size int, bench func(b *testing.B, s setup, op p2p.Op
 			b.Run(s.name+"/"+op.String(), func(b *testing.B) {
 				here, w := withTarget(b, s, size)
 				local := here.holding(random(1, size))
-				require.Equal(b, s.path, must(w.peer.Route(b.Context(), local, w.pool))(b).Path)
+				require.Equal(b, s.path, testutil.Must(w.peer.Route(b.Context(), local, w.pool))(b).Path)
 				bench(b, s, op, local, w)
 			})
 		}
@@ -113,7 +113,7 @@ func BenchmarkKVCache(b *testing.B) {
 	eachWay(b, kvPieces*kib, func(b *testing.B, s setup, op p2p.Op, local *p2p.Region, w *worker) {
 		b.Helper()
 		pieces := scattered(local, w.pool, kvPieces, kib)
-		beside(b, kvPieces*kib, repost(b, must(w.peer.Prepare(op, pieces))(b)), plainly(b, s, op, pieces))
+		beside(b, kvPieces*kib, repost(b, testutil.Must(w.peer.Prepare(op, pieces))(b)), plainly(b, s, op, pieces))
 		w.holds(written(pieces, contentOf(b, local.Span())))
 	})
 }
@@ -122,7 +122,7 @@ func BenchmarkKVCache(b *testing.B) {
 func BenchmarkKVCachePost(b *testing.B) {
 	eachWay(b, kvPieces*kib, func(b *testing.B, _ setup, op p2p.Op, local *p2p.Region, w *worker) {
 		b.Helper()
-		pieces, transfer := scattered(local, w.pool, kvPieces, kib), must(w.peer.Prepare(op, nil))(b)
+		pieces, transfer := scattered(local, w.pool, kvPieces, kib), testutil.Must(w.peer.Prepare(op, nil))(b)
 		var preparing, posting time.Duration
 		for b.Loop() {
 			start := time.Now()
@@ -144,7 +144,7 @@ func BenchmarkMiB(b *testing.B) {
 		pieces := slices.Repeat([]p2p.Piece{whole(local, w.pool)}, 64)
 		transfers, ctx := make([]*p2p.Transfer, len(pieces)), b.Context()
 		for i := range transfers {
-			transfers[i] = must(w.peer.Prepare(op, pieces[:1]))(b)
+			transfers[i] = testutil.Must(w.peer.Prepare(op, pieces[:1]))(b)
 		}
 		beside(b, len(pieces)*mib, func() {
 			for _, transfer := range transfers {
@@ -162,7 +162,7 @@ func BenchmarkMiB(b *testing.B) {
 func Benchmark8Bytes(b *testing.B) {
 	eachWay(b, 8, func(b *testing.B, _ setup, op p2p.Op, local *p2p.Region, w *worker) {
 		b.Helper()
-		run := repost(b, must(w.peer.Prepare(op, []p2p.Piece{whole(local, w.pool)}))(b))
+		run := repost(b, testutil.Must(w.peer.Prepare(op, []p2p.Piece{whole(local, w.pool)}))(b))
 		b.ReportAllocs()
 		for b.Loop() {
 			run()
@@ -179,7 +179,7 @@ func BenchmarkMessage(b *testing.B) {
 			data, ctx := here.alloc(8), b.Context()
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := cmp.Or(w.peer.Send(ctx, p2p.Tagged(1), data), failure(here.Recv(ctx, w.peer, p2p.Tagged(1), data))); err != nil {
+				if err := cmp.Or(w.peer.Send(ctx, p2p.Tagged(1), data), testutil.Failure(here.Recv(ctx, w.peer, p2p.Tagged(1), data))); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -197,7 +197,7 @@ func BenchmarkMatching(b *testing.B) {
 				for b.Loop() {
 					received := r.to.NewCounter()
 					for tag := range n {
-						must(r.to.PostRecv(nil, p2p.Tagged(uint64(tag)), device.Span{}, p2p.Report{Counter: received}))(b)
+						testutil.Must(r.to.PostRecv(nil, p2p.Tagged(uint64(tag)), device.Span{}, p2p.Report{Counter: received}))(b)
 					}
 					for tag := range n {
 						if order == "reverse" {

@@ -26,7 +26,7 @@ func TestOnlyEnvelopesTravelBeyondTheEagerCredit(t *testing.T) {
 		r, data := newRig(t, s), device.SpanOf(make([]byte, size))
 		sent := r.from.NewCounter()
 		for i := range uint64(count) {
-			must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
+			testutil.Must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
 		}
 		r.to.arrived(p2p.Tagged(count - 1))
 		require.NoError(t, r.peer.Notify(patient(t), nil))
@@ -49,19 +49,19 @@ func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
 	for ; err == nil; count++ {
 		_, err = r.peer.PostSend(p2p.Tagged(count), word, p2p.SendOptions{})
 	}
-	refused(t, err, errs.ErrBusy, "earlier messages")
+	testutil.Refused(t, err, errs.ErrBusy, "earlier messages")
 	require.Greater(t, count, uint64(200_000))
 	for tag := count - 2; tag > count-5000; tag-- {
-		must(r.to.Recv(patient(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
+		testutil.Must(r.to.Recv(patient(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
 	}
-	eventually(t, "a send is accepted again", func() bool { return failure(r.peer.PostSend(p2p.Untagged(), word, p2p.SendOptions{})) == nil })
+	eventually(t, "a send is accepted again", func() bool { return testutil.Failure(r.peer.PostSend(p2p.Untagged(), word, p2p.SendOptions{})) == nil })
 }
 
 // The peer announces no window, acknowledges every message, and receives none.
 func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
 	here := newSide(t, p2p.Options{Transport: p2p.TCP, PeerTimeout: time.Second}, goSlice)
 	raw, answering := dialRaw(t, here), make(chan struct{})
-	peer := must(here.Events().Wait(patient(t)))(t).Peer
+	peer := testutil.Must(here.Events().Wait(patient(t)))(t).Peer
 	go func() {
 		defer close(answering)
 		for decoder := new(wire.Decoder); ; {
@@ -75,8 +75,8 @@ func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
 	for range wire.LeastWindow / 256 {
 		send(t, peer, p2p.Untagged(), device.Span{})
 	}
-	refused(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}), errs.ErrBusy, "16384 earlier messages")
-	require.ErrorIs(t, failure(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{})), errs.ErrBusy)
+	testutil.Refused(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}), errs.ErrBusy, "16384 earlier messages")
+	require.ErrorIs(t, testutil.Failure(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{})), errs.ErrBusy)
 	require.NoError(t, peer.Notify(patient(t), nil), "the peer is not lost")
 	require.NoError(t, peer.Close())
 	<-answering
@@ -100,7 +100,7 @@ func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
 	t.Run("a deadlock is refused", func(t *testing.T) {
 		r := newRig(t, s)
 		r.to.expect(nil, p2p.Tagged(99), device.Span{})
-		refused(t, sendAll(r, 100, 32*kib), errs.ErrBusy, "no credit left")
+		testutil.Refused(t, sendAll(r, 100, 32*kib), errs.ErrBusy, "no credit left")
 	})
 	t.Run("a late receiver is waited for", func(t *testing.T) {
 		r, ctx := newRig(t, s), patient(t)
@@ -148,14 +148,14 @@ func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
 	require.Equal(t, lost[:visitors-kept], dropped, "the oldest go")
 
 	for _, peer := range dropped {
-		err := failure(here.Recv(patient(t), peer, p2p.Untagged(), device.Span{}))
+		err := testutil.Failure(here.Recv(patient(t), peer, p2p.Untagged(), device.Span{}))
 		require.ErrorIs(t, err, p2p.ErrUnreadDropped)
 		require.ErrorIs(t, err, errs.ErrPeerLost)
 	}
 	for _, peer := range lost[visitors-kept:] {
-		require.Same(t, peer, must(here.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t).From)
+		require.Same(t, peer, testutil.Must(here.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t).From)
 		for range 8 {
-			require.Same(t, peer, must(here.Notifications().Wait(patient(t)))(t).From)
+			require.Same(t, peer, testutil.Must(here.Notifications().Wait(patient(t)))(t).From)
 		}
 	}
 	empty(t, here.Notifications())
@@ -164,7 +164,7 @@ func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
 
 func (s *side) named(name string) *p2p.Region {
 	s.tb.Helper()
-	return must(s.Register(s.alloc(8), p2p.RegionOptions{Name: name, Access: p2p.ReadOnly}))(s.tb)
+	return testutil.Must(s.Register(s.alloc(8), p2p.RegionOptions{Name: name, Access: p2p.ReadOnly}))(s.tb)
 }
 
 func TestWholeMetadataTakesAwayTheNamesOfClosedRegions(t *testing.T) {
@@ -176,8 +176,8 @@ func TestWholeMetadataTakesAwayTheNamesOfClosedRegions(t *testing.T) {
 		require.NoError(t, passing.Close())
 	}
 	earlier, later := r.to.Metadata(), r.to.named("later")
-	must(r.from.AddPeer(must(r.to.MetadataFor(later))(t)))(t)
-	must(r.from.AddPeer(earlier))(t)
+	testutil.Must(r.from.AddPeer(testutil.Must(r.to.MetadataFor(later))(t)))(t)
+	testutil.Must(r.from.AddPeer(earlier))(t)
 	assert.Equal(t, map[string]p2p.Key{"lasting": lasting.Key(), "later": later.Key()}, r.peer.Keys(), "metadata says nothing of regions after it")
 }
 
@@ -188,13 +188,13 @@ func TestNamesFromPartialMetadataDoNotPileUp(t *testing.T) {
 		open := map[string]p2p.Key{}
 		for i := range 1000 {
 			region := r.to.named(fmt.Sprint(i))
-			metadata := must(r.to.MetadataFor(region))(t)
+			metadata := testutil.Must(r.to.MetadataFor(region))(t)
 			if i%100 == 0 {
 				open[fmt.Sprint(i)] = region.Key()
 			} else {
 				require.NoError(t, region.Close())
 			}
-			must(r.from.AddPeer(metadata))(t)
+			testutil.Must(r.from.AddPeer(metadata))(t)
 		}
 		eventually(t, "the closed ones are swept", func() bool { return len(r.peer.Keys()) <= 256 })
 		assert.Subset(t, r.peer.Keys(), open)
@@ -205,7 +205,7 @@ func TestADialThatFailsLeavesNoPeer(t *testing.T) {
 	client, server := open(t, p2p.Options{}), open(t, p2p.Options{})
 	chance := rand.New(rand.NewPCG(1, 2))
 	began := time.Now()
-	require.NoError(t, must(client.Dial(patient(t), server.Address(), server.Secret()))(t).Close())
+	require.NoError(t, testutil.Must(client.Dial(patient(t), server.Address(), server.Secret()))(t).Close())
 	usual := time.Since(began)
 	for range 100 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(chance.Int64N(int64(usual)))>>chance.IntN(3))
@@ -229,7 +229,7 @@ func TestAConnectionEndsOnceBothEndsHaveReleasedIt(t *testing.T) {
 		require.NoError(t, back.Notify(patient(t), nil), "the peer's requests are served")
 		back.Release()
 		pending(t, sending)
-		must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
+		testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
 		require.NoError(t, sending.Wait(patient(t)), "pending work finishes")
 		for _, peer := range []*p2p.Peer{r.peer, back} {
 			eventually(t, "the peer is gone", func() bool { return peer.Err() != nil })
@@ -244,7 +244,7 @@ func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
 		for range 30 {
 			peer := r.from.add(r.to)
 			require.NoError(t, peer.Notify(patient(t), nil))
-			must(r.to.Notifications().Wait(patient(t)))(t).From.Release()
+			testutil.Must(r.to.Notifications().Wait(patient(t)))(t).From.Release()
 			peer.Release()
 			time.Sleep(time.Duration(chance.IntN(300)>>chance.IntN(10)) * time.Microsecond)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -41,7 +42,7 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 		assert.LessOrEqual(t, preparing(len(pieces)), preparing(10))
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
 			for _, count := range []int{1, len(pieces)} {
-				run := repost(t, must(r.peer.Prepare(op, pieces[:count]))(t))
+				run := repost(t, testutil.Must(r.peer.Prepare(op, pieces[:count]))(t))
 				// Frames and queues grow to their size in the first few runs.
 				eventually(t, "a post allocates nothing", func() bool { return testing.AllocsPerRun(1, run) == 0 })
 			}
@@ -54,7 +55,7 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 func TestASmallTransferPassesALargeDirectOne(t *testing.T) {
 	r := newRig(t, mapped)
 	source, target := r.from.zeros(mib), r.to.zeros(mib)
-	must(r.peer.Route(patient(t), source, target.Key()))(t)
+	testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t)
 	large := post(t, r.peer, p2p.Write, p2p.PostOptions{}, slices.Repeat([]p2p.Piece{whole(source, target.Key())}, 10*kvPieces)...)
 	for _, size := range []int{8, 2 * mib} {
 		require.NoError(t, r.peer.Write(patient(t), whole(r.from.zeros(size), r.to.zeros(size).Key())))

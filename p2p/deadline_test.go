@@ -130,7 +130,7 @@ func TestALoopOfShortReceivesGetsALongMessage(t *testing.T) {
 		sending, into := send(t, r.peer, p2p.Untagged(), r.from.span(content)), r.to.alloc(len(content))
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
-		eventually(t, "the message is received", func() bool { return failure(r.to.Recv(ended, nil, p2p.Untagged(), into)) == nil })
+		eventually(t, "the message is received", func() bool { return testutil.Failure(r.to.Recv(ended, nil, p2p.Untagged(), into)) == nil })
 		require.NoError(t, sending.Wait(patient(t)))
 		holds(t, into, content)
 	})
@@ -191,10 +191,10 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 				return p.Send(ctx, p2p.Untagged(), s.alloc(short))
 			}},
 			{"Recv", func(ctx context.Context, s *side, p *p2p.Peer) error {
-				return failure(s.Recv(ctx, p, p2p.Untagged(), device.Span{}))
+				return testutil.Failure(s.Recv(ctx, p, p2p.Untagged(), device.Span{}))
 			}},
 			{"WaitProbe", func(ctx context.Context, s *side, p *p2p.Peer) error {
-				return failure(s.WaitProbe(ctx, p, p2p.Untagged()))
+				return testutil.Failure(s.WaitProbe(ctx, p, p2p.Untagged()))
 			}},
 			{"WaitValue", func(ctx context.Context, s *side, p *p2p.Peer) error { return p.WaitValue(ctx, s.zeros(kib), 0, 1) }},
 			{"Write", func(ctx context.Context, _ *side, p *p2p.Peer) error {
@@ -205,7 +205,7 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 		}
 		connect := func() (*side, *p2p.Peer) {
 			from := newSide(t, s.options, s.local)
-			peer := must(from.AddPeer(w.metadata))(t)
+			peer := testutil.Must(from.AddPeer(w.metadata))(t)
 			require.NoError(t, peer.Connect(patient(t)))
 			return from, peer
 		}
@@ -224,7 +224,7 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 			require.ErrorIs(t, err, errs.ErrPeerLost, calls[i].name)
 			assert.Regexp(t, "^"+calls[i].name+`: peer "worker" .*timed out`, err.Error())
 		}
-		refused(t, offered.Wait(ctx), errs.ErrPeerLost, "timed out")
+		testutil.Refused(t, offered.Wait(ctx), errs.ErrPeerLost, "timed out")
 		w.resume()
 		require.NoError(t, idle.Notify(ctx, nil), "a peer that nothing depends on may be suspended")
 	})
@@ -236,7 +236,7 @@ func TestAPeerThatAnswersIsWaitedForPastThePeerTimeout(t *testing.T) {
 		r := newRig(t, s)
 		sending := send(t, r.peer, p2p.Untagged(), r.from.alloc(long))
 		time.Sleep(3 * s.options.PeerTimeout / 2)
-		must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
+		testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
 		require.NoError(t, sending.Wait(patient(t)))
 	})
 }
@@ -252,11 +252,11 @@ func TestAnErrorNamesTheCallAndThePeer(t *testing.T) {
 		"Read":      w.peer.Read(testutil.Soon(t), piece),
 		"Notify":    w.peer.Notify(testutil.Soon(t), nil),
 		"Send":      w.peer.Send(testutil.Soon(t), p2p.Untagged(), here.alloc(long)),
-		"Recv":      failure(here.Recv(testutil.Soon(t), w.peer, p2p.Untagged(), device.Span{})),
-		"WaitProbe": failure(here.WaitProbe(testutil.Soon(t), w.peer, p2p.Untagged())),
+		"Recv":      testutil.Failure(here.Recv(testutil.Soon(t), w.peer, p2p.Untagged(), device.Span{})),
+		"WaitProbe": testutil.Failure(here.WaitProbe(testutil.Soon(t), w.peer, p2p.Untagged())),
 		"WaitValue": w.peer.WaitValue(testutil.Soon(t), local, 0, 1),
 		"Wait":      post(t, w.peer, p2p.Write, p2p.PostOptions{}, piece).Wait(testutil.Soon(t)),
-		"Prepare":   failure(w.peer.Prepare(p2p.Write, []p2p.Piece{whole(local, w.pool)})),
+		"Prepare":   testutil.Failure(w.peer.Prepare(p2p.Write, []p2p.Piece{whole(local, w.pool)})),
 	} {
 		assert.Regexp(t, "^"+call+`: peer "worker" `, err)
 	}

@@ -28,9 +28,9 @@ func TestAThousandOpensAndClosesLeakNothing(t *testing.T) {
 	steady := newSide(t, p2p.Options{}, shareable)
 	target, data := steady.zeros(kib), device.SpanOf(make([]byte, kib))
 	for cycle := range 1000 {
-		engine := must(p2p.Open([]p2p.Options{overTCP, asIfApart, {}}[cycle%3]))(t)
+		engine := testutil.Must(p2p.Open([]p2p.Options{overTCP, asIfApart, {}}[cycle%3]))(t)
 		if cycle%5 == 0 {
-			peer, region := must(engine.AddPeer(steady.Metadata()))(t), must(engine.Register(data, p2p.RegionOptions{}))(t)
+			peer, region := testutil.Must(engine.AddPeer(steady.Metadata()))(t), testutil.Must(engine.Register(data, p2p.RegionOptions{}))(t)
 			if cycle%10 == 0 {
 				require.NoError(t, peer.Connect(t.Context()))
 			}
@@ -47,12 +47,12 @@ func TestCloseEndsEverything(t *testing.T) {
 		local, counter := r.from.zeros(kib), r.from.NewCounter()
 		transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{}, whole(local, r.to.zeros(kib).Key()))
 		require.NoError(t, transfer.Wait(ctx))
-		receive := must(r.from.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Queue: true}))(t)
+		receive := testutil.Must(r.from.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Queue: true}))(t)
 		waits := []func() error{
 			func() error { return receive.Wait(ctx) },
 			func() error { return r.peer.Send(ctx, p2p.Untagged(), device.SpanOf(make([]byte, long))) },
-			func() error { return failure(r.from.Notifications().Wait(ctx)) },
-			func() error { return failure(r.from.WaitProbe(ctx, nil, p2p.Untagged())) },
+			func() error { return testutil.Failure(r.from.Notifications().Wait(ctx)) },
+			func() error { return testutil.Failure(r.from.WaitProbe(ctx, nil, p2p.Untagged())) },
 			func() error { return r.peer.WaitValue(ctx, local, 0, 1) },
 			func() error { return counter.Wait(ctx, 1) },
 			func() error {
@@ -62,15 +62,15 @@ func TestCloseEndsEverything(t *testing.T) {
 			},
 		}
 		for i, err := range append(testutil.Each(len(waits), func(i int) error { return waits[i]() }),
-			must(r.from.Completions().Wait(ctx))(t).Err,
-			failure(r.from.Completions().Wait(ctx)),
+			testutil.Must(r.from.Completions().Wait(ctx))(t).Err,
+			testutil.Failure(r.from.Completions().Wait(ctx)),
 			transfer.Post(p2p.PostOptions{}),
 			r.peer.Connect(ctx),
-			failure(r.from.AddPeer(r.to.Metadata())),
-			failure(r.from.Dial(ctx, r.to.Address(), r.to.Secret())),
-			failure(r.from.Register(device.SpanOf([]byte{1}), p2p.RegionOptions{})),
-			failure(r.from.Recv(ctx, nil, p2p.Untagged(), device.Span{})),
-			failure(r.from.MetadataFor(local)),
+			testutil.Failure(r.from.AddPeer(r.to.Metadata())),
+			testutil.Failure(r.from.Dial(ctx, r.to.Address(), r.to.Secret())),
+			testutil.Failure(r.from.Register(device.SpanOf([]byte{1}), p2p.RegionOptions{})),
+			testutil.Failure(r.from.Recv(ctx, nil, p2p.Untagged(), device.Span{})),
+			testutil.Failure(r.from.MetadataFor(local)),
 		) {
 			assert.ErrorIs(t, err, errs.ErrClosed, "call %d", i)
 		}
@@ -128,7 +128,7 @@ func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 	require.NoError(t, r.peer.Write(patient(t), piece))
 	transfers := make([]*p2p.Transfer, batch)
 	for i := range transfers {
-		transfers[i] = must(r.peer.Prepare(p2p.Write, []p2p.Piece{piece}))(t)
+		transfers[i] = testutil.Must(r.peer.Prepare(p2p.Write, []p2p.Piece{piece}))(t)
 	}
 	before := socketsOf(t)
 	for done := uint64(batch); done <= 100_000; done += batch {
@@ -142,7 +142,7 @@ func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 
 // socketsOf names the process's sockets by inode, which a new one would not have.
 func socketsOf(t *testing.T) (names []string) {
-	for _, fd := range must(filepath.Glob("/proc/self/fd/*"))(t) {
+	for _, fd := range testutil.Must(filepath.Glob("/proc/self/fd/*"))(t) {
 		if name, _ := os.Readlink(fd); strings.HasPrefix(name, "socket:") {
 			names = append(names, name)
 		}
@@ -177,7 +177,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"negative":               {PeerTimeout: -1},
 		"over the limit of 255":  {Name: strings.Repeat("x", 256)},
 	} {
-		assert.ErrorContains(t, failure(p2p.Open(options)), text)
+		assert.ErrorContains(t, testutil.Failure(p2p.Open(options)), text)
 	}
 }
 
@@ -186,7 +186,7 @@ func TestUnsetOptionsComeFromTheEnvironment(t *testing.T) {
 	t.Setenv("HALYARD_ADVERTISE", ":7000")
 	t.Setenv("HALYARD_TRANSPORT", "tcp")
 	endpoints := func(options p2p.Options) []wire.Endpoint {
-		return must(wire.ParseMetadata(open(t, options).Metadata()))(t).Endpoints
+		return testutil.Must(wire.ParseMetadata(open(t, options).Metadata()))(t).Endpoints
 	}
 	assert.Equal(t, []wire.Endpoint{{Transport: "tcp", Address: "[::1]:7000"}}, endpoints(p2p.Options{}))
 	assert.Equal(t, "127.0.0.1:1", endpoints(p2p.Options{Listen: "127.0.0.1", Advertise: ":1", Transport: p2p.Auto})[1].Address)
@@ -201,19 +201,19 @@ func TestSettingsAreReadAsPeopleTypeThem(t *testing.T) {
 	for _, secret := range spellings {
 		there := open(t, p2p.Options{Secret: secret})
 		for _, typed := range spellings {
-			connectedBy(t, must(here.Dial(patient(t), there.Address()+"\n", typed))(t), p2p.TCP)
+			connectedBy(t, testutil.Must(here.Dial(patient(t), there.Address()+"\n", typed))(t), p2p.TCP)
 		}
-		require.ErrorContains(t, failure(here.Dial(patient(t), there.Address(), "\n")), "the secret is wrong")
+		require.ErrorContains(t, testutil.Failure(here.Dial(patient(t), there.Address(), "\n")), "the secret is wrong")
 	}
 }
 
 func TestAnErrorQuotesLittleOfALongSetting(t *testing.T) {
 	huge := strings.Repeat("x", 100*kib)
 	for _, err := range []error{
-		failure(p2p.Open(p2p.Options{Listen: huge})), failure(p2p.Open(p2p.Options{Advertise: huge})),
-		failure(p2p.Open(p2p.Options{Transport: p2p.Transport(huge)})), failure(p2p.Open(p2p.Options{SocketDir: huge})),
-		failure(p2p.Open(p2p.Options{Forbid: []p2p.Path{p2p.Path(huge)}})),
-		failure(open(t, p2p.Options{}).Dial(patient(t), huge, huge)), failure(newRig(t, sockets).peer.Key(huge)),
+		testutil.Failure(p2p.Open(p2p.Options{Listen: huge})), testutil.Failure(p2p.Open(p2p.Options{Advertise: huge})),
+		testutil.Failure(p2p.Open(p2p.Options{Transport: p2p.Transport(huge)})), testutil.Failure(p2p.Open(p2p.Options{SocketDir: huge})),
+		testutil.Failure(p2p.Open(p2p.Options{Forbid: []p2p.Path{p2p.Path(huge)}})),
+		testutil.Failure(open(t, p2p.Options{}).Dial(patient(t), huge, huge)), testutil.Failure(newRig(t, sockets).peer.Key(huge)),
 	} {
 		require.Error(t, err)
 		assert.Less(t, len(err.Error()), 400, "%.80s", err)
@@ -223,25 +223,25 @@ func TestAnErrorQuotesLittleOfALongSetting(t *testing.T) {
 func TestMetadataWholeAndInPart(t *testing.T) {
 	r := newRig(t, sockets)
 	register := func(name string) *p2p.Region {
-		return must(r.to.Register(r.to.alloc(8), p2p.RegionOptions{Name: name, Access: p2p.ReadOnly}))(t)
+		return testutil.Must(r.to.Register(r.to.alloc(8), p2p.RegionOptions{Name: name, Access: p2p.ReadOnly}))(t)
 	}
 	load := func(metadata []byte) map[string]p2p.Key {
-		require.Same(t, r.peer, must(r.from.AddPeer(metadata))(t))
+		require.Same(t, r.peer, testutil.Must(r.from.AddPeer(metadata))(t))
 		return r.peer.Keys()
 	}
 	k, v, unnamed := register("k"), register("v"), register("")
-	assert.Empty(t, load(must(r.to.MetadataFor())(t)))
-	assert.Equal(t, map[string]p2p.Key{"v": v.Key()}, load(must(r.to.MetadataFor(v))(t)))
-	refused(t, failure(r.peer.Key("k")), errs.ErrInvalidArgument, `no region "k"`)
+	assert.Empty(t, load(testutil.Must(r.to.MetadataFor())(t)))
+	assert.Equal(t, map[string]p2p.Key{"v": v.Key()}, load(testutil.Must(r.to.MetadataFor(v))(t)))
+	testutil.Refused(t, testutil.Failure(r.peer.Key("k")), errs.ErrInvalidArgument, `no region "k"`)
 	require.NoError(t, v.Close())
 	renewed := register("v")
 	assert.Equal(t, map[string]p2p.Key{"k": k.Key(), "v": renewed.Key()}, load(r.to.Metadata()))
-	refused(t, failure(r.to.MetadataFor(k, unnamed)), errs.ErrInvalidArgument, "region 1: it has no name")
-	refused(t, failure(r.from.AddPeer([]byte("hello"))), errs.ErrInvalidArgument, "not an engine's metadata")
+	testutil.Refused(t, testutil.Failure(r.to.MetadataFor(k, unnamed)), errs.ErrInvalidArgument, "region 1: it has no name")
+	testutil.Refused(t, testutil.Failure(r.from.AddPeer([]byte("hello"))), errs.ErrInvalidArgument, "not an engine's metadata")
 }
 
 func edited(t *testing.T, metadata []byte, edit func(*wire.Metadata)) []byte {
-	m := must(wire.ParseMetadata(metadata))(t)
+	m := testutil.Must(wire.ParseMetadata(metadata))(t)
 	edit(m)
 	return m.Encode()
 }
@@ -251,10 +251,10 @@ func TestALoopbackPeerOfAnotherNamespaceIsRefused(t *testing.T) {
 	elsewhere := func(m *wire.Metadata) { m.Network++ }
 	shared := p2p.Options{SocketDir: shortTempDir(t)}
 	foreign := edited(t, open(t, shared).Metadata(), elsewhere)
-	refused(t, failure(open(t, p2p.Options{}).AddPeer(foreign)), errs.ErrInvalidArgument, "HALYARD_LISTEN")
-	refused(t, failure(open(t, p2p.Options{SocketDir: shortTempDir(t)}).AddPeer(foreign)), errs.ErrInvalidArgument, "HALYARD_LISTEN")
+	testutil.Refused(t, testutil.Failure(open(t, p2p.Options{}).AddPeer(foreign)), errs.ErrInvalidArgument, "HALYARD_LISTEN")
+	testutil.Refused(t, testutil.Failure(open(t, p2p.Options{SocketDir: shortTempDir(t)}).AddPeer(foreign)), errs.ErrInvalidArgument, "HALYARD_LISTEN")
 
-	peer := must(open(t, shared).AddPeer(foreign))(t)
+	peer := testutil.Must(open(t, shared).AddPeer(foreign))(t)
 	require.NoError(t, peer.Connect(patient(t)))
 	name, _ := peer.Transport()
 	assert.Equal(t, p2p.SHM, name)
@@ -262,14 +262,14 @@ func TestALoopbackPeerOfAnotherNamespaceIsRefused(t *testing.T) {
 
 // shortTempDir leaves room for a socket's name.
 func shortTempDir(t *testing.T) string {
-	dir := must(os.MkdirTemp("", ""))(t) //nolint:usetesting // that puts the test's name in the path
+	dir := testutil.Must(os.MkdirTemp("", ""))(t) //nolint:usetesting // that puts the test's name in the path
 	t.Cleanup(func() { assert.NoError(t, os.Remove(dir), "a socket is left behind") })
 	return dir
 }
 
 func TestTheSocketOfAKilledEngineIsSwept(t *testing.T) {
 	dir := shortTempDir(t)
-	count := func() int { return len(must(os.ReadDir(dir))(t)) }
+	count := func() int { return len(testutil.Must(os.ReadDir(dir))(t)) }
 	here := newSide(t, p2p.Options{SocketDir: dir}, goSlice)
 	here.startWorker(workerConfig{Size: 1, Env: []string{"HALYARD_SOCKET_DIR=" + dir}}).kill()
 	require.Equal(t, 2, count())
@@ -281,14 +281,14 @@ func TestTheSocketOfAKilledEngineIsSwept(t *testing.T) {
 func TestARequiredTransportNeverFallsBack(t *testing.T) {
 	testutil.NoLeaks(t)
 	onlySHM, onlyTCP, auto := open(t, overRings), open(t, overTCP), open(t, p2p.Options{})
-	refused(t, failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, `transport is "shm", and`)
-	refused(t, failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
+	testutil.Refused(t, testutil.Failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, `transport is "shm", and`)
+	testutil.Refused(t, testutil.Failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
 	offerTCP := edited(t, onlySHM.Metadata(), func(m *wire.Metadata) { m.Endpoints[0] = wire.Endpoint{Transport: "tcp", Address: onlySHM.Address()} })
-	refused(t, must(onlyTCP.AddPeer(offerTCP))(t).Connect(patient(t)), errs.ErrPeerLost, "the peer requires shm")
+	testutil.Refused(t, testutil.Must(onlyTCP.AddPeer(offerTCP))(t).Connect(patient(t)), errs.ErrPeerLost, "the peer requires shm")
 
 	noSHM := edited(t, auto.Metadata(), func(m *wire.Metadata) { m.Endpoints[0].Address = "halyard-p2p-" + rand.Text() + ".sock" })
-	refused(t, must(onlySHM.AddPeer(noSHM))(t).Connect(patient(t)), errs.ErrPeerLost, "cannot connect on shm")
-	peer := must(open(t, p2p.Options{}).AddPeer(noSHM))(t)
+	testutil.Refused(t, testutil.Must(onlySHM.AddPeer(noSHM))(t).Connect(patient(t)), errs.ErrPeerLost, "cannot connect on shm")
+	peer := testutil.Must(open(t, p2p.Options{}).AddPeer(noSHM))(t)
 	require.NoError(t, peer.Connect(patient(t)))
 	name, reason := peer.Transport()
 	assert.Equal(t, p2p.TCP, name)
@@ -300,17 +300,17 @@ func TestDialByAddressAndSecret(t *testing.T) {
 		here := newSide(t, s.options, s.local)
 		s.options.Name, s.options.Secret = "decode", "open sesame"
 		there := newSide(t, s.options, s.remote)
-		pool := must(there.Register(there.alloc(kib), p2p.RegionOptions{Name: "kv", Access: p2p.ReadWrite}))(t)
-		refused(t, failure(here.Dial(patient(t), there.Address(), "open barley")), errs.ErrInvalidArgument, "the secret is wrong")
-		refused(t, failure(here.Dial(patient(t), "127.0.0.1", "")), errs.ErrInvalidArgument, "has no port")
+		pool := testutil.Must(there.Register(there.alloc(kib), p2p.RegionOptions{Name: "kv", Access: p2p.ReadWrite}))(t)
+		testutil.Refused(t, testutil.Failure(here.Dial(patient(t), there.Address(), "open barley")), errs.ErrInvalidArgument, "the secret is wrong")
+		testutil.Refused(t, testutil.Failure(here.Dial(patient(t), "127.0.0.1", "")), errs.ErrInvalidArgument, "has no port")
 		assert.Empty(t, there.Peers())
 
-		peer := must(here.Dial(patient(t), there.Address(), "open sesame"))(t)
+		peer := testutil.Must(here.Dial(patient(t), there.Address(), "open sesame"))(t)
 		name, _ := peer.Transport()
 		assert.Equal(t, []string{"decode", string(s.options.Transport)}, []string{peer.Name(), string(name)})
-		require.NoError(t, peer.Write(patient(t), whole(here.holding(random(1, kib)), must(peer.Key("kv"))(t))))
+		require.NoError(t, peer.Write(patient(t), whole(here.holding(random(1, kib)), testutil.Must(peer.Key("kv"))(t))))
 		holds(t, pool.Span(), random(1, kib))
-		caller := must(there.Events().Wait(patient(t)))(t)
+		caller := testutil.Must(there.Events().Wait(patient(t)))(t)
 		require.NoError(t, caller.Err)
 		require.NoError(t, caller.Peer.Notify(patient(t), nil), "the one that was dialled needs no metadata")
 	})
@@ -321,7 +321,7 @@ func TestTLSRefusesAStranger(t *testing.T) {
 	sealed := open(t, p2p.Options{Transport: p2p.TCP, TLS: newTLSConfig()})
 	for text, config := range map[string]*tls.Config{"certificate": newTLSConfig(), "connect timeout": nil} {
 		stranger := open(t, p2p.Options{TLS: config, ConnectTimeout: 500 * time.Millisecond})
-		refused(t, must(stranger.AddPeer(sealed.Metadata()))(t).Connect(patient(t)), errs.ErrPeerLost, text)
+		testutil.Refused(t, testutil.Must(stranger.AddPeer(sealed.Metadata()))(t).Connect(patient(t)), errs.ErrPeerLost, text)
 	}
 }
 
@@ -361,14 +361,14 @@ func TestCompletionsCountersAndStats(t *testing.T) {
 
 		post(t, r.peer, p2p.Write, p2p.PostOptions{Report: report(1)}, whole(local, target.Key()))
 		require.NoError(t, counter.Wait(ctx, 1))
-		must(r.peer.PostSend(p2p.Tagged(9), r.from.alloc(10), p2p.SendOptions{Report: report(2)}))(t)
+		testutil.Must(r.peer.PostSend(p2p.Tagged(9), r.from.alloc(10), p2p.SendOptions{Report: report(2)}))(t)
 		require.NoError(t, counter.Wait(ctx, 2))
 		failed := post(t, r.peer, p2p.Read, p2p.PostOptions{Report: report(3)}, whole(local, gone.Key()))
 		stale := failed.Wait(ctx)
 		require.ErrorIs(t, counter.Wait(ctx, 3), errs.ErrStaleKey, "a failure before the wait ends it too")
 		require.ErrorIs(t, counter.Wait(testutil.Soon(t), 3), context.DeadlineExceeded, "but only once")
 
-		refused(t, failed.Post(p2p.PostOptions{Report: report(4)}), errs.ErrBusy, "completion queue")
+		testutil.Refused(t, failed.Post(p2p.PostOptions{Report: report(4)}), errs.ErrBusy, "completion queue")
 		for _, want := range []p2p.Completion{
 			{ID: 1, Op: p2p.Write, Peer: r.peer, Len: kib},
 			{ID: 2, Op: p2p.Send, Peer: r.peer, Tag: p2p.Tagged(9), Len: 10},

@@ -25,7 +25,7 @@ const beyondBuffers = 24 * mib
 
 func (s *side) nextLoss() p2p.Event {
 	for {
-		if event := must(s.Events().Wait(patient(s.tb)))(s.tb); event.Err != nil {
+		if event := testutil.Must(s.Events().Wait(patient(s.tb)))(s.tb); event.Err != nil {
 			return event
 		}
 	}
@@ -37,7 +37,7 @@ func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
 	each(t, apartSetups, func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, size)
 		source, back := here.holding(random(1, size)), here.zeros(size)
-		route := must(w.peer.Route(patient(t), source, w.pool))(t)
+		route := testutil.Must(w.peer.Route(patient(t), source, w.pool))(t)
 		require.Equal(t, s.path, route.Path, route)
 		w.suspend()
 		large := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 1, w.pool, 1, size - 1})
@@ -64,14 +64,14 @@ func TestARevokedWriteNeverLandsLate(t *testing.T) {
 		pool := here.register(here.alloc(size+kib), p2p.Private)
 		pages, refill := pool.Span().Slice(kib, size), random(1, size)
 		for stalledInACopy := false; !stalledInACopy; {
-			grant := must(pool.Grant(w.peer, kib, size, p2p.ReadWrite))(t)
+			grant := testutil.Must(pool.Grant(w.peer, kib, size, p2p.ReadWrite))(t)
 			require.Equal(t, "<nil>", w.ask("write", grant.Key()))
 			w.tell("write until refused", grant.Key())
 			time.Sleep(5 * time.Millisecond)
 			w.suspend()
 			if s.direct() {
 				if err := grant.Revoke(testutil.Soon(t)); err != nil {
-					refused(t, err, errs.ErrBusy, `peer "worker"`)
+					testutil.Refused(t, err, errs.ErrBusy, `peer "worker"`)
 					w.resume()
 					stalledInACopy = true
 				}
@@ -102,7 +102,7 @@ func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
 			if previous != nil {
 				require.Equal(t, previous.address, w.address)
 				require.ErrorIs(t, w.peer.Write(patient(t), whole(source, previous.pool)), errs.ErrStaleKey)
-				require.ErrorIs(t, must(here.AddPeer(previous.metadata))(t).Connect(patient(t)), errs.ErrPeerLost)
+				require.ErrorIs(t, testutil.Must(here.AddPeer(previous.metadata))(t).Connect(patient(t)), errs.ErrPeerLost)
 				here.nextLoss()
 			}
 			require.NoError(t, w.peer.Write(patient(t), whole(source, w.pool)))
@@ -153,11 +153,11 @@ func TestAPeerLeavesMessagesBehind(t *testing.T) {
 		w := newSide(t, s.options, s.local).startWorker(workerConfig{Options: s.options, Size: 8, Env: env})
 		w.holds(bytes.Repeat([]byte{poolByte}, 8))
 		visitor := newSide(t, s.options, s.local)
-		peer := must(visitor.AddPeer(w.metadata))(t)
+		peer := testutil.Must(visitor.AddPeer(w.metadata))(t)
 		require.NoError(t, peer.Notify(patient(t), nil))
 		w.suspend()
 		for range 100 {
-			must(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{}))(t)
+			testutil.Must(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{}))(t)
 			time.Sleep(2 * time.Millisecond) // so that each travels by itself
 		}
 		require.NoError(t, visitor.Close())
@@ -172,8 +172,8 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 	each(t, stallable, func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, beyondBuffers)
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
-			peer, local := must(here.AddPeer(w.metadata))(t), here.zeros(beyondBuffers)
-			must(peer.Route(patient(t), local, w.pool))(t)
+			peer, local := testutil.Must(here.AddPeer(w.metadata))(t), here.zeros(beyondBuffers)
+			testutil.Must(peer.Route(patient(t), local, w.pool))(t)
 			w.suspend()
 			transfer := post(t, peer, op, p2p.PostOptions{}, whole(local, w.pool))
 			pending(t, transfer)
@@ -189,7 +189,7 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 			require.True(t, errors.Is(err, errs.ErrClosed) || errors.Is(err, p2p.ErrCancelled), err)
 			w.resume()
 		}
-		require.NoError(t, must(here.AddPeer(w.metadata))(t).Connect(patient(t)))
+		require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Connect(patient(t)))
 	})
 }
 
@@ -199,11 +199,11 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 		const before, after = 1, 2
 		data := bytes.Repeat([]byte{before}, beyondBuffers)
 		local := here.register(device.SpanOf(data), p2p.Private)
-		must(w.peer.Route(patient(t), local, w.pool))(t)
+		testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
 		w.suspend()
 		transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
-		refused(t, local.Drain(testutil.Soon(t)), errs.ErrBusy, "a transfer of this engine")
-		refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrClosed, "region")
+		testutil.Refused(t, local.Drain(testutil.Soon(t)), errs.ErrBusy, "a transfer of this engine")
+		testutil.Refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrClosed, "region")
 		transfer.Cancel()
 		require.NoError(t, local.Close())
 		pending(t, transfer) // what was sent may still land
@@ -237,7 +237,7 @@ func TestADeadPeersMemoryIsUnmappedWhileIdle(t *testing.T) {
 		require.Equal(t, before+2, testutil.Held(t).SharedMappings, "the rings and the pool")
 		w.kill()
 		eventually(t, "the mappings are gone", func() bool { return testutil.Held(t).SharedMappings == before })
-		refused(t, here.nextLoss().Err, errs.ErrPeerLost, `peer "worker"`)
+		testutil.Refused(t, here.nextLoss().Err, errs.ErrPeerLost, `peer "worker"`)
 	})
 }
 
@@ -254,8 +254,8 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		require.Equal(t, before+2, maps())
 
 		w.suspend()
-		refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
-		refused(t, first.Close(), errs.ErrBusy, `Close: the memory is not quiet, since peer "worker"`)
+		testutil.Refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
+		testutil.Refused(t, first.Close(), errs.ErrBusy, `Close: the memory is not quiet, since peer "worker"`)
 		w.resume()
 		require.NoError(t, first.Drain(patient(t)))
 		require.Equal(t, before+1, maps())
@@ -264,7 +264,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		w.suspend()
 		require.NoError(t, w.peer.Close())
 		require.ErrorIs(t, second.Drain(testutil.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
-		refused(t, here.Close(), errs.ErrBusy, `Close: peer "worker"`)
+		testutil.Refused(t, here.Close(), errs.ErrBusy, `Close: peer "worker"`)
 		w.kill()
 		require.NoError(t, second.Drain(patient(t)))
 		eventually(t, "the engine closes", func() bool { return here.Close() == nil })
@@ -283,11 +283,11 @@ func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 			post(t, w.peer, p2p.Write, p2p.PostOptions{After: event}).Wait,
 			send(t, w.peer, p2p.Untagged(), here.alloc(short)).Wait,
 			send(t, w.peer, p2p.Untagged(), here.alloc(long)).Wait,
-			must(w.peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{After: event}))(t).Wait,
+			testutil.Must(w.peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{After: event}))(t).Wait,
 			here.expect(w.peer, p2p.Untagged(), device.Span{}).Wait,
 			func(ctx context.Context) error { return w.peer.Notify(ctx, nil) },
 			func(ctx context.Context) error { return w.peer.WaitValue(ctx, local, 0, 1) },
-			func(ctx context.Context) error { return failure(here.WaitProbe(ctx, w.peer, p2p.Untagged())) },
+			func(ctx context.Context) error { return testutil.Failure(here.WaitProbe(ctx, w.peer, p2p.Untagged())) },
 			func(ctx context.Context) error { return counter.Wait(ctx, 1) },
 		}
 		results := testutil.Each(len(waits)+1, func(i int) error {
@@ -313,7 +313,7 @@ func TestRingsServeWhereAttachIsRefused(t *testing.T) {
 	assert.Regexp(t, "^shm, rings: no mapping: .*; no attach: .*not permitted", w.ask("route", target.Key()))
 	require.Equal(t, "<nil>", w.ask("write", target.Key()))
 	holds(t, target.Span(), bytes.Repeat([]byte{poolByte}, mib))
-	assert.Equal(t, p2p.Attached, must(w.peer.Route(patient(t), target, w.pool))(t).Path)
+	assert.Equal(t, p2p.Attached, testutil.Must(w.peer.Route(patient(t), target, w.pool))(t).Path)
 }
 
 func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
@@ -323,7 +323,7 @@ func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
 	here, w := withTarget(t, s, beyondBuffers)
 	require.NoError(t, w.peer.Connect(patient(t)))
 	w.suspend()
-	refused(t, w.peer.Write(patient(t), whole(here.zeros(beyondBuffers), w.pool)), errs.ErrPeerLost, "timed out")
+	testutil.Refused(t, w.peer.Write(patient(t), whole(here.zeros(beyondBuffers), w.pool)), errs.ErrPeerLost, "timed out")
 }
 
 func TestWorkThatMakesAPeerExitStillSucceeds(t *testing.T) {

@@ -56,7 +56,7 @@ func TestAKVCacheCostsAtMost200Crossings(t *testing.T) {
 		pieces := scattered(source, target.Key(), kvPieces, kib)
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
 			before := runtime.NumCgoCall()
-			repost(t, must(r.peer.Prepare(op, pieces))(t))()
+			repost(t, testutil.Must(r.peer.Prepare(op, pieces))(t))()
 			crossings := runtime.NumCgoCall() - before
 			t.Logf("%v: %d crossings", op, crossings)
 			assert.Positive(t, crossings)
@@ -108,7 +108,7 @@ func TestForeignPointersAreClassified(t *testing.T) {
 func TestEveryDriverCallOfATransferMayFail(t *testing.T) {
 	const size = 100 * kib
 	each(t, []setup{cudaOverTCP, cudaOverIPC, cudaMapped}, func(t *testing.T, s setup) {
-		simulator := must(sim.Control("cuda"))(t)
+		simulator := testutil.Must(sim.Control("cuda"))(t)
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
 			for call, fired := 0, true; fired; call++ {
 				fired = false // and stays so if the subtest fails

@@ -10,6 +10,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -22,7 +23,7 @@ func TestLazyOperationsFinishThoughNobodyWaitsOrAnswers(t *testing.T) {
 		content, target := random(1, rounds*short), r.to.zeros(rounds*short)
 		source, report := r.from.holding(content), p2p.Report{Lazy: true, Counter: r.from.NewCounter()}
 		for round := range rounds {
-			must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(content[:short]), p2p.SendOptions{Report: report}))(t)
+			testutil.Must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(content[:short]), p2p.SendOptions{Report: report}))(t)
 			piece := p2p.Piece{Local: source, LocalOffset: round * short, Remote: target.Key(), RemoteOffset: round * short, Len: short}
 			post(t, r.peer, p2p.Write, p2p.PostOptions{Report: report}, piece)
 		}
@@ -46,7 +47,7 @@ func TestALazyAcknowledgementIsWithheld(t *testing.T) {
 		raw := dialRaw(t, newSide(t, s.options, goSlice))
 		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Credit}))
 		began := time.Now()
-		must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
+		testutil.Must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
 		assert.EqualValues(t, 7, raw.next().ID)
 		assert.GreaterOrEqual(t, time.Since(began), time.Millisecond)
 	})
@@ -57,13 +58,13 @@ func TestWaitAsksForALazyAcknowledgement(t *testing.T) {
 		from := newSide(t, s.options, goSlice)
 		raw := dialRaw(t, from)
 		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Credit}))
-		sending := must(from.Peers()[0].PostSend(p2p.Untagged(), from.alloc(short), p2p.SendOptions{Report: lazily}))(t)
+		sending := testutil.Must(from.Peers()[0].PostSend(p2p.Untagged(), from.alloc(short), p2p.SendOptions{Report: lazily}))(t)
 		message := raw.next()
 		require.Equal(t, wire.Lazy, message.Flags)
 		pending(t, sending)
 		reminder := raw.next()
 		require.Equal(t, wire.Credit, reminder.Kind)
-		must(raw.Write(slices.Concat((&wire.Frame{Kind: wire.Reply, ID: message.ID}).Append(nil), (&wire.Frame{Kind: wire.Reply, ID: reminder.ID}).Append(nil))))(t)
+		testutil.Must(raw.Write(slices.Concat((&wire.Frame{Kind: wire.Reply, ID: message.ID}).Append(nil), (&wire.Frame{Kind: wire.Reply, ID: reminder.ID}).Append(nil))))(t)
 		assert.NoError(t, sending.Wait(patient(t)))
 	})
 }
@@ -88,8 +89,8 @@ func TestCloseSendsWithheldAcknowledgements(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		to := newSide(t, s.options, goSlice)
 		raw := dialRaw(t, to)
-		must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
-		must(to.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
+		testutil.Must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
+		testutil.Must(to.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
 		require.NoError(t, to.Close())
 		reply := raw.next()
 		assert.Equal(t, wire.Reply, reply.Kind)

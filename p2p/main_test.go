@@ -170,7 +170,7 @@ func (s *side) holding(content []byte) *p2p.Region { return s.register(s.span(co
 
 func (s *side) add(other *side) *p2p.Peer {
 	s.tb.Helper()
-	return must(s.AddPeer(other.Metadata()))(s.tb)
+	return testutil.Must(s.AddPeer(other.Metadata()))(s.tb)
 }
 
 // rig is an initiator and a target in this process.
@@ -190,22 +190,6 @@ func newRig(tb testing.TB, s setup) *rig {
 // everywhere is the suite: it runs a test on every transport, path and sort of memory.
 func everywhere(t *testing.T, test func(t *testing.T, r *rig)) {
 	each(t, setups, func(t *testing.T, s setup) { test(t, newRig(t, s)) })
-}
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(tb testing.TB) T {
-		tb.Helper()
-		require.NoError(tb, err)
-		return value
-	}
-}
-
-func failure[T any](_ T, err error) error { return err }
-
-func refused(tb testing.TB, err, class error, text string) {
-	tb.Helper()
-	require.ErrorIs(tb, err, class)
-	require.ErrorContains(tb, err, text)
 }
 
 // patient is for a wait that should succeed, and turns a hang into a failure.
@@ -292,7 +276,7 @@ func written(pieces []p2p.Piece, source []byte) []byte {
 
 func post(tb testing.TB, peer *p2p.Peer, op p2p.Op, options p2p.PostOptions, pieces ...p2p.Piece) *p2p.Transfer {
 	tb.Helper()
-	transfer := must(peer.Prepare(op, pieces))(tb)
+	transfer := testutil.Must(peer.Prepare(op, pieces))(tb)
 	require.NoError(tb, transfer.Post(options))
 	return transfer
 }

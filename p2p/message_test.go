@@ -20,17 +20,17 @@ const short, long = 100, 100 * kib
 
 func send(tb testing.TB, to *p2p.Peer, tag p2p.Tag, from device.Span) *p2p.Sending {
 	tb.Helper()
-	return must(to.PostSend(tag, from, p2p.SendOptions{}))(tb)
+	return testutil.Must(to.PostSend(tag, from, p2p.SendOptions{}))(tb)
 }
 
 func (s *side) expect(from *p2p.Peer, tag p2p.Tag, into device.Span) *p2p.Receiving {
 	s.tb.Helper()
-	return must(s.PostRecv(from, tag, into, p2p.Report{}))(s.tb)
+	return testutil.Must(s.PostRecv(from, tag, into, p2p.Report{}))(s.tb)
 }
 
 func (s *side) arrived(tag p2p.Tag) p2p.Envelope {
 	s.tb.Helper()
-	return must(s.WaitProbe(patient(s.tb), nil, tag))(s.tb)
+	return testutil.Must(s.WaitProbe(patient(s.tb), nil, tag))(s.tb)
 }
 
 func (s *side) hasNoMessage() {
@@ -54,7 +54,7 @@ func TestMessagesExpectedAndUnexpected(t *testing.T) {
 
 			sending := send(t, r.peer, tag, from)
 			assert.Equal(t, receive.Envelope(), r.to.arrived(tag))
-			assert.Equal(t, receive.Envelope(), must(r.to.Recv(patient(t), sender, tag, late))(t))
+			assert.Equal(t, receive.Envelope(), testutil.Must(r.to.Recv(patient(t), sender, tag, late))(t))
 			require.NoError(t, sending.Wait(patient(t)))
 			holds(t, early, append(content, 0))
 			holds(t, late, append(content, 0))
@@ -79,8 +79,8 @@ func bothLengths(t *testing.T, test func(t *testing.T, r *rig, content []byte, s
 func TestTruncationIsReported(t *testing.T) {
 	bothLengths(t, func(t *testing.T, r *rig, content []byte, sending *p2p.Sending) {
 		into := r.to.alloc(20)
-		must(r.to.PostRecv(nil, p2p.Tagged(4).Ignoring(3), into.Slice(0, 10), p2p.Report{Queue: true, ID: 5}))(t)
-		got := must(r.to.Completions().Wait(patient(t)))(t)
+		testutil.Must(r.to.PostRecv(nil, p2p.Tagged(4).Ignoring(3), into.Slice(0, 10), p2p.Report{Queue: true, ID: 5}))(t)
+		got := testutil.Must(r.to.Completions().Wait(patient(t)))(t)
 		require.ErrorIs(t, got.Err, p2p.ErrTruncated)
 		assert.Equal(t, p2p.Completion{ID: 5, Op: p2p.Recv, Peer: r.to.add(r.from), Tag: p2p.Tagged(7), Len: len(content), Err: got.Err}, got)
 		holds(t, into, append(content[:10:10], make([]byte, 10)...))
@@ -101,8 +101,8 @@ func TestAClaimedMessageMatchesNothingElse(t *testing.T) {
 		require.NoError(t, message.Recv(patient(t), into))
 		holds(t, into, content)
 		require.NoError(t, sending.Wait(patient(t)))
-		refused(t, message.Recv(patient(t), into), errs.ErrInvalidArgument, "already")
-		refused(t, message.Discard(), errs.ErrInvalidArgument, "already")
+		testutil.Refused(t, message.Recv(patient(t), into), errs.ErrInvalidArgument, "already")
+		testutil.Refused(t, message.Discard(), errs.ErrInvalidArgument, "already")
 	})
 }
 
@@ -146,7 +146,7 @@ func TestACancelledSendIsWithdrawn(t *testing.T) {
 		r.to.arrived(p2p.Untagged())
 		claimed, _ := r.to.Claim(nil, p2p.Untagged())
 		sending.Cancel()
-		refused(t, claimed.Recv(patient(t), into), p2p.ErrCancelled, "at the sender")
+		testutil.Refused(t, claimed.Recv(patient(t), into), p2p.ErrCancelled, "at the sender")
 		require.ErrorIs(t, sending.Wait(patient(t)), p2p.ErrCancelled)
 		holds(t, into, make([]byte, long))
 	})
@@ -154,29 +154,29 @@ func TestACancelledSendIsWithdrawn(t *testing.T) {
 
 func TestBlockingCallsEndWithTheirContext(t *testing.T) {
 	r, buffer := newRig(t, sockets), device.SpanOf(make([]byte, long))
-	require.ErrorIs(t, failure(r.to.Recv(testutil.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
-	require.ErrorIs(t, failure(r.to.WaitProbe(testutil.Soon(t), nil, p2p.Untagged())), context.DeadlineExceeded)
+	require.ErrorIs(t, testutil.Failure(r.to.Recv(testutil.Soon(t), nil, p2p.Untagged(), buffer)), context.DeadlineExceeded)
+	require.ErrorIs(t, testutil.Failure(r.to.WaitProbe(testutil.Soon(t), nil, p2p.Untagged())), context.DeadlineExceeded)
 	require.ErrorIs(t, r.peer.Send(testutil.Soon(t), p2p.Tagged(1), buffer), context.DeadlineExceeded)
 	// The withdrawal comes before this, and the abandoned receive must not take it.
 	require.NoError(t, r.peer.Send(patient(t), p2p.Untagged(), device.Span{}))
-	must(r.to.Recv(patient(t), nil, p2p.Untagged(), buffer))(t)
+	testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), buffer))(t)
 	r.to.hasNoMessage()
 }
 
 func TestBadMessagesAreRefused(t *testing.T) {
 	r, bad := newRig(t, sockets), device.SpanOf([]byte{1}).Slice(0, 2)
-	refused(t, r.peer.Send(patient(t), p2p.Tagged(1).Ignoring(1), device.Span{}), errs.ErrInvalidArgument, "only a receive")
-	refused(t, r.peer.Send(patient(t), p2p.Untagged(), bad), errs.ErrInvalidArgument, "outside a span")
-	refused(t, failure(r.to.Recv(patient(t), nil, p2p.Untagged(), bad)), errs.ErrInvalidArgument, "outside a span")
-	refused(t, failure(r.to.Recv(patient(t), r.peer, p2p.Untagged(), device.Span{})), errs.ErrInvalidArgument, "another engine")
-	refused(t, failure(r.to.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Counter: r.from.NewCounter()})), errs.ErrInvalidArgument, "counter")
+	testutil.Refused(t, r.peer.Send(patient(t), p2p.Tagged(1).Ignoring(1), device.Span{}), errs.ErrInvalidArgument, "only a receive")
+	testutil.Refused(t, r.peer.Send(patient(t), p2p.Untagged(), bad), errs.ErrInvalidArgument, "outside a span")
+	testutil.Refused(t, testutil.Failure(r.to.Recv(patient(t), nil, p2p.Untagged(), bad)), errs.ErrInvalidArgument, "outside a span")
+	testutil.Refused(t, testutil.Failure(r.to.Recv(patient(t), r.peer, p2p.Untagged(), device.Span{})), errs.ErrInvalidArgument, "another engine")
+	testutil.Refused(t, testutil.Failure(r.to.PostRecv(nil, p2p.Untagged(), device.Span{}, p2p.Report{Counter: r.from.NewCounter()})), errs.ErrInvalidArgument, "counter")
 }
 
 func TestASendFollowsAnEventAndKeepsItsPlace(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		r, data := newRig(t, s), []byte{0, 2, 3}
 		event, release := heldEvent(t)
-		first := must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(data[:1]), p2p.SendOptions{After: event}))(t)
+		first := testutil.Must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(data[:1]), p2p.SendOptions{After: event}))(t)
 		cancelled, last := send(t, r.peer, p2p.Untagged(), device.SpanOf(data[1:2])), send(t, r.peer, p2p.Untagged(), device.SpanOf(data[2:]))
 		pending(t, last)
 		cancelled.Cancel()
@@ -185,13 +185,13 @@ func TestASendFollowsAnEventAndKeepsItsPlace(t *testing.T) {
 		release(nil)
 		got := make([]byte, 2)
 		for i := range got {
-			must(r.to.Recv(patient(t), nil, p2p.Untagged(), device.SpanOf(got[i:i+1])))(t)
+			testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), device.SpanOf(got[i:i+1])))(t)
 		}
 		assert.Equal(t, []byte{1, 3}, got)
 		require.NoError(t, errors.Join(first.Wait(patient(t)), last.Wait(patient(t))))
 
 		event, release = heldEvent(t)
-		spoiled := must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(data), p2p.SendOptions{After: event}))(t)
+		spoiled := testutil.Must(r.peer.PostSend(p2p.Untagged(), device.SpanOf(data), p2p.SendOptions{After: event}))(t)
 		release(errors.New("the kernel failed"))
 		require.ErrorContains(t, spoiled.Wait(patient(t)), "the kernel failed")
 	})
@@ -250,7 +250,7 @@ func TestMessagesFromStrangersAreFoundOnceTheyAreAdded(t *testing.T) {
 	}
 	for i, sender := range slices.Backward(senders) {
 		got := []byte{9}
-		must(here.Recv(patient(t), here.add(sender), p2p.Untagged(), device.SpanOf(got)))(t)
+		testutil.Must(here.Recv(patient(t), here.add(sender), p2p.Untagged(), device.SpanOf(got)))(t)
 		assert.Equal(t, []byte{byte(i)}, got)
 	}
 }
@@ -262,7 +262,7 @@ func TestASenderLeavesWhileItsMessagesAreMatched(t *testing.T) {
 		r, data := newRig(t, s), device.SpanOf(make([]byte, long))
 		sent, received := r.from.NewCounter(), r.to.NewCounter()
 		for i := range uint64(count) {
-			must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
+			testutil.Must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
 		}
 		sender, into := r.to.arrived(p2p.Tagged(count-1)).From, r.to.alloc(count*long/2)
 		testutil.All(t, 2, func(i int) (err error) {
@@ -276,7 +276,7 @@ func TestASenderLeavesWhileItsMessagesAreMatched(t *testing.T) {
 		})
 		assert.Equal(t, uint64(count), sent.Successes()+sent.Failures())
 		eventually(t, "each receive has finished", func() bool { return received.Successes()+received.Failures() == count/2 })
-		for must(r.to.Events().Wait(patient(t)))(t).Err == nil {
+		for testutil.Must(r.to.Events().Wait(patient(t)))(t).Err == nil {
 			continue
 		}
 		r.to.hasNoMessage()
@@ -296,9 +296,9 @@ func TestALostSenderFailsOnlyWhatNeedsIt(t *testing.T) {
 
 		require.ErrorIs(t, directed.Wait(patient(t)), errs.ErrPeerLost)
 		require.ErrorIs(t, claimed.Recv(patient(t), into), errs.ErrPeerLost)
-		require.ErrorIs(t, failure(r.to.WaitProbe(patient(t), sender, p2p.Tagged(3))), errs.ErrPeerLost)
-		require.ErrorIs(t, failure(r.to.Recv(patient(t), sender, p2p.Tagged(3), into)), errs.ErrPeerLost)
-		assert.Equal(t, 1, must(r.to.Recv(patient(t), sender, p2p.Tagged(1), into))(t).Len, "a message that was acknowledged is kept")
+		require.ErrorIs(t, testutil.Failure(r.to.WaitProbe(patient(t), sender, p2p.Tagged(3))), errs.ErrPeerLost)
+		require.ErrorIs(t, testutil.Failure(r.to.Recv(patient(t), sender, p2p.Tagged(3), into)), errs.ErrPeerLost)
+		assert.Equal(t, 1, testutil.Must(r.to.Recv(patient(t), sender, p2p.Tagged(1), into))(t).Len, "a message that was acknowledged is kept")
 		require.NoError(t, newSide(t, s.options, goSlice).add(r.to).Send(patient(t), p2p.Tagged(3), device.Span{}))
 		require.NoError(t, wildcard.Wait(patient(t)))
 	})

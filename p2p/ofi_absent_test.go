@@ -30,10 +30,10 @@ func onAServer(t *testing.T) {
 
 // fromAfar returns the engine as a peer on another machine, which shm cannot reach.
 func (s *side) fromAfar(metadata []byte) *p2p.Peer {
-	m := must(wire.ParseMetadata(metadata))(s.tb)
+	m := testutil.Must(wire.ParseMetadata(metadata))(s.tb)
 	require.Equal(s.tb, "shm", m.Endpoints[0].Transport)
 	m.Endpoints = m.Endpoints[1:]
-	return must(s.AddPeer(m.Encode()))(s.tb)
+	return testutil.Must(s.AddPeer(m.Encode()))(s.tb)
 }
 
 func connectedBy(t *testing.T, peer *p2p.Peer, want p2p.Transport) (reason string) {
@@ -49,7 +49,7 @@ func TestAMissingOFIIsAnErrorIfNamedAndAWarningBesideANIC(t *testing.T) {
 		return
 	}
 	testutil.NoLeaks(t)
-	err := failure(p2p.Open(p2p.Options{Transport: p2p.OFI}))
+	err := testutil.Failure(p2p.Open(p2p.Options{Transport: p2p.OFI}))
 	assert.ErrorContains(t, err, `the transport "ofi": `)
 	assert.ErrorContains(t, err, ofiRemedy)
 
@@ -64,7 +64,7 @@ func TestAMissingOFIIsAnErrorIfNamedAndAWarningBesideANIC(t *testing.T) {
 }
 
 func TestOFIIsNeverTakenBesideTLS(t *testing.T) {
-	refused(t, failure(p2p.Open(p2p.Options{Transport: p2p.OFI, TLS: newTLSConfig()})), errs.ErrInvalidArgument, "cannot encrypt")
+	testutil.Refused(t, testutil.Failure(p2p.Open(p2p.Options{Transport: p2p.OFI, TLS: newTLSConfig()})), errs.ErrInvalidArgument, "cannot encrypt")
 	onAServer(t)
 	options := p2p.Options{TLS: newTLSConfig()}
 	assert.Contains(t, connectedBy(t, newSide(t, options, goSlice).fromAfar(open(t, options).Metadata()), p2p.TCP), "cannot encrypt")

@@ -14,6 +14,6 @@ func init() { ofiRemedy = "HALYARD_OFI_LIBRARY" }
 
 func TestAnotherLibraryIsNotTakenForLibfabric(t *testing.T) {
 	if testutil.Apart(t, "HALYARD_OFI_LIBRARY=libm.so.6") {
-		refused(t, failure(p2p.Open(p2p.Options{Transport: p2p.OFI})), errs.ErrNotSupported, "is not libfabric")
+		testutil.Refused(t, testutil.Failure(p2p.Open(p2p.Options{Transport: p2p.OFI})), errs.ErrNotSupported, "is not libfabric")
 	}
 }

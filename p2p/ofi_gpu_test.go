@@ -31,7 +31,7 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 			source, target := r.from.holding(random(1, size)), r.to.register(span, p2p.ReadWrite)
 			require.NoError(t, r.peer.Connect(patient(t)))
 			record()
-			route := must(r.peer.Route(patient(t), source, target.Key()))(t)
+			route := testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t)
 			if c.iface == system && os.Getenv("STANDIN_PROVIDER") != "verbs" {
 				assert.Regexp(t, "^ofi, messages: .* does not know the memory of maca", route)
 				assert.Empty(t, record())
@@ -70,7 +70,7 @@ func TestARefusedDMABufIsStaged(t *testing.T) {
 func isStaged(t *testing.T, because string) {
 	r := newRig(t, setup{"", overOFI, cuda, cuda, ""})
 	source, target := r.from.holding(random(1, mib)), r.to.zeros(mib)
-	assert.Regexp(t, "^ofi, messages: .*"+because, must(r.peer.Route(patient(t), source, target.Key()))(t))
+	assert.Regexp(t, "^ofi, messages: .*"+because, testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t))
 	require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
 	holds(t, target.Span(), random(1, mib))
 }
@@ -84,7 +84,7 @@ func TestOlderLibrariesAreGated(t *testing.T) {
 	})
 	t.Run("ofi 1.16", func(t *testing.T) {
 		if testutil.Apart(t, "STANDIN_MINOR=16") {
-			refused(t, failure(p2p.Open(overOFI)), errs.ErrNotSupported, "is libfabric 1.16; install 1.17")
+			testutil.Refused(t, testutil.Failure(p2p.Open(overOFI)), errs.ErrNotSupported, "is libfabric 1.16; install 1.17")
 		}
 	})
 }
@@ -92,7 +92,7 @@ func TestOlderLibrariesAreGated(t *testing.T) {
 func TestTheNICIsTheOneNearestToTheGPU(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, record func() []string) {
 		onAServer(t)
-		for index, info := range must(device.List("cuda"))(t) {
+		for index, info := range testutil.Must(device.List("cuda"))(t) {
 			buffer := testutil.Made(testutil.Made(device.Open("cuda", index, device.Options{}))(t).Alloc(device.DeviceMemory, kib))(t)
 			options := overOFI
 			byRegion := newSide(t, options, goSlice)

@@ -136,9 +136,9 @@ func TestOFITakesTheNICThatIsNamed(t *testing.T) {
 			s.options.NIC, want = "mlx5_5", "mlx5_5 ("+os.Getenv("STANDIN_PROVIDER")
 		}
 		r := newRig(t, s)
-		assert.Contains(t, must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t).Reason, want)
+		assert.Contains(t, testutil.Must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t).Reason, want)
 		s.options.NIC = "mlx9_9"
-		refused(t, failure(p2p.Open(s.options)), errs.ErrNotSupported, `no working NIC "mlx9_9" (HALYARD_NIC); it offers ["`)
+		testutil.Refused(t, testutil.Failure(p2p.Open(s.options)), errs.ErrNotSupported, `no working NIC "mlx9_9" (HALYARD_NIC); it offers ["`)
 	})
 }
 
@@ -146,7 +146,7 @@ func TestAutoPassesOverOFIWithoutARealNIC(t *testing.T) {
 	onRDMA(t, func(t *testing.T, s setup) {
 		auto := newSide(t, p2p.Options{}, goSlice)
 		connectedBy(t, auto.fromAfar(open(t, p2p.Options{}).Metadata()), p2p.TCP)
-		refused(t, failure(auto.AddPeer(open(t, s.options).Metadata())), errs.ErrNotSupported, `transport is "auto", and the peer offers only`)
+		testutil.Refused(t, testutil.Failure(auto.AddPeer(open(t, s.options).Metadata())), errs.ErrNotSupported, `transport is "auto", and the peer offers only`)
 	})
 }
 
@@ -166,7 +166,7 @@ func TestNewPagesAtAnOldAddressAreRegisteredAfresh(t *testing.T) {
 		r, dev := newRig(t, s), testutil.Open(t, host.Driver(), 0)
 		source, addresses := r.from.holding(random(1, mib)), map[uintptr]bool{}
 		for repeated := false; !repeated; {
-			buffer := must(dev.Alloc(device.PinnedMemory, mib))(t)
+			buffer := testutil.Must(dev.Alloc(device.PinnedMemory, mib))(t)
 			target := r.to.register(buffer.Span(), p2p.ReadWrite)
 			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
 			holds(t, target.Span(), random(1, mib))
@@ -182,7 +182,7 @@ func TestARevocationWaitsForItsHolder(t *testing.T) {
 		first, second := here.zeros(mib), here.zeros(mib)
 		require.Equal(t, "<nil><nil>", w.ask("write", first.Key())+w.ask("write", second.Key()))
 		w.suspend()
-		refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, `peer "worker"`)
+		testutil.Refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, `peer "worker"`)
 		w.resume()
 		require.NoError(t, first.Close())
 		require.Contains(t, w.ask("write", first.Key()), "revoked")
@@ -203,9 +203,9 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 		s.options.PeerTimeout = 2 * time.Second
 		here, w := withTarget(t, s, 4*mib)
 		local := here.zeros(4 * mib)
-		must(w.peer.Route(patient(t), local, w.pool))(t)
+		testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
 		w.suspend()
-		refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrPeerLost, "timed out")
+		testutil.Refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrPeerLost, "timed out")
 	})
 }
 
@@ -223,7 +223,7 @@ func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 			data := bytes.Repeat([]byte{before}, beyondBuffers)
 			local, other := here.register(device.SpanOf(data), p2p.Private), newSide(t, s.options, s.remote)
 			aside, bystander := whole(here.zeros(kib), other.zeros(kib).Key()), here.add(other)
-			must(w.peer.Route(patient(t), local, w.pool))(t)
+			testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
 			w.suspend()
 			transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
 			require.NoError(t, bystander.Write(patient(t), aside), "a stalled peer holds up no other")
@@ -234,14 +234,14 @@ func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 			copy(data, bytes.Repeat([]byte{after}, beyondBuffers))
 
 			if err := bystander.Write(patient(t), aside); onStandIn { // whose connections share an endpoint
-				refused(t, err, errs.ErrPeerLost, "was reset")
+				testutil.Refused(t, err, errs.ErrPeerLost, "was reset")
 			} else {
 				require.NoError(t, err)
 			}
 			require.NoError(t, here.add(other).Write(patient(t), aside))
 			w.resume()
 			back := here.zeros(beyondBuffers)
-			require.NoError(t, must(here.AddPeer(w.metadata))(t).Read(patient(t), whole(back, w.pool)))
+			require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Read(patient(t), whole(back, w.pool)))
 			assert.Equal(t, -1, bytes.IndexByte(contentOf(t, back.Span()), after))
 		}
 	})
@@ -292,14 +292,14 @@ func TestEndsWithDifferentProvidersAreRefused(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
 		other := map[string]string{"verbs": "cxi", "cxi": "verbs"}[os.Getenv("STANDIN_PROVIDER")]
 		w := newSide(t, overOFI, goSlice).startWorker(workerConfig{Options: overOFI, Size: 1, Env: []string{"STANDIN_PROVIDER=" + other}})
-		refused(t, w.peer.Connect(patient(t)), errs.ErrPeerLost, "the same kind of NIC and library")
+		testutil.Refused(t, w.peer.Connect(patient(t)), errs.ErrPeerLost, "the same kind of NIC and library")
 	})
 }
 
 func TestEveryCallOfLibfabricMayFail(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
 		t.Setenv("STANDIN_FAIL", "fi_getinfo")
-		assert.ErrorContains(t, failure(p2p.Open(overOFI)), "fi_getinfo")
+		assert.ErrorContains(t, testutil.Failure(p2p.Open(overOFI)), "fi_getinfo")
 		calls := []string{
 			"fi_fabric", "fi_domain", "fi_av_open", "fi_cq_open", "fi_endpoint", "fi_enable", "fi_av_insert",
 			"fi_recv", "fi_sendmsg", "fi_cq_read", "fi_writemsg", "fi_readmsg",
@@ -350,7 +350,7 @@ func TestMemoryThatCannotBeRegisteredGoesAsMessages(t *testing.T) {
 		for end, regions := range map[string][2]*p2p.Region{"at this end": {r.from.holding(random(2, kib)), remote}, "at the peer": {local, r.to.zeros(kib)}} {
 			require.NoError(t, r.peer.Write(patient(t), whole(regions[0], regions[1].Key())))
 			holds(t, regions[1].Span(), contentOf(t, regions[0].Span()))
-			assert.Regexp(t, "^ofi, messages: "+end+", .*ulimit -l", must(r.peer.Route(patient(t), regions[0], regions[1].Key()))(t))
+			assert.Regexp(t, "^ofi, messages: "+end+", .*ulimit -l", testutil.Must(r.peer.Route(patient(t), regions[0], regions[1].Key()))(t))
 		}
 	})
 }

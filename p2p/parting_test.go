@@ -11,6 +11,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -22,7 +23,7 @@ func TestASendSucceedsThoughItsReceiverClosesAtOnce(t *testing.T) {
 			r, size := newRig(t, s), []int{8, 40 * kib}[round%2]
 			ctx, sender, closed := patient(t), r.to.add(r.from), make(chan error, 1)
 			go func() {
-				closed <- cmp.Or(failure(r.to.Recv(ctx, sender, p2p.Untagged(), device.SpanOf(make([]byte, size)))), r.to.Close())
+				closed <- cmp.Or(testutil.Failure(r.to.Recv(ctx, sender, p2p.Untagged(), device.SpanOf(make([]byte, size)))), r.to.Close())
 			}()
 			sent := r.peer.Send(ctx, p2p.Untagged(), r.from.alloc(size))
 			require.NoError(t, <-closed)
@@ -52,7 +53,7 @@ func TestCloseSendsTheReleasesThatWaitForTheWindow(t *testing.T) {
 		go func() { closed <- to.Close() }()
 		<-sender.Gone()
 		time.Sleep(5 * time.Millisecond) // for a link that would not wait to end
-		must(raw.Write(answer.Append(nil)))(t)
+		testutil.Must(raw.Write(answer.Append(nil)))(t)
 		last := raw.next()
 		require.Equal(t, wire.Release, last.Kind)
 		require.EqualValues(t, wire.Window+1, last.Word)
@@ -65,8 +66,8 @@ func TestUnreadEventsKeepLittleOfTheirPeers(t *testing.T) {
 		const visitors = 50
 		host, before := newSide(t, s.options, goSlice), heapInUse()
 		for range visitors {
-			visitor := must(p2p.Open(s.options))(t)
-			require.NoError(t, must(visitor.AddPeer(host.Metadata()))(t).Notify(patient(t), nil))
+			visitor := testutil.Must(p2p.Open(s.options))(t)
+			require.NoError(t, testutil.Must(visitor.AddPeer(host.Metadata()))(t).Notify(patient(t), nil))
 			require.NoError(t, visitor.Close())
 		}
 		eventually(t, "the links' buffers are freed", func() bool { return heapInUse()-before < visitors*48*kib })

@@ -32,31 +32,31 @@ type rawPeer struct {
 }
 
 func dialRaw(t *testing.T, to *side) *rawPeer {
-	m, config := must(wire.ParseMetadata(to.Metadata()))(t), transport.Config{Identity: wire.Identity{Engine: wire.Random()}, Logger: slog.New(slog.DiscardHandler)}
+	m, config := testutil.Must(wire.ParseMetadata(to.Metadata()))(t), transport.Config{Identity: wire.Identity{Engine: wire.Random()}, Logger: slog.New(slog.DiscardHandler)}
 	var dialler transport.Transport
 	if m.Endpoints[0].Transport == "tcp" {
 		dialler = testutil.Made(tcp.Open(config, tcp.Options{}))(t)
 	} else {
 		dialler = testutil.Made(shm.Open(config, shm.Options{}))(t)
 	}
-	conn := must(dialler.Dial(patient(t), m.Endpoints[0].Address, m.Identity))(t)
+	conn := testutil.Must(dialler.Dial(patient(t), m.Endpoints[0].Address, m.Identity))(t)
 	hung := time.AfterFunc(time.Minute, conn.Interrupt)
 	t.Cleanup(func() { hung.Stop(); conn.Close() })
 	p := &rawPeer{t, conn, transport.Blocking{Stream: conn.Lane(transport.Express)}}
 	require.NoError(t, wire.WriteRecord(p, wire.Hello{Engine: config.Identity.Engine, Name: "raw", Epoch: 1}))
-	require.Nil(t, must(wire.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t).Refusal)
+	require.Nil(t, testutil.Must(wire.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t).Refusal)
 	return p
 }
 
-func (p *rawPeer) next() *wire.Frame { return must(new(wire.Decoder).Next(p))(p.t) }
+func (p *rawPeer) next() *wire.Frame { return testutil.Must(new(wire.Decoder).Next(p))(p.t) }
 
 func (p *rawPeer) ask(f wire.Frame) error {
-	must(p.Write(append(f.Append(nil), slices.Repeat([]byte{1}, f.Payload)...)))(p.t)
+	testutil.Must(p.Write(append(f.Append(nil), slices.Repeat([]byte{1}, f.Payload)...)))(p.t)
 	return p.next().Failure()
 }
 
 func idOf(t *testing.T, key p2p.Key) uint64 {
-	return must(wire.ParseKey(must(key.MarshalBinary())(t)))(t).ID
+	return testutil.Must(wire.ParseKey(testutil.Must(key.MarshalBinary())(t)))(t).ID
 }
 
 // besideAnHonestPeer requires that whatever the test does changes no byte and harms nobody else.
@@ -133,8 +133,8 @@ func TestAReplyOfTheWrongLengthIsNotTaken(t *testing.T) {
 		require.NoError(t, raw.ask(wire.Frame{Kind: wire.Message, Ranges: []wire.Range{{Key: 1, Len: kib}}}))
 		receive := to.expect(nil, p2p.Untagged(), target.Span())
 		reply := wire.Frame{Kind: wire.Reply, ID: raw.next().ID, Payload: kib + 1}
-		must(raw.Write(append(reply.Append(nil), make([]byte, kib+1)...)))(t)
-		refused(t, receive.Wait(patient(t)), errs.ErrPeerLost, "1025 bytes, not 1024")
+		testutil.Must(raw.Write(append(reply.Append(nil), make([]byte, kib+1)...)))(t)
+		testutil.Refused(t, receive.Wait(patient(t)), errs.ErrPeerLost, "1025 bytes, not 1024")
 	})
 }
 
@@ -144,23 +144,23 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 		const size = wire.MaxPayload
 		to := newSide(t, s.options, shareable)
 		raw, pool := dialRaw(t, to), to.register(to.alloc(size), p2p.Private)
-		holder := must(to.Events().Wait(patient(t)))(t).Peer
-		grant := must(pool.Grant(holder, 0, size, p2p.ReadWrite))(t)
+		holder := testutil.Must(to.Events().Wait(patient(t)))(t).Peer
+		grant := testutil.Must(pool.Grant(holder, 0, size, p2p.ReadWrite))(t)
 		write := wire.Frame{Kind: wire.Write, Flags: wire.Notifies, Ranges: []wire.Range{{Key: idOf(t, grant.Key()), Len: size}}, Payload: size}
 		half := slices.Repeat([]byte{1}, size/2)
-		must(raw.Write(append(write.Append(nil), half...)))(t)
+		testutil.Must(raw.Write(append(write.Append(nil), half...)))(t)
 		eventually(t, "half has landed", func() bool { return contentOf(t, pool.Span().Slice(size/2-1, 1))[0] == 1 })
 		require.NoError(t, grant.Revoke(patient(t)))
-		must(raw.Write(half))(t)
+		testutil.Must(raw.Write(half))(t)
 		require.ErrorIs(t, raw.next().Failure(), errs.ErrStaleKey)
 		holds(t, pool.Span(), append(half, make([]byte, size/2)...))
 		empty(t, to.Notifications())
 
 		// A reader that stalls gets what was there before the revocation, or a refusal.
 		const reads = 8
-		grant, before := must(pool.Grant(holder, 0, size, p2p.ReadOnly))(t), contentOf(t, pool.Span())
+		grant, before := testutil.Must(pool.Grant(holder, 0, size, p2p.ReadOnly))(t), contentOf(t, pool.Span())
 		read := wire.Frame{Kind: wire.Read, Ranges: []wire.Range{{Key: idOf(t, grant.Key()), Len: size}}}
-		must(raw.Write(slices.Repeat(read.Append(nil), reads)))(t)
+		testutil.Must(raw.Write(slices.Repeat(read.Append(nil), reads)))(t)
 		got, refusals := make([]byte, size), 0
 		for i := range reads {
 			reply := raw.next()
@@ -172,7 +172,7 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 				refusals++
 				continue
 			}
-			must(io.ReadFull(raw, got))(t)
+			testutil.Must(io.ReadFull(raw, got))(t)
 			holds(t, device.SpanOf(got), before)
 		}
 		assert.Positive(t, refusals)
@@ -182,22 +182,22 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 func TestStrangersAreRefused(t *testing.T) {
 	besideAnHonestPeer(t, func(t *testing.T, to *side, _ *p2p.Region) {
 		guess := edited(t, to.Metadata(), func(m *wire.Metadata) { m.Token[0]++ })
-		refused(t, must(open(t, p2p.Options{}).AddPeer(guess))(t).Connect(patient(t)), errs.ErrInvalidArgument, "the secret is wrong")
+		testutil.Refused(t, testutil.Must(open(t, p2p.Options{}).AddPeer(guess))(t).Connect(patient(t)), errs.ErrInvalidArgument, "the secret is wrong")
 
 		network, address := "tcp", to.Address()
-		if at := must(wire.ParseMetadata(guess))(t).Endpoints[0]; at.Transport == "shm" {
+		if at := testutil.Must(wire.ParseMetadata(guess))(t).Endpoints[0]; at.Transport == "shm" {
 			network, address = "unix", "@"+at.Address
 		}
 		var strangers []net.Conn
 		for _, input := range [][]byte{nil, nil, nil, []byte("HYPP"), slices.Repeat([]byte{255}, 29)} {
 			conn := testutil.Made(net.Dial(network, address))(t)
-			must(conn.Write(input))(t)
+			testutil.Must(conn.Write(input))(t)
 			strangers = append(strangers, conn)
 		}
 		require.NoError(t, newSide(t, p2p.Options{}, goSlice).add(to).Connect(patient(t)), "silent connections hold up no other")
 		for _, conn := range strangers {
 			require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
-			assert.Len(t, must(io.ReadAll(conn))(t), 29, "only the challenge comes before the end")
+			assert.Len(t, testutil.Must(io.ReadAll(conn))(t), 29, "only the challenge comes before the end")
 		}
 		assert.Len(t, to.Peers(), 2)
 	})
@@ -206,6 +206,6 @@ func TestStrangersAreRefused(t *testing.T) {
 func TestASilentListenerFailsTheDial(t *testing.T) {
 	testutil.NoLeaks(t)
 	silent := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t).Addr().String()
-	err := failure(open(t, p2p.Options{ConnectTimeout: 100 * time.Millisecond}).Dial(patient(t), silent, ""))
-	refused(t, err, context.DeadlineExceeded, "connect timeout")
+	err := testutil.Failure(open(t, p2p.Options{ConnectTimeout: 100 * time.Millisecond}).Dial(patient(t), silent, ""))
+	testutil.Refused(t, err, context.DeadlineExceeded, "connect timeout")
 }

@@ -44,8 +44,8 @@ func TestGrants(t *testing.T) {
 		pool, holder := r.to.register(r.to.alloc(4*kib), p2p.Private), r.to.add(r.from)
 		source, want := r.from.holding(random(1, kib)), make([]byte, 4*kib)
 		write := func(g *p2p.Grant) error { return r.peer.Write(patient(t), whole(source, g.Key())) }
-		revoked, kept := must(pool.Grant(holder, kib, kib, p2p.ReadWrite))(t), must(pool.Grant(holder, 3*kib, kib, p2p.ReadWrite))(t)
-		assert.Equal(t, r.path, must(r.peer.Route(patient(t), source, kept.Key()))(t).Path)
+		revoked, kept := testutil.Must(pool.Grant(holder, kib, kib, p2p.ReadWrite))(t), testutil.Must(pool.Grant(holder, 3*kib, kib, p2p.ReadWrite))(t)
+		assert.Equal(t, r.path, testutil.Must(r.peer.Route(patient(t), source, kept.Key()))(t).Path)
 		require.NoError(t, write(revoked))
 		require.NoError(t, errors.Join(revoked.Revoke(patient(t)), revoked.Close()))
 		require.ErrorIs(t, write(revoked), errs.ErrStaleKey)
@@ -53,9 +53,9 @@ func TestGrants(t *testing.T) {
 		copy(want[kib:], random(1, kib))
 		copy(want[3*kib:], random(1, kib))
 
-		other := must(pool.Grant(r.to.add(r.to), 0, kib, p2p.ReadWrite))(t)
+		other := testutil.Must(pool.Grant(r.to.add(r.to), 0, kib, p2p.ReadWrite))(t)
 		require.ErrorIs(t, write(other), errs.ErrStaleKey, "the grant is another engine's")
-		refused(t, write(must(pool.Grant(holder, 0, kib, p2p.ReadOnly))(t)), errs.ErrInvalidArgument, "read-only")
+		testutil.Refused(t, write(testutil.Must(pool.Grant(holder, 0, kib, p2p.ReadOnly))(t)), errs.ErrInvalidArgument, "read-only")
 		holds(t, pool.Span(), want)
 		require.NoError(t, pool.Close())
 		require.ErrorIs(t, write(kept), errs.ErrStaleKey)
@@ -67,10 +67,10 @@ func TestMoreGrantsThanSlots(t *testing.T) {
 	const slots = 4096
 	r := newRig(t, mapped)
 	pool, source, holder := r.to.zeros(kib), r.from.holding(random(1, kib)), r.to.add(r.from)
-	routeOf := func(g *p2p.Grant) p2p.Route { return must(r.peer.Route(t.Context(), source, g.Key()))(t) }
+	routeOf := func(g *p2p.Grant) p2p.Route { return testutil.Must(r.peer.Route(t.Context(), source, g.Key()))(t) }
 	grants := make([]*p2p.Grant, slots+1)
 	for i := range grants {
-		grants[i] = must(pool.Grant(holder, 0, kib, p2p.ReadWrite))(t)
+		grants[i] = testutil.Must(pool.Grant(holder, 0, kib, p2p.ReadWrite))(t)
 		require.Equal(t, i < slots, routeOf(grants[i]).Path == p2p.Mapped, "grant %d", i)
 	}
 	assert.Contains(t, routeOf(grants[slots]).Reason, "4096 keys on loan")
@@ -89,7 +89,7 @@ func TestMemoryIsFreedUnderLoad(t *testing.T) {
 		dev := testutil.Made(device.Open(freeable.Backend, 0, device.Options{}))(t)
 		locals := []*p2p.Region{r.from.zeros(mib), r.from.zeros(mib)}
 		for range 3 {
-			buffer := must(dev.Alloc(freeable.Kind, 2*mib))(t)
+			buffer := testutil.Must(dev.Alloc(freeable.Kind, 2*mib))(t)
 			target, ctx := r.to.register(buffer.Span(), p2p.ReadWrite), patient(t)
 			started := r.peer.Stats().Transfers
 			results := testutil.Each(3, func(i int) (err error) {
@@ -115,7 +115,7 @@ func TestMemoryIsFreedUnderLoad(t *testing.T) {
 func TestARegionKeepsItsBufferInPlace(t *testing.T) {
 	testutil.NoLeaks(t)
 	r := newRig(t, mapped)
-	buffer := must(testutil.Open(t, host.Driver(), 0).Alloc(device.ShareableMemory, kib))(t)
+	buffer := testutil.Must(testutil.Open(t, host.Driver(), 0).Alloc(device.ShareableMemory, kib))(t)
 	target := r.to.register(buffer.Span(), p2p.ReadWrite)
 	require.NoError(t, buffer.Close())
 	require.NoError(t, r.peer.Write(patient(t), whole(r.from.holding(random(1, kib)), target.Key())))
@@ -126,41 +126,41 @@ func TestBadRegionsAndGrantsAreRefused(t *testing.T) {
 	testutil.NoLeaks(t)
 	r, span := newRig(t, mapped), device.SpanOf(make([]byte, 8))
 	named := p2p.RegionOptions{Access: p2p.ReadOnly, Name: "kv"}
-	region, peer := must(r.from.Register(span, named))(t), r.peer
+	region, peer := testutil.Must(r.from.Register(span, named))(t), r.peer
 	for text, err := range map[string]error{
-		"outside a span of 8": failure(r.from.Register(span.Slice(1, 8), p2p.RegionOptions{})),
-		"not a kind":          failure(r.from.Register(span, p2p.RegionOptions{Access: 9})),
-		"set its Access":      failure(r.from.Register(span, p2p.RegionOptions{Name: "x"})),
-		"over the limit":      failure(r.from.Register(span, p2p.RegionOptions{Access: p2p.ReadOnly, Name: strings.Repeat("x", 256)})),
-		`is named "kv"`:       failure(r.from.Register(span, named)),
-		"region is read-only": failure(region.Grant(peer, 0, 8, p2p.ReadWrite)),
-		"or read-write":       failure(region.Grant(peer, 0, 8, p2p.Private)),
-		"9 bytes":             failure(region.Grant(peer, 0, 9, p2p.ReadOnly)),
-		"the peer is nil":     failure(region.Grant(nil, 0, 8, p2p.ReadOnly)),
+		"outside a span of 8": testutil.Failure(r.from.Register(span.Slice(1, 8), p2p.RegionOptions{})),
+		"not a kind":          testutil.Failure(r.from.Register(span, p2p.RegionOptions{Access: 9})),
+		"set its Access":      testutil.Failure(r.from.Register(span, p2p.RegionOptions{Name: "x"})),
+		"over the limit":      testutil.Failure(r.from.Register(span, p2p.RegionOptions{Access: p2p.ReadOnly, Name: strings.Repeat("x", 256)})),
+		`is named "kv"`:       testutil.Failure(r.from.Register(span, named)),
+		"region is read-only": testutil.Failure(region.Grant(peer, 0, 8, p2p.ReadWrite)),
+		"or read-write":       testutil.Failure(region.Grant(peer, 0, 8, p2p.Private)),
+		"9 bytes":             testutil.Failure(region.Grant(peer, 0, 9, p2p.ReadOnly)),
+		"the peer is nil":     testutil.Failure(region.Grant(nil, 0, 8, p2p.ReadOnly)),
 		"26 bytes":            new(p2p.Key).UnmarshalBinary(nil),
 	} {
-		refused(t, err, errs.ErrInvalidArgument, text)
+		testutil.Refused(t, err, errs.ErrInvalidArgument, text)
 	}
 	require.NoError(t, errors.Join(region.Close(), region.Close()))
-	require.ErrorIs(t, failure(region.Grant(peer, 0, 8, p2p.ReadOnly)), errs.ErrClosed)
-	must(r.from.Register(span, named))(t)
+	require.ErrorIs(t, testutil.Failure(region.Grant(peer, 0, 8, p2p.ReadOnly)), errs.ErrClosed)
+	testutil.Must(r.from.Register(span, named))(t)
 }
 
 func TestARegionMayBeEmpty(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		local, remote := r.from.register(device.Span{}, p2p.Private), r.to.register(r.to.alloc(8).Slice(8, 0), p2p.ReadWrite)
 		source, target := r.from.holding(random(1, kib)), r.to.zeros(kib)
-		must(r.peer.Route(patient(t), local, remote.Key()))(t)
-		must(r.peer.Route(patient(t), local, r.to.register(device.Span{}, p2p.ReadOnly).Key()))(t)
+		testutil.Must(r.peer.Route(patient(t), local, remote.Key()))(t)
+		testutil.Must(r.peer.Route(patient(t), local, r.to.register(device.Span{}, p2p.ReadOnly).Key()))(t)
 		require.NoError(t, r.peer.Write(patient(t), whole(local, remote.Key()), whole(source, target.Key())))
 		holds(t, target.Span(), random(1, kib))
-		refused(t, r.peer.Write(patient(t), whole(source, remote.Key())), errs.ErrInvalidArgument, "outside the 0")
+		testutil.Refused(t, r.peer.Write(patient(t), whole(source, remote.Key())), errs.ErrInvalidArgument, "outside the 0")
 	})
 }
 
 // sparse returns memory whose pages cost nothing until they are written.
 func sparse(t *testing.T, size int) []byte {
-	pages := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE))(t)
+	pages := testutil.Must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE))(t)
 	t.Cleanup(func() { assert.NoError(t, unix.Munmap(pages)) })
 	return pages
 }
@@ -170,7 +170,7 @@ func sparse(t *testing.T, size int) []byte {
 func folded(t *testing.T, size, piece int) []byte {
 	pages, file := sparse(t, size), testutil.Made(sys.NewMemory(piece))(t)
 	for at := 0; at < size-piece; at += piece {
-		must(unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&pages[at]), uintptr(piece), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED|unix.MAP_POPULATE))(t)
+		testutil.Must(unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&pages[at]), uintptr(piece), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED|unix.MAP_POPULATE))(t)
 	}
 	return pages
 }

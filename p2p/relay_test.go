@@ -39,11 +39,11 @@ func relayedRig(t *testing.T) (*rig, *relay) {
 	testutil.NoLeaks(t)
 	r, between := &rig{setup: sockets, from: newSide(t, overTCP, goSlice), to: newSide(t, overTCP, goSlice)}, new(relay)
 	listener := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t)
-	r.peer = must(r.from.AddPeer(edited(t, r.to.Metadata(), func(m *wire.Metadata) { m.Endpoints[0].Address = listener.Addr().String() })))(t)
+	r.peer = testutil.Must(r.from.AddPeer(edited(t, r.to.Metadata(), func(m *wire.Metadata) { m.Endpoints[0].Address = listener.Addr().String() })))(t)
 	hello := post(t, r.peer, p2p.Write, p2p.PostOptions{})
 	var pumps sync.WaitGroup
 	for _, lock := range []*sync.Mutex{new(sync.Mutex), &between.bulk} {
-		near, far := must(listener.Accept())(t), must(net.Dial("tcp", r.to.Address()))(t)
+		near, far := testutil.Must(listener.Accept())(t), testutil.Must(net.Dial("tcp", r.to.Address()))(t)
 		between.conns = append(between.conns, near, far)
 		// The copies end, with an error, when the test cuts them.
 		pumps.Go(func() { _, _ = io.Copy(far, delayed{near, lock}) })
@@ -70,10 +70,10 @@ func TestADelayedLaneHoldsBackItsEffectsAndNothingElse(t *testing.T) {
 		small := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: []byte("small")}, whole(r.from.zeros(kib), r.to.zeros(kib).Key()))
 		require.NoError(t, small.Wait(patient(t)))
 		pending(t, large)
-		assert.Equal(t, "small", string(must(r.to.Notifications().Wait(patient(t)))(t).Data))
+		assert.Equal(t, "small", string(testutil.Must(r.to.Notifications().Wait(patient(t)))(t).Data))
 		empty(t, r.to.Notifications())
 		between.bulk.Unlock()
-		assert.Equal(t, "large", string(must(r.to.Notifications().Wait(patient(t)))(t).Data))
+		assert.Equal(t, "large", string(testutil.Must(r.to.Notifications().Wait(patient(t)))(t).Data))
 		holds(t, target.Span(), random(1, size))
 	}
 }
@@ -87,7 +87,7 @@ func TestLargeTransfersTakeTurns(t *testing.T) {
 	}
 	between.bulk.Unlock()
 	for _, id := range []uint64{1, 0} {
-		assert.Equal(t, id, must(r.from.Completions().Wait(patient(t)))(t).ID)
+		assert.Equal(t, id, testutil.Must(r.from.Completions().Wait(patient(t)))(t).ID)
 	}
 }
 

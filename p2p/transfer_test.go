@@ -21,7 +21,7 @@ func TestThePeerSaysWhichPathItTakesAndWhy(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		name, _ := r.peer.Transport()
 		require.Empty(t, name, "adding a peer must not connect")
-		route := must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t)
+		route := testutil.Must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t)
 		assert.Equal(t, r.path, route.Path, route)
 		assert.Equal(t, r.path == p2p.Sockets, route.Transport == p2p.TCP)
 		assert.NotEmpty(t, route.Reason)
@@ -85,8 +85,8 @@ func TestAPreparedTransferIsPostedAgain(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		source, target := r.from.zeros(100*kib), r.to.zeros(100*kib)
 		pieces := scattered(source, target.Key(), 100, kib)
-		transfer := must(r.peer.Prepare(p2p.Write, pieces))(t)
-		refused(t, transfer.Wait(patient(t)), errs.ErrInvalidArgument, "not been posted")
+		transfer := testutil.Must(r.peer.Prepare(p2p.Write, pieces))(t)
+		testutil.Refused(t, transfer.Wait(patient(t)), errs.ErrInvalidArgument, "not been posted")
 		for round := range byte(4) {
 			content := random(round, 100*kib)
 			require.NoError(t, copySpan(source.Span(), device.SpanOf(content)))
@@ -95,7 +95,7 @@ func TestAPreparedTransferIsPostedAgain(t *testing.T) {
 				options.Notification = []byte{round}
 			}
 			require.NoError(t, transfer.Post(options))
-			eventually(t, "a poll finds it done", func() bool { return must(transfer.Done())(t) })
+			eventually(t, "a poll finds it done", func() bool { return testutil.Must(transfer.Done())(t) })
 			holds(t, target.Span(), written(pieces, content))
 			note, _ := r.to.Notifications().Poll()
 			require.Equal(t, options.Notification, note.Data)
@@ -110,7 +110,7 @@ func TestAPreparedTransferIsPostedAgain(t *testing.T) {
 func TestNeighboursAreMerged(t *testing.T) {
 	r := newRig(t, sockets)
 	local, other, key := r.from.zeros(kib), r.from.zeros(kib), r.to.zeros(kib).Key()
-	transfer := must(r.peer.Prepare(p2p.Write, []p2p.Piece{
+	transfer := testutil.Must(r.peer.Prepare(p2p.Write, []p2p.Piece{
 		{local, 0, key, 100, 10}, {local, 10, key, 110, 10}, {local, 500, key, 0, 0}, {local, 20, key, 120, 10}, // one
 		{local, 30, key, 131, 10}, // a gap at the target
 		{local, 41, key, 141, 10}, // a gap here
@@ -143,19 +143,19 @@ func TestBadPiecesAreRefusedBeforeAnythingMoves(t *testing.T) {
 		{p2p.Piece{local, 0, r.to.register(target.Span(), p2p.ReadOnly).Key(), 0, 1}, errs.ErrInvalidArgument, "read-only"},
 	} {
 		err := r.peer.Write(patient(t), good, c.piece)
-		refused(t, err, c.class, c.text)
+		testutil.Refused(t, err, c.class, c.text)
 		assert.ErrorContains(t, err, "piece 1")
 	}
-	refused(t, failure(r.peer.Prepare(p2p.Send, nil)), errs.ErrInvalidArgument, "not Send")
-	transfer := must(r.peer.Prepare(p2p.Write, []p2p.Piece{good}))(t)
+	testutil.Refused(t, testutil.Failure(r.peer.Prepare(p2p.Send, nil)), errs.ErrInvalidArgument, "not Send")
+	transfer := testutil.Must(r.peer.Prepare(p2p.Write, []p2p.Piece{good}))(t)
 	require.Error(t, transfer.Reset(p2p.Write, []p2p.Piece{good, {}}))
-	refused(t, transfer.Post(p2p.PostOptions{}), errs.ErrInvalidArgument, "Reset failed")
+	testutil.Refused(t, transfer.Post(p2p.PostOptions{}), errs.ErrInvalidArgument, "Reset failed")
 	holds(t, target.Span(), make([]byte, kib))
 }
 
 // forge changes a key as a peer that ignores the rules could.
 func forge(t *testing.T, key p2p.Key, change func(encoded []byte)) (forged p2p.Key) {
-	encoded := must(key.MarshalBinary())(t)
+	encoded := testutil.Must(key.MarshalBinary())(t)
 	change(encoded)
 	require.NoError(t, forged.UnmarshalBinary(encoded))
 	return forged
@@ -169,10 +169,10 @@ func TestTheOwnersTermsDecide(t *testing.T) {
 		wrong := forge(t, target.Key(), func(b []byte) { b[10] ^= 1 })
 		longer := forge(t, target.Key(), func(b []byte) { binary.LittleEndian.PutUint64(b[18:], 2*kib) })
 		writable := forge(t, readOnly.Key(), func(b []byte) { b[1] = 1 })
-		refused(t, r.peer.Write(patient(t), p2p.Piece{Local: source, Remote: wrong, Len: 1}), errs.ErrStaleKey, "never issued")
-		refused(t, r.peer.Write(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
-		refused(t, r.peer.Read(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
-		refused(t, r.peer.Write(patient(t), whole(source, writable)), errs.ErrInvalidArgument, "read-only")
+		testutil.Refused(t, r.peer.Write(patient(t), p2p.Piece{Local: source, Remote: wrong, Len: 1}), errs.ErrStaleKey, "never issued")
+		testutil.Refused(t, r.peer.Write(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
+		testutil.Refused(t, r.peer.Read(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
+		testutil.Refused(t, r.peer.Write(patient(t), whole(source, writable)), errs.ErrInvalidArgument, "read-only")
 		holds(t, pool, make([]byte, 3*kib))
 		holds(t, source.Span(), random(1, kib+1))
 		require.NoError(t, r.peer.Read(patient(t), whole(source, readOnly.Key())))
@@ -196,7 +196,7 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 				// Nobody polls the transfer: its effects must follow by themselves.
 				transfer := post(t, r.peer, p2p.Write, options, whole(source, target.Key()))
 				if raised += 3; notifies {
-					assert.Equal(t, p2p.Notification{initiator, options.Notification}, must(r.to.Notifications().Wait(patient(t)))(t))
+					assert.Equal(t, p2p.Notification{initiator, options.Notification}, testutil.Must(r.to.Notifications().Wait(patient(t)))(t))
 				} else {
 					require.NoError(t, initiator.WaitValue(patient(t), signals, 16, raised))
 				}
@@ -213,7 +213,7 @@ func TestAReadsNotificationFreesItsSource(t *testing.T) {
 		content := random(1, 4*mib+1)
 		source, target := r.to.holding(content), r.from.zeros(4*mib+1)
 		transfer := post(t, r.peer, p2p.Read, p2p.PostOptions{Notification: []byte("read")}, whole(target, source.Key()))
-		must(r.to.Notifications().Wait(patient(t)))(t)
+		testutil.Must(r.to.Notifications().Wait(patient(t)))(t)
 		require.NoError(t, copySpan(source.Span(), device.SpanOf(make([]byte, 4*mib+1))))
 		require.NoError(t, transfer.Wait(patient(t)))
 		holds(t, target.Span(), content)
@@ -234,9 +234,9 @@ func TestNoEffectFollowsAFailure(t *testing.T) {
 			}
 		}
 		options.Signal.Offset = 3
-		refused(t, post(t, r.peer, p2p.Write, options).Wait(patient(t)), errs.ErrInvalidArgument, "aligned")
+		testutil.Refused(t, post(t, r.peer, p2p.Write, options).Wait(patient(t)), errs.ErrInvalidArgument, "aligned")
 		options.Signal.Offset = 9
-		refused(t, must(r.peer.Prepare(p2p.Write, nil))(t).Post(options), errs.ErrInvalidArgument, "the signal")
+		testutil.Refused(t, testutil.Must(r.peer.Prepare(p2p.Write, nil))(t).Post(options), errs.ErrInvalidArgument, "the signal")
 		empty(t, r.to.Notifications())
 		holds(t, signals.Span(), make([]byte, 16))
 	})
@@ -259,7 +259,7 @@ func TestNotificationsOfEverySize(t *testing.T) {
 				holds(t, device.SpanOf(note.Data), data)
 			}
 		}
-		refused(t, r.peer.Notify(patient(t), make([]byte, p2p.MaxNotification+1)), errs.ErrInvalidArgument, "over the limit")
+		testutil.Refused(t, r.peer.Notify(patient(t), make([]byte, p2p.MaxNotification+1)), errs.ErrInvalidArgument, "over the limit")
 		empty(t, r.to.Notifications())
 	})
 }
@@ -269,7 +269,7 @@ func TestUnreadNotificationsAreBounded(t *testing.T) {
 	for range 63 {
 		require.NoError(t, r.peer.Notify(patient(t), data))
 	}
-	refused(t, r.peer.Notify(patient(t), data), errs.ErrBusy, "unread notifications")
+	testutil.Refused(t, r.peer.Notify(patient(t), data), errs.ErrBusy, "unread notifications")
 	require.NoError(t, newSide(t, overRings, goSlice).add(r.to).Notify(patient(t), data), "another peer has room of its own")
 	r.to.Notifications().Poll()
 	require.NoError(t, r.peer.Notify(patient(t), data))
@@ -281,8 +281,8 @@ func TestATransferFollowsAnEvent(t *testing.T) {
 		event, release := heldEvent(t)
 		transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{After: event}, whole(source, target.Key()))
 		pending(t, transfer)
-		refused(t, transfer.Post(p2p.PostOptions{}), errs.ErrBusy, "in flight")
-		refused(t, transfer.Reset(p2p.Read, nil), errs.ErrBusy, "in flight")
+		testutil.Refused(t, transfer.Post(p2p.PostOptions{}), errs.ErrBusy, "in flight")
+		testutil.Refused(t, transfer.Reset(p2p.Read, nil), errs.ErrBusy, "in flight")
 		require.NoError(t, copySpan(source.Span(), device.SpanOf(random(1, kib))))
 		release(nil)
 		require.NoError(t, transfer.Wait(patient(t)))
@@ -307,7 +307,7 @@ func TestCancelRacesATransfer(t *testing.T) {
 		const size = 20 * mib
 		local, remote := r.from.zeros(size), r.to.zeros(size)
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
-			transfer := must(r.peer.Prepare(op, []p2p.Piece{whole(local, remote.Key())}))(t)
+			transfer := testutil.Must(r.peer.Prepare(op, []p2p.Piece{whole(local, remote.Key())}))(t)
 			for round := range 4 {
 				require.NoError(t, transfer.Post(p2p.PostOptions{Notification: []byte{1}}))
 				time.Sleep(time.Duration(round*round) * 300 * time.Microsecond)
@@ -367,6 +367,6 @@ func TestAnEngineIsItsOwnPeer(t *testing.T) {
 		self, target := here.add(here), here.zeros(mib)
 		require.NoError(t, post(t, self, p2p.Write, p2p.PostOptions{Notification: []byte("x")}, whole(here.holding(random(1, mib)), target.Key())).Wait(patient(t)))
 		holds(t, target.Span(), random(1, mib))
-		assert.Same(t, self, must(here.Notifications().Wait(patient(t)))(t).From)
+		assert.Same(t, self, testutil.Must(here.Notifications().Wait(patient(t)))(t).From)
 	})
 }

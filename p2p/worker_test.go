@@ -116,7 +116,7 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 		return fmt.Sprint(from.Write(ctx, whole(pool, key)))
 	case "echo":
 		for {
-			if err := cmp.Or(failure(engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
+			if err := cmp.Or(testutil.Failure(engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
 				return err.Error()
 			}
 		}
@@ -183,15 +183,15 @@ type worker struct {
 func (s *side) startWorker(config workerConfig) *worker {
 	tb := s.tb
 	config.Forbid = config.Options.Forbid
-	env := append([]string{"WORKER=" + string(must(json.Marshal(config))(tb)), "HALYARD_TRANSPORT=" + string(config.Options.Transport)}, config.Env...)
+	env := append([]string{"WORKER=" + string(testutil.Must(json.Marshal(config))(tb)), "HALYARD_TRANSPORT=" + string(config.Options.Transport)}, config.Env...)
 	w := &worker{Process: testutil.Start(tb, "worker", env), tb: tb, engine: s.Engine}
 	line := w.Line()
 	address, metadata, _ := strings.Cut(line, " ")
 	var err error
 	w.metadata, err = base64.StdEncoding.DecodeString(metadata)
 	require.NoError(tb, err, line)
-	w.address, w.peer = address, must(s.AddPeer(w.metadata))(tb)
-	w.pool = must(w.peer.Key("pool"))(tb)
+	w.address, w.peer = address, testutil.Must(s.AddPeer(w.metadata))(tb)
+	w.pool = testutil.Must(w.peer.Key("pool"))(tb)
 	return w
 }
 
@@ -211,12 +211,12 @@ func withInitiator(tb testing.TB, s setup, size int) (*side, *worker) {
 
 func (w *worker) tell(do string, key p2p.Key) {
 	w.tb.Helper()
-	require.NoError(w.tb, w.peer.Notify(patient(w.tb), must(json.Marshal(order{do, must(key.MarshalBinary())(w.tb)}))(w.tb)))
+	require.NoError(w.tb, w.peer.Notify(patient(w.tb), testutil.Must(json.Marshal(order{do, testutil.Must(key.MarshalBinary())(w.tb)}))(w.tb)))
 }
 
 func (w *worker) answer() string {
 	w.tb.Helper()
-	return string(must(w.engine.Notifications().Wait(patient(w.tb)))(w.tb).Data)
+	return string(testutil.Must(w.engine.Notifications().Wait(patient(w.tb)))(w.tb).Data)
 }
 
 func (w *worker) ask(do string, key p2p.Key) string {
@@ -240,7 +240,7 @@ func (w *worker) suspend() {
 
 // threads returns that file of /proc for each of the worker's threads.
 func (w *worker) threads(file string) (contents []string) {
-	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/%s", w.Process.Process.Pid, file)))(w.tb) {
+	for _, path := range testutil.Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/%s", w.Process.Process.Pid, file)))(w.tb) {
 		if content, err := os.ReadFile(path); err == nil {
 			contents = append(contents, string(content))
 		}
@@ -257,5 +257,5 @@ func (w *worker) kill() {
 }
 
 func (w *worker) mappings() string {
-	return string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", w.Process.Process.Pid)))(w.tb))
+	return string(testutil.Must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", w.Process.Process.Pid)))(w.tb))
 }

@@ -28,6 +28,25 @@ func Closing[T interface{ Close() error }](tb testing.TB, object T) T {
 	return object
 }
 
+// Must returns the value of a call that may not fail: Must(engine.Metadata())(t).
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		require.NoError(tb, err)
+		return value
+	}
+}
+
+// Failure returns the error of a call that has two results.
+func Failure[T any](_ T, err error) error { return err }
+
+// Refused requires an error of the class, with the text in its message.
+func Refused(tb testing.TB, err, class error, text string) {
+	tb.Helper()
+	require.ErrorIs(tb, err, class)
+	require.ErrorContains(tb, err, text)
+}
+
 // Made is Closing for the two results of a constructor: Made(dev.NewStream())(t).
 func Made[T interface{ Close() error }](object T, err error) func(testing.TB) T {
 	return func(tb testing.TB) T {

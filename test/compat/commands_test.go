@@ -50,8 +50,10 @@ func TestTheVariables(t *testing.T) {
 			}
 		}
 	}
-	page, internal, _ := strings.Cut(read(t, "docs/variables.md"), "## Internal")
-	public := captures("(?m)^\\| `(HALYARD_[A-Z_]+)` ", page)
-	assert.ElementsMatch(t, slices.Compact(slices.Sorted(slices.Values(used))), append(captures("`(HALYARD_[A-Z_]+)`", internal), public...))
-	holdsPromises(t, "variables.txt", public)
+	const name = "`(HALYARD_[A-Z_]+)[`=]"
+	page := read(t, "docs/variables.md")
+	assert.Empty(t, without(used, captures(name, page)), "docs/variables.md lacks these")
+	assert.Empty(t, without(captures(name, page), used), "docs/variables.md names these, which the product does not read")
+	public, _, _ := strings.Cut(page, "## Internal")
+	holdsPromises(t, "variables.txt", captures(name, public))
 }

@@ -38,13 +38,13 @@ func TestAKernelTakesSpansAndScalarsThatFitIt(t *testing.T) {
 		"call EnablePeerAccess first":            stream.Launch(kernel, grid, device.SpanArg(r.alloc(r.open(1), device.DeviceMemory, 24)), start),
 		"are not a grid":                         stream.Launch(kernel, device.Grid{}, out, start),
 		"the kernel is nil":                      stream.Launch(nil, grid),
-		`finding "nothing": cuModuleGetFunction`: failure(module.Kernel("nothing")),
-		"the image is empty":                     failure(dev.LoadModule(nil)),
+		`finding "nothing": cuModuleGetFunction`: testutil.Failure(module.Kernel("nothing")),
+		"the image is empty":                     testutil.Failure(dev.LoadModule(nil)),
 	} {
-		refused(t, err, errs.ErrInvalidArgument, text)
+		testutil.Refused(t, err, errs.ErrInvalidArgument, text)
 	}
 	require.NoError(t, module.Close())
-	refused(t, stream.Launch(kernel, grid, out, start), errs.ErrClosed, "the module is closed")
+	testutil.Refused(t, stream.Launch(kernel, grid, out, start), errs.ErrClosed, "the module is closed")
 }
 
 // The driver is given no length, and would read past the end.
@@ -57,10 +57,10 @@ func TestACubinThatIsCutShortNeverReachesTheDriver(t *testing.T) {
 	end := int(header.Uint64(image[40:])) + int(header.Uint16(image[58:]))*int(header.Uint16(image[60:]))
 	r.Trace()
 	for _, length := range []int{4, 63, 64, end - 1} {
-		refused(t, failure(dev.LoadModule(image[:length])), errs.ErrInvalidArgument, "cut short")
+		testutil.Refused(t, testutil.Failure(dev.LoadModule(image[:length])), errs.ErrInvalidArgument, "cut short")
 	}
 	assert.Empty(t, r.Calls())
 
 	r.FailAt(illegalState, 0) // the simulator takes no cubin
-	require.ErrorContains(t, failure(dev.LoadModule(image)), "cuModuleLoadData failed")
+	require.ErrorContains(t, testutil.Failure(dev.LoadModule(image)), "cuModuleLoadData failed")
 }

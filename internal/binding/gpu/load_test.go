@@ -88,7 +88,7 @@ func TestABatchIsOneCallOfTheDriver(t *testing.T) {
 	r.Trace()
 	require.NoError(t, stream.CopyBatch(pieces))
 	pieces[999].Src = span
-	refused(t, stream.CopyBatch(pieces), errs.ErrInvalidArgument, "piece 999")
+	testutil.Refused(t, stream.CopyBatch(pieces), errs.ErrInvalidArgument, "piece 999")
 	assert.Equal(t, []string{"cuMemcpyBatchAsync_v2"}, r.Calls())
 }
 
@@ -155,7 +155,7 @@ func TestAStickyErrorLosesTheDeviceAndAllCanStillBeClosed(t *testing.T) {
 			var cause *errs.Error
 			require.ErrorAs(t, err, &cause)
 			assert.Equal(t, illegalAddress, cause.Code)
-			for _, err := range []error{err, dev.Err(), failure(dev.NewStream()), dev.Fill(sound.Span(), 1), stream.Wait(t.Context())} {
+			for _, err := range []error{err, dev.Err(), testutil.Failure(dev.NewStream()), dev.Fill(sound.Span(), 1), stream.Wait(t.Context())} {
 				require.ErrorIs(t, err, errs.ErrDeviceLost)
 			}
 			require.NoError(t, other.Err())

@@ -105,11 +105,3 @@ func (r *rig) count(symbol string) (calls int) {
 }
 
 func repeat(value byte, count int) []byte { return bytes.Repeat([]byte{value}, count) }
-
-func refused(t *testing.T, err, class error, text string) {
-	t.Helper()
-	require.ErrorIs(t, err, class)
-	require.ErrorContains(t, err, text)
-}
-
-func failure[T any](_ T, err error) error { return err }

@@ -48,7 +48,7 @@ func TestExactlyTheMappingsThatWereMadeAreUnmappedOneByOne(t *testing.T) {
 		handle := testutil.Made(dev.SymPhysAlloc(r.alloc(dev, device.ShareableMemory, 1)))(t).Handle()
 		handles := []device.Handle{handle, handle, handle, handle}
 		r.FailAt(outOfMemory, 3) // the reservation and two mappings come before
-		require.ErrorIs(t, failure(dev.SymFlatMap(handles)), errs.ErrOutOfMemory)
+		require.ErrorIs(t, testutil.Failure(dev.SymFlatMap(handles)), errs.ErrOutOfMemory)
 		assert.Equal(t, 2, r.count(r.symbol("MemUnmap")))
 
 		r.FailAt(outOfMemory)
@@ -110,9 +110,9 @@ func TestEachKindOfMemoryIsExportedOrRefusedBeforeTheDriverIsCalled(t *testing.T
 		dev := r.open(0)
 		managed, pinned := r.alloc(dev, device.ManagedMemory, 8), r.alloc(dev, device.PinnedMemory, 8)
 		r.Trace()
-		require.ErrorIs(t, failure(dev.ExportDMABuf(managed)), errs.ErrInvalidArgument)
+		require.ErrorIs(t, testutil.Failure(dev.ExportDMABuf(managed)), errs.ErrInvalidArgument)
 		if r.backend == "maca" {
-			require.ErrorIs(t, failure(dev.ExportDMABuf(pinned)), errs.ErrNotSupported)
+			require.ErrorIs(t, testutil.Failure(dev.ExportDMABuf(pinned)), errs.ErrNotSupported)
 		}
 		assert.Empty(t, r.Calls())
 		if r.backend == "cuda" {
@@ -133,8 +133,8 @@ func TestRegistrationsAreByteRangesAndCounted(t *testing.T) {
 		first := testutil.Made(dev.HostRegister(device.SpanOf(memory[1:100])))(t)
 		neighbour := testutil.Made(dev.HostRegister(device.SpanOf(memory[100:])))(t)
 		again := testutil.Made(other.HostRegister(device.SpanOf(memory[1:100])))(t)
-		refused(t, failure(dev.HostRegister(device.SpanOf(memory[99:101]))), errs.ErrBusy, "overlap")
-		require.ErrorIs(t, failure(dev.HostRegister(r.alloc(dev, device.PinnedMemory, 8))), errs.ErrInvalidArgument)
+		testutil.Refused(t, testutil.Failure(dev.HostRegister(device.SpanOf(memory[99:101]))), errs.ErrBusy, "overlap")
+		require.ErrorIs(t, testutil.Failure(dev.HostRegister(r.alloc(dev, device.PinnedMemory, 8))), errs.ErrInvalidArgument)
 		require.NoError(t, errors.Join(first.Close(), neighbour.Close()))
 		assert.Equal(t, 1, r.Live()["registration"])
 
@@ -174,12 +174,12 @@ func TestAnIPCHandleKeepsItsOffsetAndWorksInItsOwnProcess(t *testing.T) {
 		local := testutil.Made(peer.ImportIPC(handle))(t)
 		require.NoError(t, errors.Join(peer.Fill(local.Span(), 5), local.Close(), export.Close()))
 		assert.Equal(t, []byte{0, 5, 5, 0}, testutil.Read(t, dev, span.Slice(1000, 4)))
-		require.ErrorIs(t, failure(peer.ImportIPC(handle)), errs.ErrClosed)
+		require.ErrorIs(t, testutil.Failure(peer.ImportIPC(handle)), errs.ErrClosed)
 
 		others := []device.Span{r.alloc(dev, device.ShareableMemory, 1), r.alloc(dev, device.ManagedMemory, 1)}
 		r.Trace()
 		for _, span := range others {
-			refused(t, failure(dev.ExportIPC(span)), errs.ErrInvalidArgument, "plain device memory")
+			testutil.Refused(t, testutil.Failure(dev.ExportIPC(span)), errs.ErrInvalidArgument, "plain device memory")
 		}
 		assert.Empty(t, r.Calls())
 	})
@@ -189,9 +189,9 @@ func TestAnotherDevicesMemoryIsRefusedWhereTheDriverWouldFault(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev, peer := r.open(3), r.open(4)
 		near, far := r.alloc(dev, device.DeviceMemory, 8), r.alloc(peer, device.DeviceMemory, 8)
-		refused(t, dev.Copy(near, far), errs.ErrInvalidArgument, "EnablePeerAccess")
-		refused(t, dev.Copy(near, r.alloc(peer, device.ShareableMemory, 8)), errs.ErrInvalidArgument, "not mapped for device 3")
-		refused(t, dev.Fill(far, 1), errs.ErrInvalidArgument, "EnablePeerAccess")
+		testutil.Refused(t, dev.Copy(near, far), errs.ErrInvalidArgument, "EnablePeerAccess")
+		testutil.Refused(t, dev.Copy(near, r.alloc(peer, device.ShareableMemory, 8)), errs.ErrInvalidArgument, "not mapped for device 3")
+		testutil.Refused(t, dev.Fill(far, 1), errs.ErrInvalidArgument, "EnablePeerAccess")
 		require.NoError(t, errors.Join(dev.EnablePeerAccess(peer), dev.EnablePeerAccess(peer), dev.Fill(far, 1)))
 		assert.Equal(t, repeat(1, 8), testutil.Read(t, peer, far))
 	})

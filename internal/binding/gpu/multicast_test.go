@@ -33,16 +33,16 @@ func TestAFailedBindLeavesNothingThatItMade(t *testing.T) {
 		before := r.Live()
 		for index := range 4 { // bind, reserve, map and set access
 			r.FailAt(illegalState, index)
-			require.Error(t, failure(dev.SymMulticastBind(t.Context(), object, memory)))
+			require.Error(t, testutil.Failure(dev.SymMulticastBind(t.Context(), object, memory)))
 			assert.Equal(t, before, r.Live(), "%v", r.Fired())
 		}
 		r.FailAt(illegalState, 4)
 		mapping := testutil.Made(dev.SymMulticastBind(t.Context(), object, memory))(t)
 		require.Empty(t, r.Fired(), "a bind has more steps than were tried")
 		r.FailAt(illegalState)
-		refused(t, dev.Copy(device.SpanOf([]byte{0}), mapping.Span().Slice(0, 1)), errs.ErrInvalidArgument, "only be written")
-		refused(t, testutil.Made(dev.NewStream())(t).WaitValue(mapping.Span().Slice(0, 8), 0), errs.ErrInvalidArgument, "only be written")
-		refused(t, failure(dev.SymPhysAlloc(mapping.Span())), errs.ErrInvalidArgument, "no memory of its own")
+		testutil.Refused(t, dev.Copy(device.SpanOf([]byte{0}), mapping.Span().Slice(0, 1)), errs.ErrInvalidArgument, "only be written")
+		testutil.Refused(t, testutil.Made(dev.NewStream())(t).WaitValue(mapping.Span().Slice(0, 8), 0), errs.ErrInvalidArgument, "only be written")
+		testutil.Refused(t, testutil.Failure(dev.SymPhysAlloc(mapping.Span())), errs.ErrInvalidArgument, "no memory of its own")
 	})
 }
 
@@ -53,7 +53,7 @@ func TestAFailedBindWhoseUndoFailsLeavesNothingAfterClose(t *testing.T) {
 				dev, object, memory := r.pair()
 				want := r.Live()
 				r.FailAt(illegalState, step, step+1+undo)
-				require.ErrorContains(t, failure(dev.SymMulticastBind(t.Context(), object, memory)), "undoing that")
+				require.ErrorContains(t, testutil.Failure(dev.SymMulticastBind(t.Context(), object, memory)), "undoing that")
 				require.Len(t, r.Fired(), 2)
 				require.NoError(t, object.Close())
 				want["handle"]--
@@ -70,7 +70,7 @@ func TestABindThatTheDriverHoldsUpCanBeCancelled(t *testing.T) {
 		object := testutil.Made(dev.SymMulticastCreate(2, dev.Granularity()))(t)
 		memory := testutil.Made(dev.SymPhysAlloc(r.alloc(dev, device.ShareableMemory, 1)))(t)
 		r.Trace()
-		require.ErrorIs(t, failure(dev.SymMulticastBind(testutil.Soon(t), object, memory)), context.DeadlineExceeded)
+		require.ErrorIs(t, testutil.Failure(dev.SymMulticastBind(testutil.Soon(t), object, memory)), context.DeadlineExceeded)
 		testutil.Made(r.open(1).SymMulticastImport(object.Handle()))(t)
 		require.Eventually(t, func() bool { return r.count(r.symbol("MulticastUnbind")) == 1 && r.Live()["binding"] == 0 }, time.Minute, time.Millisecond)
 	})

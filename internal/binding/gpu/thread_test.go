@@ -66,7 +66,7 @@ func TestTheThreadsContextIsLeftAsItWas(t *testing.T) {
 			require.NoError(t, r.open(3).Fill(r.alloc(dev, device.PinnedMemory, 8), 1))
 			require.NoError(t, dev.Fill(r.alloc(dev, device.DeviceMemory, 8), 1))
 			r.FailAt(outOfMemory, 0)
-			require.Error(t, failure(dev.Alloc(device.DeviceMemory, 8)))
+			require.Error(t, testutil.Failure(dev.Alloc(device.DeviceMemory, 8)))
 			assert.Equal(t, before, r.CurrentContext())
 		}
 	})

@@ -119,7 +119,7 @@ func TestAnAbortEndsTheIntegerAveragesOfAStream(t *testing.T) {
 			require.NoError(t, comms[0].AllReduce(t.Context(), span, span, ccl.Int8, ccl.Avg, stream))
 		}
 		comms[1].Abort(errors.New("no more data"))
-		refused(t, stream.Wait(t.Context()), errs.ErrAborted, "no more data")
+		testutil.Refused(t, stream.Wait(t.Context()), errs.ErrAborted, "no more data")
 		require.NoError(t, comms[0].Close())
 	})
 }

@@ -108,6 +108,6 @@ func TestCloseWaitsForNoOtherRank(t *testing.T) {
 			return ccl.Recv(t.Context(), c, got, 0)
 		})
 		assert.Equal(t, []int32{5}, got, "the others can still reach each other")
-		refused(t, comms[0].Barrier(t.Context(), nil), errs.ErrPeerLost, "rank 1: has closed the communicator")
+		testutil.Refused(t, comms[0].Barrier(t.Context(), nil), errs.ErrPeerLost, "rank 1: has closed the communicator")
 	})
 }

@@ -153,7 +153,7 @@ func (r *rig) waitsBehind(c *ccl.Comm) []func(context.Context) error {
 func (r *rig) requireAborted(waits []func(context.Context) error, text string) {
 	require.Eventually(r.t, func() bool { return r.Live()["communicator"] == 0 }, time.Minute, time.Millisecond, "no call was waiting")
 	for _, wait := range waits {
-		refused(r.t, wait(r.t.Context()), errs.ErrAborted, text)
+		testutil.Refused(r.t, wait(r.t.Context()), errs.ErrAborted, text)
 	}
 }
 
@@ -278,7 +278,7 @@ func abandon(ctx context.Context, p *process) error {
 	if p.group.Rank() == victim {
 		p.FailOnce(systemError, p.library()+"CommInitRank")
 	}
-	fmt.Println(failure(p.newComm(ctx)))
+	fmt.Println(testutil.Failure(p.newComm(ctx)))
 	until(func() bool { return p.group.Rank() == victim || p.Live()["communicator"] > 0 })
 	fmt.Println(p.Live()["communicator"], "left")
 	c, err := p.newComm(ctx)
@@ -328,7 +328,7 @@ func TestACallInProgressDoesNotWaitForTheAbortToEnd(t *testing.T) {
 	require.NoError(t, sum(t.Context(), comms[0], span, stream))
 	sending := r.endingAfter(1, "Send")
 	context.AfterFunc(sending, func() { comms[0].Abort(errors.New("enough")) })
-	refused(t, comms[0].Send(t.Context(), span, ccl.Uint8, 1, stream), errs.ErrAborted, "enough")
+	testutil.Refused(t, comms[0].Send(t.Context(), span, ccl.Uint8, 1, stream), errs.ErrAborted, "enough")
 }
 
 func TestOlderLibrariesAreCalledOnOneThread(t *testing.T) {

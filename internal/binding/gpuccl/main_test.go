@@ -238,11 +238,3 @@ func requireUsable(t *testing.T, comms []*ccl.Comm) {
 	t.Helper()
 	all(t, comms, func(c *ccl.Comm) error { return verifyOnDevice(t.Context(), c, allReduce(ccl.Int32, ccl.Sum)) })
 }
-
-func refused(t *testing.T, err, class error, text string) {
-	t.Helper()
-	require.ErrorIs(t, err, class)
-	require.ErrorContains(t, err, text)
-}
-
-func failure[T any](_ T, err error) error { return err }

@@ -65,7 +65,7 @@ func TestR12ANullHandleIsNotSupported(t *testing.T) {
 		for range 2 { // the span is not taken for registered
 			_, failures := tryWindows(t, comms, spans, 0, room)
 			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrNotSupported), "made no window")
-			refused(t, failure(comms[1].Register(spans[1])), errs.ErrNotSupported, "made no registration")
+			testutil.Refused(t, testutil.Failure(comms[1].Register(spans[1])), errs.ErrNotSupported, "made no registration")
 		}
 		requireUsable(t, comms)
 	}, "HALYARD_SIM_OFF=window,register")
@@ -88,7 +88,7 @@ func TestR13OverlapIsRefusedBeforeTheCall(t *testing.T) {
 		for _, offset := range []int{0, room, 2 * room} {
 			_, failures := tryWindows(t, comms, spans, offset, 2*room)
 			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrInvalidArgument), "overlaps")
-			refused(t, failure(comms[0].Register(spans[0].Slice(offset, 2*room))), errs.ErrInvalidArgument, "overlaps")
+			testutil.Refused(t, testutil.Failure(comms[0].Register(spans[0].Slice(offset, 2*room))), errs.ErrInvalidArgument, "overlaps")
 		}
 		assert.Zero(t, r.count("CommWindowRegister")+r.count("CommRegister"))
 
@@ -181,7 +181,7 @@ func TestTheFirstWindowsHaveTheirAllocationToThemselves(t *testing.T) {
 	const text = "an allocation that has a window needs NCCL 2.28.3"
 	_, failures := tryWindows(t, comms, spans, 0, room)
 	assert.Contains(t, testutil.Verdict(t, failures, errs.ErrNotSupported), text)
-	refused(t, failure(comms[0].Register(spans[0].Slice(2*room, room))), errs.ErrNotSupported, text)
+	testutil.Refused(t, testutil.Failure(comms[0].Register(spans[0].Slice(2*room, room))), errs.ErrNotSupported, text)
 	openWindows(t, comms, memAlloc(t, comms, room), 0, room)
 	all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
 	openWindows(t, comms, spans, 0, room)
@@ -191,9 +191,9 @@ func TestTheFirstWindowsHaveTheirAllocationToThemselves(t *testing.T) {
 // An abort waits for the library's kernels, so one behind a stall keeps its registrations alive.
 func TestMemoryStaysUntilAFailedRegistrationIsGone(t *testing.T) {
 	for name, register := range map[string]func(*ccl.Comm, device.Span) error{
-		"CommRegister": func(c *ccl.Comm, span device.Span) error { return failure(c.Register(span)) },
+		"CommRegister": func(c *ccl.Comm, span device.Span) error { return testutil.Failure(c.Register(span)) },
 		"CommWindowRegister": func(c *ccl.Comm, span device.Span) error {
-			return failure(c.WindowRegister(t.Context(), span, ccl.WindowOptions{}))
+			return testutil.Failure(c.WindowRegister(t.Context(), span, ccl.WindowOptions{}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -243,13 +243,13 @@ func TestAFailedMemAllocQuotesNoEarlierError(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
 		r.FailOnce(invalidArgument, r.library()+"CommRegister")
-		require.ErrorContains(t, failure(comms[0].Register(r.alloc(0, room))), "CommRegister: a planned failure")
-		err := failure(comms[0].MemAlloc(1 << 40))
-		refused(t, err, errs.ErrOutOfMemory, "MemAlloc failed")
+		require.ErrorContains(t, testutil.Failure(comms[0].Register(r.alloc(0, room))), "CommRegister: a planned failure")
+		err := testutil.Failure(comms[0].MemAlloc(1 << 40))
+		testutil.Refused(t, err, errs.ErrOutOfMemory, "MemAlloc failed")
 		assert.NotContains(t, err.Error(), "CommRegister")
 		for range 2 { // the same words again are no earlier error
 			r.FailOnce(systemError, r.library()+"MemAlloc")
-			require.ErrorContains(t, failure(comms[0].MemAlloc(room)), "MemAlloc: a planned failure")
+			require.ErrorContains(t, testutil.Failure(comms[0].MemAlloc(room)), "MemAlloc: a planned failure")
 		}
 	})
 }

@@ -52,7 +52,7 @@ func TestOnlyPinnedHostMemoryGoesOnAStream(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
 		streams := []*device.Stream{r.stream(0), r.stream(1), r.stream(2)}
-		refused(t, sum(t.Context(), comms[0], device.SpanOf(make([]byte, 8)), streams[0]), errs.ErrInvalidArgument, "must be pinned or registered")
+		testutil.Refused(t, sum(t.Context(), comms[0], device.SpanOf(make([]byte, 8)), streams[0]), errs.ErrInvalidArgument, "must be pinned or registered")
 		var pinned []device.Span
 		for _, dev := range r.devices {
 			pinned = append(pinned, testutil.Made(dev.Alloc(device.PinnedMemory, 2*room))(t).Span())
@@ -69,7 +69,7 @@ func TestASliceIsNotTouchedAfterACancelledCall(t *testing.T) {
 		comms := r.connect()
 		values := slices.Repeat([]int32{7}, 1<<19)
 		require.ErrorIs(t, ccl.AllReduce(r.endingAfter(1, "AllReduce"), comms[0], values, values, ccl.Sum), context.Canceled)
-		refused(t, ccl.AllReduce(t.Context(), comms[1], []int32{1}, []int32{0}, ccl.Sum), errs.ErrAborted, "rank 0: gave up")
+		testutil.Refused(t, ccl.AllReduce(t.Context(), comms[1], []int32{1}, []int32{0}, ccl.Sum), errs.ErrAborted, "rank 0: gave up")
 		closeTogether(t, comms)
 		assert.False(t, slices.ContainsFunc(values, func(v int32) bool { return v != 7 }))
 	})
