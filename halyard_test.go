@@ -171,8 +171,8 @@ func TestOneRanksTroubleFailsAll(t *testing.T) {
 			return err
 		})
 	}
-	assert.Contains(t, testutil.Verdict(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: there is no backend "tpu"`)
-	assert.Contains(t, testutil.Verdict(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
+	assert.Contains(t, testutil.SameError(t, initBoth("", "tpu"), errs.ErrInvalidArgument), `rank 1: there is no backend "tpu"`)
+	assert.Contains(t, testutil.SameError(t, initBoth("", "host"), errs.ErrInvalidArgument), "gpu on rank 0; host on rank 1")
 }
 
 func TestRebuildKeepsTheOptions(t *testing.T) {

@@ -123,7 +123,7 @@ func TestCancellingAbortsAllRanksAndANewCommCanBeMade(t *testing.T) {
 			return comms[rank].Barrier([]context.Context{t.Context(), testutil.Soon(t)}[rank], nil)
 		})
 		results = append(results, comms[2].Barrier(t.Context(), nil))
-		assert.Regexp(t, "rank 1: gave up waiting for rank.* 2: context deadline exceeded", testutil.Verdict(t, results, errs.ErrAborted))
+		assert.Regexp(t, "rank 1: gave up waiting for rank.* 2: context deadline exceeded", testutil.SameError(t, results, errs.ErrAborted))
 		require.ErrorIs(t, results[1], context.DeadlineExceeded)
 		testutil.All(t, 3, func(rank int) error { return comms[rank].Close() })
 	}
@@ -193,7 +193,7 @@ func TestARankThatClosesIsNamedEvenWithAWindowOpen(t *testing.T) {
 	require.NoError(t, ccl.Recv(t.Context(), comms[1], got, 0), "what it sent before still arrives")
 	require.NoError(t, errors.Join(ccl.Send(t.Context(), comms[1], got, 2), ccl.Recv(t.Context(), comms[2], got, 1)))
 	results := testutil.Each(2, func(i int) error { return comms[i+1].Barrier(t.Context(), nil) })
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 0: has closed the communicator")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrPeerLost), "rank 0: has closed the communicator")
 }
 
 func TestASendToARankThatHasClosedFails(t *testing.T) {
@@ -234,5 +234,5 @@ func TestTheBlameFallsOnTheRightRank(t *testing.T) {
 		span := floats(1 + min(rank, 1))
 		return comms[rank].AllReduce(t.Context(), span, span, ccl.Float32, ccl.Sum, nil)
 	})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 0: made a different call")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), "rank 0: made a different call")
 }

@@ -32,7 +32,7 @@ func TestARefusedWindowHasOneVerdictAndHarmsNothing(t *testing.T) {
 		results := testutil.Each(2, func(rank int) error {
 			return testutil.Failure(comms[rank].WindowRegister(t.Context(), []device.Span{free[0], odd}[rank], ccl.WindowOptions{}))
 		})
-		assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), want)
+		assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), want)
 	}
 	testutil.All(t, 2, func(rank int) error {
 		w, err := comms[rank].WindowRegister(t.Context(), free[rank], ccl.WindowOptions{})
@@ -95,7 +95,7 @@ func TestAGateThatIsShutOnOneRankIsShutOnAll(t *testing.T) {
 		assert.Equal(t, device.Support{Reason: "rank 1: needs version 2"}, c.Supports(ccl.CapWindowRegister))
 		return testutil.Failure(c.WindowRegister(t.Context(), floats(1), ccl.WindowOptions{}))
 	})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrNotSupported), "rank 1: needs version 2")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrNotSupported), "rank 1: needs version 2")
 }
 
 func TestEveryFaultInTheLifeOfACommunicatorLeavesNothing(t *testing.T) {
@@ -137,7 +137,7 @@ func TestEveryFaultInTheLifeOfACommunicatorLeavesNothing(t *testing.T) {
 				return err
 			})
 			if errors.Join(results...) != nil {
-				assert.Contains(t, testutil.Verdict(t, results, errs.ErrOutOfMemory), fmt.Sprintf("rank %d: ", victim))
+				assert.Contains(t, testutil.SameError(t, results, errs.ErrOutOfMemory), fmt.Sprintf("rank %d: ", victim))
 			}
 			for _, backend := range backends {
 				require.NoError(t, backend.Check(), "call %d of rank %d", index, victim)

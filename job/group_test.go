@@ -42,7 +42,7 @@ func TestVoteGivesAllTheLowestFailure(t *testing.T) {
 	results := testutil.Each(4, func(rank int) error {
 		return groups[rank].Vote(t.Context(), []error{nil, own, nil, errs.ErrBusy}[rank])
 	})
-	assert.Equal(t, "rank 1: Alloc: short buffer (NO_ROOM, code 2)", testutil.Verdict(t, results, errs.ErrOutOfMemory))
+	assert.Equal(t, "rank 1: Alloc: short buffer (NO_ROOM, code 2)", testutil.SameError(t, results, errs.ErrOutOfMemory))
 	require.ErrorIs(t, results[1], io.ErrShortBuffer, "the rank that failed keeps its own error")
 	var blame *errs.RankError
 	var cause *errs.Error
@@ -124,7 +124,7 @@ func TestGivingUpFailsThatCallOnAllRanks(t *testing.T) {
 		return groups[i+1].Barrier([]context.Context{testutil.Soon(t), t.Context()}[i])
 	})
 	results = append(results, groups[0].Barrier(t.Context())) // it comes late, to the same verdict
-	assert.Regexp(t, `rank 1: gave up waiting for ranks? 0.*deadline exceeded`, testutil.Verdict(t, results, errs.ErrAborted))
+	assert.Regexp(t, `rank 1: gave up waiting for ranks? 0.*deadline exceeded`, testutil.SameError(t, results, errs.ErrAborted))
 	require.ErrorIs(t, results[0], context.DeadlineExceeded)
 	testutil.All(t, 3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
 }
@@ -184,7 +184,7 @@ func TestLeavingIsNamedAndClosingEndsACall(t *testing.T) {
 		})
 		require.ErrorIs(t, results[leaver], errs.ErrClosed)
 		results = []error{results[1-leaver], results[2], groups[3].Barrier(t.Context())}
-		assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), fmt.Sprintf("rank %d: has left", leaver))
+		assert.Contains(t, testutil.SameError(t, results, errs.ErrPeerLost), fmt.Sprintf("rank %d: has left", leaver))
 	}
 }
 
@@ -252,7 +252,7 @@ func TestCancellingASplitAtAnyMomentHoldsUpNoRank(t *testing.T) {
 		})
 		cancel()
 		if errors.Join(results...) != nil {
-			testutil.Verdict(t, results, errs.ErrAborted)
+			testutil.SameError(t, results, errs.ErrAborted)
 		}
 	}
 }

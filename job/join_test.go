@@ -60,11 +60,11 @@ func TestAJobCanBeJoinedAgainAndAgain(t *testing.T) {
 func TestMissingRanksAreNamed(t *testing.T) {
 	testutil.NoLeaks(t)
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 4}, job.Options{Rank: 2, Size: 4, Timeout: 500 * time.Millisecond})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "gave up waiting for ranks 1 and 3 to join the job: timed out after 500ms")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrPeerLost), "gave up waiting for ranks 1 and 3 to join the job: timed out after 500ms")
 	require.ErrorIs(t, results[1], context.DeadlineExceeded)
 
 	results = joinAll(testutil.Soon(t), rand.Text(), job.Options{Rank: 1, Size: 3}, job.Options{Rank: 2, Size: 3})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 0: did not open the job")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrPeerLost), "rank 0: did not open the job")
 }
 
 func TestADuplicateIsNamed(t *testing.T) {
@@ -75,13 +75,13 @@ func TestADuplicateIsNamed(t *testing.T) {
 			options = append(options, job.Options{Rank: rank, Size: 4})
 		}
 		results := joinAll(t.Context(), rand.Text(), options...)
-		assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), fmt.Sprintf("rank %d: is claimed twice", ranks[1]))
+		assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), fmt.Sprintf("rank %d: is claimed twice", ranks[1]))
 	}
 }
 
 func TestARankOfAnotherSizeIsNamed(t *testing.T) {
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 2}, job.Options{Rank: 5, Size: 8})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 5: expects a job of 8 ranks, but rank 0 one of 2")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), "rank 5: expects a job of 8 ranks, but rank 0 one of 2")
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {

@@ -56,7 +56,7 @@ func TestGroupsAcrossMachines(t *testing.T) {
 			})
 			require.NoError(t, groups[3].Close())
 			results := testutil.Each(3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
-			assert.Contains(t, testutil.Verdict(t, results, errs.ErrPeerLost), "rank 3: has left the group")
+			assert.Contains(t, testutil.SameError(t, results, errs.ErrPeerLost), "rank 3: has left the group")
 		})
 	}
 }
@@ -183,7 +183,7 @@ func TestAnAbsentRankZeroIsNamedWithItsAddress(t *testing.T) {
 
 func TestRanksMustAgreeOnBeingApart(t *testing.T) {
 	results := joinAll(t.Context(), rand.Text(), job.Options{Rank: 0, Size: 2}, job.Options{Rank: 1, Size: 2, Apart: true})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: disagrees")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), "rank 1: disagrees")
 }
 
 // BenchmarkSetUp shows how joining grows with the number of machines.

@@ -3,7 +3,6 @@
 package rma_test
 
 import (
-	"crypto/rand"
 	"fmt"
 	"syscall"
 	"testing"
@@ -21,13 +20,7 @@ func TestClusterNeverSeesASignalBeforeItsData(t *testing.T) {
 var homes = []int{0, 0, 1, 1, 2}
 
 func startCluster(t *testing.T) ([]*testutil.Machine, []*testutil.Process) {
-	machines, name, secret := testutil.Machines(t, 3), rand.Text(), rand.Text()
-	ranks := make([]*testutil.Process, len(homes))
-	for rank, home := range homes {
-		env := append(testutil.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
-		ranks[rank] = testutil.Start(t, "ring", env, machines[home].Enter...)
-	}
-	return machines, ranks
+	return testutil.StartCluster(t, "ring", homes, silence)
 }
 
 func TestClusterNamesALostRank(t *testing.T) {

@@ -37,7 +37,7 @@ func TestAnAbortEndsEveryWaitAndCall(t *testing.T) {
 		require.NoError(t, w.segments[0].WaitValue(ctx, 1, 0, 1, stream))
 		defer time.AfterFunc(20*time.Millisecond, func() { w.segments[2].Abort(errors.New("bad weights")) }).Stop()
 		results := testutil.Each(3, func(rank int) error { return w.segments[rank].WaitValue(ctx, (rank+1)%3, 0, 1, nil) })
-		assert.Equal(t, "rma.WaitValue: aborted: rank 2: bad weights", testutil.Verdict(t, results, errs.ErrAborted))
+		assert.Equal(t, "rma.WaitValue: aborted: rank 2: bad weights", testutil.SameError(t, results, errs.ErrAborted))
 		assert.Equal(t, 2, culprit(t, stream.Wait(ctx), errs.ErrAborted))
 		require.NoError(t, stream.Close())
 		for _, s := range w.segments {

@@ -60,7 +60,7 @@ func TestAPutThatFailsUnseenEndsTheWaitForItsSignal(t *testing.T) {
 	simulator.FailAt(1, 0)
 	defer simulator.Trace()
 	require.NoError(t, w.segments[0].PutSignal(t.Context(), 1, rma.Piece{Len: 8}, once, nil))
-	testutil.Verdict(t, testutil.Each(2, func(rank int) error {
+	testutil.SameError(t, testutil.Each(2, func(rank int) error {
 		return w.segments[rank].WaitValue(t.Context(), 1-rank, 0, 1, nil)
 	}), errs.ErrAborted)
 	assert.Len(t, simulator.Fired(), 1)

@@ -94,7 +94,7 @@ func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
 		"ranks differ in options: .*4 channels":   func(c *call) { c.options.Channels = 4 },
 		"ranks differ in options: .*tcp":          func(c *call) { c.options.Transport = "tcp" },
 	} {
-		assert.Regexp(t, want, testutil.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
+		assert.Regexp(t, want, testutil.SameError(t, w.setUp(func(rank int) (*rma.Segment, error) {
 			c := call{dev: w.devices[rank], span: device.SpanOf(make([]byte, 8))}
 			if rank == 1 {
 				spoil(&c)
@@ -102,7 +102,7 @@ func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
 			return rma.Register(t.Context(), w.groups[rank], c.dev, c.span, c.options)
 		}), errs.ErrInvalidArgument))
 	}
-	assert.Contains(t, testutil.Verdict(t, w.setUp(func(rank int) (*rma.Segment, error) {
+	assert.Contains(t, testutil.SameError(t, w.setUp(func(rank int) (*rma.Segment, error) {
 		return rma.Alloc(t.Context(), w.groups[rank], w.devices[rank], 8, rma.Options{Transport: "udp"})
 	}), errs.ErrInvalidArgument), `"udp"`)
 	_, err := rma.Alloc(t.Context(), nil, w.devices[0], 8, rma.Options{})

@@ -91,17 +91,17 @@ func TestRanksThatDifferAreNamed(t *testing.T) {
 			return []*device.Buffer{same[0], same[1], plain}[r].Span().Slice(0, 8)
 		},
 	} {
-		assert.Contains(t, testutil.Verdict(t, w.tryMap(symmem.Options{}, span), errs.ErrInvalidArgument), want)
+		assert.Contains(t, testutil.SameError(t, w.tryMap(symmem.Options{}, span), errs.ErrInvalidArgument), want)
 	}
 	results := w.setUp(func(rank int) (*symmem.Memory, error) {
 		return symmem.Alloc(t.Context(), w.groups[rank], w.devices[rank], 8, symmem.Options{Channels: 1 + rank/2})
 	})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "differ in options")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), "differ in options")
 	results = w.setUp(func(rank int) (*symmem.Memory, error) {
 		return symmem.Alloc(t.Context(), w.groups[rank], []*device.Device{w.devices[0], nil, w.devices[2]}[rank], 8, symmem.Options{})
 	})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), "rank 1: the device is nil")
-	testutil.Verdict(t, w.tryAlloc(8, symmem.Options{Channels: -1}), errs.ErrInvalidArgument)
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), "rank 1: the device is nil")
+	testutil.SameError(t, w.tryAlloc(8, symmem.Options{Channels: -1}), errs.ErrInvalidArgument)
 }
 
 func TestMulticastFallsBackOnAllRanksWithAReason(t *testing.T) {
@@ -113,7 +113,7 @@ func TestMulticastFallsBackOnAllRanksWithAReason(t *testing.T) {
 	w.requireWorking()
 	assert.Equal(t, "rank 2 has none: turned off for a test", m.MulticastSupported().Reason)
 	require.ErrorIs(t, m.Multicast().Err(), errs.ErrNotSupported)
-	assert.Contains(t, testutil.Verdict(t, w.tryAlloc(size, symmem.Options{Multicast: symmem.MulticastRequired}), errs.ErrNotSupported), "rank 2 has none")
+	assert.Contains(t, testutil.SameError(t, w.tryAlloc(size, symmem.Options{Multicast: symmem.MulticastRequired}), errs.ErrNotSupported), "rank 2 has none")
 
 	w.drivers[2].Off = nil
 	w.devices[2] = testutil.Open(t, w.drivers[2], 0)
@@ -136,7 +136,7 @@ func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
 		results := w.setUp(func(rank int) (*symmem.Memory, error) {
 			return symmem.Alloc([]context.Context{t.Context(), ctx}[rank], w.groups[rank], w.devices[rank], 8, symmem.Options{})
 		})
-		assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
+		assert.Contains(t, testutil.SameError(t, results, errs.ErrAborted), "rank 1: gave up")
 		cancel()
 		// A bind that was given up is undone only when the driver returns.
 		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, before, w.drivers[1].Live()) }, time.Minute, time.Millisecond)

@@ -75,7 +75,7 @@ func TestACancelledBarrierFailsAllRanks(t *testing.T) {
 		return m[rank].Barrier([]context.Context{t.Context(), testutil.Soon(t)}[rank], nil)
 	})
 	results = append(results, m[2].Barrier(t.Context(), nil))
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: context deadline exceeded")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrAborted), "rank 1: context deadline exceeded")
 	require.ErrorIs(t, results[1], context.DeadlineExceeded)
 }
 

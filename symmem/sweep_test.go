@@ -76,7 +76,7 @@ func TestEverySetUpFaultGivesOneVerdictAndLeavesNothing(t *testing.T) {
 		w.drivers[rank].Inject(nil)
 		named := fmt.Sprintf(`rank %d: .*%s failed \(INJECTED`, rank, call)
 		if errors.Join(results...) != nil {
-			assert.Regexp(t, named, testutil.Verdict(t, results, errs.ErrOutOfMemory))
+			assert.Regexp(t, named, testutil.SameError(t, results, errs.ErrOutOfMemory))
 			return
 		}
 		// Only the optional parts may be lost: multicast, and the signals' registration.

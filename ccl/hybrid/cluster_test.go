@@ -3,9 +3,7 @@
 package hybrid_test
 
 import (
-	"crypto/rand"
 	"fmt"
-	"slices"
 	"syscall"
 	"testing"
 
@@ -16,12 +14,7 @@ import (
 
 // startCluster puts ranks 0 and 3 on one machine, 1 and 4 on the next, and 2 alone.
 func startCluster(t *testing.T) ([]*testutil.Machine, []*testutil.Process) {
-	machines, name, secret := testutil.Machines(t, 3), rand.Text(), rand.Text()
-	ranks := make([]*testutil.Process, 5)
-	for rank := range slices.Backward(ranks) {
-		env := append(testutil.Place(name, rank, len(ranks)), silence, "HALYARD_ADDRESS="+machines[0].Host, "HALYARD_SECRET="+secret)
-		ranks[rank] = testutil.Start(t, "loop", env, machines[rank%3].Enter...)
-	}
+	machines, ranks := testutil.StartCluster(t, "loop", []int{0, 1, 2, 0, 1}, silence)
 	awaitLoops(t, ranks)
 	return machines, ranks
 }

@@ -34,7 +34,7 @@ func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			comms := newComms(t, "ab")
 			results := testutil.Each(2, func(rank int) error { return call(t.Context(), comms[rank]) })
-			assert.Contains(t, testutil.Verdict(t, results, errs.ErrInvalidArgument), want)
+			assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), want)
 		})
 	}
 }
@@ -56,7 +56,7 @@ func TestACancelledCallLeavesItsSlicesAlone(t *testing.T) {
 		}
 		return err
 	})
-	assert.Contains(t, testutil.Verdict(t, results, errs.ErrAborted), "rank 1: gave up")
+	assert.Contains(t, testutil.SameError(t, results, errs.ErrAborted), "rank 1: gave up")
 }
 
 func TestABufferMayBeClosedBehindAQueuedCall(t *testing.T) {

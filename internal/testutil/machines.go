@@ -2,6 +2,7 @@ package testutil
 
 import (
 	"bufio"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"os"
@@ -9,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,6 +54,19 @@ func Machines(tb testing.TB, count int) []*Machine {
 		machines[i] = m
 	}
 	return machines
+}
+
+// StartCluster starts the program as a job on new machines, with each rank on the machine
+// whose index placement gives. Rank 0 starts last, so that the others have to wait for it.
+func StartCluster(tb testing.TB, program string, placement []int, env ...string) ([]*Machine, []*Process) {
+	tb.Helper()
+	machines, name := Machines(tb, slices.Max(placement)+1), rand.Text()
+	env = append([]string{"HALYARD_ADDRESS=" + machines[placement[0]].Host, "HALYARD_SECRET=" + rand.Text()}, env...)
+	ranks := make([]*Process, len(placement))
+	for rank, machine := range slices.Backward(placement) {
+		ranks[rank] = Start(tb, program, append(Place(name, rank, len(ranks)), env...), machines[machine].Enter...)
+	}
+	return machines, ranks
 }
 
 // Cut takes the machine off the switch. Its own interface stays up, so nothing tells it.

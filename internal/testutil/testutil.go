@@ -97,8 +97,8 @@ func All(tb testing.TB, ranks int, run func(rank int) error) {
 	}
 }
 
-// Verdict requires that all ranks failed with one text and class, and returns the text.
-func Verdict(tb testing.TB, results []error, class error) string {
+// SameError requires that all ranks failed with one text and class, and returns the text.
+func SameError(tb testing.TB, results []error, class error) string {
 	tb.Helper()
 	for rank, err := range results {
 		require.ErrorIs(tb, err, class, "rank %d", rank)

@@ -140,7 +140,7 @@ func TestAFabricThatIsNotReadyFailsAllRanksAndMayBeTriedAgain(t *testing.T) {
 		team := r.team(3)
 		r.FailOnce(notReady, r.symbol("MulticastBindMem"))
 		_, results := team.alloc(symmem.MulticastRequired)
-		testutil.Verdict(t, results, errs.ErrBusy)
+		testutil.SameError(t, results, errs.ErrBusy)
 		_, results = team.alloc(symmem.MulticastRequired)
 		require.NoError(t, errors.Join(results...))
 	})

@@ -24,7 +24,7 @@ func TestTwoRanksOnOneGPUAreRefusedBeforeTheCall(t *testing.T) {
 			r := newRig(t, m, 3, 0, 3)
 			r.Trace()
 			_, failures := r.try(t.Context())
-			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrInvalidArgument), "ranks 0 and 2 are both on device "+r.devices[0].Info().UUID)
+			assert.Contains(t, testutil.SameError(t, failures, errs.ErrInvalidArgument), "ranks 0 and 2 are both on device "+r.devices[0].Info().UUID)
 			assert.False(t, slices.ContainsFunc(r.Calls(), func(call string) bool { return strings.HasPrefix(call, m.library()) }))
 		})
 	}

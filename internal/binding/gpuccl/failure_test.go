@@ -163,7 +163,7 @@ func TestAnAbortReachesEveryWait(t *testing.T) {
 		waits := r.waitsBehind(comms[0])
 		comms[2].Abort(errors.New("enough"))
 		r.requireAborted(waits, "rank 2: enough")
-		assert.Contains(t, testutil.Verdict(t, each(comms, func(c *ccl.Comm) error { return c.Barrier(t.Context(), nil) }), errs.ErrAborted), "enough")
+		assert.Contains(t, testutil.SameError(t, each(comms, func(c *ccl.Comm) error { return c.Barrier(t.Context(), nil) }), errs.ErrAborted), "enough")
 		requireUsable(t, r.connect())
 	})
 }
@@ -186,7 +186,7 @@ func TestMismatchedCallsWaitUntilAContextEnds(t *testing.T) {
 			values := make([]int32, 1+c.Rank())
 			return ccl.AllReduce([]context.Context{t.Context(), soon, t.Context()}[c.Rank()], c, values, values, ccl.Sum)
 		})
-		assert.Contains(t, testutil.Verdict(t, failures, errs.ErrAborted), "rank 1: gave up")
+		assert.Contains(t, testutil.SameError(t, failures, errs.ErrAborted), "rank 1: gave up")
 		require.ErrorIs(t, failures[1], context.Canceled)
 	})
 }
@@ -249,7 +249,7 @@ func TestALostDeviceAbortsAllRanks(t *testing.T) {
 			comms, failures := ranks.try(t.Context())
 			require.NoError(t, errors.Join(failures...))
 			ranks.FailOnce(illegalAddress, m.library()+"AllReduce")
-			testutil.Verdict(t, each(comms, func(c *ccl.Comm) error { return c.Barrier(t.Context(), nil) }), errs.ErrAborted)
+			testutil.SameError(t, each(comms, func(c *ccl.Comm) error { return c.Barrier(t.Context(), nil) }), errs.ErrAborted)
 			ranks.requireAborted(nil, "")
 			for _, c := range comms {
 				assert.NotErrorIs(t, c.Close(), errs.ErrBusy)

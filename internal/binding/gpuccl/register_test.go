@@ -64,7 +64,7 @@ func TestR12ANullHandleIsNotSupported(t *testing.T) {
 		require.True(t, comms[0].Supports(ccl.CapWindowRegister).Supported)
 		for range 2 { // the span is not taken for registered
 			_, failures := tryWindows(t, comms, spans, 0, room)
-			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrNotSupported), "made no window")
+			assert.Contains(t, testutil.SameError(t, failures, errs.ErrNotSupported), "made no window")
 			testutil.Refused(t, testutil.Failure(comms[1].Register(spans[1])), errs.ErrNotSupported, "made no registration")
 		}
 		requireUsable(t, comms)
@@ -87,7 +87,7 @@ func TestR13OverlapIsRefusedBeforeTheCall(t *testing.T) {
 		r.Trace()
 		for _, offset := range []int{0, room, 2 * room} {
 			_, failures := tryWindows(t, comms, spans, offset, 2*room)
-			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrInvalidArgument), "overlaps")
+			assert.Contains(t, testutil.SameError(t, failures, errs.ErrInvalidArgument), "overlaps")
 			testutil.Refused(t, testutil.Failure(comms[0].Register(spans[0].Slice(offset, 2*room))), errs.ErrInvalidArgument, "overlaps")
 		}
 		assert.Zero(t, r.count("CommWindowRegister")+r.count("CommRegister"))
@@ -112,7 +112,7 @@ func TestUnsuitableMemoryIsRefusedBeforeTheCall(t *testing.T) {
 			"device":                 spans[2].Slice(0, room),
 		} {
 			_, failures := tryWindows(t, comms, []device.Span{spans[0], odd, spans[2]}, 0, room)
-			assert.Contains(t, testutil.Verdict(t, failures, errs.ErrInvalidArgument), text)
+			assert.Contains(t, testutil.SameError(t, failures, errs.ErrInvalidArgument), text)
 		}
 		assert.Zero(t, r.count("CommWindowRegister"))
 		requireUsable(t, comms)
@@ -126,7 +126,7 @@ func TestPlainMemoryFromTheLibraryIsNoWindow(t *testing.T) {
 				comms := r.connect()
 				spans := memAlloc(t, comms, room)
 				_, failures := tryWindows(t, comms, spans, 0, room)
-				assert.Contains(t, testutil.Verdict(t, failures, class), "a window needs shareable memory")
+				assert.Contains(t, testutil.SameError(t, failures, class), "a window needs shareable memory")
 				testutil.Made(comms[0].Register(spans[0]))(t)
 				requireUsable(t, comms)
 			}, "HALYARD_SIM_OFF="+off)
@@ -140,7 +140,7 @@ func TestTheFirstWindowsNeedLargePages(t *testing.T) {
 	}
 	comms := newRig(t, nccl, 0, 1).connect()
 	_, failures := tryWindows(t, comms, memAlloc(t, comms, room), 0, room)
-	assert.Contains(t, testutil.Verdict(t, failures, errs.ErrInvalidArgument), "not whole pages of 2 MiB needs NCCL 2.28.3")
+	assert.Contains(t, testutil.SameError(t, failures, errs.ErrInvalidArgument), "not whole pages of 2 MiB needs NCCL 2.28.3")
 }
 
 func TestMemoryAndWindowsOutliveTheirCommunicator(t *testing.T) {
@@ -180,7 +180,7 @@ func TestTheFirstWindowsHaveTheirAllocationToThemselves(t *testing.T) {
 	windows := openWindows(t, comms, spans, room, room)
 	const text = "an allocation that has a window needs NCCL 2.28.3"
 	_, failures := tryWindows(t, comms, spans, 0, room)
-	assert.Contains(t, testutil.Verdict(t, failures, errs.ErrNotSupported), text)
+	assert.Contains(t, testutil.SameError(t, failures, errs.ErrNotSupported), text)
 	testutil.Refused(t, testutil.Failure(comms[0].Register(spans[0].Slice(2*room, room))), errs.ErrNotSupported, text)
 	openWindows(t, comms, memAlloc(t, comms, room), 0, room)
 	all(t, comms, func(c *ccl.Comm) error { return windows[c.Rank()].Close() })
