@@ -41,7 +41,7 @@ func createEngine(options p2p.Options) (uint64, error) {
 		return 0, err
 	}
 	e := &engine{
-		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, lifetime.DefaultPatience),
+		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, lifetime.DefaultTimeout),
 		connections: map[*p2p.Peer]*connection{}, devices: map[deviceName]*device.Device{},
 	}
 	e.life.Init("engine", e.closeTimeout)

@@ -98,7 +98,7 @@ func OpenDriver(from driver.Driver, index int, options Options) (*Device, error)
 		return nil, d.wrap("Open", err)
 	}
 	if options.CloseTimeout == 0 {
-		d.options.CloseTimeout = lifetime.DefaultPatience
+		d.options.CloseTimeout = lifetime.DefaultTimeout
 	}
 	d.life.Init("device", d.options.CloseTimeout)
 	openDevices.Store(d, struct{}{})

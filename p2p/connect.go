@@ -46,14 +46,14 @@ func (p *Peer) connection(ctx context.Context) (*link, error) {
 func (p *Peer) startDial() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.dialled || p.contact == nil || p.link.Load() != nil || p.engine.work.Enter() != nil {
+	if p.dialled || p.contact == nil || p.link.Load() != nil || p.engine.work.Hold() != nil {
 		return
 	}
-	defer p.engine.work.Leave()
+	defer p.engine.work.Release()
 	p.dialled = true
-	p.work.Join() // a hello that outlived a release would be taken for the next incarnation's
+	p.work.Retain() // a hello that outlived a release would be taken for the next incarnation's
 	p.engine.spawn(func() {
-		defer p.work.Leave()
+		defer p.work.Release()
 		if err := p.dial(p.contact); err != nil && p.link.Load() == nil {
 			p.fail(err)
 		}

@@ -3,6 +3,8 @@ package p2p
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // Counter counts the operations that were posted with it, as they finish. It needs no Close.
@@ -11,7 +13,7 @@ type Counter struct {
 	successes, failures atomic.Uint64
 	reported            atomic.Uint64 // failures that a Wait has returned
 	latest              atomic.Pointer[error]
-	changed             bell
+	changed             wait.Notifier
 }
 
 // NewCounter returns a counter at zero.
@@ -30,7 +32,7 @@ func (c *Counter) count(err error) {
 		c.latest.Store(new(err))
 		c.failures.Add(1)
 	}
-	c.changed.ring()
+	c.changed.Notify()
 }
 
 // Wait returns nil once there are that many successes. Short of those it returns the

@@ -7,6 +7,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -99,10 +100,10 @@ func (t *Transfer) isBrief() bool {
 
 // copyInTurn copies one share, and queues the transfer again if there is more.
 func (t *Transfer) copyInTurn() {
-	err := t.gate.Enter()
+	err := t.holds.Hold()
 	if err == nil {
 		err = t.copyShare()
-		t.gate.Leave()
+		t.holds.Release()
 	}
 	if errors.Is(err, errs.ErrPeerLost) {
 		t.link.breakOff(err)
@@ -172,8 +173,9 @@ func (t *Transfer) raiseSignal() error {
 	if err != nil {
 		return err
 	}
-	transport.Synchronize()
+	wait.Synchronize()
 	word.Add(t.signal.Add)
+	t.link.direct.(transport.Copier).Wake(word)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.flags = 0

@@ -15,7 +15,6 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/wait"
-	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -41,9 +40,9 @@ type Engine struct {
 	longWaits  atomic.Int32 // goroutines that sleep until a long operation ends
 
 	// work counts operations and goroutines, and is shut by Close.
-	work  gate.Gate
+	work  lifetime.Holds
 	ended context.Context // by Close, once the work has ended
-	end   context.CancelFunc
+	end   context.CancelCauseFunc
 
 	completions   Queue[Completion]
 	reserved      atomic.Int64 // places in completions
@@ -78,7 +77,7 @@ func Open(options Options) (*Engine, error) {
 		peers: map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
 	}
 	e.policy.Processes = true
-	e.ended, e.end = context.WithCancel(context.Background())
+	e.ended, e.end = context.WithCancelCause(context.Background())
 	e.links.Store(new([]*link))
 	e.startQueues()
 	e.life.Init("engine", options.CloseTimeout)
@@ -152,9 +151,9 @@ func (e *Engine) changeLinks(change func([]*link) []*link) {
 
 // spawn runs a goroutine that Close waits for. The caller is itself counted as work.
 func (e *Engine) spawn(run func()) {
-	e.work.Join()
+	e.work.Retain()
 	go func() {
-		defer e.work.Leave()
+		defer e.work.Release()
 		run()
 	}()
 }
@@ -165,8 +164,8 @@ func (e *Engine) spawn(run func()) {
 func (e *Engine) Close() error { return wrap("Close", e.life.Close()) }
 
 func (e *Engine) stop(ctx context.Context) error {
-	defer e.end()
-	e.work.Shut(errEngineClosed)
+	defer e.end(errEngineClosed)
+	e.work.Refuse(errEngineClosed)
 	var failures []error
 	for _, t := range e.transports {
 		failures = append(failures, t.Close())
@@ -187,7 +186,7 @@ func (e *Engine) stop(ctx context.Context) error {
 // whoIsBusy explains a Close that has run out of time. A link outlives its peer while that holds memory.
 func (e *Engine) whoIsBusy() error {
 	for _, l := range e.listLinks() {
-		if l.peer.links.Empty() && l.holdsLoans() {
+		if l.peer.links.Idle() && l.holdsLoans() {
 			return fmt.Errorf("%v has not said that it has let go of this engine's memory", l.peer)
 		}
 	}
@@ -198,7 +197,7 @@ func (e *Engine) whoIsBusy() error {
 func (e *Engine) inFlight(what string) error {
 	var peers []string
 	for _, l := range e.listLinks() {
-		if !l.peer.work.Empty() && l == l.peer.link.Load() {
+		if !l.peer.work.Idle() && l == l.peer.link.Load() {
 			peers = append(peers, l.peer.String())
 		}
 	}

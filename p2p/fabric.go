@@ -82,10 +82,10 @@ func (l *link) registered(found route, local *Region) (Route, error) {
 	if l.poster == nil || found.window == nil {
 		return found.Route, nil
 	}
-	if err := local.local.Enter(); err != nil {
+	if err := local.local.Hold(); err != nil {
 		return Route{}, err
 	}
-	defer local.local.Leave()
+	defer local.local.Release()
 	switch known := l.poster.Register(local.exports[l.transport]); {
 	case known.WhyNot != nil:
 		found.Path, found.Reason = Messages, "at this end, "+known.WhyNot.Error()
@@ -125,10 +125,10 @@ func (t *Transfer) findLocals(ctx context.Context, l *link) error {
 	if l.poster == nil || !t.goesDirectly(l) {
 		return nil
 	}
-	if err := t.gate.Enter(); err != nil {
+	if err := t.holds.Hold(); err != nil {
 		return err
 	}
-	defer t.gate.Leave()
+	defer t.holds.Release()
 	for i := 0; i < len(t.pairs) && ctx.Err() == nil; i++ {
 		l.poster.Register(t.pairs[i].region.exports[l.transport])
 	}
@@ -145,7 +145,7 @@ func (t *Transfer) fly() {
 		t.answered(nil)
 		return
 	}
-	if err := t.gate.Enter(); err != nil {
+	if err := t.holds.Hold(); err != nil {
 		t.answered(err)
 		return
 	}
@@ -182,7 +182,7 @@ func (t *Transfer) loadFlight() error {
 func (t *Transfer) leaveFlight() {
 	t.flight.Accesses = emptied(t.flight.Accesses)
 	t.leaveWindows()
-	t.gate.Leave()
+	t.holds.Release()
 }
 
 func (t *Transfer) landed(err error) {

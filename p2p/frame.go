@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/fifo"
-	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -38,7 +38,7 @@ type frame struct {
 // cargo is scattered memory, and the gates that must be entered to touch it.
 type cargo struct {
 	spans  []device.Span
-	gates  []*gate.Gate
+	holds  []*lifetime.Holds
 	size   int
 	device *device.Device // that of some span that the CPU cannot reach
 }
@@ -52,30 +52,30 @@ func (c *cargo) add(span device.Span) {
 	}
 }
 
-func (c *cargo) guard(g *gate.Gate) { c.gates = append(c.gates, g) }
+func (c *cargo) guard(g *lifetime.Holds) { c.holds = append(c.holds, g) }
 
 // hold enters all the gates, or none.
 func (c *cargo) hold() error {
-	for i, g := range c.gates {
-		if err := g.Enter(); err != nil {
-			leave(c.gates[:i])
+	for i, g := range c.holds {
+		if err := g.Hold(); err != nil {
+			leave(c.holds[:i])
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *cargo) release() { leave(c.gates) }
+func (c *cargo) release() { leave(c.holds) }
 
-func leave(gates []*gate.Gate) {
-	for _, g := range gates {
-		g.Leave()
+func leave(holds []*lifetime.Holds) {
+	for _, g := range holds {
+		g.Release()
 	}
 }
 
 // lapsed returns why one of the gates has been shut, or nil.
 func (c *cargo) lapsed() error {
-	for _, g := range c.gates {
+	for _, g := range c.holds {
 		if err := g.Err(); err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func (c *cargo) appendTo(vector [][]byte) [][]byte {
 	return vector
 }
 
-func (c *cargo) reset() { *c = cargo{spans: emptied(c.spans), gates: emptied(c.gates)} }
+func (c *cargo) reset() { *c = cargo{spans: emptied(c.spans), holds: emptied(c.holds)} }
 
 // emptied keeps a slice's room, and nothing that it pointed to.
 func emptied[T any](items []T) []T { return slices.Delete(items, 0, len(items)) }

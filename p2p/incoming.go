@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -243,7 +244,7 @@ func (l *lane) readStream(vector [][]byte) (int, error) {
 	if n > 0 {
 		l.in.bytesRead.Add(uint64(n))
 	}
-	transport.Synchronize()
+	wait.Synchronize()
 	return n, err
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/wait"
-	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -58,8 +58,8 @@ type permit struct {
 	region *Region // nil for a message
 	offset int     // in the region
 	only   uint64  // the one engine that may use it, if not 0
-	// gate is entered by whatever touches the span for a peer, other than directly.
-	gate gate.Gate
+	// holds is entered by whatever touches the span for a peer, other than directly.
+	holds lifetime.Holds
 }
 
 func (p *permit) allows(write bool, offset, length uint64) error {
@@ -91,7 +91,7 @@ func (e *Engine) issue(p *permit, writable bool) {
 
 // revoke refuses the key from now on, except on direct paths; see reclaim.
 func (t *permits) revoke(p *permit, cause error) {
-	p.gate.Shut(cause)
+	p.holds.Refuse(cause)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byID, p.key.ID)
@@ -115,7 +115,7 @@ func (t *permits) resolve(from *Peer, ranges []wire.Range, write bool, into *car
 			if p, err = t.find(from, r.Key); err != nil {
 				return err
 			}
-			into.guard(&p.gate)
+			into.guard(&p.holds)
 		}
 		if err := p.allows(write, r.Offset, r.Len); err != nil {
 			return err
@@ -128,7 +128,7 @@ func (t *permits) resolve(from *Peer, ranges []wire.Range, write bool, into *car
 // reclaim revokes a key everywhere, without waiting. It says who may still be using it.
 func (e *Engine) reclaim(p *permit) (holder error) {
 	e.permits.revoke(p, transport.ErrStale)
-	inUse := !p.gate.Empty() // looked at first: someone inside may be about to lend it
+	inUse := !p.holds.Idle() // looked at first: someone inside may be about to lend it
 	if inUse {
 		holder = errors.New("a frame is being copied")
 	}
@@ -146,7 +146,7 @@ func (e *Engine) reclaim(p *permit) (holder error) {
 // awaitQuiet calls reclaim until it names no holder.
 func awaitQuiet(ctx context.Context, reclaim func() error) error {
 	var holder error
-	err := wait.Poll(ctx, func() (bool, error) { holder = reclaim(); return holder == nil, nil })
+	err := wait.For(ctx, func() bool { holder = reclaim(); return holder == nil })
 	if err != nil {
 		return errs.New(errs.ErrBusy, "the memory is not quiet, since %w; try again (%w)", holder, err)
 	}

@@ -29,8 +29,8 @@ func (l *loan) answered(err error) {
 func (l *link) lend(key uint64, reply *frame) {
 	p, err := l.engine.permits.find(l.peer, key)
 	if err == nil {
-		if err = p.gate.Enter(); err == nil {
-			defer p.gate.Leave()
+		if err = p.holds.Hold(); err == nil {
+			defer p.holds.Release()
 		}
 	}
 	l.lending.Lock()

@@ -1,7 +1,6 @@
 package p2p
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -13,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/wait"
-	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -37,7 +36,7 @@ type link struct {
 	lanes            [transport.Lanes]lane
 	frames           framePool
 	copier           worker[*Transfer]
-	readers, writers gate.Gate
+	readers, writers lifetime.Holds
 	broken           chan struct{}
 	cause            atomic.Pointer[error] // of that
 	down             chan struct{}
@@ -51,12 +50,12 @@ type link struct {
 // attach takes over a connection to the peer.
 func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	e := p.engine
-	if p.work.Enter() != nil {
+	if p.work.Hold() != nil {
 		conn.Close()
 		return
 	}
-	defer p.work.Leave()
-	p.links.Join()
+	defer p.work.Release()
+	p.links.Retain()
 	l := &link{
 		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
 		broken: make(chan struct{}), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
@@ -122,21 +121,21 @@ func (l *link) run() {
 	}
 	l.watch()
 	if l.cause.Load() != nil {
-		l.readers.Shut(l.whyBroken())
+		l.readers.Refuse(l.whyBroken())
 		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
-			linger(l.peer.heardOut)
+			wait.AtMost(lingerFor, l.peer.heardOut)
 		}
 		l.peer.fail(l.whyBroken())
 	} else {
 		l.express().stopHoldingBack()
-		linger(func() bool {
+		wait.AtMost(lingerFor, func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})
 	}
 	l.stopLanes()
 	l.settleLoans() // only to revoke them
 	l.engine.leftovers.add(l.peer)
-	l.peer.links.Leave()
+	l.peer.links.Release()
 	if l.direct != nil {
 		l.partDirectly()
 	}
@@ -150,36 +149,23 @@ func (l *link) run() {
 // idle one ends first, while the other may still hold an acknowledgement.
 func (p *Peer) heardOut() bool {
 	return !slices.ContainsFunc(p.engine.listLinks(), func(l *link) bool {
-		return l.peer == p && (l.cause.Load() == nil || !l.readers.Empty())
+		return l.peer == p && (l.cause.Load() == nil || !l.readers.Idle())
 	})
 }
 
-func (l *link) keep(among *gate.Gate, loop func() error) {
-	among.Join()
+func (l *link) keep(among *lifetime.Holds, loop func() error) {
+	among.Retain()
 	go func() {
-		defer among.Leave()
+		defer among.Release()
 		l.breakOff(loop())
 	}()
-}
-
-func linger(done func() bool) { pollFor(lingerFor, done) }
-
-func pollFor(limit time.Duration, done func() bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	_ = wait.Poll(ctx, func() (bool, error) { return done(), nil }) // the caller goes on either way
-}
-
-// poll is for what is sure to happen, or must be waited for however long it takes.
-func poll(done func() bool) {
-	_ = wait.Poll(context.Background(), func() (bool, error) { return done(), nil }) // cannot fail
 }
 
 func (l *link) stopLanes() {
 	l.conn.Interrupt()
 	close(l.down)
-	l.readers.Shut(l.peer.Err())
-	poll(func() bool { return l.readers.Empty() && l.writers.Empty() })
+	l.readers.Refuse(l.peer.Err())
+	wait.Forever(func() bool { return l.readers.Idle() && l.writers.Idle() })
 	for i := range l.lanes {
 		l.lanes[i].abandon(l.peer.Err())
 		l.lanes[i].in.dropBuffers()
@@ -191,8 +177,8 @@ func (l *link) stopLanes() {
 // A silent peer keeps the link alive, and the regions that it holds busy.
 func (l *link) partDirectly() {
 	var err error
-	if pollFor(l.engine.options.CloseTimeout, func() bool { err = l.direct.Leave(); return err == nil }); err != nil {
+	if !wait.AtMost(l.engine.options.CloseTimeout, func() bool { err = l.direct.Leave(); return err == nil }) {
 		l.engine.options.Logger.Error("cannot unmap a peer's memory", "peer", l.peer, "error", err)
 	}
-	poll(l.settleLoans)
+	wait.Forever(l.settleLoans)
 }

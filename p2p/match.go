@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -66,7 +67,7 @@ type matcher struct {
 	mu               sync.Mutex
 	untagged, tagged matchQueues
 	wildcards        int // queued receives that name no peer
-	parked           bell
+	parked           wait.Notifier
 }
 
 type matchQueues struct {
@@ -140,7 +141,7 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 	}
 	m.mu.Unlock()
 	if r == nil {
-		m.parked.ring()
+		m.parked.Notify()
 	} else {
 		r.deliverEager(envelope, in.Note)
 	}
@@ -187,7 +188,7 @@ func (m *matcher) offer(msg *Message) error {
 	case r != nil:
 		r.deliver(msg)
 	default:
-		m.parked.ring()
+		m.parked.Notify()
 	}
 	return nil
 }
@@ -262,7 +263,7 @@ func (m *matcher) failReceives(cause error, fits func(*Receiving) bool) {
 	for _, r := range failed {
 		r.conclude(cause)
 	}
-	m.parked.ring() // a probe may have become hopeless too
+	m.parked.Notify() // a probe may have become hopeless too
 }
 
 // dropRendezvous drops the messages of a lost peer whose bytes it still had.

@@ -72,7 +72,7 @@ type operation struct {
 	running  atomic.Bool
 	long     atomic.Bool // waiting for it is not worth a spin
 	lazy     atomic.Bool // the peer may be holding back its reply
-	finished bell
+	finished wait.Notifier
 
 	mu      sync.Mutex
 	report  Report
@@ -85,12 +85,12 @@ func (o *operation) begin(report Report, expected Completion) error {
 	if report.Counter != nil && report.Counter.engine != e {
 		return invalid("the counter was not made by this engine")
 	}
-	if err := e.work.Enter(); err != nil {
+	if err := e.work.Hold(); err != nil {
 		return err
 	}
 	if report.Queue && e.reserved.Add(1) > int64(e.options.QueueSize) {
 		e.reserved.Add(-1)
-		e.work.Leave()
+		e.work.Release()
 		return errs.New(errs.ErrBusy, "all %d places in the completion queue are taken; read some", e.options.QueueSize)
 	}
 	expected.ID = report.ID
@@ -114,8 +114,8 @@ func (o *operation) finish(err error) {
 		o.lazy.Store(false)
 	}
 	o.running.Store(false)
-	o.finished.ring()
-	o.engine.work.Leave()
+	o.finished.Notify()
+	o.engine.work.Release()
 }
 
 // Done reports, without blocking, whether the operation has finished, and its error if it failed.
@@ -150,7 +150,7 @@ func (o *operation) await(ctx context.Context) error {
 		o.engine.longWaits.Add(1)
 		defer o.engine.longWaits.Add(-1)
 	}
-	return o.finished.await(ctx, nil, done)
+	return o.finished.Await(ctx, context.Background(), done)
 }
 
 // awaitFor reports whether the operation has finished within the time, and before ctx has ended.

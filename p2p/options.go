@@ -90,7 +90,7 @@ func (o Options) complete() (Options, error) {
 	o.QueueSize = cmp.Or(o.QueueSize, 4096)
 	o.ConnectTimeout = cmp.Or(o.ConnectTimeout, 5*time.Second)
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 30*time.Second)
-	o.CloseTimeout = cmp.Or(o.CloseTimeout, lifetime.DefaultPatience)
+	o.CloseTimeout = cmp.Or(o.CloseTimeout, lifetime.DefaultTimeout)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	for _, path := range o.Forbid {
 		if !slices.Contains(directPaths, path) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -87,7 +88,7 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 	}
 	if len(out.rest) > 0 {
 		var n int
-		transport.Synchronize()
+		wait.Synchronize()
 		n, err = l.stream.WriteSome(out.rest)
 		out.rest, stuck = transport.Advance(out.rest, n), n == 0
 	}

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -23,8 +23,8 @@ type Peer struct {
 	epoch  uint64
 
 	// work counts operations and long waits, and is shut when the peer is lost.
-	work  gate.Gate
-	links gate.Gate // counts those that still run their lanes
+	work  lifetime.Holds
+	links lifetime.Holds // counts those that still run their lanes
 	alive context.Context
 	kill  context.CancelCauseFunc
 
@@ -136,7 +136,7 @@ func (p *Peer) loseIf(cause error, due func() bool) bool {
 	lost := p.Err() == nil && due()
 	if lost {
 		delete(e.peers, p.id)
-		p.work.Shut(cause)
+		p.work.Refuse(cause)
 		p.kill(cause)
 	}
 	e.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -98,7 +99,7 @@ func (t *Transfer) accept(options *PostOptions) error {
 	if t.notification = append(t.notification[:0], options.Notification...); options.Notification != nil {
 		t.flags |= wire.Notifies
 	}
-	if err := t.peer.work.Enter(); err != nil {
+	if err := t.peer.work.Hold(); err != nil {
 		return err
 	}
 	err := t.holdRegions()
@@ -107,15 +108,15 @@ func (t *Transfer) accept(options *PostOptions) error {
 	}
 	if err != nil {
 		t.releaseRegions()
-		t.peer.work.Leave()
+		t.peer.work.Release()
 	}
-	t.gate.Reopen()
+	t.holds.Reopen()
 	return err
 }
 
 func (t *Transfer) holdRegions() error {
 	for ; t.then == nil && t.held < len(t.pairs); t.held++ {
-		if err := t.pairs[t.held].region.local.Enter(); err != nil {
+		if err := t.pairs[t.held].region.local.Hold(); err != nil {
 			return err
 		}
 	}
@@ -124,7 +125,7 @@ func (t *Transfer) holdRegions() error {
 
 func (t *Transfer) releaseRegions() {
 	for ; t.held > 0; t.held-- {
-		t.pairs[t.held-1].region.local.Leave()
+		t.pairs[t.held-1].region.local.Release()
 	}
 }
 
@@ -188,7 +189,7 @@ func (t *Transfer) conclude() {
 		t.peer.record(t.op, t.size, t.err)
 	}
 	t.finish(t.err)
-	t.peer.work.Leave()
+	t.peer.work.Release()
 }
 
 // nextFrame returns nil if no frame is due now. Effects go with the data if that is one
@@ -198,11 +199,11 @@ func (t *Transfer) nextFrame() *frame {
 	if t.err != nil || t.pending >= framesInFlight || !data && (t.flags == 0 || t.pending > 0) {
 		return nil
 	}
-	if t.err = t.gate.Err(); t.err != nil {
+	if t.err = t.holds.Err(); t.err != nil {
 		return nil
 	}
 	f := t.link.newFrame(wire.Frame{Kind: wire.Write}, t)
-	f.cargo.guard(&t.gate)
+	f.cargo.guard(&t.holds)
 	size, whole := 0, true
 	if data {
 		whole = t.cursor == cursor{}
@@ -249,7 +250,7 @@ func (t *Transfer) Cancel() {
 		return
 	}
 	t.pending++ // keeps this run from ending, and the next from beginning
-	t.gate.Shut(ErrCancelled)
+	t.holds.Refuse(ErrCancelled)
 	if t.stopSetUp != nil {
 		t.stopSetUp(ErrCancelled)
 	}
@@ -261,7 +262,7 @@ func (t *Transfer) Cancel() {
 			l.lanes[i].purge(t)
 		}
 	}
-	poll(t.gate.Empty)
+	wait.Forever(t.holds.Idle)
 	t.mu.Lock()
 	t.releaseRegions()
 	t.mu.Unlock()

@@ -27,8 +27,8 @@ func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Enve
 	}
 	if from != nil {
 		from.startDial()
-		from.work.Join() // so that its silence is noticed
-		defer from.work.Leave()
+		from.work.Retain() // so that its silence is noticed
+		defer from.work.Release()
 	}
 	var hopeless error
 	err = e.await(ctx, &e.matcher.parked, from, func() (ok bool) {

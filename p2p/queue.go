@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/fifo"
 )
 
@@ -20,7 +21,7 @@ type Queue[T any] struct {
 	mu     sync.Mutex
 	items  fifo.Queue[T]
 	length atomic.Int64
-	pushed bell
+	pushed wait.Notifier
 }
 
 // Notification is bytes that a peer sent, alone or after a transfer's data.
@@ -64,7 +65,7 @@ func (q *Queue[T]) push(item T) {
 	q.items.Push(item)
 	q.length.Store(int64(q.items.Len()))
 	q.mu.Unlock()
-	q.pushed.ring()
+	q.pushed.Notify()
 }
 
 // drop takes every item that fits.

@@ -164,7 +164,7 @@ func (r *Receiving) waitOrGiveUp(ctx context.Context) (unread *Message, err erro
 // finishOrGiveUp ends a receive that has matched.
 func (r *Receiving) finishOrGiveUp() (unread *Message) {
 	done := func() bool { return !r.running.Load() }
-	poll(func() bool { return done() || r.pull.Load() != nil })
+	wait.Forever(func() bool { return done() || r.pull.Load() != nil })
 	p := r.pull.Load()
 	if p == nil {
 		return nil
@@ -174,7 +174,7 @@ func (r *Receiving) finishOrGiveUp() (unread *Message) {
 		return nil
 	}
 	if p.decided.Swap(true) {
-		poll(done)
+		wait.Forever(done)
 		return nil
 	}
 	p.Cancel()

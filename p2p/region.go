@@ -11,7 +11,6 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
-	"github.com/halyard/halyard/p2p/internal/gate"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -50,7 +49,7 @@ type Region struct {
 	exports map[Transport]transport.Export
 	permit  permit // in force unless the region is private
 	// local is entered by this engine's own transfers and waits.
-	local gate.Gate
+	local lifetime.Holds
 
 	mu      sync.Mutex
 	permits map[*permit]struct{} // its own and its grants', until they are quiet
@@ -73,10 +72,10 @@ func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, err
 
 func (r *Region) register(span device.Span) error {
 	e := r.engine
-	if err := e.work.Enter(); err != nil {
+	if err := e.work.Hold(); err != nil {
 		return err
 	}
-	defer e.work.Leave()
+	defer e.work.Release()
 	switch err := cmp.Or(span.Err(), checkName(r.name)); {
 	case err != nil:
 		return err
@@ -149,7 +148,7 @@ func (r *Region) Drain(ctx context.Context) error { return wrap("Drain", r.drain
 
 func (r *Region) drain(ctx context.Context) error {
 	e := r.engine
-	r.local.Shut(errRegionClosed)
+	r.local.Refuse(errRegionClosed)
 	e.mu.Lock()
 	if e.named[r.name] == r {
 		delete(e.named, r.name)
@@ -174,7 +173,7 @@ func (r *Region) reclaim() (holder error) {
 			holder = fmt.Errorf("%v has not said that it has unmapped it", l.peer)
 		}
 	}
-	if !r.local.Empty() {
+	if !r.local.Idle() {
 		return r.engine.inFlight("a transfer")
 	}
 	return holder

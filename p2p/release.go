@@ -50,12 +50,12 @@ func (p *Peer) Release() {
 	e.mu.Lock()
 	p.use.released = true
 	e.mu.Unlock()
-	if p.closeUnconnected() || e.work.Enter() != nil {
+	if p.closeUnconnected() || e.work.Hold() != nil {
 		return
 	}
-	defer e.work.Leave()
+	defer e.work.Release()
 	e.spawn(func() {
-		_ = wait.Poll(p.alive, func() (bool, error) { return !p.awaited(), nil }) // a lost peer needs no proposal
+		_ = wait.For(p.alive, func() bool { return !p.awaited() }) // a lost peer needs no proposal
 		if !p.closeUnconnected() {
 			p.proposeParting()
 		}

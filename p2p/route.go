@@ -59,8 +59,8 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 	if l.direct == nil {
 		return Route{l.transport, Sockets, l.reason}, nil
 	}
-	p.work.Join() // so that its silence is noticed
-	defer p.work.Leave()
+	p.work.Retain() // so that its silence is noticed
+	defer p.work.Release()
 	found, err := l.borrow(remote.key.ID).route(ctx, local.span)
 	if err == nil {
 		found.Route, err = l.registered(found, local)

@@ -67,12 +67,12 @@ func (s *Sending) post(p *Peer, tag Tag, from device.Span, options SendOptions) 
 	if tag.ignore != 0 {
 		return invalid("only a receive can ignore bits of a tag")
 	}
-	if err := p.work.Enter(); err != nil {
+	if err := p.work.Hold(); err != nil {
 		return err
 	}
 	s.engine, s.peer, s.call, s.tag, s.waiting = p.engine, p, "Send", tag, options.After != nil
 	if err := s.enqueue(from, &options); err != nil {
-		p.work.Leave()
+		p.work.Release()
 		return err
 	}
 	p.pumpSends()
@@ -208,19 +208,19 @@ func (s *Sending) answered(err error) {
 	defer s.mu.Unlock()
 	s.peer.record(Send, s.from.Len(), err)
 	s.finish(err)
-	s.peer.work.Leave()
+	s.peer.work.Release()
 }
 
 // takeBack returns when the peer's reads no longer touch a long message.
 func (s *Sending) takeBack() {
 	s.engine.permits.revoke(&s.permit, transport.ErrStale)
-	if !s.permit.gate.Empty() {
+	if !s.permit.holds.Idle() {
 		for _, l := range s.engine.listLinks() {
 			if l.peer == s.peer {
 				l.evict()
 			}
 		}
-		poll(s.permit.gate.Empty)
+		wait.Forever(s.permit.holds.Idle)
 	}
 }
 
@@ -252,7 +252,7 @@ func (p *Peer) released(key uint64, outcome error) {
 	if s == nil {
 		return
 	}
-	if outcome != nil && s.permit.gate.Err() != nil {
+	if outcome != nil && s.permit.holds.Err() != nil {
 		outcome = ErrCancelled
 	} else if outcome != nil {
 		outcome = fmt.Errorf("at the receiver: %w", outcome)

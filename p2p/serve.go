@@ -106,14 +106,14 @@ func (fx *effects) apply(from *Peer) error {
 		return errs.New(errs.ErrBusy, "it has %d MiB of unread notifications from this engine", maxUnread>>20)
 	}
 	if fx.signal != nil {
-		if err := fx.signal.gate.Enter(); err != nil {
+		if err := fx.signal.holds.Hold(); err != nil {
 			return err
 		}
 		word, _ := transport.Word(fx.signal.span, fx.offset) // checked on arrival
-		transport.Synchronize()
+		wait.Synchronize()
 		word.Add(fx.add)
-		wait.Wake(wait.LowWord(word))
-		fx.signal.gate.Leave()
+		wait.WakeSignal(word)
+		fx.signal.holds.Release()
 	}
 	if fx.notifies {
 		from.unread.Add(notification.cost())

@@ -31,10 +31,10 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 	if err := p.engine.checkRegion(in); err != nil {
 		return err
 	}
-	if err := in.local.Enter(); err != nil {
+	if err := in.local.Hold(); err != nil {
 		return err
 	}
-	defer in.local.Leave()
+	defer in.local.Release()
 	word, err := transport.Word(in.span, offset)
 	if err != nil {
 		return err
@@ -42,18 +42,17 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 	if p.link.Load() == nil {
 		p.startDial() // or its death would go unseen
 	}
-	defer transport.Synchronize()
+	defer wait.Synchronize()
 	if p.engine.spinUntil(p, func() bool { return wait.Reached(word.Load(), value) }) {
 		return nil
 	}
-	p.work.Join() // so that its silence is noticed
-	defer p.work.Leave()
-	var seen uint64
+	p.work.Retain() // so that its silence is noticed
+	defer p.work.Release()
 	return wait.Until(ctx, func() (bool, error) {
 		ended := cmp.Or(p.Err(), in.local.Err()) // first, since a peer may signal and then go
-		if seen = word.Load(); wait.Reached(seen, value) {
+		if wait.Reached(word.Load(), value) {
 			return true, nil
 		}
 		return false, ended
-	}, func(nap time.Duration) { wait.Sleep(wait.LowWord(word), uint32(seen), nap) })
+	}, func(nap time.Duration) { wait.SleepOnSignal(word, value, nap) })
 }

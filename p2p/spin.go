@@ -39,12 +39,12 @@ func (s *spin) again() bool {
 	return s.spinner.Spin()
 }
 
-// await is bell.await after spinUntil.
-func (e *Engine) await(ctx context.Context, b *bell, peer *Peer, done func() bool) error {
+// await is Notifier.Await after spinUntil.
+func (e *Engine) await(ctx context.Context, n *wait.Notifier, peer *Peer, done func() bool) error {
 	if e.spinUntil(peer, done) {
 		return nil
 	}
-	return b.await(ctx, e.ended.Done(), done)
+	return n.Await(ctx, e.ended, done)
 }
 
 // spinUntil waits briefly for done, and meanwhile takes in the small frames of the peer,
@@ -72,7 +72,7 @@ func (e *Engine) spinUntil(peer *Peer, done func() bool) bool {
 }
 
 func (l *lane) startPolling() bool {
-	if l.pollable == nil || l.link.readers.Enter() != nil {
+	if l.pollable == nil || l.link.readers.Hold() != nil {
 		return false
 	}
 	l.in.pollers.add(l.pollable, 1)
@@ -81,7 +81,7 @@ func (l *lane) startPolling() bool {
 
 func (l *lane) stopPolling() {
 	l.in.pollers.add(l.pollable, -1)
-	l.link.readers.Leave()
+	l.link.readers.Release()
 }
 
 // manyPollers is taken off the count to outweigh all of them.

@@ -164,13 +164,13 @@ func (l *lane) receiveStaged(f *frame, size int) error {
 		l.in.stager.release(st)
 		return l.arrived(f, err)
 	}
-	l.link.readers.Join() // so that the link does not end before the frame
+	l.link.readers.Retain() // so that the link does not end before the frame
 	l.in.stager.jobs.submit(stageJob{f, st})
 	return nil
 }
 
 func (l *lane) scatter(job stageJob) {
-	defer l.link.readers.Leave()
+	defer l.link.readers.Release()
 	job.frame.err = l.in.stager.copy(&job.frame.cargo, job.stage, false)
 	l.in.stager.release(job.stage)
 	_ = l.arrived(job.frame, nil) // returns only what it is given

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -32,8 +32,8 @@ type Transfer struct {
 	plan
 	run
 
-	// gate is entered by whatever touches the local memory, and is shut by Cancel.
-	gate         gate.Gate
+	// holds is entered by whatever touches the local memory, and is shut by Cancel.
+	holds        lifetime.Holds
 	notification []byte
 	batch        transport.Batch
 	flight       *transport.Flight

@@ -63,7 +63,7 @@ func (l *link) ping() { l.request(wire.Frame{Kind: wire.Credit}, nil) }
 // awaited reports whether an operation, a receive or a wait depends on the peer.
 func (p *Peer) awaited() bool {
 	receives, _ := p.engine.matcher.counts(p)
-	return receives > 0 || !p.work.Empty()
+	return receives > 0 || !p.work.Idle()
 }
 
 func (l *link) bytesRead() (total uint64) {

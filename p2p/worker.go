@@ -26,13 +26,13 @@ func (w *worker[T]) submit(job T) {
 	w.jobs.Push(job)
 	if !w.running {
 		w.running = true
-		w.engine.work.Join()
+		w.engine.work.Retain()
 		go w.loop()
 	}
 }
 
 func (w *worker[T]) drain() {
-	defer w.engine.work.Leave()
+	defer w.engine.work.Release()
 	for {
 		w.mu.Lock()
 		job, ok := w.jobs.Pop()

@@ -114,6 +114,8 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 		return fmt.Sprint(from.Route(ctx, pool, key))
 	case "write":
 		return fmt.Sprint(from.Write(ctx, whole(pool, key)))
+	case "signal":
+		return fmt.Sprint(raise(ctx, from, key))
 	case "echo":
 		for {
 			if err := cmp.Or(testutil.Failure(engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {

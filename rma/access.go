@@ -45,13 +45,13 @@ func (a access) copies(by, with int) *atomic.Int32 {
 
 // refuse turns new copies away, and waits for those that have begun. The ranks are the segment's, by seat.
 func (a access) refuse(ranks []int, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, lifetime.DefaultPatience))
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, lifetime.DefaultTimeout))
 	defer cancel()
 	own := a.memory.Rank()
 	a.closed(own).Store(true)
 	for seat, rank := range ranks {
 		copies := a.copies(seat, own)
-		err := wait.Poll(ctx, func() (bool, error) { return copies.Load() == 0 || a.memory.Lost(seat) != nil, nil })
+		err := wait.For(ctx, func() bool { return copies.Load() == 0 || a.memory.Lost(seat) != nil })
 		if err != nil {
 			return errs.New(errs.ErrBusy, "rank %d has a copy in flight with this rank's memory; Close may be tried again", rank)
 		}

@@ -44,8 +44,8 @@ func (s *Segment) drain(ctx context.Context) error {
 
 // finish ends this rank's use of the network, and tells the others that no more will come.
 func (s *Segment) finish(ctx context.Context) error {
-	s.calls.Refuse()
-	if err := wait.Poll(ctx, func() (bool, error) { return s.calls.Idle(), nil }); err != nil {
+	s.calls.Refuse(errDrained)
+	if err := s.calls.Wait(ctx); err != nil {
 		return err
 	}
 	for rank := range s.peers {

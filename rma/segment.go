@@ -16,7 +16,7 @@ import (
 type Segment struct {
 	life lifetime.Handle
 	// calls is held by each call, and by each operation that waits on a stream for the host.
-	calls lifetime.Handle
+	calls lifetime.Holds
 
 	device         *device.Device
 	local          *device.Buffer
@@ -113,8 +113,8 @@ var errDrained = errs.New(errs.ErrClosed, "the segment is drained")
 
 func (s *Segment) hold() error {
 	err := s.calls.Hold()
-	if err != nil && !s.life.Closed() {
-		return errDrained
+	if err != nil && s.life.Closed() {
+		return s.life.Err()
 	}
 	return err
 }

@@ -94,7 +94,6 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		patience = dev.Options()
 	}
 	s.life.Init("segment", patience.CloseTimeout)
-	s.calls.Init("segment", patience.CloseTimeout)
 	if err := s.run(ctx, obtain); err != nil {
 		return nil, wrap(op, s.life.Fail(err))
 	}

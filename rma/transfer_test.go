@@ -209,3 +209,11 @@ func TestHotPathsAllocateNothing(t *testing.T) {
 		})
 	})
 }
+
+func TestASignalWakesASleepingWaiter(t *testing.T) {
+	onLayouts(t, 64, func(t *testing.T, w *world) {
+		testutil.Wakes(t,
+			func() error { return w.segments[0].WaitValue(t.Context(), 1, 0, 1, nil) },
+			func() error { return w.segments[1].PutSignal(t.Context(), 0, rma.Piece{Len: 64}, once, nil) })
+	})
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
@@ -37,7 +38,7 @@ type head struct {
 
 type member struct {
 	left     atomic.Uint32
-	sleepers atomic.Int32 // senders wake this rank only if it has any
+	sleepers wait.Sleepers // on the signals to this rank
 	_        [line - 8]byte
 	report
 }

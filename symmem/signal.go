@@ -148,7 +148,5 @@ func (m *Memory) send(peer, channel int, add uint64, stream *device.Stream) (err
 func (m *Memory) store(peer, channel int, total uint64) {
 	signal := m.pad.signal(peer, m.rank, channel)
 	signal.Store(total)
-	if m.pad.member(peer).sleepers.Load() != 0 {
-		wait.Wake(wait.LowWord(signal))
-	}
+	m.pad.member(peer).sleepers.Wake(signal)
 }

@@ -183,3 +183,13 @@ func TestASignalThatIsStuckInTheDriverHoldsUpNoOther(t *testing.T) {
 	require.NoError(t, <-sent)
 	require.NoError(t, stream.Wait(t.Context()))
 }
+
+func TestASignalWakesASleepingWaiter(t *testing.T) {
+	m := newWorld(t, 2).alloc(8)
+	testutil.Wakes(t,
+		func() error { return m[0].WaitValue(t.Context(), 1, 0, 1, nil) },
+		func() error { return m[1].Signal(0, 0, 1, nil) })
+	testutil.Wakes(t,
+		func() error { return m[0].Barrier(t.Context(), nil) },
+		func() error { return m[1].Barrier(t.Context(), nil) })
+}

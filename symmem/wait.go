@@ -49,7 +49,6 @@ func (m *Memory) await(ctx context.Context, w awaited, stream *device.Stream) er
 }
 
 func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
-	sleepers := &m.pad.member(m.rank).sleepers
 	for spinner := m.policy.Spinner(); !m.met(&w); {
 		if spinner.Spin() {
 			continue
@@ -60,12 +59,7 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		signal := m.pad.signal(m.rank, w.first, w.channel)
-		sleepers.Add(1)
-		if seen := signal.Load(); !wait.Reached(seen, w.total) {
-			wait.Sleep(wait.LowWord(signal), uint32(seen), spinner.Nap())
-		}
-		sleepers.Add(-1)
+		m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.Nap())
 	}
 	return m.pad.failureWhileHeld() // a failure forges totals, to release streams
 }
@@ -144,7 +138,7 @@ func (m *Memory) release(w streamWait) {
 	for peer := w.first; peer <= w.last; peer++ {
 		if signal := m.pad.signal(m.rank, peer, w.channel); !m.arrived(w.awaited, peer) {
 			signal.Store(w.total)
-			wait.Wake(wait.LowWord(signal))
+			wait.Wake(signal)
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 const (
@@ -35,11 +37,12 @@ type area struct {
 	closed   atomic.Uint32
 	_        [apart - 12]byte
 
-	// bell says for whom the rank sleeps: 1 + a rank, anyRank, or 0 if it is awake.
-	bell atomic.Uint32
-	// alarm is raised once the communicator has failed. It is cheaper to ask than Err.
-	alarm atomic.Bool
-	_     [apart - 8]byte
+	// The rank sleeps on wakeUps. awaited says for whom: 1 + a rank, anyRank, or 0 if it is awake.
+	wakeUps wait.Counter
+	awaited atomic.Uint32
+	// failed is set once the communicator has failed. It is cheaper to read than Err.
+	failed atomic.Bool
+	_      [apart - 24]byte
 }
 
 const anyRank = 1<<32 - 1

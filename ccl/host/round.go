@@ -41,7 +41,7 @@ func (c *comm) meet(ctx context.Context) error {
 }
 
 func (c *comm) checkAlarm() error {
-	if c.area(c.rank).alarm.Load() {
+	if c.area(c.rank).failed.Load() {
 		return c.Err()
 	}
 	return nil
@@ -51,29 +51,29 @@ func (c *comm) arrived(peer int) bool {
 	return peer == c.rank || c.posted(peer).round.Load() >= c.round
 }
 
-// sleep waits a while to be woken by the rank that the bell names, and says whether
-// ready holds. The bell is set before the last look, so no wake is missed.
-func (c *comm) sleep(bellValue uint32, ready func() bool) bool {
-	bell := &c.area(c.rank).bell
-	bell.Store(bellValue)
-	defer bell.Store(0)
+// sleep waits a while for a wake-up from the awaited rank, and reports whether ready holds.
+// It reads the count, announces itself and only then tests ready, so no wake-up is missed.
+func (c *comm) sleep(awaited uint32, ready func() bool) bool {
+	own := c.area(c.rank)
+	next := own.wakeUps.Load() + 1
+	own.awaited.Store(awaited)
+	defer own.awaited.Store(0)
 	if ready() {
 		return true
 	}
-	wait.Sleep(bell, bellValue, wait.MaxNap)
+	own.wakeUps.Sleep(next, wait.MaxNap)
 	return ready()
 }
 
 // wake wakes the peer if it sleeps for this rank.
 func (c *comm) wake(peer int) {
-	bell := &c.area(peer).bell
-	if value := bell.Load(); (value == uint32(c.rank)+1 || value == anyRank) && bell.CompareAndSwap(value, 0) {
-		wait.Wake(bell)
+	a := c.area(peer)
+	if awaited := a.awaited.Load(); (awaited == uint32(c.rank)+1 || awaited == anyRank) && a.awaited.CompareAndSwap(awaited, 0) {
+		a.wakeUps.Increment()
 	}
 }
 
-// wakeAll has every rank look about it, with the alarm raised after a failure. It is
-// safe on a closed communicator.
+// wakeAll wakes every rank, and after a failure sets its flag first. It is safe on a closed communicator.
 func (c *comm) wakeAll() {
 	failed := c.Err() != nil
 	flat := c.control.Flat()
@@ -83,11 +83,9 @@ func (c *comm) wakeAll() {
 	defer flat.Release()
 	for peer := range c.ranks {
 		if failed {
-			c.area(peer).alarm.Store(true)
+			c.area(peer).failed.Store(true)
 		}
-		if bell := &c.area(peer).bell; bell.Swap(0) != 0 {
-			wait.Wake(bell)
-		}
+		c.area(peer).wakeUps.Increment()
 	}
 }
 

@@ -150,3 +150,17 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 		return nil
 	})
 }
+
+func TestALateRankWakesOneThatSleeps(t *testing.T) {
+	groups, dev := testutil.Groups(t, 2), testutil.Open(t, devicehost.Driver(), 0)
+	var comms [2]driver.Comm
+	testutil.All(t, 2, func(rank int) error {
+		comms[rank] = testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t)
+		return nil
+	})
+	run := func(rank int, call driver.Call) func() error {
+		return func() error { return comms[rank].Run(t.Context(), []driver.Call{call}, nil) }
+	}
+	testutil.Wakes(t, run(0, driver.Call{Kind: driver.Barrier}), run(1, driver.Call{Kind: driver.Barrier}))
+	testutil.Wakes(t, run(0, driver.Call{Kind: driver.Recv, Type: driver.Uint8, Peer: 1}), run(1, driver.Call{Kind: driver.Send, Type: driver.Uint8}))
+}

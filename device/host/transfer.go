@@ -48,7 +48,7 @@ func (c *cpu) WriteValue(on driver.Stream, at driver.Pointer, value uint64) erro
 	c.streams.get(on).push(task{dst: cpuSide(at), value: value, run: func(_ *stream, t *task) {
 		word := (*atomic.Uint64)(t.dst)
 		word.Store(t.value)
-		wait.Wake(wait.LowWord(word))
+		wait.Wake(word)
 	}})
 	return nil
 }
@@ -56,9 +56,8 @@ func (c *cpu) WriteValue(on driver.Stream, at driver.Pointer, value uint64) erro
 func (c *cpu) WaitValue(on driver.Stream, at driver.Pointer, value uint64) error {
 	c.streams.get(on).push(task{src: cpuSide(at), value: value, run: func(s *stream, t *task) {
 		word := (*atomic.Uint64)(t.src)
-		var seen uint64
-		s.await(func() bool { seen = word.Load(); return wait.Reached(seen, t.value) },
-			func(nap time.Duration) { wait.Sleep(wait.LowWord(word), uint32(seen), nap) })
+		s.await(func() bool { return wait.Reached(word.Load(), t.value) },
+			func(nap time.Duration) { wait.SleepOnSignal(word, t.value, nap) })
 	}})
 	return nil
 }

@@ -4,35 +4,30 @@
 package lifetime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/wait"
 )
 
-// DefaultPatience is how long Close waits for work in flight unless told otherwise.
-const DefaultPatience = 5 * time.Second
-
-// The state word holds the closed bit and, above it, the number of holds.
-const (
-	closedBit = 1
-	oneHold   = 2
-)
+// DefaultTimeout is how long Close waits for work in flight unless told otherwise.
+const DefaultTimeout = 5 * time.Second
 
 // Handle is the lifetime of one object. Start it with Init or with a parent's Adopt.
+//
+// Lock order: a child's closing, its parent's closing, then any one family lock.
 type Handle struct {
 	// Settle, if set, waits for work that outlives the call that began it.
 	Settle func(ctx context.Context) error
 
-	noun     string
-	patience time.Duration
-	state    atomic.Int64
+	noun    string
+	timeout time.Duration
+	holds   Holds
 
 	family   sync.Mutex
 	children map[*Handle]struct{}
@@ -44,11 +39,8 @@ type Handle struct {
 }
 
 // Init starts a handle that has no parent. The noun names the object in errors.
-func (h *Handle) Init(noun string, patience time.Duration) {
-	if patience <= 0 {
-		patience = DefaultPatience
-	}
-	h.noun, h.patience = noun, patience
+func (h *Handle) Init(noun string, timeout time.Duration) {
+	h.noun, h.timeout = noun, cmp.Or(max(timeout, 0), DefaultTimeout)
 }
 
 // Adopt starts child, and keeps h from being released until child is.
@@ -62,7 +54,7 @@ func (h *Handle) Adopt(child *Handle, noun string) error {
 		h.children = map[*Handle]struct{}{}
 	}
 	h.children[child] = struct{}{}
-	child.Init(noun, h.patience)
+	child.Init(noun, h.timeout)
 	child.parent = h
 	return nil
 }
@@ -79,28 +71,24 @@ func (h *Handle) Err() error {
 func (h *Handle) errClosed() error { return errs.New(errs.ErrClosed, "the %s is closed", h.noun) }
 
 // Closed reports whether Close has been called.
-func (h *Handle) Closed() bool { return h.state.Load()&closedBit != 0 }
+func (h *Handle) Closed() bool { return h.holds.refusal.Load() != nil }
 
 // Hold keeps the object whole until Release, or says that it is closed.
 func (h *Handle) Hold() error {
-	if h.state.Add(oneHold)&closedBit != 0 {
-		h.Release()
-		return h.Err()
+	if h.holds.Hold() != nil {
+		return h.errClosed()
 	}
 	return nil
 }
 
 // Release ends one Hold.
-func (h *Handle) Release() { h.state.Add(-oneHold) }
-
-// Idle reports whether nothing holds the object.
-func (h *Handle) Idle() bool { return h.state.Load() < oneHold }
+func (h *Handle) Release() { h.holds.Release() }
 
 // Refuse makes every later Hold and Adopt fail, as Close does first.
 func (h *Handle) Refuse() {
 	h.family.Lock()
 	defer h.family.Unlock()
-	h.state.Or(closedBit)
+	h.holds.refusal.Store(&errs.ErrClosed) // errClosed adds the noun, so that Close formats nothing
 }
 
 // Close refuses new use and releases the object, now or with its last open child.
@@ -144,15 +132,15 @@ func (h *Handle) settle() error {
 	if h.settled {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), h.patience)
+	ctx, cancel := context.WithTimeout(context.Background(), h.timeout)
 	defer cancel()
-	err := wait.Poll(ctx, func() (bool, error) { return h.Idle(), nil })
+	err := h.holds.Wait(ctx)
 	if err == nil && h.Settle != nil {
 		err = h.Settle(ctx)
 	}
 	explained := errors.Is(err, errs.ErrBusy) // by Settle, which knows more
 	if err != nil && errors.Is(err, ctx.Err()) && !explained {
-		return errs.New(errs.ErrBusy, "the %s still has work in flight after %v; nothing was freed, and Close may be tried again", h.noun, h.patience)
+		return errs.New(errs.ErrBusy, "the %s still has work in flight after %v; nothing was freed, and Close may be tried again", h.noun, h.timeout)
 	}
 	h.settled = err == nil
 	return err

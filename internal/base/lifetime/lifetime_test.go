@@ -72,3 +72,19 @@ func TestAHoldMakesCloseBusy(t *testing.T) {
 	require.NoError(t, h.Close())
 	require.True(t, freed)
 }
+
+func TestHoldsKeepTheFirstRefusalUntilReopened(t *testing.T) {
+	var h lifetime.Holds
+	require.NoError(t, h.Hold())
+	h.Refuse(errs.ErrStaleKey)
+	h.Refuse(errs.ErrClosed)
+	require.ErrorIs(t, h.Hold(), errs.ErrStaleKey)
+	h.Retain()
+	h.Release()
+	require.False(t, h.Idle())
+	go h.Release()
+	h.Drain(errs.ErrClosed)
+	require.True(t, h.Idle())
+	h.Reopen()
+	require.NoError(t, h.Hold())
+}

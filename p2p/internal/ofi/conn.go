@@ -3,7 +3,6 @@
 package ofi
 
 import (
-	"context"
 	"io"
 	"net"
 	"sync"
@@ -103,7 +102,7 @@ func (c *conn) awaitGreeting() { c.settle(func() bool { return c.greeted }) }
 
 // settle waits a while for done, which it calls under the endpoint's mu.
 func (c *conn) settle(done func() bool) {
-	patiently(func() bool {
+	wait.AtMost(patience, func() bool {
 		c.endpoint.mu.Lock()
 		defer c.endpoint.mu.Unlock()
 		return c.err != nil || done()
@@ -170,7 +169,7 @@ func (c *conn) watch() {
 	last, err := wire.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
-		patiently(func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		wait.AtMost(patience, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
 		c.breakOff(io.EOF)
 		return
 	}
@@ -193,23 +192,17 @@ func (c *conn) hasAll(last farewell) bool {
 	return true
 }
 
-func patiently(done func() bool) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	return wait.Poll(ctx, func() (bool, error) { return done(), nil }) == nil
-}
-
 // Leave implements transport.Direct. It stays for the peer's own farewell, because the
 // provider may need this end to deliver the last messages.
 func (c *conn) Leave() error {
 	c.leaving.Do(func() {
 		c.Interrupt()
 		var last farewell
-		for !patiently(func() bool { return c.isQuiet(&last) }) {
+		for !wait.AtMost(patience, func() bool { return c.isQuiet(&last) }) {
 			c.breakOff(net.ErrClosed)
 		}
 		if wire.WriteRecord(records(c.socket), last) == nil {
-			patiently(func() bool { return isClosed(c.failed) })
+			wait.AtMost(patience, func() bool { return isClosed(c.failed) })
 		}
 		c.breakOff(net.ErrClosed)
 	})

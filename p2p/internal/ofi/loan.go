@@ -3,11 +3,11 @@
 package ofi
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -89,8 +89,8 @@ func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
 // lease is its own window.
 type lease struct {
 	keyOffer
-	nic  *libfabric.Endpoint
-	gate gate.Gate
+	nic   *libfabric.Endpoint
+	holds lifetime.Holds
 }
 
 func (l *lease) Open(device.Span) (transport.Window, transport.Path, string) {
@@ -101,24 +101,18 @@ func (l *lease) Open(device.Span) (transport.Window, transport.Path, string) {
 }
 
 // Close needs no limit: accesses complete, or their endpoint is closed.
-func (l *lease) Close() {
-	l.gate.Shut(transport.ErrStale)
-	_ = l.gate.Wait(context.Background()) // cannot fail
-}
+func (l *lease) Close() { l.holds.Drain(transport.ErrStale) }
 
 func (l *lease) Enter(write bool, end int) error {
 	if err := transport.Check(l.Size, l.Writable, write, 0, uint64(end)); err != nil {
 		return err
 	}
-	return l.gate.Enter()
+	return l.holds.Hold()
 }
 
 func (l *lease) Leave() {
-	transport.Synchronize()
-	l.gate.Leave()
+	wait.Synchronize()
+	l.holds.Release()
 }
 
 func (*lease) Span() device.Span { return device.Span{} }
-
-// Suits holds for any pieces: as messages they would cost the peer's CPU too.
-func (*lease) Suits(int, int) bool { return true }

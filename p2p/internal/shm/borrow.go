@@ -2,7 +2,6 @@ package shm
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,8 +11,9 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
-	"github.com/halyard/halyard/p2p/internal/gate"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -23,8 +23,8 @@ var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's des
 // memory is a region of the peer's, and our mappings of it.
 type memory struct {
 	memoryOffer
-	// gate is entered around every use of a mapping, or of a slot that leads to it.
-	gate    gate.Gate
+	// holds is entered around every use of a mapping, or of a slot that leads to it.
+	holds   lifetime.Holds
 	files   []*os.File
 	handles []device.Handle
 
@@ -87,7 +87,7 @@ func (c *conn) Unmap(id uint64) error {
 	if m == nil {
 		return nil
 	}
-	shutAndWait(&m.gate)
+	m.holds.Drain(transport.ErrStale)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	sys.CloseFiles(m.files...)
@@ -122,27 +122,21 @@ type lease struct {
 	conn   *conn
 	memory *memory
 	keyOffer
-	gate gate.Gate
+	holds lifetime.Holds
 }
 
 // Close implements transport.Lease.
-func (l *lease) Close() { shutAndWait(&l.gate) }
-
-// shutAndWait needs no limit: only copies by this process are inside, and they end.
-func shutAndWait(g *gate.Gate) {
-	g.Shut(transport.ErrStale)
-	_ = g.Wait(context.Background()) // cannot fail
-}
+func (l *lease) Close() { l.holds.Drain(transport.ErrStale) }
 
 func (l *lease) slot() *slot { return &l.conn.theirs.slots[l.Slot] }
 
 // Open implements transport.Lease. It tries the paths from the fastest on.
 func (l *lease) Open(local device.Span) (transport.Window, transport.Path, string) {
 	m := l.memory
-	if err := m.gate.Enter(); err != nil {
+	if err := m.holds.Hold(); err != nil {
 		return nil, transport.Rings, err.Error()
 	}
-	defer m.gate.Leave()
+	defer m.holds.Release()
 	w := &window{lease: l}
 	if lent, ok := lentHere.Load(m.Here); ok && copiable(local, lent.(device.Span)) {
 		w.span = lent.(device.Span).Slice(l.Offset, l.Size)
@@ -207,14 +201,14 @@ type window struct {
 
 func (w *window) Enter(write bool, end int) error {
 	l := w.lease
-	if err := l.memory.gate.Enter(); err != nil {
+	if err := l.memory.holds.Hold(); err != nil {
 		return err
 	}
-	l.gate.Join()
+	l.holds.Retain()
 	s := l.slot()
 	s.busy.Add(1)
 	err := transport.ErrStale
-	if s.key.Load() == l.Key && l.gate.Err() == nil {
+	if s.key.Load() == l.Key && l.holds.Err() == nil {
 		err = transport.Check(int(min(s.size.Load(), uint64(l.Size))), s.writable.Load(), write, 0, uint64(end))
 	} else if s.parted.Load() {
 		err = errs.New(errs.ErrPeerLost, "the peer has disconnected")
@@ -226,10 +220,10 @@ func (w *window) Enter(write bool, end int) error {
 }
 
 func (w *window) Leave() {
-	transport.Synchronize()
+	wait.Synchronize()
 	w.lease.slot().busy.Add(-1)
-	w.lease.gate.Leave()
-	w.lease.memory.gate.Leave()
+	w.lease.holds.Release()
+	w.lease.memory.holds.Release()
 }
 
 // Suits leaves many small pieces to the rings rather than attach them: the kernel would

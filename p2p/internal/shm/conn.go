@@ -36,7 +36,7 @@ type conn struct {
 
 	shared       []byte
 	ours, theirs *side
-	lanes        [transport.Lanes]lane
+	lanes        [transport.Lanes]ringStream
 
 	interrupted atomic.Bool
 	stopped     chan struct{} // closed by Interrupt
@@ -160,6 +160,7 @@ func (c *conn) Close() {
 	c.watcher.Wait()
 	sys.CloseFiles(c.files.Clear()...)
 	if c.shared != nil {
+		c.ours.awakeFlag().Withdraw()
 		_ = unix.Munmap(c.shared) // fails only for a range that is not mapped
 	}
 }

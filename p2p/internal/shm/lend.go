@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -153,7 +154,7 @@ func (l keyLoan) Revoke() {
 }
 
 func (l keyLoan) Idle() bool {
-	defer transport.Synchronize()
+	defer wait.Synchronize()
 	return l.conn.ours.slots[l.slot].busy.Load() == 0
 }
 

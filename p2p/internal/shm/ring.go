@@ -26,7 +26,10 @@ type cursor struct {
 	_       [cacheLine - 8]byte
 	asleep  atomic.Bool
 	polling atomic.Uint32 // by other goroutines than the one that is asleep
-	_       [cacheLine - 8]byte
+	// signals is used only in the cursor that awakeFlag names. An engine that keeps no count of
+	// sleepers leaves it zero, as padding, and so is always woken.
+	signals wait.AwakeFlag
+	_       [cacheLine - 12]byte
 }
 
 const (
@@ -62,13 +65,21 @@ type ring struct {
 	woken chan struct{}
 }
 
-type lane struct {
+// ringStream is one lane of a connection: a ring each way.
+type ringStream struct {
 	conn    *conn
 	in, out ring
 	policy  wait.Policy
 }
 
+// awakeFlag returns the flag of the end that sends from s, on a cache line that short transfers do not write.
+func (s *side) awakeFlag() *wait.AwakeFlag { return &s.rings[transport.Bulk].writer.signals }
+
+// Wake implements transport.Copier.
+func (c *conn) Wake(signal *atomic.Uint64) { c.theirs.awakeFlag().Wake(signal) }
+
 func (c *conn) startLanes() {
+	c.ours.awakeFlag().Publish()
 	for i := range c.lanes {
 		in, out := c.theirs.express[:], c.ours.express[:]
 		if i == transport.Bulk {
@@ -111,19 +122,19 @@ func (c *conn) advance(r *ring, n int) int {
 	return n
 }
 
-func (l *lane) ReadSome(vector [][]byte) (int, error) {
+func (l *ringStream) ReadSome(vector [][]byte) (int, error) {
 	data, err := l.conn.next(&l.in)
 	return l.conn.advance(&l.in, transport.Scatter(vector, data)), err
 }
 
-func (l *lane) WriteSome(vector [][]byte) (int, error) {
+func (l *ringStream) WriteSome(vector [][]byte) (int, error) {
 	room, err := l.conn.next(&l.out)
 	return l.conn.advance(&l.out, transport.Gather(room, vector)), err
 }
 
-func (l *lane) AwaitData() error { return l.conn.awaitRing(&l.in) }
+func (l *ringStream) AwaitData() error { return l.conn.awaitRing(&l.in) }
 
-func (l *lane) SetPolled(polled bool) {
+func (l *ringStream) SetPolled(polled bool) {
 	if polled {
 		l.in.own.polling.Store(polledNow)
 	} else if l.in.own.polling.Store(polledLately); l.in.available() > 0 {
@@ -131,7 +142,7 @@ func (l *lane) SetPolled(polled bool) {
 	}
 }
 
-func (l *lane) AwaitRoom() error {
+func (l *ringStream) AwaitRoom() error {
 	for spinner := l.policy.Spinner(); spinner.Spin(); {
 		if l.out.available() > 0 {
 			return nil

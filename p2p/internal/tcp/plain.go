@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -76,7 +77,7 @@ func (p *plain) ReadSome(vector [][]byte) (n int, err error) {
 func (p *plain) WriteSome(vector [][]byte) (int, error) {
 	if packed := p.out.packing(vector); packed != nil {
 		transport.Gather(packed, vector)
-		transport.Synchronize()
+		wait.Synchronize()
 		return p.run(&p.out, [][]byte{packed})
 	}
 	return p.run(&p.out, vector)

@@ -52,7 +52,11 @@ type Direct interface {
 }
 
 // Copier is a [Direct] whose copies this process makes. Any other is a [Poster].
-type Copier interface{ NewBatch() Batch }
+type Copier interface {
+	NewBatch() Batch
+	// Wake follows a change of a signal in the peer's memory, and wakes whoever sleeps on it.
+	Wake(signal *atomic.Uint64)
+}
 
 // Terms is what a key allows.
 type Terms struct {
