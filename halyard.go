@@ -1,4 +1,4 @@
-// Package halyard is the front door to Halyard: one program that allocates device
+// Package halyard is the entry point of Halyard: one program that allocates device
 // memory, maps it between ranks and runs collectives on whichever chip is there.
 //
 // Importing it registers every backend. [Init] hands a rank its job, its device and
@@ -113,7 +113,8 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 		starting.Go(func() { ranks[i], failures[i] = start(ctx, group, o) })
 	}
 	starting.Wait()
-	if err = cmp.Or(failures...); err == nil {
+	err = cmp.Or(failures...)
+	if err == nil {
 		return ranks, nil
 	}
 	for _, rank := range ranks {
@@ -129,7 +130,8 @@ func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	r := &Rank{Job: group, commOptions: ccl.Options{Logger: o.Logger, Transport: o.Transport}}
 	var err error
 	r.Device, err = o.wish().Open(group.LocalRank())
-	if err = agreeOnBackends(ctx, r, o.Backend != "", err); err == nil {
+	err = agreeOnBackends(ctx, r, o.Backend != "", err)
+	if err == nil {
 		r.Comm, err = ccl.New(ctx, group, r.Device, r.commOptions)
 	}
 	if err != nil {
@@ -141,7 +143,7 @@ func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 }
 
 // Rebuild closes Comm and replaces it with a new one of the same options, as after a
-// collective has failed. Every rank must call it, and all get one verdict. After an
+// collective has failed. Every rank must call it, and all get one result. After an
 // error Comm is still the old one. Nothing else may use r meanwhile.
 //
 // Ranks may have seen the failure in different calls, so they must agree on where to
@@ -167,7 +169,8 @@ func (r *Rank) Rebuild(ctx context.Context) error {
 func (r *Rank) Close() error {
 	var failures [3]error
 	if r.Comm != nil {
-		if failures[0] = r.Comm.Close(); errors.Is(failures[0], errs.ErrBusy) {
+		failures[0] = r.Comm.Close()
+		if errors.Is(failures[0], errs.ErrBusy) {
 			return failures[0]
 		}
 	}

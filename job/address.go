@@ -47,24 +47,24 @@ func spansMachines(place launchenv.Place, secret string) bool {
 	return host != "" && !isLoopback(host) && (secret != "" || !isOwn(host))
 }
 
-// meetingAddress completes the address that the user gave, or else the launcher.
-func meetingAddress(given string, place launchenv.Place, inv invitation) (string, error) {
+// hubAddress completes the address that the user gave, or else the launcher.
+func hubAddress(given string, place launchenv.Place, cfg config) (string, error) {
 	variable := addressVariable
 	if given == "" {
 		given, variable = place.Leader.Host, place.Leader.Variable
 	}
 	if given == "" {
 		return "", invalid("the job spans machines (%s), and %s; name its host in %s:%s",
-			inv.origin, cmp.Or(place.Leader.Doubt, "the launcher does not say where rank 0 is"), addressVariable, howToPassAddress)
+			cfg.origin, cmp.Or(place.Leader.Doubt, "the launcher does not say where rank 0 is"), addressVariable, howToPassAddress)
 	}
 	host, port, ok := splitAddress(given)
 	switch {
 	case !ok:
 		return "", invalid("the address (%s) %s is not HOST or HOST:PORT, with a port from 1 to 65535", variable, input.Quote(given))
-	case inv.secret == "" && !isLoopback(host):
+	case cfg.secret == "" && !isLoopback(host):
 		return "", invalid("the ranks meet at %s (%s), over the network, so all need one secret in %s:%s", host, variable, secretVariable, howToPassSecret)
 	default:
-		port = cmp.Or(port, firstPort+int(crc32.ChecksumIEEE([]byte(inv.identity))%portCount))
+		port = cmp.Or(port, firstPort+int(crc32.ChecksumIEEE([]byte(cfg.identity))%portCount))
 		return net.JoinHostPort(host, strconv.Itoa(port)), nil
 	}
 }
@@ -79,7 +79,8 @@ func splitAddress(address string) (host string, port int, ok bool) {
 		var text string
 		host, text, _ = net.SplitHostPort(address) // the port is then empty
 		number, err := strconv.ParseUint(text, 10, 16)
-		if port = int(number); err != nil || port == 0 {
+		port = int(number)
+		if err != nil || port == 0 {
 			return "", 0, false
 		}
 	}

@@ -18,31 +18,32 @@ import (
 const (
 	// The longest pauses between two tries to reach the hub.
 	localRetry, networkRetry = 20 * time.Millisecond, 250 * time.Millisecond
-	// dialLimit starts afresh before TCP's own retries have grown far apart.
-	dialLimit = 10 * time.Second
-	// portLimit is how long rank 0 tries for a port that is taken.
-	portLimit = 3 * time.Second
+	// dialTimeout restarts a dial before TCP's own retries have grown far apart.
+	dialTimeout = 10 * time.Second
+	// portTimeout is how long rank 0 tries for a port that is taken.
+	portTimeout = 3 * time.Second
 )
 
-// notYetError is a failure to reach the hub that may pass.
-type notYetError struct{ error }
+// retryableError is a failure to reach the hub that is worth retrying.
+type retryableError struct{ error }
 
-func (e notYetError) Unwrap() error { return e.error }
+func (e retryableError) Unwrap() error { return e.error }
 
-// meet connects to the hub and waits for the others to do so.
-func (g *Group) meet(ctx context.Context) error {
+// bootstrap connects to the hub and waits for the others to do so.
+func (g *Group) bootstrap(ctx context.Context) error {
 	defer g.warnOfLongWait(ctx)()
-	longest, where, why := localRetry, "", ""
+	var where, why string
+	longest := localRetry
 	if g.address != "" {
 		longest, where = networkRetry, " at "+g.address
 	}
-	portDeadline := time.Now().Add(portLimit)
+	portDeadline := time.Now().Add(portTimeout)
 	for delay := longest / 400; ; delay = min(2*delay, longest) {
 		err := g.connect(ctx, portDeadline)
 		if err == nil {
-			err = g.greet(ctx)
+			err = g.sendHello(ctx)
 		}
-		if _, again := errors.AsType[notYetError](err); !again {
+		if _, again := errors.AsType[retryableError](err); !again {
 			return err
 		}
 		if g.conn != nil {
@@ -54,6 +55,9 @@ func (g *Group) meet(ctx context.Context) error {
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
+			if g.hub != nil {
+				why += g.hub.acceptHint()
+			}
 			absent := errs.New(errs.ErrPeerLost, "did not open the job%s, or had closed it%s: %v", where, why, context.Cause(ctx))
 			return wait.Ended(ctx, &errs.RankError{Rank: 0, Err: absent})
 		}
@@ -69,7 +73,7 @@ func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	}
 	listener, err := g.listen()
 	if err == nil {
-		g.hub, err = startHub(listener, g.invitation)
+		g.hub, err = startHub(listener, g.config)
 	}
 	switch {
 	case err == nil:
@@ -82,7 +86,7 @@ func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	limited, cancel := context.WithDeadline(ctx, portDeadline)
 	defer cancel()
 	cause := g.dial(limited)
-	if _, again := errors.AsType[notYetError](cause); again && limited.Err() != nil && ctx.Err() == nil {
+	if _, again := errors.AsType[retryableError](cause); again && limited.Err() != nil && ctx.Err() == nil {
 		cause = invalid("%w", err) // ends the tries
 	} else if cause == nil {
 		return nil
@@ -105,7 +109,7 @@ func (g *Group) dial(ctx context.Context) error {
 	if g.hub != nil {
 		address = g.hub.listener.Addr().String()
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
@@ -113,19 +117,21 @@ func (g *Group) dial(ctx context.Context) error {
 		if errors.Is(err, errs.ErrOutOfMemory) {
 			return err
 		}
-		return notYetError{err} // even a name that is unknown: it may not be published yet
+		return retryableError{err} // even a name that is unknown: it may not be published yet
 	}
-	hangUp := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	checked, err := g.prove(ctx, conn)
-	if !hangUp() {
-		return notYetError{errors.New("it does not answer")}
-	}
+	var checked net.Conn
+	err = netconn.Within(ctx, netconn.Expire(conn), func() (err error) {
+		checked, err = g.prove(ctx, conn)
+		return err
+	})
 	if err == nil {
 		g.conn = checked
 		return nil
 	}
 	_ = conn.Close()
 	switch {
+	case ctx.Err() != nil:
+		return retryableError{errors.New("it does not answer")}
 	case errors.Is(err, netconn.ErrWrongSecret) && g.ownUserOnly:
 		return invalid("the job at %s is another user's, has a secret or has another name; without a secret (%s), a job admits only its own user", g.address, secretVariable)
 	case errors.Is(err, netconn.ErrWrongSecret):
@@ -135,21 +141,21 @@ func (g *Group) dial(ctx context.Context) error {
 	case errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrOutOfMemory):
 		return fmt.Errorf("at %s: %w", address, err)
 	default:
-		return notYetError{err}
+		return retryableError{err}
 	}
 }
 
-var errTurnedAway = notYetError{errs.New(errs.ErrAborted, "rank 0 has ended the meeting")}
+var errNotAdmitted = retryableError{errs.New(errs.ErrAborted, "rank 0 has stopped admitting ranks")}
 
-func (g *Group) greet(ctx context.Context) error {
+func (g *Group) sendHello(ctx context.Context) error {
 	admitted := false
 	greeting := hello{Rank: g.rank, Size: g.size, Apart: g.apart, Host: g.hub != nil}
-	v, _, err := g.converse(ctx, 0, func() error { return send(g.conn, greeting) }, &admitted)
+	res, _, err := g.roundTrip(ctx, 0, func() error { return send(g.conn, greeting) }, &admitted)
 	switch {
 	case err == nil:
-		return g.failure(ctx, v, nil)
+		return g.failure(ctx, res, nil)
 	case !admitted && ctx.Err() == nil:
-		return errTurnedAway
+		return errNotAdmitted
 	default:
 		return g.hubFailure(ctx, err)
 	}

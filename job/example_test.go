@@ -10,7 +10,7 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// A vote gives every rank the same verdict. Separate processes would call Join.
+// A vote gives every rank the same result. Separate processes would call Join.
 func Example() {
 	ctx := context.Background()
 	groups, err := job.Local(ctx, 2)

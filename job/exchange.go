@@ -15,7 +15,7 @@ import (
 )
 
 // withdrawalGrace is how long a rank whose context has ended waits for the hub's
-// verdict. Taking that verdict, whatever it is, keeps all ranks in step.
+// result. Taking that result, whatever it is, keeps all ranks in step.
 const withdrawalGrace = time.Second
 
 // exchange is the one collective from which the others are made.
@@ -44,10 +44,11 @@ func (g *Group) exchange(ctx context.Context, step string, mine Parcel, failure 
 	if failure != nil {
 		mine, attached = Parcel{}, nil
 	}
-	v, files, err := g.play(ctx, request{Step: step, Data: mine.Data}, attached, failure)
-	if len(v.Senders) > 0 {
+	res, files, err := g.runRound(ctx, request{Step: step, Data: mine.Data}, attached, failure)
+	if len(res.Senders) > 0 {
 		// A rank may have had no room for the descriptors, which only it can know.
-		if _, _, err = g.play(ctx, request{Step: step + ", received"}, nil, err); err != nil {
+		_, _, err = g.runRound(ctx, request{Step: step + ", received"}, nil, err)
+		if err != nil {
 			sys.CloseFiles(files...)
 		}
 	}
@@ -55,47 +56,47 @@ func (g *Group) exchange(ctx context.Context, step string, mine Parcel, failure 
 		return nil, err
 	}
 	parcels := make([]Parcel, g.size)
-	if err := unpack(v.Data, parcels); err != nil {
+	if err := unpack(res.Data, parcels); err != nil {
 		sys.CloseFiles(files...)
 		return nil, err
 	}
-	for i, rank := range v.Senders {
+	for i, rank := range res.Senders {
 		parcels[rank].File = files[i]
 	}
 	return parcels, nil
 }
 
-// play takes part in the next round.
-func (g *Group) play(ctx context.Context, req request, attached []*os.File, failure error) (verdict, []*os.File, error) {
+// runRound takes part in the next round.
+func (g *Group) runRound(ctx context.Context, req request, attached []*os.File, failure error) (result, []*os.File, error) {
 	if g.broken != nil {
-		return verdict{}, nil, g.broken
+		return result{}, nil, g.broken
 	}
 	g.round++
 	req.Round, req.Failure = g.round, remoteerr.Pack(failure)
 	if ctx.Err() != nil {
 		req.GiveUp = context.Cause(ctx).Error()
 	}
-	v, files, err := g.converse(ctx, g.round, func() error { return send(g.conn, req, attached...) }, new(bool))
+	res, files, err := g.roundTrip(ctx, g.round, func() error { return send(g.conn, req, attached...) }, new(bool))
 	switch {
 	case err == nil:
-		return v, files, g.failure(ctx, v, failure)
+		return res, files, g.failure(ctx, res, failure)
 	case errors.Is(err, errDroppedFiles):
-		return v, nil, err
+		return res, nil, err
 	}
 	g.broken = g.hubFailure(ctx, err)
-	_ = g.conn.Close() // so that the hub counts us out
-	return verdict{}, nil, g.broken
+	_ = g.conn.Close() // so that the hub reports this rank as lost
+	return result{}, nil, g.broken
 }
 
-// converse says something to the hub and reads the verdict. If ctx ends meanwhile,
+// roundTrip sends a message to the hub and reads the result. If ctx ends meanwhile,
 // it withdraws from the round.
-func (g *Group) converse(ctx context.Context, round uint64, say func() error, admitted *bool) (verdict, []*os.File, error) {
-	said, withdrawn := make(chan struct{}), make(chan struct{})
+func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error, admitted *bool) (result, []*os.File, error) {
+	written, withdrawn := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(withdrawn)
 		// If either fails, so does the read below.
 		_ = g.conn.SetDeadline(time.Now().Add(withdrawalGrace))
-		<-said
+		<-written
 		_ = send(g.conn, request{Round: round, GiveUp: context.Cause(ctx).Error()})
 	})
 	defer func() {
@@ -104,40 +105,40 @@ func (g *Group) converse(ctx context.Context, round uint64, say func() error, ad
 			_ = g.conn.SetDeadline(time.Time{})
 		}
 	}()
-	err := say()
-	close(said)
-	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) { // a hub that is gone may have left word
-		return verdict{}, nil, err
+	err := write()
+	close(written)
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) { // a closed hub may have sent a result first
+		return result{}, nil, err
 	}
 	for {
-		switch v, files, err := receive[verdict](g.conn, maxFrame, g.size); {
-		case err == nil && v.Admitted:
+		switch res, files, err := receive[result](g.conn, maxFrame, g.size); {
+		case err == nil && res.Admitted:
 			*admitted = true
-			offer(g.warning.admitted, g.conn)
-		case err == nil && v.Awaited != "":
-			offer(g.warning.awaited, v.Awaited)
-		case err == nil && v.Lost != nil:
-			g.firstLost = *v.Lost
+			trySend(g.warning.admitted, g.conn)
+		case err == nil && res.Awaited != "":
+			trySend(g.warning.awaited, res.Awaited)
+		case err == nil && res.Lost != nil:
+			g.firstLost = *res.Lost
 		default:
-			return v, files, err
+			return res, files, err
 		}
 	}
 }
 
-// failure turns a verdict into this rank's error. Where it is the rank's own
+// failure turns a result into this rank's error. Where it is the rank's own
 // failure that comes back, the original is kept for errors.Is and errors.As.
-func (g *Group) failure(ctx context.Context, v verdict, own error) error {
+func (g *Group) failure(ctx context.Context, res result, own error) error {
 	switch {
-	case v.Failure == nil && v.Culprit == nil:
+	case res.Failure == nil && res.Culprit == nil:
 		return nil
-	case v.Failure == nil:
-		return g.explain(*v.Culprit)
-	case v.Culprit == nil:
-		return v.Failure.Unpack()
-	case *v.Culprit == g.rank && own != nil && *remoteerr.Pack(own) == *v.Failure:
+	case res.Failure == nil:
+		return g.explain(*res.Culprit)
+	case res.Culprit == nil:
+		return res.Failure.Unpack()
+	case *res.Culprit == g.rank && own != nil && *remoteerr.Pack(own) == *res.Failure:
 		return &errs.RankError{Rank: g.rank, Err: own}
 	default:
-		return wait.Ended(ctx, &errs.RankError{Rank: *v.Culprit, Err: v.Failure.Unpack()})
+		return wait.Ended(ctx, &errs.RankError{Rank: *res.Culprit, Err: res.Failure.Unpack()})
 	}
 }
 

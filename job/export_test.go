@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// JoinImpatiently warns after that time. It is for a job with no secret.
-func JoinImpatiently(ctx context.Context, options Options, patience time.Duration) (*Group, error) {
-	inv, err := options.resolve(ctx)
+// JoinWarningAfter is Join with the delay of its warning. It is for a job with no secret.
+func JoinWarningAfter(ctx context.Context, options Options, warnAfter time.Duration) (*Group, error) {
+	cfg, err := options.resolve(ctx)
 	if err != nil {
 		return nil, err
 	}
-	inv.patience = patience
-	return join(ctx, inv)
+	cfg.warnAfter = warnAfter
+	return join(ctx, cfg)
 }
 
-// AddressOf returns where the ranks of that job meet, if that is on TCP.
+// AddressOf returns where the ranks of that job bootstrap, if that is on TCP.
 func AddressOf(options Options) (string, error) {
-	inv, err := options.resolve(context.Background())
-	return inv.address, err
+	cfg, err := options.resolve(context.Background())
+	return cfg.address, err
 }
 
-// SocketOf returns where the ranks of that job meet.
+// SocketOf returns where the ranks of that job bootstrap.
 func SocketOf(options Options) string {
-	inv, _ := options.resolve(context.Background())
-	return inv.socket()
+	cfg, _ := options.resolve(context.Background())
+	return cfg.socket()
 }

@@ -9,32 +9,35 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/health/lifeline"
 )
 
 // Group is one rank's membership in a job, or in a part of one. It serves one
-// collective call at a time.
+// collective call at a time; a second one meanwhile fails with [errs.ErrBusy].
+// Close and the methods that take no context may be called from any goroutine.
 type Group struct {
-	invitation
+	config
 	life        lifetime.Handle
-	lifelines   lifelines // nil until all ranks have met
+	lifelines   lifeline.Detector // nil until bootstrap ends
 	sameProcess []bool
-	where       geography
+	where       placement
 	conn        net.Conn
 	hub         *hub // on rank 0
 	warning     warning
 
+	// calling is held for a whole call, and guards the fields below. It is only ever tried.
 	calling   sync.Mutex
 	round     uint64
-	firstLost int   // as far as the hub has told; else the hub itself
+	firstLost int   // the first lost rank that the hub has reported, or else 0
 	broken    error // why the connection is of no more use
 }
 
-func newGroup(inv invitation) *Group {
-	g := &Group{invitation: inv, where: geography{localRank: inv.rank, host: loopback}}
+func newGroup(cfg config) *Group {
+	g := &Group{config: cfg, where: placement{localRank: cfg.rank, host: loopback}}
 	g.life.Init("group", 0)
 	g.life.Defer(func() error {
 		if g.lifelines != nil {
-			g.lifelines.close()
+			g.lifelines.Close()
 		}
 		return nil
 	})
@@ -113,11 +116,11 @@ func (g *Group) Exchange(ctx context.Context, step string, mine Parcel, failure 
 }
 
 // Close leaves the group, ending any call in progress here. The other ranks' calls
-// fail from now on. To their watches this rank is there until its own are closed.
+// fail from now on. Their watches report it lost once its own watches are closed.
 func (g *Group) Close() error {
 	g.life.Refuse()
 	if g.lifelines != nil {
-		g.lifelines.sayGoodbye()
+		g.lifelines.Leave()
 	}
 	if g.conn != nil {
 		_ = g.conn.Close() // may be closed already

@@ -123,13 +123,13 @@ func TestGivingUpFailsThatCallOnAllRanks(t *testing.T) {
 	results := testutil.Each(2, func(i int) error {
 		return groups[i+1].Barrier([]context.Context{testutil.Soon(t), t.Context()}[i])
 	})
-	results = append(results, groups[0].Barrier(t.Context())) // it comes late, to the same verdict
+	results = append(results, groups[0].Barrier(t.Context())) // it comes late, to the same result
 	assert.Regexp(t, `rank 1: gave up waiting for ranks? 0.*deadline exceeded`, testutil.SameError(t, results, errs.ErrAborted))
 	require.ErrorIs(t, results[0], context.DeadlineExceeded)
 	testutil.All(t, 3, func(rank int) error { return groups[rank].Barrier(t.Context()) })
 }
 
-func TestCancellingAtAnyMomentKeepsOneVerdict(t *testing.T) {
+func TestCancellingAtAnyMomentKeepsOneResult(t *testing.T) {
 	testutil.NoLeaks(t)
 	const size, rounds = 3, 500
 	groups := testutil.Groups(t, size)
@@ -143,7 +143,8 @@ func TestCancellingAtAnyMomentKeepsOneVerdict(t *testing.T) {
 			for _, parcel := range parcels {
 				sys.CloseFiles(parcel.File)
 			}
-			if outcomes[rank][round] = fmt.Sprint(err); err != nil && !errors.Is(err, errs.ErrAborted) {
+			outcomes[rank][round] = fmt.Sprint(err)
+			if err != nil && !errors.Is(err, errs.ErrAborted) {
 				return err
 			}
 		}

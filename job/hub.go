@@ -1,84 +1,63 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/health/pulse"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
-// hub decides every round of one group. It runs beside rank 0, whether or not that
-// rank is in a call, and rank 0 talks to it like any other.
+// hub is rank 0's bootstrap server, which decides every round of one group. It runs whether
+// or not rank 0 is in a call, and rank 0 connects to it like any other rank.
+//
+// Each connection has one goroutine. mu guards the fields below it, and is held for every
+// write to a member. close does not take it, so that it can end a write that is stuck.
 type hub struct {
+	config
 	listener net.Listener
-	guard    guard
-	invitation
-	running sync.WaitGroup
+	auth     authenticator
+	server   *netconn.Server
 
-	// conns is apart from the rest so that close can end a write that is stuck.
-	connsMu sync.Mutex
-	conns   map[net.Conn]struct{} // nil once closed
-
-	mu      sync.Mutex
-	meeting meeting
-	members []net.Conn
-	rounds  map[uint64]*round
-	gone    *int // the first rank that left
+	mu        sync.Mutex
+	bootstrap bootstrap
+	members   []net.Conn
+	rounds    map[uint64]*round
+	gone      *int // the first rank that left
 }
 
-func startHub(listener net.Listener, inv invitation) (*hub, error) {
-	guard, err := newGuard(inv, listener.Addr())
+func startHub(listener net.Listener, cfg config) (*hub, error) {
+	auth, err := newAuthenticator(cfg, listener.Addr())
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	h := &hub{
-		listener: listener, guard: guard, invitation: inv, conns: map[net.Conn]struct{}{},
-		members: make([]net.Conn, inv.size), rounds: map[uint64]*round{},
-	}
-	h.running.Go(h.accept)
+	h := &hub{config: cfg, listener: listener, auth: auth, members: make([]net.Conn, cfg.size), rounds: map[uint64]*round{}}
+	h.mu.Lock() // handlers read h.server
+	defer h.mu.Unlock()
+	h.server = netconn.Serve(listener, cfg.logger, h.handle)
 	return h, nil
 }
 
-func (h *hub) accept() {
-	for {
-		conn, err := h.listener.Accept()
-		if err != nil {
-			if !errors.Is(err, net.ErrClosed) {
-				h.mu.Lock()
-				h.adjourn(blame(0, sys.Error("accepting a rank", err)))
-				h.mu.Unlock()
-			}
-			return
-		}
-		h.attend(conn)
-	}
-}
-
-// attend serves one connection until it ends.
-func (h *hub) attend(conn net.Conn) {
-	h.connsMu.Lock()
-	defer h.connsMu.Unlock()
-	if h.conns == nil {
-		_ = conn.Close()
-		return
-	}
-	h.conns[conn] = struct{}{}
-	h.running.Go(func() {
+// handle serves one connection until it ends, or the hub closes.
+func (h *hub) handle(ctx context.Context, conn net.Conn) {
+	disconnect := func() { _ = conn.Close() }
+	defer disconnect()
+	_ = netconn.Within(ctx, disconnect, func() error { // its error would only say that the hub has closed
 		if checked, greeting, ok := h.receiveHello(conn); ok && h.admit(checked, greeting) {
-			h.serve(greeting.Rank, checked)
+			h.serve(ctx, greeting.Rank, checked)
 		}
-		_ = conn.Close()
-		h.connsMu.Lock()
-		delete(h.conns, conn)
-		h.connsMu.Unlock()
+		return nil
 	})
 }
 
-func (h *hub) serve(rank int, conn net.Conn) {
+func (h *hub) serve(ctx context.Context, rank int, conn net.Conn) {
 	for {
 		req, files, err := receive[request](conn, maxFrame, 1)
 		if errors.Is(err, errDroppedFiles) {
@@ -86,84 +65,82 @@ func (h *hub) serve(rank int, conn net.Conn) {
 		}
 		h.mu.Lock()
 		if err != nil {
-			h.lose(rank)
+			if ctx.Err() != nil {
+				rank = 0 // the hub itself is closing
+			}
+			h.markLost(rank)
 			h.mu.Unlock()
 			return
 		}
 		switch {
 		case req.Round != 0:
-			h.take(rank, req, files)
+			h.submit(rank, req, files)
 			files = nil
 		case req.AskAwaited:
-			h.tellAwaited(conn)
+			h.sendAwaited(conn)
 		default:
-			h.giveUpMeeting(rank, req.GiveUp)
+			h.giveUpBootstrap(rank, req.GiveUp)
 		}
 		sys.CloseFiles(files...)
 		h.mu.Unlock()
 	}
 }
 
-// take enters a request into its round, and answers whoever can be answered.
-func (h *hub) take(rank int, req request, files []*os.File) {
+// submit enters a request into its round, and answers whoever can be answered.
+func (h *hub) submit(rank int, req request, files []*os.File) {
 	r := h.rounds[req.Round]
 	switch {
 	case r == nil && req.Step == "":
 		sys.CloseFiles(files...)
-		return // a withdrawal that crossed the verdict
+		return // a withdrawal that was sent while the result was on its way
 	case r == nil:
 		r = newRound(h.size)
 		h.rounds[req.Round] = r
 	}
 	r.enter(rank, req, files)
 	if h.gone != nil {
-		r.decide(verdict{Culprit: h.gone})
+		r.decide(result{Culprit: h.gone})
 	}
 	h.answer(req.Round)
 }
 
-// lose fails every round, open or to come, because a rank has gone.
-func (h *hub) lose(rank int) {
-	h.connsMu.Lock()
-	if h.conns == nil {
-		rank = 0 // it is the hub that is going
-	}
-	h.connsMu.Unlock()
+// markLost fails every round, open or to come, because a rank has gone.
+func (h *hub) markLost(rank int) {
 	if h.gone == nil {
 		h.gone = &rank
-		tell(h.members, verdict{Lost: h.gone}, nil)
+		sendResult(h.members, result{Lost: h.gone}, nil)
 	}
-	h.failMeeting(blame(rank, errDied))
+	h.failBootstrap(blame(rank, pulse.ErrDied))
 	for number, r := range h.rounds {
-		r.decide(verdict{Culprit: h.gone})
+		r.decide(result{Culprit: h.gone})
 		h.answer(number)
 	}
 }
 
-// answer sends a decided round's verdict to the ranks that wait for it. A failed
+// answer sends a decided round's result to the ranks that wait for it. A failed
 // round is kept for those that have yet to come.
 func (h *hub) answer(number uint64) {
 	r := h.rounds[number]
-	if r.verdict == nil {
+	if r.result == nil {
 		return
 	}
 	var conns []net.Conn
 	for _, rank := range r.takeWaiting() {
 		conns = append(conns, h.members[rank])
 	}
-	tell(conns, *r.verdict, r.files())
+	sendResult(conns, *r.result, r.files())
 	r.closeFiles()
-	if r.absent() == nil || r.verdict.Culprit == h.gone && h.gone != nil {
+	if r.absent() == nil || r.result.Culprit == h.gone && h.gone != nil {
 		delete(h.rounds, number)
 	}
 }
 
-// tell sends a verdict to connections given in rank order. Rank 0 hears last: it
-// may exit, and take the hub with it, as soon as it has.
-func tell(conns []net.Conn, v verdict, files []*os.File) {
-	frame, err := encode(v, len(files))
-	for i := range conns {
-		if conn := conns[len(conns)-1-i]; conn != nil && (err != nil || sendFrame(conn, frame, files) != nil) {
+// sendResult sends a result to connections given in rank order. Rank 0 is last, since
+// its process, and with it the hub, may exit as soon as it has the result.
+func sendResult(conns []net.Conn, res result, files []*os.File) {
+	frame, err := encode(res, len(files))
+	for _, conn := range slices.Backward(conns) {
+		if conn != nil && (err != nil || sendFrame(conn, frame, files) != nil) {
 			_ = conn.Close() // its reader reports the loss
 		}
 	}
@@ -185,15 +162,8 @@ func (h *hub) sharedHost() (host netip.Addr) {
 }
 
 func (h *hub) close() {
-	_ = h.listener.Close() // the meeting may have closed it
-	h.connsMu.Lock()
-	for conn := range h.conns {
-		_ = conn.Close()
-	}
-	h.conns = nil
-	h.connsMu.Unlock()
-	h.running.Wait()
-	h.guard.close() // last, so that a caller who finds it closed finds its connection closed too
+	h.server.Close()
+	h.auth.close() // last, so that a caller who finds it closed finds its connection closed too
 }
 
-func blame(rank int, err error) verdict { return verdict{Failure: remoteerr.Pack(err), Culprit: &rank} }
+func blame(rank int, err error) result { return result{Failure: remoteerr.Pack(err), Culprit: &rank} }

@@ -11,27 +11,22 @@ import (
 	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
-// processToken proves that two ranks share a process, where process ids cannot.
-var processToken = sync.OnceValue(newToken)
-
-func newToken() string { return rand.Text() }
-
 // Join waits until every rank of the job has come, and returns this rank's group.
 // Ranks may start in any order. One that is missing, claimed twice or dead is named
 // in every other rank's error.
 func Join(ctx context.Context, options Options) (*Group, error) {
-	inv, err := options.resolve(ctx)
+	cfg, err := options.resolve(ctx)
 	if err != nil {
 		return nil, errs.Wrap("Join", "", err)
 	}
-	if inv.address != "" && inv.secret != "" {
-		stretched, err := netconn.Stretch(inv.secret, inv.identity)
+	if cfg.address != "" && cfg.secret != "" {
+		stretched, err := netconn.Stretch(cfg.secret, cfg.identity)
 		if err != nil {
 			return nil, errs.Wrap("Join", "", err)
 		}
-		inv.secret = string(stretched)
+		cfg.secret = string(stretched)
 	}
-	g, err := join(ctx, inv)
+	g, err := join(ctx, cfg)
 	return g, errs.Wrap("Join", "", err)
 }
 
@@ -43,14 +38,15 @@ func Local(ctx context.Context, size int) ([]*Group, error) {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	groups, identity := make([]*Group, size), newToken()
+	groups, identity := make([]*Group, size), rand.Text()
 	var first error
 	var once sync.Once
 	var ranks sync.WaitGroup
 	for rank := range size {
 		ranks.Go(func() {
 			var err error
-			if groups[rank], err = join(ctx, invitation{rank: rank, size: size, identity: identity, origin: "the program", timeout: defaultTimeout, silence: defaultSilence}); err != nil {
+			groups[rank], err = join(ctx, config{rank: rank, size: size, identity: identity, origin: "the program", timeout: defaultTimeout, silence: defaultSilence})
+			if err != nil {
 				once.Do(func() { first = err; fail(err) })
 			}
 		})
@@ -67,12 +63,12 @@ func Local(ctx context.Context, size int) ([]*Group, error) {
 	return nil, errs.Wrap("Local", "", first)
 }
 
-func join(ctx context.Context, inv invitation) (*Group, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, inv.timeout, fmt.Errorf("timed out after %v", inv.timeout))
+func join(ctx context.Context, cfg config) (*Group, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.timeout, fmt.Errorf("timed out after %v", cfg.timeout))
 	defer cancel()
-	g := newGroup(inv)
-	err := g.meet(ctx)
-	if err == nil && (inv.address != "" || inv.apart) {
+	g := newGroup(cfg)
+	err := g.bootstrap(ctx)
+	if err == nil && (cfg.address != "" || cfg.apart) {
 		err = g.locate(ctx)
 	}
 	if err == nil {
@@ -81,10 +77,10 @@ func join(ctx context.Context, inv invitation) (*Group, error) {
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
-	if inv.address == "" || g.Machines() > 1 {
+	if cfg.address == "" || g.Machines() > 1 {
 		return g, nil
 	}
-	// They met over TCP, but are on one machine, where they can pass descriptors.
+	// The ranks connected over TCP, but are on one machine, where they can pass descriptors.
 	local, err := g.split(ctx, 0, 0)
 	return local, errors.Join(err, g.Close())
 }

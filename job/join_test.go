@@ -109,7 +109,7 @@ func awaitSocket(t *testing.T, socket string, connections int) {
 	}, time.Minute, time.Millisecond)
 }
 
-func TestStrangersAreTurnedAwayWithoutHarm(t *testing.T) {
+func TestUnauthenticatedConnectionsDoNotFailAJoin(t *testing.T) {
 	testutil.NoLeaks(t)
 	name := rand.Text()
 	options := func(rank int, secret string) job.Options {

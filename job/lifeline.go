@@ -5,30 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/health/lifeline"
 	"github.com/halyard/halyard/internal/cluster/health/pulse"
 )
 
-var (
-	errDied = errs.New(errs.ErrPeerLost, "died, or ended without closing")
-	errLeft = errs.New(errs.ErrPeerLost, "has left the group")
-)
-
-// lifelines show which ranks are gone, without relying on rank 0, which may be one of them.
-type lifelines interface {
-	fate(rank int) fate
-	// catchUp brings the fates up to date, once the rank is known to be gone.
-	catchUp(rank int)
-	sayGoodbye()
-	close()
-}
-
-// fate is what is known of a rank. One that has said goodbye may keep watches open.
-type fate struct{ gone, goodbye, silent bool }
+var errLeft = errs.New(errs.ErrPeerLost, "has left the group")
 
 // shareLifelines gives every rank the means to see that this one is gone.
 func (g *Group) shareLifelines(ctx context.Context) error {
@@ -38,9 +26,55 @@ func (g *Group) shareLifelines(ctx context.Context) error {
 	return g.sharePipes(ctx)
 }
 
+func (g *Group) sharePipes(ctx context.Context) error {
+	watched, own, err := os.Pipe()
+	defer sys.CloseFiles(watched)
+	parcels, err := g.shareLifeline(ctx, Parcel{File: watched}, sys.Error("pipe", err))
+	if err != nil {
+		sys.CloseFiles(own)
+		return err
+	}
+	files := make([]*os.File, len(parcels))
+	for rank, parcel := range parcels {
+		files[rank] = parcel.File
+	}
+	g.lifelines = lifeline.NewPipes(own, files)
+	return nil
+}
+
+func (g *Group) shareHeartbeats(ctx context.Context) error {
+	var p *pulse.Pulse
+	p, err := pulse.Listen(pulse.Config{
+		Rank: g.rank, Size: g.size, Host: g.where.host, Secret: string(g.key()), Silence: g.silence, Logger: g.logger,
+		OnChange: func(rank int) {
+			if status, _ := p.Lookup(rank); status == pulse.Died || status == pulse.Silent {
+				g.disconnect(rank)
+			}
+		},
+	})
+	var mine Parcel
+	if err == nil {
+		mine.Data, g.lifelines = p.Address(), lifeline.Heartbeats{Pulse: p}
+	}
+	parcels, err := g.shareLifeline(ctx, mine, err)
+	if err != nil {
+		return err
+	}
+	return p.Start(ctx, func(rank int) []byte { return parcels[rank].Data })
+}
+
+// disconnect closes the connection to a lost rank, which would stay open if the rank is only silent.
+func (g *Group) disconnect(rank int) {
+	if g.hub != nil {
+		_ = g.hub.members[rank].Close() // members do not change after bootstrap
+	} else if rank == 0 {
+		_ = g.conn.Close()
+	}
+}
+
 // shareLifeline also learns which ranks share this process.
 func (g *Group) shareLifeline(ctx context.Context, mine Parcel, failure error) ([]Parcel, error) {
-	token := []byte(processToken())
+	token := []byte(sys.ProcessToken())
 	mine.Data = slices.Concat(mine.Data, token)
 	parcels, err := g.exchange(ctx, "Join", mine, failure)
 	g.sameProcess = make([]bool, g.size)
@@ -53,37 +87,37 @@ func (g *Group) shareLifeline(ctx context.Context, mine Parcel, failure error) (
 
 // lost returns nil while the rank is there.
 func (g *Group) lost(rank int) error {
-	if !g.lifelines.fate(rank).gone {
+	if !g.lifelines.Status(rank).Gone {
 		return nil
 	}
 	return g.explain(rank)
 }
 
-// explain words the loss of a rank. Ranks often go because another was lost, so a death
+// explain returns the error for the loss of a rank. Ranks often go because another was lost, so a death
 // is named in place of a departure, and silence before a death.
 func (g *Group) explain(rank int) error {
 	if g.lifelines == nil {
-		return g.blame(rank, errDied)
+		return g.blame(rank, pulse.ErrDied)
 	}
-	g.lifelines.catchUp(rank)
+	g.lifelines.Refresh(rank)
 	var lost []int
-	if !g.lifelines.fate(rank).goodbye {
+	if !g.lifelines.Status(rank).Left {
 		lost = append(lost, rank)
 	}
 	for other := range g.size {
-		if f := g.lifelines.fate(other); other != rank && f.gone && !f.goodbye {
+		if status := g.lifelines.Status(other); other != rank && status.Gone && !status.Left {
 			lost = append(lost, other)
 		}
 	}
 	if lost == nil {
 		return g.blame(rank, errLeft)
 	}
-	first := max(slices.IndexFunc(lost, func(rank int) bool { return g.lifelines.fate(rank).silent }), 0)
+	first := max(slices.IndexFunc(lost, func(rank int) bool { return g.lifelines.Status(rank).Silent }), 0)
 	rank = lost[first]
 	lost = slices.Delete(lost, first, first+1)
 	slices.Sort(lost)
-	err, others := errDied, "so did"
-	if g.lifelines.fate(rank).silent {
+	err, others := pulse.ErrDied, "so did"
+	if g.lifelines.Status(rank).Silent {
 		err, others = pulse.Silenced(g.silence), "also lost:"
 	}
 	if len(lost) > 0 {
@@ -108,7 +142,7 @@ func (g *Group) jobRank(rank int) int {
 	return g.jobRanks[rank]
 }
 
-// anyLost says why the group can no longer count on all its ranks.
+// anyLost returns an error if the group is closed or any rank is gone.
 func (g *Group) anyLost() error {
 	err := g.life.Err()
 	for rank := 0; rank < g.size && err == nil; rank++ {

@@ -3,6 +3,7 @@ package job
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -15,8 +16,8 @@ import (
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
-// geography is where a group's ranks are. Its zero value is one machine.
-type geography struct {
+// placement is where a group's ranks are. Its zero value is one machine.
+type placement struct {
 	machines  []int // by rank, numbered in order of their lowest ranks
 	count     int
 	localRank int
@@ -24,16 +25,16 @@ type geography struct {
 }
 
 // place numbers the machines, given any name for each rank's.
-func (w *geography) place(names []int) {
+func (p *placement) place(names []int) {
 	numbers := map[int]int{}
-	w.machines = make([]int, len(names))
+	p.machines = make([]int, len(names))
 	for rank, name := range names {
 		if _, known := numbers[name]; !known {
 			numbers[name] = len(numbers)
 		}
-		w.machines[rank] = numbers[name]
+		p.machines[rank] = numbers[name]
 	}
-	w.count = len(numbers)
+	p.count = len(numbers)
 }
 
 // Machines returns the number of machines that the group spans. Ranks are on one
@@ -66,20 +67,20 @@ func (g *Group) Silence() time.Duration { return g.silence }
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// charter is what rank 0 settles for a job that may span machines.
-type charter struct {
+// settings is what rank 0 decides for a job that may span machines.
+type settings struct {
 	Token   string        `json:"token"`
 	Silence time.Duration `json:"silence"`
 	// Host is for the ranks that reached rank 0 over loopback.
 	Host netip.Addr `json:"host"`
 }
 
-// locate finds out which ranks share a machine, by trying: those that do meet at one abstract socket.
+// locate finds out which ranks share a machine, by trying: those that do can reach one abstract socket.
 func (g *Group) locate(ctx context.Context) error {
-	if err := g.shareCharter(ctx); err != nil {
+	if err := g.shareSettings(ctx); err != nil {
 		return err
 	}
-	name, stop, err := nameMachine(ctx, abstractSocket(g.identity+" machine"), g.rank)
+	name, stop, err := g.nameMachine(ctx)
 	defer stop()
 	parcels, err := g.exchange(ctx, "Locate", Parcel{Data: name}, err)
 	if err != nil {
@@ -91,7 +92,8 @@ func (g *Group) locate(ctx context.Context) error {
 		if len(parcel.Data) != 4 {
 			return invalid("the machine of rank %d is malformed", rank)
 		}
-		if names[rank] = int(binary.LittleEndian.Uint32(parcel.Data)); rank < g.rank && bytes.Equal(parcel.Data, name) {
+		names[rank] = int(binary.LittleEndian.Uint32(parcel.Data))
+		if rank < g.rank && bytes.Equal(parcel.Data, name) {
 			g.where.localRank++
 		}
 		if g.apart {
@@ -102,41 +104,45 @@ func (g *Group) locate(ctx context.Context) error {
 	return nil
 }
 
-func (g *Group) shareCharter(ctx context.Context) error {
-	var c charter
+func (g *Group) shareSettings(ctx context.Context) error {
+	var c settings
 	var mine Parcel
 	var err error
 	if g.hub != nil {
-		mine.Data, err = json.Marshal(charter{Token: newToken(), Silence: g.silence, Host: g.hub.sharedHost()})
+		mine.Data, err = json.Marshal(settings{Token: rand.Text(), Silence: g.silence, Host: g.hub.sharedHost()})
 	}
-	parcels, err := g.exchange(ctx, "Charter", mine, err)
+	parcels, err := g.exchange(ctx, "Settings", mine, err)
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(parcels[0].Data, &c); err != nil || c.Silence < leastSilence {
-		return invalid("the terms of rank 0 are malformed")
+	if err := json.Unmarshal(parcels[0].Data, &c); err != nil || c.Silence < minSilence {
+		return invalid("the settings of rank 0 are malformed")
 	}
 	g.identity, g.silence = c.Token, c.Silence
 	if own := hostOf(g.conn.LocalAddr()); own.IsLoopback() && c.Host.IsValid() {
-		g.where.host = c.Host // we are beside rank 0
+		g.where.host = c.Host // this rank is on rank 0's machine
 	} else if own.IsValid() {
 		g.where.host = own
 	}
 	return nil
 }
 
-// nameMachine returns the first rank to have come to the socket, which tells the others until stop.
-func nameMachine(ctx context.Context, socket string, rank int) (name []byte, stop func(), err error) {
-	name = binary.LittleEndian.AppendUint32(nil, uint32(rank))
-	if stop, err = announce(socket, name); err == nil {
+// nameMachine names this machine after the first rank to listen on its socket. That rank
+// serves the name to the others until stop.
+func (g *Group) nameMachine(ctx context.Context) (name []byte, stop func(), err error) {
+	socket := abstractSocket(g.identity + " machine")
+	name = binary.LittleEndian.AppendUint32(nil, uint32(g.rank))
+	stop, err = serveLocal(socket, name, g.logger)
+	if err == nil {
 		return name, stop, nil
 	}
 	if !errors.Is(err, unix.EADDRINUSE) {
 		return nil, func() {}, sys.Error("opening the machine's socket", err)
 	}
 	err = wait.Poll(ctx, func() (bool, error) {
-		if name, err = ask(ctx, socket); errors.Is(err, unix.ECONNREFUSED) {
-			return false, nil // it is not listening yet
+		name, err = fetchLocal(ctx, socket)
+		if errors.Is(err, unix.ECONNREFUSED) {
+			return false, nil // the socket is bound, but not listening yet
 		}
 		return true, err
 	})

@@ -36,7 +36,8 @@ func TestMain(m *testing.M) {
 		}),
 		// In watching, rank 0 leaves, and the others wait for the loss of rank 1.
 		"watching": inJob(func(ctx context.Context, g *job.Group) error {
-			if fmt.Println("ready"); g.Rank() == 0 {
+			fmt.Println("ready")
+			if g.Rank() == 0 {
 				return nil
 			}
 			watch, err := g.Watch()

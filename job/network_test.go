@@ -146,7 +146,7 @@ func TestWhatAJobAcrossMachinesLacksIsExplained(t *testing.T) {
 	}
 }
 
-func TestStrangersAtThePortDoNoHarm(t *testing.T) {
+func TestUnauthenticatedTCPConnectionsDoNotFailAJoin(t *testing.T) {
 	testutil.NoLeaks(t)
 	address := testutil.FreeAddress(t)
 	options := func(rank int, secret string) job.Options {

@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
@@ -21,7 +22,7 @@ const (
 
 	defaultTimeout = 2 * time.Minute
 	defaultSilence = 30 * time.Second
-	leastSilence   = 10 * time.Millisecond
+	minSilence     = 10 * time.Millisecond
 
 	addressVariable = "HALYARD_ADDRESS"
 	secretVariable  = "HALYARD_SECRET"
@@ -58,8 +59,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// invitation is all that a rank needs to meet the others.
-type invitation struct {
+// config is the resolved Options: all that a rank needs to find the others.
+type config struct {
 	rank, size int
 	identity   string
 	secret     string
@@ -68,59 +69,60 @@ type invitation struct {
 	timeout    time.Duration
 	silence    time.Duration
 	jobRanks   []int // of a sub-group's ranks
-	// ownUserOnly is for a meeting on TCP with no secret, whose identity anyone may know.
+	// ownUserOnly is for a hub on TCP with no secret, whose identity anyone may know.
 	ownUserOnly bool
 
-	logger   *slog.Logger
-	origin   string // what gave the place and the address
-	hint     string // why the others may never come
-	patience time.Duration
+	logger    *slog.Logger
+	origin    string // what gave the place and the address
+	hint      string // why the others may never come
+	warnAfter time.Duration
 }
 
 func invalid(format string, args ...any) error {
 	return errs.New(errs.ErrInvalidArgument, format, args...)
 }
 
-func (o Options) resolve(ctx context.Context) (invitation, error) {
+func (o Options) resolve(ctx context.Context) (config, error) {
 	place, err := o.place(ctx)
 	if err != nil {
-		return invitation{}, err
+		return config{}, err
 	}
-	inv := invitation{
+	cfg := config{
 		rank: place.Rank, size: place.Size, apart: o.Apart,
 		logger: o.Logger, origin: o.origin(place), hint: place.Hint,
 		secret: setting(o.Secret, secretVariable), timeout: cmp.Or(o.Timeout, defaultTimeout),
 	}
-	if inv.silence, err = o.silence(); err != nil {
-		return inv, err
+	cfg.silence, err = o.silence()
+	if err != nil {
+		return cfg, err
 	}
 	name, address := setting(o.Name, launchenv.JobVariable), setting(o.Address, addressVariable)
 	switch {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
 	case place.Size < 1 || place.Size > MaxSize:
-		err = invalid("a job has 1 to %d ranks, not %d (%s)", MaxSize, place.Size, inv.origin)
+		err = invalid("a job has 1 to %d ranks, not %d (%s)", MaxSize, place.Size, cfg.origin)
 	case place.Rank < 0 || place.Rank >= place.Size:
 		err = invalid("a job of %d has no rank %d", place.Size, place.Rank)
 	case o.Size == 0 && place.Variables == "" && address != "" && launchenv.Getenv(launchenv.PodIndexVariable) != "":
 		err = invalid("%s gives a rank and %s a job to join, but nothing gives its size; set %s to the number of pods",
 			launchenv.PodIndexVariable, addressVariable, launchenv.SizeVariable)
 	case place.Size == 1:
-		inv.identity = newToken() // has nobody to meet
-	case address != "" || spansMachines(place, inv.secret):
-		inv.identity = fmt.Sprintf("%q %q", name, place.Launch)
-		inv.address, err = meetingAddress(address, place, inv)
-		inv.ownUserOnly = inv.secret == ""
+		cfg.identity = rand.Text() // no other rank needs to know it
+	case address != "" || spansMachines(place, cfg.secret):
+		cfg.identity = fmt.Sprintf("%q %q", name, place.Launch)
+		cfg.address, err = hubAddress(address, place, cfg)
+		cfg.ownUserOnly = cfg.secret == ""
 		if address == "" {
-			inv.origin += ", with the host in " + place.Leader.Variable
+			cfg.origin += ", with the host in " + place.Leader.Variable
 		}
 	case place.Identity+name == "":
 		err = invalid("nothing tells this job of %d ranks (%s) from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",
-			place.Size, inv.origin, launchenv.JobVariable, addressVariable)
+			place.Size, cfg.origin, launchenv.JobVariable, addressVariable)
 	default:
-		inv.identity = fmt.Sprintf("%q %q", name, place.Identity)
+		cfg.identity = fmt.Sprintf("%q %q", name, place.Identity)
 	}
-	return inv, err
+	return cfg, err
 }
 
 func (o Options) place(ctx context.Context) (launchenv.Place, error) {
@@ -161,20 +163,21 @@ func (o Options) origin(place launchenv.Place) string {
 
 func (o Options) silence() (silence time.Duration, err error) {
 	if text := launchenv.Getenv(silenceVariable); o.Silence == 0 && text != "" {
-		if silence, err = input.Duration(text); err != nil {
+		silence, err = input.Duration(text)
+		if err != nil {
 			return 0, invalid("%s: %w", silenceVariable, err)
 		}
 	} else {
 		silence = cmp.Or(o.Silence, defaultSilence)
 	}
-	if silence < leastSilence {
-		return 0, invalid("the limit of silence (%s) is %v, and must be at least %v", silenceVariable, silence, leastSilence)
+	if silence < minSilence {
+		return 0, invalid("the limit of silence (%s) is %v, and must be at least %v", silenceVariable, silence, minSilence)
 	}
 	return silence, nil
 }
 
-// socket is the meeting point on one machine: an abstract address, which vanishes with its process.
-func (inv invitation) socket() string { return abstractSocket(inv.identity) }
+// socket is the hub's address on one machine: an abstract address, which vanishes with its process.
+func (cfg config) socket() string { return abstractSocket(cfg.identity) }
 
 func abstractSocket(name string) string {
 	digest := sha256.Sum256([]byte(name))

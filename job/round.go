@@ -15,7 +15,7 @@ type round struct {
 	requests []*request // by rank; nil until the rank comes
 	attached []*os.File // by rank
 	waiting  []int
-	verdict  *verdict
+	result   *result
 }
 
 func newRound(size int) *round {
@@ -26,7 +26,7 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 	if r.requests[rank] == nil {
 		r.requests[rank] = &req
 		r.waiting = append(r.waiting, rank)
-		if len(files) > 0 && r.verdict == nil {
+		if len(files) > 0 && r.result == nil {
 			r.attached[rank], files = files[0], nil
 		}
 	}
@@ -38,48 +38,48 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", format.Ranks(absent), req.GiveUp)))
 	case req.GiveUp != "":
 		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up: %s", req.GiveUp)))
-	case absent == nil && r.verdict == nil:
-		r.decide(r.judge())
+	case absent == nil && r.result == nil:
+		r.decide(r.evaluate())
 	}
 }
 
-// decide settles the round, unless it is settled.
-func (r *round) decide(v verdict) {
-	if r.verdict != nil {
+// decide sets the result, unless the round has one.
+func (r *round) decide(res result) {
+	if r.result != nil {
 		return
 	}
-	r.verdict = &v
-	if v.Senders == nil {
+	r.result = &res
+	if res.Senders == nil {
 		r.closeFiles()
 	}
 }
 
-// judge gives the verdict on a round to which every rank has come.
-func (r *round) judge() verdict {
-	var v verdict
+// evaluate computes the result of a round to which every rank has come.
+func (r *round) evaluate() result {
+	var res result
 	steps := make([]string, len(r.requests))
 	total := 0
 	for rank, req := range r.requests {
 		if req.Failure != nil {
-			return verdict{Failure: req.Failure, Culprit: &rank}
+			return result{Failure: req.Failure, Culprit: &rank}
 		}
 		steps[rank], total = req.Step, total+len(req.Data)
 		if r.attached[rank] != nil {
-			v.Senders = append(v.Senders, rank)
+			res.Senders = append(res.Senders, rank)
 		}
 	}
 	if calls := format.Disagreement(steps); calls != "" {
-		return verdict{Failure: remoteerr.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
+		return result{Failure: remoteerr.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
 	}
 	if total > MaxData {
-		return verdict{Failure: remoteerr.Pack(tooMuchData(total))}
+		return result{Failure: remoteerr.Pack(tooMuchData(total))}
 	}
 	if total > 0 {
 		for _, req := range r.requests {
-			v.Data = pack(v.Data, req.Data)
+			res.Data = pack(res.Data, req.Data)
 		}
 	}
-	return v
+	return res
 }
 
 func tooMuchData(bytes int) error {
@@ -103,9 +103,9 @@ func (r *round) takeWaiting() []int {
 	return waiting
 }
 
-// files returns the descriptors that go with the verdict.
+// files returns the descriptors that go with the result.
 func (r *round) files() (files []*os.File) {
-	for _, rank := range r.verdict.Senders {
+	for _, rank := range r.result.Senders {
 		files = append(files, r.attached[rank])
 	}
 	return files

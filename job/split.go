@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"net/netip"
@@ -33,51 +34,54 @@ func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
 		err = invalid("color %d is negative and not NoColor", color)
 	}
 	le := binary.LittleEndian
-	mine := append(le.AppendUint64(le.AppendUint64(nil, uint64(color)), uint64(key)), newToken()...)
+	mine := append(le.AppendUint64(le.AppendUint64(nil, uint64(color)), uint64(key)), rand.Text()...)
 	choices, err := g.exchange(ctx, "Split", Parcel{Data: mine}, err)
 	if err != nil {
 		return nil, err
 	}
-	var fellows []int
+	var members []int
 	for rank, choice := range choices {
 		if len(choice.Data) > tokenAt && le.Uint64(choice.Data) == uint64(color) {
-			fellows = append(fellows, rank)
+			members = append(members, rank)
 		}
 	}
 	keyOf := func(rank int) int64 { return int64(le.Uint64(choices[rank].Data[8:])) }
-	slices.SortStableFunc(fellows, func(a, b int) int { return cmp.Compare(keyOf(a), keyOf(b)) })
+	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(keyOf(a), keyOf(b)) })
 	var sub *Group
 	if color != NoColor {
-		sub = g.subgroup(fellows, string(choices[fellows[0]].Data[tokenAt:]))
+		sub = g.subgroup(members, string(choices[members[0]].Data[tokenAt:]))
 	}
-	if err = g.form(ctx, sub, fellows[0]); err == nil || sub == nil {
+	err = g.form(ctx, sub, members[0])
+	if err == nil || sub == nil {
 		return sub, err
 	}
 	return nil, errors.Join(err, sub.Close())
 }
 
-func (g *Group) subgroup(fellows []int, identity string) *Group {
-	inv := invitation{rank: slices.Index(fellows, g.rank), size: len(fellows), identity: identity, secret: g.secret, silence: g.silence}
-	machines := make([]int, len(fellows))
-	for i, rank := range fellows {
-		inv.jobRanks, machines[i] = append(inv.jobRanks, g.jobRank(rank)), g.Machine(rank)
+func (g *Group) subgroup(members []int, identity string) *Group {
+	cfg := config{rank: slices.Index(members, g.rank), size: len(members), identity: identity, secret: g.secret, silence: g.silence, logger: g.logger}
+	machines := make([]int, len(members))
+	for i, rank := range members {
+		cfg.jobRanks, machines[i] = append(cfg.jobRanks, g.jobRank(rank)), g.Machine(rank)
 	}
-	sub := newGroup(inv)
+	sub := newGroup(cfg)
 	sub.where = g.where
-	if sub.where.place(machines); sub.Machines() > 1 {
+	sub.where.place(machines)
+	if sub.Machines() > 1 {
 		sub.address = netip.AddrPortFrom(g.where.host, 0).String() // on its rank 0; the others are told
 	}
 	return sub
 }
 
-// form takes the new group, if this rank is in one, through its meeting. All ranks
-// vote after each step, so that none waits in a meeting for one that will not come.
+// form bootstraps the new group, if this rank is in one. All ranks vote after
+// each step, so that none waits for one that will not come.
 func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 	watched, stop := wait.Watch(ctx, g.anyLost)
 	defer stop()
 	var mine Parcel
 	if sub != nil && sub.rank == 0 {
-		if err = sub.connectOnce(watched); err == nil && sub.address != "" {
+		err = sub.connectOnce(watched)
+		if err == nil && sub.address != "" {
 			mine.Data = []byte(sub.hub.listener.Addr().String())
 		}
 	}
@@ -93,17 +97,18 @@ func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 		return err
 	}
 	if sub != nil {
-		if err = sub.greet(watched); err == nil {
+		err = sub.sendHello(watched)
+		if err == nil {
 			err = sub.shareLifelines(watched)
 		}
 	}
 	return g.Vote(ctx, err)
 }
 
-// connectOnce is for a hub that is known to be there, so only a failure elsewhere can keep it from us.
+// connectOnce is for a hub that is known to listen, so a failure to reach it is final.
 func (g *Group) connectOnce(ctx context.Context) error {
 	err := g.connect(ctx, time.Time{}) // its port is one that the kernel picks
-	if _, unreached := errors.AsType[notYetError](err); unreached {
+	if _, unreached := errors.AsType[retryableError](err); unreached {
 		return errs.New(errs.ErrAborted, "%w", err)
 	}
 	return err

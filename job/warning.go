@@ -10,17 +10,17 @@ import (
 )
 
 const (
-	// defaultPatience is how long a rank waits for the others before it says so.
-	defaultPatience = 10 * time.Second
-	// shortPatience takes its place where there is a sign that they will not come.
-	shortPatience = 3 * time.Second
-	// askLimit is how long it then gives the hub to name them.
-	askLimit = time.Second
+	// defaultWarnAfter is how long a rank waits for the others before it warns.
+	defaultWarnAfter = 10 * time.Second
+	// shortWarnAfter takes its place where there is a sign that they will not come.
+	shortWarnAfter = 3 * time.Second
+	// askTimeout is how long it then gives the hub to name them.
+	askTimeout = time.Second
 )
 
-// warning is what a rank learns during the meeting that it may have to tell a person.
+// warning is what a rank learns during bootstrap for its warning of a long wait.
 type warning struct {
-	admitted chan net.Conn // once the hub has taken this rank in
+	admitted chan net.Conn // once the hub has admitted this rank
 	awaited  chan string   // the hub's answer
 }
 
@@ -28,26 +28,26 @@ type warning struct {
 func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 	g.warning = warning{admitted: make(chan net.Conn, 1), awaited: make(chan string, 1)}
 	ctx, cancel := context.WithCancel(ctx)
-	patience, hint := defaultPatience, slog.Attr{} // which handlers leave out
+	warnAfter, hint := defaultWarnAfter, slog.Attr{} // handlers leave out an empty Attr
 	if g.hint != "" {
-		patience, hint = shortPatience, slog.String("hint", g.hint)
+		warnAfter, hint = shortWarnAfter, slog.String("hint", g.hint)
 	}
 	var running sync.WaitGroup
 	running.Go(func() {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(cmp.Or(g.patience, patience)):
+		case <-time.After(cmp.Or(g.warnAfter, warnAfter)):
 		}
 		awaited := "rank 0"
 		select {
 		case conn := <-g.warning.admitted:
-			_ = send(conn, request{AskAwaited: true}) // the meeting reports a failure
+			_ = send(conn, request{AskAwaited: true}) // bootstrap reports a failure
 			select {
 			case <-ctx.Done():
 				return
 			case awaited = <-g.warning.awaited:
-			case <-time.After(askLimit):
+			case <-time.After(askTimeout):
 			}
 		default:
 		}
@@ -57,8 +57,8 @@ func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 	return func() { cancel(); running.Wait() }
 }
 
-// offer never blocks, and does nothing in a group that gives no warning.
-func offer[T any](to chan T, value T) {
+// trySend never blocks, and does nothing in a group that gives no warning.
+func trySend[T any](to chan T, value T) {
 	select {
 	case to <- value:
 	default:

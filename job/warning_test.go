@@ -27,13 +27,13 @@ func TestALongWaitIsToldOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const patience = time.Second
-			ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+			const warnAfter = time.Second
+			ctx, cancel := context.WithTimeout(t.Context(), 3*warnAfter)
 			defer cancel()
 			logs, name := make([]recording, len(c.ranks)), rand.Text()
 			results := testutil.Each(len(c.ranks), func(i int) error {
 				logger := slog.New(slog.NewTextHandler(&logs[i], nil))
-				_, err := job.JoinImpatiently(ctx, job.Options{Rank: c.ranks[i], Size: 4, Name: name, Address: c.address, Logger: logger}, patience)
+				_, err := job.JoinWarningAfter(ctx, job.Options{Rank: c.ranks[i], Size: 4, Name: name, Address: c.address, Logger: logger}, warnAfter)
 				return err
 			})
 			for i := range logs {

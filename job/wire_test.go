@@ -23,7 +23,7 @@ func TestAFrameCarriesMoreDescriptorsThanOneKernelMessage(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { _, _, _ = listener.Close(), sender.Close(), receiver.Close() }()
 
-	const count = filesPerBatch + 10
+	const count = 260 // the kernel takes 253
 	require.NoError(t, send(sender, request{Round: 1}, slices.Repeat([]*os.File{os.Stdin}, count)...))
 	require.NoError(t, send(sender, request{Round: 2}, os.Stdin, os.Stdin))
 	first, files, err := receive[request](receiver, maxFrame, count)

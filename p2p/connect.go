@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -116,11 +117,11 @@ func (e *Engine) greet(ctx context.Context, on Transport, address string, peer w
 	if err != nil {
 		return nil, welcome, err
 	}
-	err = transport.Within(ctx, conn.Interrupt, func() (err error) {
-		if err := wire.WriteRecord(recordsOf(conn), hello); err != nil {
+	err = netconn.Within(ctx, conn.Interrupt, func() (err error) {
+		if err := netconn.WriteRecord(recordsOf(conn), hello); err != nil {
 			return err
 		}
-		if welcome, err = wire.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata); welcome.Refusal != nil {
+		if welcome, err = netconn.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata); welcome.Refusal != nil {
 			return welcome.Refusal.Unpack()
 		}
 		return err
@@ -141,8 +142,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 	}
 	var p *Peer
 	var moves bool // to the fabric
-	err := transport.Within(ctx, conn.Interrupt, func() error {
-		hello, err := wire.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
+	err := netconn.Within(ctx, conn.Interrupt, func() error {
+		hello, err := netconn.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
 		if moves = hello.Fabric && on == TCP && e.fabric != nil; err != nil || moves {
 			return err
 		}
@@ -154,7 +155,7 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 			welcome.Epoch, welcome.Window = p.epoch, fullWindow
 		}
 		welcome.Refusal = remoteerr.Pack(err)
-		return wire.WriteRecord(recordsOf(conn), welcome)
+		return netconn.WriteRecord(recordsOf(conn), welcome)
 	})
 	if moves && err == nil {
 		e.fabric.Adopt(ctx, conn)

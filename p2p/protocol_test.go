@@ -16,6 +16,7 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/shm"
@@ -43,8 +44,8 @@ func dialRaw(t *testing.T, to *side) *rawPeer {
 	hung := time.AfterFunc(time.Minute, conn.Interrupt)
 	t.Cleanup(func() { hung.Stop(); conn.Close() })
 	p := &rawPeer{t, conn, transport.Blocking{Stream: conn.Lane(transport.Express)}}
-	require.NoError(t, wire.WriteRecord(p, wire.Hello{Engine: config.Identity.Engine, Name: "raw", Epoch: 1}))
-	require.Nil(t, testutil.Must(wire.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t).Refusal)
+	require.NoError(t, netconn.WriteRecord(p, wire.Hello{Engine: config.Identity.Engine, Name: "raw", Epoch: 1}))
+	require.Nil(t, testutil.Must(netconn.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t).Refusal)
 	return p
 }
 

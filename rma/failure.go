@@ -85,7 +85,7 @@ func (s *Segment) fail(rank int, err error) {
 		return
 	}
 	blame := cmp.Or(fromIsland, &errs.RankError{Rank: rank, Err: err})
-	served, better := s.board.AwaitCauseOrFarewell(context.Background(), blame.Rank)
+	served, better := s.board.AwaitCauseOrFinalize(context.Background(), blame.Rank)
 	if served {
 		blame = &errs.RankError{Rank: blame.Rank, Err: errLeft}
 	}

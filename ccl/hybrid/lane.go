@@ -129,7 +129,7 @@ func (l *lane) complete(ctx context.Context) error {
 func (l *lane) sent(ctx context.Context, s sending) error {
 	err := s.Wait(ctx)
 	if errors.Is(err, errs.ErrPeerLost) {
-		if served, cause := l.board.AwaitCauseOrFarewell(ctx, s.peer); served || cause != nil {
+		if served, cause := l.board.AwaitCauseOrFinalize(ctx, s.peer); served || cause != nil {
 			return cause
 		}
 	}

@@ -2,14 +2,15 @@ package sys
 
 import (
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
 )
 
-// WithFD calls use with the file's descriptor, which stays open meanwhile.
-func WithFD(file *os.File, use func(fd int) error) error {
+// WithFD calls use with the descriptor of a file or socket, which stays open meanwhile.
+func WithFD(file syscall.Conn, use func(fd int) error) error {
 	var result error
 	conn, err := file.SyscallConn()
 	if err == nil {

@@ -65,7 +65,7 @@ func readMemory(root fs.FS, installed int) (free, total int) {
 				continue
 			}
 			used, _ := strconv.Atoi(read(layout.mount, group, layout.usage))
-			// The page cache counts as used, but gives way.
+			// The page cache counts as used, but the kernel can reclaim it.
 			stat := read(layout.mount, group, "memory.stat")
 			active, _ := field(stat, layout.statPrefix+"active_file")
 			inactive, _ := field(stat, layout.statPrefix+"inactive_file")

@@ -45,7 +45,8 @@ func commitHugePages(fd, size int) {
 	_, err = unix.MmapPtr(fd, 0, start, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
 	for offset := 0; offset < size && err == nil; offset += hugePage {
 		// The kernel wants one small page to begin from, and has only that to copy.
-		if err = Retry(func() error { return unix.Fallocate(fd, 0, int64(offset), 1) }); err == nil {
+		err = Retry(func() error { return unix.Fallocate(fd, 0, int64(offset), 1) })
+		if err == nil {
 			err = unix.Madvise(unsafe.Slice((*byte)(unsafe.Add(start, offset)), hugePage), unix.MADV_COLLAPSE)
 		}
 	}

@@ -124,14 +124,14 @@ func (c *comm) inspect() error {
 // which Close must not, so they serve only if all leave at once. Destroy blocks even a
 // non-blocking communicator, so all must have lived through finalize too.
 func (c *comm) leave() error {
-	if !c.board.Attend(board.Leaving, leavingGrace) {
+	if !c.board.Arrive(board.Leaving, leavingGrace) {
 		return c.abortLibrary()
 	}
 	err := c.finalizeLibrary()
 	switch {
 	case err != nil:
-		c.board.CallOff(board.Flushed)
-	case c.board.Attend(board.Flushed, finalizePatience) && c.Err() == nil:
+		c.board.Cancel(board.Flushed)
+	case c.board.Arrive(board.Flushed, finalizePatience) && c.Err() == nil:
 		return c.end(func(line *C.hy_line, comm C.hy_handle) C.int { return C.hy_ccl_destroy(line, comm) })
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) {

@@ -13,8 +13,8 @@ import (
 const (
 	// signalBase is what shells add to the number of the signal that killed a program.
 	signalBase = 128
-	// together is the span within which the order of two exits means nothing.
-	together = 100 * time.Millisecond
+	// simultaneous is the span within which the order of two exits means nothing.
+	simultaneous = 100 * time.Millisecond
 )
 
 // exit is how and when a rank ended.
@@ -39,8 +39,8 @@ func blame(failures []exit) error {
 		return nil
 	}
 	killed := func(e exit) bool { return e.status() > signalBase }
-	telling := func(e exit) bool { return e.status() != 1 && e.seen.Sub(failures[0].seen) < together }
-	for _, suspect := range []func(exit) bool{killed, telling} {
+	distinctive := func(e exit) bool { return e.status() != 1 && e.seen.Sub(failures[0].seen) < simultaneous }
+	for _, suspect := range []func(exit) bool{killed, distinctive} {
 		if i := slices.IndexFunc(failures, suspect); i >= 0 {
 			return &RankError{failures[i]}
 		}

@@ -1,4 +1,4 @@
-// Package launch starts the ranks of a job on this machine, and sees them all end.
+// Package launch starts the ranks of a job on this machine, and waits for them all to end.
 package launch
 
 import (
@@ -34,7 +34,7 @@ func Run(size int, command []string) error {
 		signal.Notify(s.signals, syscall.SIGHUP)
 	}
 	defer signal.Stop(s.signals)
-	defer s.sweep()
+	defer s.killLeftovers()
 
 	name := rand.Text()
 	for number := range size {
@@ -63,7 +63,8 @@ func (s *supervisor) supervise() (failures []exit) {
 	stop := func(sig syscall.Signal) {
 		s.signal(sig)
 		stopping = stopping || len(failures) > 0
-		if terminate = nil; kill == nil {
+		terminate = nil
+		if kill == nil {
 			kill = time.After(killDelay)
 		}
 	}
@@ -75,7 +76,8 @@ func (s *supervisor) supervise() (failures []exit) {
 			if e.status() == 0 || stopping {
 				continue
 			}
-			if failures = append(failures, e); len(failures) == 1 && kill == nil {
+			failures = append(failures, e)
+			if len(failures) == 1 && kill == nil {
 				terminate = time.After(grace)
 			}
 		case <-terminate:
@@ -104,13 +106,13 @@ func (s *supervisor) signal(sig syscall.Signal) {
 	}
 }
 
-// sweep kills what the ranks have left behind, unless it ends by itself soon.
-func (s *supervisor) sweep() {
+// killLeftovers kills what the ranks have left behind, unless it ends by itself soon.
+func (s *supervisor) killLeftovers() {
 	deadline := time.Now().Add(grace)
 	for _, r := range s.ranks {
 		for r.hasGroup() && time.Now().Before(deadline) {
 			time.Sleep(10 * time.Millisecond)
 		}
-		r.tether.cut()
+		r.killPipe.close()
 	}
 }

@@ -15,9 +15,9 @@ import (
 
 // rank is a process, and the process group that it leads.
 type rank struct {
-	pid    int
-	tether tether
-	ended  bool
+	pid      int
+	killPipe killPipe
+	ended    bool
 }
 
 func startRank(command []string, number, size int, job string, exits chan<- exit) (*rank, error) {
@@ -33,24 +33,24 @@ func startRank(command []string, number, size int, job string, exits chan<- exit
 		cmd.Stdin = os.Stdin
 	}
 	// A session rather than a mere group: a background group would be stopped for
-	// reading the terminal. The tether needs the group, so for an instant only the
-	// parent-death signal holds the rank, and nothing its children.
+	// reading the terminal. The killPipe needs the group, so for an instant only the
+	// parent-death signal covers the rank, and nothing covers its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 
-	t, err := newTether()
+	pipe, err := newKillPipe()
 	if err != nil {
 		return nil, startError(number, command[0], err)
 	}
 	if err := cmd.Start(); err != nil {
-		t.cut()
+		pipe.close()
 		return nil, startError(number, command[0], err)
 	}
-	t.attach(cmd.Process.Pid)
+	pipe.attach(cmd.Process.Pid)
 	go func() {
 		_ = cmd.Wait() // with no pipes to copy, its error only repeats the status
 		exits <- exit{rank: number, how: cmd.ProcessState.Sys().(syscall.WaitStatus), seen: time.Now()}
 	}()
-	return &rank{pid: cmd.Process.Pid, tether: t}, nil
+	return &rank{pid: cmd.Process.Pid, killPipe: pipe}, nil
 }
 
 func startError(number int, program string, err error) error {
@@ -60,7 +60,7 @@ func startError(number int, program string, err error) error {
 	return fmt.Errorf("cannot start %s as rank %d: %w", input.Quote(program), number, err)
 }
 
-// signal spares a rank that has ended, whose id may be another process's by now.
+// signal skips a rank that has ended, whose id may be another process's by now.
 func (r *rank) signal(sig syscall.Signal) {
 	if !r.ended {
 		_ = syscall.Kill(-r.pid, sig) // it may be ending just now

@@ -19,7 +19,7 @@ type process struct {
 }
 
 // ancestors returns this process, its parent and so on, as far as they can be seen from here.
-func ancestors() (line []process) {
+func ancestors() (chain []process) {
 	for pid := "self"; pid != "0"; {
 		stat, err := os.ReadFile("/proc/" + pid + "/stat")
 		// The command's name may itself hold spaces and brackets.
@@ -34,9 +34,9 @@ func ancestors() (line []process) {
 			name, value, _ := strings.Cut(assignment, "=")
 			p.environment = append(p.environment, name+"="+input.Clean(value))
 		}
-		line, pid = append(line, p), fields[parentField]
+		chain, pid = append(chain, p), fields[parentField]
 	}
-	return line
+	return chain
 }
 
 func readList(pid, file string) []string {
@@ -61,8 +61,8 @@ func (p process) isInteractiveShell() bool {
 
 // depthOf counts the processes up to the farthest that was started with all these
 // assignments. The next one made them. One in between may be unreadable, as sudo is.
-func depthOf(line []process, assignments []string) int {
-	for i, p := range slices.Backward(line) {
+func depthOf(chain []process, assignments []string) int {
+	for i, p := range slices.Backward(chain) {
 		if p.startedWith(assignments) {
 			return i + 1
 		}
@@ -73,12 +73,12 @@ func depthOf(line []process, assignments []string) int {
 // launcherOf names the nearest ancestor that was not itself started with all
 // these assignments. That is the launcher, whatever wrapper scripts stand between.
 // It returns "" if the launcher cannot be seen from here, as in a container.
-func launcherOf(line []process, assignments []string) string {
+func launcherOf(chain []process, assignments []string) string {
 	namespace, err := os.Readlink("/proc/self/ns/pid")
 	if err != nil {
 		return ""
 	}
-	for _, p := range line {
+	for _, p := range chain {
 		// Process 1 adopts the orphans of every job, so it tells none apart.
 		if p.pid != "self" && p.pid != "1" && !p.startedWith(assignments) {
 			return fmt.Sprintf("process %s of %s, started at tick %s", p.pid, namespace, p.startTime)

@@ -17,7 +17,7 @@ import (
 
 const (
 	pmiPortVariable = "PMI_PORT"
-	// The limits on a talk with the PMI server, which runs on this machine.
+	// The limits on a query to the PMI server, which runs on this machine.
 	pmiTimeout   = 5 * time.Second
 	pmiMaxAnswer = 4 << 10
 	maxAddress   = 200
@@ -53,7 +53,8 @@ func askHydra(ctx context.Context, rank int) (size int, err error) {
 		return rest, found
 	}
 	text, found := ask(fmt.Sprint("cmd=initack pmiid=", rank), "cmd=set size=")
-	if size, err = strconv.Atoi(strings.TrimSpace(text)); !found || err != nil || size < 1 {
+	size, err = strconv.Atoi(strings.TrimSpace(text))
+	if !found || err != nil || size < 1 {
 		return 0, errors.Join(errors.New("it does not answer with one"), ctx.Err())
 	}
 	ask("cmd=finalize", "cmd=finalize_ack") // Hydra takes a hang-up without it for the rank's death

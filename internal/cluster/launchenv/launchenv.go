@@ -1,6 +1,9 @@
 // Package launchenv reads a process's place in its job from the variables that
 // halyard run, torchrun, mpirun, srun or Kubernetes set. Where they leave doubt, it
 // returns an error that names them.
+//
+// To add a launcher, describe its variables in launchers.go and add it to the list there.
+// Code that only one launcher needs has its own file, as slurm.go and hydra.go do.
 package launchenv
 
 import (
@@ -60,8 +63,8 @@ func Detect(ctx context.Context) (Place, error) {
 	if Getenv(RankVariable) != "" && Getenv(SizeVariable) == "" {
 		return Place{}, errHalfSet
 	}
-	line := ancestors()
-	inner, outer, err := innermost(readClaims(line), line)
+	chain := ancestors()
+	inner, outer, err := innermost(readClaims(chain), chain)
 	if err != nil {
 		return Place{}, err
 	}
@@ -76,14 +79,14 @@ func Detect(ctx context.Context) (Place, error) {
 	if rank >= size {
 		return Place{}, invalid("%s=%d is not below %s=%d", inner[0].rankVariable, rank, source, size)
 	}
-	if err := checkJobOfOne(inner, outer, line); err != nil {
+	if err := checkJobOfOne(inner, outer, chain); err != nil {
 		return Place{}, err
 	}
-	place := complete(Place{Rank: rank, Size: size}, inner, outer, line)
-	if slices.ContainsFunc(inner, func(c claim) bool { return c.maybeInSlurmShell(line) }) {
+	place := complete(Place{Rank: rank, Size: size}, inner, outer, chain)
+	if slices.ContainsFunc(inner, func(c claim) bool { return c.maybeInSlurmShell(chain) }) {
 		place.Hint = slurmShellHint
 	}
-	if source == SizeVariable && inner[0].convention != halyard && inner[0].convention != pod {
+	if source == SizeVariable && inner[0].launcher != halyard && inner[0].launcher != pod {
 		place.Variables += " " + quoted(SizeVariable)
 	}
 	return place, nil
@@ -92,17 +95,17 @@ func Detect(ctx context.Context) (Place, error) {
 // Given returns the place of a rank that the program has told its rank and size. A
 // launcher around it still says which launch this is.
 func Given(rank, size int) Place {
-	line := ancestors()
-	around := slices.DeleteFunc(readClaims(line), func(c claim) bool { return c.err != nil })
-	return complete(Place{Rank: rank, Size: size}, nil, around, line)
+	chain := ancestors()
+	around := slices.DeleteFunc(readClaims(chain), func(c claim) bool { return c.err != nil })
+	return complete(Place{Rank: rank, Size: size}, nil, around, chain)
 }
 
 // complete adds all but the rank and size. They come from the inner claims. Where those
 // do not tell the machines, a script has renumbered the ranks of an outer launcher of the same size.
-func complete(place Place, inner, outer []claim, line []process) Place {
+func complete(place Place, inner, outer []claim, chain []process) Place {
 	sources := slices.Clone(inner)
 	for _, c := range outer {
-		if c.size == place.Size && c.convention != pod && !c.inSlurmShell(line) && !slices.ContainsFunc(sources, claim.tellsMachines) {
+		if c.size == place.Size && c.launcher != pod && !c.inSlurmShell(chain) && !slices.ContainsFunc(sources, claim.tellsMachines) {
 			sources = append(sources, c)
 		}
 	}
@@ -115,17 +118,17 @@ func complete(place Place, inner, outer []claim, line []process) Place {
 		variables = append(variables, c.variables()...)
 	}
 	place.Variables = quoted(variables...)
-	place.Launch, place.Identity = identify(sources, outer, line)
+	place.Launch, place.Identity = identify(sources, outer, chain)
 	return place
 }
 
-func identify(sources, outer []claim, line []process) (launch, identity string) {
-	launchers := slices.DeleteFunc(slices.Clone(sources), claim.namesNothing)
-	if len(launchers) == 0 && !slices.ContainsFunc(sources, claim.fromHalyardRun) {
-		launchers = surrounding(outer)
+func identify(sources, outer []claim, chain []process) (launch, identity string) {
+	namers := slices.DeleteFunc(slices.Clone(sources), claim.namesNothing)
+	if len(namers) == 0 && !slices.ContainsFunc(sources, claim.fromHalyardRun) {
+		namers = surrounding(outer)
 	}
 	var names []string
-	for _, c := range launchers {
+	for _, c := range namers {
 		if c.named() {
 			names = append(names, assignments(slices.Concat(c.identity, c.detail))...)
 			if !c.perMachine {
@@ -133,8 +136,9 @@ func identify(sources, outer []claim, line []process) (launch, identity string) 
 			}
 		}
 	}
-	if identity = strings.Join(unique(names), " "); identity == "" && len(launchers) > 0 {
-		identity = launcherOf(line, launchers[len(launchers)-1].marks())
+	identity = strings.Join(unique(names), " ")
+	if identity == "" && len(namers) > 0 {
+		identity = launcherOf(chain, namers[len(namers)-1].marks())
 	}
 	if Getenv(RankVariable) != "" {
 		identity += Getenv(JobVariable) // halyard run's, which counts beside a name in the options
@@ -149,9 +153,9 @@ func surrounding(outer []claim) []claim {
 			return []claim{c}
 		}
 	}
-	for _, c := range conventions {
+	for _, c := range launchers {
 		if c.named() {
-			return []claim{{convention: c}}
+			return []claim{{launcher: c}}
 		}
 	}
 	return nil
@@ -159,10 +163,10 @@ func surrounding(outer []claim) []claim {
 
 // sizeOf returns the job's size, and the name of what gave it.
 func sizeOf(ctx context.Context, inner []claim) (size int, source string, err error) {
-	first, spare := inner[0], Getenv(SizeVariable) != "" && Getenv(RankVariable) == ""
+	first, sizeByHand := inner[0], Getenv(SizeVariable) != "" && Getenv(RankVariable) == ""
 	if sized := slices.IndexFunc(inner, func(c claim) bool { return c.size > 0 }); sized >= 0 {
 		c := inner[sized]
-		if spare && Getenv(PodIndexVariable) == "" {
+		if sizeByHand && Getenv(PodIndexVariable) == "" {
 			if size, err := number(SizeVariable, 1); err != nil || size != c.size {
 				return 0, "", cmp.Or(err, invalid("%s differs from the launcher's %s; unset it", quoted(SizeVariable), quoted(c.sizeVariable)))
 			}
@@ -174,12 +178,13 @@ func sizeOf(ctx context.Context, inner []claim) (size int, source string, err er
 		remedy += ", and unset " + RankVariable
 	}
 	switch {
-	case spare:
+	case sizeByHand:
 		size, err = number(SizeVariable, 1)
 		return size, SizeVariable, err
-	case first.convention == hydraPort:
-		if size, err = askHydra(ctx, first.rank); err != nil {
-			err = invalid("%s gives a rank, but the job's size cannot be had from %s (%w); %s", quoted(first.rankVariable), quoted(first.proof), err, remedy)
+	case first.querySize != nil:
+		size, err = first.querySize(ctx, first.rank)
+		if err != nil {
+			err = invalid("%s gives a rank, but the job's size cannot be had from %s (%w); %s", quoted(first.rankVariable), quoted(first.required), err, remedy)
 		}
 		return size, "size", err
 	case first.sizeVariable != "":
@@ -199,15 +204,15 @@ func checkAlone(inShell bool) error {
 	if inShell {
 		return nil
 	}
-	for _, c := range []*convention{torchrun, openMPI, slurm, pmi} {
-		if _, err := number(c.sizeVariable, 2); err == nil {
+	for _, c := range launchers {
+		if _, err := number(c.sizeVariable, 2); err == nil && c.sizeVariable != SizeVariable {
 			return invalid("%s gives a size, but %s gives no rank; set both or neither", quoted(c.sizeVariable), c.rankVariable)
 		}
 	}
 	// Rank 0 proves nothing: a batch script has it too.
-	for _, c := range []*convention{slurm, hydraPort} {
-		if _, err := number(c.rankVariable, 1); err == nil {
-			return invalid("%s gives a rank, but %s is not set; set both or neither", quoted(c.rankVariable), c.proof)
+	for _, c := range launchers {
+		if _, err := number(c.rankVariable, 1); err == nil && c.required != "" && c != pod {
+			return invalid("%s gives a rank, but %s is not set; set both or neither", quoted(c.rankVariable), c.required)
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 
 // claim is what one launcher's variables say of this process.
 type claim struct {
-	*convention
+	*launcher
 	rank, size, localSize int // a size that is not given is 0
 	err                   error
 	// depth is the number of processes, from this one up, that have inherited the variables.
@@ -16,28 +16,28 @@ type claim struct {
 }
 
 // readClaims returns the claims of all launchers whose variables are set, innermost first.
-func readClaims(line []process) (claims []claim) {
-	for _, c := range conventions {
-		if Getenv(c.rankVariable) == "" || c.proof != "" && Getenv(c.proof) == "" {
+func readClaims(chain []process) (claims []claim) {
+	for _, c := range launchers {
+		if Getenv(c.rankVariable) == "" || c.required != "" && Getenv(c.required) == "" {
 			continue
 		}
 		// A pod's index is the last resort: whatever else gives a rank runs within the pod.
-		if c == pod && slices.ContainsFunc(claims, func(other claim) bool { return !other.stray() }) {
+		if c == pod && slices.ContainsFunc(claims, func(other claim) bool { return !other.rankOnly() }) {
 			continue
 		}
-		claims = append(claims, c.read(line))
+		claims = append(claims, c.read(chain))
 	}
 	slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Compare(a.depth, b.depth) })
 	return slices.DeleteFunc(slices.Clone(claims), func(c claim) bool {
 		// RANK is a common name. Without WORLD_SIZE it counts only where nothing explains it.
-		return c.stray() && (c.err != nil || slices.ContainsFunc(claims, func(other claim) bool {
-			return !other.stray() && (other.depth <= c.depth || other.rank == c.rank)
+		return c.rankOnly() && (c.err != nil || slices.ContainsFunc(claims, func(other claim) bool {
+			return !other.rankOnly() && (other.depth <= c.depth || other.rank == c.rank)
 		}))
 	})
 }
 
-func (c *convention) read(line []process) claim {
-	result := claim{convention: c, depth: depthOf(line, c.marks())}
+func (c *launcher) read(chain []process) claim {
+	result := claim{launcher: c, depth: depthOf(chain, c.marks())}
 	take := func(variable string, least int) int {
 		if Getenv(variable) == "" {
 			return 0
@@ -51,38 +51,34 @@ func (c *convention) read(line []process) claim {
 	for _, variable := range c.localSizes {
 		result.localSize = cmp.Or(result.localSize, take(variable, 1))
 	}
-	switch c {
-	case slurm:
-		result.localSize = slurmLocalSize()
-	case halyard:
-		if result.localSize != result.size {
-			result.localSize = 0 // it is of a job that halyard run started further out
-		}
-	case pod:
-		result.localSize = 1
+	if c.readLocalSize != nil {
+		result.localSize = c.readLocalSize()
+	}
+	if c == halyard && result.localSize != result.size {
+		result.localSize = 0 // it is of a job that halyard run started further out
 	}
 	return result
 }
 
-func (c claim) stray() bool { return c.convention == torchrun && Getenv(c.sizeVariable) == "" }
+func (c claim) rankOnly() bool { return c.launcher == torchrun && Getenv(c.sizeVariable) == "" }
 
 func (c claim) tellsMachines() bool { return c.localSize > 0 }
 
-func (c claim) namesNothing() bool { return c.convention == halyard || c.convention == pod }
+func (c claim) namesNothing() bool { return c.launcher == halyard || c.launcher == pod }
 
-func (c claim) fromHalyardRun() bool { return c.convention == halyard && c.tellsMachines() }
+func (c claim) fromHalyardRun() bool { return c.launcher == halyard && c.tellsMachines() }
 
-func (c claim) byHand() bool { return c.convention == halyard && !c.fromHalyardRun() }
+func (c claim) byHand() bool { return c.launcher == halyard && !c.fromHalyardRun() }
 
-func (c claim) fromDaemon(line []process) bool {
-	return c.depth < len(line) && line[c.depth].isOneOf(c.daemons)
+func (c claim) fromDaemon(chain []process) bool {
+	return c.depth < len(chain) && chain[c.depth].isOneOf(c.daemons)
 }
 
 func (c claim) oneOfSeveral() bool { return c.rank > 0 || c.size > 1 || c.localSize > 1 }
 
-// innermost parts the claims of the launcher that started this process, which agree, from
+// innermost separates the claims of the launcher that started this process, which agree, from
 // those that it passed on. There are none of the first kind in a process that runs alone.
-func innermost(claims []claim, line []process) (inner, outer []claim, err error) {
+func innermost(claims []claim, chain []process) (inner, outer []claim, err error) {
 	if len(claims) == 0 {
 		return nil, nil, nil
 	}
@@ -92,17 +88,17 @@ func innermost(claims []claim, line []process) (inner, outer []claim, err error)
 	}
 	// A daemon hands on variables that it was not started with, so they seem as new as its own.
 	// Only those that a script may have set on the way from there remain in doubt.
-	startedBy := func(c claim) bool { return c.depth == depth && c.fromDaemon(line) }
+	startedBy := func(c claim) bool { return c.depth == depth && c.fromDaemon(chain) }
 	daemonKnown := slices.ContainsFunc(claims, startedBy)
 	for _, c := range claims {
 		// A place that was set by hand is not overruled in silence.
-		if c.byHand() || c.depth == depth && (!daemonKnown || startedBy(c) || c.convention == torchrun) {
+		if c.byHand() || c.depth == depth && (!daemonKnown || startedBy(c) || c.launcher == torchrun) {
 			inner = append(inner, c)
 		} else {
 			outer = append(outer, c)
 		}
 	}
-	if slices.ContainsFunc(inner, func(c claim) bool { return c.inSlurmShell(line) }) {
+	if slices.ContainsFunc(inner, func(c claim) bool { return c.inSlurmShell(chain) }) {
 		return nil, claims, nil
 	}
 	return inner, outer, checkAgreement(inner)
@@ -127,23 +123,23 @@ func checkAgreement(claims []claim) error {
 
 // checkJobOfOne refuses a size of 1 that all ranks of a larger launch may have been handed.
 // With any other size they would claim one rank and fail, but with this each would succeed alone.
-func checkJobOfOne(inner, outer []claim, line []process) error {
+func checkJobOfOne(inner, outer []claim, chain []process) error {
 	at := slices.IndexFunc(inner, func(c claim) bool { return c.size == 1 })
 	if at < 0 {
 		return nil
 	}
 	one, all := inner[at], slices.Concat(inner, outer)
 	if Getenv(PodIndexVariable) != "" && Getenv(SizeVariable) != "" && Getenv(RankVariable) == "" {
-		all = append(all, pod.read(line))
+		all = append(all, pod.read(chain))
 	}
-	shell := slices.IndexFunc(all, func(c claim) bool { return c.inSlurmShell(line) })
+	shell := slices.IndexFunc(all, func(c claim) bool { return c.inSlurmShell(chain) })
 	for i, c := range all {
 		if i == at || !c.oneOfSeveral() || shell >= 0 && c.depth >= all[shell].depth {
 			continue
 		}
 		// Scripts and container images set RANK and WORLD_SIZE for other programs. torchrun adds the local size.
-		scripted := one.convention == torchrun && !one.tellsMachines()
-		handedOn := c.depth <= one.depth && (one.byHand() || one.convention == torchrun)
+		scripted := one.launcher == torchrun && !one.tellsMachines()
+		handedOn := c.depth <= one.depth && (one.byHand() || one.launcher == torchrun)
 		if i < len(inner) || scripted || handedOn {
 			return invalid("%s make this process a job of one, but %s make it one rank of several; unset those that are not this job's, or start it with halyard run --np 1 to run it alone",
 				quoted(one.rankVariable, one.sizeVariable), quoted(slices.Concat([]string{c.rankVariable, c.sizeVariable}, c.localSizes)...))

@@ -30,23 +30,23 @@ func slurmLocalSize() int {
 const slurmShellHint = "in the shell of srun --pty, nothing starts the other ranks; use srun or halyard run there"
 
 // hasSlurmTerminal is true of task 0 of "srun --pty". A step that is started from its shell inherits the variable, but not the terminal.
-func (c claim) hasSlurmTerminal(line []process) bool {
-	return c.convention == slurm && c.rank == 0 && Getenv("SLURM_PTY_PORT") != "" && c.depth > 0 && (!c.fromDaemon(line) || line[c.depth-1].hasTerminal)
+func (c claim) hasSlurmTerminal(chain []process) bool {
+	return c.launcher == slurm && c.rank == 0 && Getenv("SLURM_PTY_PORT") != "" && c.depth > 0 && (!c.fromDaemon(chain) || chain[c.depth-1].hasTerminal)
 }
 
 // maybeInSlurmShell is for a shell that the parents do not show, as from within a container.
-func (c claim) maybeInSlurmShell(line []process) bool {
-	return c.hasSlurmTerminal(line) && (c.depth > 1 || !c.fromDaemon(line))
+func (c claim) maybeInSlurmShell(chain []process) bool {
+	return c.hasSlurmTerminal(chain) && (c.depth > 1 || !c.fromDaemon(chain))
 }
 
 // inSlurmShell is true of a program that was typed into "srun --pty bash". Only one task has that shell.
-func (c claim) inSlurmShell(line []process) bool {
-	return c.hasSlurmTerminal(line) && c.depth > 1 && slices.ContainsFunc(line[1:c.depth], process.isInteractiveShell)
+func (c claim) inSlurmShell(chain []process) bool {
+	return c.hasSlurmTerminal(chain) && c.depth > 1 && slices.ContainsFunc(chain[1:c.depth], process.isInteractiveShell)
 }
 
 // slurmLeader finds task 0. It is on the first node, unless a host file or a list of nodes has placed the tasks.
 func slurmLeader(rank int) Leader {
-	leader, proof := Leader{Host: firstHost(Getenv(nodeListVariable)), Variable: nodeListVariable}, "SLURM_NODEID"
+	leader, nodeVariable := Leader{Host: firstHost(Getenv(nodeListVariable)), Variable: nodeListVariable}, "SLURM_NODEID"
 	want := "0"
 	if strings.HasPrefix(Getenv("SLURM_DISTRIBUTION"), "arbitrary") && Getenv(hostFileVariable) != "" {
 		leader = Leader{Host: firstInHostFile(Getenv(hostFileVariable)), Variable: hostFileVariable}
@@ -54,10 +54,10 @@ func slurmLeader(rank int) Leader {
 			leader.Doubt = "no host can be read from " + quoted(hostFileVariable)
 			return leader
 		}
-		proof, want = "SLURMD_NODENAME", leader.Host
+		nodeVariable, want = "SLURMD_NODENAME", leader.Host
 	}
-	if got := Getenv(proof); rank == 0 && got != "" && !strings.EqualFold(got, want) {
-		return Leader{Variable: leader.Variable, Doubt: fmt.Sprintf("rank 0 has %s, so it is not on the first node of %s", quoted(proof), quoted(leader.Variable))}
+	if got := Getenv(nodeVariable); rank == 0 && got != "" && !strings.EqualFold(got, want) {
+		return Leader{Variable: leader.Variable, Doubt: fmt.Sprintf("rank 0 has %s, so it is not on the first node of %s", quoted(nodeVariable), quoted(leader.Variable))}
 	}
 	return leader
 }

@@ -1,6 +1,8 @@
-// Package netconn has both ends of a connection prove that they know a secret,
-// which never travels. Challenge and Prove hide nothing that follows; Accept and
-// Connect encrypt it.
+// Package netconn is the socket code that job, health/pulse and p2p share: the accept loop
+// ([Serve]), length-prefixed JSON records ([WriteRecord]), and the handshake ([Protocol]).
+//
+// In the handshake both ends prove that they know a secret, which is never sent.
+// Challenge and Prove leave what follows in the clear; Accept and Connect encrypt it.
 package netconn
 
 import (
@@ -15,12 +17,12 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// An opening is the protocol's magic, its version, an instance and a nonce.
+// A preamble is the protocol's magic, its version, an instance and a nonce.
 const (
-	magicSize   = 4
-	instanceAt  = magicSize + 1
-	nonceAt     = instanceAt + 8
-	openingSize = nonceAt + 16
+	magicSize    = 4
+	instanceAt   = magicSize + 1
+	nonceAt      = instanceAt + 8
+	preambleSize = nonceAt + 16
 )
 
 // ErrWrongSecret is returned at both ends.
@@ -41,11 +43,11 @@ type Protocol struct {
 // Challenge is the listener's half. It reads nothing but the proof, and proves itself
 // only to a dialler that has proved one of the secrets.
 func (p Protocol) Challenge(conn io.ReadWriter, secrets ...[]byte) error {
-	ours := p.opening()
+	ours := p.preamble()
 	if _, err := conn.Write(ours); err != nil {
 		return err
 	}
-	theirs, err := p.readOpening(conn)
+	theirs, err := p.readPreamble(conn)
 	if err != nil {
 		return err
 	}
@@ -65,40 +67,40 @@ func (p Protocol) Challenge(conn io.ReadWriter, secrets ...[]byte) error {
 
 // Prove is the dialler's half.
 func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
-	theirs, err := p.readOpening(conn)
+	theirs, err := p.readPreamble(conn)
 	if err != nil {
 		return err
 	}
 	if p.Instance != 0 && binary.LittleEndian.Uint64(theirs[instanceAt:]) != p.Instance {
 		return ErrOtherInstance
 	}
-	ours := p.opening()
+	ours := p.preamble()
 	if _, err := conn.Write(slices.Concat(ours, proof(secret, "dialler", theirs, ours))); err != nil {
 		return err
 	}
 	return expect(conn, proof(secret, "listener", theirs, ours))
 }
 
-func (p Protocol) opening() []byte {
-	opening := make([]byte, openingSize)
-	opening[copy(opening, p.Magic[:])] = p.Version
-	binary.LittleEndian.PutUint64(opening[instanceAt:], p.Instance)
-	_, _ = rand.Read(opening[nonceAt:]) // never fails
-	return opening
+func (p Protocol) preamble() []byte {
+	preamble := make([]byte, preambleSize)
+	preamble[copy(preamble, p.Magic[:])] = p.Version
+	binary.LittleEndian.PutUint64(preamble[instanceAt:], p.Instance)
+	_, _ = rand.Read(preamble[nonceAt:]) // never fails
+	return preamble
 }
 
-func (p Protocol) readOpening(r io.Reader) ([]byte, error) {
-	opening := make([]byte, openingSize)
-	if _, err := io.ReadFull(r, opening); err != nil {
+func (p Protocol) readPreamble(r io.Reader) ([]byte, error) {
+	preamble := make([]byte, preambleSize)
+	if _, err := io.ReadFull(r, preamble); err != nil {
 		return nil, err
 	}
-	switch version := opening[magicSize]; {
-	case [magicSize]byte(opening) != p.Magic:
+	switch version := preamble[magicSize]; {
+	case [magicSize]byte(preamble) != p.Magic:
 		return nil, errs.New(errs.ErrInvalidArgument, "the other end is not a Halyard %s", p.Name)
 	case version != p.Version:
 		return nil, errs.New(errs.ErrNotSupported, "the other end speaks version %d of the %s protocol, not %d", version, p.Name, p.Version)
 	default:
-		return opening, nil
+		return preamble, nil
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"net"
 )
 
-// An encrypted connection begins with the listener's opening in the clear, by which a
+// An encrypted connection begins with the listener's preamble in the clear, by which a
 // dialler of any version tells what listens. TLS 1.3 follows, and within it the proofs.
 // Their key is made from the secret and the TLS session, so they hold for no other
 // session, and a recording has nothing to test guesses against.
@@ -26,7 +26,7 @@ func Stretch(secret, salt string) ([]byte, error) {
 	return pbkdf2.Key(sha256.New, secret, []byte("halyard "+salt), stretchRounds, sha256.Size)
 }
 
-// NewCertificate makes what [Protocol.Accept] needs. It vouches for nothing: the proofs do.
+// NewCertificate makes what [Protocol.Accept] needs. It authenticates nothing: the proofs do.
 func NewCertificate() (tls.Certificate, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
@@ -39,7 +39,7 @@ func NewCertificate() (tls.Certificate, error) {
 
 // Accept is [Protocol.Challenge] for a connection that is to be encrypted.
 func (p Protocol) Accept(conn net.Conn, certificate tls.Certificate, secret []byte) (net.Conn, error) {
-	if _, err := conn.Write(p.opening()); err != nil {
+	if _, err := conn.Write(p.preamble()); err != nil {
 		return nil, err
 	}
 	session := tls.Server(conn, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{certificate}, SessionTicketsDisabled: true})
@@ -52,11 +52,11 @@ func (p Protocol) Accept(conn net.Conn, certificate tls.Certificate, secret []by
 
 // Connect is [Protocol.Prove] for a connection that is to be encrypted. The secret may depend on the listener's instance.
 func (p Protocol) Connect(conn net.Conn, secretFor func(instance uint64) ([]byte, error)) (net.Conn, error) {
-	opening, err := p.readOpening(conn)
+	preamble, err := p.readPreamble(conn)
 	if err != nil {
 		return nil, err
 	}
-	secret, err := secretFor(binary.LittleEndian.Uint64(opening[instanceAt:]))
+	secret, err := secretFor(binary.LittleEndian.Uint64(preamble[instanceAt:]))
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,8 @@ type Options struct {
 	Prepare func(*p2p.Engine) error
 }
 
-// Mesh is one rank's part.
+// Mesh is one rank's engine and its peers. An entry of peers is set once. adding guards
+// callers, and is taken before the engine's locks.
 type Mesh struct {
 	*p2p.Engine
 	metadata []job.Parcel
@@ -38,12 +39,12 @@ type Mesh struct {
 	callers map[string]*p2p.Peer // the first of each name to connect
 }
 
-// New is collective, with one verdict for all.
+// New is collective, with one result for all.
 func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) {
 	host := group.Host().String()
 	engine, err := p2p.Open(p2p.Options{
 		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport, Near: options.Near,
-		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // the job notices first, and says it better
+		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // so that the job, whose error names the rank, notices first
 		CloseTimeout: options.CloseTimeout, Logger: options.Logger,
 	})
 	if err == nil && options.Prepare != nil {

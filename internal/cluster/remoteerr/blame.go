@@ -7,7 +7,7 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// Blame lays a cause to the rank that reports it, unless it names another of the group.
+// Blame returns an error that names the reporter, unless the cause already names a rank of the group.
 func Blame(reporter, ranks int, cause error) *errs.RankError {
 	// One that is wrapped has come from elsewhere, and may count the ranks of another group.
 	if other, ok := cause.(*errs.RankError); ok && other.Rank >= 0 && other.Rank < ranks { //nolint:errorlint // see above

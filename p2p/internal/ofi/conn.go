@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -166,7 +167,7 @@ func (c *conn) Interrupt() {
 
 // watch waits for the peer's farewell, or for the end of its socket.
 func (c *conn) watch() {
-	last, err := wire.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
+	last, err := netconn.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
 		wait.AtMost(patience, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
@@ -201,7 +202,7 @@ func (c *conn) Leave() error {
 		for !wait.AtMost(patience, func() bool { return c.isQuiet(&last) }) {
 			c.breakOff(net.ErrClosed)
 		}
-		if wire.WriteRecord(records(c.socket), last) == nil {
+		if netconn.WriteRecord(records(c.socket), last) == nil {
 			wait.AtMost(patience, func() bool { return isClosed(c.failed) })
 		}
 		c.breakOff(net.ErrClosed)

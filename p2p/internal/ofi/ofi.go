@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/ofi/nic"
@@ -129,14 +130,14 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 		return nil, err
 	}
 	var c *conn
-	err = transport.Within(ctx, socket.Interrupt, func() (err error) {
-		if err := wire.WriteRecord(records(socket), wire.Hello{Fabric: true}); err != nil {
+	err = netconn.Within(ctx, socket.Interrupt, func() (err error) {
+		if err := netconn.WriteRecord(records(socket), wire.Hello{Fabric: true}); err != nil {
 			return err
 		}
 		if c, err = t.newConn(socket); err != nil {
 			return err
 		}
-		if err := wire.WriteRecord(records(socket), c.introduce()); err != nil {
+		if err := netconn.WriteRecord(records(socket), c.introduce()); err != nil {
 			return err
 		}
 		return c.meet()
@@ -151,17 +152,17 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 	var c *conn
 	var introduced bool
-	err := transport.Within(ctx, socket.Interrupt, func() (err error) {
+	err := netconn.Within(ctx, socket.Interrupt, func() (err error) {
 		if c, err = t.newConn(socket); err == nil {
 			err = c.meet()
 		} else {
 			// The socket would be reset if it were closed unread, and the refusal lost.
-			_, _ = wire.ReadRecord[introduction](records(socket), wire.MaxRecord)
+			_, _ = netconn.ReadRecord[introduction](records(socket), wire.MaxRecord)
 		}
 		if err != nil {
-			return errors.Join(err, wire.WriteRecord(records(socket), introduction{Refusal: remoteerr.Pack(err)}))
+			return errors.Join(err, netconn.WriteRecord(records(socket), introduction{Refusal: remoteerr.Pack(err)}))
 		}
-		err = wire.WriteRecord(records(socket), c.introduce())
+		err = netconn.WriteRecord(records(socket), c.introduce())
 		introduced = err == nil
 		return err
 	})
@@ -196,7 +197,7 @@ func (c *conn) introduce() introduction {
 
 // meet reads the peer's introduction, after which the connection can send.
 func (c *conn) meet() error {
-	theirs, err := wire.ReadRecord[introduction](records(c.socket), wire.MaxRecord)
+	theirs, err := netconn.ReadRecord[introduction](records(c.socket), wire.MaxRecord)
 	switch ours := c.endpoint.nic; {
 	case err != nil:
 		return err

@@ -27,6 +27,8 @@ type side struct {
 
 const sharedSize = int(unsafe.Sizeof([2]side{}))
 
+// conn is one end of a connection. Only watch reads the socket after set-up. mu guards the
+// fields below it, and is not held while waiting for the peer.
 type conn struct {
 	transport   *Transport
 	socket      *net.UnixConn
@@ -67,11 +69,11 @@ func (c *conn) sendMemory() error {
 	if err := c.mapShared(file, 0); err != nil {
 		return err
 	}
-	return c.sendFiles([]*os.File{file})
+	return sys.SendFiles(c.socket, file)
 }
 
 func (c *conn) receiveMemory() error {
-	files, err := newInbox(c.control, 1).receive()
+	files, err := sys.NewFileReceiver(c.control, 1).Receive()
 	defer sys.CloseFiles(files...)
 	if err != nil {
 		return err
@@ -83,7 +85,8 @@ func (c *conn) receiveMemory() error {
 }
 
 func (c *conn) mapShared(file *os.File, end int) (err error) {
-	if c.shared, err = sys.MapMemory(file, sharedSize); err == nil {
+	c.shared, err = sys.MapMemory(file, sharedSize)
+	if err == nil {
 		sides := (*[2]side)(unsafe.Pointer(&c.shared[0]))
 		c.ours, c.theirs = &sides[end], &sides[1-end]
 	}
@@ -93,8 +96,8 @@ func (c *conn) mapShared(file *os.File, end int) (err error) {
 // watch passes on wake-ups and descriptors until the socket ends.
 func (c *conn) watch() {
 	defer close(c.left)
-	for in := newInbox(c.control, 64); ; {
-		files, err := in.receive()
+	for in := sys.NewFileReceiver(c.control, 64); ; {
+		files, err := in.Receive()
 		if len(files) > 0 {
 			c.keepFiles(files)
 		}
@@ -137,6 +140,11 @@ func (c *conn) takeFile() (*os.File, error) {
 	}
 }
 
+// wakeUp is a batch of no descriptors.
+var wakeUp = []byte{0}
+
+func sendWakeUp(fd uintptr) { _ = unix.Send(int(fd), wakeUp, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) }
+
 // wakePeer cannot fail in a way that matters: a full socket wakes the peer too.
 func (c *conn) wakePeer() { _ = c.control.Control(sendWakeUp) }
 
@@ -146,8 +154,8 @@ func (c *conn) Direct() transport.Direct { return c }
 
 func (c *conn) Left() <-chan struct{} { return c.left }
 
-// Interrupt leaves the socket open, since its end would tell the peer that we have let
-// go of its memory.
+// Interrupt leaves the socket open, since EOF would tell the peer that we have
+// stopped using its memory.
 func (c *conn) Interrupt() {
 	if !c.interrupted.Swap(true) {
 		close(c.stopped)

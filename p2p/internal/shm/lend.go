@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -107,7 +108,7 @@ func (c *conn) offerHandles(e *export, offer *memoryOffer) error {
 	if err := c.socket.SetWriteDeadline(time.Now().Add(c.transport.config.ConnectTimeout)); err != nil {
 		return err
 	}
-	return c.sendFiles(files)
+	return sys.SendFiles(c.socket, files...)
 }
 
 // memoryLoan is idle by itself unless the peer has handles, and so may have a mapping.

@@ -1,14 +1,13 @@
 // Package shm is the transport within one machine.
 //
 // A connection is a Unix socket and a piece of shared memory. The memory holds a pair of
-// rings for each lane, and the control slots through which each end lends its regions
-// to the other. The socket carries descriptors and wake-ups, and its end is how a peer
-// is known to have left or died.
+// rings for each lane, and the control slots through which each end exports its regions
+// to the other. The socket carries descriptors and wake-ups, and its EOF shows that the
+// peer has left or died.
 package shm
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +22,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -32,9 +31,6 @@ const (
 	socketPrefix = "halyard-p2p-"
 	socketSuffix = ".sock"
 )
-
-// process proves to a peer that it is in this very process.
-var process = sync.OnceValue(rand.Text)
 
 // Options are the transport's own; see those of package p2p.
 type Options struct {
@@ -48,7 +44,7 @@ type Options struct {
 type Transport struct {
 	config  transport.Config
 	options Options
-	server  *transport.Server
+	servers []*netconn.Server
 	name    string
 }
 
@@ -59,16 +55,16 @@ type greeting struct {
 
 // Open starts listening.
 func Open(config transport.Config, options Options) (*Transport, error) {
-	t := &Transport{config: config, options: options, server: transport.NewServer(config)}
+	t := &Transport{config: config, options: options}
 	t.name = fmt.Sprintf("%s%016x%s", socketPrefix, config.Identity.Engine, socketSuffix)
 	err := t.listen("@" + t.name)
 	if err == nil && options.SocketDir != "" {
-		if err = t.listenInFolder(); err != nil {
-			err = errs.New(errs.ErrInvalidArgument, "cannot listen in the socket folder (HALYARD_SOCKET_DIR): %w", err)
+		if cause := t.listenInFolder(); cause != nil {
+			err = errs.New(errs.ErrInvalidArgument, "cannot listen in the socket folder (HALYARD_SOCKET_DIR): %w", cause)
 		}
 	}
 	if err != nil {
-		t.server.Close()
+		t.stopListening()
 		return nil, err
 	}
 	return t, nil
@@ -77,9 +73,15 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 func (t *Transport) listen(address string) error {
 	listener, err := net.Listen("unix", address)
 	if err == nil {
-		t.server.Serve(listener, t.admit)
+		t.servers = append(t.servers, t.config.Serve(listener, t.admit))
 	}
 	return err
+}
+
+func (t *Transport) stopListening() {
+	for _, server := range t.servers {
+		server.Close()
+	}
 }
 
 // listenInFolder also removes the sockets of engines that were killed. Its own gets its
@@ -133,7 +135,7 @@ func (t *Transport) Address() string { return t.name }
 
 // Close implements transport.Transport.
 func (t *Transport) Close() error {
-	t.server.Close()
+	t.stopListening()
 	if t.options.SocketDir == "" {
 		return nil
 	}
@@ -174,34 +176,32 @@ func (t *Transport) admit(ctx context.Context, socket net.Conn) error {
 
 // open runs one end's set-up, and closes the connection if that fails.
 func (c *conn) open(ctx context.Context, handshake, shareMemory func() error) (transport.Conn, error) {
-	var theirs greeting
-	err := transport.Within(ctx, transport.Expire(c.socket), func() error {
-		peer, err := sys.PeerOf(c.socket)
+	err := netconn.Within(ctx, netconn.Expire(c.socket), func() (err error) {
+		c.pid, err = sys.CheckUser(c.socket)
 		if err != nil {
 			return err
 		}
-		if c.pid = int(peer.Pid); int(peer.Uid) != os.Geteuid() {
-			return errs.New(errs.ErrInvalidArgument, "the peer runs as user %d, not as user %d", peer.Uid, os.Geteuid())
-		}
-		if c.control, err = c.socket.SyscallConn(); err != nil {
+		c.control, err = c.socket.SyscallConn()
+		if err != nil {
 			return err
 		}
 		if err := handshake(); err != nil {
 			return err
 		}
-		if err := wire.WriteRecord(c.socket, greeting{process()}); err != nil {
+		if err := netconn.WriteRecord(c.socket, greeting{sys.ProcessToken()}); err != nil {
 			return err
 		}
-		if theirs, err = wire.ReadRecord[greeting](c.socket, wire.MaxRecord); err != nil {
+		theirs, err := netconn.ReadRecord[greeting](c.socket, wire.MaxRecord)
+		if err != nil {
 			return err
 		}
+		c.sameProcess = theirs.Process == sys.ProcessToken()
 		return shareMemory()
 	})
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
-	c.sameProcess = theirs.Process == process()
 	c.startLanes()
 	c.watcher.Go(c.watch)
 	return c, nil

@@ -23,7 +23,8 @@ func split(address string) (host, port string, err error) {
 	if _, err := netip.ParseAddr(bare); err == nil || !strings.Contains(address, ":") {
 		return bare, "", nil
 	}
-	if host, port, err = net.SplitHostPort(address); err == nil {
+	host, port, err = net.SplitHostPort(address)
+	if err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {

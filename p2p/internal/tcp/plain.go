@@ -14,24 +14,25 @@ import (
 
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
-// plain is a lane without TLS. The kernel copies straight between the socket and long pieces.
-type plain struct {
+// plainStream is a lane without TLS. The kernel copies straight between the socket and long pieces.
+type plainStream struct {
 	socket      net.Conn
 	control     syscall.RawConn
-	in, out     half
+	in, out     direction
 	interrupted atomic.Bool
 }
 
-// polled is the express lane. A reader that spins on the bulk lane would only take the
+// polledStream is the express lane. A reader that spins on the bulk lane would only take the
 // core from its sender.
-type polled struct{ *plain }
+type polledStream struct{ *plainStream }
 
 // SetPolled raises the socket's low-water mark. Reads that do not block ignore it, but a
 // small frame then wakes no thread, which would cost its sender more than the write does.
-func (p polled) SetPolled(polled bool) {
+func (p polledStream) SetPolled(polled bool) {
 	mark := lowerMark
 	if polled {
 		mark = raiseMark
@@ -54,14 +55,14 @@ var canPoll = sync.OnceValue(func() bool {
 	return major*100+minor >= 418
 })
 
-func newPlain(socket net.Conn, control syscall.RawConn) *plain {
-	p := &plain{socket: socket, control: control}
+func newPlainStream(socket net.Conn, control syscall.RawConn) *plainStream {
+	p := &plainStream{socket: socket, control: control}
 	p.in.start(unix.SYS_RECVFROM, unix.SYS_READV, unix.POLLIN)
 	p.out.start(unix.SYS_SENDTO, unix.SYS_WRITEV, unix.POLLOUT)
 	return p
 }
 
-func (p *plain) ReadSome(vector [][]byte) (n int, err error) {
+func (p *plainStream) ReadSome(vector [][]byte) (n int, err error) {
 	if packed := p.in.packing(vector); packed != nil {
 		n, err = p.run(&p.in, [][]byte{packed})
 		transport.Scatter(vector, packed[:n])
@@ -74,7 +75,7 @@ func (p *plain) ReadSome(vector [][]byte) (n int, err error) {
 	return n, err
 }
 
-func (p *plain) WriteSome(vector [][]byte) (int, error) {
+func (p *plainStream) WriteSome(vector [][]byte) (int, error) {
 	if packed := p.out.packing(vector); packed != nil {
 		transport.Gather(packed, vector)
 		wait.Synchronize()
@@ -84,38 +85,38 @@ func (p *plain) WriteSome(vector [][]byte) (int, error) {
 }
 
 // HasData implements transport.Peekable.
-func (p *plain) HasData() bool { return p.control.Control(p.in.look) != nil || p.in.found }
+func (p *plainStream) HasData() bool { return p.control.Control(p.in.peek) != nil || p.in.found }
 
-func (p *plain) AwaitData() error { return p.control.Read(p.in.ready) }
+func (p *plainStream) AwaitData() error { return p.control.Read(p.in.ready) }
 
-func (p *plain) AwaitRoom() error { return p.control.Write(p.out.ready) }
+func (p *plainStream) AwaitRoom() error { return p.control.Write(p.out.ready) }
 
-func (p *plain) interrupt() {
+func (p *plainStream) interrupt() {
 	p.interrupted.Store(true)
-	transport.Expire(p.socket)()
+	netconn.Expire(p.socket)()
 }
 
-func (p *plain) close() {
+func (p *plainStream) close() {
 	_ = p.socket.Close()
 	p.in.packed, p.out.packed = nil, nil // a lost peer may be kept for long
 }
 
-func (p *plain) run(h *half, vector [][]byte) (int, error) {
+func (p *plainStream) run(d *direction, vector [][]byte) (int, error) {
 	if p.interrupted.Load() {
 		return 0, net.ErrClosed
 	}
 	for _, piece := range vector[:min(len(vector), transport.MaxVector)] {
-		h.iovecs = append(h.iovecs, unix.Iovec{Base: unsafe.SliceData(piece), Len: uint64(len(piece))})
+		d.iovecs = append(d.iovecs, unix.Iovec{Base: unsafe.SliceData(piece), Len: uint64(len(piece))})
 	}
-	err := p.control.Control(h.move)
-	clear(h.iovecs)
-	h.iovecs = h.iovecs[:0]
+	err := p.control.Control(d.move)
+	clear(d.iovecs)
+	d.iovecs = d.iovecs[:0]
 	switch {
-	case err == nil && h.errno == 0:
-		return h.moved, nil
-	case err == nil && (h.errno == unix.EAGAIN || h.errno == unix.EINTR):
+	case err == nil && d.errno == 0:
+		return d.moved, nil
+	case err == nil && (d.errno == unix.EAGAIN || d.errno == unix.EINTR):
 		return 0, nil
 	default:
-		return 0, cmp.Or(err, sys.Error("the socket", h.errno))
+		return 0, cmp.Or(err, sys.Error("the socket", d.errno))
 	}
 }

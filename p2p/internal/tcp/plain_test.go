@@ -19,11 +19,11 @@ import (
 )
 
 // narrowPair has buffers far smaller than maxPacked, so that calls end within pieces.
-func narrowPair(t *testing.T) (from, to *plain) {
+func narrowPair(t *testing.T) (from, to *plainStream) {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
-	open := func(fd int) *plain {
+	open := func(fd int) *plainStream {
 		require.NoError(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 10_001))
 		file := os.NewFile(uintptr(fd), "pair")
 		socket, err := net.FileConn(file)
@@ -32,7 +32,7 @@ func narrowPair(t *testing.T) (from, to *plain) {
 		control, err := socket.(*net.UnixConn).SyscallConn()
 		require.NoError(t, err)
 		require.NoError(t, socket.SetDeadline(time.Now().Add(time.Minute)))
-		p := newPlain(socket, control)
+		p := newPlainStream(socket, control)
 		t.Cleanup(p.close)
 		return p
 	}
@@ -103,9 +103,9 @@ func TestAPackedReadTakesOnlyWhatItHasRoomForAndTouchesNoMore(t *testing.T) {
 }
 
 func TestOnlyShortPiecesArePackedAndOnlySoMany(t *testing.T) {
-	var h half
-	assert.Nil(t, h.packing(scattered(8, []int{8})))
-	assert.Nil(t, h.packing(scattered(2*maxPacked, []int{prefetch.Longest + 1})))
-	assert.Len(t, h.packing(scattered(2*maxPacked, []int{1000})), maxPacked)
-	assert.Len(t, h.packing(scattered(8, []int{0, 4})), 8)
+	var d direction
+	assert.Nil(t, d.packing(scattered(8, []int{8})))
+	assert.Nil(t, d.packing(scattered(2*maxPacked, []int{prefetch.Longest + 1})))
+	assert.Len(t, d.packing(scattered(2*maxPacked, []int{1000})), maxPacked)
+	assert.Len(t, d.packing(scattered(8, []int{0, 4})), 8)
 }

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -26,19 +28,19 @@ type Options struct {
 	PeerTimeout       time.Duration
 }
 
-// Transport is a listener, and a way to dial others.
+// Transport is a listener, and a way to dial others. mu guards awaiting, and no other lock is taken under it.
 type Transport struct {
 	config  transport.Config
 	options Options
-	server  *transport.Server
+	server  *netconn.Server
 	address string
 	local   netip.Addr
 
 	mu       sync.Mutex
-	awaiting map[uint64]chan lane // connections that have only their first lane
+	awaiting map[uint64]chan stream // connections that have only their first lane
 }
 
-// join follows the handshake on each socket, and says which lane of what it is.
+// join follows the handshake on each socket, and names its connection and lane.
 type join struct {
 	Conn uint64 `json:"conn"`
 	Lane int    `json:"lane"`
@@ -50,7 +52,7 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the address to listen on (HALYARD_LISTEN): %w", err)
 	}
-	t := &Transport{config: config, options: options, awaiting: map[uint64]chan lane{}}
+	t := &Transport{config: config, options: options, awaiting: map[uint64]chan stream{}}
 	bound := listener.Addr().(*net.TCPAddr).AddrPort()
 	t.local = outward(bound.Addr().Unmap())
 	t.address, err = advertised(options.Advertise, bound)
@@ -60,8 +62,7 @@ func Open(config transport.Config, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the address to advertise (HALYARD_ADVERTISE): %w", err), listener.Close())
 	}
-	t.server = transport.NewServer(config)
-	t.server.Serve(listener, t.admit)
+	t.server = config.Serve(listener, t.admit)
 	return t, nil
 }
 
@@ -88,7 +89,8 @@ func (t *Transport) Dial(ctx context.Context, address string, peer wire.Identity
 	}
 	c, name := new(conn), wire.Random()
 	for index := range c {
-		if c[index], err = t.dialLane(ctx, host, port, peer, join{name, index}); err != nil {
+		c[index], err = t.dialStream(ctx, host, port, peer, join{name, index})
+		if err != nil {
 			c.Close()
 			return nil, err
 		}
@@ -96,7 +98,7 @@ func (t *Transport) Dial(ctx context.Context, address string, peer wire.Identity
 	return c, nil
 }
 
-func (t *Transport) dialLane(ctx context.Context, host, port string, peer wire.Identity, as join) (lane, error) {
+func (t *Transport) dialStream(ctx context.Context, host, port string, peer wire.Identity, as join) (stream, error) {
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(host, port))
 	if err != nil {
 		return nil, err
@@ -109,19 +111,19 @@ func (t *Transport) dialLane(ctx context.Context, host, port string, peer wire.I
 		}
 		socket = tls.Client(raw, config)
 	}
-	err = transport.Within(ctx, transport.Expire(raw), func() error {
+	err = netconn.Within(ctx, netconn.Expire(raw), func() error {
 		if err := peer.Prove(socket); err != nil {
 			return err
 		}
-		if err := wire.WriteRecord(socket, as); err != nil {
+		if err := netconn.WriteRecord(socket, as); err != nil {
 			return err
 		}
-		_, err := wire.ReadRecord[join](socket, wire.MaxRecord)
+		_, err := netconn.ReadRecord[join](socket, wire.MaxRecord)
 		return err
 	})
-	var made lane
+	var made stream
 	if err == nil {
-		made, err = t.newLane(raw, socket, as.Lane)
+		made, err = t.newStream(raw, socket, as.Lane)
 	}
 	if err != nil {
 		_ = raw.Close()
@@ -129,37 +131,39 @@ func (t *Transport) dialLane(ctx context.Context, host, port string, peer wire.I
 	return made, err
 }
 
-// admit makes a lane of a socket. The first lane's goroutine waits for the second lane.
+// admit makes a stream of a socket. The first lane's goroutine waits for the second lane.
 func (t *Transport) admit(ctx context.Context, raw net.Conn) error {
 	socket := raw
 	if t.options.TLS != nil {
 		socket = tls.Server(raw, t.options.TLS)
 	}
 	var as join
-	var meeting chan lane
-	err := transport.Within(ctx, transport.Expire(raw), func() (err error) {
+	var handoff chan stream
+	err := netconn.Within(ctx, netconn.Expire(raw), func() (err error) {
 		if err := t.config.Identity.Challenge(socket, t.config.Aliases...); err != nil {
 			return err
 		}
-		if as, err = wire.ReadRecord[join](socket, wire.MaxRecord); err != nil {
+		as, err = netconn.ReadRecord[join](socket, wire.MaxRecord)
+		if err != nil {
 			return err
 		}
-		if meeting, err = t.meet(as); err != nil {
+		handoff, err = t.handoffFor(as)
+		if err != nil {
 			return err
 		}
-		return wire.WriteRecord(socket, as)
+		return netconn.WriteRecord(socket, as)
 	})
-	if meeting != nil && as.Lane == transport.Express {
+	if handoff != nil && as.Lane == transport.Express {
 		defer t.forget(as.Conn)
 	}
 	if err != nil {
 		return err
 	}
-	own, err := t.newLane(raw, socket, as.Lane)
+	own, err := t.newStream(raw, socket, as.Lane)
 	if err != nil {
 		return err
 	}
-	send, receive := meeting, meeting
+	send, receive := handoff, handoff
 	if as.Lane == transport.Express {
 		send = nil
 	} else {
@@ -175,14 +179,14 @@ func (t *Transport) admit(ctx context.Context, raw net.Conn) error {
 	return nil
 }
 
-// meet returns where the two lanes of a connection find each other.
-func (t *Transport) meet(as join) (chan lane, error) {
+// handoffFor returns the channel on which a connection's bulk stream is handed to its express stream.
+func (t *Transport) handoffFor(as join) (chan stream, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch meeting := t.awaiting[as.Conn]; {
-	case as.Lane == transport.Express && meeting == nil:
-		t.awaiting[as.Conn] = make(chan lane)
-	case as.Lane != transport.Bulk || meeting == nil:
+	switch handoff := t.awaiting[as.Conn]; {
+	case as.Lane == transport.Express && handoff == nil:
+		t.awaiting[as.Conn] = make(chan stream)
+	case as.Lane != transport.Bulk || handoff == nil:
 		return nil, wire.Malformed("lane %d comes out of turn", as.Lane)
 	}
 	return t.awaiting[as.Conn], nil
@@ -194,54 +198,50 @@ func (t *Transport) forget(conn uint64) {
 	delete(t.awaiting, conn)
 }
 
-// newLane has the kernel give up on a machine that stays silent, whether or not we send.
-func (t *Transport) newLane(raw, socket net.Conn, index int) (lane, error) {
+// newStream has the kernel give up on a machine that stays silent, whether or not we send.
+func (t *Transport) newStream(raw, socket net.Conn, index int) (stream, error) {
 	tcp := raw.(*net.TCPConn)
 	probe := max(t.options.PeerTimeout/4, time.Second)
 	control, err := tcp.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var optionErr error
-	err = errors.Join(
+	err = errors.Join(err,
 		tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: probe, Interval: probe}),
-		control.Control(func(fd uintptr) {
-			optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(t.options.PeerTimeout.Milliseconds()))
+		sys.WithFD(tcp, func(fd int) error {
+			return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(t.options.PeerTimeout.Milliseconds()))
 		}))
-	switch err = errors.Join(err, optionErr); {
+	switch {
 	case err != nil:
 		return nil, err
 	case socket != raw:
-		return newSealed(raw, socket), nil
+		return newTLSStream(raw, socket), nil
 	case index == transport.Express && canPoll():
-		return polled{newPlain(raw, control)}, nil
+		return polledStream{newPlainStream(raw, control)}, nil
 	default:
-		return newPlain(raw, control), nil
+		return newPlainStream(raw, control), nil
 	}
 }
 
-type lane interface {
+type stream interface {
 	transport.Stream
 	interrupt()
 	close()
 }
 
-type conn [transport.Lanes]lane
+type conn [transport.Lanes]stream
 
 func (c *conn) Lane(index int) transport.Stream { return c[index] }
 
 func (*conn) Direct() transport.Direct { return nil }
 
 func (c *conn) Interrupt() {
-	for _, l := range c {
-		l.interrupt()
+	for _, s := range c {
+		s.interrupt()
 	}
 }
 
 func (c *conn) Close() {
-	for _, l := range c {
-		if l != nil {
-			l.close()
+	for _, s := range c {
+		if s != nil {
+			s.close()
 		}
 	}
 }

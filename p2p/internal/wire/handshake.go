@@ -75,7 +75,7 @@ type Hello struct {
 	Fabric bool   `json:"fabric,omitempty"`
 	Engine uint64 `json:"engine"`
 	Name   string `json:"name"`
-	// Epoch grows each time that the sender starts afresh with the receiver.
+	// Epoch grows each time that the sender resets its state for the receiver.
 	Epoch uint64 `json:"epoch"`
 	// Window is the credit for messages that the sender offers. Both ends use the lesser offer.
 	Window int64 `json:"window,omitempty"`
@@ -98,31 +98,7 @@ func JSON[T any](record T) []byte {
 	return body
 }
 
-// WriteRecord sends a 32-bit length and the record as JSON.
-func WriteRecord[T any](w io.Writer, record T) error {
-	body := JSON(record)
-	_, err := w.Write(append(le.AppendUint32(nil, uint32(len(body))), body...))
-	return err
-}
-
-// ReadRecord reads a record of at most limit bytes, and nothing beyond it.
-func ReadRecord[T any](r io.Reader, limit int) (record T, err error) {
-	var length [4]byte
-	if _, err := io.ReadFull(r, length[:]); err != nil {
-		return record, err
-	}
-	size := int(le.Uint32(length[:]))
-	if size > limit {
-		return record, Malformed("a record of %d bytes is over the limit of %d", size, limit)
-	}
-	body := make([]byte, size)
-	if _, err := io.ReadFull(r, body); err != nil {
-		return record, err
-	}
-	return ParseJSON[T](body)
-}
-
-// ParseJSON decodes a record that has arrived whole.
+// ParseJSON decodes a record that a frame has carried.
 func ParseJSON[T any](body []byte) (record T, err error) {
 	if err := json.Unmarshal(body, &record); err != nil {
 		return record, Malformed("a record is malformed: %w", err)

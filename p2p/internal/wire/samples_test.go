@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 // The samples of a version never change: see docs/compatibility.md.
@@ -56,15 +58,15 @@ func TestTheHandshakeOfVersion1IsSpoken(t *testing.T) {
 	hello, welcome := Hello{Engine: 7, Name: "prefill", Epoch: 1}, Welcome{Epoch: 2}
 	replay(t, "v1/listener", "v1/dialler", "L", func(conn io.ReadWriter) {
 		require.NoError(t, sampled.Challenge(conn))
-		got, err := ReadRecord[Hello](conn, MaxRecord)
+		got, err := netconn.ReadRecord[Hello](conn, MaxRecord)
 		require.NoError(t, err)
 		assert.Equal(t, hello, got)
-		require.NoError(t, WriteRecord(conn, welcome))
+		require.NoError(t, netconn.WriteRecord(conn, welcome))
 	})
 	replay(t, "v1/dialler", "v1/listener", "D", func(conn io.ReadWriter) {
 		require.NoError(t, sampled.Prove(conn))
-		require.NoError(t, WriteRecord(conn, hello))
-		got, err := ReadRecord[Welcome](conn, MaxRecord)
+		require.NoError(t, netconn.WriteRecord(conn, hello))
+		got, err := netconn.ReadRecord[Welcome](conn, MaxRecord)
 		require.NoError(t, err)
 		assert.Equal(t, welcome, got)
 	})

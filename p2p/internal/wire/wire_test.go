@@ -164,6 +164,6 @@ func TestHandshake(t *testing.T) {
 }
 
 func TestARecordOverItsLimitIsNotRead(t *testing.T) {
-	_, err := ReadRecord[Hello](bytes.NewReader([]byte{255, 255, 255, 255}), MaxRecord)
+	_, err := netconn.ReadRecord[Hello](bytes.NewReader([]byte{255, 255, 255, 255}), MaxRecord)
 	assert.ErrorContains(t, err, "over the limit")
 }

@@ -17,8 +17,9 @@ import (
 const deathGrace = 100 * time.Millisecond
 
 // Board is one rank's view. Abort and Err may be called at any time, even after Close.
+// Its own fields are atomic, and its counts only grow.
 type Board struct {
-	medium
+	backing
 	rank, ranks int
 
 	collectives    atomic.Uint64
@@ -26,56 +27,56 @@ type Board struct {
 	firstDeath     atomic.Pointer[time.Time]
 }
 
-// medium is what differs between one machine and several.
-type medium interface {
-	// Abort fails the board on all ranks. The cause is laid to this rank, unless it is
+// backing is what differs between one machine and several.
+type backing interface {
+	// Abort fails the board on all ranks. The error names this rank, unless the cause is
 	// itself an [*errs.RankError].
 	Abort(cause error)
 	// Err returns why the board has failed, with class [errs.ErrAborted], or nil.
 	Err() error
 	// Lost says that a rank has died, gone silent or closed its board.
 	Lost(rank int) error
-	// Attend reports whether all ranks came to the meeting before any lost patience.
+	// Arrive reports whether all ranks reached the barrier before any timed out.
 	// Every rank that asks gets the same answer, which between machines is no.
-	Attend(m Meeting, patience time.Duration) bool
-	// CallOff is for a rank that will not attend.
-	CallOff(m Meeting)
+	Arrive(m Barrier, timeout time.Duration) bool
+	// Cancel is for a rank that will not arrive at the barrier.
+	Cancel(m Barrier)
 	// SetQuiet says that, after a failure, this rank touches no more memory.
 	SetQuiet()
 	Close() error
 
 	isQuiet(rank int) bool
-	finalize(with func(peer int) tally)
-	// farewell returns the rank's last count of calls with this one, once it has finalized.
-	farewell(rank int) (tally, bool)
+	finalize(with func(peer int) counters)
+	// finalCounts returns the rank's last count of calls with this one, once it has finalized.
+	finalCounts(rank int) (counters, bool)
 	// suspects has at least every rank that is lost or has finalized.
 	suspects() []int
 }
 
-// tally counts one rank's calls that involve one peer.
-type tally struct{ Collectives, Sent, Received uint64 }
+// counters count one rank's calls that involve one peer.
+type counters struct{ Collectives, Sent, Received uint64 }
 
-func (t tally) matches(ours tally) bool {
+func (t counters) matches(ours counters) bool {
 	return ours.Collectives <= t.Collectives && ours.Sent <= t.Received && ours.Received <= t.Sent
 }
 
-// Meeting is a step of teardown that all ranks must take, or none.
-type Meeting int
+// Barrier is a step of teardown that all ranks must take, or none.
+type Barrier int
 
-// The meetings.
+// The barriers.
 const (
-	Leaving Meeting = iota
+	Leaving Barrier = iota
 	Flushed
-	meetings
+	barrierCount
 )
 
-// New is collective, with one verdict for all.
+// New is collective, with one result for all.
 func New(ctx context.Context, group *job.Group, logger *slog.Logger) (b *Board, err error) {
 	b = &Board{rank: group.Rank(), ranks: group.Size(), sent: make([]atomic.Uint64, group.Size()), received: make([]atomic.Uint64, group.Size())}
 	if group.Machines() > 1 {
-		b.medium, err = newNetwork(ctx, group)
+		b.backing, err = newNetwork(ctx, group, logger)
 	} else {
-		b.medium, err = newShared(ctx, group, logger)
+		b.backing, err = newShared(ctx, group, logger)
 	}
 	if err != nil {
 		return nil, err
@@ -92,13 +93,13 @@ func (b *Board) CountSend(peer int) { b.sent[peer].Add(1) }
 // CountReceive notes a message from the peer.
 func (b *Board) CountReceive(peer int) { b.received[peer].Add(1) }
 
-func (b *Board) tallyWith(peer int) tally {
-	return tally{b.collectives.Load(), b.sent[peer].Load(), b.received[peer].Load()}
+func (b *Board) countersWith(peer int) counters {
+	return counters{b.collectives.Load(), b.sent[peer].Load(), b.received[peer].Load()}
 }
 
 // Finalize says that this rank's calls are done, and that it makes no more. From then
 // on it may go without failing the ranks whose calls it has matched.
-func (b *Board) Finalize() { b.finalize(b.tallyWith) }
+func (b *Board) Finalize() { b.finalize(b.countersWith) }
 
 var errClosed = errs.New(errs.ErrPeerLost, "has closed the communicator")
 
@@ -110,8 +111,8 @@ func (b *Board) Check() error {
 	}
 	for _, peer := range b.suspects() {
 		lost := b.Lost(peer) // first, since a rank finalizes before it goes
-		if theirs, finalized := b.farewell(peer); finalized {
-			if !theirs.matches(b.tallyWith(peer)) {
+		if theirs, finalized := b.finalCounts(peer); finalized {
+			if !theirs.matches(b.countersWith(peer)) {
 				return &errs.RankError{Rank: peer, Err: errClosed}
 			}
 		} else if lost != nil {
@@ -126,8 +127,8 @@ func (b *Board) Check() error {
 
 // HasServed reports whether the peer has finalized after matching all this rank's calls so far.
 func (b *Board) HasServed(peer int) bool {
-	theirs, finalized := b.farewell(peer)
-	return finalized && theirs.matches(b.tallyWith(peer)) && b.Err() == nil
+	theirs, finalized := b.finalCounts(peer)
+	return finalized && theirs.matches(b.countersWith(peer)) && b.Err() == nil
 }
 
 // AllQuiet reports whether, after a failure, no rank touches memory any more.

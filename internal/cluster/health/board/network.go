@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +22,9 @@ import (
 const flushTime = time.Second
 
 // network is the board of several machines. Each rank keeps the first failure that
-// it hears of, so two that happen at once may give different ranks different causes.
+// it receives, so two that happen at once may give different ranks different causes.
+//
+// mu guards the fields below it, and is taken before the pulse's lock.
 type network struct {
 	pulse       *pulse.Pulse
 	rank, ranks int
@@ -30,10 +33,10 @@ type network struct {
 
 	mu    sync.Mutex
 	notes map[int]note // of each rank that has posted one or is gone
-	noted []int        // their ranks, in the order of hearing; it is only appended to
+	noted []int        // their ranks, in order of arrival; it is only appended to
 }
 
-// note is what one rank says of itself.
+// note is the state that one rank publishes.
 type note struct {
 	Failure   *remoteerr.Error `json:"failure,omitempty"`
 	Culprit   int              `json:"culprit,omitempty"`
@@ -44,13 +47,15 @@ type note struct {
 	Messages    map[int][2]uint64 `json:"messages,omitempty"` // sent and received, by peer
 }
 
-func newNetwork(ctx context.Context, group *job.Group) (medium, error) {
+func newNetwork(ctx context.Context, group *job.Group, logger *slog.Logger) (backing, error) {
 	secret, err := group.Broadcast(ctx, []byte(rand.Text()), 0)
 	if err != nil {
 		return nil, err
 	}
 	n := &network{rank: group.Rank(), ranks: group.Size(), silence: group.Silence(), notes: map[int]note{}}
-	n.pulse, err = pulse.Listen(pulse.Config{Rank: n.rank, Size: n.ranks, Host: group.Host(), Secret: string(secret), Silence: n.silence, OnChange: n.hear})
+	n.pulse, err = pulse.Listen(pulse.Config{
+		Rank: n.rank, Size: n.ranks, Host: group.Host(), Secret: string(secret), Silence: n.silence, Logger: logger, OnChange: n.receive,
+	})
 	var mine job.Parcel
 	if err == nil {
 		mine.Data = n.pulse.Address()
@@ -68,24 +73,25 @@ func newNetwork(ctx context.Context, group *job.Group) (medium, error) {
 	return nil, err
 }
 
-func (n *network) hear(rank int) {
+func (n *network) receive(rank int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	var heard note
-	if _, data := n.pulse.Look(rank); data != nil {
-		if err := json.Unmarshal(data, &heard); err != nil {
-			heard = note{Culprit: rank, Failure: remoteerr.Pack(fmt.Errorf("sent a malformed note: %w", err))}
+	var received note
+	if _, data := n.pulse.Lookup(rank); data != nil {
+		if err := json.Unmarshal(data, &received); err != nil {
+			received = note{Culprit: rank, Failure: remoteerr.Pack(fmt.Errorf("sent a malformed note: %w", err))}
 		}
 	}
 	if _, known := n.notes[rank]; !known {
 		n.noted = append(n.noted, rank)
 	}
-	if n.notes[rank] = heard; heard.Failure != nil {
-		n.failure.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: heard.Culprit, Err: heard.Failure.Unpack()}))
+	n.notes[rank] = received
+	if received.Failure != nil {
+		n.failure.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: received.Culprit, Err: received.Failure.Unpack()}))
 	}
 }
 
-func (n *network) say(change func(*note)) {
+func (n *network) publish(change func(*note)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	own := n.notes[n.rank]
@@ -101,20 +107,20 @@ func (n *network) noteOf(rank int) note {
 	return n.notes[rank]
 }
 
-// Abort lets the word get out, since the caller may exit on it.
+// Abort waits briefly until the failure is sent, since the caller may exit next.
 func (n *network) Abort(cause error) {
 	blame := remoteerr.Blame(n.rank, n.ranks, cause)
 	if !n.failure.CompareAndSwap(nil, remoteerr.Aborted(blame)) {
 		return
 	}
-	n.say(func(own *note) { own.Culprit, own.Failure = blame.Rank, remoteerr.Pack(blame.Err) })
+	n.publish(func(own *note) { own.Culprit, own.Failure = blame.Rank, remoteerr.Pack(blame.Err) })
 	n.await(wait.MaxNap, n.pulse.Sent)
 }
 
 func (n *network) await(limit time.Duration, done func() bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	_ = wait.Poll(ctx, func() (bool, error) { return done(), nil }) // it is only a courtesy
+	_ = wait.Poll(ctx, func() (bool, error) { return done(), nil }) // the wait is best effort
 }
 
 func (n *network) Err() error {
@@ -125,24 +131,25 @@ func (n *network) Err() error {
 }
 
 func (n *network) Lost(rank int) error {
-	fate, _ := n.pulse.Look(rank)
-	if fate == pulse.There {
+	status, _ := n.pulse.Lookup(rank)
+	if status == pulse.Alive {
 		return nil
 	}
-	n.hear(rank) // so that its last note is known no later than its loss
-	switch fate {
+	n.receive(rank) // so that its last note is known no later than its loss
+	switch status {
 	case pulse.Left:
 		return &errs.RankError{Rank: rank, Err: errClosed}
 	case pulse.Silent:
 		return &errs.RankError{Rank: rank, Err: pulse.Silenced(n.silence)}
 	default:
-		return &errs.RankError{Rank: rank, Err: errs.New(errs.ErrPeerLost, "died, or ended without closing")}
+		return &errs.RankError{Rank: rank, Err: pulse.ErrDied}
 	}
 }
 
-func (n *network) finalize(with func(peer int) tally) {
-	n.say(func(own *note) {
-		own.Finalized, own.Collectives, own.Messages = true, with(n.rank).Collectives, map[int][2]uint64{}
+func (n *network) finalize(with func(peer int) counters) {
+	n.publish(func(own *note) {
+		own.Finalized = true
+		own.Collectives, own.Messages = with(n.rank).Collectives, map[int][2]uint64{}
 		for peer := range n.ranks {
 			if t := with(peer); t.Sent+t.Received > 0 {
 				own.Messages[peer] = [2]uint64{t.Sent, t.Received}
@@ -151,10 +158,10 @@ func (n *network) finalize(with func(peer int) tally) {
 	})
 }
 
-func (n *network) farewell(rank int) (tally, bool) {
+func (n *network) finalCounts(rank int) (counters, bool) {
 	theirs := n.noteOf(rank)
 	messages := theirs.Messages[n.rank]
-	return tally{theirs.Collectives, messages[0], messages[1]}, theirs.Finalized
+	return counters{theirs.Collectives, messages[0], messages[1]}, theirs.Finalized
 }
 
 func (n *network) suspects() []int {
@@ -163,12 +170,13 @@ func (n *network) suspects() []int {
 	return n.noted
 }
 
-func (n *network) SetQuiet() { n.say(func(own *note) { own.Quiet = true }) }
+func (n *network) SetQuiet() { n.publish(func(own *note) { own.Quiet = true }) }
 
 func (n *network) isQuiet(rank int) bool { return n.noteOf(rank).Quiet }
 
-// Attend has nobody to decide for all.
-func (n *network) Attend(Meeting, time.Duration) bool {
+// Arrive waits up to flushTime for the other ranks to finalize, and returns false:
+// between machines, no rank coordinates teardown.
+func (n *network) Arrive(Barrier, time.Duration) bool {
 	next := 0
 	n.await(flushTime, func() bool {
 		for next < n.ranks && (n.noteOf(next).Finalized || n.Lost(next) != nil) {
@@ -179,7 +187,7 @@ func (n *network) Attend(Meeting, time.Duration) bool {
 	return false
 }
 
-func (*network) CallOff(Meeting) {}
+func (*network) Cancel(Barrier) {}
 
 func (n *network) Close() error {
 	n.pulse.Close()

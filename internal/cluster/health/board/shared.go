@@ -15,30 +15,31 @@ import (
 	"github.com/halyard/halyard/symmem"
 )
 
-// shared is the board of one machine.
+// shared is the board of one machine. It takes no lock: a rank writes its counters before it
+// sets finalized, and the others read them only after.
 type shared struct {
 	*symmem.Memory
-	posts []*post
-	all   []int
+	states []*rankState
+	all    []int
 }
 
-// post is what one rank says of itself. Its tallies, one for each peer, follow it.
-type post struct {
+// rankState is the state that one rank publishes. Its counters, one for each peer, follow it.
+type rankState struct {
 	finalized, quiet atomic.Bool
-	arrivals         [meetings]atomic.Uint32 // rank 0's serve all
+	arrivals         [barrierCount]atomic.Uint32 // rank 0's serve all
 }
 
-// calledOff is set in a meeting's arrivals by a rank that waits no longer.
-const calledOff = 1 << 31
+// cancelled is set in a barrier's arrivals by a rank that waits no longer.
+const cancelled = 1 << 31
 
 // AllocShared gives each rank of one machine size bytes of zeroed host memory, which all of them map.
 func AllocShared(ctx context.Context, group *job.Group, size int, logger *slog.Logger) (*symmem.Memory, error) {
 	cpu, err := device.Open(host.Name, 0, device.Options{})
-	if verdict := group.Vote(ctx, err); verdict != nil {
+	if result := group.Vote(ctx, err); result != nil {
 		if err == nil {
-			verdict = errors.Join(verdict, cpu.Close())
+			result = errors.Join(result, cpu.Close())
 		}
-		return nil, verdict
+		return nil, result
 	}
 	memory, err := symmem.Alloc(ctx, group, cpu, size, symmem.Options{Channels: 1, Multicast: symmem.MulticastOff, Logger: logger})
 	if closeErr := cpu.Close(); err != nil { // otherwise it goes with the memory, which reports any failure
@@ -47,55 +48,55 @@ func AllocShared(ctx context.Context, group *job.Group, size int, logger *slog.L
 	return memory, nil // a new memfd is all zeros
 }
 
-func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (medium, error) {
-	size := int(unsafe.Sizeof(post{})) + group.Size()*int(unsafe.Sizeof(tally{}))
+func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (backing, error) {
+	size := int(unsafe.Sizeof(rankState{})) + group.Size()*int(unsafe.Sizeof(counters{}))
 	memory, err := AllocShared(ctx, group, size, logger)
 	if err != nil {
 		return nil, err
 	}
 	s := &shared{Memory: memory}
 	for rank := range group.Size() {
-		s.posts, s.all = append(s.posts, (*post)(memory.Peer(rank).UnsafePointer())), append(s.all, rank)
+		s.states, s.all = append(s.states, (*rankState)(memory.Peer(rank).UnsafePointer())), append(s.all, rank)
 	}
 	return s, nil
 }
 
-func (s *shared) tallies(rank int) []tally {
-	return unsafe.Slice((*tally)(unsafe.Add(unsafe.Pointer(s.posts[rank]), unsafe.Sizeof(post{}))), len(s.posts))
+func (s *shared) peerCounters(rank int) []counters {
+	return unsafe.Slice((*counters)(unsafe.Add(unsafe.Pointer(s.states[rank]), unsafe.Sizeof(rankState{}))), len(s.states))
 }
 
-func (s *shared) finalize(with func(peer int) tally) {
-	for peer := range s.posts {
-		s.tallies(s.Rank())[peer] = with(peer)
+func (s *shared) finalize(with func(peer int) counters) {
+	for peer := range s.states {
+		s.peerCounters(s.Rank())[peer] = with(peer)
 	}
-	s.posts[s.Rank()].finalized.Store(true)
+	s.states[s.Rank()].finalized.Store(true)
 }
 
-func (s *shared) farewell(rank int) (tally, bool) {
-	if !s.posts[rank].finalized.Load() {
-		return tally{}, false
+func (s *shared) finalCounts(rank int) (counters, bool) {
+	if !s.states[rank].finalized.Load() {
+		return counters{}, false
 	}
-	return s.tallies(rank)[s.Rank()], true
+	return s.peerCounters(rank)[s.Rank()], true
 }
 
 func (s *shared) suspects() []int { return s.all }
 
-func (s *shared) SetQuiet() { s.posts[s.Rank()].quiet.Store(true) }
+func (s *shared) SetQuiet() { s.states[s.Rank()].quiet.Store(true) }
 
-func (s *shared) isQuiet(rank int) bool { return s.posts[rank].quiet.Load() }
+func (s *shared) isQuiet(rank int) bool { return s.states[rank].quiet.Load() }
 
-func (s *shared) Attend(m Meeting, patience time.Duration) bool {
-	arrivals, all := &s.posts[0].arrivals[m], uint32(len(s.posts))
+func (s *shared) Arrive(m Barrier, timeout time.Duration) bool {
+	arrivals, all := &s.states[0].arrivals[m], uint32(len(s.states))
 	arrivals.Add(1)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	err := wait.Poll(ctx, func() (bool, error) { return arrivals.Load() >= all, nil })
 	for err != nil {
-		if seen := arrivals.Load(); seen >= all || arrivals.CompareAndSwap(seen, seen|calledOff) {
+		if seen := arrivals.Load(); seen >= all || arrivals.CompareAndSwap(seen, seen|cancelled) {
 			break
 		}
 	}
 	return arrivals.Load() == all
 }
 
-func (s *shared) CallOff(m Meeting) { s.posts[0].arrivals[m].Or(calledOff) }
+func (s *shared) Cancel(m Barrier) { s.states[0].arrivals[m].Or(cancelled) }

@@ -2,9 +2,7 @@ package pulse
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"sync"
@@ -14,7 +12,7 @@ import (
 	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
-var protocol = netconn.Protocol{Name: "pulse", Magic: [4]byte{'H', 'Y', 'P', 'U'}, Version: 1}
+var protocol = netconn.Protocol{Name: "pulse", Magic: [4]byte{'H', 'Y', 'P', 'U'}, Version: 2}
 
 const (
 	// maxFrame has room for the longest note in base 64. A frame stops growing at batchSize.
@@ -22,22 +20,20 @@ const (
 	batchSize = 64 << 10
 )
 
-// frame is one line of JSON. One with no records is a heartbeat.
+// frame is what a link sends. One with no records is a heartbeat.
 type frame struct {
 	From    int      `json:"from"`
 	Records []record `json:"records,omitempty"`
-	// Last says that the sender has closed, and Taken answers that all it sent will be passed on.
-	Last  bool `json:"last,omitempty"`
-	Taken bool `json:"taken,omitempty"`
+	// Last says that the sender has closed, and Ack that the receiver will forward all that it sent.
+	Last bool `json:"last,omitempty"`
+	Ack  bool `json:"ack,omitempty"`
 }
 
-// link is one connection, which works alike in both directions.
+// link is one connection, which works alike in both directions. It has one reading and one writing goroutine.
 type link struct {
-	pulse   *Pulse
-	conn    net.Conn
-	limited io.LimitedReader
-	decoder *json.Decoder
-	peer    int
+	pulse *Pulse
+	conn  net.Conn
+	peer  int
 
 	wake    chan struct{}
 	unsent  map[int]struct{} // under the pulse's lock
@@ -45,40 +41,38 @@ type link struct {
 }
 
 func (p *Pulse) newLink(conn net.Conn, peer int) *link {
-	l := &link{pulse: p, conn: conn, peer: peer, wake: make(chan struct{}, 1), unsent: map[int]struct{}{}}
-	l.limited.R = l
-	l.decoder = json.NewDecoder(&l.limited)
-	return l
+	return &link{pulse: p, conn: conn, peer: peer, wake: make(chan struct{}, 1), unsent: map[int]struct{}{}}
 }
 
 // dial runs a link to the rank until it ends, and reports whether there was one.
 func (p *Pulse) dial(ctx context.Context, rank int) bool {
 	dialling, cancel := p.withinSilence(ctx)
 	conn, err := new(net.Dialer).DialContext(dialling, "tcp", p.addresses[rank].String())
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		return false
 	}
 	l := p.newLink(conn, rank)
-	defer l.hangUp()
-	if !l.greet(ctx, func() error { return protocol.Prove(conn, []byte(p.config.Secret)) }) {
+	defer l.close()
+	if !l.handshake(ctx, func() error { return protocol.Prove(conn, []byte(p.config.Secret)) }) {
 		return false
 	}
-	defer context.AfterFunc(p.alive, l.hangUp)()
+	defer context.AfterFunc(p.alive, l.close)()
 	if l.write(frame{}) != nil {
 		return false
 	}
 	if _, err := l.read(); err != nil {
 		return false
 	}
-	p.place()
+	p.setReady()
 	l.run()
 	return true
 }
 
-func (p *Pulse) answer(conn net.Conn) {
+func (p *Pulse) handle(_ context.Context, conn net.Conn) {
 	l := p.newLink(conn, 0)
-	defer l.hangUp()
-	greeted := l.greet(p.open, func() error {
+	defer l.close()
+	ok := l.handshake(p.open, func() error {
 		if err := protocol.Challenge(conn, []byte(p.config.Secret)); err != nil {
 			return err
 		}
@@ -86,80 +80,79 @@ func (p *Pulse) answer(conn net.Conn) {
 		l.peer = hello.From
 		return err
 	})
-	if !greeted || l.peer < 0 || l.peer >= p.config.Size {
+	if !ok || l.peer < 0 || l.peer >= p.config.Size {
 		return
 	}
-	defer context.AfterFunc(p.alive, l.hangUp)()
-	// A rank that comes back takes the others for lost, and would spread that.
-	if fate, _ := p.Look(l.peer); fate != Died && fate != Silent && l.write(frame{}) == nil {
+	defer context.AfterFunc(p.alive, l.close)()
+	// A rank that was counted lost counts the others lost too, and must not report that.
+	if status, _ := p.Lookup(l.peer); status != Died && status != Silent && l.write(frame{}) == nil {
 		l.run()
 	}
 }
 
-// greet runs the steps before our first frame, which ctx may cut short. After that
-// frame, the peer would take a hang-up for our death.
-func (l *link) greet(ctx context.Context, steps func() error) bool {
+// handshake runs the steps before this end's first frame, which ctx may cut short. After that
+// frame, the peer would count a closed connection as this rank's death.
+func (l *link) handshake(ctx context.Context, steps func() error) bool {
 	ctx, cancel := l.pulse.withinSilence(ctx)
 	defer cancel()
-	stop := context.AfterFunc(ctx, l.hangUp)
-	err := steps()
-	return stop() && err == nil
+	return netconn.Within(ctx, l.close, steps) == nil
 }
 
-func (l *link) hangUp() { _ = l.conn.Close() }
+func (l *link) close() { _ = l.conn.Close() }
 
 func (l *link) run() {
 	p := l.pulse
 	p.mu.Lock()
 	p.links[l] = struct{}{}
 	for _, r := range p.records {
-		if r.Fate != There || r.Version > 0 {
+		if r.Status != Alive || r.Version > 0 {
 			l.queue(r.Rank)
 		}
 	}
 	p.mu.Unlock()
 
-	heard := make(chan struct{})
-	var speaker sync.WaitGroup
-	speaker.Go(func() { l.speak(heard) })
-	f, err := l.listen()
+	readDone := make(chan struct{})
+	var writer sync.WaitGroup
+	writer.Go(func() { l.writeLoop(readDone) })
+	f, err := l.readLoop()
 	if err != nil {
-		l.hangUp()
+		l.close()
 	}
-	close(heard)
-	speaker.Wait()
+	close(readDone)
+	writer.Wait()
 
 	p.mu.Lock()
 	delete(p.links, l)
-	p.heirs[l.peer] = f.Taken
+	p.acked[l.peer] = f.Ack
 	open := p.open.Err() == nil
 	p.mu.Unlock()
 	switch {
 	case !open:
 	case err == nil:
-		_ = l.write(frame{Taken: true}) // if this is lost, the peer tries another rank
+		_ = l.write(frame{Ack: true}) // if this is lost, the peer tries another rank
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		p.learn(nil, record{Rank: l.peer, Fate: Silent})
+		p.merge(nil, record{Rank: l.peer, Status: Silent})
 	default:
-		p.learn(nil, record{Rank: l.peer, Fate: Died})
+		p.merge(nil, record{Rank: l.peer, Status: Died})
 	}
 }
 
-// listen returns the frame that ends the link.
-func (l *link) listen() (frame, error) {
+// readLoop returns the frame that ends the link.
+func (l *link) readLoop() (frame, error) {
 	for {
 		f, err := l.read()
 		if err != nil {
 			return frame{}, err
 		}
-		if l.pulse.learn(l, f.Records...); f.Last || f.Taken {
+		l.pulse.merge(l, f.Records...)
+		if f.Last || f.Ack {
 			return f, nil
 		}
 	}
 }
 
-// speak leaves a failure to the listener, which meets it too.
-func (l *link) speak(heard <-chan struct{}) {
+// writeLoop returns no error, since readLoop gets the same one.
+func (l *link) writeLoop(readDone <-chan struct{}) {
 	beat := time.NewTicker(l.pulse.beat())
 	defer beat.Stop()
 	for {
@@ -167,7 +160,7 @@ func (l *link) speak(heard <-chan struct{}) {
 		case <-l.wake:
 		case <-beat.C:
 		case <-l.pulse.open.Done():
-		case <-heard:
+		case <-readDone:
 			if l.pulse.open.Err() == nil {
 				return
 			}
@@ -175,7 +168,8 @@ func (l *link) speak(heard <-chan struct{}) {
 		l.writing.Store(true)
 		f := l.next()
 		err := l.write(f)
-		if l.writing.Store(false); err != nil || f.Last {
+		l.writing.Store(false)
+		if err != nil || f.Last {
 			return
 		}
 	}
@@ -209,11 +203,7 @@ func (l *link) next() (f frame) {
 
 func (l *link) write(f frame) error {
 	f.From = l.pulse.config.Rank
-	return json.NewEncoder(l).Encode(f)
+	return netconn.WriteRecord(l, f)
 }
 
-func (l *link) read() (f frame, err error) {
-	l.limited.N = maxFrame
-	err = l.decoder.Decode(&f)
-	return f, err
-}
+func (l *link) read() (frame, error) { return netconn.ReadRecord[frame](l, maxFrame) }

@@ -2,85 +2,92 @@
 // gone, and carries each rank's latest note to all.
 //
 // Every rank keeps one link, to the lowest rank that it can reach, which is then the
-// centre and passes everything on. So links grow with the number of ranks, and no
+// relay and forwards every record. So links grow with the number of ranks, and no
 // rank is needed for ever. Both ends of a link send something several times within
 // the limit of silence.
 package pulse
 
 import (
 	"context"
-	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 const (
 	// MaxNote is the longest note, in bytes.
 	MaxNote = 2 << 20
-	// settleTime spares ranks that leave together from following each other in turn.
+	// settleTime delays the next link, so that ranks that leave together do not dial each other in turn.
 	settleTime = 100 * time.Millisecond
-	// farewellLimit bounds Close.
-	farewellLimit = time.Second
+	// closeTimeout bounds Close.
+	closeTimeout = time.Second
 )
 
-// Fate is what has become of a rank.
-type Fate uint8
+// Status is whether a rank is alive, and if not, why.
+type Status uint8
 
-// The fates.
+// The statuses.
 const (
-	There Fate = iota
+	Alive Status = iota
 	Left
 	Died
 	Silent
 )
 
-// Silenced is the error for a rank whose fate is Silent.
+// ErrDied is the error for a rank whose connection or pipe ended before it had left.
+var ErrDied = errs.New(errs.ErrPeerLost, "died, or ended without closing")
+
+// Silenced is the error for a rank whose status is Silent.
 func Silenced(limit time.Duration) error {
 	return errs.New(errs.ErrPeerLost, "has been silent for %v (HALYARD_SILENCE): it is stopped, or it or its link is down", limit)
 }
 
-// Config is equal on all ranks, but for Rank, Host and OnChange.
+// Config is equal on all ranks, but for Rank, Host, Logger and OnChange.
 type Config struct {
 	Rank, Size int
 	Host       netip.Addr // to listen on
 	Secret     string
 	Silence    time.Duration
-	// OnChange, if set, is called after each change of another rank's fate or note. It must not block.
+	Logger     *slog.Logger
+	// OnChange, if set, is called after each change of another rank's status or note. It must not block.
 	OnChange func(rank int)
 }
 
-// Pulse is one rank's part.
+// Pulse is one rank's part. After Start, its methods are safe for concurrent use.
+//
+// A status changes only from Alive or to Left, and a note's version only grows. mu guards the
+// fields below it and each link's unsent; it is never held during I/O or OnChange.
 type Pulse struct {
 	config    Config
 	listener  *net.TCPListener
+	server    *netconn.Server // nil until Start
 	addresses []netip.AddrPort
 	running   sync.WaitGroup
-	changes   atomic.Uint64
 
 	// open ends when Close begins, and alive when it will wait no longer.
-	open, alive        context.Context
-	beginClose, giveUp context.CancelFunc
+	open, alive       context.Context
+	beginClose, abort context.CancelFunc
 
-	// placed ends when this rank first has a link or is the centre.
-	placed context.Context
-	place  context.CancelFunc
+	// ready ends when this rank first has a link or is the relay.
+	ready    context.Context
+	setReady context.CancelFunc
 
 	mu      sync.Mutex
 	records []record
 	links   map[*link]struct{}
-	heirs   map[int]bool // the ranks that took all our records as we closed
+	acked   map[int]bool // the ranks that acknowledged this rank's last frame
 }
 
 // record is what is known of one rank.
 type record struct {
 	Rank    int    `json:"rank"`
-	Fate    Fate   `json:"fate,omitempty"`
+	Status  Status `json:"status,omitempty"`
 	Version uint64 `json:"version,omitempty"` // of the note
 	Note    []byte `json:"note,omitempty"`
 }
@@ -91,10 +98,10 @@ func Listen(config Config) (*Pulse, error) {
 	if err != nil {
 		return nil, sys.Error("listening for other machines", err)
 	}
-	p := &Pulse{config: config, listener: listener, records: make([]record, config.Size), links: map[*link]struct{}{}, heirs: map[int]bool{}}
-	p.alive, p.giveUp = context.WithCancel(context.Background())
+	p := &Pulse{config: config, listener: listener, records: make([]record, config.Size), links: map[*link]struct{}{}, acked: map[int]bool{}}
+	p.alive, p.abort = context.WithCancel(context.Background())
 	p.open, p.beginClose = context.WithCancel(p.alive)
-	p.placed, p.place = context.WithCancel(p.open)
+	p.ready, p.setReady = context.WithCancel(p.open)
 	for rank := range p.records {
 		p.records[rank].Rank = rank
 	}
@@ -108,7 +115,7 @@ func (p *Pulse) Address() []byte {
 	return address
 }
 
-// Start takes every rank's address. It returns once this rank has a link or is the centre, or ctx ends.
+// Start takes every rank's address. It returns once this rank has a link or is the relay, or ctx ends.
 func (p *Pulse) Start(ctx context.Context, address func(rank int) []byte) error {
 	addresses := make([]netip.AddrPort, p.config.Size)
 	for rank := range addresses {
@@ -117,24 +124,21 @@ func (p *Pulse) Start(ctx context.Context, address func(rank int) []byte) error 
 		}
 	}
 	p.addresses = addresses
-	p.running.Go(p.accept)
-	p.running.Go(p.follow)
+	p.server = netconn.Serve(p.listener, p.config.Logger, p.handle)
+	p.running.Go(p.maintainLink)
 	select {
-	case <-p.placed.Done():
+	case <-p.ready.Done():
 	case <-ctx.Done():
 	}
 	return nil
 }
 
-// Look returns what is known of a rank. The note must not be changed.
-func (p *Pulse) Look(rank int) (Fate, []byte) {
+// Lookup returns what is known of a rank. The note must not be changed.
+func (p *Pulse) Lookup(rank int) (Status, []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.records[rank].Fate, p.records[rank].Note
+	return p.records[rank].Status, p.records[rank].Note
 }
-
-// Changes grows with each change that Look can show. It takes no lock.
-func (p *Pulse) Changes() uint64 { return p.changes.Load() }
 
 // Post replaces this rank's note, of at most MaxNote bytes. It does not block.
 func (p *Pulse) Post(note []byte) {
@@ -142,7 +146,7 @@ func (p *Pulse) Post(note []byte) {
 	defer p.mu.Unlock()
 	own := &p.records[p.config.Rank]
 	own.Note, own.Version = note, own.Version+1
-	p.spread(own.Rank, nil)
+	p.broadcast(own.Rank, nil)
 }
 
 // Sent reports whether all that this rank knows has been handed to the kernel.
@@ -157,9 +161,8 @@ func (p *Pulse) Sent() bool {
 	return true
 }
 
-// spread queues a changed record on every link but the one that it came by. The caller holds mu.
-func (p *Pulse) spread(rank int, from *link) {
-	p.changes.Add(1)
+// broadcast queues a changed record on every link but the one that it came by. The caller holds mu.
+func (p *Pulse) broadcast(rank int, from *link) {
 	for l := range p.links {
 		if l != from {
 			l.queue(rank)
@@ -167,46 +170,34 @@ func (p *Pulse) spread(rank int, from *link) {
 	}
 }
 
-// learn merges news of other ranks. A departure stands over a guess that the rank was lost.
-func (p *Pulse) learn(from *link, news ...record) {
-	for _, r := range news {
+// merge applies records of other ranks. Left overrides Died and Silent, which are only inferred.
+func (p *Pulse) merge(from *link, records ...record) {
+	for _, r := range records {
 		if r.Rank < 0 || r.Rank >= p.config.Size || r.Rank == p.config.Rank {
 			continue
 		}
 		p.mu.Lock()
 		known := &p.records[r.Rank]
-		newNote, newFate := r.Version > known.Version, r.Fate != known.Fate && (known.Fate == There || r.Fate == Left)
+		newNote, newStatus := r.Version > known.Version, r.Status != known.Status && (known.Status == Alive || r.Status == Left)
 		if newNote {
 			known.Version, known.Note = r.Version, r.Note
 		}
-		if newFate {
-			known.Fate = r.Fate
+		if newStatus {
+			known.Status = r.Status
 		}
-		if newNote || newFate {
-			p.spread(r.Rank, from)
+		if newNote || newStatus {
+			p.broadcast(r.Rank, from)
 		}
 		p.mu.Unlock()
-		if (newNote || newFate) && p.config.OnChange != nil {
+		if (newNote || newStatus) && p.config.OnChange != nil {
 			p.config.OnChange(r.Rank)
 		}
 	}
 }
 
-func (p *Pulse) isThere(rank int) bool {
-	fate, _ := p.Look(rank)
-	return fate == There
-}
-
-func (p *Pulse) accept() {
-	for {
-		conn, err := p.listener.Accept()
-		switch {
-		case err == nil:
-			p.running.Go(func() { p.answer(conn) })
-		case errors.Is(err, net.ErrClosed) || !p.sleep(settleTime): // descriptors may be free again by then
-			return
-		}
-	}
+func (p *Pulse) isAlive(rank int) bool {
+	status, _ := p.Lookup(rank)
+	return status == Alive
 }
 
 func (p *Pulse) sleep(d time.Duration) (open bool) {
@@ -218,17 +209,19 @@ func (p *Pulse) sleep(d time.Duration) (open bool) {
 	}
 }
 
-// follow links to each lower rank in turn, for as long as it lasts, and then is the centre.
-func (p *Pulse) follow() {
+// maintainLink links to each lower rank in turn, until that link ends. With none left, this rank
+// is the relay, and marks as Silent the ranks that do not connect in time.
+func (p *Pulse) maintainLink() {
 	for rank := range p.config.Rank {
-		if p.isThere(rank) && p.dial(p.open, rank) && !p.sleep(settleTime) || p.open.Err() != nil {
+		if p.isAlive(rank) && p.dial(p.open, rank) && !p.sleep(settleTime) || p.open.Err() != nil {
 			return
 		}
 	}
-	p.place()
-	gathering, cancel := p.withinSilence(p.open)
+	p.setReady()
+	timeout, cancel := p.withinSilence(p.open)
 	defer cancel()
-	if <-gathering.Done(); p.open.Err() != nil {
+	<-timeout.Done()
+	if p.open.Err() != nil {
 		return
 	}
 	linked := make([]bool, p.config.Size)
@@ -239,31 +232,34 @@ func (p *Pulse) follow() {
 	p.mu.Unlock()
 	for rank, linked := range linked {
 		if !linked {
-			p.learn(nil, record{Rank: rank, Fate: Silent})
+			p.merge(nil, record{Rank: rank, Status: Silent})
 		}
 	}
 }
 
-// Close tells the others that this rank has left, and hands all that it knows to the
-// rank that they will ask. It waits for no call of theirs, and at most a second.
+// Close tells the others that this rank has left, and sends all its records to the
+// lowest live rank. It waits for no call of theirs, and at most a second.
 func (p *Pulse) Close() {
 	if p.open.Err() != nil {
 		return
 	}
-	defer time.AfterFunc(farewellLimit, p.giveUp).Stop()
-	defer p.giveUp()
+	defer time.AfterFunc(closeTimeout, p.abort).Stop()
+	defer p.abort()
 	p.mu.Lock()
-	p.records[p.config.Rank].Fate = Left
-	p.spread(p.config.Rank, nil)
+	p.records[p.config.Rank].Status = Left
+	p.broadcast(p.config.Rank, nil)
 	p.beginClose()
 	p.mu.Unlock()
 	_ = p.listener.Close()
+	if p.server != nil {
+		p.server.Close()
+	}
 	p.running.Wait()
 	for rank := range p.addresses {
-		if p.isThere(rank) && !p.heirs[rank] {
+		if p.isAlive(rank) && !p.acked[rank] {
 			p.dial(p.alive, rank)
 		}
-		if p.heirs[rank] || p.alive.Err() != nil {
+		if p.acked[rank] || p.alive.Err() != nil {
 			return
 		}
 	}

@@ -30,10 +30,10 @@ func start(t *testing.T, silence time.Duration, secrets ...string) []*pulse.Puls
 	return all
 }
 
-func await(t *testing.T, p *pulse.Pulse, rank int, fate pulse.Fate, note []byte) {
+func await(t *testing.T, p *pulse.Pulse, rank int, status pulse.Status, note []byte) {
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		gotFate, gotNote := p.Look(rank)
-		assert.Equal(t, fate, gotFate, "rank %d", rank)
+		gotStatus, gotNote := p.Lookup(rank)
+		assert.Equal(t, status, gotStatus, "rank %d", rank)
 		assert.True(t, bytes.Equal(note, gotNote), "the note of rank %d", rank)
 	}, 20*time.Second, time.Millisecond)
 }
@@ -44,11 +44,11 @@ func TestTheLatestNoteReachesAll(t *testing.T) {
 	all[1].Post([]byte("first"))
 	all[1].Post(longest)
 	for _, p := range all {
-		await(t, p, 1, pulse.There, longest)
+		await(t, p, 1, pulse.Alive, longest)
 	}
 }
 
-func TestLastWordsReachASlowRankWhoeverLeavesWhen(t *testing.T) {
+func TestLastNotesReachASlowRankWhoeverLeavesWhen(t *testing.T) {
 	for seed := range uint64(40) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			all, random := start(t, time.Minute, make([]string, 6)...), rand.New(rand.NewPCG(seed, 0))

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// Time that this process spends stopped, as all are when a scheduler suspends the job, is
-// nobody's silence. So the limit passes in beats, each timed afresh, and a stop of any
-// length uses up only one.
+// Time that this process spends stopped, as all are when a scheduler suspends the job, does
+// not count as a peer's silence. So the limit is split into heartbeat intervals, each
+// timed anew, and a stop of any length uses up only one.
 const beatsPerSilence = 4
 
 func (p *Pulse) beat() time.Duration { return p.config.Silence / beatsPerSilence }
@@ -31,22 +31,23 @@ func (p *Pulse) withinSilence(ctx context.Context) (context.Context, context.Can
 
 // Read fails at the limit.
 func (l *link) Read(buffer []byte) (int, error) {
-	return l.beatByBeat(l.conn.SetReadDeadline, l.conn.Read, buffer)
+	return l.withDeadlines(l.conn.SetReadDeadline, l.conn.Read, buffer)
 }
 
 // Write fails at the limit.
 func (l *link) Write(data []byte) (int, error) {
-	return l.beatByBeat(l.conn.SetWriteDeadline, l.conn.Write, data)
+	return l.withDeadlines(l.conn.SetWriteDeadline, l.conn.Write, data)
 }
 
-func (l *link) beatByBeat(setDeadline func(time.Time) error, move func([]byte) (int, error), data []byte) (moved int, err error) {
+func (l *link) withDeadlines(setDeadline func(time.Time) error, move func([]byte) (int, error), data []byte) (moved int, err error) {
 	for range beatsPerSilence {
 		if err := setDeadline(time.Now().Add(l.pulse.beat())); err != nil {
 			return moved, err
 		}
 		var n int
 		n, err = move(data[moved:])
-		if moved += n; !errors.Is(err, os.ErrDeadlineExceeded) {
+		moved += n
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		}
 	}
