@@ -1,4 +1,5 @@
-// Allreduce sums a vector over all ranks, in a symmetric window. Run it alone, or as
+// Allreduce sums a vector over all ranks, in device memory, and in a symmetric window
+// where the collective library has those. Run it alone, or as
 //
 //	halyard run --np 4 -- go run ./examples/allreduce
 package main
@@ -13,6 +14,7 @@ import (
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 )
 
 func main() {
@@ -32,15 +34,22 @@ func run(ctx context.Context) (err error) {
 	values := slices.Repeat([]float32{float32(comm.Rank() + 1)}, 1<<20)
 	onHost := device.SpanOf(values)
 	buf, err := comm.MemAlloc(onHost.Len())
+	if errors.Is(err, errs.ErrNotSupported) { // as on MCCL before 2.30.4, and NCCL before 2.19.1
+		buf, err = rank.Device.Alloc(device.DeviceMemory, onHost.Len())
+	}
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, buf.Close()) }()
 	win, err := comm.WindowRegister(ctx, buf.Span(), ccl.WindowOptions{})
-	if err != nil {
+	switch {
+	case err == nil:
+		defer func() { err = errors.Join(err, win.Close()) }()
+	case errors.Is(err, errs.ErrNotSupported): // a window only makes collectives faster
+		fmt.Printf("rank %d goes on without a window: %v\n", comm.Rank(), err)
+	default:
 		return err
 	}
-	defer func() { err = errors.Join(err, win.Close()) }()
 
 	if err := rank.Device.Copy(buf.Span(), onHost); err != nil {
 		return err
@@ -51,6 +60,12 @@ func run(ctx context.Context) (err error) {
 	if err := rank.Device.Copy(onHost, buf.Span()); err != nil {
 		return err
 	}
-	fmt.Printf("rank %d of %d on %s: sum %g\n", comm.Rank(), comm.Size(), rank.Device.Backend(), values[len(values)-1])
+	want := float32(comm.Size() * (comm.Size() + 1) / 2)
+	for i, got := range values {
+		if got != want {
+			return fmt.Errorf("element %d is %g, want %g", i, got, want)
+		}
+	}
+	fmt.Printf("rank %d of %d on %s: sum %g\n", comm.Rank(), comm.Size(), rank.Device.Backend(), values[0])
 	return nil
 }

@@ -1,0 +1,5 @@
+//go:build cgo && cuda && maca
+
+package examples_test
+
+func init() { simulated = true }
