@@ -58,7 +58,8 @@ type Options struct {
 
 func (o Options) withDefaults() Options {
 	wish := o.wish().WithDefaults()
-	o.Backend, o.Device, o.Logger = wish.Backend, wish.Device, wish.Logger
+	o.Backend, o.Device = wish.Backend, wish.Device
+	o.Logger = wish.Logger
 	o.Transport = p2p.Transport(input.Keyword(string(o.Transport)))
 	return o
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -186,4 +187,42 @@ func TestALauncherTellsJobsApartWhoseRanksAreGiven(t *testing.T) {
 	first := job.SocketOf(job.Options{Size: 2, Name: "train"})
 	t.Setenv("MASTER_PORT", "1")
 	assert.NotEqual(t, first, job.SocketOf(job.Options{Size: 2, Name: "train"}))
+}
+
+func TestAHubThatIsOutOfDescriptors(t *testing.T) {
+	if !testutil.Apart(t) {
+		return
+	}
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	restore := func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }
+	// start returns once rank 0 has warned that it cannot accept a connection.
+	start := func(ctx context.Context, name string) <-chan error {
+		var log recording
+		leader := make(chan error, 1)
+		go func() {
+			leader <- joinAll(ctx, name, job.Options{Size: 2, Logger: slog.New(slog.NewTextHandler(&log, nil))})[0]
+		}()
+		socket := job.SocketOf(job.Options{Size: 2, Name: name})
+		awaitSocket(t, socket, 1)
+		fd := testutil.Must(syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0))(t)
+		t.Cleanup(func() { assert.NoError(t, syscall.Close(fd)) })
+		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 3, Max: limit.Max}))
+		require.NoError(t, syscall.Connect(fd, &syscall.SockaddrUnix{Name: socket}))
+		require.Eventually(t, func() bool { return strings.Contains(log.String(), "too many open files") }, time.Minute, time.Millisecond)
+		return leader
+	}
+
+	name := rand.Text()
+	leader := start(t.Context(), name)
+	restore()
+	require.NoError(t, joinAll(t.Context(), name, job.Options{Rank: 1, Size: 2})[0], "it admits ranks once the shortage ends")
+	require.NoError(t, <-leader)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	leader = start(ctx, rand.Text())
+	cancel()
+	err := <-leader
+	restore()
+	assert.Regexp(t, "rank 0 cannot accept connections.*too many open files", err)
 }

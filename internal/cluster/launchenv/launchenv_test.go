@@ -146,7 +146,7 @@ func TestWhereRankZeroIs(t *testing.T) {
 }
 
 // pmiServer gives the answer to one caller's first line, and returns all that it was told.
-func pmiServer(t *testing.T, answer string) (address string, heard func() []string) {
+func pmiServer(t *testing.T, answer string) (address string, received func() []string) {
 	listener := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t)
 	var lines []string
 	var serving sync.WaitGroup
@@ -166,18 +166,18 @@ func pmiServer(t *testing.T, answer string) (address string, heard func() []stri
 
 func TestInPortModeHydraIsAskedForTheSize(t *testing.T) {
 	const rank = "PMI_ID=3 MPI_LOCALNRANKS=2 PMI_PORT="
-	address, heard := pmiServer(t, "cmd=initack rc=0\ncmd=set size=4\ncmd=set rank=3\ncmd=set debug=0\n")
+	address, received := pmiServer(t, "cmd=initack rc=0\ncmd=set size=4\ncmd=set rank=3\ncmd=set debug=0\n")
 	place, err := detect(t, rank+address)
 	require.NoError(t, err)
 	assert.Equal(t, [3]int{3, 4, 2}, [3]int{place.Rank, place.Size, place.LocalSize})
 	assert.Empty(t, place.Launch, "each machine has a port of its own")
-	assert.Equal(t, []string{"cmd=initack pmiid=3", "cmd=finalize"}, heard())
+	assert.Equal(t, []string{"cmd=initack pmiid=3", "cmd=finalize"}, received())
 
 	for _, answer := range []string{"cmd=set size=many\n", strings.Repeat("noise\n", 1000)} {
-		address, heard = pmiServer(t, answer)
+		address, received = pmiServer(t, answer)
 		_, err = detect(t, rank+address)
 		assert.ErrorContains(t, err, "set HALYARD_SIZE")
-		heard()
+		received()
 	}
 	_, err = detect(t, rank+testutil.FreeAddress(t))
 	assert.ErrorContains(t, err, "refused")

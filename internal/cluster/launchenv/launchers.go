@@ -7,7 +7,7 @@ import (
 )
 
 // launchers lists every launcher that Halyard knows. A new one is a variable below, an entry
-// here, a case in launchenv_test.go and a row in docs/jobs.md. Where several launchers' variables
+// here, a case in launchenv_test.go and a line in docs/jobs.md. Where several launchers' variables
 // agree, the earlier entry supplies what both give.
 var launchers = []*launcher{halyard, torchrun, openMPI, slurm, pmi, hydraPort, pals, pmix, pod}
 

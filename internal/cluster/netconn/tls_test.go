@@ -56,7 +56,7 @@ func TestBothEndsNeedTheSecret(t *testing.T) {
 func TestAProofHoldsForOneSessionOnly(t *testing.T) {
 	toListener, listeners := start(t, accepting(t, "right"))
 	toDialler, diallers := start(t, connecting("right"))
-	_, err := io.CopyN(toDialler, toListener, openingSize)
+	_, err := io.CopyN(toDialler, toListener, preambleSize)
 	require.NoError(t, err)
 	certificate, err := NewCertificate()
 	require.NoError(t, err)

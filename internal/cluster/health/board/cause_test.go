@@ -28,7 +28,7 @@ func TestALossWaitsForWhatTheBoardSaysOfIt(t *testing.T) {
 			}
 			served, cause := boards[0].AwaitCauseOrFinalize(ctx, 1)
 			require.NoError(t, cause)
-			assert.False(t, served, "there is no news")
+			assert.False(t, served, "nothing has happened")
 
 			time.AfterFunc(10*time.Millisecond, boards[1].Finalize)
 			served, cause = boards[0].AwaitCauseOrFinalize(ctx, 1)
