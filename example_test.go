@@ -23,7 +23,7 @@ func Example() {
 	for i, rank := range ranks {
 		running.Go(func() {
 			err := ccl.AllReduce(ctx, rank.Comm, gradients[i], gradients[i], ccl.Avg)
-			if err = errors.Join(err, rank.Close()); err != nil {
+			if err := errors.Join(err, rank.Close()); err != nil {
 				log.Fatal(err)
 			}
 		})
