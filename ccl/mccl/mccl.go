@@ -13,5 +13,5 @@ const name = "mccl"
 
 func init() { driver.Register(Driver()) }
 
-// Driver returns the library, for a wrapper to stand on.
+// Driver returns the library, so that another driver can wrap it.
 func Driver() driver.Driver { return library }

@@ -65,14 +65,14 @@ func (r release) claims() []string {
 		equal("HY_CCL_SCALAR_ON_HOST", "ncclScalarHostImmediate"),
 		equal(computeMajorAttribute, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR"),
 	}
-	for _, gate := range gates {
-		if gate.Since > r.version {
+	for feature, requirement := range requirements {
+		if requirement.Since > r.version {
 			continue
 		}
-		for slot, name := range gate.Symbols {
+		for slot, name := range requirement.Symbols {
 			claims = append(claims, fmt.Sprintf("SAME_CALL(%s, %s)", slot, name))
 		}
-		if gate.Serves == driver.CapWindowRegister {
+		if feature == driver.CapWindowRegister {
 			claims = append(claims, equal(constants().SymmetricWindow, "NCCL_WIN_COLL_SYMMETRIC"), equal(0, "NCCL_WIN_DEFAULT"))
 		}
 	}
@@ -99,8 +99,8 @@ func (r release) claims() []string {
 }
 
 func TestABIMatchesTheRealHeaders(t *testing.T) {
-	for _, gate := range gates {
-		require.LessOrEqual(t, gate.Since, releases[len(releases)-1].version, "%s is checked against no header", gate.Serves)
+	for feature, requirement := range requirements {
+		require.LessOrEqual(t, requirement.Since, releases[len(releases)-1].version, "%s is checked against no header", feature)
 	}
 	eachRelease(t, func(t *testing.T, r release) {
 		assert.Empty(t, r.refuted(t, r.claims()))
@@ -121,15 +121,15 @@ func TestABICheckRefutesMistakes(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) { assert.Equal(t, mistakes, r.refuted(t, mistakes)) })
 }
 
-func TestABISymbolsAppearAtTheirGates(t *testing.T) {
+func TestABISymbolsAppearInTheRequiredVersions(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) {
 		file, err := elf.Open(installed(t, r.variable, "lib/libnccl.so.2"))
 		exports, err := testutil.Made(file, err)(t).DynamicSymbols()
 		require.NoError(t, err)
-		for _, gate := range gates {
-			for _, name := range gate.Symbols {
+		for _, requirement := range requirements {
+			for _, name := range requirement.Symbols {
 				exported := slices.ContainsFunc(exports, func(s elf.Symbol) bool { return s.Name == name && s.Section != elf.SHN_UNDEF })
-				assert.Equal(t, gate.Since <= r.version, exported, "whether the library has %s", name)
+				assert.Equal(t, requirement.Since <= r.version, exported, "whether the library has %s", name)
 			}
 		}
 	})

@@ -8,11 +8,12 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/internal/binding/dl"
 	"github.com/halyard/halyard/internal/binding/gpuccl"
 )
 
 var library = gpuccl.New(gpuccl.Vendor{
-	Name: name, Devices: cuda.Driver(), Library: search, Gates: gates, Constants: constants, Limits: limits, Results: results,
+	Name: name, Devices: cuda.Driver(), Library: search, Requirements: requirements, Constants: constants, Limits: limits, Results: results,
 })
 
 var results = []string{
@@ -20,43 +21,26 @@ var results = []string{
 	"ncclInvalidUsage", "ncclRemoteError", "ncclInProgress", "ncclTimeout",
 }
 
-var gates = []gpuccl.Gate{
-	{Serves: gpuccl.Required, Since: 2703, Symbols: map[string]string{
-		"version":        "ncclGetVersion",
-		"error_string":   "ncclGetErrorString",
-		"unique_id":      "ncclGetUniqueId",
-		"init":           "ncclCommInitRank",
-		"destroy":        "ncclCommDestroy",
-		"abort":          "ncclCommAbort",
-		"async_error":    "ncclCommGetAsyncError",
-		"group_start":    "ncclGroupStart",
-		"group_end":      "ncclGroupEnd",
-		"all_reduce":     "ncclAllReduce",
-		"reduce":         "ncclReduce",
-		"reduce_scatter": "ncclReduceScatter",
-		"broadcast":      "ncclBroadcast",
-		"all_gather":     "ncclAllGather",
-		"send":           "ncclSend",
-		"recv":           "ncclRecv",
-	}},
-	{Serves: gpuccl.AvgBFloat16, Since: 21003},
-	{Serves: gpuccl.ScaledSums, Since: 21104, Symbols: map[string]string{"make_scaled_sum": "ncclRedOpCreatePreMulSum"}},
-	{Serves: gpuccl.LastError, Since: 21304, Symbols: map[string]string{"last_error": "ncclGetLastError"}},
-	{Serves: gpuccl.NonBlocking, Since: 21403, Symbols: map[string]string{"init_config": "ncclCommInitRankConfig"}},
-	{Serves: gpuccl.Finalize, Since: 21403, Symbols: map[string]string{"finalize": "ncclCommFinalize"}},
-	{Serves: driver.CapMemAlloc, Since: 21901, Symbols: map[string]string{"mem_alloc": "ncclMemAlloc", "mem_free": "ncclMemFree"}},
-	{Serves: driver.CapRegister, Since: 21901, Symbols: map[string]string{"register_buffer": "ncclCommRegister", "deregister_buffer": "ncclCommDeregister"}},
-	{Serves: driver.CapFP8, Since: 22403},
-	{Serves: driver.CapWindowRegister, Since: 22703, Symbols: map[string]string{"register_window": "ncclCommWindowRegister", "deregister_window": "ncclCommWindowDeregister"}},
-	{Serves: gpuccl.AnyThread, Since: 22703},
-	{Serves: gpuccl.Exchanges, Since: 22803, Symbols: map[string]string{"all_to_all": "ncclAlltoAll", "gather": "ncclGather", "scatter": "ncclScatter"}},
-	{Serves: gpuccl.PartWindows, Since: 22803},
-	{Serves: gpuccl.LateScaling, Since: 23003},
-}
+var requirements = gpuccl.Requirements(name, map[gpuccl.Feature]int{
+	gpuccl.Required:          2703,
+	gpuccl.AvgBFloat16:       21003,
+	gpuccl.ScaledSums:        21104,
+	gpuccl.LastError:         21304,
+	gpuccl.NonBlocking:       21403,
+	gpuccl.Finalize:          21403,
+	driver.CapMemAlloc:       21901,
+	driver.CapRegister:       21901,
+	driver.CapFP8:            22403,
+	driver.CapWindowRegister: 22703,
+	gpuccl.AnyThread:         22703,
+	gpuccl.Exchanges:         22803,
+	gpuccl.PartWindows:       22803,
+	gpuccl.LateScaling:       23003,
+}, map[gpuccl.Feature]dl.Symbols{gpuccl.Exchanges: {"all_to_all": "AlltoAll"}})
 
 func constants() gpuccl.Constants {
 	c := gpuccl.Constants{SymmetricWindow: 1}
-	switch os.Getenv("NCCL_COMM_BLOCKING") { // NCCL puts it before our configuration
+	switch os.Getenv("NCCL_COMM_BLOCKING") { // it overrides our configuration
 	case "0":
 		c.NeverBlocks = true
 	case "1":

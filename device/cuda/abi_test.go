@@ -71,7 +71,7 @@ func eachToolkit(t *testing.T, test func(*testing.T, toolkit)) {
 }
 
 func TestABIMatchesTheRealHeaders(t *testing.T) {
-	claims := slices.Concat(callClaims(symbols), codeClaims(codes), vendorClaims(t, constants()), enumClaims(t), literalClaims(t), layoutClaims)
+	claims := slices.Concat(callClaims(allSymbols()), codeClaims(codes), vendorClaims(t, constants()), enumClaims(t), literalClaims(t), layoutClaims)
 	require.False(t, slices.ContainsFunc(claims, toolkits[len(toolkits)-1].predates), "a claim is checked against no header")
 	eachToolkit(t, func(t *testing.T, k toolkit) {
 		known := slices.DeleteFunc(slices.Clone(claims), k.predates)
@@ -87,7 +87,7 @@ func TestABIMatchesTheRealHeaders(t *testing.T) {
 
 func TestABICheckRefutesMistakes(t *testing.T) {
 	mistakes := slices.Concat(
-		callClaims([]gpu.Symbol{
+		callClaims([]symbol{
 			{Slot: "alloc", Name: "cuMemAlloc"},                                  // the 32-bit ABI
 			{Slot: "memory_info", Name: "cuMemGetInfo"},                          // out-parameters of 32 bits
 			{Slot: "export_range_offset", Name: "cuMemGetHandleForAddressRange"}, // an argument more
@@ -112,7 +112,7 @@ func TestABISymbolsAreInTheRealStubs(t *testing.T) {
 		defer func() { assert.NoError(t, stub.Close()) }()
 		exports, err := stub.DynamicSymbols()
 		require.NoError(t, err)
-		for _, symbol := range symbols {
+		for _, symbol := range allSymbols() {
 			exported := slices.ContainsFunc(exports, func(s elf.Symbol) bool { return s.Name == symbol.Name && s.Section != elf.SHN_UNDEF })
 			assert.Equal(t, !k.predates(symbol.Name), exported, "whether the stub has %s", symbol.Name)
 			assert.True(t, exported || symbol.Serves != gpu.Required, "%s is required", symbol.Name)
@@ -130,7 +130,21 @@ func equal[Ours int | string](ours Ours, theirs string) string {
 	return fmt.Sprintf("long(%v) == long(%s)", ours, theirs)
 }
 
-func callClaims(symbols []gpu.Symbol) (claims []string) {
+type symbol struct {
+	Slot, Name string
+	Serves     driver.Capability
+}
+
+func allSymbols() (all []symbol) {
+	for capability, names := range symbols {
+		for slot, name := range names {
+			all = append(all, symbol{slot, name, capability})
+		}
+	}
+	return all
+}
+
+func callClaims(symbols []symbol) (claims []string) {
 	for _, symbol := range symbols {
 		claims = append(claims, fmt.Sprintf("SAME_CALL(%s, %s)", symbol.Slot, symbol.Name))
 	}
@@ -244,7 +258,7 @@ func literalClaims(t *testing.T) []string {
 func bindingLiterals(t *testing.T) map[string]string {
 	flagged := map[string]bool{}
 	api := readFile(t, bindingFolder+"/api.h")
-	for _, symbol := range symbols {
+	for _, symbol := range allSymbols() {
 		flagged["hy_"+symbol.Slot] = regexp.MustCompile(`X\(` + symbol.Slot + `, \([^)]* flags\)`).MatchString(api)
 	}
 	literals := map[string]string{}

@@ -13,5 +13,5 @@ const Name = "maca"
 
 func init() { driver.Register(Driver()) }
 
-// Driver returns the backend, for a wrapper to stand on.
+// Driver returns the backend, so that another driver can wrap it.
 func Driver() driver.Driver { return backend }

@@ -3,12 +3,62 @@
 package maca
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/binding/dl"
 	"github.com/halyard/halyard/internal/binding/gpu"
 	"github.com/halyard/halyard/internal/binding/shim"
 )
 
 // How the driver's version maps to releases of the SDK is not known, so none is refused.
 var backend = gpu.New(gpu.Vendor{
-	Name: Name, Library: shim.Runtime, Symbols: symbols, Errors: codes, Constants: constants,
+	Name: Name, Library: library, Shim: shimSpec, Symbols: symbols, Errors: codes, Constants: constants,
 	VisibleDevices: "MACA_VISIBLE_DEVICES",
 })
+
+var shimSpec = shim.Spec{
+	Vendor: "MetaX", Variable: "HALYARD_MACA_SHIM", File: "libhalyard_maca.so",
+	Prefix: "halyard_maca_", Version: 1, Build: "make maca-shim",
+}
+
+// library is global because the shim, like MCCL, calls into the runtime.
+func library() dl.Search {
+	sdk := cmp.Or(input.Clean(os.Getenv("MACA_PATH")), input.Clean(os.Getenv("MACA_HOME")), "/opt/maca")
+	folders := []string{filepath.Join(sdk, "lib"), filepath.Join(sdk, "lib64")}
+	return dl.Search{Variable: "HALYARD_MACA_LIBRARY", File: "libmcruntime.so", Folders: folders, Global: true}
+}
+
+// constants guesses no number: what needs one that the shim does not give stays off.
+func constants() gpu.Constants {
+	c := gpu.Constants{
+		Off:        map[driver.Capability]string{driver.CapKernels: "Halyard loads no MACA kernels"},
+		Attributes: map[driver.Capability][]int{},
+	}
+	numbers := shimSpec.Open()
+	for capability, read := range map[driver.Capability]func(*shim.Shim){
+		driver.CapManagedMemory: func(s *shim.Shim) { c.ManagedFlags = s.Number("attach_global") },
+		driver.CapIPC:           func(s *shim.Shim) { c.IPCFlags = s.Number("ipc_lazy_peer_access") },
+		driver.CapStreamValues: func(s *shim.Shim) {
+			c.WaitFlags, c.WriteFlags = s.Number("wait_at_least"), s.Number("write_default")
+			c.Overrides = map[string]uintptr{"wait_value": s.Function("wait_value"), "write_value": s.Function("write_value")}
+			c.Attributes[driver.CapStreamValues] = []int{s.Number("attribute_stream_values")}
+		},
+		driver.CapMulticast: func(s *shim.Shim) {
+			c.Attributes[driver.CapMulticast] = []int{s.Number("attribute_multicast")}
+			c.MulticastGranularityOption = s.Number("multicast_granularity")
+			c.Team = gpu.TeamLayout{
+				Bytes: s.Number("team_bytes"), DevicesAt: s.Number("team_devices_at"),
+				SizeAt: s.Number("team_size_at"), HandleTypesAt: s.Number("team_handle_types_at"),
+			}
+		},
+	} {
+		if off := numbers.Read(read); off != "" {
+			c.Off[capability] = off
+		}
+	}
+	return c
+}

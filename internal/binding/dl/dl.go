@@ -12,9 +12,9 @@ package dl
 #include <stdlib.h>
 
 // dlerror belongs to the thread, so it is read in the same crossing.
-static uintptr_t open_library(const char *path, int flags, char *why, size_t room) {
+static uintptr_t open_library(const char *path, int flags, char *why, size_t size) {
 	void *library = dlopen(path, flags);
-	if (!library) snprintf(why, room, "%s", dlerror());
+	if (!library) snprintf(why, size, "%s", dlerror());
 	return (uintptr_t)library;
 }
 
@@ -45,7 +45,7 @@ type Search struct {
 	// File is tried on the loader's path, and then in each of Folders.
 	File    string
 	Folders []string
-	// Global shows its symbols to libraries that are opened later.
+	// Global makes its symbols visible to libraries that are opened later.
 	Global bool
 	// Refuse, if set, says why a library of the right name is the wrong one, or returns "".
 	Refuse func(*Library) string

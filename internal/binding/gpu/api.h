@@ -59,9 +59,9 @@ enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY
 	X(driver_version, (int *version), (version)) \
 	X(device_count, (int *count), (count)) \
 	X(device_at, (int *device, int index), (device, index)) \
-	X(device_name, (char *name, int room, int device), (name, room, device)) \
+	X(device_name, (char *name, int size, int device), (name, size, device)) \
 	X(device_uuid, (hy_uuid *uuid, int device), (uuid, device)) \
-	X(device_bus_id, (char *id, int room, int device), (id, room, device)) \
+	X(device_bus_id, (char *id, int size, int device), (id, size, device)) \
 	X(device_memory, (size_t *bytes, int device), (bytes, device)) \
 	X(attribute, (int *value, int attribute, int device), (value, attribute, device)) \
 	X(retain_context, (hy_handle *context, int device), (context, device)) \

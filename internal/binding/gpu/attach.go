@@ -40,11 +40,13 @@ func Attribute(d driver.Driver, uuid string, number int) (int, error) {
 	return int(value), err
 }
 
-func find(d driver.Driver, uuid string) (l *library, index int, err error) {
-	if l, err = d.(*backend).load(); err != nil {
+func find(d driver.Driver, uuid string) (*library, int, error) {
+	l, err := d.(*backend).load()
+	if err != nil {
 		return nil, 0, err
 	}
-	if index = slices.IndexFunc(l.infos, func(info driver.Info) bool { return info.UUID == uuid }); index < 0 {
+	index := slices.IndexFunc(l.infos, func(info driver.Info) bool { return info.UUID == uuid })
+	if index < 0 {
 		return nil, 0, errs.New(errs.ErrInvalidArgument, "backend %s has no device %s", l.vendor.Name, uuid)
 	}
 	return l, index, nil

@@ -7,6 +7,7 @@ package gpu
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,19 +18,20 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/binding/dl"
 )
 
 // New returns the vendor's backend. Its library is loaded on first use.
 func New(vendor Vendor) driver.Driver {
-	return &backend{name: vendor.Name, load: sync.OnceValues(func() (*library, error) { return load(vendor) })}
+	return &backend{vendor: vendor, load: sync.OnceValues(func() (*library, error) { return load(vendor) })}
 }
 
 type backend struct {
-	name string
-	load func() (*library, error)
+	vendor Vendor
+	load   func() (*library, error)
 }
 
-func (b *backend) Name() string { return b.name }
+func (b *backend) Name() string { return b.vendor.Name }
 
 func (b *backend) Devices() ([]driver.Info, error) {
 	l, err := b.load()
@@ -47,13 +49,13 @@ func (b *backend) Open(index int) (driver.Device, error) {
 	return l.open(index)
 }
 
-// library is a loaded driver. A process sees the same devices for as long as it lives.
+// library is a loaded driver. It is immutable: a process sees the same devices for as long as it lives.
 type library struct {
 	vendor Vendor
 	Constants
 	api     C.hy_api
-	symbols map[string]string // the name in each slot that is filled
-	unbound C.uintptr_t       // a caller for what needs no device
+	symbols dl.Symbols  // by slot, for errors
+	unbound C.uintptr_t // a caller for what needs no device
 	version string
 	infos   []driver.Info
 	devices []C.int
@@ -64,38 +66,29 @@ func load(vendor Vendor) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &library{vendor: vendor, Constants: vendor.Constants(), symbols: map[string]string{}}
+	l := &library{vendor: vendor, Constants: vendor.Constants(), symbols: dl.Symbols{}}
 	l.Off = maps.Collect(maps.All(l.Off))
-	var lacking []string
-	for _, symbol := range vendor.Symbols {
-		function := file.Symbol(symbol.Name)
+	var missingRequired string
+	for capability, symbols := range vendor.Symbols {
+		maps.Copy(l.symbols, symbols)
+		missing := file.Load(&l.api, symbols)
 		switch {
-		case function != 0:
-			l.fill(symbol, function)
-		case symbol.Serves == Required:
-			lacking = append(lacking, symbol.Name)
-		case symbol.Serves != Optional && l.Off[symbol.Serves] == "":
-			l.Off[symbol.Serves] = fmt.Sprintf("the driver has no %s; update it", symbol.Name)
+		case capability == Required:
+			missingRequired = missing
+		case capability != Optional && missing != "":
+			l.Off[capability] = cmp.Or(l.Off[capability], fmt.Sprintf("the driver has no %s; update it", missing))
+		}
+	}
+	for slot, function := range l.Overrides {
+		if function != 0 {
+			dl.SetSlot(&l.api, slot, function)
 		}
 	}
 	l.unbound = l.newCaller(-1, 0)
-	if err := l.start(file.Path, lacking); err != nil {
+	if err := l.start(file.Path, missingRequired); err != nil {
 		return nil, err
 	}
 	return l, l.enumerate()
-}
-
-func (l *library) fill(symbol Symbol, function uintptr) {
-	if override := l.Overrides[symbol.Slot]; override != 0 {
-		function = override
-	}
-	slot := C.CString(symbol.Slot)
-	defer C.free(unsafe.Pointer(slot))
-	api := l.api // cgo lends no memory that lies among Go pointers
-	if C.hy_fill_slot(&api, slot, C.uintptr_t(function)) == 0 {
-		panic("gpu: api.h has no slot " + symbol.Slot)
-	}
-	l.api, l.symbols[symbol.Slot] = api, symbol.Name
 }
 
 func (l *library) newCaller(device C.int, context C.hy_handle) C.uintptr_t {
@@ -104,18 +97,18 @@ func (l *library) newCaller(device C.int, context C.hy_handle) C.uintptr_t {
 	return C.uintptr_t(uintptr(unsafe.Pointer(caller)))
 }
 
-// The codes, alike for both vendors, of a driver that has nothing to offer here.
+// The codes, alike for both vendors, of a driver that has no usable GPU.
 const (
 	stubLibrary   = 34
 	noDevice      = 100
 	invalidDevice = 101
 )
 
-// start initializes the driver. Only a machine with no GPU to be had gets an error of
+// start initializes the driver. Only a machine with no usable GPU gets an error of
 // class ErrNotSupported, on which callers may fall back to the CPU.
-func (l *library) start(path string, lacking []string) error {
-	if l.symbols["init"] == "" {
-		return fmt.Errorf("%s is not a %s driver: it has no %s; name the right library in %s", path, l.vendor.Name, lacking[0], l.vendor.Library().Variable)
+func (l *library) start(path, missing string) error {
+	if l.api.init == nil {
+		return fmt.Errorf("%s is not a %s driver: it has no %s; name the right library in %s", path, l.vendor.Name, missing, l.vendor.Library().Variable)
 	}
 	switch code := C.hy_init(l.unbound, 0); code {
 	case 0:
@@ -134,8 +127,8 @@ func (l *library) start(path string, lacking []string) error {
 	if int(version) < l.vendor.MinVersion {
 		return fmt.Errorf("the driver in %s is version %s; update it to %s or later", path, l.version, versionText(l.vendor.MinVersion))
 	}
-	if lacking != nil {
-		return fmt.Errorf("the driver in %s, version %s, has no %s; update it", path, l.version, lacking[0])
+	if missing != "" {
+		return fmt.Errorf("the driver in %s, version %s, has no %s; update it", path, l.version, missing)
 	}
 	return nil
 }
@@ -149,7 +142,7 @@ func (l *library) noDevices() string {
 	return "the driver finds no device"
 }
 
-// broken keeps a driver's failure from passing for a machine without GPUs.
+// broken strips the class ErrNotSupported from a driver's failure, so that no caller falls back to the CPU.
 func (l *library) broken(err error) error {
 	if cause, ok := errors.AsType[*errs.Error](err); ok && errors.Is(err, errs.ErrNotSupported) {
 		return &errs.Error{Code: cause.Code, Name: cause.Name, Err: errors.New(err.Error())}
@@ -163,34 +156,38 @@ func (l *library) enumerate() error {
 	if code == noDevice || code == 0 && count == 0 {
 		return errs.New(errs.ErrNotSupported, "%s", l.noDevices())
 	}
-	err := l.check("device_count", code)
+	if code != 0 {
+		return l.broken(l.failure("device_count", code))
+	}
 	l.devices, l.infos = make([]C.int, count), make([]driver.Info, count)
-	for index := 0; index < int(count) && err == nil; index++ {
-		if l.devices[index], l.infos[index], err = l.describe(index); err != nil {
-			err = fmt.Errorf("device %d: %w", index, err)
+	for index := range l.devices {
+		if err := l.describe(index); err != nil {
+			return l.broken(fmt.Errorf("device %d: %w", index, err))
 		}
 	}
-	return l.broken(err)
+	return nil
 }
 
-func (l *library) describe(index int) (device C.int, info driver.Info, err error) {
+func (l *library) describe(index int) error {
+	var device C.int
 	if err := l.check("device_at", C.hy_device_at(l.unbound, &device, C.int(index))); err != nil {
-		return 0, info, err
+		return err
 	}
 	var name, busID [256]C.char
 	var uuid C.hy_uuid
 	var memory C.size_t
-	const room = C.int(len(name) - 1) // so that they end in a zero whatever the driver does
-	err = errors.Join(
-		l.check("device_name", C.hy_device_name(l.unbound, &name[0], room, device)),
-		l.check("device_bus_id", C.hy_device_bus_id(l.unbound, &busID[0], room, device)),
+	const limit = C.int(len(name) - 1) // so that they end in a zero whatever the driver does
+	err := errors.Join(
+		l.check("device_name", C.hy_device_name(l.unbound, &name[0], limit, device)),
+		l.check("device_bus_id", C.hy_device_bus_id(l.unbound, &busID[0], limit, device)),
 		l.check("device_uuid", C.hy_device_uuid(l.unbound, &uuid, device)),
 		l.check("device_memory", C.hy_device_memory(l.unbound, &memory, device)))
 	id := C.GoBytes(unsafe.Pointer(&uuid), C.sizeof_hy_uuid)
-	info = driver.Info{
+	info := driver.Info{
 		Name: C.GoString(&name[0]), UUID: fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 		Memory: int(memory), DriverVersion: l.version, KernelFormat: l.vendor.KernelFormat, ForeignStreams: true,
 	}
 	info.BusID, _ = driver.ParseBusID(C.GoString(&busID[0])) // a device that is not on PCI has none
-	return device, info, err
+	l.devices[index], l.infos[index] = device, info
+	return err
 }

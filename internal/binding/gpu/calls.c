@@ -2,17 +2,6 @@
 
 #include "calls.h"
 
-#include <string.h>
-
-int hy_fill_slot(hy_api *api, const char *name, uintptr_t function) {
-#define X(slot, parameters, arguments) \
-	if (!strcmp(name, #slot)) return api->slot = (int (*) parameters)function, 1;
-	HY_INNER_SLOTS(X)
-	HY_SLOTS(X)
-#undef X
-	return 0;
-}
-
 // is_pageable asks the driver, since a Go slice may lie in pinned or registered memory.
 static int is_pageable(const hy_api *api, hy_address host, size_t size) {
 	hy_address unused;

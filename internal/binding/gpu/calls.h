@@ -20,7 +20,7 @@ static inline int hy_enter(const hy_caller *c, hy_handle *before) {
 	return *before == c->context ? 0 : c->api.set_context(c->context);
 }
 
-// The call's outcome stands even if the context cannot be put back.
+// The call's result is returned even if the context cannot be restored.
 static inline int hy_leave(const hy_caller *c, hy_handle before, int code) {
 	// A runtime remembers the error, and would report it to the thread's next user.
 	if (code && c->api.clear_error) c->api.clear_error();
@@ -28,7 +28,7 @@ static inline int hy_leave(const hy_caller *c, hy_handle before, int code) {
 	return code;
 }
 
-// Go holds the caller as a number, which spares each call cgo's pointer check.
+// Go holds the caller as a number, which avoids cgo's pointer check on each call.
 #define HY_BOUND(caller, call) \
 	const hy_caller *c = (const hy_caller *)(caller); \
 	hy_handle before = 0; \
@@ -45,8 +45,6 @@ HY_SLOTS(X)
 
 enum { HY_MAX_ARGS = 64 };
 
-// hy_fill_slot returns 0 if there is no slot of that name.
-int hy_fill_slot(hy_api *api, const char *slot, uintptr_t function);
 // from_slices says that a source is host memory that is not known to be pinned or registered.
 int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream);
 // shape is the blocks, the threads and the shared bytes.

@@ -6,6 +6,7 @@ package gpu
 import "C"
 
 import (
+	"cmp"
 	"runtime"
 	"unsafe"
 
@@ -38,9 +39,9 @@ func direction(dst, src driver.Pointer) C.int {
 func onCPU(dst, src driver.Pointer) bool { return dst.Host != nil && src.Host != nil }
 
 // mayReadEarly reports whether a plain copy might miss what earlier work writes to its
-// source, which it may take at once if that is pageable. Copies on own are not ordered.
+// source, which it may take at once if that is pageable. Copies on syncStream are not ordered.
 func (d *device) mayReadEarly(src driver.Pointer, s driver.Stream) bool {
-	return src.Device == 0 && s != d.own
+	return src.Device == 0 && s != d.syncStream
 }
 
 func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
@@ -48,7 +49,7 @@ func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error 
 	case onCPU(dst, src):
 		return d.copyOnCPU(dst.Host, src.Host, size, s)
 	case s == driver.NoStream:
-		err := d.finishAfter(d.Copy(dst, src, size, d.own))
+		err := d.finishAfter(d.Copy(dst, src, size, d.syncStream))
 		runtime.KeepAlive(dst.Host)
 		runtime.KeepAlive(src.Host)
 		return err
@@ -78,7 +79,7 @@ func (d *device) Fill(dst driver.Pointer, value byte, size int, s driver.Stream)
 	case dst.Host != nil:
 		return d.runOnCPU(s, func() { simd.Fill(dst.Host, value, size) })
 	case s == driver.NoStream:
-		return d.finishAfter(d.Fill(dst, value, size, d.own))
+		return d.finishAfter(d.Fill(dst, value, size, d.syncStream))
 	case d.api.fill != nil:
 		return d.check("fill", C.hy_fill(d.caller, address(dst), C.uchar(value), C.size_t(size), handle(s)))
 	default:
@@ -96,9 +97,9 @@ func (d *device) finishAfter(queueing error) error {
 // finish waits a second time if the first fails. Unless the device is lost, the work may
 // still be running then, on memory that the caller is about to have back.
 func (d *device) finish() error {
-	err := d.check("synchronize_stream", C.hy_synchronize_stream(d.caller, handle(d.own)))
+	err := d.check("synchronize_stream", C.hy_synchronize_stream(d.caller, handle(d.syncStream)))
 	if err != nil {
-		C.hy_synchronize_stream(d.caller, handle(d.own))
+		C.hy_synchronize_stream(d.caller, handle(d.syncStream))
 	}
 	return err
 }
@@ -136,6 +137,11 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 		}
 	}
 	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), fromSlices, handle(s)))
+}
+
+// CopyBatchNow waits after a failure too, since some of the pieces may have been queued.
+func (d *device) CopyBatchNow(pieces []driver.Piece) error {
+	return cmp.Or(d.CopyBatch(pieces, d.syncStream), d.finish())
 }
 
 func copyAll(pieces []driver.Piece) func() {

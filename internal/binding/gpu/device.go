@@ -14,15 +14,16 @@ import (
 	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
-// device is one open of a GPU.
+// device is one open of a GPU. Its capabilities are fixed once it is open. peersMu and mu
+// are never held together.
 type device struct {
 	*library
 	life   lifetime.Handle
 	number C.int
 	caller C.uintptr_t
-	// own carries the copies that return when they are done. The drivers' synchronous
+	// syncStream runs the blocking copies. The drivers' synchronous
 	// calls may return early, and would wait for the default stream.
-	own driver.Stream
+	syncStream driver.Stream
 
 	support      map[driver.Capability]driver.Support
 	rdma         bool // shareable memory is made for RDMA
@@ -35,7 +36,7 @@ type device struct {
 	// mu is never held across a driver's call, since host functions take it.
 	mu        sync.Mutex
 	pinned    map[driver.Address]int
-	hostCalls []*hostCall // spare
+	hostCalls []*hostCall // free list
 	batches   sync.Pool
 }
 
@@ -81,10 +82,10 @@ func (d *device) start() (err error) {
 		return err
 	}
 	d.life.Defer(d.forgetHostCalls)
-	if d.own, err = d.NewStream(); err != nil {
+	if d.syncStream, err = d.NewStream(); err != nil {
 		return err
 	}
-	d.life.Defer(func() error { return d.DestroyStream(d.own) })
+	d.life.Defer(func() error { return d.DestroyStream(d.syncStream) })
 	return d.probe()
 }
 

@@ -2,7 +2,7 @@
 
 package gpu
 
-// A file with an export may include no C definitions, so this one stands apart.
+// A file with an export may include no C definitions, so the export has its own.
 
 // #include <stdint.h>
 import "C"

@@ -49,11 +49,12 @@ func (d *device) takeHostCall(fn func()) (call *hostCall) {
 	return call
 }
 
-// finish makes the call spare again, and returns its function.
+// finish puts the call on the free list, and returns its function.
 func (c *hostCall) finish() (fn func()) {
 	c.device.mu.Lock()
 	defer c.device.mu.Unlock()
-	fn, c.fn, c.device.hostCalls = c.fn, nil, append(c.device.hostCalls, c)
+	fn, c.fn = c.fn, nil
+	c.device.hostCalls = append(c.device.hostCalls, c)
 	return fn
 }
 

@@ -56,7 +56,7 @@ func (d *device) Free(kind driver.MemoryKind, p driver.Pointer, _ int) error {
 	if kind != driver.PinnedMemory {
 		return d.check("free", C.hy_free(d.caller, C.hy_address(p.Device)))
 	}
-	// Forgotten first: once it is free, another goroutine may be given the address.
+	// Remove the entry first: once it is free, another goroutine may be given the address.
 	d.mu.Lock()
 	delete(d.pinned, p.Device)
 	d.mu.Unlock()
@@ -97,7 +97,7 @@ func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, e
 	return file, int(offset), err
 }
 
-// invalidDevicePointer is how MACA may refuse to export sound shareable memory.
+// invalidDevicePointer is how MACA may refuse to export valid shareable memory.
 const invalidDevicePointer = 17
 
 func (d *device) isPinned(address driver.Address, size int) bool {

@@ -22,7 +22,7 @@ import (
 // largestPage is that of some Arm hosts.
 const largestPage = 64 << 10
 
-// probe settles the capabilities. Drivers advertise things that they then refuse,
+// probe determines the capabilities. Drivers advertise things that they then refuse,
 // so each is also tried once; a trial records on its handle what must be undone.
 func (d *device) probe() error {
 	d.support = map[driver.Capability]driver.Support{}
@@ -55,7 +55,7 @@ func (d *device) probe() error {
 			if errors.Is(refusal, errs.ErrDeviceLost) {
 				return refusal
 			}
-			// A full device says nothing of what it can do.
+			// A full device does not show that the capability is missing.
 			if refusal != nil && !errors.Is(refusal, errs.ErrOutOfMemory) {
 				reason = fmt.Sprintf("the driver refuses it: %v", refusal)
 			}
@@ -121,10 +121,10 @@ func (d *device) tryStreamValues(undo *lifetime.Handle) error {
 		return err
 	}
 	undo.Defer(d.finish)
-	if err := d.WriteValue(d.own, word, 1); err != nil {
+	if err := d.WriteValue(d.syncStream, word, 1); err != nil {
 		return err
 	}
-	return d.WaitValue(d.own, word, 1)
+	return d.WaitValue(d.syncStream, word, 1)
 }
 
 // tryDMABuf also finds the alignment that the driver wants, if it is above the host's page.
@@ -173,7 +173,7 @@ func (d *device) tryVMM(undo *lifetime.Handle) error {
 }
 
 // tryMulticast cannot go as far as a bind, which needs the whole team. A refusal
-// there is met by each set-up's own fall-back.
+// there is handled by each set-up's own fall-back.
 func (d *device) tryMulticast(undo *lifetime.Handle) error {
 	size, err := d.MulticastGranularity()
 	if err != nil {

@@ -3,19 +3,19 @@
 package gpu
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/internal/binding/shim"
 )
 
 // Vendor is all that differs between two GPU drivers.
 type Vendor struct {
 	Name    string
 	Library func() dl.Search
-	Symbols []Symbol
+	Symbols Symbols
 	Errors  map[int]Code
+	// Shim, if the vendor has one, supplies the numbers that only its private headers have.
+	Shim shim.Spec
 	// MinVersion is the oldest driver that works, as 1000 × major + 10 × minor.
 	MinVersion int
 	// VisibleDevices is the variable that hides devices.
@@ -25,26 +25,8 @@ type Vendor struct {
 	Constants func() Constants
 }
 
-// Symbol fills one slot of api.h.
-type Symbol struct {
-	Slot, Name string
-	// Serves is the capability that is off without it, Required or Optional.
-	Serves driver.Capability
-}
-
-// Serving lists the symbols of one capability, given by slot, in order of slot.
-func Serving(capability driver.Capability, names map[string]string) (symbols []Symbol) {
-	for _, slot := range slices.Sorted(maps.Keys(names)) {
-		symbols = append(symbols, Symbol{slot, names[slot], capability})
-	}
-	return symbols
-}
-
-// The symbols that serve no one capability.
-const (
-	Required driver.Capability = ""
-	Optional driver.Capability = "optional"
-)
+// VendorOf returns the table that [New] made the backend from.
+func VendorOf(d driver.Driver) Vendor { return d.(*backend).vendor }
 
 // Code describes one of the vendor's error codes.
 type Code struct {

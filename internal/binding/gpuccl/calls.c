@@ -16,16 +16,6 @@ enum { BRIEF_POLL_NS = 200000 };
 // The first release with a configuration, which then had nothing after "blocking".
 enum { CONFIG_VERSION = 21403 };
 
-int hy_ccl_fill_slot(hy_ccl_api *api, const char *name, uintptr_t function) {
-#define X(slot, ...) \
-	if (!strcmp(name, #slot)) return api->slot = (__typeof__(api->slot))function, 1;
-	HY_CCL_TEXT_SLOTS(X)
-	HY_CCL_INNER_SLOTS(X)
-	HY_CCL_SLOTS(X)
-#undef X
-	return 0;
-}
-
 static int is_failure(int code) { return code && code != HY_CCL_IN_PROGRESS; }
 
 // The words belong to the process. Nothing clears them, and not every failure replaces them.

@@ -39,9 +39,6 @@ typedef struct {
 	int follow;
 } hy_queue;
 
-// hy_ccl_fill_slot returns 0 if there is no slot of that name.
-int hy_ccl_fill_slot(hy_ccl_api *api, const char *slot, uintptr_t function);
-
 #define HY_CCL_LIST(...) __VA_ARGS__
 #define X(slot, parameters, arguments) int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters);
 HY_CCL_SLOTS(X)

@@ -2,7 +2,6 @@
 
 package gpuccl
 
-// #include <stdlib.h>
 // #include "calls.h"
 import "C"
 
@@ -12,10 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"sync"
-	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -63,16 +60,16 @@ func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Com
 	return newComm(ctx, l, config)
 }
 
-// library is a loaded library.
+// library is a loaded library. Only lastErrors changes after loading.
 type library struct {
 	vendor    Vendor
 	constants Constants
 	path      string
 	version   int
 	api       C.hy_ccl_api
-	symbols   map[string]string // the name in each slot that is filled
+	symbols   dl.Symbols // by slot, for errors
 	support   map[Feature]device.Support
-	lastWords sync.Map // of the latest failure in each slot
+	lastWords sync.Map // the library's message for the latest failure in each slot
 }
 
 func load(vendor Vendor) (*library, error) {
@@ -80,13 +77,14 @@ func load(vendor Vendor) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &library{vendor: vendor, constants: vendor.Constants(), path: file.Path, symbols: map[string]string{}, support: map[Feature]device.Support{}}
-	lacking := map[Feature]string{}
-	for _, gate := range vendor.Gates {
-		lacking[gate.Serves] = l.fill(file, gate.Symbols)
+	l := &library{vendor: vendor, constants: vendor.Constants(), path: file.Path, symbols: dl.Symbols{}, support: map[Feature]device.Support{}}
+	missing := map[Feature]string{}
+	for feature, requirement := range vendor.Requirements {
+		maps.Copy(l.symbols, requirement.Symbols)
+		missing[feature] = file.Load(&l.api, requirement.Symbols)
 	}
 	if l.api.version == nil || l.api.error_string == nil {
-		return nil, fmt.Errorf("%s is not %s: it has no %s", l.path, l.title(), lacking[Required])
+		return nil, fmt.Errorf("%s is not %s: it has no %s", l.path, l.title(), missing[Required])
 	}
 	if err := l.readVersion(); err != nil {
 		return nil, err
@@ -94,34 +92,14 @@ func load(vendor Vendor) (*library, error) {
 	for feature, reason := range l.constants.Off {
 		l.support[feature] = device.Support{Reason: reason}
 	}
-	for _, gate := range vendor.Gates {
-		reason := cmp.Or(l.shut(gate, lacking[gate.Serves]), l.constants.Off[gate.Serves])
-		l.support[gate.Serves] = device.Support{Supported: reason == "", Reason: reason}
+	for feature, requirement := range vendor.Requirements {
+		reason := cmp.Or(l.unmet(requirement, missing[feature]), l.constants.Off[feature])
+		l.support[feature] = device.Support{Supported: reason == "", Reason: reason}
 	}
 	if required := l.support[Required]; !required.Supported {
 		return nil, errs.New(errs.ErrNotSupported, "%s cannot be used: %s", l.path, required.Reason)
 	}
 	return l, nil
-}
-
-// fill returns a symbol that the file lacks, if there is one.
-func (l *library) fill(file *dl.Library, symbols map[string]string) (lacking string) {
-	api := l.api // cgo lends no memory that lies among Go pointers
-	for _, slot := range slices.Sorted(maps.Keys(symbols)) {
-		function := file.Symbol(symbols[slot])
-		if function == 0 {
-			lacking = cmp.Or(lacking, symbols[slot])
-			continue
-		}
-		name := C.CString(slot)
-		if C.hy_ccl_fill_slot(&api, name, C.uintptr_t(function)) == 0 {
-			panic("gpuccl: api.h has no slot " + slot)
-		}
-		C.free(unsafe.Pointer(name))
-		l.symbols[slot] = symbols[slot]
-	}
-	l.api = api
-	return lacking
 }
 
 func (l *library) readVersion() error {
@@ -132,13 +110,13 @@ func (l *library) readVersion() error {
 	return errors.Join(err, line.life.Close())
 }
 
-// shut says why the gate is shut, or returns "".
-func (l *library) shut(gate Gate, lacking string) string {
+// unmet says why the requirement is not met, or returns "".
+func (l *library) unmet(requirement Requirement, missing string) string {
 	switch {
-	case l.version < gate.Since:
-		return fmt.Sprintf("needs %s %s or later, and %s is loaded", l.title(), versionText(gate.Since), versionText(l.version))
-	case lacking != "":
-		return fmt.Sprintf("this build of %s %s has no %s", l.title(), versionText(l.version), lacking)
+	case l.version < requirement.Since:
+		return fmt.Sprintf("needs %s %s or later, and %s is loaded", l.title(), versionText(requirement.Since), versionText(l.version))
+	case missing != "":
+		return fmt.Sprintf("this build of %s %s has no %s", l.title(), versionText(l.version), missing)
 	default:
 		return ""
 	}

@@ -14,8 +14,8 @@ type Vendor struct {
 	Name    string
 	Devices devicedriver.Driver
 	Library func() dl.Search
-	// Gates lists what the library has. A feature that has no gate is off.
-	Gates []Gate
+	// Requirements lists what the library has. A feature that is not listed is off.
+	Requirements map[Feature]Requirement
 	// Results names the result codes, in order.
 	Results []string
 	// Constants is called once, after the library has been loaded.
@@ -24,13 +24,50 @@ type Vendor struct {
 	Limits func(attribute func(number int) (int, error)) (map[Feature]string, error)
 }
 
-// Gate turns a feature on from one version, if all its symbols are there.
-type Gate struct {
-	Serves Feature
-	// Since is a version code, as the library reports it.
-	Since int
-	// Symbols gives the name for each slot of api.h.
-	Symbols map[string]string
+// Requirement is what a library needs for a feature: a version, and all the symbols.
+type Requirement struct {
+	Since   int // a version code, as the library reports it
+	Symbols dl.Symbols
+}
+
+// Requirements returns those of the features in since, which gives the first version of
+// each. Symbols are the prefix and the usual stem, unless renamed has another stem.
+func Requirements(prefix string, since map[Feature]int, renamed map[Feature]dl.Symbols) map[Feature]Requirement {
+	requirements := map[Feature]Requirement{}
+	for feature, version := range since {
+		requirements[feature] = Requirement{version, dl.Prefixed(prefix, stems[feature], renamed[feature])}
+	}
+	return requirements
+}
+
+// stems gives each feature's slots of api.h, and their symbols without the vendor's prefix.
+var stems = map[Feature]dl.Symbols{
+	Required: {
+		"version":        "GetVersion",
+		"error_string":   "GetErrorString",
+		"unique_id":      "GetUniqueId",
+		"init":           "CommInitRank",
+		"destroy":        "CommDestroy",
+		"abort":          "CommAbort",
+		"async_error":    "CommGetAsyncError",
+		"group_start":    "GroupStart",
+		"group_end":      "GroupEnd",
+		"all_reduce":     "AllReduce",
+		"reduce":         "Reduce",
+		"reduce_scatter": "ReduceScatter",
+		"broadcast":      "Broadcast",
+		"all_gather":     "AllGather",
+		"send":           "Send",
+		"recv":           "Recv",
+	},
+	ScaledSums:               {"make_scaled_sum": "RedOpCreatePreMulSum"},
+	LastError:                {"last_error": "GetLastError"},
+	NonBlocking:              {"init_config": "CommInitRankConfig"},
+	Finalize:                 {"finalize": "CommFinalize"},
+	Exchanges:                {"all_to_all": "AllToAll", "gather": "Gather", "scatter": "Scatter"},
+	driver.CapMemAlloc:       {"mem_alloc": "MemAlloc", "mem_free": "MemFree"},
+	driver.CapRegister:       {"register_buffer": "CommRegister", "deregister_buffer": "CommDeregister"},
+	driver.CapWindowRegister: {"register_window": "CommWindowRegister", "deregister_window": "CommWindowDeregister"},
 }
 
 // Feature is a capability of package driver, or one of those below.
@@ -60,7 +97,7 @@ const (
 
 // Constants is what a vendor knows only at run time.
 type Constants struct {
-	// Off gives the reason for each feature that must not be used though its gate is open.
+	// Off gives the reason for each feature that must not be used though its requirement is met.
 	Off map[Feature]string
 	// NeverBlocks says that a setting makes every communicator a non-blocking one.
 	NeverBlocks bool

@@ -1,3 +1,3 @@
-// Package shim finds MetaX's libraries and the shim that is built against its
-// headers, for the device backend and for MCCL. It has code only under the tag maca.
+// Package shim reads a small library that users build against a vendor's private headers,
+// to export the numbers that Halyard cannot know. It has code only under the GPU tags.
 package shim

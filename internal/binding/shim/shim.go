@@ -1,4 +1,4 @@
-//go:build cgo && maca
+//go:build cgo && (cuda || maca)
 
 package shim
 
@@ -11,47 +11,55 @@ import (
 	"github.com/halyard/halyard/internal/binding/dl"
 )
 
-const shimVersion = 1
-
-// Shim is libhalyard_maca.so. Each of its numbers is a 64-bit symbol, which is
-// absent if the SDK that it was built against has no such name.
-type Shim struct {
-	library *dl.Library
-	err     error
-	lacks   bool
+// Spec describes one vendor's shim.
+type Spec struct {
+	Vendor         string // whose headers it needs
+	Variable, File string // as in [dl.Search]
+	Prefix         string // of its symbols
+	Version        int    // what its number "version" must be
+	Build          string // the command that builds it
 }
 
-// OpenShim leaves it to [Shim.Read] to tell of a failure. The runtime must be loaded.
-func OpenShim() *Shim {
-	search := dl.Search{Variable: "HALYARD_MACA_SHIM", File: "libhalyard_maca.so"}
+// Shim is an opened shim, for one goroutine. Each of its numbers is a 64-bit symbol,
+// which is absent if the SDK that it was built against has no such name.
+type Shim struct {
+	spec    Spec
+	library *dl.Library
+	err     error
+	missing bool
+}
+
+// Open needs the vendor's runtime to be loaded. [Shim.Read] reports a failure.
+func (spec Spec) Open() *Shim {
+	search := dl.Search{Variable: spec.Variable, File: spec.File}
 	if program, err := os.Executable(); err == nil {
 		search.Folders = []string{filepath.Dir(program), filepath.Join(filepath.Dir(program), "..", "lib")}
 	}
-	s := new(Shim)
-	if s.library, s.err = search.Open(); s.err == nil {
-		if version := s.Number("version"); version != shimVersion {
-			s.err = fmt.Errorf("%s has version %d, not %d", s.library.Path, version, shimVersion)
-		}
+	library, err := search.Open()
+	s := &Shim{spec: spec, library: library, err: err}
+	if err == nil && s.Number("version") != spec.Version {
+		s.err = fmt.Errorf("%s has version %d, not %d", library.Path, s.Number("version"), spec.Version)
 	}
 	return s
 }
 
-// Read lets one feature take what it needs, and says why it must stay off, or returns "".
-func (s *Shim) Read(take func(*Shim)) (off string) {
+// Read calls read, which looks up what one feature needs. It says why the feature must stay off, or returns "".
+func (s *Shim) Read(read func(*Shim)) (off string) {
 	if s.err != nil {
-		return fmt.Sprintf("needs numbers from MetaX's headers; run make maca-shim where the SDK is: %v", s.err)
+		return fmt.Sprintf("needs numbers from %s's headers; run %s where the SDK is: %v", s.spec.Vendor, s.spec.Build, s.err)
 	}
-	s.lacks = false
-	if take(s); s.lacks {
-		return fmt.Sprintf("the SDK that %s was built against does not have it; run make maca-shim with a newer one", s.library.Path)
+	s.missing = false
+	read(s)
+	if s.missing {
+		return fmt.Sprintf("the SDK that %s was built against does not have it; run %s with a newer one", s.library.Path, s.spec.Build)
 	}
 	return ""
 }
 
 // Function returns the address of one of the shim's symbols, or 0.
 func (s *Shim) Function(name string) uintptr {
-	address := s.library.Symbol("halyard_maca_" + name)
-	s.lacks = s.lacks || address == 0
+	address := s.library.Symbol(s.spec.Prefix + name)
+	s.missing = s.missing || address == 0
 	return address
 }
 

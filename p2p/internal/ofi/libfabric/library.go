@@ -41,13 +41,12 @@ var Load = sync.OnceValues(func() (*Library, error) {
 		return nil, err
 	}
 	l := new(Library)
-	for name, slot := range map[string]*C.uintptr_t{
-		"fi_version": &l.c.version, "fi_getinfo": &l.c.getinfo, "fi_dupinfo": &l.c.dupinfo,
-		"fi_freeinfo": &l.c.freeinfo, "fi_fabric": &l.c.fabric, "fi_strerror": &l.c.strerror,
-	} {
-		if *slot = C.uintptr_t(file.Symbol(name)); *slot == 0 {
-			return nil, errs.New(errs.ErrNotSupported, "%s is not libfabric, or lacks %s; name another in HALYARD_OFI_LIBRARY", file.Path, name)
-		}
+	missing := file.Load(&l.c, dl.Symbols{
+		"version": "fi_version", "getinfo": "fi_getinfo", "dupinfo": "fi_dupinfo",
+		"freeinfo": "fi_freeinfo", "fabric": "fi_fabric", "strerror": "fi_strerror",
+	})
+	if missing != "" {
+		return nil, errs.New(errs.ErrNotSupported, "%s is not libfabric, or lacks %s; name another in HALYARD_OFI_LIBRARY", file.Path, missing)
 	}
 	if l.Version = Version(C.hy_version(&l.c)); l.Version < oldest {
 		return nil, errs.New(errs.ErrNotSupported, "%s is libfabric %v; install %v or later, or name it in HALYARD_OFI_LIBRARY", file.Path, l.Version, oldest)
