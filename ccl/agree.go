@@ -35,33 +35,33 @@ type agreement struct {
 
 func agree(ctx context.Context, group *job.Group, dev *device.Device, options Options) (agreement, error) {
 	data, err := options.offer(dev)
-	parcels, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
+	gathered, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
 	if err != nil {
 		return agreement{}, err
 	}
-	offers := make([]offer, len(parcels))
-	for rank, parcel := range parcels {
-		if rank > 0 && bytes.Equal(parcel.Data, parcels[rank-1].Data) {
+	offers := make([]offer, len(gathered))
+	for rank, part := range gathered {
+		if rank > 0 && bytes.Equal(part.Data, gathered[rank-1].Data) {
 			offers[rank] = offers[rank-1]
-		} else if err := json.Unmarshal(parcel.Data, &offers[rank]); err != nil {
+		} else if err := json.Unmarshal(part.Data, &offers[rank]); err != nil {
 			return agreement{}, invalid("the offer of rank %d is malformed: %w", rank, err)
 		}
 	}
 	if differ := disagreement(offers, func(o offer) string { return string(cmp.Or(o.Transport, netconn.Auto)) }); differ != "" {
 		return agreement{}, invalid("the ranks name different transports: %s", differ)
 	}
-	obstacle := obstacleTo(group, offers)
-	if obstacle == "" {
-		return agreement{driver: options.Driver, support: commonTo(offers)}, nil
+	reason := whyNoCommonLibrary(group, offers)
+	if reason == "" {
+		return agreement{driver: options.Driver, support: commonCapabilities(offers)}, nil
 	}
 	bridge, missing := driver.Bridge(), error(nil)
 	if bridge == nil {
-		missing = errs.New(errs.ErrNotSupported, "%s; import package ccl/hybrid to join such ranks", obstacle)
+		missing = errs.New(errs.ErrNotSupported, "%s; import package ccl/hybrid to join such ranks", reason)
 	}
 	if err := group.Vote(ctx, missing); err != nil {
 		return agreement{}, err
 	}
-	options.Logger.Info("no one library serves these ranks", "reason", obstacle, "library", bridge.Name())
+	options.Logger.Info("no one library serves these ranks", "reason", reason, "library", bridge.Name())
 	return agreement{driver: bridge, bridged: true, support: describe(bridge).Capabilities}, nil
 }
 
@@ -87,7 +87,8 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 		if o.Blocking {
 			library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
 		}
-		mine.Library, mine.SpansMachines, mine.Capabilities = library.Name, library.SpansMachines, library.Capabilities
+		mine.Library, mine.Capabilities = library.Name, library.Capabilities
+		mine.SpansMachines = library.SpansMachines
 	}
 	return json.Marshal(mine)
 }
@@ -103,8 +104,8 @@ func disagreement(offers []offer, on func(offer) string) string {
 	return format.Disagreement(values)
 }
 
-// obstacleTo says why no one library can serve all ranks, or returns "".
-func obstacleTo(group *job.Group, offers []offer) string {
+// whyNoCommonLibrary says why no one library can serve all ranks, or returns "".
+func whyNoCommonLibrary(group *job.Group, offers []offer) string {
 	if i := slices.IndexFunc(offers, func(o offer) bool { return o.Library == "" }); i >= 0 {
 		return "this program imports no collective library for backend " + offers[i].Backend
 	}
@@ -120,7 +121,7 @@ func obstacleTo(group *job.Group, offers []offer) string {
 	}
 }
 
-func commonTo(offers []offer) map[device.Capability]device.Support {
+func commonCapabilities(offers []offer) map[device.Capability]device.Support {
 	common := map[device.Capability]device.Support{}
 	for _, c := range capabilities {
 		common[c] = offers[0].Capabilities[c]

@@ -13,7 +13,8 @@ import (
 )
 
 // Comm is one rank of a communicator. Its calls run one after another, in the order
-// in which they were made, on whichever goroutines and streams.
+// in which they were made, on whichever goroutines and streams. Any goroutine may call
+// it: the driver keeps that order, and a Comm holds no lock while it calls the driver.
 type Comm struct {
 	life           lifetime.Handle
 	group          *job.Group
@@ -23,8 +24,8 @@ type Comm struct {
 	agreement
 	drv driver.Comm
 
-	spare      atomic.Pointer[Group]
-	stage      atomic.Pointer[device.Buffer] // spare
+	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
+	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
 	registered registered
 }
 

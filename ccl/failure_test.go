@@ -145,7 +145,8 @@ func TestCancellingAtAnyMomentNeverPassesWrongData(t *testing.T) {
 				data, _ := device.UnsafeSlice[uint8](span)
 				for err == nil {
 					_ = c.Device().Fill(span, 1)
-					if err = c.AllReduce([]context.Context{ctx, t.Context(), t.Context()}[rank], span, span, ccl.Uint8, ccl.Sum, nil); err == nil {
+					err = c.AllReduce([]context.Context{ctx, t.Context(), t.Context()}[rank], span, span, ccl.Uint8, ccl.Sum, nil)
+					if err == nil {
 						assert.Equal(t, []byte{3, 3, 3}, []byte{data[0], data[len(data)/2], data[len(data)-1]})
 					}
 				}

@@ -13,11 +13,11 @@ import (
 type Group struct {
 	calls    []driver.Call
 	spans    []device.Span
-	accesses []access // room for checkOverlap
+	accesses []access // scratch for checkOverlap
 }
 
 // Group issues together the calls that record makes on g, which is valid only
-// meanwhile. Sends and receives in a group make progress side by side, so they may
+// meanwhile. Sends and receives in a group make progress concurrently, so they may
 // depend on each other, and a rank may send to itself. They may be completed before the
 // group's collectives, so a peer must not need a collective to come first. Calls may read
 // the same memory, but one that writes what another uses is refused. If one call is
@@ -80,7 +80,7 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 		return invalid("the stream belongs to another open device")
 	}
 	if err := c.drv.Err(); err != nil {
-		return err // and leave the stream unharmed
+		return err // without failing the stream
 	}
 	return stream.Submit(c.drv, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
 }
@@ -112,10 +112,12 @@ func (g *Group) release() {
 }
 
 func (g *Group) add(kind driver.Kind, send, recv device.Span, t DataType, op Op, peer int) {
-	// Filled where it lies: building a call and copying it shows in the latency of small ones.
+	// Filled in place: building a call and copying it shows in the latency of small ones.
 	g.calls = slices.Grow(g.calls, 1)[:len(g.calls)+1]
 	call := &g.calls[len(g.calls)-1]
-	call.Kind, call.Type, call.Op, call.Peer, call.Send, call.Recv = kind, t, op, peer, send, recv
+	call.Kind, call.Peer = kind, peer
+	call.Type, call.Op = t, op
+	call.Send, call.Recv = send, recv
 }
 
 // AllReduce records [Comm.AllReduce].

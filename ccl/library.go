@@ -39,7 +39,8 @@ func describe(d driver.Driver) Library {
 		library.Err = errs.Wrap("Probe", d.Name(), err)
 		return library
 	}
-	library.Path, library.Version, library.Capabilities = probed.Path, probed.Version, map[device.Capability]device.Support{}
+	library.Path, library.Version = probed.Path, probed.Version
+	library.Capabilities = map[device.Capability]device.Support{}
 	library.SpansMachines = probed.SpansMachines
 	for _, c := range capabilities {
 		support := probed.Capabilities[c]

@@ -92,7 +92,8 @@ func loopUntilFailure(ctx context.Context) error {
 		},
 	}[os.Getenv("ROUTE")]
 	for round := 0; err == nil; round++ {
-		if err = call(); round == 2 {
+		err = call()
+		if round == 2 {
 			fmt.Println("running")
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
-// gated returns the part of the driver that serves a capability, if all ranks have it.
-func gated[Part any](c *Comm, capability device.Capability) (Part, error) {
+// optional returns the part of the driver that serves a capability, if all ranks have it.
+func optional[Part any](c *Comm, capability device.Capability) (Part, error) {
 	part, implemented := c.drv.(Part)
 	err := c.require(capability)
 	if err == nil && !implemented {
@@ -33,7 +33,7 @@ func (c *Comm) memAlloc(size int) (*device.Buffer, error) {
 		return nil, err
 	}
 	defer c.life.Release()
-	allocator, err := gated[driver.Allocator](c, CapMemAlloc)
+	allocator, err := optional[driver.Allocator](c, CapMemAlloc)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ type Registration struct {
 }
 
 // Register tells this rank's library that collectives will use the span, which may
-// spare it copies. It is local. The span must overlap no registration or window of
+// avoid copies. It is local. The span must overlap no registration or window of
 // this communicator, and its memory stays in place until the registration is closed.
 func (c *Comm) Register(span device.Span) (*Registration, error) {
 	r := &Registration{comm: c}
@@ -64,7 +64,7 @@ func (c *Comm) Register(span device.Span) (*Registration, error) {
 }
 
 func (r *Registration) register(span device.Span) error {
-	registrar, err := gated[driver.Registrar](r.comm, CapRegister)
+	registrar, err := optional[driver.Registrar](r.comm, CapRegister)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (r *Registration) register(span device.Span) error {
 func (r *Registration) Close() error { return r.comm.wrap("Close", r.life.Close()) }
 
 // Window is memory that all ranks have registered together. Collectives on spans
-// within it work on the memory where it lies.
+// within it work on the memory in place.
 type Window struct {
 	life lifetime.Handle
 	comm *Comm
@@ -90,7 +90,7 @@ type Window struct {
 }
 
 // WindowRegister registers a span of memory from [Comm.MemAlloc] on every rank. It
-// is collective, with one verdict for all; a refusal leaves the communicator usable.
+// is collective, with the same result on all ranks; a refusal leaves the communicator usable.
 // The spans must be equally long, at the same offset in equally large buffers, and
 // overlap no registration or window. The memory stays in place until the window is closed.
 func (c *Comm) WindowRegister(ctx context.Context, span device.Span, options WindowOptions) (*Window, error) {
@@ -112,14 +112,15 @@ func (c *Comm) WindowRegister(ctx context.Context, span device.Span, options Win
 
 func (w *Window) register(ctx context.Context, span device.Span, options WindowOptions) error {
 	c := w.comm
-	registrar, err := gated[driver.WindowRegistrar](c, CapWindowRegister)
+	registrar, err := optional[driver.WindowRegistrar](c, CapWindowRegister)
 	if err == nil {
 		err = c.claim(&w.life, span)
 	}
 	if err := c.group.Vote(ctx, err); err != nil {
 		return err
 	}
-	if w.drv, err = registrar.WindowRegister(ctx, span, options); err == nil {
+	w.drv, err = registrar.WindowRegister(ctx, span, options)
+	if err == nil {
 		w.life.Defer(w.drv.Close)
 	}
 	return c.vote(ctx, c.group, err)

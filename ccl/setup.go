@@ -32,7 +32,7 @@ type Options struct {
 }
 
 // New makes a communicator of the group's ranks, each with its device. It is
-// collective, with one verdict for all. The communicator does not use the group afterwards.
+// collective, with the same result on all ranks. The communicator does not use the group afterwards.
 //
 // It takes the library that serves the devices. Where no one library can serve all
 // ranks, it takes package hybrid, if the program imports that.
@@ -98,13 +98,14 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm) 
 }
 
 // vote is [job.Group.Vote] on the outcome of a driver's collective step within c.
-// If that blames a rank already, only that rank speaks, so that the verdict names
-// it once, by its number in the group that votes.
+// If the outcome names a rank already, only that rank votes an error, so that the result
+// names it once, by its number in the group that votes.
 func (c *Comm) vote(ctx context.Context, group *job.Group, outcome error) error {
 	own := outcome
-	if blame, ok := errors.AsType[*errs.RankError](outcome); ok {
-		if own = nil; blame.Rank == c.Rank() {
-			own = blame.Err
+	if rankErr, ok := errors.AsType[*errs.RankError](outcome); ok {
+		own = nil
+		if rankErr.Rank == c.Rank() {
+			own = rankErr.Err
 		}
 	}
 	return wait.Ended(ctx, cmp.Or(group.Vote(ctx, own), outcome))
@@ -129,7 +130,7 @@ func (c *Comm) setUp(ctx context.Context, kind driver.Kind, steps func(context.C
 	defer stop()
 	err := steps(watched)
 	if failure := c.drv.Err(); failure != nil && errors.Is(err, errs.ErrAborted) {
-		return wait.Ended(ctx, failure) // the group would blame whichever rank saw it first
+		return wait.Ended(ctx, failure) // the group would name whichever rank saw it first
 	}
 	if errors.Is(err, errs.ErrAborted) || errors.Is(err, errs.ErrPeerLost) {
 		c.Abort(err)

@@ -51,7 +51,7 @@ func (c *Comm) runStaged(ctx context.Context, calls []driver.Call, stream *devic
 		err = c.runThrough(ctx, calls, staged)
 	}
 	if err != nil {
-		c.Abort(err) // the other ranks count on the call
+		c.Abort(err) // the other ranks expect the call
 	}
 	return errors.Join(err, c.returnStage(stage))
 }

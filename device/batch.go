@@ -9,7 +9,7 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// Batch gathers copies and makes them together. It keeps its room from one use to the
+// Batch gathers copies and makes them together. It reuses its storage from one use to the
 // next, and serves one goroutine at a time. The zero Batch is ready.
 type Batch struct {
 	device *Device
@@ -49,7 +49,7 @@ func (b *Batch) admit(dst, src Span) error {
 	return nil
 }
 
-// hold spares the usual piece, whose owners are those of the one before, a second hold.
+// hold skips an owner that the previous piece holds already, which is the usual case.
 func (b *Batch) hold(span Span) error {
 	for _, held := range b.held[max(len(b.held)-2, 0):] {
 		if held.owner == span.owner {

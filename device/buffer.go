@@ -41,10 +41,12 @@ func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 		if kind == HostMemory {
 			return invalid("ordinary host memory is not allocated here; use a Go slice, or pinned memory")
 		}
-		if r.size = size; kind == ShareableMemory {
+		r.size = size
+		if kind == ShareableMemory {
 			return d.allocShareable(r)
 		}
-		if r.at, err = d.drv.Alloc(kind, size); err == nil {
+		r.at, err = d.drv.Alloc(kind, size)
+		if err == nil {
 			r.life.Defer(func() error { return d.drv.Free(kind, r.at, size) })
 		}
 		return err
@@ -59,7 +61,7 @@ func (d *Device) allocShareable(r *region) error {
 		return err
 	}
 	r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
-	return d.mapSideBySide(r, size, d.Granularity(), memory)
+	return d.mapContiguous(r, size, d.Granularity(), memory)
 }
 
 func (d *Device) checkMemory(kind MemoryKind, size int) error {
@@ -113,10 +115,12 @@ func (d *Device) borrow(r *region, span Span, noun string, steps func() error) e
 	}
 	defer span.Release()
 	return r.build(d, &d.life, noun, span.Kind(), func() (err error) {
-		if r.at, err = span.pointerFor(d); err != nil {
+		r.at, err = span.pointerFor(d)
+		if err != nil {
 			return err
 		}
-		if r.size = span.size; r.at.Device == 0 {
+		r.size = span.size
+		if r.at.Device == 0 {
 			r.kind = HostMemory
 		}
 		if span.owner == nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/halyard/halyard/internal/base/input"
 )
 
-// features is what a device can do, settled when it is opened. An interface is nil
+// features is what a device can do, fixed when it is opened. An interface is nil
 // unless its capability is on.
 type features struct {
 	support map[Capability]Support
@@ -44,17 +44,20 @@ func probe(drv driver.Device) features {
 	f.sleeper, _ = drv.(driver.EventSleeper)
 
 	if f.vmm != nil {
-		if f.granularity = f.measure(CapVMM, f.vmm.Granularity); f.granularity == 0 {
-			f.vmm = nil
-		}
+		f.granularity = f.measure(CapVMM, f.vmm.Granularity)
 	}
-	if f.multicast != nil && f.vmm == nil {
-		f.multicast, f.support[CapMulticast] = nil, Support{Reason: "needs vmm: " + f.support[CapVMM].Reason}
+	if f.granularity == 0 {
+		f.vmm = nil
 	}
-	if f.multicast != nil {
-		if f.multicastGranularity = f.measure(CapMulticast, f.multicast.MulticastGranularity); f.multicastGranularity == 0 {
-			f.multicast = nil
-		}
+	switch {
+	case f.multicast == nil:
+	case f.vmm == nil:
+		f.support[CapMulticast] = Support{Reason: "needs vmm: " + f.support[CapVMM].Reason}
+	default:
+		f.multicastGranularity = f.measure(CapMulticast, f.multicast.MulticastGranularity)
+	}
+	if f.multicastGranularity == 0 {
+		f.multicast = nil
 	}
 	return f
 }

@@ -88,10 +88,12 @@ func (s *Stream) copyChecked(work uint64, dst, src Span) error {
 }
 
 func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (err error) {
-	if piece.Dst, err = s.admit(work, dst); err != nil {
+	piece.Dst, err = s.admit(work, dst)
+	if err != nil {
 		return err
 	}
-	if piece.Src, err = s.admit(work, src); err != nil {
+	piece.Src, err = s.admit(work, src)
+	if err != nil {
 		return err
 	}
 	piece.Size = dst.size

@@ -20,7 +20,8 @@ type Options struct {
 	CloseTimeout time.Duration
 }
 
-// Device is an open device. One device may be opened any number of times.
+// Device is an open device. One device may be opened any number of times. Its description
+// and capabilities are fixed at open, so any goroutine may use it.
 type Device struct {
 	life         lifetime.Handle
 	backend      string
@@ -149,15 +150,15 @@ func (d *Device) wrap(op string, err error) error {
 	return errs.Wrap(op, d.backend, err)
 }
 
-// checked passes on the outcome of this device's own driver, and notes a loss.
+// checked returns an error of this device's own driver, and records it if the device is lost.
 func (d *Device) checked(err error) error {
 	if err != nil {
-		d.noteLoss(err)
+		d.recordLoss(err)
 	}
 	return err
 }
 
-func (d *Device) noteLoss(err error) {
+func (d *Device) recordLoss(err error) {
 	if errors.Is(err, errs.ErrDeviceLost) {
 		d.lost.CompareAndSwap(nil, &err)
 	}

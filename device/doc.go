@@ -1,6 +1,15 @@
-// Package device is one interface to accelerators of any vendor, and to the CPU:
-// memory, streams, events, host registration, DMA-buf export, and the mapping of
-// other processes' memory.
+// Package device lets one program use the memory and streams of any vendor's accelerator,
+// or of the CPU, without naming the vendor's API. It is Halyard's lowest layer and works
+// within one process; packages symmem, ccl and p2p build communication on it. Use it to:
+//
+//   - allocate memory and copy it: [Device.Alloc], [Device.Copy]
+//   - queue work and order it: [Stream], [Event]
+//   - pin host memory for a device: [Device.HostRegister]
+//   - export memory to a NIC as a DMA-buf, for GPUDirect RDMA: [Device.ExportDMABuf]
+//   - map other processes' memory: [Device.SymPhysAlloc], [Device.SymFlatMap], [Device.ImportIPC]
+//   - write to several devices at once: [Device.SymMulticastCreate]
+//
+// Not every device has every feature. [Device.Supports] says which it has, or why not.
 //
 // Import a backend for its side effect, then open one of its devices:
 //

@@ -17,7 +17,7 @@ type EventOptions struct {
 	Timing bool
 }
 
-// Event stands for the work that was queued on a stream when it was last recorded.
+// Event marks the work that was queued on a stream when it was last recorded.
 // One that was never recorded counts as reached.
 type Event struct {
 	life   lifetime.Handle
@@ -42,7 +42,8 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 	e := &Event{device: d, timing: options.Timing}
 	e.life.Settle = e.settle
 	err := d.build(&d.life, &e.life, "event", func() (err error) {
-		if e.handle, err = d.drv.NewEvent(options.Timing); err == nil {
+		e.handle, err = d.drv.NewEvent(options.Timing)
+		if err == nil {
 			e.life.Defer(func() error { return d.drv.DestroyEvent(e.handle) })
 		}
 		return err
@@ -73,7 +74,7 @@ func (e *Event) settle(ctx context.Context) error {
 	return err
 }
 
-// Record makes the event stand for the work queued so far.
+// Record makes the event mark the work queued so far.
 func (s *Stream) Record(e *Event) error {
 	if e == nil || e.device != s.device {
 		return s.device.wrap("Record", invalid("the event is nil, or belongs to another open device"))
@@ -87,7 +88,8 @@ func (s *Stream) Record(e *Event) error {
 	case e.life.Closed():
 		err = e.life.Err()
 	default:
-		if err = s.device.checked(s.device.drv.RecordEvent(e.handle, s.handle)); err == nil {
+		err = s.device.checked(s.device.drv.RecordEvent(e.handle, s.handle))
+		if err == nil {
 			e.latest = point{s, work}
 		}
 	}
@@ -96,7 +98,7 @@ func (s *Stream) Record(e *Event) error {
 	return s.device.wrap("Record", err)
 }
 
-// WaitEvent holds up the stream until the event, as it is recorded now, is reached.
+// WaitEvent blocks the stream until the event, as it is recorded now, is reached.
 // If the work before the event fails, this stream fails too.
 func (s *Stream) WaitEvent(e *Event) error {
 	return s.device.wrap("WaitEvent", s.enqueueWait(func(work uint64) error {
@@ -107,7 +109,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 			if e.latest.stream == nil || e.latest.stream == s {
 				return nil
 			}
-			s.follow(work, e.latest)
+			s.addEventWait(work, e.latest)
 			return s.device.drv.WaitEvent(s.handle, e.handle)
 		})
 	}))
@@ -150,7 +152,7 @@ func (e *Event) query() (bool, error) {
 
 // Wait returns when the event is reached, the work before it has failed, or ctx ends.
 func (e *Event) Wait(ctx context.Context) error {
-	return e.device.wrap("Wait", wait.Until(ctx, e.poll, func(nap time.Duration) { e.device.sleepOn(e.handle, nap) }))
+	return e.device.wrap("Wait", wait.Until(ctx, e.poll, func(interval time.Duration) { e.device.sleepOn(e.handle, interval) }))
 }
 
 // Since returns the time from start to this event. Both must have timing and be

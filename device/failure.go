@@ -18,7 +18,7 @@ type Dependency interface {
 	Abort(cause error)
 }
 
-// link ties a dependency to a range of the stream's work.
+// link binds a dependency to a range of the stream's work.
 type link struct {
 	dependency  Dependency
 	first, last uint64
@@ -75,10 +75,10 @@ func (s *Stream) link(dependency Dependency, work uint64, submitting int) {
 }
 
 // copyLinks lets dependencies be called without the lock.
-func (s *Stream) copyLinks(room []link) []link {
+func (s *Stream) copyLinks(scratch []link) []link {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return append(room, s.links...)
+	return append(scratch, s.links...)
 }
 
 // checkLinks fails the stream if anything has failed that work up to that number depends on.
@@ -93,7 +93,7 @@ func (s *Stream) checkLinks(work uint64) {
 	}
 }
 
-// errAt returns the failure that spoils the work, if there is one.
+// errAt returns the failure that affects the work, if there is one.
 func (s *Stream) errAt(work uint64) error {
 	if work > s.finished.Load() {
 		s.checkUpstream(work)
@@ -117,12 +117,12 @@ func (s *Stream) Abort(cause error) {
 	s.fail(errs.New(errs.ErrAborted, "the stream was aborted: %w", cause), 0)
 }
 
-// fail spoils the work from that number on, but none that was seen to finish. It
-// reports whether that is more than was spoiled before.
+// fail marks the work from that number on as failed, except work that was seen to finish.
+// It reports whether more work has failed than before.
 func (s *Stream) fail(cause error, from uint64) (more bool) {
 	s.mu.Lock()
 	from = max(from, s.finished.Load()+1)
-	s.kill(cause)
+	s.cancel(cause)
 	if at := s.failedAt.Load(); at == 0 || from < at {
 		s.failedAt.Store(from)
 		more = true

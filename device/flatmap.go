@@ -37,12 +37,13 @@ func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 				memories[rank] = own.physical
 				continue
 			}
-			if memories[rank], err = d.vmm.ImportPhysical(exports[rank]); err != nil {
+			memories[rank], err = d.vmm.ImportPhysical(exports[rank])
+			if err != nil {
 				return fmt.Errorf("importing the memory of rank %d: %w", rank, err)
 			}
 			r.life.Defer(func() error { return d.vmm.ReleasePhysical(memories[rank]) })
 		}
-		return d.mapSideBySide(r, m.stride, d.granularity, memories...)
+		return d.mapContiguous(r, m.stride, d.granularity, memories...)
 	})
 	return made(d, "SymFlatMap", m, err)
 }
@@ -56,7 +57,8 @@ func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error)
 	exports = make([]driver.Export, len(handles))
 	sizes := make([]string, len(handles))
 	for rank, h := range handles {
-		if exports[rank], m.stride, err = d.openHandle(h, MemoryHandle, d.granularity); err != nil {
+		exports[rank], m.stride, err = d.openHandle(h, MemoryHandle, d.granularity)
+		if err != nil {
 			return nil, fmt.Errorf("the handle of rank %d: %w", rank, err)
 		}
 		sizes[rank] = strconv.Itoa(m.stride) + " bytes"
@@ -71,9 +73,9 @@ func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error)
 	return exports, nil
 }
 
-// mapSideBySide reserves a range for the region, maps each piece of memory into it
-// and opens it to the device. Each mapping is undone by itself, as some drivers need.
-func (d *Device) mapSideBySide(r *region, stride, alignment int, memories ...driver.Physical) error {
+// mapContiguous reserves a range for the region, maps each piece of memory into it
+// and grants the device access. Each mapping is undone by itself, as some drivers need.
+func (d *Device) mapContiguous(r *region, stride, alignment int, memories ...driver.Physical) error {
 	total := stride * len(memories)
 	base, err := d.vmm.Reserve(total, alignment)
 	if err != nil {

@@ -19,7 +19,7 @@ const (
 	IPCHandle
 )
 
-// Handle is memory or a multicast object on its way to another rank. Send
+// Handle is memory or a multicast object exported for another rank. Send
 // all three fields; File must travel as a descriptor. Calls that take a handle
 // leave its File with the caller.
 type Handle struct {
@@ -27,7 +27,7 @@ type Handle struct {
 	Bytes []byte   // opaque
 	File  *os.File // nil if the backend needs none
 
-	local *SymPhys // spares the exporter an import of its own memory
+	local *SymPhys // lets the exporter skip importing its own memory
 }
 
 // A handle's bytes are the version, the kind, a little-endian 64-bit size, the

@@ -10,7 +10,7 @@ type hostCall struct {
 	bound  func() // run, as the driver takes it
 }
 
-// HostFunc queues fn, and holds up the stream until it returns. Its context ends
+// HostFunc queues fn, and blocks the stream until it returns. Its context ends
 // when the stream fails, which may be before it starts; an error from it fails the
 // stream. It must not call the device or close anything that the stream uses.
 func (s *Stream) HostFunc(fn func(ctx context.Context) error) error {
@@ -18,13 +18,13 @@ func (s *Stream) HostFunc(fn func(ctx context.Context) error) error {
 		return s.device.wrap("HostFunc", invalid("the function is nil"))
 	}
 	return s.device.wrap("HostFunc", s.enqueueWait(func(work uint64) error {
-		call := s.spareHostCall()
+		call := s.takeHostCall()
 		call.fn, call.work = fn, work
 		return s.device.drv.HostFunc(s.handle, call.bound)
 	}))
 }
 
-func (s *Stream) spareHostCall() (call *hostCall) {
+func (s *Stream) takeHostCall() (call *hostCall) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if last := len(s.hostCalls) - 1; last >= 0 {

@@ -11,7 +11,7 @@ import (
 	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
-// ipcName tells an export from all others. Its first half is the same throughout a
+// ipcName identifies an export. Its first half is the same throughout a
 // process, since a driver will not open a handle in the process that made it.
 type ipcName struct{ process, export [16]byte }
 
@@ -25,7 +25,7 @@ func randomName() (name [16]byte) {
 	return name
 }
 
-// ipc is kept per process, as vendors keep it.
+// ipc is kept per process, as drivers keep it.
 var ipc = struct {
 	mu       sync.Mutex
 	exports  map[ipcName]*IPCExport
@@ -65,12 +65,12 @@ func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 		if span.Kind() != DeviceMemory {
 			return invalid("an IPC handle is for plain device memory, not %s memory", span.Kind())
 		}
-		vendors, offset, err := d.ipc.ExportIPC(span.at.Device)
+		driverHandle, offset, err := d.ipc.ExportIPC(span.at.Device)
 		if err != nil {
 			return err
 		}
 		name := ipcName{processName(), randomName()}
-		bytes := slices.Concat(name.process[:], name.export[:], binary.LittleEndian.AppendUint64(nil, uint64(offset)), vendors)
+		bytes := slices.Concat(name.process[:], name.export[:], binary.LittleEndian.AppendUint64(nil, uint64(offset)), driverHandle)
 		e.handle = d.newHandle(IPCHandle, span.size, driver.Export{Bytes: bytes})
 		ipc.mu.Lock()
 		defer ipc.mu.Unlock()
@@ -89,7 +89,7 @@ func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 // Handle returns what others pass to [Device.ImportIPC]. It has no File.
 func (e *IPCExport) Handle() Handle { return e.handle }
 
-// Close lets go of the memory.
+// Close releases the memory.
 func (e *IPCExport) Close() error { return e.region.close() }
 
 // ImportIPC returns a buffer over exactly the span that was exported, in another
@@ -133,13 +133,13 @@ func (d *Device) importLocal(r *region, name ipcName) error {
 	return d.enablePeer(e.region.device.index) // as an open in another process would
 }
 
-func (d *Device) mapIPC(r *region, vendors []byte) (driver.Address, error) {
-	key := ipcKey{d.backend, string(vendors), d.index}
+func (d *Device) mapIPC(r *region, driverHandle []byte) (driver.Address, error) {
+	key := ipcKey{d.backend, string(driverHandle), d.index}
 	ipc.mu.Lock()
 	defer ipc.mu.Unlock()
 	m := ipc.mappings[key]
 	if m == nil {
-		base, err := d.ipc.OpenIPC(vendors)
+		base, err := d.ipc.OpenIPC(driverHandle)
 		if err != nil {
 			return 0, err
 		}

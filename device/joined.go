@@ -21,10 +21,12 @@ func (d *Device) MapJoined(handles []Handle) (*Buffer, error) {
 		}
 		exports, sizes := make([]driver.Export, len(handles)), make([]int, len(handles))
 		for i, h := range handles {
-			if exports[i], sizes[i], err = d.openHandle(h, MemoryHandle, d.granularity); err != nil {
+			exports[i], sizes[i], err = d.openHandle(h, MemoryHandle, d.granularity)
+			if err != nil {
 				return fmt.Errorf("handle %d: %w", i, err)
 			}
-			if r.size += sizes[i]; r.size > maxSize {
+			r.size += sizes[i]
+			if r.size > maxSize {
 				return invalid("the allocations are more than any address space")
 			}
 		}
@@ -50,7 +52,8 @@ func (d *Device) mapExport(r *region, at driver.Address, size int, export driver
 		return err
 	}
 	r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
-	if err = d.vmm.Map(at, size, memory); err == nil {
+	err = d.vmm.Map(at, size, memory)
+	if err == nil {
 		r.life.Defer(func() error { return d.vmm.Unmap(at, size) })
 	}
 	return err

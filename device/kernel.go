@@ -26,7 +26,8 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 		if len(image) == 0 {
 			return invalid("the image is empty")
 		}
-		if m.handle, err = d.launcher.LoadModule(image); err == nil {
+		m.handle, err = d.launcher.LoadModule(image)
+		if err == nil {
 			m.region.life.Defer(func() error { return d.launcher.UnloadModule(m.handle) })
 		}
 		return err
@@ -54,7 +55,8 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	err := m.region.life.Hold()
 	if err == nil {
 		defer m.region.life.Release()
-		if k.handle, k.paramSizes, err = d.launcher.FindKernel(m.handle, name); err != nil {
+		k.handle, k.paramSizes, err = d.launcher.FindKernel(m.handle, name)
+		if err != nil {
 			err = fmt.Errorf("finding %s: %w", input.Quote(name), d.checked(err))
 		}
 	}

@@ -83,7 +83,7 @@ func (m *Multicast) Len() int { return m.size }
 // bind could not undo.
 func (m *Multicast) Close() error { return m.device.wrap("Close", m.life.Close()) }
 
-// MulticastMap is the address range of a multicast object. A write to it lands in
+// MulticastMap is the address range of a multicast object. A write to it reaches
 // the memory that each device of the team has bound.
 type MulticastMap struct{ region region }
 
@@ -145,8 +145,9 @@ func (d *Device) bind(r *region, object *Multicast, memory *SymPhys) error {
 		return err
 	}
 	r.life.Defer(func() error { return d.multicast.UnbindMulticast(object.physical, object.size) })
-	err := d.mapSideBySide(r, object.size, d.multicastGranularity, object.physical)
-	r.at.Host, r.size, r.multicast = nil, object.size, true // only a device's writes fan out
+	err := d.mapContiguous(r, object.size, d.multicastGranularity, object.physical)
+	r.size, r.multicast = object.size, true
+	r.at.Host = nil // only a device's writes fan out
 	return err
 }
 

@@ -6,7 +6,8 @@ import "github.com/halyard/halyard/errs"
 // of another device of the backend. Without it, copy through pinned memory.
 func (d *Device) CanAccessPeer(peer *Device) (can bool, err error) {
 	err = d.withPeer(peer, func() error {
-		if can = peer.index == d.index; !can && d.peers != nil {
+		can = peer.index == d.index
+		if !can && d.peers != nil {
 			can, err = d.peers.CanAccessPeer(peer.index)
 		}
 		return err
@@ -33,7 +34,8 @@ func (d *Device) enablePeer(peer int) error {
 	if !can {
 		return errs.New(errs.ErrNotSupported, "device %d has no path to device %d", d.index, peer)
 	}
-	if err = d.peers.EnablePeerAccess(peer); err == nil {
+	err = d.peers.EnablePeerAccess(peer)
+	if err == nil {
 		d.enabledPeers.Store(peer, true)
 	}
 	return err

@@ -13,20 +13,20 @@ import (
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
-// tidyEvery bounds what piles up for a stream that nobody waits on.
-const tidyEvery = 256
+// reclaimEvery bounds the pins and links that accumulate on a stream that nobody waits on.
+const reclaimEvery = 256
 
-// ledger is how a stream learns how far its work has come, and what it keeps until
-// then. Queueing work records no event: marks are placed only when someone asks.
-type ledger struct {
+// progress tracks which of a stream's work has finished, and the memory pinned until then.
+// Queueing work records no event: marks are recorded only when a caller waits or polls.
+type progress struct {
 	// marking is held across the driver's calls on marks. Those may block until the
 	// stream moves on, so a host function must never need it.
-	marking sync.Mutex
-	marks   []mark
-	spare   []driver.Event
+	marking    sync.Mutex
+	marks      []mark
+	freeEvents []driver.Event
 
-	marked, nextTidy uint64 // under the queue
-	pins             []pin  // under mu
+	marked, nextReclaim uint64 // under the queue
+	pins                []pin  // under mu
 }
 
 // mark is an event recorded after the work of that number.
@@ -51,7 +51,8 @@ func (s *Stream) admit(work uint64, span *Span) (driver.Pointer, error) {
 		if err := r.life.Err(); err != nil {
 			return driver.Pointer{}, err
 		}
-		if u.work, s.lastUse = work, work; r.device == s.device {
+		u.work, s.lastUse = work, work
+		if r.device == s.device {
 			return span.at, nil
 		}
 	} else {
@@ -74,7 +75,7 @@ func (s *Stream) readmit(work uint64, r *region) bool {
 	return true
 }
 
-// retain is the keeping alone, for a span that needs no check.
+// retain is admit without the checks.
 func (s *Stream) retain(work uint64, span *Span) {
 	switch {
 	case span.size == 0:
@@ -92,12 +93,12 @@ func (s *Stream) retain(work uint64, span *Span) {
 	s.lastUse = work
 }
 
-// tidy lets go of what finished work kept. The caller holds the queue.
-func (s *Stream) tidy() error {
+// reclaim releases what finished work retained. The caller holds the queue.
+func (s *Stream) reclaim() error {
 	issued := s.issued.Load()
-	s.nextTidy = issued + tidyEvery
+	s.nextReclaim = issued + reclaimEvery
 	s.mu.Lock()
-	keeps := len(s.pins)+len(s.links)+len(s.leaders) > 0
+	keeps := len(s.pins)+len(s.links)+len(s.upstreams) > 0
 	s.mu.Unlock()
 	if !keeps {
 		return nil
@@ -105,7 +106,7 @@ func (s *Stream) tidy() error {
 	return s.mark(issued)
 }
 
-// mark records an event that stands for the work, unless one does. The caller holds
+// mark records an event after the work, unless there is one. The caller holds
 // the queue, so the driver has all the work up to that number.
 func (s *Stream) mark(work uint64) error {
 	if work <= s.marked || work <= s.finished.Load() {
@@ -119,46 +120,49 @@ func (s *Stream) mark(work uint64) error {
 	if work <= s.finished.Load() {
 		return nil // and the stream may be gone
 	}
-	if len(s.spare) == 0 {
+	if len(s.freeEvents) == 0 {
 		event, err := s.device.drv.NewEvent(false)
 		if err != nil {
 			return err
 		}
-		s.spare = append(s.spare, event)
+		s.freeEvents = append(s.freeEvents, event)
 	}
-	event := s.spare[len(s.spare)-1]
+	event := s.freeEvents[len(s.freeEvents)-1]
 	if err := s.device.drv.RecordEvent(event, s.handle); err != nil {
 		return err
 	}
-	s.spare, s.marks, s.marked = s.spare[:len(s.spare)-1], append(s.marks, mark{work, event}), work
+	s.freeEvents = s.freeEvents[:len(s.freeEvents)-1]
+	s.marks, s.marked = append(s.marks, mark{work, event}), work
 	return nil
 }
 
-// collect takes in the marks that the stream has passed. The caller holds marking.
+// collect recycles the marks that the stream has passed. The caller holds marking.
 func (s *Stream) collect() (err error) {
 	var passed uint64
 	for done := true; done && len(s.marks) > 0; {
 		first := s.marks[0]
-		if done, err = s.device.drv.QueryEvent(first.event); done {
-			passed, s.spare, s.marks = first.work, append(s.spare, first.event), slices.Delete(s.marks, 0, 1)
+		done, err = s.device.drv.QueryEvent(first.event)
+		if done {
+			passed = first.work
+			s.freeEvents, s.marks = append(s.freeEvents, first.event), slices.Delete(s.marks, 0, 1)
 		}
 	}
 	s.advance(passed)
 	return err
 }
 
-// advance notes that the work has finished, and lets go of what it kept.
+// advance notes that the work has finished, and releases what it retained.
 func (s *Stream) advance(work uint64) {
 	if work <= s.finished.Load() {
 		return
 	}
-	s.checkUpstream(work) // the last chance to see that it did not end well
+	s.checkUpstream(work) // the last chance to see that it failed
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.finished.Store(max(work, s.finished.Load()))
 	s.links = slices.DeleteFunc(s.links, func(l link) bool { return l.submitting == 0 && l.last <= work })
-	s.forgetWaits(work)
-	if s.linked.Load() && len(s.links)+len(s.leaders) == 0 {
+	s.dropFinishedWaits(work)
+	if s.linked.Load() && len(s.links)+len(s.upstreams) == 0 {
 		s.linked.Store(false)
 	}
 	done := 0
@@ -168,13 +172,13 @@ func (s *Stream) advance(work uint64) {
 	s.pins = slices.Delete(s.pins, 0, done)
 }
 
-// reached reports whether the work has finished, well or not.
+// reached reports whether the work has finished or failed.
 func (s *Stream) reached(work uint64) (bool, error) {
 	if work <= s.finished.Load() {
 		return true, nil
 	}
 	var err error
-	if s.queue.TryLock() { // whoever has it may be stuck in the driver; we will be asked again
+	if s.queue.TryLock() { // its holder may be blocked in the driver, and the caller polls again
 		if work > s.marked {
 			err = s.mark(s.issued.Load())
 		}
@@ -192,9 +196,9 @@ func (s *Stream) reached(work uint64) (bool, error) {
 	return work <= s.finished.Load(), err
 }
 
-// awaitQuiet waits until the work no longer touches memory, even on a failed stream.
-// It asks which work that is under the queue, once any call in progress has left it.
-func (s *Stream) awaitQuiet(ctx context.Context, last func() uint64) error {
+// awaitFinished waits until the work no longer touches memory, even on a failed stream.
+// It calls last, which names that work, with the queue locked.
+func (s *Stream) awaitFinished(ctx context.Context, last func() uint64) error {
 	if err := wait.Poll(ctx, func() (bool, error) { return s.queue.TryLock(), nil }); err != nil {
 		return err
 	}
@@ -204,7 +208,7 @@ func (s *Stream) awaitQuiet(ctx context.Context, last func() uint64) error {
 }
 
 // sleep waits for the stream to pass its next mark.
-func (s *Stream) sleep(nap time.Duration) {
+func (s *Stream) sleep(interval time.Duration) {
 	var next driver.Event
 	if s.marking.TryLock() {
 		if len(s.marks) > 0 {
@@ -212,14 +216,14 @@ func (s *Stream) sleep(nap time.Duration) {
 		}
 		s.marking.Unlock()
 	}
-	s.device.sleepOn(next, nap)
+	s.device.sleepOn(next, interval)
 }
 
-func (d *Device) sleepOn(event driver.Event, nap time.Duration) {
+func (d *Device) sleepOn(event driver.Event, interval time.Duration) {
 	if d.sleeper != nil && event != 0 {
 		d.sleeper.SleepOnEvent(event, wait.MaxNap)
 	} else {
-		time.Sleep(nap)
+		time.Sleep(interval)
 	}
 }
 
@@ -227,11 +231,11 @@ func (s *Stream) destroyMarks() error {
 	s.marking.Lock()
 	defer s.marking.Unlock()
 	for _, m := range s.marks {
-		s.spare = append(s.spare, m.event)
+		s.freeEvents = append(s.freeEvents, m.event)
 	}
 	s.marks = nil
 	var failures []error
-	s.spare = slices.DeleteFunc(s.spare, func(event driver.Event) bool {
+	s.freeEvents = slices.DeleteFunc(s.freeEvents, func(event driver.Event) bool {
 		err := s.device.drv.DestroyEvent(event)
 		failures = append(failures, err)
 		return err == nil

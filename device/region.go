@@ -78,7 +78,7 @@ func (r *region) settle(ctx context.Context) error {
 	uses := slices.Clone(r.uses)
 	r.usesMu.Unlock()
 	for _, u := range uses {
-		if err := u.stream.awaitQuiet(ctx, func() uint64 { return u.work }); err != nil {
+		if err := u.stream.awaitFinished(ctx, func() uint64 { return u.work }); err != nil {
 			return err
 		}
 	}

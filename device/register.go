@@ -28,18 +28,18 @@ func (d *Device) HostRegister(span Span) (*Registration, error) {
 		if r.at.Host == nil || r.kind != HostMemory && !r.registered {
 			return invalid("the span is %s memory, which the device reaches already", r.kind)
 		}
-		entry, err := hostRanges.enter(d, r.at.Host, r.size)
+		entry, err := hostRanges.acquire(d, r.at.Host, r.size)
 		if err != nil {
 			return err
 		}
 		last := false
 		r.life.DeferFoundation(func() error {
 			if last {
-				return entry.maker.Close()
+				return entry.creator.Close()
 			}
 			return nil
 		})
-		r.life.Defer(func() (err error) { last, err = hostRanges.leave(d, entry); return err })
+		r.life.Defer(func() (err error) { last, err = hostRanges.release(d, entry); return err })
 		r.kind, r.registered = PinnedMemory, true
 		r.at.Device, err = d.registrar.HostDevicePointer(r.at.Host)
 		return err
@@ -66,11 +66,11 @@ type hostRange struct {
 	start   unsafe.Pointer
 	size    int
 	users   int
-	// maker keeps the device that made the registration, which dies with its context.
-	maker lifetime.Handle
+	// creator keeps the device that made the registration, since that ends with its context.
+	creator lifetime.Handle
 }
 
-func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRange, error) {
+func (t *rangeTable) acquire(d *Device, start unsafe.Pointer, size int) (*hostRange, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, other := range t.ranges {
@@ -84,14 +84,14 @@ func (t *rangeTable) enter(d *Device, start unsafe.Pointer, size int) (*hostRang
 		}
 	}
 	entry := &hostRange{backend: d.backend, start: start, size: size, users: 1}
-	if err := d.build(&d.life, &entry.maker, "registration", func() error { return d.registrar.RegisterHost(start, size) }); err != nil {
+	if err := d.build(&d.life, &entry.creator, "registration", func() error { return d.registrar.RegisterHost(start, size) }); err != nil {
 		return nil, err
 	}
 	t.ranges = append(t.ranges, entry)
 	return entry, nil
 }
 
-func (t *rangeTable) leave(d *Device, entry *hostRange) (last bool, err error) {
+func (t *rangeTable) release(d *Device, entry *hostRange) (last bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if entry.users == 1 {

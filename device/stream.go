@@ -19,6 +19,9 @@ import (
 // is aborted. It then takes no new work, and every wait on it returns that error.
 // Work that was queued still runs.
 type Stream struct {
+	// Lock order: queue, then an Event's mu or marking, then mu. Host functions take only
+	// mu, and no goroutine holds the mu of two streams.
+
 	life   lifetime.Handle
 	device *Device
 	handle driver.Stream
@@ -27,31 +30,32 @@ type Stream struct {
 	// numbers are in the driver's order.
 	queue    sync.Mutex
 	issued   atomic.Uint64
-	finished atomic.Uint64  // as far as anyone has seen
+	finished atomic.Uint64  // the last work seen to finish
 	lastUse  uint64         // the last work that touches memory
-	pieces   []driver.Piece // room for a batch
-	args     []uint64       // room for a launch
+	pieces   []driver.Piece // scratch for a batch
+	args     []uint64       // scratch for a launch
 	drained  atomic.Bool    // closed and idle
 
 	// alive ends, with the failure as its cause, when the stream fails.
 	alive    context.Context
-	kill     context.CancelCauseFunc
-	failedAt atomic.Uint64 // the first work that is spoiled, or 0
+	cancel   context.CancelCauseFunc
+	failedAt atomic.Uint64 // the first work that has failed, or 0
 
-	ledger
+	progress
 
 	// mu is never held across a driver's call, since host functions take it.
 	mu        sync.Mutex
 	links     []link
-	leaders   []leader
+	upstreams []upstream
 	linked    atomic.Bool // whether there are any of either, without the lock
-	hostCalls []*hostCall // spare
+	hostCalls []*hostCall // free list
 }
 
 // NewStream makes a stream.
 func (d *Device) NewStream() (*Stream, error) {
 	return d.openStream("NewStream", func(s *Stream) (err error) {
-		if s.handle, err = d.drv.NewStream(); err == nil {
+		s.handle, err = d.drv.NewStream()
+		if err == nil {
 			s.life.Defer(func() error { return d.drv.DestroyStream(s.handle) })
 		}
 		return err
@@ -74,7 +78,7 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 
 func (d *Device) openStream(op string, obtain func(*Stream) error) (*Stream, error) {
 	s := &Stream{device: d}
-	s.alive, s.kill = context.WithCancelCause(context.Background())
+	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	err := d.build(&d.life, &s.life, "stream", func() error {
 		if err := obtain(s); err != nil {
 			return err
@@ -125,15 +129,15 @@ func (s *Stream) begin() (work uint64, err error) {
 		return 0, context.Cause(s.alive)
 	case s.device.lost.Load() != nil:
 		return 0, s.device.Err()
-	case s.issued.Load() >= s.nextTidy:
-		if err := s.tidy(); err != nil {
+	case s.issued.Load() >= s.nextReclaim:
+		if err := s.reclaim(); err != nil {
 			return 0, err
 		}
 	}
 	return s.issued.Add(1), nil
 }
 
-// enqueueWait is enqueue for work that may hold the stream up for long. It marks
+// enqueueWait is enqueue for work that may block the stream for long. It marks
 // the point before, so that memory used earlier can be freed meanwhile.
 func (s *Stream) enqueueWait(call func(work uint64) error) error {
 	return s.enqueue(func(work uint64) error {
@@ -144,9 +148,9 @@ func (s *Stream) enqueueWait(call func(work uint64) error) error {
 	})
 }
 
-// horizon returns a number that stands for all the work queued so far, including
+// fence returns a work number that follows all the work queued so far, including
 // any that went to the vendor's handle directly.
-func (s *Stream) horizon() (uint64, error) {
+func (s *Stream) fence() (uint64, error) {
 	if err := s.life.Hold(); err != nil {
 		return 0, err
 	}
@@ -157,7 +161,7 @@ func (s *Stream) horizon() (uint64, error) {
 // Wait returns when all the work queued so far has finished, the stream has failed,
 // or ctx ends. In the last two cases the work may still be running.
 func (s *Stream) Wait(ctx context.Context) error {
-	work, err := s.horizon()
+	work, err := s.fence()
 	if err == nil {
 		err = wait.Until(ctx, func() (bool, error) { return s.outcome(work) }, s.sleep)
 	}
@@ -177,7 +181,7 @@ func (s *Stream) Done() (bool, error) {
 	return done, s.device.wrap("Done", err)
 }
 
-// outcome says whether the work has finished well, or why it never will.
+// outcome says whether the work has succeeded, or why it never will.
 func (s *Stream) outcome(work uint64) (bool, error) {
 	done, err := s.reached(work)
 	if failure := s.errAt(work); failure != nil {
@@ -187,7 +191,7 @@ func (s *Stream) outcome(work uint64) (bool, error) {
 }
 
 func (s *Stream) settle(ctx context.Context) error {
-	err := s.awaitQuiet(ctx, s.issued.Load)
+	err := s.awaitFinished(ctx, s.issued.Load)
 	s.drained.Store(err == nil)
 	return err
 }

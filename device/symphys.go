@@ -57,7 +57,8 @@ func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 		if err != nil {
 			return err
 		}
-		if p.offset, p.size = int(span.at.Device-base), size; p.offset+span.size > size {
+		p.offset, p.size = int(span.at.Device-base), size
+		if p.offset+span.size > size {
 			return invalid("%d bytes at offset %d reach past their physical allocation of %d", span.size, p.offset, size)
 		}
 		physical, err := d.vmm.RetainPhysical(span.at.Device)

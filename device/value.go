@@ -10,7 +10,7 @@ func (s *Stream) WriteValue(word Span, value uint64) error {
 	}))
 }
 
-// WaitValue holds up the stream until word is at least value. The comparison is
+// WaitValue blocks the stream until word is at least value. The comparison is
 // cyclic: the signed difference must not be negative.
 func (s *Stream) WaitValue(word Span, value uint64) error {
 	if word.isMulticast() {

@@ -46,7 +46,7 @@ const (
 	// CapFP8 is the reduction of 8-bit floats.
 	CapFP8 device.Capability = "fp8"
 	// CapSafeAbort says that no call blocks inside the library, so an abort never has
-	// to pull a communicator from under one.
+	// to free a communicator during one.
 	CapSafeAbort device.Capability = "safe_abort"
 )
 
@@ -54,7 +54,7 @@ const (
 type Library struct {
 	Path    string // of the file that was loaded, if there is one
 	Version string
-	// Capabilities holds the verdict of each version gate.
+	// Capabilities says whether the loaded version has each capability, or why not.
 	Capabilities map[device.Capability]device.Support
 	// SpansMachines says that one communicator can have ranks on several.
 	SpansMachines bool
@@ -139,7 +139,7 @@ type Window interface {
 // Announcer is for a library that detects ranks that make different calls. It needs
 // no capability.
 type Announcer interface {
-	// Announce is a barrier that meets only the same announcement. It comes before
+	// Announce is a barrier that matches only the same announcement. It comes before
 	// each collective set-up, with [Split] or [WindowRegister].
 	Announce(ctx context.Context, kind Kind) error
 }

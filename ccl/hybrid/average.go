@@ -33,8 +33,8 @@ func (c *comm) averagePiece(ctx context.Context, p *average.Piece) error {
 		return err
 	}
 	p.Widen()
-	for i := range c.lanes {
-		c.lanes[i].call = p.Sum
+	for i := range c.slots {
+		c.slots[i].call = p.Sum
 	}
 	if err := c.pipeline(ctx, reducing, p.Sum.Count); err != nil || p.Output.Len() == 0 {
 		return err
@@ -45,17 +45,17 @@ func (c *comm) averagePiece(ctx context.Context, p *average.Piece) error {
 
 // overflowed reports whether any average of the chunk is not finite. All ranks get one
 // answer, since each island has the whole chunk, with the same bits.
-func (l *lane) overflowed(ctx context.Context) (bool, error) {
-	if l.call.Op != driver.Avg {
+func (p *pipelineSlot) overflowed(ctx context.Context) (bool, error) {
+	if p.call.Op != driver.Avg {
 		return false, nil
 	}
-	word := l.inbox.Slice(0, 1)
+	word := p.inbox.Slice(0, 1)
 	flag := (*byte)(word.UnsafePointer())
 	*flag = 0
-	if l.notFinite {
+	if p.notFinite {
 		*flag = 1
 	}
-	if err := l.onIsland(ctx, func(g *ccl.Group) { g.AllReduce(word, word, ccl.Uint8, ccl.Max) }); err != nil {
+	if err := p.onIsland(ctx, func(g *ccl.Group) { g.AllReduce(word, word, ccl.Uint8, ccl.Max) }); err != nil {
 		return false, err
 	}
 	return *flag != 0, nil

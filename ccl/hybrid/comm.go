@@ -19,20 +19,23 @@ import (
 )
 
 // comm is one rank of a communicator.
+//
+// Calls run one at a time, in the order of their turns, and only the running call uses the
+// pipeline slots. The only locks are the queue's: placing, then mu.
 type comm struct {
 	life        lifetime.Handle
 	config      driver.Config
 	device      *device.Device
 	rank, ranks int
-	geography
+	topology
 	island *ccl.Comm // nil on an island of one
 	mesh   *peers.Mesh
 	board  *board.Board
 	gates  *streamq.Pool
 
-	// alive ends, soon after the board has failed, when the watcher has stopped all traffic.
+	// alive is cancelled once the watcher has seen a failure and stopped all traffic.
 	alive context.Context
-	alarm chan struct{}
+	wake  chan struct{}
 
 	// Calls take numbered turns when they are made, and run in that order.
 	turns    atomic.Uint64
@@ -40,11 +43,11 @@ type comm struct {
 	queue    queue
 
 	// These belong to the call whose turn it is.
-	lanes   [2]lane
-	letters []letter
-	crew    sync.WaitGroup
-	stage   device.Span // for package average
-	widened []extent    // the parts of an average that need a wide sum
+	slots    [2]pipelineSlot
+	messages []message
+	workers  sync.WaitGroup
+	stage    device.Span // for package average
+	widened  []extent    // the parts of an average that need a wide sum
 }
 
 var _ interface {
@@ -63,10 +66,10 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	return c.inTurn(ctx, c.turns.Add(1)-1, func() error { return c.run(ctx, calls) })
 }
 
-// inTurn aborts the communicator if the work fails or is given up.
+// inTurn aborts the communicator if the work fails or is cancelled.
 func (c *comm) inTurn(ctx context.Context, turn uint64, work func() error) error {
 	defer c.finished.Increment()
-	// A failure is looked for last: calls that give up are counted as finished out of turn.
+	// The error is read last: cancelled calls are counted as finished out of turn.
 	err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
 		func(time.Duration) { c.finished.Sleep(turn, wait.MaxNap) })
 	if err == nil {
@@ -83,14 +86,14 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 		switch call := &calls[i]; call.Kind {
 		case driver.Send:
 			c.board.CountSend(call.Peer)
-			c.letters = append(c.letters, letter{peer: call.Peer, span: call.Send, outgoing: true})
+			c.messages = append(c.messages, message{peer: call.Peer, span: call.Send, outgoing: true})
 		case driver.Recv:
 			c.board.CountReceive(call.Peer)
-			c.letters = append(c.letters, letter{peer: call.Peer, span: call.Recv})
+			c.messages = append(c.messages, message{peer: call.Peer, span: call.Recv})
 		default:
 		}
 	}
-	if err := c.deliver(ctx, messages); err != nil {
+	if err := c.sendRecv(ctx, userChannel); err != nil {
 		return err
 	}
 	for i := range calls {
@@ -106,16 +109,17 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 func (c *comm) collective(ctx context.Context, call driver.Call) error {
 	switch call.Kind {
 	case driver.Barrier, driver.Split, driver.WindowRegister:
-		word := c.lanes[0].scratch.Slice(0, 1)
-		call.Send, call.Recv, call.Type, call.Count = word, word, driver.Uint8, 1
+		word := c.slots[0].scratch.Slice(0, 1)
+		call.Send, call.Recv = word, word
+		call.Type, call.Count = driver.Uint8, 1
 	default:
 	}
 	if call.Count == 0 && call.Kind != driver.AllToAllV {
 		return nil
 	}
 	c.board.CountCollective()
-	for i := range c.lanes {
-		c.lanes[i].call, c.lanes[i].digest = call, digest(&call)
+	for i := range c.slots {
+		c.slots[i].call, c.slots[i].digest = call, digest(&call)
 	}
 	switch call.Kind {
 	case driver.Gather, driver.Scatter, driver.AllToAll, driver.AllToAllV:

@@ -9,46 +9,46 @@ import (
 	"github.com/halyard/halyard/device"
 )
 
-// letter is a message to or from any rank.
-type letter struct {
+// message is a send to, or a receive from, any rank.
+type message struct {
 	peer     int
 	span     device.Span
 	outgoing bool
 }
 
-// deliver moves the letters side by side, each within the island or beyond it.
-func (c *comm) deliver(ctx context.Context, channel uint64) error {
-	if len(c.letters) == 0 {
+// sendRecv runs the pending messages concurrently: by the island's library inside it, by p2p outside.
+func (c *comm) sendRecv(ctx context.Context, channel uint64) error {
+	if len(c.messages) == 0 {
 		return nil
 	}
-	defer func() { clear(c.letters); c.letters = c.letters[:0] }()
-	l := &c.lanes[0]
-	defer func(own uint64) { l.channel = own }(l.channel)
-	l.channel = channel
-	for _, m := range c.letters {
+	defer func() { clear(c.messages); c.messages = c.messages[:0] }()
+	p := &c.slots[0]
+	defer func(own uint64) { p.channel = own }(p.channel)
+	p.channel = channel
+	for _, m := range c.messages {
 		switch {
-		case c.island != nil && c.places[m.peer].island == c.home:
+		case c.island != nil && c.places[m.peer].island == c.ownIsland:
 		case m.outgoing:
-			l.send(m.peer, m.span)
+			p.send(m.peer, m.span)
 		default:
-			l.receive(m.peer, m.span)
+			p.receive(m.peer, m.span)
 		}
 	}
-	local := func(m letter) bool { return c.places[m.peer].island == c.home && m.span.Len() > 0 }
-	if c.island != nil && l.refusal == nil && slices.ContainsFunc(c.letters, local) {
-		l.refusal = c.onIsland(ctx, func(g *ccl.Group) {
-			for _, m := range c.letters {
+	local := func(m message) bool { return c.places[m.peer].island == c.ownIsland && m.span.Len() > 0 }
+	if c.island != nil && p.postErr == nil && slices.ContainsFunc(c.messages, local) {
+		p.postErr = c.onIsland(ctx, func(g *ccl.Group) {
+			for _, m := range c.messages {
 				switch {
 				case !local(m):
 				case m.outgoing:
-					g.Send(m.span, ccl.Uint8, c.places[m.peer].seat)
+					g.Send(m.span, ccl.Uint8, c.places[m.peer].islandRank)
 				default:
-					g.Recv(m.span, ccl.Uint8, c.places[m.peer].seat)
+					g.Recv(m.span, ccl.Uint8, c.places[m.peer].islandRank)
 				}
 			}
 		})
 	}
-	return l.complete(ctx)
+	return p.complete(ctx)
 }
 
 func (c *comm) onIsland(ctx context.Context, record func(*ccl.Group)) error {
@@ -67,7 +67,7 @@ func (c *comm) onIsland(ctx context.Context, record func(*ccl.Group)) error {
 // exchange is for the collectives in which each block has one destination. It goes in
 // rounds, so that a rank whose output is its input can save what a round overwrites.
 func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
-	scratch := c.lanes[0].scratch
+	scratch := c.slots[0].scratch
 	piece := max(scratch.Len()/c.ranks, 1)
 	saves := call.Send.Overlaps(call.Recv) && (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV)
 	from, to := c.blocks(call, c.rank)
@@ -81,7 +81,8 @@ func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
 		for step := 1; step < c.ranks; step++ { // so that not all begin with the same peer
 			peer := (c.rank + step) % c.ranks
 			from, to := c.blocks(call, peer)
-			if from = clip(from, offset, piece); from.Len() > 0 {
+			from = clip(from, offset, piece)
+			if from.Len() > 0 {
 				if saves {
 					saved := scratch.Slice(peer*piece, from.Len())
 					if err := c.copy(saved, from); err != nil {
@@ -89,16 +90,17 @@ func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
 					}
 					from = saved
 				}
-				c.letters = append(c.letters, letter{peer: peer, span: from, outgoing: true})
+				c.messages = append(c.messages, message{peer: peer, span: from, outgoing: true})
 			}
-			if to = clip(to, offset, piece); to.Len() > 0 {
-				c.letters = append(c.letters, letter{peer: peer, span: to})
+			to = clip(to, offset, piece)
+			if to.Len() > 0 {
+				c.messages = append(c.messages, message{peer: peer, span: to})
 			}
 		}
-		if len(c.letters) == 0 {
+		if len(c.messages) == 0 {
 			return nil
 		}
-		if err := c.deliver(ctx, firstLane); err != nil {
+		if err := c.sendRecv(ctx, firstSlotChannel); err != nil {
 			return err
 		}
 	}
@@ -138,7 +140,7 @@ func clip(span device.Span, offset, length int) device.Span {
 	return span.Slice(offset, min(length, span.Len()-offset))
 }
 
-// copy leaves data that is in place already.
+// copy skips data that is in place already.
 func (c *comm) copy(to, from device.Span) error {
 	if to.Len() == 0 || to.Overlaps(from) {
 		return nil

@@ -14,14 +14,14 @@ import (
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
 	select {
-	case c.alarm <- struct{}{}:
+	case c.wake <- struct{}{}:
 	default:
 	}
 }
 
 func (c *comm) Err() error { return c.board.Err() }
 
-// fail aborts the communicator for a call that has begun, and returns the verdict.
+// fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
 func (c *comm) fail(ctx context.Context, err error) error {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = fmt.Errorf("gave up: %w", context.Cause(ctx))
@@ -32,35 +32,35 @@ func (c *comm) fail(ctx context.Context, err error) error {
 	return wait.Ended(ctx, c.Err())
 }
 
-// fromIsland gives the rank that an island's error names its number here.
+// fromIsland translates the island rank in an error to a rank of this communicator.
 func (c *comm) fromIsland(err error) error {
-	if blame, ok := errors.AsType[*errs.RankError](err); ok && blame.Rank < len(c.fellows()) {
-		return &errs.RankError{Rank: c.fellows()[blame.Rank], Err: blame.Err}
+	if rankErr, ok := errors.AsType[*errs.RankError](err); ok && rankErr.Rank < len(c.islandRanks()) {
+		return &errs.RankError{Rank: c.islandRanks()[rankErr.Rank], Err: rankErr.Err}
 	}
 	return err
 }
 
-// ownPart is what this rank brings to a vote of a verdict that its island has reached:
-// nothing if that names another, which speaks for itself or is missed.
-func (c *comm) ownPart(verdict error) error {
-	blame, ok := errors.AsType[*errs.RankError](verdict)
+// ownVote turns the island's result into this rank's vote. An error that names another live
+// rank becomes nil, since that rank reports it itself.
+func (c *comm) ownVote(result error) error {
+	rankErr, ok := errors.AsType[*errs.RankError](result)
 	switch {
 	case !ok:
-		return verdict
-	case blame.Rank == c.rank:
-		return blame.Err
-	case errors.Is(verdict, errs.ErrPeerLost):
-		return verdict
+		return result
+	case rankErr.Rank == c.rank:
+		return rankErr.Err
+	case errors.Is(result, errs.ErrPeerLost):
+		return result
 	default:
 		return nil
 	}
 }
 
-// startWatching has a failure end every wait, in a call or not.
+// startWatching starts the goroutine that ends every wait after a failure, even between calls.
 func (c *comm) startWatching() {
-	var kill context.CancelCauseFunc
-	c.alive, kill = context.WithCancelCause(context.Background())
-	c.alarm = make(chan struct{}, 1)
+	var cancel context.CancelCauseFunc
+	c.alive, cancel = context.WithCancelCause(context.Background())
+	c.wake = make(chan struct{}, 1)
 	open, stop := context.WithCancel(context.Background())
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -71,7 +71,7 @@ func (c *comm) startWatching() {
 			}
 			_ = c.mesh.Close() // fails what is pending; the communicator's Close tries again
 		}
-		kill(cmp.Or(c.Err(), errs.ErrClosed))
+		cancel(cmp.Or(c.Err(), errs.ErrClosed))
 	})
 	c.life.Settle = func(context.Context) error { stop(); watcher.Wait(); return nil }
 }
@@ -81,7 +81,7 @@ func (c *comm) watch(open context.Context) error {
 	ticker := wait.NewTicker()
 	for {
 		select {
-		case <-c.alarm:
+		case <-c.wake:
 		case <-ticker.Next():
 		case <-open.Done():
 			return nil

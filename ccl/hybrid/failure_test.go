@@ -50,7 +50,8 @@ func TestACancelledCallLeavesItsSlicesAlone(t *testing.T) {
 		for err == nil {
 			err = ccl.AllReduce(ctx, comms[rank], data, data, ccl.Sum)
 		}
-		if clear(data); comms[rank].Err() == nil {
+		clear(data)
+		if comms[rank].Err() == nil {
 			comms[rank].Abort(fmt.Errorf("gave up between calls: %w", err))
 			return comms[rank].Err()
 		}

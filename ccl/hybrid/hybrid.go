@@ -51,7 +51,8 @@ func (bridge) NewComm(ctx context.Context, config driver.Config) (driver.Comm, e
 
 func (c *comm) setUp(ctx context.Context) (err error) {
 	group, logger := c.config.Group, c.config.Logger
-	if c.geography, err = survey(ctx, c.config); err != nil {
+	c.topology, err = findIslands(ctx, c.config)
+	if err != nil {
 		return err
 	}
 	if err := group.Vote(ctx, c.prepare()); err != nil {
@@ -60,7 +61,8 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	if err := c.formIsland(ctx); err != nil {
 		return err
 	}
-	if c.board, err = board.New(ctx, group, logger); err != nil {
+	c.board, err = board.New(ctx, group, logger)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(c.board.Close)
@@ -68,7 +70,8 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		Transport: c.config.Transport, CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
 		Near: c.device.Info().BusID,
 	}
-	if c.mesh, err = peers.New(ctx, group, options); err != nil {
+	c.mesh, err = peers.New(ctx, group, options)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(c.mesh.Close)
@@ -76,26 +79,31 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	return nil
 }
 
-// prepare allocates all that calls will need: on a GPU, an allocation may wait for a stream that is held up.
+// prepare allocates all that calls will need: on a GPU, an allocation may wait for a blocked stream.
 func (c *comm) prepare() (err error) {
-	if c.gates, err = streamq.NewPool(c.device); err != nil {
+	c.gates, err = streamq.NewPool(c.device)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(c.gates.Close)
-	if c.stage, err = c.alloc(device.PinnedMemory, average.StageBytes); err != nil {
+	c.stage, err = c.alloc(device.PinnedMemory, average.StageBytes)
+	if err != nil {
 		return err
 	}
-	for i := range c.lanes {
-		l := &c.lanes[i]
-		l.comm, l.channel = c, firstLane+uint64(i)
-		if l.scratch, err = c.alloc(device.DeviceMemory, c.chunkSize()); err != nil {
+	for i := range c.slots {
+		p := &c.slots[i]
+		p.comm, p.channel = c, firstSlotChannel+uint64(i)
+		p.scratch, err = c.alloc(device.DeviceMemory, c.chunkSize())
+		if err != nil {
 			return err
 		}
-		if l.inbox, err = c.alloc(device.PinnedMemory, c.longestSlice()); err != nil {
+		p.inbox, err = c.alloc(device.PinnedMemory, c.longestSlice())
+		if err != nil {
 			return err
 		}
 		if !c.device.Info().HostAccessible {
-			if l.staged, err = c.alloc(device.PinnedMemory, c.longestSlice()); err != nil {
+			p.staged, err = c.alloc(device.PinnedMemory, c.longestSlice())
+			if err != nil {
 				return err
 			}
 		}
@@ -119,8 +127,8 @@ func (c *comm) formIsland(ctx context.Context) error {
 	if c.widest == 1 {
 		return nil
 	}
-	color := c.home
-	if len(c.fellows()) == 1 {
+	color := c.ownIsland
+	if len(c.islandRanks()) == 1 {
 		color = ccl.NoColor
 	}
 	group, err := c.config.Group.Split(ctx, color, 0)
@@ -134,5 +142,5 @@ func (c *comm) formIsland(ctx context.Context) error {
 		}
 		err = cmp.Or(c.fromIsland(err), group.Close())
 	}
-	return c.config.Group.Vote(ctx, c.ownPart(err))
+	return c.config.Group.Vote(ctx, c.ownVote(err))
 }

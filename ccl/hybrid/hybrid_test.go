@@ -143,7 +143,8 @@ func TestRanksThatCloseAsSoonAsTheyAreDoneFailNobody(t *testing.T) {
 				return err
 			}
 			data := make([]int, 1<<round/2+1)
-			if data[0] = rank; round%2 == 0 {
+			data[0] = rank
+			if round%2 == 0 {
 				err = ccl.Broadcast(t.Context(), r.Comm, data, data, 3)
 			} else {
 				err = ccl.AllReduce(t.Context(), r.Comm, data, data, ccl.Max)

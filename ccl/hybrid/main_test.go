@@ -30,7 +30,8 @@ func loop(transport p2p.Transport) func(context.Context) error {
 		}
 		data := make([]float32, 1<<20)
 		for round := 0; err == nil; round++ {
-			if err = ccl.AllReduce(ctx, rank.Comm, data, data, ccl.Sum); round == 0 {
+			err = ccl.AllReduce(ctx, rank.Comm, data, data, ccl.Sum)
+			if round == 0 {
 				fmt.Println(rank.Comm.Library())
 			}
 		}

@@ -9,7 +9,8 @@ import (
 	"github.com/halyard/halyard/internal/cluster/streamq"
 )
 
-// queue is the calls that wait on streams. The host carries them out while the stream is held up.
+// queue is the calls that wait on streams. The host runs each while a gate blocks its stream.
+// Lock order: placing, then mu.
 type queue struct {
 	// placing keeps turns in the stream's order, or an earlier call would wait for a later one.
 	// The worker never takes it: a driver whose queue is full blocks until the worker has gone on.
@@ -30,28 +31,30 @@ type batch struct {
 
 func (c *comm) enqueue(calls []driver.Call, stream *device.Stream) (err error) {
 	b := &batch{calls: slices.Clone(calls)}
-	if err := c.keep(b); err != nil {
-		c.giveBack(b)
+	if err := c.borrow(b); err != nil {
+		c.release(b)
 		return err
 	}
 	q := &c.queue
 	q.placing.Lock()
 	defer q.placing.Unlock()
-	if b.gate, err = c.gates.Place(stream); err != nil {
-		c.giveBack(b)
-		c.Abort(err) // the other ranks count on the call
+	b.gate, err = c.gates.Place(stream)
+	if err != nil {
+		c.release(b)
+		c.Abort(err) // the other ranks expect the call
 		return err
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	b.turn = c.turns.Add(1) - 1
-	if q.batches = append(q.batches, b); len(q.batches) == 1 {
+	q.batches = append(q.batches, b)
+	if len(q.batches) == 1 {
 		q.worker.Go(func() { c.work(b) })
 	}
 	return nil
 }
 
-func (c *comm) keep(b *batch) error {
+func (c *comm) borrow(b *batch) error {
 	for i := range b.calls {
 		call := &b.calls[i]
 		call.SendParts, call.RecvParts = slices.Clone(call.SendParts), slices.Clone(call.RecvParts)
@@ -68,11 +71,11 @@ func (c *comm) keep(b *batch) error {
 	return nil
 }
 
-// giveBack leaves what it cannot close to the Close of the owner or the device.
-func (c *comm) giveBack(b *batch) {
+// release leaves what it cannot close to the Close of the owner or the device.
+func (c *comm) release(b *batch) {
 	for _, buffer := range b.borrowed {
 		if err := buffer.Close(); err != nil {
-			c.config.Logger.Warn("a call's memory could not be given back", "error", err)
+			c.config.Logger.Warn("a call's memory could not be released", "error", err)
 		}
 	}
 }
@@ -87,14 +90,15 @@ func (c *comm) work(b *batch) {
 			return c.run(c.alive, b.calls)
 		})
 		b.gate.Open()
-		c.giveBack(b)
+		c.release(b)
 	}
 }
 
 func (q *queue) next() *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.batches[0], q.batches = nil, q.batches[1:]; len(q.batches) == 0 {
+	q.batches[0], q.batches = nil, q.batches[1:]
+	if len(q.batches) == 0 {
 		return nil
 	}
 	return q.batches[0]

@@ -33,9 +33,11 @@ func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 
 func (c *comm) Register(span device.Span) (io.Closer, error) {
 	if c.islandHas(ccl.CapRegister) {
-		if registration, err := c.island.Register(span); err == nil {
+		registration, err := c.island.Register(span)
+		if err == nil {
 			return registration, nil
-		} else if !errors.Is(err, errs.ErrNotSupported) {
+		}
+		if !errors.Is(err, errs.ErrNotSupported) {
 			return nil, c.fromIsland(err)
 		}
 	}
@@ -51,26 +53,26 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, _ driver.Wi
 	if err := c.agreeOnLength(ctx, span); err != nil {
 		return nil, err
 	}
-	w := &window{comm: c}
 	if !c.islandHas(ccl.CapWindowRegister) {
-		return w, nil
+		return &window{comm: c}, nil
 	}
-	var err error
 	// The island's calls are on slices, whose offsets differ between its ranks.
-	if w.island, err = c.island.WindowRegister(ctx, span, ccl.WindowOptions{Asymmetric: true}); err != nil && !errors.Is(err, errs.ErrNotSupported) {
-		if c.island.Err() != nil {
-			return nil, c.fail(ctx, c.fromIsland(err))
-		}
+	island, err := c.island.WindowRegister(ctx, span, ccl.WindowOptions{Asymmetric: true})
+	switch {
+	case err == nil || errors.Is(err, errs.ErrNotSupported):
+		return &window{comm: c, island: island}, nil
+	case c.island.Err() != nil:
+		return nil, c.fail(ctx, c.fromIsland(err))
+	default:
 		return nil, c.fromIsland(err)
 	}
-	return w, nil
 }
 
 func (c *comm) agreeOnLength(ctx context.Context, span device.Span) error {
-	parcels, err := c.config.Group.Exchange(ctx, "hybrid: window", job.Parcel{Data: []byte(strconv.Itoa(span.Len()) + " bytes")}, nil)
-	lengths := make([]string, len(parcels))
-	for rank, parcel := range parcels {
-		lengths[rank] = string(parcel.Data)
+	gathered, err := c.config.Group.Exchange(ctx, "hybrid: window", job.Parcel{Data: []byte(strconv.Itoa(span.Len()) + " bytes")}, nil)
+	lengths := make([]string, len(gathered))
+	for rank, part := range gathered {
+		lengths[rank] = string(part.Data)
 	}
 	if differ := format.Disagreement(lengths); differ != "" {
 		return invalid("the ranks' windows differ: %s", differ)

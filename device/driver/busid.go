@@ -50,7 +50,8 @@ func (id BusID) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what [ParseBusID] reads, and empty text as the zero id.
 func (id *BusID) UnmarshalText(text []byte) (err error) {
-	if *id = (BusID{}); len(text) > 0 {
+	*id = BusID{}
+	if len(text) > 0 {
 		*id, err = ParseBusID(string(text))
 	}
 	return err

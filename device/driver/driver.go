@@ -107,7 +107,7 @@ type Device interface {
 	// DestroyEvent leaves the waits already queued on the event as they are.
 	DestroyEvent(e Event) error
 	RecordEvent(e Event, s Stream) error
-	// WaitEvent holds up the stream until the event's latest record, as of this call.
+	// WaitEvent blocks the stream until the event's latest record, as of this call.
 	WaitEvent(s Stream, e Event) error
 	// QueryEvent reports, without blocking, whether the latest record is reached.
 	QueryEvent(e Event) (bool, error)

@@ -28,7 +28,7 @@ type RangeExporter interface {
 // create, retain and import is one reference, and needs one release.
 type Physical uint64
 
-// Export is a [Physical] on its way to another process.
+// Export is a [Physical] exported for another process.
 type Export struct {
 	Bytes []byte
 	File  *os.File
@@ -69,7 +69,7 @@ type Multicaster interface {
 	// MulticastGranularity is what sizes and addresses of objects are multiples of.
 	MulticastGranularity() (int, error)
 	CreateMulticast(devices, size int) (Physical, error)
-	// AddToMulticast adds this device to the object, for good.
+	// AddToMulticast adds this device to the object, permanently.
 	AddToMulticast(object Physical) error
 	// BindMulticast may block until every device has been added.
 	BindMulticast(object, memory Physical, size int) error
@@ -80,7 +80,7 @@ type Multicaster interface {
 type StreamValues interface {
 	// WriteValue stores the value once all earlier work on the stream is visible.
 	WriteValue(s Stream, word Pointer, value uint64) error
-	// WaitValue holds up the stream until int64(*word - value) >= 0.
+	// WaitValue blocks the stream until int64(*word - value) >= 0.
 	WaitValue(s Stream, word Pointer, value uint64) error
 }
 
@@ -146,6 +146,6 @@ type Launcher interface {
 // no capability.
 type EventSleeper interface {
 	// SleepOnEvent blocks until the event is reached, or for at most limit. It may
-	// return early, and must bear an event that has just been destroyed.
+	// return early, and must accept an event that has just been destroyed.
 	SleepOnEvent(e Event, limit time.Duration)
 }

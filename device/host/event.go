@@ -14,7 +14,7 @@ type event struct {
 	mu     sync.Mutex
 	stream *stream // nil until recorded
 	task   uint64
-	record uint64 // counts records, so that an overtaken one leaves the time alone
+	record uint64 // counts records, so that an older one does not set the time
 	time   time.Time
 }
 

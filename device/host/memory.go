@@ -49,7 +49,7 @@ func (c *cpu) backWithMemfd(address driver.Address, size int) error {
 }
 
 func (c *cpu) Free(_ driver.MemoryKind, p driver.Pointer, size int) error {
-	return c.forget(p.Device, func() error { return c.Unreserve(p.Device, size) })
+	return c.dropMapping(p.Device, func() error { return c.Unreserve(p.Device, size) })
 }
 
 // lock keeps pages out of swap as far as the memlock limit allows. The CPU needs no

@@ -9,7 +9,8 @@ import (
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
-// stream runs its tasks in order on a goroutine of its own.
+// stream runs its tasks in order on a goroutine of its own. mu guards pending, queued and
+// closed; it is taken after an event's mu, and never held while a task runs.
 type stream struct {
 	mu      sync.Mutex
 	arrival sync.Cond
@@ -72,7 +73,7 @@ func (s *stream) work() {
 	}
 }
 
-// next trades a finished batch for the pending tasks. It returns none once the stream is destroyed.
+// next swaps a finished batch for the pending tasks. It returns none once the stream is destroyed.
 func (s *stream) next(spent []task) (batch []task) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -84,7 +85,7 @@ func (s *stream) next(spent []task) (batch []task) {
 }
 
 // await blocks the stream until done, with the given way to sleep.
-func (s *stream) await(done func() bool, sleep func(nap time.Duration)) {
+func (s *stream) await(done func() bool, sleep func(interval time.Duration)) {
 	for spinner := s.policy.Spinner(); !done(); {
 		if !spinner.Spin() {
 			sleep(spinner.Nap())

@@ -57,7 +57,7 @@ func (c *cpu) WaitValue(on driver.Stream, at driver.Pointer, value uint64) error
 	c.streams.get(on).push(task{src: cpuSide(at), value: value, run: func(s *stream, t *task) {
 		word := (*atomic.Uint64)(t.src)
 		s.await(func() bool { return wait.Reached(word.Load(), t.value) },
-			func(nap time.Duration) { wait.SleepOnSignal(word, t.value, nap) })
+			func(interval time.Duration) { wait.SleepOnSignal(word, t.value, interval) })
 	}})
 	return nil
 }

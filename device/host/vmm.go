@@ -115,15 +115,15 @@ func (c *cpu) mapMemory(address driver.Address, size int, m *memory, access int)
 
 // Unmap puts the reservation back: after a munmap, anyone could be given the addresses.
 func (c *cpu) Unmap(address driver.Address, size int) error {
-	return c.forget(address, func() error {
+	return c.dropMapping(address, func() error {
 		_, err := unix.MmapPtr(-1, 0, pointer(address), uintptr(size), unix.PROT_NONE, sys.ReserveFlags|unix.MAP_FIXED)
 		return sys.Error("mmap", err)
 	})
 }
 
-// forget drops a mapping's record under the same lock as its unmapping, so that it
-// cannot drop that of a newcomer at the same address.
-func (c *cpu) forget(address driver.Address, unmap func() error) error {
+// dropMapping drops a mapping's record under the same lock as its unmapping, so that it
+// cannot drop that of a new mapping at the same address.
+func (c *cpu) dropMapping(address driver.Address, unmap func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := unmap(); err != nil {

@@ -24,8 +24,8 @@ func BackendNamed(typed string) (name string, found bool) {
 }
 
 // Backend returns the first GPU backend that has devices or is broken, else the host:
-// a broken node must not quietly slow a job to CPU speed. It tells passOver of each other.
-func Backend(passOver func(backend string, why error)) driver.Driver {
+// a broken node must not quietly slow a job to CPU speed. It calls skipped for each backend that it skips.
+func Backend(skipped func(backend string, why error)) driver.Driver {
 	for _, d := range driver.Registered() {
 		if d.Name() == host.Name {
 			continue
@@ -34,7 +34,7 @@ func Backend(passOver func(backend string, why error)) driver.Driver {
 		if len(infos) > 0 && err == nil || err != nil && !errors.Is(err, errs.ErrNotSupported) {
 			return d
 		}
-		passOver(d.Name(), err)
+		skipped(d.Name(), err)
 	}
 	return host.Driver()
 }

@@ -17,7 +17,7 @@ import (
 // DeviceVariable names the device where the program does not.
 const DeviceVariable = "HALYARD_DEVICE"
 
-// Wish is what a user has said of a rank's device, as in halyard.Options.
+// Wish is the backend and device that a user has asked for, as in halyard.Options.
 type Wish struct {
 	Backend, Device string
 	Logger          *slog.Logger
@@ -33,7 +33,7 @@ func (w Wish) WithDefaults() Wish {
 	}.normalized()
 }
 
-// normalized shares a label such as cuda:1 out between Backend and Device, in whichever
+// normalized splits a label such as cuda:1 between Backend and Device, in whichever
 // it was typed. What is unknown or contradictory stays, for List and Find to refuse.
 func (w Wish) normalized() Wish {
 	w.Backend, w.Device = input.Clean(w.Backend), input.Clean(w.Device)

@@ -4,7 +4,7 @@
 
 #include "sim.h"
 
-// The lock is let go between pieces of this size, so that long work holds up no call.
+// The lock is released between pieces of this size, so that long work holds up no call.
 enum { PIECE = 64 << 10 };
 
 // MADV_POPULATE_READ and MADV_POPULATE_WRITE, which older C libraries lack.

@@ -15,8 +15,8 @@ static void live_report(FILE *out) {
 	fprintf(out, "module %d\n", modules_live(NULL));
 	fprintf(out, "ipc %d\n", regions_live(IMPORTED, NULL));
 	fprintf(out, "communicator %d\n", communicators_live());
-	fprintf(out, "window %d\n", enrolments_live(true));
-	fprintf(out, "ccl_registration %d\n", enrolments_live(false));
+	fprintf(out, "window %d\n", records_live(true));
+	fprintf(out, "ccl_registration %d\n", records_live(false));
 }
 
 // halyard_sim_report returns lines of text, which the caller frees.

@@ -1,7 +1,7 @@
 // The record of calls, and the failures planned among them.
 #include "sim.h"
 
-// A fault strikes once: the call with this number, counted from 1, or else this symbol.
+// A fault fires once: the call with this number, counted from 1, or else this symbol.
 struct fault {
 	size_t number;
 	char symbol[64];

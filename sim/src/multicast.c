@@ -78,7 +78,7 @@ int multicast_await_team(struct backing *object) {
 	return current->sticky;
 }
 
-// An object keeps its slot from its first bind until this process lets go of it.
+// An object keeps its slot from its first bind until this process releases it.
 static bool slot_available(const struct backing *object) {
 	int used = 0;
 	EACH(other, backings) used += other->holds_slot && other != object;

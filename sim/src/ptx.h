@@ -45,6 +45,6 @@ struct kernel {
 // ptx_parse explains a refusal on standard error.
 int ptx_parse(struct kernel **kernels, const char *text);
 void ptx_free(struct kernel *kernels);
-int ptx_run(struct device *device, const struct kernel *kernel, struct shape shape, const char *arguments); // lets go of the lock
+int ptx_run(struct device *device, const struct kernel *kernel, struct shape shape, const char *arguments); // leleases the lock
 
 #endif

@@ -1,7 +1,7 @@
 // The PTX interpreter. It runs a kernel's threads one after another.
 #include "ptx.h"
 
-// After this many steps the lock is let go, so that a kernel can wait for another stream.
+// After this many steps the lock is released, so that a kernel can wait for another stream.
 enum { TURN = 1 << 16 };
 
 union single {

@@ -1,5 +1,5 @@
 // The core that both simulated drivers share. One lock guards all of its state: every
-// function here expects it held, and only those that say so let go of it.
+// function here expects it held, and only those that say so release it.
 #ifndef HALYARD_SIM_H
 #define HALYARD_SIM_H
 
@@ -118,8 +118,8 @@ extern __thread const char *current_call;
 
 void lock(void);
 void unlock(void);
-void await(pthread_cond_t *condition); // lets go of the lock
-void back_off(unsigned *attempts);     // lets go of the lock
+void await(pthread_cond_t *condition); // leleases the lock
+void back_off(unsigned *attempts);     // leleases the lock
 bool thread_start(void *(*run)(void *), void *argument);
 double milliseconds_now(void);
 void *zeroed(size_t size);
@@ -255,8 +255,8 @@ int regions_live(int kinds, const struct device *owner);
 bool host_accessible(address_t address, size_t size, bool write);
 int device_load(struct device *device, void *to, address_t from, size_t size);
 int device_store(struct device *device, address_t to, const void *from, size_t size);
-int device_copy(struct device *device, address_t to, address_t from, size_t size); // lets go of the lock
-int device_fill(struct device *device, address_t to, int value, size_t size);      // lets go of the lock
+int device_copy(struct device *device, address_t to, address_t from, size_t size); // leleases the lock
+int device_fill(struct device *device, address_t to, int value, size_t size);      // leleases the lock
 
 // memory.c
 
@@ -305,7 +305,7 @@ int vmm_set_access(address_t address, size_t size, const void *access, size_t co
 int multicast_granularity(size_t *granularity, bool recommended);
 int multicast_create(handle_t *out, unsigned team_size, size_t size, bool shareable);
 int multicast_add(handle_t id, int ordinal);
-int multicast_await_team(struct backing *object); // lets go of the lock
+int multicast_await_team(struct backing *object); // leleases the lock
 int multicast_bind(handle_t id, size_t offset, handle_t memory, size_t memory_offset, size_t size);
 int multicast_unbind(handle_t id, int ordinal, size_t offset, size_t size);
 void multicast_store(struct backing *object, size_t offset, const void *from, size_t size);
@@ -381,6 +381,6 @@ int modules_live(const struct device *owner);
 // ccl/
 
 int communicators_live(void);
-int enrolments_live(bool windows);
+int records_live(bool windows);
 
 #endif

@@ -29,7 +29,7 @@ func reduceVectors(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, stream
 	if streamed > 0 {
 		head := int(-uintptr(dsts[0]) % cacheLineBytes)
 		if end-head < cacheLineBytes {
-			streamed = 0 // There is no whole line to stream, so spare the fence.
+			streamed = 0 // There is no whole cache line to stream, so skip the fence.
 		} else if head > 0 && head%size == 0 {
 			if stop := reduceBlock(dsts, srcs, 0, head, 0, t, op); stop < head {
 				resume(dsts, srcs, stop, head, t)

@@ -30,7 +30,7 @@ type Piece struct {
 	skipped  int // bytes of Sum before those that Result comes from
 }
 
-// Pieces cuts up the elements from..to of the input of a call that reduces.
+// Pieces splits the elements from..to of the input of a call that reduces.
 func Pieces(stage device.Span, call driver.Call, rank, from, to int) iter.Seq[Piece] {
 	wide, parts := simd.Type(call.Type).Wide()
 	size, wideSize := call.Type.Size(), parts*driver.DataType(wide).Size()

@@ -82,7 +82,8 @@ func (d *device) start() (err error) {
 		return err
 	}
 	d.life.Defer(d.forgetHostCalls)
-	if d.syncStream, err = d.NewStream(); err != nil {
+	d.syncStream, err = d.NewStream()
+	if err != nil {
 		return err
 	}
 	d.life.Defer(func() error { return d.DestroyStream(d.syncStream) })

@@ -129,7 +129,8 @@ func TestEveryFaultInOpeningADeviceLeavesNothingOrIsReported(t *testing.T) {
 			r.FailAt(illegalState, index)
 			dev, err := device.Open(r.backend, 0, device.Options{})
 			fired = len(r.Fired()) > 0
-			if r.FailAt(illegalState); err == nil {
+			r.FailAt(illegalState)
+			if err == nil {
 				require.NoError(t, dev.Close())
 			}
 			require.Equal(t, live, r.Live(), "call %d: %v", index, err)

@@ -43,7 +43,8 @@ func (d *device) allocPinned(size int) (p driver.Pointer, err error) {
 		return p, err
 	}
 	p.Host = unsafe.Add(nil, host)
-	if p.Device, err = d.HostDevicePointer(p.Host); err != nil {
+	p.Device, err = d.HostDevicePointer(p.Host)
+	if err != nil {
 		return p, errors.Join(err, d.Free(driver.PinnedMemory, p, size))
 	}
 	d.mu.Lock()

@@ -94,7 +94,8 @@ func (r *rig) team(size int) *team {
 func (team *team) alloc(mode symmem.MulticastMode) ([]*symmem.Memory, []error) {
 	memories := make([]*symmem.Memory, len(team.groups))
 	return memories, testutil.Each(len(memories), func(rank int) (err error) {
-		if memories[rank], err = symmem.Alloc(team.t.Context(), team.groups[rank], team.devices[rank], 64, symmem.Options{Multicast: mode}); err == nil {
+		memories[rank], err = symmem.Alloc(team.t.Context(), team.groups[rank], team.devices[rank], 64, symmem.Options{Multicast: mode})
+		if err == nil {
 			testutil.Closing(team.t, memories[rank])
 		}
 		return err

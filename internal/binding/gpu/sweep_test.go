@@ -48,13 +48,16 @@ type sweeper struct {
 func sweep(ctx context.Context) (err error) {
 	debug.SetGCPercent(-1) // the collector would close a leaked descriptor
 	var s sweeper
-	if s.group, err = job.Join(ctx, job.Options{}); err != nil {
+	s.group, err = job.Join(ctx, job.Options{})
+	if err != nil {
 		return err
 	}
-	if s.dev, err = device.Open(os.Getenv("BACKEND"), s.group.Rank(), device.Options{}); err != nil {
+	s.dev, err = device.Open(os.Getenv("BACKEND"), s.group.Rank(), device.Options{})
+	if err != nil {
 		return err
 	}
-	if s.Simulator, err = sim.Control(s.dev.Backend()); err != nil {
+	s.Simulator, err = sim.Control(s.dev.Backend())
+	if err != nil {
 		return err
 	}
 	var cases [2]int
@@ -102,7 +105,8 @@ func (s *sweeper) checkHoldings(ctx context.Context, before string) error {
 }
 
 func (s *sweeper) arm(victim, index int) {
-	if s.FailAt(outOfMemory); s.group.Rank() == victim {
+	s.FailAt(outOfMemory)
+	if s.group.Rank() == victim {
 		s.FailAt(outOfMemory, index)
 	}
 }

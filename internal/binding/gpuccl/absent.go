@@ -1,10 +1,10 @@
 // Package gpuccl is the one binding under NCCL and MCCL. The two libraries offer the
 // same calls under other names, so a driver is only a [Vendor].
 //
-// Neither library tells a rank that another has failed, died or left. So the ranks
-// of a communicator share a board, and each has a keeper, a goroutine
-// that watches the board and the library. The keeper alone ends the library's
-// communicator, which can block; everyone else only posts on the board that it must.
+// Neither library tells a rank that another has failed, died or left. So the ranks of a
+// communicator share a status board, and each runs a monitor, a goroutine that watches
+// the board and the library. Ending the library's communicator can block, so only the
+// monitor does it; other goroutines record a failure on the board.
 //
 // Without cgo and a backend's tag, only [Absent] is built.
 package gpuccl

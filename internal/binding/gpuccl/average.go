@@ -20,7 +20,7 @@ import (
 // widens reports whether the call is an average that the library would take from a wrapped sum.
 func (p *planner) widens(call *driver.Call) bool { return average.OfIntegers(call) && p.ranks > 1 }
 
-// operator returns the library's for a call that reduces.
+// operator returns the library's operator for a call that reduces.
 func (p *planner) operator(call *driver.Call) C.int {
 	switch {
 	case call.Op == driver.Avg && p.ranks == 1:
@@ -39,7 +39,7 @@ func (p *planner) needsScaledSum(call *driver.Call) bool {
 	return p.scalesLate && call.Kind == driver.ReduceScatter && call.Op == driver.Avg && call.Type >= driver.Float16 && p.ranks > 1
 }
 
-// makeScaledSums makes those that the calls need. They end with the communicator.
+// makeScaledSums makes the operators that the calls need. They are freed with the communicator.
 func (c *comm) makeScaledSums(ctx context.Context, calls []driver.Call) error {
 	p := &c.planner
 	for i := range calls {
@@ -48,8 +48,8 @@ func (c *comm) makeScaledSums(ctx context.Context, calls []driver.Call) error {
 			continue
 		}
 		op, scalar := new(C.int), encode(1/float64(p.ranks), dataType)
-		err := c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int {
-			return C.hy_ccl_make_scaled_sum(line, op, scalar, C.int(dataType), C.HY_CCL_SCALAR_ON_HOST, line.comm)
+		err := c.call(ctx, C.hy_queue{}, func(cc *C.hy_call_context) C.int {
+			return C.hy_ccl_make_scaled_sum(cc, op, scalar, C.int(dataType), C.HY_CCL_SCALAR_ON_HOST, cc.comm)
 		})
 		if err != nil {
 			return err
@@ -78,7 +78,7 @@ func encode(value float64, t driver.DataType) unsafe.Pointer {
 
 // averageWide queues a whole integer average. The event keeps other streams out of the stage meanwhile.
 func (c *comm) averageWide(ctx context.Context, call *driver.Call, target C.hy_handle) error {
-	gpu, stream := c.line.gpu, devicedriver.Stream(target)
+	gpu, stream := c.cc.gpu, devicedriver.Stream(target)
 	if target == 0 {
 		stream = devicedriver.DefaultStream
 	}
@@ -97,7 +97,7 @@ func (c *comm) averageWide(ctx context.Context, call *driver.Call, target C.hy_h
 }
 
 func (c *comm) averagePiece(ctx context.Context, p average.Piece, stream devicedriver.Stream, target C.hy_handle) error {
-	gpu, ranks := c.line.gpu, c.planner.ranks
+	gpu, ranks := c.cc.gpu, c.planner.ranks
 	if err := gpu.Copy(pointerTo(p.Staged), pointerTo(p.Input), p.Input.Len(), stream); err != nil {
 		return err
 	}

@@ -18,61 +18,61 @@ enum { CONFIG_VERSION = 21403 };
 
 static int is_failure(int code) { return code && code != HY_CCL_IN_PROGRESS; }
 
-// The words belong to the process. Nothing clears them, and not every failure replaces them.
-static const char *last_words(const hy_line *line) { return (line->api.last_error ? line->api.last_error(0) : NULL) ?: ""; }
+// The last error is per process. Nothing clears it, and not every failure replaces it.
+static const char *last_error_text(const hy_call_context *cc) { return (cc->api.last_error ? cc->api.last_error(0) : NULL) ?: ""; }
 
-// noted takes the library's words at once: its next warning replaces them.
-static int noted(hy_line *line, const char *slot, int code) {
+// record_error copies the library's message at once, since its next warning replaces it.
+static int record_error(hy_call_context *cc, const char *slot, int code) {
 	if (!is_failure(code)) return code;
-	const char *last = last_words(line);
-	if (!*last) last = line->api.error_string(code);
-	snprintf(line->detail, sizeof line->detail, "%s", last ? last : "");
-	line->failed = slot;
-	line->instead = NULL;
+	const char *last = last_error_text(cc);
+	if (!*last) last = cc->api.error_string(code);
+	snprintf(cc->detail, sizeof cc->detail, "%s", last ? last : "");
+	cc->failed = slot;
+	cc->fallback_text = NULL;
 	return code;
 }
 
-static void note_before(hy_line *line) { snprintf(line->detail, sizeof line->detail, "%s", last_words(line)); }
+static void save_last_error(hy_call_context *cc) { snprintf(cc->detail, sizeof cc->detail, "%s", last_error_text(cc)); }
 
-// noted_after is noted for a call that followed note_before.
-static int noted_after(hy_line *line, const char *slot, int code) {
-	int unchanged = is_failure(code) && !strncmp(line->detail, last_words(line), sizeof line->detail - 1);
-	noted(line, slot, code);
-	if (unchanged) line->instead = line->api.error_string(code);
+// record_new_error is record_error for a call that followed save_last_error.
+static int record_new_error(hy_call_context *cc, const char *slot, int code) {
+	int unchanged = is_failure(code) && !strncmp(cc->detail, last_error_text(cc), sizeof cc->detail - 1);
+	record_error(cc, slot, code);
+	if (unchanged) cc->fallback_text = cc->api.error_string(code);
 	return code;
 }
 
-// A driver's codes are returned negated, so that none passes for one of the library's.
-static int noted_in_driver(hy_line *line, const char *slot, int code) {
-	if (code) line->failed = slot;
+// A driver's codes are returned negated, to tell them from the library's.
+static int record_driver_error(hy_call_context *cc, const char *slot, int code) {
+	if (code) cc->failed = slot;
 	return -code;
 }
 
-#define CALL(slot, ...) noted(line, #slot, line->api.slot(__VA_ARGS__))
-#define DRIVER(slot, ...) noted_in_driver(line, #slot, ((const hy_caller *)line->caller)->api.slot(__VA_ARGS__))
+#define CALL(slot, ...) record_error(cc, #slot, cc->api.slot(__VA_ARGS__))
+#define DRIVER(slot, ...) record_driver_error(cc, #slot, ((const hy_caller *)cc->caller)->api.slot(__VA_ARGS__))
 
 #define BOUND(call) \
-	const hy_caller *c = (const hy_caller *)line->caller; \
+	const hy_caller *c = (const hy_caller *)cc->caller; \
 	hy_handle before = 0; \
 	if (!c) return call; \
-	int refused = noted_in_driver(line, "set_context", hy_enter(c, &before)); \
-	return refused ? refused : hy_leave(c, before, call)
+	int failed = record_driver_error(cc, "set_context", hy_enter(c, &before)); \
+	return failed ? failed : hy_leave(c, before, call)
 
 #define X(slot, parameters, arguments) \
-	int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters) { \
-		note_before(line); \
-		BOUND(noted_after(line, #slot, line->api.slot arguments)); \
+	int hy_ccl_##slot(hy_call_context *cc, HY_CCL_LIST parameters) { \
+		save_last_error(cc); \
+		BOUND(record_new_error(cc, #slot, cc->api.slot arguments)); \
 	}
 HY_CCL_SLOTS(X)
 #undef X
 
-int hy_ccl_init_non_blocking(hy_line *line, int ranks, hy_ccl_id id, int rank) {
+int hy_ccl_init_non_blocking(hy_call_context *cc, int ranks, hy_ccl_id id, int rank) {
 	hy_ccl_config config = {sizeof config, HY_CCL_CONFIG_MAGIC, CONFIG_VERSION, 0, INT_MIN};
-	BOUND(CALL(init_config, &line->comm, ranks, id, rank, &config));
+	BOUND(CALL(init_config, &cc->comm, ranks, id, rank, &config));
 }
 
-static int issue(hy_line *line, const hy_step *s, hy_handle stream) {
-	hy_handle comm = line->comm;
+static int issue(hy_call_context *cc, const hy_step *s, hy_handle stream) {
+	hy_handle comm = cc->comm;
 	switch (s->kind) {
 	case HY_ALL_REDUCE: return CALL(all_reduce, s->send, s->recv, s->count, s->datatype, s->op, comm, stream);
 	case HY_REDUCE: return CALL(reduce, s->send, s->recv, s->count, s->datatype, s->op, s->peer, comm, stream);
@@ -88,20 +88,20 @@ static int issue(hy_line *line, const hy_step *s, hy_handle stream) {
 	__builtin_unreachable();
 }
 
-static int issue_group(hy_line *line, const hy_step *steps, size_t count, hy_handle stream) {
-	int code = noted(line, "group_start", line->api.group_start());
+static int issue_group(hy_call_context *cc, const hy_step *steps, size_t count, hy_handle stream) {
+	int code = record_error(cc, "group_start", cc->api.group_start());
 	if (is_failure(code)) return code;
-	for (size_t i = 0; i < count && !is_failure(code); i++) code = issue(line, &steps[i], stream);
-	int ended = line->api.group_end(); // even after a failure: the group belongs to the thread
-	return is_failure(code) ? code : noted(line, "group_end", ended);
+	for (size_t i = 0; i < count && !is_failure(code); i++) code = issue(cc, &steps[i], stream);
+	int ended = cc->api.group_end(); // even after a failure: the group belongs to the thread
+	return is_failure(code) ? code : record_error(cc, "group_end", ended);
 }
 
-static int state(hy_line *line) {
-	int code = 0, refused = CALL(async_error, line->comm, &code);
-	return refused ? refused : noted(line, "async", code);
+static int state(hy_call_context *cc) {
+	int code = 0, failed = CALL(async_error, cc->comm, &code);
+	return failed ? failed : record_error(cc, "async", code);
 }
 
-static int marked(hy_line *line, hy_queue queue, int code) {
+static int record_event_after(hy_call_context *cc, hy_queue queue, int code) {
 	return code || !queue.event ? code : DRIVER(record_event, queue.event, queue.stream);
 }
 
@@ -111,17 +111,17 @@ static int64_t now(void) {
 	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
 }
 
-static int run(hy_line *line, const hy_step *steps, size_t count, hy_queue queue) {
+static int run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue queue) {
 	int code = queue.follow ? DRIVER(wait_event, queue.stream, queue.event, 0) : 0;
 	if (code) return code;
-	code = count == 1 ? issue(line, steps, queue.stream) : issue_group(line, steps, count, queue.stream);
+	code = count == 1 ? issue(cc, steps, queue.stream) : issue_group(cc, steps, count, queue.stream);
 	if (code == HY_CCL_IN_PROGRESS) {
 		// The library's thread may be waiting for this very core.
-		for (int64_t limit = now() + BRIEF_POLL_NS; (code = state(line)) == HY_CCL_IN_PROGRESS && now() < limit;) sched_yield();
+		for (int64_t limit = now() + BRIEF_POLL_NS; (code = state(cc)) == HY_CCL_IN_PROGRESS && now() < limit;) sched_yield();
 	}
-	return marked(line, queue, code);
+	return record_event_after(cc, queue, code);
 }
 
-int hy_ccl_run(hy_line *line, const hy_step *steps, size_t count, hy_queue queue) { BOUND(run(line, steps, count, queue)); }
+int hy_ccl_run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue queue) { BOUND(run(cc, steps, count, queue)); }
 
-int hy_ccl_poll(hy_line *line, hy_queue queue) { BOUND(marked(line, queue, state(line))); }
+int hy_ccl_poll(hy_call_context *cc, hy_queue queue) { BOUND(record_event_after(cc, queue, state(cc))); }

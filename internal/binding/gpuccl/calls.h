@@ -1,11 +1,11 @@
-// The crossings into a collective library. Each binds the device, calls, and puts the
+// The cgo crossings into a collective library. Each binds the device, calls, and puts the
 // thread's context back as it was.
 #ifndef HALYARD_GPUCCL_CALLS_H
 #define HALYARD_GPUCCL_CALLS_H
 
 #include "api.h"
 
-// A line serves one thread at a time.
+// The state of calls into the library, for one thread at a time.
 typedef struct {
 	hy_ccl_api api;
 	uintptr_t caller; // binds the device; 0 for none
@@ -13,12 +13,12 @@ typedef struct {
 	// The library may write these after the call that it was given them in.
 	hy_handle comm, registered;
 
-	// The latest failure: its slot, of the GPU driver if the code is negative, and the library's words.
+	// The latest failure: its slot, of the GPU driver if the code is negative, and the library's message.
 	const char *failed;
 	char detail[1024];
-	// Set to the text for the code if the library had the same words before the call.
-	const char *instead;
-} hy_line;
+	// Set to the text for the code if the library had the same message before the call.
+	const char *fallback_text;
+} hy_call_context;
 
 typedef enum {
 	HY_ALL_REDUCE, HY_REDUCE, HY_REDUCE_SCATTER, HY_BROADCAST, HY_ALL_GATHER,
@@ -40,14 +40,14 @@ typedef struct {
 } hy_queue;
 
 #define HY_CCL_LIST(...) __VA_ARGS__
-#define X(slot, parameters, arguments) int hy_ccl_##slot(hy_line *line, HY_CCL_LIST parameters);
+#define X(slot, parameters, arguments) int hy_ccl_##slot(hy_call_context *cc, HY_CCL_LIST parameters);
 HY_CCL_SLOTS(X)
 #undef X
 
-int hy_ccl_init_non_blocking(hy_line *line, int ranks, hy_ccl_id id, int rank);
+int hy_ccl_init_non_blocking(hy_call_context *cc, int ranks, hy_ccl_id id, int rank);
 // hy_ccl_run issues the steps as one group, and polls briefly if they are in progress.
-int hy_ccl_run(hy_line *line, const hy_step *steps, size_t count, hy_queue queue);
+int hy_ccl_run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue queue);
 // hy_ccl_poll returns the communicator's state. A queue with no event is left alone.
-int hy_ccl_poll(hy_line *line, hy_queue queue);
+int hy_ccl_poll(hy_call_context *cc, hy_queue queue);
 
 #endif

@@ -22,6 +22,10 @@ import (
 )
 
 // comm is one rank of a communicator.
+//
+// Lock order: turn, then callMu. The locks of blockedCall and windowed are taken with no
+// callMu held. Only the monitor ends the library's communicator, and no call into the
+// library begins once the board has a failure.
 type comm struct {
 	life     lifetime.Handle
 	config   driver.Config
@@ -29,17 +33,17 @@ type comm struct {
 	shared   map[Feature]device.Support // by all ranks
 	blocking bool
 	board    *board.Board
-	keeper
+	monitor
 
-	// inside is held for each crossing on the line. None begins once the communicator has failed.
-	inside sync.Mutex
-	line   *line
+	// callMu is held for each cgo crossing on cc.
+	callMu sync.Mutex
+	cc     *callContext
 	thread *thread
 
 	windowed allocations
 
 	// turn is held from the start of a call until the library has left "in progress".
-	// The rest belongs to its holder.
+	// It guards the fields below.
 	turn chan struct{}
 	// event follows all work that the library has queued. stream is where the latest went.
 	event     devicedriver.Event
@@ -48,7 +52,7 @@ type comm struct {
 	planner   planner
 	held      holds
 	next      launch
-	issue     func(*C.hy_line) C.int // of next; made once, since a crossing escapes to the thread
+	issue     func(*C.hy_call_context) C.int // next.issue, bound once so that calls allocate nothing
 }
 
 var _ interface {
@@ -62,14 +66,14 @@ var _ interface {
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
 	select {
-	case c.alarm <- struct{}{}:
+	case c.wake <- struct{}{}:
 	default:
 	}
 }
 
 func (c *comm) Err() error { return c.board.Err() }
 
-// fail aborts the communicator for a call that has begun, and returns the verdict of all ranks.
+// fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
 func (c *comm) fail(ctx context.Context, err error) error {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = gaveUp(ctx)
@@ -103,24 +107,24 @@ func (c *comm) awaitTurn(ctx context.Context) error {
 
 func (c *comm) endTurn() { <-c.turn }
 
-// cross makes one crossing, unless the communicator has failed: then the library's may be gone.
-func (c *comm) cross(crossing func(*C.hy_line) C.int) error {
-	c.inside.Lock()
-	defer c.inside.Unlock()
+// cross makes one cgo crossing, unless the communicator has failed: the monitor may have freed it.
+func (c *comm) cross(crossing func(*C.hy_call_context) C.int) error {
+	c.callMu.Lock()
+	defer c.callMu.Unlock()
 	if err := c.Err(); err != nil {
 		return err
 	}
-	return c.line.check(crossing(c.line.c))
+	return c.cc.check(crossing(c.cc.c))
 }
 
-// enter is cross for all but polls, which any thread may make.
-func (c *comm) enter(crossing func(*C.hy_line) C.int) error {
-	return c.cross(func(line *C.hy_line) C.int { return c.thread.do(line, crossing) })
+// enter is cross on the communicator's own thread, if it has one. Only polls may skip that.
+func (c *comm) enter(crossing func(*C.hy_call_context) C.int) error {
+	return c.cross(func(cc *C.hy_call_context) C.int { return c.thread.do(cc, crossing) })
 }
 
 // call makes a crossing, and returns once the library has left "in progress". The
-// caller has the turn. A blocking library is left to the keeper to interrupt.
-func (c *comm) call(ctx context.Context, queue C.hy_queue, crossing func(*C.hy_line) C.int) error {
+// caller has the turn. The monitor interrupts a blocking call whose context ends.
+func (c *comm) call(ctx context.Context, queue C.hy_queue, crossing func(*C.hy_call_context) C.int) error {
 	if c.blocking {
 		c.blockedCall.set(ctx)
 	}
@@ -135,7 +139,7 @@ func (c *comm) call(ctx context.Context, queue C.hy_queue, crossing func(*C.hy_l
 	return err
 }
 
-// awaitLibrary fails the communicator unless the call in progress ends well: no other could follow.
+// awaitLibrary fails the communicator unless the call in progress succeeds, since no other call could follow it.
 func (c *comm) awaitLibrary(ctx context.Context, queue C.hy_queue) error {
 	if err := wait.Poll(ctx, func() (bool, error) { return c.poll(queue) }); err != nil {
 		return c.fail(ctx, err)
@@ -144,7 +148,7 @@ func (c *comm) awaitLibrary(ctx context.Context, queue C.hy_queue) error {
 }
 
 func (c *comm) poll(queue C.hy_queue) (ready bool, err error) {
-	err = c.cross(func(line *C.hy_line) C.int { return C.hy_ccl_poll(line, queue) })
+	err = c.cross(func(cc *C.hy_call_context) C.int { return C.hy_ccl_poll(cc, queue) })
 	if errors.Is(err, errInProgress) {
 		return false, nil
 	}
@@ -152,10 +156,10 @@ func (c *comm) poll(queue C.hy_queue) (ready bool, err error) {
 }
 
 // awaitWork waits for the work that has been queued. An abort ends it too, so the
-// verdict is read last. The caller has the turn.
+// communicator's error is read last. The caller has the turn.
 func (c *comm) awaitWork(ctx context.Context) error {
 	return wait.Poll(ctx, func() (bool, error) {
-		done, err := c.line.gpu.QueryEvent(c.event)
+		done, err := c.cc.gpu.QueryEvent(c.event)
 		if errors.Is(err, errs.ErrDeviceLost) {
 			c.Abort(err)
 		}
@@ -168,19 +172,20 @@ func (c *comm) awaitWork(ctx context.Context) error {
 func (c *comm) whenIdle(ctx context.Context, step func() error) error {
 	err := c.takeTurn(ctx)
 	if err == nil {
-		if err = c.awaitWork(ctx); err == nil {
+		err = c.awaitWork(ctx)
+		if err == nil {
 			err = step()
 		}
 		c.endTurn()
 	}
 	if errors.Is(err, errs.ErrAborted) {
-		return c.awaitKeeper(ctx)
+		return c.awaitMonitor(ctx)
 	}
 	return err
 }
 
-// Announce only lets a rank that has closed be missed: the set-up that follows meets
-// the others by itself.
+// Announce only counts the call, so that the monitor detects a rank that has closed. The
+// set-up that follows synchronizes the ranks itself.
 func (c *comm) Announce(context.Context, driver.Kind) error {
 	c.board.CountCollective()
 	return nil

@@ -42,7 +42,8 @@ func outlive(ctx context.Context, p *process) (err error) {
 	point, span := os.Getenv("POINT"), buffer.Span()
 	var c *ccl.Comm
 	if point != "set-up" {
-		if c, err = p.newComm(ctx); err == nil && point != "first-call" {
+		c, err = p.newComm(ctx)
+		if err == nil && point != "first-call" {
 			err = c.Barrier(ctx, nil)
 		}
 	}
@@ -85,7 +86,8 @@ func outlive(ctx context.Context, p *process) (err error) {
 		err = stream.Err()
 	}
 	fmt.Println(errors.Is(err, errs.ErrPeerLost), err)
-	if err = nil; c != nil {
+	err = nil
+	if c != nil {
 		err = c.Close()
 	}
 	err = errors.Join(err, event.Close(), stream.Close(), buffer.Close(), p.device.Close())
@@ -308,7 +310,8 @@ func leave(ctx context.Context, p *process) error {
 	if err != nil {
 		return err
 	}
-	if p.Trace(); p.group.Rank() == victim {
+	p.Trace()
+	if p.group.Rank() == victim {
 		go func() {
 			until(func() bool { return slices.Contains(p.Calls(), "ncclCommFinalize") })
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)

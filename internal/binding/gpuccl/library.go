@@ -62,14 +62,14 @@ func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Com
 
 // library is a loaded library. Only lastErrors changes after loading.
 type library struct {
-	vendor    Vendor
-	constants Constants
-	path      string
-	version   int
-	api       C.hy_ccl_api
-	symbols   dl.Symbols // by slot, for errors
-	support   map[Feature]device.Support
-	lastWords sync.Map // the library's message for the latest failure in each slot
+	vendor     Vendor
+	constants  Constants
+	path       string
+	version    int
+	api        C.hy_ccl_api
+	symbols    dl.Symbols // by slot, for errors
+	support    map[Feature]device.Support
+	lastErrors sync.Map // the library's message for the latest failure in each slot
 }
 
 func load(vendor Vendor) (*library, error) {
@@ -103,11 +103,11 @@ func load(vendor Vendor) (*library, error) {
 }
 
 func (l *library) readVersion() error {
-	line := l.newLine()
+	cc := l.newCallContext()
 	var version C.int
-	err := line.check(C.hy_ccl_version(line.c, &version))
+	err := cc.check(C.hy_ccl_version(cc.c, &version))
 	l.version = int(version)
-	return errors.Join(err, line.life.Close())
+	return errors.Join(err, cc.life.Close())
 }
 
 // unmet says why the requirement is not met, or returns "".

@@ -157,13 +157,16 @@ type process struct {
 func asRank(run func(context.Context, *process) error) func(context.Context) error {
 	return func(ctx context.Context) (err error) {
 		p := &process{mode: mode(os.Getenv("MODE"))}
-		if p.Simulator, err = sim.Control(p.library()); err != nil {
+		p.Simulator, err = sim.Control(p.library())
+		if err != nil {
 			return err
 		}
-		if p.group, err = job.Join(ctx, job.Options{}); err != nil {
+		p.group, err = job.Join(ctx, job.Options{})
+		if err != nil {
 			return err
 		}
-		if p.device, err = device.Open(p.backend(), p.group.Rank(), device.Options{}); err != nil {
+		p.device, err = device.Open(p.backend(), p.group.Rank(), device.Options{})
+		if err != nil {
 			return err
 		}
 		if err := errors.Join(run(ctx, p), p.device.Close()); err != nil {

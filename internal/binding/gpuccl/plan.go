@@ -28,7 +28,7 @@ const scratchAlignment = 256
 type planner struct {
 	device      *device.Device
 	rank, ranks int
-	exchanges   bool // every rank's library has its own
+	exchanges   bool // every rank's library has all-to-all, gather and scatter
 	scalesLate  bool
 	scaledSums  [driver.Float8E5M2 + 1]C.int // by type; 0 until it is made
 
@@ -62,7 +62,7 @@ func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 	for g := range p.groups {
 		p.groups[g] = p.groups[g][:0]
 	}
-	room, err := p.roomFor(calls)
+	scratch, err := p.scratchFor(calls)
 	if err != nil {
 		return nil, err
 	}
@@ -74,16 +74,16 @@ func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 		send, recv := call.Send.UnsafeAddress(), call.Recv.UnsafeAddress()
 		if exchangesInPlace(call) {
 			p.send(saves, send, call.Send.Len(), p.rank)
-			p.recv(saves, room, call.Send.Len(), p.rank)
-			send, room = room, room+uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))
+			p.recv(saves, scratch, call.Send.Len(), p.rank)
+			send, scratch = scratch, scratch+uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))
 		}
 		p.add(call, send, recv)
 	}
 	return &p.groups, nil
 }
 
-// roomFor returns scratch memory for all the inputs that must be saved.
-func (p *planner) roomFor(calls []driver.Call) (address uintptr, err error) {
+// scratchFor returns scratch memory for all the inputs that must be saved.
+func (p *planner) scratchFor(calls []driver.Call) (address uintptr, err error) {
 	needed, have := 0, 0
 	for i := range calls {
 		if exchangesInPlace(&calls[i]) {
@@ -106,7 +106,7 @@ func (p *planner) roomFor(calls []driver.Call) (address uintptr, err error) {
 	return p.scratch[len(p.scratch)-1].Span().UnsafeAddress(), nil
 }
 
-// add has data moved as bytes, which every version can do for every type.
+// add moves data as bytes, so that every library version handles every type.
 func (p *planner) add(call *driver.Call, send, recv uintptr) {
 	size := call.Type.Size()
 	block := call.Count * size
@@ -118,7 +118,7 @@ func (p *planner) add(call *driver.Call, send, recv uintptr) {
 		p.recv(messages, recv, block, call.Peer)
 	case kind == driver.Barrier:
 		word := C.hy_address(p.word.Span().UnsafeAddress())
-		step.kind, step.send, step.recv, step.count = C.HY_ALL_REDUCE, word, word, 1
+		step = C.hy_step{kind: C.HY_ALL_REDUCE, datatype: step.datatype, send: word, recv: word, count: 1}
 		p.groups[collectives] = append(p.groups[collectives], step)
 	case kind == driver.AllToAllV:
 		for peer, to := range call.SendParts {
@@ -128,8 +128,10 @@ func (p *planner) add(call *driver.Call, send, recv uintptr) {
 	case !p.exchanges && (kind == driver.Gather || kind == driver.Scatter || kind == driver.AllToAll):
 		p.addByMessages(call, send, recv, block)
 	default:
-		if step.kind = direct[kind]; kind.Reduces() {
-			step.datatype, step.op, step.count = C.int(call.Type), p.operator(call), C.size_t(call.Count)
+		step.kind = direct[kind]
+		if kind.Reduces() {
+			step.datatype, step.count = C.int(call.Type), C.size_t(call.Count)
+			step.op = p.operator(call)
 		}
 		p.groups[collectives] = append(p.groups[collectives], step)
 	}
@@ -173,7 +175,8 @@ func (p *planner) recv(group int, to uintptr, bytes, peer int) {
 
 func (p *planner) message(group int, step C.hy_step, bytes, peer int) {
 	if bytes > 0 {
-		step.datatype, step.count, step.peer = C.int(driver.Uint8), C.size_t(bytes), C.int(peer)
+		step.datatype, step.count = C.int(driver.Uint8), C.size_t(bytes)
+		step.peer = C.int(peer)
 		p.groups[group] = append(p.groups[group], step)
 	}
 }

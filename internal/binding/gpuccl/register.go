@@ -19,27 +19,27 @@ import (
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
-// MemAlloc gives the buffer a line of its own, since it may outlive the communicator.
+// MemAlloc gives the buffer its own call context, since it may outlive the communicator.
 func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
-	line, err := c.library.lineTo(c.config.Device)
+	cc, err := c.library.callContextFor(c.config.Device)
 	if err != nil {
 		return nil, err
 	}
 	var address C.hy_address
-	if err := line.check(C.hy_ccl_mem_alloc(line.c, &address, C.size_t(size))); err != nil {
-		return nil, line.life.Fail(c.explainShortage(err, size))
+	if err := cc.check(C.hy_ccl_mem_alloc(cc.c, &address, C.size_t(size))); err != nil {
+		return nil, cc.life.Fail(c.classifyAllocError(err, size))
 	}
-	line.life.Defer(func() error { return line.check(C.hy_ccl_mem_free(line.c, address)) })
+	cc.life.Defer(func() error { return cc.check(C.hy_ccl_mem_free(cc.c, address)) })
 	buffer, err := c.wrap(uintptr(address), size)
 	if err != nil {
-		return nil, line.life.Fail(err)
+		return nil, cc.life.Fail(err)
 	}
-	buffer.OnRelease(line.life.Close)
+	buffer.OnRelease(cc.life.Close)
 	return buffer, nil
 }
 
-// explainShortage classes a failed allocation for which the library's words do not.
-func (c *comm) explainShortage(err error, size int) error {
+// classifyAllocError classes a failed allocation as out of memory where the library's message does not say so.
+func (c *comm) classifyAllocError(err error, size int) error {
 	if free, unknown := c.config.Device.FreeMemory(); unknown == nil && size > free && !errors.Is(err, errs.ErrOutOfMemory) {
 		return errs.New(errs.ErrOutOfMemory, "the device has %d bytes free, not %d: %w", free, size, err)
 	}
@@ -76,9 +76,9 @@ type registration struct {
 	comm *comm
 }
 
-// enrol makes a registration with one crossing, which writes its handle to the line, and undoes it with the other.
+// newRegistration calls register, which writes the handle to the call context, and deregister on Close.
 // If the communicator fails meanwhile, the span stays held until the library's is gone.
-func (c *comm) enrol(ctx context.Context, noun string, span device.Span, register func(*C.hy_line) C.int, deregister func(*C.hy_line, C.hy_handle) C.int) (*registration, error) {
+func (c *comm) newRegistration(ctx context.Context, noun string, span device.Span, register func(*C.hy_call_context) C.int, deregister func(*C.hy_call_context, C.hy_handle) C.int) (*registration, error) {
 	if err := c.takeTurn(ctx); err != nil {
 		return nil, err
 	}
@@ -89,12 +89,12 @@ func (c *comm) enrol(ctx context.Context, noun string, span device.Span, registe
 	if err := c.held.add(&span); err != nil {
 		return nil, err
 	}
-	err := c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { line.registered = 0; return register(line) })
+	err := c.call(ctx, C.hy_queue{}, func(cc *C.hy_call_context) C.int { cc.registered = 0; return register(cc) })
 	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
 		err = c.awaitLibrary(ctx, C.hy_queue{})
 	}
 	if err != nil && !refusedArgument(err) {
-		err = c.fail(ctx, err) // within the turn, or the next call would let go of the span
+		err = c.fail(ctx, err) // within the turn, or the next call would release the span
 	}
 	if c.Err() == nil {
 		c.held.release()
@@ -102,23 +102,23 @@ func (c *comm) enrol(ctx context.Context, noun string, span device.Span, registe
 	if err != nil {
 		return nil, err
 	}
-	handle := c.line.c.registered
+	handle := c.cc.c.registered
 	if handle == 0 {
 		return nil, &declinedError{errs.New(errs.ErrNotSupported, "%s %s accepted the memory but made no %s, which it does where the machine or its settings rule that out; NCCL_DEBUG=INFO may say why",
 			c.library.title(), versionText(c.library.version), noun)}
 	}
 	r := &registration{comm: c}
 	r.life.Init(noun, c.config.Device.Options().CloseTimeout)
-	// An abort takes all registrations with it.
+	// An abort frees all registrations.
 	r.life.Settle = func(ctx context.Context) error {
 		return c.whenIdle(ctx, func() error {
-			return c.call(ctx, C.hy_queue{}, func(line *C.hy_line) C.int { return deregister(line, handle) })
+			return c.call(ctx, C.hy_queue{}, func(cc *C.hy_call_context) C.int { return deregister(cc, handle) })
 		})
 	}
 	return r, nil
 }
 
-// declinedError is a registration that ended well and made nothing.
+// declinedError is a registration that succeeded but returned no handle.
 type declinedError struct{ error }
 
 func (e *declinedError) Unwrap() error { return e.error }
@@ -150,12 +150,12 @@ func (c *comm) Register(span device.Span) (io.Closer, error) {
 		return nil, err
 	}
 	ctx := context.Background() // it waits for no other rank, and an abort ends it
-	r, err := c.enrol(ctx, "registration", span,
-		func(line *C.hy_line) C.int {
-			return C.hy_ccl_register_buffer(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered)
+	r, err := c.newRegistration(ctx, "registration", span,
+		func(cc *C.hy_call_context) C.int {
+			return C.hy_ccl_register_buffer(cc, cc.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &cc.registered)
 		},
-		func(line *C.hy_line, handle C.hy_handle) C.int {
-			return C.hy_ccl_deregister_buffer(line, line.comm, handle)
+		func(cc *C.hy_call_context, handle C.hy_handle) C.int {
+			return C.hy_ccl_deregister_buffer(cc, cc.comm, handle)
 		})
 	if declined(err) || refusedArgument(err) || errors.Is(err, errs.ErrClosed) {
 		return nil, err
@@ -175,12 +175,12 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, options dri
 	if options.Asymmetric {
 		flags = 0
 	}
-	r, err := c.enrol(ctx, "window", span,
-		func(line *C.hy_line) C.int {
-			return C.hy_ccl_register_window(line, line.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &line.registered, flags)
+	r, err := c.newRegistration(ctx, "window", span,
+		func(cc *C.hy_call_context) C.int {
+			return C.hy_ccl_register_window(cc, cc.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &cc.registered, flags)
 		},
-		func(line *C.hy_line, handle C.hy_handle) C.int {
-			return C.hy_ccl_deregister_window(line, line.comm, handle)
+		func(cc *C.hy_call_context, handle C.hy_handle) C.int {
+			return C.hy_ccl_deregister_window(cc, cc.comm, handle)
 		})
 	switch {
 	case declined(err):

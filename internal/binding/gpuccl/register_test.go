@@ -29,7 +29,8 @@ func memAlloc(t *testing.T, comms []*ccl.Comm, size int) (spans []device.Span) {
 func tryWindows(t *testing.T, comms []*ccl.Comm, spans []device.Span, offset, size int) ([]*ccl.Window, []error) {
 	windows := make([]*ccl.Window, len(comms))
 	return windows, each(comms, func(c *ccl.Comm) (err error) {
-		if windows[c.Rank()], err = c.WindowRegister(t.Context(), spans[c.Rank()].Slice(offset, size), ccl.WindowOptions{}); err == nil {
+		windows[c.Rank()], err = c.WindowRegister(t.Context(), spans[c.Rank()].Slice(offset, size), ccl.WindowOptions{})
+		if err == nil {
 			testutil.Closing(t, windows[c.Rank()])
 		}
 		return err

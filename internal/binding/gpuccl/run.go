@@ -28,7 +28,7 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		return err
 	}
 	if err := c.run(ctx, calls, stream); err != nil {
-		return c.fail(ctx, err) // the holds are the keeper's now
+		return c.fail(ctx, err) // the monitor releases the holds
 	}
 	c.held.release()
 	return nil
@@ -100,8 +100,8 @@ type launch struct {
 	queue C.hy_queue
 }
 
-func (l *launch) issue(line *C.hy_line) C.int {
-	return C.hy_ccl_run(line, &l.steps[0], C.size_t(len(l.steps)), l.queue)
+func (l *launch) issue(cc *C.hy_call_context) C.int {
+	return C.hy_ccl_run(cc, &l.steps[0], C.size_t(len(l.steps)), l.queue)
 }
 
 func (c *comm) target(stream *device.Stream) C.hy_handle {
@@ -112,7 +112,7 @@ func (c *comm) target(stream *device.Stream) C.hy_handle {
 }
 
 // holds keeps what a call uses in place. After a failure the library may still queue
-// the call, be running it, or have its memory registered, so only the keeper knows when to let go.
+// the call, be running it, or have its memory registered, so only the monitor knows when to release it.
 type holds struct {
 	spans  []device.Span
 	stream *device.Stream

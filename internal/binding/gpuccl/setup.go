@@ -27,7 +27,7 @@ func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm
 	c := &comm{config: config, library: l, turn: make(chan struct{}, 1)}
 	c.blocking = config.Blocking && !l.constants.NeverBlocks || !l.support[NonBlocking].Supported
 	c.issue = c.next.issue
-	c.keeper = keeper{alarm: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}), ended: make(chan struct{})}
+	c.monitor = monitor{wake: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}), ended: make(chan struct{})}
 	c.life.Init("communicator", config.Device.Options().CloseTimeout)
 	if err := c.setUp(ctx); err != nil {
 		return nil, c.life.Fail(err)
@@ -37,10 +37,11 @@ func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm
 
 // setUp does all that can fail on one rank alone before the library waits for all.
 func (c *comm) setUp(ctx context.Context) (err error) {
-	if err := c.meet(ctx, c.prepare()); err != nil {
+	if err := c.exchangeRankInfo(ctx, c.prepare()); err != nil {
 		return err
 	}
-	if c.board, err = board.New(ctx, c.config.Group, c.config.Logger); err != nil {
+	c.board, err = board.New(ctx, c.config.Group, c.config.Logger)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(c.board.Close)
@@ -49,8 +50,8 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	err = c.join(ctx, id)
-	if c.line != nil {
-		c.startKeeper()
+	if c.cc != nil {
+		c.startMonitor()
 	}
 	if errors.Is(err, errInProgress) {
 		return c.awaitLibrary(ctx, C.hy_queue{})
@@ -62,7 +63,8 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 func (c *comm) prepare() (err error) {
 	dev, group := c.config.Device, c.config.Group
 	c.planner = planner{device: dev, rank: group.Rank(), ranks: group.Size()}
-	if c.planner.word, err = dev.Alloc(device.DeviceMemory, 1); err != nil {
+	c.planner.word, err = dev.Alloc(device.DeviceMemory, 1)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(c.planner.close)
@@ -74,46 +76,49 @@ func (c *comm) prepare() (err error) {
 		c.planner.stage = stage.Span()
 		c.life.Defer(stage.Close)
 	}
-	return c.openLine()
+	return c.openCallContext()
 }
 
-func (c *comm) openLine() (err error) {
-	if c.line, err = c.library.lineTo(c.config.Device); err != nil {
+func (c *comm) openCallContext() (err error) {
+	c.cc, err = c.library.callContextFor(c.config.Device)
+	if err != nil {
 		return err
 	}
 	c.life.Defer(func() error {
-		if c.line == nil {
-			return nil // join has left it to a call that is still blocked
+		if c.cc == nil {
+			return nil // join has handed it to a call that is still blocked
 		}
-		return c.line.life.Close()
+		return c.cc.life.Close()
 	})
-	gpu, steps := c.line.gpu, &c.line.life
-	if c.ownStream, err = gpu.NewStream(); err != nil {
+	gpu, steps := c.cc.gpu, &c.cc.life
+	c.ownStream, err = gpu.NewStream()
+	if err != nil {
 		return err
 	}
 	steps.Defer(func() error { return gpu.DestroyStream(c.ownStream) })
 	c.stream = C.hy_handle(c.ownStream)
-	if c.event, err = gpu.NewEvent(false); err == nil {
+	c.event, err = gpu.NewEvent(false)
+	if err == nil {
 		steps.Defer(func() error { return gpu.DestroyEvent(c.event) })
 	}
 	return err
 }
 
-// introduction is what a rank tells the others before any of them calls the library.
-type introduction struct {
+// rankInfo is what a rank tells the others before any of them calls the library.
+type rankInfo struct {
 	UUID    string                     `json:"uuid"`
 	Support map[Feature]device.Support `json:"support"`
 }
 
-// meet votes on the preparations, and finds the features that all ranks have.
-func (c *comm) meet(ctx context.Context, failure error) error {
-	all, err := gather(ctx, c.config.Group, "ccl: devices", introduction{c.config.Device.Info().UUID, c.library.support}, failure)
+// exchangeRankInfo votes on the preparations, and finds the features that all ranks have.
+func (c *comm) exchangeRankInfo(ctx context.Context, failure error) error {
+	all, err := gather(ctx, c.config.Group, "ccl: devices", rankInfo{c.config.Device.Info().UUID, c.library.support}, failure)
 	if err != nil {
 		return err
 	}
 	c.shared = maps.Clone(all[0].Support) // so that the reasons are the same on all ranks
 	for rank, other := range all {
-		if first := slices.IndexFunc(all, func(i introduction) bool { return i.UUID == other.UUID }); first < rank {
+		if first := slices.IndexFunc(all, func(i rankInfo) bool { return i.UUID == other.UUID }); first < rank {
 			return errs.New(errs.ErrInvalidArgument, "ranks %d and %d are both on device %s, and %s needs a GPU for each rank; start fewer ranks, or give each its own device",
 				first, rank, other.UUID, c.library.title())
 		}
@@ -131,13 +136,13 @@ func (c *comm) meet(ctx context.Context, failure error) error {
 // gather is [job.Group.Exchange] for a value.
 func gather[T any](ctx context.Context, group *job.Group, step string, mine T, failure error) ([]T, error) {
 	data, err := json.Marshal(mine)
-	parcels, err := group.Exchange(ctx, step, job.Parcel{Data: data}, errors.Join(failure, err))
+	gathered, err := group.Exchange(ctx, step, job.Parcel{Data: data}, errors.Join(failure, err))
 	if err != nil {
 		return nil, err
 	}
-	all := make([]T, len(parcels))
-	for rank, parcel := range parcels {
-		if err := json.Unmarshal(parcel.Data, &all[rank]); err != nil {
+	all := make([]T, len(gathered))
+	for rank, part := range gathered {
+		if err := json.Unmarshal(part.Data, &all[rank]); err != nil {
 			return nil, errs.New(errs.ErrInvalidArgument, "rank %d sent a malformed message: %w", rank, err)
 		}
 	}
@@ -150,46 +155,47 @@ func (c *comm) shareID(ctx context.Context) (C.hy_ccl_id, error) {
 	var mine []byte
 	var err error
 	if c.planner.rank == 0 {
-		mine, err = bytes, c.line.check(C.hy_ccl_unique_id(c.line.c, id))
+		mine, err = bytes, c.cc.check(C.hy_ccl_unique_id(c.cc.c, id))
 	}
-	parcels, err := c.config.Group.Exchange(ctx, "ccl: unique id", job.Parcel{Data: mine}, err)
+	gathered, err := c.config.Group.Exchange(ctx, "ccl: unique id", job.Parcel{Data: mine}, err)
 	if err == nil {
-		copy(bytes, parcels[0].Data)
+		copy(bytes, gathered[0].Data)
 	}
 	return *id, err
 }
 
 // join makes the library's communicator, or begins to. A blocking one cannot be
-// interrupted before it has a handle, so the call runs apart, and if we give up it
-// keeps the line and cleans up after itself.
+// interrupted before it has a handle, so the call runs on its own goroutine. If ctx ends
+// first, that goroutine keeps the call context and cleans up.
 func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
-	line, ranks, rank := c.line, C.int(c.planner.ranks), C.int(c.planner.rank)
+	cc := c.cc
+	ranks, rank := C.int(c.planner.ranks), C.int(c.planner.rank)
 	if !c.blocking {
 		if !c.library.support[AnyThread].Supported {
 			c.thread = startThread()
 			c.life.Defer(c.thread.stop)
 		}
-		return c.joined(ctx, line.check(c.thread.do(line.c, func(line *C.hy_line) C.int { return C.hy_ccl_init_non_blocking(line, ranks, id, rank) })))
+		return c.joined(ctx, cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init_non_blocking(cc, ranks, id, rank) })))
 	}
 	watched, stop := wait.Watch(ctx, c.board.Check)
 	defer stop()
 	result, abandoned := make(chan error), make(chan struct{})
 	go func() {
-		err := line.check(C.hy_ccl_init(line.c, &line.c.comm, ranks, id, rank))
+		err := cc.check(C.hy_ccl_init(cc.c, &cc.c.comm, ranks, id, rank))
 		select {
 		case result <- err:
 		case <-abandoned:
-			if line.c.comm != 0 {
-				err = line.check(C.hy_ccl_abort(line.c, line.c.comm))
+			if cc.c.comm != 0 {
+				err = cc.check(C.hy_ccl_abort(cc.c, cc.c.comm))
 			}
-			c.config.Logger.Debug("an abandoned set-up has ended", "error", errors.Join(err, line.life.Close()))
+			c.config.Logger.Debug("an abandoned set-up has ended", "error", errors.Join(err, cc.life.Close()))
 		}
 	}()
 	select {
 	case err := <-result:
 		return c.joined(ctx, err)
 	case <-watched.Done():
-		c.line = nil
+		c.cc = nil
 		close(abandoned)
 		return c.fail(ctx, context.Cause(watched))
 	}

@@ -110,7 +110,8 @@ const none = 1 << 30
 // the culprit made in that phase, without repeated polls, and the one that failed.
 func (s *sweeper) try(ctx context.Context, number, culprit, index int) (calls []string, fired string, err error) {
 	// What a failed step could not undo is left to the device's Close.
-	if s.device, err = device.Open(s.backend(), s.group.Rank(), device.Options{}); keep(s, s.device, err) != nil {
+	s.device, err = device.Open(s.backend(), s.group.Rank(), device.Options{})
+	if keep(s, s.device, err) != nil {
 		return nil, "", err
 	}
 	for _, earlier := range phases[:number] {
@@ -121,7 +122,8 @@ func (s *sweeper) try(ctx context.Context, number, culprit, index int) (calls []
 	if err := s.group.Barrier(ctx); err != nil {
 		return nil, "", err
 	}
-	if s.Trace(); s.group.Rank() == culprit {
+	s.Trace()
+	if s.group.Rank() == culprit {
 		s.FailAt(systemError, index)
 	}
 	outcome := phases[number].run(s, ctx)

@@ -64,7 +64,7 @@ bool group_is_ours(const struct comm *comm);
 void group_start(void);
 void group_add(struct comm *comm, const struct request *request);
 void group_fail(int code);
-int group_end(void); // lets go of the lock
+int group_end(void); // leleases the lock
 
 // comm.c
 
@@ -72,21 +72,21 @@ extern struct comm *comms;
 
 int comm_new(struct comm **out, const struct library *library, const struct request *request);
 struct comm *comm_lookup(const void *id);
-int comm_destroy(struct comm *comm); // lets go of the lock
-int comm_abort(struct comm *comm);   // lets go of the lock
+int comm_destroy(struct comm *comm); // leleases the lock
+int comm_abort(struct comm *comm);   // leleases the lock
 void comm_free(struct comm *comm);
 
 // progress.c
 
 void progress_begin(struct comm *comm);
 void progress_make(struct comm *comm);
-void progress_strike(struct comm *comm);
+void progress_inject_error(struct comm *comm);
 int progress_poll(struct comm *comm);
 
 // team.c
 
 enum { PIECE_SIZE = 128 << 10 };
-enum lane { COLLECTIVES, MESSAGES, LANES };
+enum traffic { COLLECTIVES, MESSAGES, TRAFFIC_KINDS };
 
 // Only calls with equal labels meet.
 struct label {
@@ -101,9 +101,9 @@ struct channel {
 	_Alignas(64) char bytes[PIECE_SIZE];
 };
 
-// A seat is what a rank tells the others, who write only its bell.
-struct seat {
-	unsigned bell;
+// A rank's shared state. Other ranks write only its wake counter.
+struct rank_state {
+	unsigned wakes;
 	bool claimed, taken, connected, leaving;
 	int physical;
 	unsigned sends_to, receives_from; // ranks
@@ -113,22 +113,22 @@ struct seat {
 
 struct team {
 	int ranks;
-	struct seat seats[MAX_DEVICES];
+	struct rank_state states[MAX_DEVICES];
 	struct channel channels[];
 };
 
 #define EACH_RANK(rank, comm) for (int rank = 0; rank < (comm)->ranks; rank++)
 
-static inline struct seat *own_seat(const struct comm *comm) { return &comm->team->seats[comm->rank]; }
+static inline struct rank_state *own_state(const struct comm *comm) { return &comm->team->states[comm->rank]; }
 
 int unique_id_make(struct unique_id *id);
 bool unique_id_valid(const struct unique_id *id);
 int team_join(struct comm *comm);
 bool team_connect(struct comm *comm, const struct request *operation);
 void team_leave(struct comm *comm);
-struct channel *team_channel(const struct comm *comm, enum lane lane, int from, int to);
-void team_ring(const struct comm *comm, int rank);
-void team_doze(const struct comm *comm, unsigned bell); // lets go of the lock
+struct channel *team_channel(const struct comm *comm, enum traffic traffic, int from, int to);
+void team_wake(const struct comm *comm, int rank);
+void team_sleep(const struct comm *comm, unsigned wakes); // leleases the lock
 
 // operation.c
 
@@ -160,7 +160,7 @@ struct scaling {
 
 void reduce(void *result, const void *const *inputs, int ranks, size_t count, int type, int op, struct scaling scaling);
 
-// enrol.c
+// register.c
 
 int library_allocate(void **out, size_t size);
 int library_free(void *memory);
@@ -168,7 +168,7 @@ int registration_open(struct comm *comm, const struct request *request);
 int window_check(const struct comm *comm, const struct request *request);
 int window_open(struct comm *comm, const struct request *request);
 bool in_symmetric_window(const struct comm *comm, const void *memory);
-int enrolment_close(struct comm *comm, void *handle, bool window);
-int enrolments_drop(const struct comm *comm);
+int record_close(struct comm *comm, void *handle, bool window);
+int records_drop(const struct comm *comm);
 
 #endif

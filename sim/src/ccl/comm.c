@@ -46,7 +46,7 @@ struct comm *comm_lookup(const void *id) {
 
 void comm_free(struct comm *comm) {
 	UNLINK(comms, comm);
-	enrolments_drop(comm);
+	records_drop(comm);
 	team_leave(comm);
 	batch_clear(&comm->pending);
 	free(comm);
@@ -55,9 +55,9 @@ void comm_free(struct comm *comm) {
 static bool may_be_destroyed(const struct comm *comm) {
 	if (comm->launched != comm->finished) return false;
 	if (!comm->joined) return true;
-	STORE(own_seat(comm)->leaving, true);
+	STORE(own_state(comm)->leaving, true);
 	EACH_RANK(rank, comm)
-		if (!LOAD(comm->team->seats[rank].leaving) && offered("destroy_waits")) return false;
+		if (!LOAD(comm->team->states[rank].leaving) && offered("destroy_waits")) return false;
 	return true;
 }
 
@@ -67,7 +67,7 @@ int comm_destroy(struct comm *comm) {
 	comm->waiters--;
 	pthread_cond_broadcast(&progress);
 	if (comm->aborted) return INTERNAL_ERROR;
-	int left = enrolments_drop(comm);
+	int left = records_drop(comm);
 	if (left) violation(OK, "%d windows or registrations are still open", left);
 	comm_free(comm);
 	return OK;
@@ -77,7 +77,7 @@ int comm_destroy(struct comm *comm) {
 int comm_abort(struct comm *comm) {
 	comm->aborted = true;
 	batch_clear(&comm->pending);
-	if (comm->joined) team_ring(comm, comm->rank);
+	if (comm->joined) team_wake(comm, comm->rank);
 	pthread_cond_broadcast(&progress);
 	while (comm->waiters || comm->launched != comm->finished) await(&progress);
 	comm_free(comm);

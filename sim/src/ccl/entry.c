@@ -114,7 +114,7 @@ static int serve(const struct request *request) {
 	case MAKE_SCALED_SUM: return find_usable(&comm, request) ?: scaled_sum_make(comm, request);
 	case DEREGISTER:
 	case WINDOW_DEREGISTER:
-		return find_idle(&comm, request) ?: enrolment_close(comm, request->handle, request->action == WINDOW_DEREGISTER);
+		return find_idle(&comm, request) ?: record_close(comm, request->handle, request->action == WINDOW_DEREGISTER);
 	default: return query(request);
 	}
 }

@@ -24,31 +24,31 @@ static bool has_piece_for(const struct channel *channel, const struct request *o
 	return LOAD(channel->full) && !memcmp(&channel->label, &label, sizeof label);
 }
 
-static int post(struct comm *comm, enum lane lane, int to, const struct request *operation, size_t offset, size_t size) {
-	struct channel *channel = team_channel(comm, lane, comm->rank, to);
+static int post(struct comm *comm, enum traffic traffic, int to, const struct request *operation, size_t offset, size_t size) {
+	struct channel *channel = team_channel(comm, traffic, comm->rank, to);
 	TRY(device_load(comm->device, channel->bytes, (address_t)operation->send + offset, size));
 	channel->label = label_of(operation);
 	STORE(channel->full, true);
-	team_ring(comm, to);
+	team_wake(comm, to);
 	return OK;
 }
 
-static void release(struct comm *comm, enum lane lane, int from) {
-	STORE(team_channel(comm, lane, from, comm->rank)->full, false);
-	team_ring(comm, from);
+static void release(struct comm *comm, enum traffic traffic, int from) {
+	STORE(team_channel(comm, traffic, from, comm->rank)->full, false);
+	team_wake(comm, from);
 }
 
 // await_team waits for a piece of the operation from every rank or, with none, for room to all.
 static int await_team(struct comm *comm, const struct request *operation) {
 	for (int rank = 0; rank < comm->ranks;) {
-		unsigned bell = LOAD(own_seat(comm)->bell);
+		unsigned wakes = LOAD(own_state(comm)->wakes);
 		if (is_stopped(comm)) return STOPPED;
 		bool ready = operation ? has_piece_for(team_channel(comm, COLLECTIVES, rank, comm->rank), operation)
 							   : !LOAD(team_channel(comm, COLLECTIVES, comm->rank, rank)->full);
 		if (ready && !comm->error)
 			rank++;
 		else
-			team_doze(comm, bell);
+			team_sleep(comm, wakes);
 	}
 	return OK;
 }
@@ -137,7 +137,7 @@ static int receive_step(struct comm *comm, const struct request *operation, stru
 // Messages advance together, but those on one channel in order.
 static int run_messages(struct comm *comm, const struct batch *operations, struct message *messages) {
 	for (;;) {
-		unsigned bell = LOAD(own_seat(comm)->bell), busy[2] = {0};
+		unsigned wakes = LOAD(own_state(comm)->wakes), busy[2] = {0};
 		if (is_stopped(comm)) return STOPPED;
 		EACH_REQUEST(operation, operations) {
 			struct message *message = &messages[operation - operations->requests];
@@ -147,7 +147,7 @@ static int run_messages(struct comm *comm, const struct batch *operations, struc
 			if (!message->finished) busy[sends] |= BIT(operation->peer);
 		}
 		if (!busy[0] && !busy[1]) return OK;
-		team_doze(comm, bell);
+		team_sleep(comm, wakes);
 	}
 }
 
@@ -165,7 +165,7 @@ static int kernel_run(__attribute__((unused)) struct device *device, struct work
 	struct kernel *kernel = work->argument;
 	struct comm *comm = kernel->comm;
 	while (comm->finished != kernel->number && !is_stopped(comm)) await(&progress);
-	progress_strike(comm);
+	progress_inject_error(comm);
 	int code = run_operations(comm, &kernel->operations);
 	return code == STOPPED ? OK : code;
 }

@@ -15,7 +15,7 @@ static int launch(struct comm *comm) {
 static int finalize(struct comm *comm) {
 	if (comm->launched != comm->finished) return IN_PROGRESS;
 	comm->finalized = true;
-	STORE(own_seat(comm)->leaving, true);
+	STORE(own_state(comm)->leaving, true);
 	return OK;
 }
 
@@ -80,14 +80,14 @@ void progress_begin(struct comm *comm) {
 	pthread_cond_signal(&begun);
 }
 
-// progress_strike delivers a planned asynchronous error.
-void progress_strike(struct comm *comm) {
+// progress_inject_error delivers a planned asynchronous error.
+void progress_inject_error(struct comm *comm) {
 	if (comm->joined && !comm->error) comm->error = planned_failure("async_error", false);
 }
 
 // progress_poll answers before it steps, so even the promptest call is seen in progress once.
 int progress_poll(struct comm *comm) {
-	progress_strike(comm);
+	progress_inject_error(comm);
 	bool in_progress = comm->pending.count && !comm->blocking;
 	int code = in_progress ? IN_PROGRESS : comm->error;
 	if (in_progress) progress_make(comm);

@@ -43,7 +43,7 @@ static bool socket_open(struct comm *comm) {
 
 static int host(struct comm *comm) {
 	if (!comm->backing) {
-		size_t size = sizeof(struct team) + LANES * comm->ranks * comm->ranks * sizeof(struct channel);
+		size_t size = sizeof(struct team) + TRAFFIC_KINDS * comm->ranks * comm->ranks * sizeof(struct channel);
 		if (!socket_open(comm) || backing_create(&comm->backing, size, -1)) return SYSTEM_ERROR;
 		((struct team *)comm->backing->bytes)->ranks = comm->ranks;
 	}
@@ -67,24 +67,24 @@ static int visit(struct comm *comm) {
 static int sit(struct comm *comm) {
 	struct team *team = (struct team *)comm->backing->bytes;
 	RULE(team->ranks == comm->ranks, INVALID_ARGUMENT, "rank 0 says that there are %d ranks, not %d", team->ranks, comm->ranks);
-	RULE(!__atomic_test_and_set(&team->seats[comm->rank].claimed, __ATOMIC_SEQ_CST), INVALID_ARGUMENT,
+	RULE(!__atomic_test_and_set(&team->states[comm->rank].claimed, __ATOMIC_SEQ_CST), INVALID_ARGUMENT,
 		"rank %d has joined already", comm->rank);
 	comm->team = team;
-	own_seat(comm)->physical = comm->device->physical;
-	STORE(own_seat(comm)->taken, true);
+	own_state(comm)->physical = comm->device->physical;
+	STORE(own_state(comm)->taken, true);
 	return OK;
 }
 
 int team_join(struct comm *comm) {
 	TRY(comm->rank ? visit(comm) : host(comm));
 	if (!comm->team) TRY(sit(comm));
-	struct seat *seats = comm->team->seats;
+	struct rank_state *states = comm->team->states;
 	EACH_RANK(rank, comm)
-		if (!LOAD(seats[rank].taken)) return IN_PROGRESS;
+		if (!LOAD(states[rank].taken)) return IN_PROGRESS;
 	hang_up(comm);
 	EACH_RANK(rank, comm)
 		for (int other = 0; other < rank; other++)
-			RULE(seats[rank].physical != seats[other].physical, INVALID_USAGE,
+			RULE(states[rank].physical != states[other].physical, INVALID_USAGE,
 				"Duplicate GPU detected: ranks %d and %d are on the same device", other, rank);
 	comm->joined = true;
 	return OK;
@@ -93,7 +93,7 @@ int team_join(struct comm *comm) {
 // team_connect says whether an operation can be enqueued. The first on each route cannot be
 // until the other ends have asked for that route too.
 bool team_connect(struct comm *comm, const struct request *operation) {
-	struct seat *own = own_seat(comm), *peer = &comm->team->seats[operation->peer];
+	struct rank_state *own = own_state(comm), *peer = &comm->team->states[operation->peer];
 	bool connected = true;
 	if (operation->action == SEND) {
 		STORE(own->sends_to, own->sends_to | BIT(operation->peer));
@@ -103,30 +103,30 @@ bool team_connect(struct comm *comm, const struct request *operation) {
 		connected = LOAD(peer->sends_to) & BIT(comm->rank);
 	} else {
 		STORE(own->connected, true);
-		EACH_RANK(rank, comm) connected &= comm->library->version < LAZY_COLLECTIVES_SINCE || LOAD(comm->team->seats[rank].connected);
+		EACH_RANK(rank, comm) connected &= comm->library->version < LAZY_COLLECTIVES_SINCE || LOAD(comm->team->states[rank].connected);
 	}
 	return connected || !offered("lazy_connect");
 }
 
 void team_leave(struct comm *comm) {
-	if (comm->team) STORE(own_seat(comm)->leaving, true);
+	if (comm->team) STORE(own_state(comm)->leaving, true);
 	hang_up(comm);
 	backing_drop(comm->backing);
 }
 
-struct channel *team_channel(const struct comm *comm, enum lane lane, int from, int to) {
-	return &comm->team->channels[(lane * comm->ranks + from) * comm->ranks + to];
+struct channel *team_channel(const struct comm *comm, enum traffic traffic, int from, int to) {
+	return &comm->team->channels[(traffic * comm->ranks + from) * comm->ranks + to];
 }
 
-void team_ring(const struct comm *comm, int rank) {
-	unsigned *bell = &comm->team->seats[rank].bell;
-	__atomic_add_fetch(bell, 1, __ATOMIC_SEQ_CST);
-	syscall(SYS_futex, bell, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
+void team_wake(const struct comm *comm, int rank) {
+	unsigned *wakes = &comm->team->states[rank].wakes;
+	__atomic_add_fetch(wakes, 1, __ATOMIC_SEQ_CST);
+	syscall(SYS_futex, wakes, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
 }
 
-// team_doze sleeps while this rank's bell reads so, but not for long: a failing device rings none.
-void team_doze(const struct comm *comm, unsigned bell) {
+// team_sleep sleeps while this rank's wake counter has that value, but briefly: a failing device wakes nobody.
+void team_sleep(const struct comm *comm, unsigned wakes) {
 	unlock();
-	syscall(SYS_futex, &own_seat(comm)->bell, FUTEX_WAIT, bell, &(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL, 0);
+	syscall(SYS_futex, &own_state(comm)->wakes, FUTEX_WAIT, wakes, &(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL, 0);
 	lock();
 }

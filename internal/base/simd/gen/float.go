@@ -43,7 +43,8 @@ func (l *floatLanes) foldMin(e *emitter, src operand.Op, acc vector) {
 // foldMax is like foldMin, but preferring +0 takes an AND, which can lose a
 // NaN. The all-ones mask of an unordered comparison is a NaN to replace it.
 func (l *floatLanes) foldMax(e *emitter, src operand.Op, acc vector) {
-	other, swapped, isNaN := e.inRegister(src), e.YMM(), e.YMM()
+	other := e.inRegister(src)
+	swapped, isNaN := e.YMM(), e.YMM()
 	l.compare(e, unordered, other, acc, isNaN)
 	l.max(e, acc, other, swapped)
 	l.max(e, other, acc, acc)
@@ -76,7 +77,8 @@ func (l *floatLanes) stopUnlessFinite(e *emitter, accs []vector) {
 // canonicalise replaces every NaN in accs. NaNs are rare, so it first looks for
 // one, two vectors to a comparison, and jumps to the label done if there is none.
 func (l *floatLanes) canonicalise(e *emitter, accs []vector, done string) {
-	anyNaN, isNaN, signs := e.YMM(), e.YMM(), e.GP32()
+	anyNaN := e.YMM()
+	isNaN, signs := e.YMM(), e.GP32()
 	l.compare(e, unordered, accs[0], accs[len(accs)-1], anyNaN)
 	for i := 1; i < len(accs)-1; i += 2 {
 		l.compare(e, unordered, accs[i], accs[i+1], isNaN)

@@ -15,7 +15,8 @@ func single(op instruction) fold {
 
 // multiply8 multiplies the even and the odd bytes separately, as 16-bit lanes.
 func multiply8(e *emitter, src operand.Op, acc vector) {
-	factor, odd, oddFactor := e.inRegister(src), e.YMM(), e.YMM()
+	factor := e.inRegister(src)
+	odd, oddFactor := e.YMM(), e.YMM()
 	e.VPSRLW(operand.U8(8), acc, odd)
 	e.VPAND(e.splat32(0xff00_ff00), factor, oddFactor)
 	e.VPMULLW(oddFactor, odd, odd)
@@ -26,7 +27,8 @@ func multiply8(e *emitter, src operand.Op, acc vector) {
 
 // multiply64 adds up the three 32-bit partial products that reach the low 64 bits.
 func multiply64(e *emitter, src operand.Op, acc vector) {
-	factor, cross, otherCross := e.inRegister(src), e.YMM(), e.YMM()
+	factor := e.inRegister(src)
+	cross, otherCross := e.YMM(), e.YMM()
 	e.VPSRLQ(operand.U8(32), acc, cross)
 	e.VPMULUDQ(factor, cross, cross)
 	e.VPSRLQ(operand.U8(32), factor, otherCross)

@@ -56,7 +56,8 @@ var bfloat16Layout = layout{
 	elementBytes: 2,
 	parts:        2,
 	widen: func(e *emitter, stored operand.Op) []operand.Op {
-		pairs, even, odd := e.inRegister(stored), e.YMM(), e.YMM()
+		pairs := e.inRegister(stored)
+		even, odd := e.YMM(), e.YMM()
 		e.VPSLLD(operand.U8(16), pairs, even)
 		e.VPAND(e.splat32(0xffff_0000), pairs, odd)
 		return []operand.Op{even, odd}

@@ -1,5 +1,5 @@
 // Package prefetch warms the cache for small, scattered pieces. A copy of one is over
-// before the CPU has noticed a pattern, so without help each waits out its own misses.
+// before the CPU has noticed a pattern, so without help each stalls on its own cache misses.
 package prefetch
 
 import "unsafe"

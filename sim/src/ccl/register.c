@@ -12,9 +12,9 @@ struct allocation {
 	handle_t handle; // 0 for plain memory
 };
 
-// An enrolment is a registration or a window.
-struct enrolment {
-	struct enrolment *next;
+// A record is a registration or a window.
+struct record {
+	struct record *next;
 	void *id; // never reused
 	const struct comm *comm;
 	bool window, symmetric;
@@ -23,7 +23,7 @@ struct enrolment {
 };
 
 static struct allocation *allocations;
-static struct enrolment *enrolments;
+static struct record *records;
 
 static int allocate_virtual(struct allocation *a) {
 	a->size = round_up(a->size, settings.granularity);
@@ -54,8 +54,8 @@ int library_free(void *memory) {
 		if (known->base == (address_t)memory) a = known;
 	RULE(a, INVALID_ARGUMENT, "%p was not allocated by this library", memory);
 	RULE(a->device == current, INVALID_USAGE, "the memory belongs to device %d", a->device->ordinal);
-	EACH(enrolment, enrolments)
-		RULE(!overlap(a->base, a->size, enrolment->base, enrolment->size), INVALID_USAGE, "the memory is still registered");
+	EACH(record, records)
+		RULE(!overlap(a->base, a->size, record->base, record->size), INVALID_USAGE, "the memory is still registered");
 	if (a->handle)
 		DRIVER_TRY(vmm_unmap(a->base, a->size) ?: vmm_free(a->base, a->size) ?: vmm_release(a->handle));
 	else
@@ -74,15 +74,15 @@ static bool is_covered(address_t base, size_t size, int kinds) {
 	return true;
 }
 
-static void enrol(const struct comm *comm, const struct request *request, bool window) {
+static void record_add(const struct comm *comm, const struct request *request, bool window) {
 	static uintptr_t last = 0x5700000000000000;
 	void *id = NULL;
 	if (offered(window ? "window" : "register")) {
-		struct enrolment *enrolment = zeroed(sizeof *enrolment);
+		struct record *record = zeroed(sizeof *record);
 		id = (void *)(last += 16);
-		*enrolment = (struct enrolment){.id = id, .comm = comm, .window = window, .symmetric = window && (request->flags & WINDOW_SYMMETRIC),
+		*record = (struct record){.id = id, .comm = comm, .window = window, .symmetric = window && (request->flags & WINDOW_SYMMETRIC),
 			.base = (address_t)request->memory, .size = request->size};
-		PUSH(enrolments, enrolment);
+		PUSH(records, record);
 	}
 	STORE(*(void **)request->out, id);
 }
@@ -91,7 +91,7 @@ static void enrol(const struct comm *comm, const struct request *request, bool w
 static int mapping_check(const struct comm *comm, address_t base) {
 	const struct region *mapping = region_at(base, MAPPING);
 	if (!mapping || comm->library->version >= FREER_WINDOWS_SINCE) return OK;
-	EACH(other, enrolments)
+	EACH(other, records)
 		RULE(other->comm != comm || !other->window || !overlap(mapping->base, mapping->size, other->base, other->size), INVALID_USAGE,
 			"in this version a window has its mapping to itself");
 	return OK;
@@ -101,7 +101,7 @@ int registration_open(struct comm *comm, const struct request *request) {
 	RULE(request->out && request->size && is_covered((address_t)request->memory, request->size, MEMORY), INVALID_ARGUMENT,
 		"%p+%zu is not memory that devices know", request->memory, request->size);
 	TRY(mapping_check(comm, (address_t)request->memory));
-	enrol(comm, request, false);
+	record_add(comm, request, false);
 	return OK;
 }
 
@@ -117,7 +117,7 @@ int window_check(const struct comm *comm, const struct request *request) {
 	RULE(comm->library->version >= FREER_WINDOWS_SINCE ||
 			(fits(base - mapping->base, request->size, mapping->size) && (mapping->base | mapping->size) % OLD_WINDOW_ALIGNMENT == 0),
 		INVALID_ARGUMENT, "this version wants one mapping, aligned to 2 MiB");
-	EACH(other, enrolments)
+	EACH(other, records)
 		RULE(other->comm != comm || !other->window || !overlap(base, request->size, other->base, other->size), INVALID_USAGE,
 			"%#llx+%zu overlaps a window", base, request->size);
 	return mapping_check(comm, base);
@@ -126,49 +126,49 @@ int window_check(const struct comm *comm, const struct request *request) {
 // window_open writes the handle only once every rank has come as far.
 int window_open(struct comm *comm, const struct request *request) {
 	unsigned number = comm->windows + 1;
-	STORE(own_seat(comm)->window_sizes[number % 2], request->size);
-	STORE(own_seat(comm)->windows, number);
+	STORE(own_state(comm)->window_sizes[number % 2], request->size);
+	STORE(own_state(comm)->windows, number);
 	EACH_RANK(rank, comm)
-		if (LOAD(comm->team->seats[rank].windows) < number) return IN_PROGRESS;
+		if (LOAD(comm->team->states[rank].windows) < number) return IN_PROGRESS;
 	comm->windows = number;
 	EACH_RANK(rank, comm)
-		RULE(comm->library->version >= UNEQUAL_WINDOWS_SINCE || LOAD(comm->team->seats[rank].window_sizes[number % 2]) == request->size,
+		RULE(comm->library->version >= UNEQUAL_WINDOWS_SINCE || LOAD(comm->team->states[rank].window_sizes[number % 2]) == request->size,
 			INVALID_USAGE, "the window of rank %d has another size", rank);
-	enrol(comm, request, true);
+	record_add(comm, request, true);
 	return OK;
 }
 
 bool in_symmetric_window(const struct comm *comm, const void *memory) {
-	EACH(enrolment, enrolments)
-		if (enrolment->comm == comm && enrolment->symmetric && (address_t)memory - enrolment->base < enrolment->size) return true;
+	EACH(record, records)
+		if (record->comm == comm && record->symmetric && (address_t)memory - record->base < record->size) return true;
 	return false;
 }
 
-static void enrolment_remove(struct enrolment *enrolment) {
-	if (!is_covered(enrolment->base, enrolment->size, MEMORY)) violation(OK, "%#llx was freed while registered", enrolment->base);
-	UNLINK(enrolments, enrolment);
-	free(enrolment);
+static void record_remove(struct record *record) {
+	if (!is_covered(record->base, record->size, MEMORY)) violation(OK, "%#llx was freed while registered", record->base);
+	UNLINK(records, record);
+	free(record);
 }
 
-int enrolment_close(struct comm *comm, void *handle, bool window) {
+int record_close(struct comm *comm, void *handle, bool window) {
 	if (!handle) return OK;
-	EACH(enrolment, enrolments)
-		if (enrolment->id == handle && enrolment->comm == comm && enrolment->window == window) return enrolment_remove(enrolment), OK;
+	EACH(record, records)
+		if (record->id == handle && record->comm == comm && record->window == window) return record_remove(record), OK;
 	return violation(INVALID_ARGUMENT, "%p is not a %s of this communicator", handle, window ? "window" : "registration");
 }
 
-// enrolments_drop returns how many the communicator had.
-int enrolments_drop(const struct comm *comm) {
+// records_drop returns how many the communicator had.
+int records_drop(const struct comm *comm) {
 	int count = 0;
-	for (struct enrolment *enrolment = enrolments, *next; enrolment; enrolment = next) {
-		next = enrolment->next;
-		if (enrolment->comm == comm) enrolment_remove(enrolment), count++;
+	for (struct record *record = records, *next; record; record = next) {
+		next = record->next;
+		if (record->comm == comm) record_remove(record), count++;
 	}
 	return count;
 }
 
-int enrolments_live(bool windows) {
+int records_live(bool windows) {
 	int count = 0;
-	EACH(enrolment, enrolments) count += enrolment->window == windows;
+	EACH(record, records) count += record->window == windows;
 	return count;
 }

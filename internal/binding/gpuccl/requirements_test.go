@@ -71,7 +71,8 @@ func tryGates(ctx context.Context, p *process) error {
 		{ccl.CapWindowRegister, func() error { return closed(c.WindowRegister(ctx, shareable.Span(), ccl.WindowOptions{})) }},
 	} {
 		err := feature.use()
-		if found[feature.name] = ""; errors.Is(err, errs.ErrNotSupported) {
+		found[feature.name] = ""
+		if errors.Is(err, errs.ErrNotSupported) {
 			found[feature.name] = err.Error()
 		} else if err != nil {
 			return err

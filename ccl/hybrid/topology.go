@@ -17,28 +17,29 @@ const (
 	largestElement = 8
 )
 
-// geography is which ranks form which islands. Islands are in order of their lowest ranks.
-type geography struct {
-	islands [][]int
-	places  []place // by rank
-	home    int     // this rank's island
-	seat    int     // its rank there
-	widest  int
+// topology is which ranks form which islands. Islands are in order of their lowest ranks.
+type topology struct {
+	islands    [][]int
+	places     []place // by rank
+	ownIsland  int     // this rank's island
+	islandRank int     // its rank in that island
+	widest     int     // the size of the largest island
 }
 
-type place struct{ island, seat int }
+type place struct{ island, islandRank int }
 
-func survey(ctx context.Context, config driver.Config) (geography, error) {
+func findIslands(ctx context.Context, config driver.Config) (topology, error) {
 	name, err := islandName(config)
 	names, err := config.Group.Exchange(ctx, "hybrid: islands", job.Parcel{Data: []byte(name)}, err)
 	if err != nil {
-		return geography{}, err
+		return topology{}, err
 	}
-	g, numbers := geography{places: make([]place, len(names))}, map[string]int{}
+	g, numbers := topology{places: make([]place, len(names))}, map[string]int{}
 	for rank, name := range names {
 		island, known := numbers[string(name.Data)]
 		if !known {
-			if island = len(g.islands); len(name.Data) > 0 {
+			island = len(g.islands)
+			if len(name.Data) > 0 {
 				numbers[string(name.Data)] = island
 			}
 			g.islands = append(g.islands, nil)
@@ -48,7 +49,7 @@ func survey(ctx context.Context, config driver.Config) (geography, error) {
 		g.widest = max(g.widest, len(g.islands[island]))
 	}
 	own := g.places[config.Group.Rank()]
-	g.home, g.seat = own.island, own.seat
+	g.ownIsland, g.islandRank = own.island, own.islandRank
 	return g, nil
 }
 
@@ -64,16 +65,16 @@ func islandName(config driver.Config) (string, error) {
 	return fmt.Sprintf("%s on %d", config.Native.Name(), config.Group.Machine(config.Group.Rank())), err
 }
 
-func (g *geography) fellows() []int { return g.islands[g.home] }
+func (g *topology) islandRanks() []int { return g.islands[g.ownIsland] }
 
 // wrap brings any number into the range of islands.
-func (g *geography) wrap(island int) int {
+func (g *topology) wrap(island int) int {
 	return (island%len(g.islands) + len(g.islands)) % len(g.islands)
 }
 
-func (g *geography) chunkSize() int { return min(chunkPerRank*len(g.islands)*g.widest, largestChunk) }
+func (g *topology) chunkSize() int { return min(chunkPerRank*len(g.islands)*g.widest, largestChunk) }
 
-func (g *geography) longestSlice() int { return g.chunkSize()/len(g.fellows()) + largestElement }
+func (g *topology) longestSlice() int { return g.chunkSize()/len(g.islandRanks()) + largestElement }
 
 // extent is a range of elements.
 type extent struct{ from, to int }
@@ -84,21 +85,21 @@ func (e extent) len() int { return e.to - e.from }
 func (e extent) part(i, n int) extent { return extent{e.from + e.len()*i/n, e.from + e.len()*(i+1)/n} }
 
 // owner returns the rank whose slice, in that island, has the element of a chunk that long.
-func (g *geography) owner(island, element, count int) int {
-	seats := len(g.islands[island])
-	return g.islands[island][((element+1)*seats-1)/count]
+func (g *topology) owner(island, element, count int) int {
+	size := len(g.islands[island])
+	return g.islands[island][((element+1)*size-1)/count]
 }
 
 // segments cuts this rank's slice of a chunk wherever another island's slices end, so
 // that each piece has one owner in every island.
-func (g *geography) segments(room []extent, count int) []extent {
+func (g *topology) segments(buffer []extent, count int) []extent {
 	chunk := extent{0, count}
-	for left := chunk.part(g.seat, len(g.fellows())); left.len() > 0; {
+	for left := chunk.part(g.islandRank, len(g.islandRanks())); left.len() > 0; {
 		end := left.to
 		for island, ranks := range g.islands {
-			end = min(end, chunk.part(g.places[g.owner(island, left.from, count)].seat, len(ranks)).to)
+			end = min(end, chunk.part(g.places[g.owner(island, left.from, count)].islandRank, len(ranks)).to)
 		}
-		room, left.from = append(room, extent{left.from, end}), end
+		buffer, left.from = append(buffer, extent{left.from, end}), end
 	}
-	return room
+	return buffer
 }

@@ -1,0 +1,216 @@
+//go:build cgo && (cuda || maca)
+
+package gpuccl
+
+// #include "calls.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	devicedriver "github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health/board"
+)
+
+const (
+	// blockedPolls is how often an abort checks whether a blocking call has returned before
+	// it aborts anyway. It is a count, since a deadline would expire while the process is stopped.
+	blockedPolls = int(500 * time.Millisecond / wait.MaxNap)
+	// leaveTimeout is how long a closing rank waits to see whether all the others close too.
+	leaveTimeout = 100 * time.Millisecond
+	// finalizeTimeout bounds the wait for ranks that have announced that they are closing.
+	finalizeTimeout = time.Second
+)
+
+// monitor is the state of the goroutine that watches a communicator and ends it.
+type monitor struct {
+	wake    chan struct{}
+	closing chan struct{}
+	failed  chan struct{} // closed when the monitor has seen a failure
+	ended   chan struct{} // closed when the library's communicator is gone, and its kernels too
+	endErr  error         // from ending it; read after ended is closed
+
+	blockedCall watchedContext
+}
+
+// watchedContext is the context of a call that blocks in the library and so cannot check it.
+type watchedContext struct {
+	mu  sync.Mutex
+	ctx context.Context
+}
+
+func (w *watchedContext) set(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ctx = ctx
+}
+
+func (w *watchedContext) clear() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ctx = nil
+}
+
+// ifEnded holds the lock, so that the call cannot return success meanwhile.
+func (w *watchedContext) ifEnded(abort func(error)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx != nil && w.ctx.Err() != nil {
+		abort(gaveUp(w.ctx))
+	}
+}
+
+func (c *comm) startMonitor() {
+	stop := sync.OnceFunc(func() { close(c.closing) })
+	c.life.Settle = func(ctx context.Context) error { stop(); return c.awaitMonitor(ctx) }
+	c.life.Defer(func() (err error) { err, c.endErr = c.endErr, nil; return err })
+	go c.watch()
+}
+
+func (c *comm) awaitMonitor(ctx context.Context) error {
+	select {
+	case <-c.ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *comm) watch() {
+	defer close(c.ended)
+	ticker := wait.NewTicker()
+	for c.Err() == nil {
+		select {
+		case <-c.wake:
+		case <-ticker.Next():
+			c.blockedCall.ifEnded(c.Abort)
+			if err := c.checkHealth(); err != nil {
+				c.Abort(err)
+			}
+		case <-c.closing:
+			if c.Err() == nil {
+				c.endErr = c.leave()
+				return
+			}
+		}
+	}
+	close(c.failed)
+	c.endErr = c.abortLibrary()
+	c.awaitKernels()
+	c.board.SetQuiet()
+}
+
+func (c *comm) checkHealth() error {
+	if err := c.board.Check(); err != nil {
+		return err
+	}
+	if err := c.config.Device.Err(); err != nil || !c.callMu.TryLock() {
+		return err
+	}
+	defer c.callMu.Unlock()
+	if err := c.cc.check(C.hy_ccl_poll(c.cc.c, C.hy_queue{})); !errors.Is(err, errInProgress) {
+		return err
+	}
+	return nil
+}
+
+// leave ends an idle communicator. Finalize and destroy may wait for the other ranks,
+// which Close must not, so they are used only if all ranks close at once. Destroy blocks even a
+// non-blocking communicator, so all must also have finished finalize.
+func (c *comm) leave() error {
+	if !c.board.Arrive(board.Leaving, leaveTimeout) {
+		return c.abortLibrary()
+	}
+	err := c.finalizeLibrary()
+	switch {
+	case err != nil:
+		c.board.Cancel(board.Flushed)
+	case c.board.Arrive(board.Flushed, finalizeTimeout) && c.Err() == nil:
+		return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_destroy(cc, comm) })
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) {
+		err = nil // another rank failed, not this one
+	}
+	return errors.Join(err, c.abortLibrary())
+}
+
+func (c *comm) finalizeLibrary() error {
+	if !c.library.support[Finalize].Supported {
+		return nil
+	}
+	err := c.enter(func(cc *C.hy_call_context) C.int { return C.hy_ccl_finalize(cc, cc.comm) })
+	if !errors.Is(err, errInProgress) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), finalizeTimeout)
+	defer cancel()
+	return wait.Poll(ctx, func() (bool, error) { return c.poll(C.hy_queue{}) })
+}
+
+// abortLibrary holds no lock meanwhile: the library may take long, or wait forever on a
+// kernel that ignores it, and a call that is polling must still learn of the failure.
+func (c *comm) abortLibrary() error {
+	if c.lockForAbort() {
+		c.callMu.Unlock()
+	} else {
+		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
+	}
+	if c.cc.c.comm == 0 {
+		return nil // its set-up failed
+	}
+	return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_abort(cc, comm) })
+}
+
+// end makes the last call on the communicator, which may be freed even if that fails.
+// It uses a separate call context, since a blocked call may still hold the main one.
+func (c *comm) end(last func(*C.hy_call_context, C.hy_handle) C.int) error {
+	cc, comm := c.library.newCallContext(), c.cc.c.comm
+	cc.gpu, cc.c.caller = c.cc.gpu, c.cc.c.caller
+	err := cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return last(cc, comm) }))
+	if errors.Is(err, errInProgress) {
+		err = nil
+	}
+	return errors.Join(err, cc.life.Close())
+}
+
+func (c *comm) lockForAbort() bool {
+	if !c.blocking {
+		c.callMu.Lock()
+		return true
+	}
+	for range blockedPolls {
+		if c.callMu.TryLock() {
+			return true
+		}
+		time.Sleep(wait.MaxNap)
+	}
+	return false
+}
+
+// awaitKernels waits until the library's kernels have ended, or the device has.
+func (c *comm) awaitKernels() {
+	c.turn <- struct{}{}
+	defer c.endTurn()
+	defer c.held.release()
+	gpu := c.cc.gpu
+	passed := func() (bool, error) { return gpu.QueryEvent(c.event) }
+	pollUntilDone(passed)
+	if len(c.held.spans) > 0 { // a failed call recorded no event after the work that it queued
+		stream := devicedriver.Stream(c.target(c.held.stream))
+		pollUntilDone(func() (bool, error) { err := gpu.RecordEvent(c.event, stream); return err == nil, err })
+		pollUntilDone(passed)
+	}
+}
+
+// pollUntilDone retries after any error but the loss of the device: memory that may be in use must not be freed.
+func pollUntilDone(step func() (done bool, err error)) {
+	_ = wait.Poll(context.Background(), func() (bool, error) {
+		done, err := step()
+		return done || errors.Is(err, errs.ErrDeviceLost), nil
+	})
+}
