@@ -1,6 +1,7 @@
 package ccl
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -150,10 +151,7 @@ func (c *Comm) checkInPlace(call *driver.Call) error {
 }
 
 func (c *Comm) checkParts(call *driver.Call, sent, received int) error {
-	if err := c.checkPartsWithin("send", call.SendParts, sent); err != nil {
-		return err
-	}
-	if err := c.checkPartsWithin("recv", call.RecvParts, received); err != nil {
+	if err := cmp.Or(c.checkPartsWithin("send", call.SendParts, sent), c.checkPartsWithin("recv", call.RecvParts, received)); err != nil {
 		return err
 	}
 	if a, b, found := findOverlap(call.RecvParts); found {

@@ -93,11 +93,11 @@ func TestCallsRunInTheOrderThatTheyWereMadeAcrossStreams(t *testing.T) {
 	comms, ctx := newComms(t, 2), t.Context()
 	testutil.All(t, 2, func(rank int) error {
 		c, first, second := comms[rank], newStream(t, comms[rank]), newStream(t, comms[rank])
-		gate, open := context.WithCancel(ctx)
+		blocked, open := context.WithCancel(ctx)
 		values := []int64{int64(rank + 1), 0}
 		span, parts := device.SpanOf(values[:1]), []ccl.Part{{Count: 1 - rank}, {Count: rank}}
 		err := errors.Join(
-			first.HostFunc(func(context.Context) error { <-gate.Done(); return nil }),
+			first.HostFunc(func(context.Context) error { <-blocked.Done(); return nil }),
 			c.AllReduce(ctx, span, span, ccl.Int64, ccl.Sum, first),
 			c.AllReduce(ctx, span, span, ccl.Int64, ccl.Prod, second),
 			c.AllToAllV(ctx, span, parts, device.SpanOf(values[1:]), parts, ccl.Int64, first))

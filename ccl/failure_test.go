@@ -225,7 +225,7 @@ func TestAnAbortAtAnyMomentEndsASetUpOnAllRanks(t *testing.T) {
 	}
 }
 
-func TestTheBlameFallsOnTheRightRank(t *testing.T) {
+func TestTheErrorNamesTheRankAtFault(t *testing.T) {
 	comms := newComms(t, 3)
 	comms[0].Abort(&errs.RankError{Rank: 1, Err: io.EOF}) // a rank of some other group
 	require.EqualError(t, comms[2].Err(), "aborted: rank 0: rank 1: EOF")

@@ -3,7 +3,6 @@ package ccl_test
 import (
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host"
@@ -15,22 +14,8 @@ func TestMain(m *testing.M) {
 	testutil.Main(m, testutil.Programs{"verify": verifyAllReduce, "loop": loopUntilFailure, "once": reduceOnceAndExit})
 }
 
-// newComms makes a communicator of goroutine ranks, each with its own open device.
 func newComms(t *testing.T, size int) []*ccl.Comm {
-	testutil.NoLeaks(t)
-	groups, comms := testutil.Groups(t, size), make([]*ccl.Comm, size)
-	devices := make([]*device.Device, size)
-	for rank := range devices {
-		devices[rank] = testutil.Made(device.Open("host", 0, device.Options{CloseTimeout: time.Second}))(t)
-	}
-	testutil.All(t, size, func(rank int) (err error) {
-		comms[rank], err = ccl.New(t.Context(), groups[rank], devices[rank], ccl.Options{})
-		return err
-	})
-	for _, c := range comms {
-		testutil.Closing(t, c)
-	}
-	return comms
+	return testutil.Comms(t, make([]ccl.Options, size)...)
 }
 
 // newWindows gives each rank a window of that size.

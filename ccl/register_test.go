@@ -19,7 +19,7 @@ import (
 	"github.com/halyard/halyard/internal/verify/faults"
 )
 
-func TestARefusedWindowHasOneVerdictAndHarmsNothing(t *testing.T) {
+func TestARefusedWindowHasOneResultAndHarmsNothing(t *testing.T) {
 	comms := newComms(t, 2)
 	taken, _ := newWindows(t, comms, 4096)
 	free := []device.Span{testutil.Made(comms[0].MemAlloc(4096))(t).Span(), testutil.Made(comms[1].MemAlloc(4096))(t).Span()}
@@ -83,7 +83,7 @@ func (old oldLibrary) Probe() (driver.Library, error) {
 	return library, err
 }
 
-func TestAGateThatIsShutOnOneRankIsShutOnAll(t *testing.T) {
+func TestACapabilityThatIsOffOnOneRankIsOffOnAll(t *testing.T) {
 	testutil.NoLeaks(t)
 	groups, dev := testutil.Groups(t, 3), testutil.Open(t, devicehost.Driver(), 0)
 	results := testutil.Each(3, func(rank int) error {

@@ -61,7 +61,7 @@ func (d *Device) allocShareable(r *region) error {
 		return err
 	}
 	r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
-	return d.mapContiguous(r, size, d.Granularity(), memory)
+	return d.mapContiguous(r, size, d.Granularity(), physicalRange{memory, size})
 }
 
 func (d *Device) checkMemory(kind MemoryKind, size int) error {

@@ -32,10 +32,7 @@ func (d *Device) ExportDMABuf(span Span) (*DMABuf, error) {
 func (d *Device) exportRange(op string, span Span, exact bool) (*DMABuf, error) {
 	b := &DMABuf{device: d, length: span.size}
 	err := d.build(&d.life, &b.life, "DMA-buf", func() error {
-		if err := d.require(CapDMABuf); err != nil {
-			return err
-		}
-		if err := span.holdOwnedBy(d); err != nil {
+		if err := d.holdForExport(span, CapDMABuf); err != nil {
 			return err
 		}
 		defer span.Release()

@@ -27,23 +27,22 @@ func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 		if err != nil {
 			return err
 		}
-		memories := make([]driver.Physical, len(handles))
+		ranges := make([]physicalRange, len(handles))
 		for rank, h := range handles {
 			if own := h.local; own != nil && own.device == d {
 				if err := own.life.Hold(); err != nil {
 					return err
 				}
 				defer own.life.Release()
-				memories[rank] = own.physical
+				ranges[rank] = physicalRange{own.physical, m.stride}
 				continue
 			}
-			memories[rank], err = d.vmm.ImportPhysical(exports[rank])
+			ranges[rank], err = d.importRange(r, exports[rank], m.stride)
 			if err != nil {
 				return fmt.Errorf("importing the memory of rank %d: %w", rank, err)
 			}
-			r.life.Defer(func() error { return d.vmm.ReleasePhysical(memories[rank]) })
 		}
-		return d.mapContiguous(r, m.stride, d.granularity, memories...)
+		return d.mapContiguous(r, r.size, d.granularity, ranges...)
 	})
 	return made(d, "SymFlatMap", m, err)
 }
@@ -73,24 +72,40 @@ func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error)
 	return exports, nil
 }
 
-// mapContiguous reserves a range for the region, maps each piece of memory into it
-// and grants the device access. Each mapping is undone by itself, as some drivers need.
-func (d *Device) mapContiguous(r *region, stride, alignment int, memories ...driver.Physical) error {
-	total := stride * len(memories)
+// physicalRange is physical memory, and how much of it to map.
+type physicalRange struct {
+	memory driver.Physical
+	size   int
+}
+
+// mapContiguous reserves a range for the region, maps the physical ranges into it in order and
+// grants the device access. Each mapping is undone by itself, as some drivers need.
+func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physicalRange) error {
 	base, err := d.vmm.Reserve(total, alignment)
 	if err != nil {
 		return err
 	}
 	r.life.DeferFoundation(func() error { return d.vmm.Unreserve(base, total) })
-	for i, memory := range memories {
-		address := base + driver.Address(i*stride)
-		if err := d.vmm.Map(address, stride, memory); err != nil {
+	next := base
+	for _, p := range ranges {
+		address := next
+		if err := d.vmm.Map(address, p.size, p.memory); err != nil {
 			return err
 		}
-		r.life.Defer(func() error { return d.vmm.Unmap(address, stride) })
+		r.life.Defer(func() error { return d.vmm.Unmap(address, p.size) })
+		next += driver.Address(p.size)
 	}
 	r.at = d.pointerAt(base, ShareableMemory)
 	return d.vmm.SetAccess(base, total)
+}
+
+// importRange imports memory that is released with the region.
+func (d *Device) importRange(r *region, export driver.Export, size int) (physicalRange, error) {
+	memory, err := d.vmm.ImportPhysical(export)
+	if err == nil {
+		r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
+	}
+	return physicalRange{memory, size}, err
 }
 
 // Span returns the whole range.

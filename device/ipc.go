@@ -55,10 +55,7 @@ type IPCExport struct {
 func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 	e := &IPCExport{}
 	err := d.borrow(&e.region, span, "IPC export", func() error {
-		if err := d.require(CapIPC); err != nil {
-			return err
-		}
-		if err := span.holdOwnedBy(d); err != nil {
+		if err := d.holdForExport(span, CapIPC); err != nil {
 			return err
 		}
 		defer span.Release()

@@ -30,31 +30,14 @@ func (d *Device) MapJoined(handles []Handle) (*Buffer, error) {
 				return invalid("the allocations are more than any address space")
 			}
 		}
-		base, err := d.vmm.Reserve(r.size, d.granularity)
-		if err != nil {
-			return err
-		}
-		r.life.DeferFoundation(func() error { return d.vmm.Unreserve(base, r.size) })
-		for i, at := 0, base; i < len(exports); i, at = i+1, at+driver.Address(sizes[i]) {
-			if err := d.mapExport(r, at, sizes[i], exports[i]); err != nil {
+		ranges := make([]physicalRange, len(handles))
+		for i, export := range exports {
+			ranges[i], err = d.importRange(r, export, sizes[i])
+			if err != nil {
 				return fmt.Errorf("handle %d: %w", i, err)
 			}
 		}
-		r.at = d.pointerAt(base, ShareableMemory)
-		return d.vmm.SetAccess(base, r.size)
+		return d.mapContiguous(r, r.size, d.granularity, ranges...)
 	})
 	return made(d, "MapJoined", b, err)
-}
-
-func (d *Device) mapExport(r *region, at driver.Address, size int, export driver.Export) error {
-	memory, err := d.vmm.ImportPhysical(export)
-	if err != nil {
-		return err
-	}
-	r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
-	err = d.vmm.Map(at, size, memory)
-	if err == nil {
-		r.life.Defer(func() error { return d.vmm.Unmap(at, size) })
-	}
-	return err
 }

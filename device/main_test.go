@@ -51,8 +51,8 @@ func repeat(value byte, count int) []byte { return bytes.Repeat([]byte{value}, c
 
 // stall holds up the stream until the returned function is called.
 func stall(t *testing.T, stream *device.Stream) (resume func()) {
-	gate, resume := context.WithCancel(t.Context())
-	require.NoError(t, stream.HostFunc(func(context.Context) error { <-gate.Done(); return nil }))
+	blocked, resume := context.WithCancel(t.Context())
+	require.NoError(t, stream.HostFunc(func(context.Context) error { <-blocked.Done(); return nil }))
 	return resume
 }
 

@@ -145,7 +145,7 @@ func (d *Device) bind(r *region, object *Multicast, memory *SymPhys) error {
 		return err
 	}
 	r.life.Defer(func() error { return d.multicast.UnbindMulticast(object.physical, object.size) })
-	err := d.mapContiguous(r, object.size, d.multicastGranularity, object.physical)
+	err := d.mapContiguous(r, object.size, d.multicastGranularity, physicalRange{object.physical, object.size})
 	r.size, r.multicast = object.size, true
 	r.at.Host = nil // only a device's writes fan out
 	return err

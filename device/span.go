@@ -200,8 +200,11 @@ func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 	}
 }
 
-// holdOwnedBy is Hold for a span that must be some of d's own memory.
-func (s Span) holdOwnedBy(d *Device) error {
+// holdForExport holds a span of the device's own memory, for an export that needs the capability.
+func (d *Device) holdForExport(s Span, c Capability) error {
+	if err := d.require(c); err != nil {
+		return err
+	}
 	err := s.Hold()
 	switch {
 	case err != nil:

@@ -43,10 +43,7 @@ func (e *exported) export(kind HandleKind) error {
 func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 	p := &SymPhys{exported: exported{device: d}}
 	err := d.build(&d.life, &p.life, "physical memory", func() error {
-		if err := d.require(CapVMM); err != nil {
-			return err
-		}
-		if err := span.holdOwnedBy(d); err != nil {
+		if err := d.holdForExport(span, CapVMM); err != nil {
 			return err
 		}
 		defer span.Release()

@@ -7,6 +7,7 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 )
 
 // message is a send to, or a receive from, any rank.
@@ -72,7 +73,7 @@ func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
 	saves := call.Send.Overlaps(call.Recv) && (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV)
 	from, to := c.blocks(call, c.rank)
 	if from.Len() != to.Len() {
-		return invalid("sends itself %d bytes, but expects %d", from.Len(), to.Len())
+		return errs.New(errs.ErrInvalidArgument, "sends itself %d bytes, but expects %d", from.Len(), to.Len())
 	}
 	if err := c.copy(to, from); err != nil {
 		return err

@@ -22,7 +22,7 @@ func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
 			return ccl.AllReduce(ctx, c, make([]int, 4), make([]int, 4), ccl.Op(c.Rank()))
 		},
 		"expects 8 bytes from rank 0, which sent 16": func(ctx context.Context, c *ccl.Comm) error {
-			// The barrier gives the verdict, since the send may be done before the refusal.
+			// The barrier gives the result, since the send may be done before the refusal.
 			if c.Rank() == 1 {
 				_ = c.Recv(ctx, device.SpanOf(make([]byte, 8)), ccl.Uint8, 0, nil)
 			} else {

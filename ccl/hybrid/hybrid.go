@@ -86,41 +86,32 @@ func (c *comm) prepare() (err error) {
 		return err
 	}
 	c.life.Defer(c.gates.Close)
-	c.stage, err = c.alloc(device.PinnedMemory, average.StageBytes)
-	if err != nil {
-		return err
+	// alloc does nothing after the first failure.
+	alloc := func(kind device.MemoryKind, size int) device.Span {
+		if c.device.Info().HostAccessible {
+			kind = device.DeviceMemory // whose pages cost nothing until they are used
+		}
+		var buffer *device.Buffer
+		if err == nil {
+			buffer, err = c.device.Alloc(kind, size)
+		}
+		if err != nil {
+			return device.Span{}
+		}
+		c.life.Defer(buffer.Close)
+		return buffer.Span()
 	}
+	c.stage = alloc(device.PinnedMemory, average.StageBytes)
 	for i := range c.slots {
 		p := &c.slots[i]
 		p.comm, p.channel = c, firstSlotChannel+uint64(i)
-		p.scratch, err = c.alloc(device.DeviceMemory, c.chunkSize())
-		if err != nil {
-			return err
-		}
-		p.inbox, err = c.alloc(device.PinnedMemory, c.longestSlice())
-		if err != nil {
-			return err
-		}
+		p.scratch = alloc(device.DeviceMemory, c.chunkSize())
+		p.inbox = alloc(device.PinnedMemory, c.longestSlice())
 		if !c.device.Info().HostAccessible {
-			p.staged, err = c.alloc(device.PinnedMemory, c.longestSlice())
-			if err != nil {
-				return err
-			}
+			p.staged = alloc(device.PinnedMemory, c.longestSlice())
 		}
 	}
-	return nil
-}
-
-func (c *comm) alloc(kind device.MemoryKind, size int) (device.Span, error) {
-	if c.device.Info().HostAccessible {
-		kind = device.DeviceMemory // whose pages cost nothing until they are used
-	}
-	buffer, err := c.device.Alloc(kind, size)
-	if err != nil {
-		return device.Span{}, err
-	}
-	c.life.Defer(buffer.Close)
-	return buffer.Span(), nil
+	return err
 }
 
 func (c *comm) formIsland(ctx context.Context) error {

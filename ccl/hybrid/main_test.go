@@ -2,7 +2,6 @@ package hybrid_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/ccl/host"
-	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
@@ -52,16 +50,11 @@ func (v vendor) Name() string { return string(v.name) }
 
 // newComms makes a rank for each letter, which names its island.
 func newComms(t *testing.T, islands string) []*ccl.Comm {
-	testutil.NoLeaks(t)
-	groups, comms := testutil.Groups(t, len(islands)), make([]*ccl.Comm, len(islands))
-	dev := testutil.Made(device.Open("host", 0, device.Options{}))(t)
-	testutil.All(t, len(islands), func(rank int) (err error) {
-		comms[rank], err = ccl.New(t.Context(), groups[rank], dev, ccl.Options{Driver: vendor{host.Driver(), rune(islands[rank])}})
-		return err
-	})
-	t.Cleanup(func() {
-		require.NoError(t, errors.Join(testutil.Each(len(comms), func(rank int) error { return comms[rank].Close() })...))
-	})
+	options := make([]ccl.Options, len(islands))
+	for rank, name := range islands {
+		options[rank].Driver = vendor{host.Driver(), name}
+	}
+	comms := testutil.Comms(t, options...)
 	require.Equal(t, "hybrid", comms[0].Library())
 	return comms
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
 )
 
 // stages is how one chunk is carried out. The first and last run in the island, in the
@@ -85,8 +84,4 @@ func (p *pipelineSlot) shareSlices(ctx context.Context, chunk device.Span) error
 			}
 		}
 	})
-}
-
-func invalid(format string, args ...any) error {
-	return errs.New(errs.ErrInvalidArgument, format, args...)
 }

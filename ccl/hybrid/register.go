@@ -75,7 +75,7 @@ func (c *comm) agreeOnLength(ctx context.Context, span device.Span) error {
 		lengths[rank] = string(part.Data)
 	}
 	if differ := format.Disagreement(lengths); differ != "" {
-		return invalid("the ranks' windows differ: %s", differ)
+		return errs.New(errs.ErrInvalidArgument, "the ranks' windows differ: %s", differ)
 	}
 	return err
 }

@@ -28,7 +28,7 @@ func off(dev *device.Device) (names, reasons string) {
 	return strings.TrimSpace(names), reasons
 }
 
-// R20 too: the simulator fails every name whose ABI is not the one that we declare.
+// The simulator fails every name whose ABI is not the one that we declare.
 func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 	for name, c := range map[string]struct{ backend, settings, off, reason string }{
 		"CUDA 13.2":    {"cuda", "", "", ""},

@@ -8,9 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
 	"github.com/halyard/halyard/device"
 	_ "github.com/halyard/halyard/device/cuda"
 	_ "github.com/halyard/halyard/device/maca"
@@ -35,34 +32,14 @@ const (
 	notReady       = 802
 )
 
-// rig is a test's hold on one vendor's simulator.
+// rig is one vendor's simulator, watched for leaks and violations.
 type rig struct {
 	*sim.Simulator
-	t        *testing.T
-	backend  string
-	forgiven int // violations
+	t       *testing.T
+	backend string
 }
 
-// newRig fails the test if the simulator ends up with more than it has now, or has
-// seen a rule broken.
-func newRig(t *testing.T, backend string) *rig {
-	_, err := device.List(backend)
-	require.NoError(t, err)
-	simulator, err := sim.Control(backend)
-	require.NoError(t, err)
-	r, live := &rig{simulator, t, backend, len(simulator.Violations())}, simulator.Live()
-	t.Cleanup(func() {
-		after := simulator.Live()
-		// MACA keeps a context for each device that was ever used.
-		if backend == "maca" {
-			delete(live, "context")
-			delete(after, "context")
-		}
-		assert.Equal(t, live, after)
-		assert.Empty(t, simulator.Violations()[r.forgiven:])
-	})
-	return r
-}
+func newRig(t *testing.T, backend string) *rig { return &rig{sim.WatchBackend(t, backend), t, backend} }
 
 func forVendors(t *testing.T, test func(t *testing.T, r *rig)) {
 	for _, backend := range vendors {

@@ -18,7 +18,6 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-// R1 and R2
 func TestEveryReferenceAndDescriptorIsGivenBack(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev, peer := r.open(0), r.open(1)
@@ -41,7 +40,6 @@ func TestEveryReferenceAndDescriptorIsGivenBack(t *testing.T) {
 	})
 }
 
-// R3 and R4
 func TestExactlyTheMappingsThatWereMadeAreUnmappedOneByOne(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev := r.open(0)
@@ -57,7 +55,7 @@ func TestExactlyTheMappingsThatWereMadeAreUnmappedOneByOne(t *testing.T) {
 	})
 }
 
-// R5: the simulator refuses fabric handles, as a machine without IMEX does.
+// The simulator refuses fabric handles, as a machine without IMEX does.
 func TestShareableMemoryTravelsByDescriptorAndIsProbedByAllocating(t *testing.T) {
 	dev := newRig(t, "cuda").open(0)
 	buffer := testutil.Made(dev.Alloc(device.ShareableMemory, 1))(t)
@@ -87,14 +85,13 @@ func requireExported(t *testing.T, dev *device.Device, span device.Span) {
 	require.Equal(t, want, got)
 }
 
-// R14 and R15
 func TestAnExportBeginsAtTheSpanWhateverThePageSize(t *testing.T) {
 	for _, page := range []string{"4096", "65536"} {
 		t.Run(page, func(t *testing.T) {
 			forVendorsWith(t, "HALYARD_SIM_PAGE_SIZE="+page, func(t *testing.T, r *rig) {
 				dev := r.open(0)
 				if page != "4096" {
-					r.forgiven = len(r.Violations()) // the driver's page is not this host's, and was found by trying
+					r.AcceptViolations() // the driver's page is not this host's, and was found by trying
 				}
 				requireExported(t, dev, r.alloc(dev, device.DeviceMemory, 8))
 				requireExported(t, dev, r.alloc(dev, device.DeviceMemory, 1<<20).Slice(200_001, 70_000))
@@ -104,7 +101,7 @@ func TestAnExportBeginsAtTheSpanWhateverThePageSize(t *testing.T) {
 	}
 }
 
-// R16: the simulator refuses the PCIe flag, and shareable memory that was not made for RDMA.
+// The simulator refuses the PCIe flag, and shareable memory that was not made for RDMA.
 func TestEachKindOfMemoryIsExportedOrRefusedBeforeTheDriverIsCalled(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev := r.open(0)
@@ -124,7 +121,6 @@ func TestEachKindOfMemoryIsExportedOrRefusedBeforeTheDriverIsCalled(t *testing.T
 	})
 }
 
-// R17
 func TestRegistrationsAreByteRangesAndCounted(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev, other := r.open(0), r.open(1)
@@ -159,7 +155,6 @@ func importAndFill(context.Context) error {
 	return errors.Join(first.Close(), dev.Fill(second.Span(), 9), second.Close(), dev.Close())
 }
 
-// R18
 func TestAnIPCHandleKeepsItsOffsetAndWorksInItsOwnProcess(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		dev := r.open(0)

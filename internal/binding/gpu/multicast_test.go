@@ -112,7 +112,6 @@ func (team *team) whyNoMulticast() (string, []*symmem.Memory) {
 	return memories[0].MulticastSupported().Reason, memories
 }
 
-// R6
 func TestNoRankBindsAfterAnotherFailedToAdd(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		team := r.team(3)
@@ -123,7 +122,6 @@ func TestNoRankBindsAfterAnotherFailedToAdd(t *testing.T) {
 	})
 }
 
-// R7
 func TestMulticastThatIsAdvertisedAndThenRefused(t *testing.T) {
 	forVendorsWith(t, "HALYARD_SIM_REFUSE=PREFIXMulticastBindMem=401", func(t *testing.T, r *rig) {
 		team := r.team(2)
@@ -135,7 +133,6 @@ func TestMulticastThatIsAdvertisedAndThenRefused(t *testing.T) {
 	})
 }
 
-// R8
 func TestAFabricThatIsNotReadyFailsAllRanksAndMayBeTriedAgain(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		team := r.team(3)
@@ -147,7 +144,6 @@ func TestAFabricThatIsNotReadyFailsAllRanksAndMayBeTriedAgain(t *testing.T) {
 	})
 }
 
-// R9
 func TestSlotsComeBackAndRunningOutFallsBack(t *testing.T) {
 	forVendorsWith(t, "HALYARD_SIM_MULTICAST_SLOTS=1", func(t *testing.T, r *rig) {
 		team := r.team(2)
@@ -163,7 +159,6 @@ func TestSlotsComeBackAndRunningOutFallsBack(t *testing.T) {
 	})
 }
 
-// R10
 func TestATeamOfOneSkipsMulticast(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		team := r.team(1)
@@ -174,7 +169,6 @@ func TestATeamOfOneSkipsMulticast(t *testing.T) {
 	})
 }
 
-// R11
 func TestTheFirstMulticastWriteReachesEveryRank(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		team := r.team(4)

@@ -61,7 +61,7 @@ func sweep(ctx context.Context) (err error) {
 		return err
 	}
 	var cases [2]int
-	before, err := s.holdings(ctx)
+	before, err := s.Holdings(ctx, s.group)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func sweep(ctx context.Context) (err error) {
 				for index := 0; ; index++ {
 					fired, err := try(ctx, victim, index)
 					if err == nil {
-						err = s.checkHoldings(ctx, before)
+						err = s.CheckHoldings(ctx, s.group, before)
 					}
 					if err != nil {
 						return fmt.Errorf("phase %d, call %d of rank %d %v: %w", phase, index, victim, s.Fired(), err)
@@ -86,22 +86,6 @@ func sweep(ctx context.Context) (err error) {
 	}
 	fmt.Printf("%d faults in set-up and %d in teardown\n", cases[0], cases[1])
 	return errors.Join(s.group.Barrier(ctx), s.dev.Close())
-}
-
-// holdings looks between two barriers, when no descriptor is passing through rank 0.
-func (s *sweeper) holdings(ctx context.Context) (string, error) {
-	barrierErr := s.group.Barrier(ctx)
-	descriptors, err := os.ReadDir("/proc/self/fd")
-	held := fmt.Sprintf("%v, %d descriptors and violations %q", s.Live(), len(descriptors), s.Violations())
-	return held, errors.Join(barrierErr, err, s.group.Barrier(ctx))
-}
-
-func (s *sweeper) checkHoldings(ctx context.Context, before string) error {
-	after, err := s.holdings(ctx)
-	if err == nil && after != before {
-		return fmt.Errorf("held %s, and now %s", before, after)
-	}
-	return err
 }
 
 func (s *sweeper) arm(victim, index int) {
@@ -123,22 +107,22 @@ func (s *sweeper) failSetUp(ctx context.Context, victim, index int) (fired bool,
 	s.arm(victim, index)
 	memory, setUpErr := symmem.Alloc(ctx, s.group, s.dev, 64, s.options)
 	call, err := s.disarm(ctx, victim)
-	verdict := fmt.Sprint("failed: ", setUpErr)
+	result := fmt.Sprint("failed: ", setUpErr)
 	if setUpErr == nil {
-		verdict = "no multicast: " + memory.MulticastSupported().Reason
+		result = "no multicast: " + memory.MulticastSupported().Reason
 		err = errors.Join(err, s.use(ctx, memory), memory.Close())
 	}
-	verdicts, gatherErr := s.group.AllGather(ctx, []byte(verdict))
+	results, gatherErr := s.group.AllGather(ctx, []byte(result))
 	if err := errors.Join(err, gatherErr); err != nil {
 		return false, err
 	}
-	if len(slices.CompactFunc(verdicts, slices.Equal)) != 1 {
-		return false, fmt.Errorf("the verdicts differ: %q", verdicts)
+	if len(slices.CompactFunc(results, slices.Equal)) != 1 {
+		return false, fmt.Errorf("the results differ: %q", results)
 	}
 	// Without its registration, the signals' pad works through host functions.
-	named := regexp.MustCompile(fmt.Sprintf("rank %d: .*%s failed", victim, call)).MatchString(verdict)
-	if unharmed := call == "" || strings.Contains(call, "Host"); !named && (!unharmed || verdict != "no multicast: ") {
-		return false, fmt.Errorf("%q failed, and the verdict is %q", call, verdict)
+	named := regexp.MustCompile(fmt.Sprintf("rank %d: .*%s failed", victim, call)).MatchString(result)
+	if unharmed := call == "" || strings.Contains(call, "Host"); !named && (!unharmed || result != "no multicast: ") {
+		return false, fmt.Errorf("%q failed, and the result is %q", call, result)
 	}
 	return call != "", nil
 }

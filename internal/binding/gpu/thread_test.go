@@ -16,7 +16,7 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-// R19. The simulator takes a stream or event of another device than the thread's for a violation.
+// The simulator takes a stream or event of another device than the thread's for a violation.
 func TestGoroutinesThatChangeThreadsStayOnTheirDevice(t *testing.T) {
 	forVendors(t, func(t *testing.T, r *rig) {
 		devices := []*device.Device{r.open(0), r.open(1), r.open(2), r.open(3)}

@@ -5,8 +5,6 @@ package gpuccl
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
@@ -41,33 +39,14 @@ func (c *comm) allocationOf(span device.Span) (allocation, error) {
 }
 
 func (c *comm) checkUnwindowed(span device.Span) error {
-	if parts := c.shared[PartWindows]; !parts.Supported && c.windowed.contain(span.UnsafeAddress()) {
-		return errs.New(errs.ErrNotSupported, "registering more of an allocation that has a window %s", parts.Reason)
+	parts := c.shared[PartWindows]
+	if parts.Supported {
+		return nil
+	}
+	for _, value := range c.windowed.Range {
+		if whole := value.(allocation); span.UnsafeAddress()-whole.base < whole.size {
+			return errs.New(errs.ErrNotSupported, "registering more of an allocation that has a window %s", parts.Reason)
+		}
 	}
 	return nil
-}
-
-// allocations has one entry for each open window.
-type allocations struct {
-	mu   sync.Mutex
-	list []allocation
-}
-
-func (a *allocations) add(whole allocation) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.list = append(a.list, whole)
-}
-
-func (a *allocations) remove(whole allocation) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	i := slices.Index(a.list, whole)
-	a.list = slices.Delete(a.list, i, i+1)
-}
-
-func (a *allocations) contain(address uintptr) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.list, func(whole allocation) bool { return address-whole.base < whole.size })
 }

@@ -23,8 +23,8 @@ import (
 
 // comm is one rank of a communicator.
 //
-// Lock order: turn, then callMu. The locks of blockedCall and windowed are taken with no
-// callMu held. Only the monitor ends the library's communicator, and no call into the
+// Lock order: turn, then callMu. blockedCall's lock is never taken under callMu.
+// Only the monitor ends the library's communicator, and no call into the
 // library begins once the board has a failure.
 type comm struct {
 	life     lifetime.Handle
@@ -40,7 +40,7 @@ type comm struct {
 	cc     *callContext
 	thread *thread
 
-	windowed allocations
+	windowed sync.Map // the allocation of each open window, by its registration
 
 	// turn is held from the start of a call until the library has left "in progress".
 	// It guards the fields below.
@@ -89,12 +89,8 @@ func (c *comm) takeTurn(ctx context.Context) error {
 	select {
 	case c.turn <- struct{}{}:
 		return nil
-	default:
-		return c.awaitTurn(ctx)
+	default: // a free turn is taken even if ctx has ended
 	}
-}
-
-func (c *comm) awaitTurn(ctx context.Context) error {
 	select {
 	case c.turn <- struct{}{}:
 		return nil
@@ -130,7 +126,7 @@ func (c *comm) call(ctx context.Context, queue C.hy_queue, crossing func(*C.hy_c
 	}
 	err := c.enter(crossing)
 	if c.blocking {
-		c.blockedCall.clear()
+		c.blockedCall.set(context.Background())
 		err = cmp.Or(c.Err(), err)
 	}
 	if errors.Is(err, errInProgress) {

@@ -266,11 +266,11 @@ func TestABlockingSetUpThatIsAbandonedReturns(t *testing.T) {
 	for _, m := range []mode{ncclBlocking, mccl} {
 		t.Run(string(m), func(t *testing.T) {
 			ranks := testutil.StartJob(t, "abandon", 3, m.variable())
-			verdict := ranks[victim].Line()
-			assert.Contains(t, verdict, "rank 1: "+m.library()+"CommInitRank failed")
+			result := ranks[victim].Line()
+			assert.Contains(t, result, "rank 1: "+m.library()+"CommInitRank failed")
 			assert.Equal(t, "0 left", ranks[victim].Finish(0))
 			for _, p := range slices.Delete(ranks, victim, victim+1) {
-				assert.Equal(t, []string{verdict, "1 left"}, strings.Split(p.Finish(0), "\n"))
+				assert.Equal(t, []string{result, "1 left"}, strings.Split(p.Finish(0), "\n"))
 			}
 		})
 	}

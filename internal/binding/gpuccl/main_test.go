@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl"
@@ -30,7 +29,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	testutil.Main(m, testutil.Programs{
-		"probe": probe, "gates": asRank(tryGates), "outlive": asRank(outlive), "abandon": asRank(abandon),
+		"probe": probe, "features": asRank(tryFeatures), "outlive": asRank(outlive), "abandon": asRank(abandon),
 		"leave": asRank(leave),
 		"cost":  asRank(measureCost), "sweep": asRank(sweep),
 	})
@@ -77,14 +76,8 @@ type rig struct {
 // newRig gives each rank the device of that index. It fails the test if anything is
 // left behind, or the simulator has seen a rule broken.
 func newRig(t *testing.T, m mode, indices ...int) *rig {
-	simulator, err := sim.Control(m.library())
-	require.NoError(t, err)
-	live, forgiven := simulator.Live(), len(simulator.Violations())
+	simulator := sim.WatchBackend(t, m.backend())
 	testutil.NoLeaks(t)
-	t.Cleanup(func() {
-		assert.Equal(t, live, simulator.Live())
-		assert.Empty(t, simulator.Violations()[forgiven:])
-	})
 	r := &rig{Simulator: simulator, mode: m, t: t, groups: testutil.Groups(t, len(indices))}
 	for _, index := range indices {
 		r.devices = append(r.devices, testutil.Made(device.Open(m.backend(), index, device.Options{}))(t))

@@ -50,12 +50,6 @@ func (w *watchedContext) set(ctx context.Context) {
 	w.ctx = ctx
 }
 
-func (w *watchedContext) clear() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.ctx = nil
-}
-
 // ifEnded holds the lock, so that the call cannot return success meanwhile.
 func (w *watchedContext) ifEnded(abort func(error)) {
 	w.mu.Lock()

@@ -38,7 +38,7 @@ func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 	return buffer, nil
 }
 
-// classifyAllocError classes a failed allocation as out of memory where the library's message does not say so.
+// classifyAllocError detects a lack of memory that the library's message does not name.
 func (c *comm) classifyAllocError(err error, size int) error {
 	if free, unknown := c.config.Device.FreeMemory(); unknown == nil && size > free && !errors.Is(err, errs.ErrOutOfMemory) {
 		return errs.New(errs.ErrOutOfMemory, "the device has %d bytes free, not %d: %w", free, size, err)
@@ -188,8 +188,8 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, options dri
 	case err != nil:
 		return nil, c.fail(ctx, err) // the others may be waiting for us in the library
 	default:
-		c.windowed.add(whole)
-		r.life.Defer(func() error { c.windowed.remove(whole); return nil })
+		c.windowed.Store(r, whole)
+		r.life.Defer(func() error { c.windowed.Delete(r); return nil })
 		return r, nil
 	}
 }

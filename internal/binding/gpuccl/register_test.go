@@ -58,7 +58,7 @@ func TestAWindowsHandleIsWrittenLate(t *testing.T) {
 	}, "HALYARD_SIM_CCL_DELAY=20000")
 }
 
-func TestR12ANullHandleIsNotSupported(t *testing.T) {
+func TestANullHandleIsNotSupported(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
 		spans := memAlloc(t, comms, room)
@@ -72,15 +72,15 @@ func TestR12ANullHandleIsNotSupported(t *testing.T) {
 	}, "HALYARD_SIM_OFF=window,register")
 }
 
-func TestR13OneRankThatRegistersNothingFailsAll(t *testing.T) {
+func TestOneRankThatRegistersNothingFailsAll(t *testing.T) {
 	for _, m := range modes {
 		t.Run(string(m), func(t *testing.T) {
-			assert.Regexp(t, "rank 1: .*made no window", gatesOf(t, m, "", "HALYARD_SIM_OFF=window", "")[ccl.CapWindowRegister])
+			assert.Regexp(t, "rank 1: .*made no window", featuresOf(t, m, "", "HALYARD_SIM_OFF=window", "")[ccl.CapWindowRegister])
 		})
 	}
 }
 
-func TestR13OverlapIsRefusedBeforeTheCall(t *testing.T) {
+func TestOverlapIsRefusedBeforeTheCall(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
 		spans := memAlloc(t, comms, 4*room)

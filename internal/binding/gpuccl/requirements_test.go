@@ -21,18 +21,18 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-// What tryGates reports on beside the capabilities.
+// What tryFeatures reports on beside the capabilities.
 const (
 	average   device.Capability = "average"
 	bfloat16  device.Capability = "bfloat16"
 	exchanges device.Capability = "exchanges"
 )
 
-// verdicts says of each feature why it was refused, or "" if it worked.
-type verdicts map[device.Capability]string
+// reasons says of each feature why it was refused, or "" if it worked.
+type reasons map[device.Capability]string
 
-// tryGates runs every collective, uses every gated feature, and prints its verdicts.
-func tryGates(ctx context.Context, p *process) error {
+// tryFeatures runs every collective, uses every optional feature, and prints its reasons.
+func tryFeatures(ctx context.Context, p *process) error {
 	p.Trace()
 	c, err := p.newComm(ctx)
 	if err != nil {
@@ -41,7 +41,7 @@ func tryGates(ctx context.Context, p *process) error {
 	if err := verifyOnDevice(ctx, c, everyCollective()...); err != nil {
 		return err
 	}
-	found := verdicts{ccl.CapSafeAbort: c.Supports(ccl.CapSafeAbort).Reason, exchanges: ""}
+	found := reasons{ccl.CapSafeAbort: c.Supports(ccl.CapSafeAbort).Reason, exchanges: ""}
 	called := func(name string) bool {
 		return slices.ContainsFunc(p.Calls(), func(call string) bool { return strings.EqualFold(call, p.library()+name) })
 	}
@@ -93,11 +93,11 @@ func closed[T interface{ Close() error }](object T, err error) error {
 	return object.Close()
 }
 
-// gatesOf runs a job with one setting for each rank, and returns the verdicts that all share.
-func gatesOf(t *testing.T, m mode, settings ...string) (found verdicts) {
+// featuresOf runs a job with one setting for each rank, and returns the reasons that all share.
+func featuresOf(t *testing.T, m mode, settings ...string) (found reasons) {
 	name, ranks := rand.Text(), make([]*testutil.Process, len(settings))
 	for rank, setting := range settings {
-		ranks[rank] = testutil.Start(t, "gates", append(testutil.Place(name, rank, len(ranks)), m.variable(), setting))
+		ranks[rank] = testutil.Start(t, "features", append(testutil.Place(name, rank, len(ranks)), m.variable(), setting))
 	}
 	output := ranks[0].Finish(0)
 	for _, p := range ranks[1:] {
@@ -112,7 +112,7 @@ type release struct {
 	name string
 }
 
-func TestGatesJustBelowAtAndAboveEachVersion(t *testing.T) {
+func TestFeaturesJustBelowAtAndAboveEachVersion(t *testing.T) {
 	always, never := release{}, release{code: 1 << 30}
 	for m, library := range map[mode]struct {
 		since    map[device.Capability]release
@@ -142,7 +142,7 @@ func TestGatesJustBelowAtAndAboveEachVersion(t *testing.T) {
 	} {
 		for _, loaded := range library.releases {
 			t.Run(string(m)+" "+loaded.name, func(t *testing.T) {
-				found := gatesOf(t, m, m.version(loaded.code), m.version(loaded.code))
+				found := featuresOf(t, m, m.version(loaded.code), m.version(loaded.code))
 				require.Len(t, found, len(library.since))
 				for feature, needed := range library.since {
 					assert.Equal(t, loaded.code >= needed.code, found[feature] == "", "%s: %s", feature, found[feature])
@@ -160,7 +160,7 @@ func TestALibraryWithoutSendIsRefused(t *testing.T) {
 	assert.Contains(t, probed(t, mccl, "HALYARD_SIM_HIDE=mcclSend").Reason, "has no mcclSend")
 }
 
-func TestGatesNeedTheSymbolsToo(t *testing.T) {
+func TestFeaturesNeedTheSymbolsToo(t *testing.T) {
 	for symbol, feature := range map[string]device.Capability{
 		"ncclMemFree": ccl.CapMemAlloc, "ncclCommRegister": ccl.CapRegister, "ncclCommWindowDeregister": ccl.CapWindowRegister,
 		"ncclCommInitRankConfig": ccl.CapSafeAbort, "ncclGather": exchanges, "ncclCommFinalize": "", "ncclGetLastError": "",
@@ -168,7 +168,7 @@ func TestGatesNeedTheSymbolsToo(t *testing.T) {
 	} {
 		t.Run(symbol, func(t *testing.T) {
 			m, hide := mode(symbol[:len(nccl)]), "HALYARD_SIM_HIDE="+symbol
-			for name, reason := range gatesOf(t, m, hide, hide) {
+			for name, reason := range featuresOf(t, m, hide, hide) {
 				switch {
 				case name == feature && name != exchanges:
 					assert.Contains(t, reason, "has no "+symbol)
@@ -180,37 +180,37 @@ func TestGatesNeedTheSymbolsToo(t *testing.T) {
 	}
 }
 
-func TestRanksOnDifferentVersionsGetOneVerdict(t *testing.T) {
-	found := gatesOf(t, nccl, nccl.version(23203), nccl.version(22602), nccl.version(21805))
+func TestRanksOnDifferentVersionsGetOneResult(t *testing.T) {
+	found := featuresOf(t, nccl, nccl.version(23203), nccl.version(22602), nccl.version(21805))
 	assert.Contains(t, found[ccl.CapWindowRegister], "rank 1: needs NCCL 2.27.3 or later, and 2.26.2 is loaded")
 	assert.Contains(t, found[ccl.CapMemAlloc], "rank 2: needs NCCL 2.19.1 or later, and 2.18.5 is loaded")
 	assert.Contains(t, found[ccl.CapFP8], "rank 2: needs NCCL 2.24.3")
 	assert.NotEmpty(t, found[exchanges])
 	assert.Empty(t, found[average]+found[ccl.CapSafeAbort])
 
-	found = gatesOf(t, nccl, nccl.version(2708), nccl.version(23203))
+	found = featuresOf(t, nccl, nccl.version(2708), nccl.version(23203))
 	for _, feature := range []device.Capability{average, bfloat16, ccl.CapSafeAbort, ccl.CapRegister} {
 		assert.Contains(t, found[feature], "2.7.8 is loaded")
 	}
 
-	found = gatesOf(t, mccl, mccl.version(23004), mccl.version(21605))
+	found = featuresOf(t, mccl, mccl.version(23004), mccl.version(21605))
 	assert.Contains(t, found[ccl.CapWindowRegister], "rank 1: needs MCCL 2.30.4 or later, and 2.16.5 is loaded")
 	assert.Empty(t, found[exchanges])
 }
 
 func TestBlockingCommunicatorsAreReported(t *testing.T) {
-	assert.Contains(t, gatesOf(t, ncclBlocking, "", "")[ccl.CapSafeAbort], "the option Blocking is set")
-	assert.Contains(t, gatesOf(t, nccl, "", "NCCL_COMM_BLOCKING=1")[ccl.CapSafeAbort], "rank 1: NCCL_COMM_BLOCKING=1")
-	assert.Contains(t, gatesOf(t, ncclBlocking, "NCCL_COMM_BLOCKING=0", "NCCL_COMM_BLOCKING=0")[ccl.CapSafeAbort], "the option Blocking is set")
+	assert.Contains(t, featuresOf(t, ncclBlocking, "", "")[ccl.CapSafeAbort], "the option Blocking is set")
+	assert.Contains(t, featuresOf(t, nccl, "", "NCCL_COMM_BLOCKING=1")[ccl.CapSafeAbort], "rank 1: NCCL_COMM_BLOCKING=1")
+	assert.Contains(t, featuresOf(t, ncclBlocking, "NCCL_COMM_BLOCKING=0", "NCCL_COMM_BLOCKING=0")[ccl.CapSafeAbort], "the option Blocking is set")
 }
 
 func TestMCCLWindowsNeedTheShim(t *testing.T) {
-	found := gatesOf(t, mccl, "HALYARD_MACA_SHIM=", "HALYARD_MACA_SHIM=")
+	found := featuresOf(t, mccl, "HALYARD_MACA_SHIM=", "HALYARD_MACA_SHIM=")
 	assert.Contains(t, found[ccl.CapWindowRegister], "make maca-shim")
 	assert.Empty(t, found[ccl.CapMemAlloc]+found[ccl.CapRegister])
 }
 
 func TestFP8NeedsHopperOnEveryRank(t *testing.T) {
-	found := gatesOf(t, nccl, "", "HALYARD_SIM_COMPUTE_MAJOR=8")
+	found := featuresOf(t, nccl, "", "HALYARD_SIM_COMPUTE_MAJOR=8")
 	assert.Contains(t, found[ccl.CapFP8], "rank 1: NCCL reduces 8-bit floats only from compute capability 9, and the GPU has 8")
 }

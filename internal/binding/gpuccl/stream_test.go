@@ -57,7 +57,7 @@ func measureCost(ctx context.Context, p *process) error {
 	return errors.Join(stream.Close(), buffer.Close(), c.Close())
 }
 
-// The mean crossing includes the stream's tidying, the keeper's polls, and calls that lost the processor.
+// The mean crossing includes the stream's tidying, the monitor's polls, and calls that lost the processor.
 func TestACollectiveOnAStreamIsOneCrossingAndNoAllocation(t *testing.T) {
 	settings := map[string][]string{"nccl-2.26": {nccl.variable(), nccl.version(22602)}}
 	for _, m := range modes {

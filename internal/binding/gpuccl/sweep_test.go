@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"runtime"
 	"runtime/debug"
@@ -51,15 +50,15 @@ type sweeper struct {
 type phase struct {
 	name string
 	run  func(s *sweeper, ctx context.Context) error
-	// judge is given this rank's outcome, when that call has failed on the culprit.
-	judge func(s *sweeper, ctx context.Context, outcome error, culprit int, call string) error
+	// judge is given this rank's outcome, when that call has failed on the victim.
+	judge func(s *sweeper, ctx context.Context, outcome error, victim int, call string) error
 }
 
 var phases = []phase{
-	{"set-up", (*sweeper).setUp, (*sweeper).oneVerdict},
+	{"set-up", (*sweeper).setUp, (*sweeper).sameResult},
 	{"allocation", (*sweeper).allocate, (*sweeper).localFailure},
 	{"registration", (*sweeper).register, (*sweeper).localFailure},
-	{"window", (*sweeper).registerWindow, (*sweeper).oneVerdict},
+	{"window", (*sweeper).registerWindow, (*sweeper).sameResult},
 	{"collective", (*sweeper).exchange, (*sweeper).abortedOrRight},
 	{"teardown", (*sweeper).closeAll, (*sweeper).localFailure},
 }
@@ -70,15 +69,15 @@ func sweep(ctx context.Context, p *process) error {
 	if err := p.device.Close(); err != nil {
 		return err
 	}
-	before, err := s.holdings(ctx)
+	before, err := s.Holdings(ctx, s.group)
 	if err != nil {
 		return err
 	}
 	var summary []string
 	for number, phase := range phases {
 		cases := 0
-		for culprit := range s.group.Size() {
-			calls, _, err := s.try(ctx, number, culprit, none)
+		for victim := range s.group.Size() {
+			calls, _, err := s.try(ctx, number, victim, none)
 			if err != nil {
 				return fmt.Errorf("%s without a fault: %w", phase.name, err)
 			}
@@ -86,12 +85,12 @@ func sweep(ctx context.Context, p *process) error {
 				if call == s.library()+"CommInitRank" {
 					continue // see TestABlockingSetUpThatIsAbandonedReturns
 				}
-				_, fired, err := s.try(ctx, number, culprit, index)
+				_, fired, err := s.try(ctx, number, victim, index)
 				if err == nil {
-					err = s.checkHoldings(ctx, before)
+					err = s.checkNoLeaks(ctx, before)
 				}
 				if err != nil {
-					return fmt.Errorf("%s, call %d of rank %d (%s): %w", phase.name, index, culprit, fired, err)
+					return fmt.Errorf("%s, call %d of rank %d (%s): %w", phase.name, index, victim, fired, err)
 				}
 				if fired != "" {
 					cases++
@@ -107,8 +106,8 @@ func sweep(ctx context.Context, p *process) error {
 const none = 1 << 30
 
 // try fails one call of a phase, and then closes everything. It returns the calls that
-// the culprit made in that phase, without repeated polls, and the one that failed.
-func (s *sweeper) try(ctx context.Context, number, culprit, index int) (calls []string, fired string, err error) {
+// the victim made in that phase, without repeated polls, and the one that failed.
+func (s *sweeper) try(ctx context.Context, number, victim, index int) (calls []string, fired string, err error) {
 	// What a failed step could not undo is left to the device's Close.
 	s.device, err = device.Open(s.backend(), s.group.Rank(), device.Options{})
 	if keep(s, s.device, err) != nil {
@@ -123,16 +122,16 @@ func (s *sweeper) try(ctx context.Context, number, culprit, index int) (calls []
 		return nil, "", err
 	}
 	s.Trace()
-	if s.group.Rank() == culprit {
+	if s.group.Rank() == victim {
 		s.FailAt(systemError, index)
 	}
 	outcome := phases[number].run(s, ctx)
 	record := strings.Join(s.Fired(), "") + "," + strings.Join(withoutRepeatedPolls(s.Calls()), " ")
 	s.Trace()
-	told, err := s.group.Broadcast(ctx, []byte(record), culprit)
+	told, err := s.group.Broadcast(ctx, []byte(record), victim)
 	fired, made, _ := strings.Cut(string(told), ",")
 	if err == nil && fired != "" {
-		outcome = phases[number].judge(s, ctx, outcome, culprit, fired)
+		outcome = phases[number].judge(s, ctx, outcome, victim, fired)
 	}
 	return strings.Fields(made), fired, errors.Join(err, outcome, s.closeAll(ctx))
 }
@@ -197,23 +196,23 @@ func names(err error, call string) bool {
 	return err != nil && regexp.MustCompile(call+"( failed|: a planned failure)").MatchString(err.Error())
 }
 
-func (s *sweeper) oneVerdict(ctx context.Context, outcome error, culprit int, call string) error {
-	verdicts, err := s.group.AllGather(ctx, fmt.Append(nil, outcome))
+func (s *sweeper) sameResult(ctx context.Context, outcome error, victim int, call string) error {
+	results, err := s.group.AllGather(ctx, fmt.Append(nil, outcome))
 	if err != nil {
 		return err
 	}
-	if len(slices.CompactFunc(slices.Clone(verdicts), slices.Equal)) != 1 {
-		return fmt.Errorf("the verdicts differ: %q", verdicts)
+	if len(slices.CompactFunc(slices.Clone(results), slices.Equal)) != 1 {
+		return fmt.Errorf("the results differ: %q", results)
 	}
-	if blame, ok := errors.AsType[*errs.RankError](outcome); !ok || blame.Rank != culprit || !names(outcome, call) {
-		return fmt.Errorf("the verdict is %q", verdicts[0])
+	if blame, ok := errors.AsType[*errs.RankError](outcome); !ok || blame.Rank != victim || !names(outcome, call) {
+		return fmt.Errorf("the result is %q", results[0])
 	}
 	return nil
 }
 
-// localFailure lets the other ranks fail only because the culprit has aborted.
-func (s *sweeper) localFailure(_ context.Context, outcome error, culprit int, call string) error {
-	switch hit := s.group.Rank() == culprit; {
+// localFailure lets the other ranks fail only because the victim has aborted.
+func (s *sweeper) localFailure(_ context.Context, outcome error, victim int, call string) error {
+	switch hit := s.group.Rank() == victim; {
 	case hit && names(outcome, call):
 		return nil
 	case !hit && (outcome == nil || errors.Is(outcome, errs.ErrAborted) && names(outcome, call)):
@@ -224,26 +223,16 @@ func (s *sweeper) localFailure(_ context.Context, outcome error, culprit int, ca
 }
 
 // abortedOrRight also requires that every rank learns of the failure.
-func (s *sweeper) abortedOrRight(ctx context.Context, outcome error, culprit int, call string) error {
+func (s *sweeper) abortedOrRight(ctx context.Context, outcome error, victim int, call string) error {
 	if err := s.comm.Err(); !names(err, call) {
 		return errors.Join(errors.New("the communicator was not aborted for it"), err)
 	}
-	return s.localFailure(ctx, outcome, culprit, call)
+	return s.localFailure(ctx, outcome, victim, call)
 }
 
-// holdings looks between two barriers, when no descriptor is passing through rank 0.
-func (s *sweeper) holdings(ctx context.Context) (string, error) {
-	barrierErr := s.group.Barrier(ctx)
-	descriptors, err := os.ReadDir("/proc/self/fd")
-	maps, mapsErr := os.ReadFile("/proc/self/maps")
-	held := fmt.Sprintf("%v, %d descriptors, %d shared mappings and violations %q", s.Live(), len(descriptors), strings.Count(string(maps), "memfd:"), s.Violations())
-	return held, errors.Join(barrierErr, err, mapsErr, s.group.Barrier(ctx))
-}
-
-func (s *sweeper) checkHoldings(ctx context.Context, before string) error {
-	after, err := s.holdings(ctx)
-	if err == nil && after != before {
-		return fmt.Errorf("held %s, and now %s", before, after)
+func (s *sweeper) checkNoLeaks(ctx context.Context, before string) error {
+	if err := s.CheckHoldings(ctx, s.group, before); err != nil {
+		return err
 	}
 	// A goroutine counts for a moment after it has said that it is done.
 	for deadline := time.Now().Add(10 * time.Second); runtime.NumGoroutine() > s.goroutines; time.Sleep(time.Millisecond) {
@@ -251,5 +240,5 @@ func (s *sweeper) checkHoldings(ctx context.Context, before string) error {
 			return fmt.Errorf("had %d goroutines, and now %d", s.goroutines, runtime.NumGoroutine())
 		}
 	}
-	return err
+	return nil
 }

@@ -1,5 +1,5 @@
 // Package sim lets tests run on the simulated GPU drivers and collective libraries, whose C
-// sources lie in src, and watch and steer them. See docs/simulators.md.
+// sources are in the top-level folder sim. It also inspects them and injects faults.
 package sim
 
 import (

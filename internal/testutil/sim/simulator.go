@@ -8,9 +8,12 @@ import (
 )
 
 // Simulator watches and steers one simulated driver in this process.
-type Simulator struct{ library library }
+type Simulator struct {
+	library  library
+	accepted int // violations that do not fail the test
+}
 
-// library is the control interface in src/control.c.
+// library is the control interface in sim/src/control.c.
 type library interface {
 	report(topic string) string
 	plan(faults string)
@@ -35,7 +38,7 @@ func Control(backend string) (*Simulator, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Simulator{loaded}, nil
+	return &Simulator{library: loaded}, nil
 }
 
 func (s *Simulator) lines(topic string) []string {
