@@ -50,6 +50,9 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	err = c.join(ctx, id)
+	if err != nil && !errors.Is(err, errInProgress) {
+		err = c.fail(ctx, err)
+	}
 	if c.cc != nil {
 		c.startMonitor()
 	}
@@ -175,7 +178,7 @@ func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
 			c.thread = startThread()
 			c.life.Defer(c.thread.stop)
 		}
-		return c.joined(ctx, cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init_non_blocking(cc, ranks, id, rank) })))
+		return cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init_non_blocking(cc, ranks, id, rank) }))
 	}
 	watched, stop := wait.Watch(ctx, c.board.Check)
 	defer stop()
@@ -193,17 +196,10 @@ func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
 	}()
 	select {
 	case err := <-result:
-		return c.joined(ctx, err)
+		return err
 	case <-watched.Done():
 		c.cc = nil
 		close(abandoned)
-		return c.fail(ctx, context.Cause(watched))
+		return context.Cause(watched)
 	}
-}
-
-func (c *comm) joined(ctx context.Context, err error) error {
-	if err == nil || errors.Is(err, errInProgress) {
-		return err
-	}
-	return c.fail(ctx, err)
 }
