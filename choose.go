@@ -13,8 +13,8 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-func (o Options) wish() backends.Wish {
-	return backends.Wish{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
+func (o Options) selection() backends.Selection {
+	return backends.Selection{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
 }
 
 // agreeOnBackends votes on the opening of the devices, and refuses a mix of host and

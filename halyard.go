@@ -57,7 +57,7 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	wish := o.wish().WithDefaults()
+	wish := o.selection().WithDefaults()
 	o.Backend, o.Device = wish.Backend, wish.Device
 	o.Logger = wish.Logger
 	o.Transport = p2p.Transport(input.Keyword(string(o.Transport)))
@@ -97,7 +97,7 @@ func InitAll(ctx context.Context, options Options) ([]*Rank, error) {
 }
 
 func startAll(ctx context.Context, o Options) ([]*Rank, error) {
-	_, infos, err := o.wish().List()
+	_, infos, err := o.selection().List()
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +130,7 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
 	r := &Rank{Job: group, commOptions: ccl.Options{Logger: o.Logger, Transport: o.Transport}}
 	var err error
-	r.Device, err = o.wish().Open(group.LocalRank())
+	r.Device, err = o.selection().Open(group.LocalRank())
 	err = agreeOnBackends(ctx, r, o.Backend != "", err)
 	if err == nil {
 		r.Comm, err = ccl.New(ctx, group, r.Device, r.commOptions)

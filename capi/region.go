@@ -99,7 +99,7 @@ func checkHostMemory(m memory) error {
 
 // open loads a vendor's library only when its memory is registered.
 func (e *engine) open(name deviceName) (*device.Device, error) {
-	name.backend = backends.Wish{Backend: name.backend}.WithDefaults().Backend
+	name.backend = backends.Selection{Backend: name.backend}.WithDefaults().Backend
 	if name.backend == host.Name {
 		return nil, invalid("the backend (%s) is %s, which has no device memory", backends.BackendVariable, host.Name)
 	}

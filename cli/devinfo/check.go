@@ -107,7 +107,7 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 
 // chooseBackend takes the one that halyard.Init would, and says why unless it was named.
 func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
-	name := backends.Wish{Backend: flag}.WithDefaults().Backend
+	name := backends.Selection{Backend: flag}.WithDefaults().Backend
 	if name == "" {
 		if chosen = backends.Backend(func(string, error) {}); chosen.Name() == host.Name {
 			return chosen, ", as no other finds a device", nil

@@ -89,7 +89,7 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 		return err
 	}
 	for rank := range max(1, min(flags.ranks, len(flags.backends))) {
-		backend, _, err := backends.Wish{Backend: flags.backendOf(rank)}.WithDefaults().Find(0)
+		backend, _, err := backends.Selection{Backend: flags.backendOf(rank)}.WithDefaults().Find(0)
 		if err == nil && flags.Transfer == nil {
 			err = tryLibrary(backend)
 		}
@@ -165,7 +165,7 @@ func initWithoutComm(ctx context.Context, options halyard.Options) (*halyard.Ran
 		return nil, err
 	}
 	rank := &halyard.Rank{Job: group}
-	rank.Device, err = backends.Wish{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
+	rank.Device, err = backends.Selection{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
 	if err = group.Vote(ctx, err); err != nil {
 		return nil, errors.Join(err, rank.Close())
 	}

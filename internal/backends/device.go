@@ -17,35 +17,35 @@ import (
 // DeviceVariable names the device where the program does not.
 const DeviceVariable = "HALYARD_DEVICE"
 
-// Wish is the backend and device that a user has asked for, as in halyard.Options.
-type Wish struct {
+// Selection is the backend and device that a user has asked for, as in halyard.Options.
+type Selection struct {
 	Backend, Device string
 	Logger          *slog.Logger
 }
 
 // WithDefaults fills in what is unset. The other methods need that done.
-func (w Wish) WithDefaults() Wish {
-	w = w.normalized()
-	return Wish{
-		Backend: cmp.Or(w.Backend, os.Getenv(BackendVariable)),
-		Device:  cmp.Or(w.Device, os.Getenv(DeviceVariable)),
-		Logger:  cmp.Or(w.Logger, slog.New(slog.DiscardHandler)),
+func (s Selection) WithDefaults() Selection {
+	s = s.normalized()
+	return Selection{
+		Backend: cmp.Or(s.Backend, os.Getenv(BackendVariable)),
+		Device:  cmp.Or(s.Device, os.Getenv(DeviceVariable)),
+		Logger:  cmp.Or(s.Logger, slog.New(slog.DiscardHandler)),
 	}.normalized()
 }
 
 // normalized splits a label such as cuda:1 between Backend and Device, in whichever
 // it was typed. What is unknown or contradictory stays, for List and Find to refuse.
-func (w Wish) normalized() Wish {
-	w.Backend, w.Device = input.Clean(w.Backend), input.Clean(w.Device)
-	owner, which := SplitLabel(w.Device)
-	backend, alsoWhich := SplitLabel(w.Backend)
+func (s Selection) normalized() Selection {
+	s.Backend, s.Device = input.Clean(s.Backend), input.Clean(s.Device)
+	owner, which := SplitLabel(s.Device)
+	backend, alsoWhich := SplitLabel(s.Backend)
 	if backend != "" && (which == "" || alsoWhich == "" || which == alsoWhich) {
-		w.Backend, which = backend, cmp.Or(which, alsoWhich)
+		s.Backend, which = backend, cmp.Or(which, alsoWhich)
 	}
-	if owner == "" || w.Backend == "" || w.Backend == owner {
-		w.Backend, w.Device = cmp.Or(w.Backend, owner), which
+	if owner == "" || s.Backend == "" || s.Backend == owner {
+		s.Backend, s.Device = cmp.Or(s.Backend, owner), which
 	}
-	return w
+	return s
 }
 
 // SplitLabel reads "cuda:1" or "cuda". For text that starts with no backend's name, it
@@ -59,16 +59,16 @@ func SplitLabel(text string) (backend, which string) {
 }
 
 // List returns the backend, and its devices.
-func (w Wish) List() (string, []device.Info, error) {
-	backend := w.Backend
+func (s Selection) List() (string, []device.Info, error) {
+	backend := s.Backend
 	_, which := SplitLabel(backend)
-	if owner, _ := SplitLabel(w.Device); owner != "" || which != "" && which != backend {
+	if owner, _ := SplitLabel(s.Device); owner != "" || which != "" && which != backend {
 		return "", nil, errs.New(errs.ErrInvalidArgument, "the backend (%s) %s and the device (%s) %s disagree; name only one",
-			BackendVariable, input.Quote(backend), DeviceVariable, input.Quote(w.Device))
+			BackendVariable, input.Quote(backend), DeviceVariable, input.Quote(s.Device))
 	}
 	if backend == "" {
 		backend = Backend(func(other string, why error) {
-			w.Logger.Debug("backend passed over", "backend", other, "reason", why)
+			s.Logger.Debug("backend passed over", "backend", other, "reason", why)
 		}).Name()
 	}
 	infos, err := device.List(backend)
@@ -83,8 +83,8 @@ func (w Wish) List() (string, []device.Info, error) {
 }
 
 // Open opens the device of a rank with that number on its machine.
-func (w Wish) Open(localRank int) (*device.Device, error) {
-	backend, index, err := w.Find(localRank)
+func (s Selection) Open(localRank int) (*device.Device, error) {
+	backend, index, err := s.Find(localRank)
 	if err != nil {
 		return nil, err
 	}
@@ -92,15 +92,15 @@ func (w Wish) Open(localRank int) (*device.Device, error) {
 }
 
 // Find says which device Open would take.
-func (w Wish) Find(localRank int) (backend string, index int, err error) {
-	backend, infos, err := w.List()
+func (s Selection) Find(localRank int) (backend string, index int, err error) {
+	backend, infos, err := s.List()
 	if err != nil {
 		return "", 0, err
 	}
-	if w.Device == "" {
+	if s.Device == "" {
 		return backend, localRank % len(infos), nil
 	}
-	matches := findDevices(infos, w.Device)
+	matches := findDevices(infos, s.Device)
 	if len(matches) == 1 {
 		return backend, matches[0], nil
 	}
@@ -109,7 +109,7 @@ func (w Wish) Find(localRank int) (backend string, index int, err error) {
 		fault = fmt.Sprintf("is the start of %d UUIDs", len(matches))
 	}
 	return "", 0, errs.New(errs.ErrInvalidArgument,
-		"the device (%s) %s %s among the %d of backend %s; devinfo lists them", DeviceVariable, input.Quote(w.Device), fault, len(infos), backend)
+		"the device (%s) %s %s among the %d of backend %s; devinfo lists them", DeviceVariable, input.Quote(s.Device), fault, len(infos), backend)
 }
 
 // findDevices returns the index of each device that the text may name.
