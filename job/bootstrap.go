@@ -40,7 +40,7 @@ func (h *hub) receiveHello(conn net.Conn) (checked net.Conn, greeting hello, ok 
 		h.bootstrap.hungUp = h.bootstrap.hungUp || errors.Is(err, io.EOF)
 		return nil, hello{}, false
 	}
-	greeting, _, err = receive[hello](checked, maxHello, 0)
+	greeting, _, _, err = receive[hello](checked, maxHello, 0)
 	return checked, greeting, err == nil && conn.SetDeadline(time.Time{}) == nil
 }
 
@@ -107,23 +107,13 @@ func (h *hub) endBootstrap() {
 }
 
 func (h *hub) giveUpBootstrap(rank int, why string) {
-	h.abortBootstrap(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", h.missing(), why, h.hints())))
+	h.abortBootstrap(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", format.Ranks(missingRanks(h.members)), why, h.hints())))
 }
 
 func (h *hub) sendAwaited(conn net.Conn) {
 	if !h.bootstrap.over {
-		sendResult([]net.Conn{conn}, result{Awaited: h.missing() + h.hints()}, nil)
+		sendResult([]net.Conn{conn}, result{Awaited: format.Ranks(missingRanks(h.members)) + h.hints()}, nil)
 	}
-}
-
-func (h *hub) missing() string {
-	var missing []int
-	for absent, conn := range h.members {
-		if conn == nil {
-			missing = append(missing, absent)
-		}
-	}
-	return format.Ranks(missing)
 }
 
 // hints describes the failed connections that may have been the missing ranks'.

@@ -150,7 +150,7 @@ var errNotAdmitted = retryableError{errs.New(errs.ErrAborted, "rank 0 has stoppe
 func (g *Group) sendHello(ctx context.Context) error {
 	admitted := false
 	greeting := hello{Rank: g.rank, Size: g.size, Apart: g.apart, Host: g.hub != nil}
-	res, _, err := g.roundTrip(ctx, 0, func() error { return send(g.conn, greeting) }, &admitted)
+	res, _, err := g.roundTrip(ctx, 0, func() error { return send(g.conn, greeting, nil) }, &admitted)
 	switch {
 	case err == nil:
 		return g.failure(ctx, res, nil)

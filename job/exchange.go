@@ -76,7 +76,7 @@ func (g *Group) runRound(ctx context.Context, req request, attached []*os.File, 
 	if ctx.Err() != nil {
 		req.GiveUp = context.Cause(ctx).Error()
 	}
-	res, files, err := g.roundTrip(ctx, g.round, func() error { return send(g.conn, req, attached...) }, new(bool))
+	res, files, err := g.roundTrip(ctx, g.round, func() error { return send(g.conn, req, req.Data, attached...) }, new(bool))
 	switch {
 	case err == nil:
 		return res, files, g.failure(ctx, res, failure)
@@ -97,7 +97,7 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		// If either fails, so does the read below.
 		_ = g.conn.SetDeadline(time.Now().Add(withdrawalGrace))
 		<-written
-		_ = send(g.conn, request{Round: round, GiveUp: context.Cause(ctx).Error()})
+		_ = send(g.conn, request{Round: round, GiveUp: context.Cause(ctx).Error()}, nil)
 	})
 	defer func() {
 		if !stop() {
@@ -111,7 +111,7 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		return result{}, nil, err
 	}
 	for {
-		switch res, files, err := receive[result](g.conn, maxFrame, g.size); {
+		switch res, data, files, err := receive[result](g.conn, maxFrame, g.size); {
 		case err == nil && res.Admitted:
 			*admitted = true
 			trySend(g.warning.admitted, g.conn)
@@ -120,6 +120,7 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		case err == nil && res.Lost != nil:
 			g.firstLost = *res.Lost
 		default:
+			res.Data = data
 			return res, files, err
 		}
 	}

@@ -59,7 +59,8 @@ func (h *hub) handle(ctx context.Context, conn net.Conn) {
 
 func (h *hub) serve(ctx context.Context, rank int, conn net.Conn) {
 	for {
-		req, files, err := receive[request](conn, maxFrame, 1)
+		req, data, files, err := receive[request](conn, maxFrame, 1)
+		req.Data = data
 		if errors.Is(err, errDroppedFiles) {
 			req.dropped, err = true, nil
 		}
@@ -130,7 +131,7 @@ func (h *hub) answer(number uint64) {
 	}
 	sendResult(conns, *r.result, r.files())
 	r.closeFiles()
-	if r.absent() == nil || r.result.Culprit == h.gone && h.gone != nil {
+	if missingRanks(r.requests) == nil || r.result.Culprit == h.gone && h.gone != nil {
 		delete(h.rounds, number)
 	}
 }
@@ -138,7 +139,7 @@ func (h *hub) answer(number uint64) {
 // sendResult sends a result to connections given in rank order. Rank 0 is last, since
 // its process, and with it the hub, may exit as soon as it has the result.
 func sendResult(conns []net.Conn, res result, files []*os.File) {
-	frame, err := encode(res, len(files))
+	frame, err := encode(res, res.Data, len(files))
 	for _, conn := range slices.Backward(conns) {
 		if conn != nil && (err != nil || sendFrame(conn, frame, files) != nil) {
 			_ = conn.Close() // its reader reports the loss

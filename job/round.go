@@ -31,7 +31,7 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 		}
 	}
 	sys.CloseFiles(files...)
-	switch absent := r.absent(); {
+	switch absent := missingRanks(r.requests); {
 	case req.dropped:
 		r.decide(blame(0, errDroppedFiles))
 	case req.GiveUp != "" && absent != nil:
@@ -86,9 +86,11 @@ func tooMuchData(bytes int) error {
 	return errs.New(errs.ErrInvalidArgument, "%d bytes are over the limit of %s for one call", bytes, format.Size(MaxData))
 }
 
-func (r *round) absent() (ranks []int) {
-	for rank, req := range r.requests {
-		if req == nil {
+// missingRanks returns the ranks that have no entry yet.
+func missingRanks[T comparable](byRank []T) (ranks []int) {
+	var none T
+	for rank, entry := range byRank {
+		if entry == none {
 			ranks = append(ranks, rank)
 		}
 	}

@@ -42,7 +42,7 @@ func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 		awaited := "rank 0"
 		select {
 		case conn := <-g.warning.admitted:
-			_ = send(conn, request{AskAwaited: true}) // bootstrap reports a failure
+			_ = send(conn, request{AskAwaited: true}, nil) // bootstrap reports a failure
 			select {
 			case <-ctx.Done():
 				return

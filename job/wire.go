@@ -23,8 +23,9 @@ const (
 	maxFrame = 2 * MaxData
 )
 
-// A frame is this header as a record, then the message's data, then its descriptors.
-type header[M message] struct {
+// A frame is this header as a record, then the message's data, then its descriptors. The data is
+// not in the JSON: every rank reads every rank's, so decoding it would dominate a large job's set-up.
+type header[M any] struct {
 	Message M      `json:"message"`
 	Bytes   uint32 `json:"bytes,omitempty"`
 	Files   uint32 `json:"files,omitempty"`
@@ -71,21 +72,6 @@ type result struct {
 	Culprit *int `json:"culprit,omitempty"`
 }
 
-type message interface{ hello | request | result }
-
-// dataOf returns the part of a message that travels beside its JSON. Every rank reads
-// every rank's, so decoding it would take a large job most of its set-up.
-func dataOf[M message](m *M) *[]byte {
-	switch m := any(m).(type) {
-	case *request:
-		return &m.Data
-	case *result:
-		return &m.Data
-	default:
-		return new([]byte)
-	}
-}
-
 func pack(packed, data []byte) []byte {
 	return append(binary.AppendUvarint(packed, uint64(len(data))), data...)
 }
@@ -107,18 +93,17 @@ func unpack(packed []byte, parcels []Parcel) error {
 // errDroppedFiles comes with a frame that arrived whole but for its descriptors.
 var errDroppedFiles = errs.New(errs.ErrOutOfMemory, "no room for the descriptors that a rank sent; raise the limit on open files (ulimit -n)")
 
-func send[M message](conn net.Conn, m M, files ...*os.File) error {
-	frame, err := encode(m, len(files))
+func send(conn net.Conn, message any, data []byte, files ...*os.File) error {
+	frame, err := encode(message, data, len(files))
 	if err != nil {
 		return err
 	}
 	return sendFrame(conn, frame, files)
 }
 
-func encode[M message](m M, files int) ([]byte, error) {
+func encode(message any, data []byte, files int) ([]byte, error) {
 	var frame bytes.Buffer
-	data := *dataOf(&m)
-	err := netconn.WriteRecord(&frame, header[M]{Message: m, Bytes: uint32(len(data)), Files: uint32(files)})
+	err := netconn.WriteRecord(&frame, header[any]{Message: message, Bytes: uint32(len(data)), Files: uint32(files)})
 	return append(frame.Bytes(), data...), err
 }
 
@@ -131,24 +116,23 @@ func sendFrame(conn net.Conn, frame []byte, files []*os.File) error {
 }
 
 // receive reads one frame of at most limit bytes of data and maxFiles descriptors.
-func receive[M message](conn net.Conn, limit, maxFiles int) (m M, files []*os.File, err error) {
+func receive[M any](conn net.Conn, limit, maxFiles int) (m M, data []byte, files []*os.File, err error) {
 	h, err := netconn.ReadRecord[header[M]](conn, limit)
 	if err != nil {
-		return m, nil, err
+		return m, nil, nil, err
 	}
 	local, isLocal := conn.(*net.UnixConn)
 	if int(h.Bytes) > limit || int(h.Files) > maxFiles || h.Files > 0 && !isLocal {
-		return m, nil, invalid("a message of %d bytes and %d descriptors is over the limit", h.Bytes, h.Files)
+		return m, nil, nil, invalid("a message of %d bytes and %d descriptors is over the limit", h.Bytes, h.Files)
 	}
-	data := make([]byte, h.Bytes)
+	data = make([]byte, h.Bytes)
 	if _, err := io.ReadFull(conn, data); err != nil {
-		return m, nil, err
+		return m, nil, nil, err
 	}
-	*dataOf(&h.Message) = data
 	if h.Files > 0 {
 		files, err = receiveFiles(local, int(h.Files))
 	}
-	return h.Message, files, err
+	return h.Message, data, files, err
 }
 
 func receiveFiles(conn *net.UnixConn, count int) (files []*os.File, err error) {

@@ -24,13 +24,13 @@ func TestAFrameCarriesMoreDescriptorsThanOneKernelMessage(t *testing.T) {
 	defer func() { _, _, _ = listener.Close(), sender.Close(), receiver.Close() }()
 
 	const count = 260 // the kernel takes 253
-	require.NoError(t, send(sender, request{Round: 1}, slices.Repeat([]*os.File{os.Stdin}, count)...))
-	require.NoError(t, send(sender, request{Round: 2}, os.Stdin, os.Stdin))
-	first, files, err := receive[request](receiver, maxFrame, count)
+	require.NoError(t, send(sender, request{Round: 1}, nil, slices.Repeat([]*os.File{os.Stdin}, count)...))
+	require.NoError(t, send(sender, request{Round: 2}, nil, os.Stdin, os.Stdin))
+	first, _, files, err := receive[request](receiver, maxFrame, count)
 	defer sys.CloseFiles(files...)
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, first.Round)
 	assert.Len(t, files, count)
-	_, _, err = receive[request](receiver, maxFrame, 1)
+	_, _, _, err = receive[request](receiver, maxFrame, 1)
 	assert.ErrorContains(t, err, "2 descriptors is over the limit")
 }

@@ -78,7 +78,12 @@ func (p Protocol) Prove(conn io.ReadWriter, secret []byte) error {
 	if _, err := conn.Write(slices.Concat(ours, proof(secret, "dialler", theirs, ours))); err != nil {
 		return err
 	}
-	return expect(conn, proof(secret, "listener", theirs, ours))
+	got := make([]byte, sha256.Size)
+	_, err = io.ReadFull(conn, got)
+	if err == nil && !hmac.Equal(got, proof(secret, "listener", theirs, ours)) {
+		return ErrWrongSecret
+	}
+	return err
 }
 
 func (p Protocol) preamble() []byte {
@@ -108,13 +113,4 @@ func proof(secret []byte, role string, listeners, diallers []byte) []byte {
 	mac := hmac.New(sha256.New, secret)
 	mac.Write(slices.Concat([]byte(role), listeners, diallers))
 	return mac.Sum(nil)
-}
-
-func expect(r io.Reader, proof []byte) error {
-	got := make([]byte, len(proof))
-	_, err := io.ReadFull(r, got)
-	if err == nil && !hmac.Equal(got, proof) {
-		return ErrWrongSecret
-	}
-	return err
 }

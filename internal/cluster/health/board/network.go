@@ -114,13 +114,7 @@ func (n *network) Abort(cause error) {
 		return
 	}
 	n.publish(func(own *note) { own.Culprit, own.Failure = blame.Rank, remoteerr.Pack(blame.Err) })
-	n.await(wait.MaxNap, n.pulse.Sent)
-}
-
-func (n *network) await(limit time.Duration, done func() bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	_ = wait.Poll(ctx, func() (bool, error) { return done(), nil }) // the wait is best effort
+	wait.AtMost(wait.MaxNap, n.pulse.Sent)
 }
 
 func (n *network) Err() error {
@@ -178,7 +172,7 @@ func (n *network) isQuiet(rank int) bool { return n.noteOf(rank).Quiet }
 // between machines, no rank coordinates teardown.
 func (n *network) Arrive(Barrier, time.Duration) bool {
 	next := 0
-	n.await(flushTime, func() bool {
+	wait.AtMost(flushTime, func() bool {
 		for next < n.ranks && (n.noteOf(next).Finalized || n.Lost(next) != nil) {
 			next++
 		}

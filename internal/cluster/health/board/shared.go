@@ -88,13 +88,9 @@ func (s *shared) isQuiet(rank int) bool { return s.states[rank].quiet.Load() }
 func (s *shared) Arrive(m Barrier, timeout time.Duration) bool {
 	arrivals, all := &s.states[0].arrivals[m], uint32(len(s.states))
 	arrivals.Add(1)
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	err := wait.Poll(ctx, func() (bool, error) { return arrivals.Load() >= all, nil })
-	for err != nil {
-		if seen := arrivals.Load(); seen >= all || arrivals.CompareAndSwap(seen, seen|cancelled) {
-			break
-		}
+	wait.AtMost(timeout, func() bool { return arrivals.Load() >= all })
+	for seen := arrivals.Load(); seen < all && !arrivals.CompareAndSwap(seen, seen|cancelled); {
+		seen = arrivals.Load()
 	}
 	return arrivals.Load() == all
 }

@@ -1,7 +1,6 @@
 package lifeline
 
 import (
-	"context"
 	"time"
 
 	"github.com/halyard/halyard/internal/base/wait"
@@ -19,9 +18,7 @@ func (h Heartbeats) Leave() { h.Post([]byte{0}) }
 
 // Refresh also waits until the status is forwarded, since the caller may exit next.
 func (h Heartbeats) Refresh(rank int) {
-	ctx, cancel := context.WithTimeout(context.Background(), refreshTimeout)
-	defer cancel()
-	_ = wait.Poll(ctx, func() (bool, error) { return h.Status(rank) != Status{} && h.Sent(), nil }) // on a timeout, the rank counts as dead
+	wait.AtMost(refreshTimeout, func() bool { return h.Status(rank) != Status{} && h.Sent() }) // on a timeout, the rank counts as dead
 }
 
 // Status implements [Detector].
