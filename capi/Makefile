@@ -1,6 +1,8 @@
-# Builds the C library into OUT, laid out as it is installed.
+# Builds the C library into OUT, laid out as it is installed. MAIN is the folder of its main
+# package, which may lie in another module. Both are absolute paths.
 
 OUT  ?= $(abspath ../build/capi)
+MAIN ?= $(CURDIR)/libhalyard
 TAGS ?= cuda,maca
 
 SONAME  := libhalyard.so.1
@@ -10,10 +12,10 @@ VERSION := 1.$(shell sed -n 's/^.define HALYARD_API_VERSION //p' halyard.h)
 .PHONY: library
 library:
 	mkdir -p $(OUT)/lib/pkgconfig $(OUT)/include
-	CGO_ENABLED=1 go build -buildmode=c-shared -tags '$(TAGS)' -o $(OUT)/lib/$(SONAME) \
+	CGO_ENABLED=1 go -C $(MAIN) build -buildmode=c-shared -tags '$(TAGS)' -o $(abspath $(OUT))/lib/$(SONAME) \
 		-ldflags '-w -extldflags "-Wl,-soname,$(SONAME) -Wl,-rpath,$$ORIGIN -Wl,--version-script,$(CURDIR)/halyard.map"' .
 	rm -f $(OUT)/lib/libhalyard.so.h
 	ln -sf $(SONAME) $(OUT)/lib/libhalyard.so
 	$(foreach shim,$(wildcard ../bin/libhalyard_maca.so),install -m 755 $(shim) $(OUT)/lib)
-	cp halyard.h $(OUT)/include
+	install -m 644 halyard.h $(OUT)/include
 	sed 's/@VERSION@/$(VERSION)/' halyard.pc.in >$(OUT)/lib/pkgconfig/halyard.pc

@@ -1,4 +1,4 @@
-package main
+package capi
 
 // #include "entry.h"
 import "C"
@@ -22,7 +22,7 @@ const (
 	maxLength = 1 << 56
 	// maxStruct tells a size that was never set from that of a later version.
 	maxStruct = 4096
-	// maxPieces keeps a wild count from ending the process: Go cannot survive a failed allocation.
+	// maxPieces keeps an uninitialized count from ending the process: Go cannot survive a failed allocation.
 	maxPieces = 1 << 24
 	// maxMetadata likewise; it is more than any engine makes.
 	maxMetadata = 32 << 20
@@ -77,7 +77,7 @@ func checkSize[T any](what string, tagged *T) error {
 	return nil
 }
 
-// store hands a new handle to C, which has cleared it already.
+// store writes a new handle to C memory, which entry.c has cleared already.
 func store(into *C.uint64_t, create func() (uint64, error)) error {
 	if err := required("the place for the handle", into); err != nil {
 		return err
@@ -163,7 +163,7 @@ func postOptions(o *C.halyard_post_options) (notification []byte, err error) {
 // storeKey writes a length, the key and zeros.
 func storeKey(into *C.halyard_key, key p2p.Key) error {
 	encoded, err := key.MarshalBinary()
-	if err = errors.Join(err, required("the key", into)); err != nil {
+	if err := errors.Join(err, required("the key", into)); err != nil {
 		return err
 	}
 	*into = C.halyard_key{}
@@ -204,40 +204,33 @@ func loadPieces(first *C.halyard_piece, count C.uint64_t) ([]p2p.Piece, error) {
 		return nil, invalid("the pieces are NULL, but their count is %d", count)
 	}
 	from, pieces := unsafe.Slice(first, count), make([]p2p.Piece, count)
-	var loader pieceLoader
+	var previous C.halyard_piece
+	var piece p2p.Piece
 	for i := range from {
-		if err := loader.load(&from[i]); err != nil {
+		if err := loadPiece(&piece, &from[i], &previous); err != nil {
 			return nil, fmt.Errorf("piece %d: %w", i, err)
 		}
-		pieces[i] = loader.piece
+		pieces[i], previous = piece, from[i]
 	}
 	return pieces, nil
 }
 
-// pieceLoader looks up a region or a key only when it differs from the one before.
-type pieceLoader struct {
-	piece  p2p.Piece
-	local  C.halyard_region
-	remote *C.halyard_key
-}
-
-func (l *pieceLoader) load(from *C.halyard_piece) (err error) {
-	if from.local != l.local || l.local == 0 {
+// loadPiece looks up a region or a key only if it differs from the previous piece's, which into holds.
+func loadPiece(into *p2p.Piece, from, previous *C.halyard_piece) (err error) {
+	if from.local != previous.local || from.local == 0 {
 		local, err := find[*region](uint64(from.local))
 		if err != nil {
 			return err
 		}
-		l.local, l.piece.Local = from.local, local.Region
-	}
-	if from.remote != l.remote || l.remote == nil {
-		if l.piece.Remote, err = loadKey(from.remote); err != nil {
-			return err
-		}
-		l.remote = from.remote
+		into.Local = local.Region
 	}
 	if max(from.local_offset, from.remote_offset, from.length) > maxLength {
 		return invalid("the offsets %d and %d and the length %d are not all within any memory", from.local_offset, from.remote_offset, from.length)
 	}
-	l.piece.LocalOffset, l.piece.RemoteOffset, l.piece.Len = int(from.local_offset), int(from.remote_offset), int(from.length)
-	return nil
+	into.LocalOffset, into.RemoteOffset = int(from.local_offset), int(from.remote_offset)
+	into.Len = int(from.length)
+	if from.remote != previous.remote || from.remote == nil {
+		into.Remote, err = loadKey(from.remote)
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"cmp"
@@ -14,23 +14,24 @@ import (
 	"github.com/halyard/halyard/p2p"
 )
 
-// engine is a p2p engine with what Go callers would keep for themselves.
+// engine is a p2p engine with the state that a Go caller would keep for itself.
+//
+// Lock order: request.mu, then connMu. deviceMu and notifications.mu are taken alone.
 type engine struct {
-	// life is held by the calls that make a handle.
-	life         lifetime.Handle
-	p2p          *p2p.Engine
-	closeTimeout time.Duration
-	mail         mail
-	watching     sync.WaitGroup // the readers of p2p's queues
+	life          lifetime.Handle // ctx by the calls that make a handle
+	p2p           *p2p.Engine
+	closeTimeout  time.Duration
+	notifications notifications
+	readers       sync.WaitGroup // of p2p's queues
 
-	connecting  sync.Mutex
+	connMu      sync.Mutex
 	connections map[*p2p.Peer]*connection
 
-	opening sync.Mutex
-	devices map[deviceName]*device.Device
+	deviceMu sync.Mutex
+	devices  map[deviceName]*device.Device
 }
 
-func (*engine) noun() string     { return "engine" }
+func (*engine) kind() string     { return "engine" }
 func (e *engine) owner() *engine { return e }
 
 func createEngine(options p2p.Options) (uint64, error) {
@@ -47,13 +48,13 @@ func createEngine(options p2p.Options) (uint64, error) {
 	e.life.Init("engine", e.closeTimeout)
 	e.life.Settle = e.stop
 	e.life.Defer(e.dropObjects)
-	e.mail.engine = opened
-	e.watching.Go(func() { e.mail.confirm(options.Logger) })
-	e.watching.Go(e.followPeers)
-	return publish(e), nil
+	e.notifications.engine = opened
+	e.readers.Go(func() { e.notifications.confirm(options.Logger) })
+	e.readers.Go(e.watchPeers)
+	return newHandle(e), nil
 }
 
-// create publishes what build returns, unless the engine is being destroyed.
+// create makes a handle of what build returns, unless the engine is being destroyed.
 func (e *engine) create(build func() (object, error)) (uint64, error) {
 	if err := e.life.Hold(); err != nil {
 		return 0, err
@@ -63,15 +64,15 @@ func (e *engine) create(build func() (object, error)) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return publish(o), nil
+	return newHandle(o), nil
 }
 
 func (e *engine) destroy() error { return e.life.Close() }
 
 func (e *engine) stop(ctx context.Context) error {
-	e.mail.flush(ctx)
+	e.notifications.flush(ctx)
 	err := e.p2p.Close()
-	e.watching.Wait()
+	e.readers.Wait()
 	return err
 }
 
@@ -97,11 +98,11 @@ func (e *engine) dropObjects() error {
 // errPending is what a call returns when there is nothing to report yet.
 var errPending = errors.New("pending")
 
-// within runs a wait for as long as C asked. A negative limit is none.
-func within(ctx context.Context, limit time.Duration, wait func(context.Context) error) error {
-	if limit >= 0 {
+// withTimeout runs a wait, and returns errPending after the timeout. A negative timeout is none.
+func withTimeout(ctx context.Context, timeout time.Duration, wait func(context.Context) error) error {
+	if timeout >= 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, limit)
+		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
 	err := wait(ctx)

@@ -1,4 +1,4 @@
-package main
+package capi
 
 // extern char **environ;
 import "C"

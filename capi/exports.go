@@ -1,4 +1,4 @@
-package main
+package capi
 
 // #include "entry.h"
 import "C"
@@ -14,7 +14,7 @@ import (
 
 //export goEngineCreate
 func goEngineCreate(o *C.halyard_engine_options, into *C.halyard_engine) C.halyard_status {
-	return answer(func() error {
+	return guard(func() error {
 		options, err := engineOptions(o)
 		if err != nil {
 			return err
@@ -26,18 +26,19 @@ func goEngineCreate(o *C.halyard_engine_options, into *C.halyard_engine) C.halya
 
 //export goEngineDestroy
 func goEngineDestroy(handle C.halyard_engine) C.halyard_status {
-	return answer(func() error { return giveUp(uint64(handle), (*engine).destroy) })
+	return guard(func() error { return closeHandle(uint64(handle), (*engine).destroy) })
 }
 
 //export goEngineMetadata
 func goEngineMetadata(handle C.halyard_engine, buffer unsafe.Pointer, room C.uint64_t, length *C.uint64_t) C.halyard_status {
-	return answerOn(handle, func(e *engine) error {
+	return guardHandle(handle, func(e *engine) error {
 		into, err := view("the buffer", buffer, room, maxLength)
-		if err = cmp.Or(err, required("the place for the length", length), e.life.Err()); err != nil {
+		if err := cmp.Or(err, required("the place for the length", length), e.life.Err()); err != nil {
 			return err
 		}
 		metadata := e.p2p.Metadata()
-		if *length = C.uint64_t(len(metadata)); len(metadata) > len(into) {
+		*length = C.uint64_t(len(metadata))
+		if len(metadata) > len(into) {
 			return tooSmall(len(metadata), len(into))
 		}
 		copy(into, metadata)
@@ -47,7 +48,7 @@ func goEngineMetadata(handle C.halyard_engine, buffer unsafe.Pointer, room C.uin
 
 //export goRegionRegister
 func goRegionRegister(handle C.halyard_engine, o *C.halyard_region_options, into *C.halyard_region) C.halyard_status {
-	return answerOn(handle, func(e *engine) error {
+	return guardHandle(handle, func(e *engine) error {
 		memory, options, err := regionOptions(o)
 		if err != nil {
 			return err
@@ -61,7 +62,7 @@ func goRegionRegister(handle C.halyard_engine, o *C.halyard_region_options, into
 
 //export goRegionKey
 func goRegionKey(handle C.halyard_region, into *C.halyard_key) C.halyard_status {
-	return answerOn(handle, func(r *region) error {
+	return guardHandle(handle, func(r *region) error {
 		if r.Key() == (p2p.Key{}) {
 			return invalid("a private region has no key; set its access")
 		}
@@ -71,12 +72,12 @@ func goRegionKey(handle C.halyard_region, into *C.halyard_key) C.halyard_status 
 
 //export goRegionDeregister
 func goRegionDeregister(handle C.halyard_region) C.halyard_status {
-	return answer(func() error { return giveUp(uint64(handle), (*region).deregister) })
+	return guard(func() error { return closeHandle(uint64(handle), (*region).deregister) })
 }
 
 //export goPeerAdd
 func goPeerAdd(handle C.halyard_engine, data unsafe.Pointer, length C.uint64_t, into *C.halyard_peer) C.halyard_status {
-	return answerOn(handle, func(e *engine) error {
+	return guardHandle(handle, func(e *engine) error {
 		metadata, err := readable("the metadata", data, length, maxMetadata)
 		if err != nil {
 			return err
@@ -87,12 +88,12 @@ func goPeerAdd(handle C.halyard_engine, data unsafe.Pointer, length C.uint64_t, 
 
 //export goPeerConnect
 func goPeerConnect(handle C.halyard_peer, timeout C.int64_t) C.halyard_status {
-	return answerOn(handle, func(p *peer) error { return p.connect(milliseconds(timeout)) })
+	return guardHandle(handle, func(p *peer) error { return p.connect(milliseconds(timeout)) })
 }
 
 //export goPeerKey
 func goPeerKey(handle C.halyard_peer, data unsafe.Pointer, length C.uint64_t, into *C.halyard_key) C.halyard_status {
-	return answerOn(handle, func(p *peer) error {
+	return guardHandle(handle, func(p *peer) error {
 		name, err := readable("the name", data, length, C.HALYARD_MAX_NAME)
 		if err != nil {
 			return err
@@ -107,11 +108,11 @@ func goPeerKey(handle C.halyard_peer, data unsafe.Pointer, length C.uint64_t, in
 
 //export goPeerRoute
 func goPeerRoute(handle C.halyard_peer, regionHandle C.halyard_region, remote *C.halyard_key, timeout C.int64_t, text unsafe.Pointer, room C.uint64_t) C.halyard_status {
-	return answerOn(handle, func(p *peer) error {
+	return guardHandle(handle, func(p *peer) error {
 		local, regionErr := find[*region](uint64(regionHandle))
 		key, keyErr := loadKey(remote)
 		into, err := view("the text", text, room, maxLength)
-		if err = cmp.Or(regionErr, keyErr, err); err != nil {
+		if err := cmp.Or(regionErr, keyErr, err); err != nil {
 			return err
 		}
 		route, err := p.route(local, key, milliseconds(timeout))
@@ -124,15 +125,15 @@ func goPeerRoute(handle C.halyard_peer, regionHandle C.halyard_region, remote *C
 
 //export goPeerRemove
 func goPeerRemove(handle C.halyard_peer) C.halyard_status {
-	return answer(func() error { return giveUp(uint64(handle), (*peer).remove) })
+	return guard(func() error { return closeHandle(uint64(handle), (*peer).remove) })
 }
 
 //export goRequestPrepare
 func goRequestPrepare(handle C.halyard_peer, operation C.uint32_t, first *C.halyard_piece, count C.uint64_t, into *C.halyard_request) C.halyard_status {
-	return answerOn(handle, func(p *peer) error {
+	return guardHandle(handle, func(p *peer) error {
 		op, opErr := loadOperation(operation)
 		pieces, err := loadPieces(first, count)
-		if err = cmp.Or(opErr, err); err != nil {
+		if err := cmp.Or(opErr, err); err != nil {
 			return err
 		}
 		return store(into, func() (uint64, error) { return p.prepare(op, pieces) })
@@ -141,7 +142,7 @@ func goRequestPrepare(handle C.halyard_peer, operation C.uint32_t, first *C.haly
 
 //export goRequestPost
 func goRequestPost(handle C.halyard_request, o *C.halyard_post_options) C.halyard_status {
-	return answerOn(handle, func(r *request) error {
+	return guardHandle(handle, func(r *request) error {
 		notification, err := postOptions(o)
 		if err != nil {
 			return err
@@ -155,22 +156,22 @@ func goRequestPost(handle C.halyard_request, o *C.halyard_post_options) C.halyar
 
 //export goRequestWait
 func goRequestWait(handle C.halyard_request, timeout C.int64_t) C.halyard_status {
-	return answerOn(handle, func(r *request) error { return r.wait(milliseconds(timeout)) })
+	return guardHandle(handle, func(r *request) error { return r.wait(milliseconds(timeout)) })
 }
 
 //export goRequestCancel
 func goRequestCancel(handle C.halyard_request) C.halyard_status {
-	return answerOn(handle, func(r *request) error { r.cancel(); return nil })
+	return guardHandle(handle, func(r *request) error { r.cancel(); return nil })
 }
 
 //export goRequestRelease
 func goRequestRelease(handle C.halyard_request) C.halyard_status {
-	return answer(func() error { return giveUp(uint64(handle), (*request).release) })
+	return guard(func() error { return closeHandle(uint64(handle), (*request).release) })
 }
 
 //export goNotify
 func goNotify(handle C.halyard_peer, data unsafe.Pointer, length C.uint64_t) C.halyard_status {
-	return answerOn(handle, func(p *peer) error {
+	return guardHandle(handle, func(p *peer) error {
 		notification, err := readable("the notification", data, length, p2p.MaxNotification)
 		if err != nil {
 			return err
@@ -181,7 +182,7 @@ func goNotify(handle C.halyard_peer, data unsafe.Pointer, length C.uint64_t) C.h
 
 //export goNotificationTake
 func goNotificationTake(handle C.halyard_engine, timeout C.int64_t, into *C.halyard_notification) C.halyard_status {
-	return answerOn(handle, func(e *engine) error {
+	return guardHandle(handle, func(e *engine) error {
 		if err := checkSize("the notification", into); err != nil {
 			return err
 		}
@@ -189,8 +190,9 @@ func goNotificationTake(handle C.halyard_engine, timeout C.int64_t, into *C.haly
 		if err != nil {
 			return err
 		}
-		n, err := e.mail.take(len(data), milliseconds(timeout))
-		if into.length = C.uint64_t(len(n.Data)); err != nil {
+		n, err := e.notifications.take(len(data), milliseconds(timeout))
+		into.length = C.uint64_t(len(n.Data))
+		if err != nil {
 			return err
 		}
 		copy(data, n.Data)

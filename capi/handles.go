@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"errors"
@@ -21,12 +21,12 @@ var (
 
 // object is what a handle stands for.
 type object interface {
-	// noun works on a nil pointer.
-	noun() string
+	// kind works on a nil pointer.
+	kind() string
 	owner() *engine
 }
 
-func publish(o object) uint64 {
+func newHandle(o object) uint64 {
 	handle := firstHandle + handlesMade.Add(1)
 	handles.Store(handle, o)
 	return handle
@@ -42,11 +42,11 @@ func find[T object](handle uint64) (T, error) {
 }
 
 func stale(o object, handle uint64) error {
-	return fmt.Errorf("%#x is no %s: %w", handle, o.noun(), errStaleHandle)
+	return fmt.Errorf("%#x is no %s: %w", handle, o.kind(), errStaleHandle)
 }
 
-// giveUp ends the object, and its handle if that works. Of two callers, one is told that it is stale.
-func giveUp[T object](handle uint64, end func(T) error) error {
+// closeHandle closes the object and, if that works, deletes its handle. Of two concurrent callers, one gets errStaleHandle.
+func closeHandle[T object](handle uint64, end func(T) error) error {
 	o, err := find[T](handle)
 	if err != nil {
 		return err

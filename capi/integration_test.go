@@ -1,6 +1,6 @@
 //go:build cgo && integration
 
-package main
+package capi
 
 import (
 	"os/exec"

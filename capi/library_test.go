@@ -1,6 +1,6 @@
 //go:build cgo
 
-package main
+package capi
 
 import (
 	"cmp"
@@ -76,6 +76,18 @@ func TestTheLibrary(t *testing.T) {
 	t.Run("exports exactly its header", func(t *testing.T) { checkExports(t, prefix) })
 	t.Run("the example", func(t *testing.T) {
 		assert.Contains(t, run(t, nil, compile(t, prefix, "../examples/c", "-pedantic")), "64 pages arrived intact")
+	})
+	t.Run("with a backend of another module", func(t *testing.T) {
+		main, err := filepath.Abs("../examples/acme/cmd/libhalyard")
+		require.NoError(t, err)
+		ported := t.TempDir()
+		run(t, []string{"GOWORK="}, "make", "MAIN="+main, "OUT="+ported)
+		checkExports(t, ported)
+		assert.Equal(t, "from acme:1\n", run(t, nil, compile(t, ported, "testdata/acme")))
+
+		output, err := exec.CommandContext(t.Context(), compile(t, prefix, "testdata/acme")).CombinedOutput()
+		assert.Error(t, err, "the plain library has no such backend")
+		assert.Regexp(t, "^halyard_region_register.*acme", string(output))
 	})
 	t.Run("with no GPU", func(t *testing.T) {
 		runCases(t, program, []string{"CUDA_VISIBLE_DEVICES=", "MACA_VISIBLE_DEVICES="}, "",

@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"context"
@@ -24,24 +24,24 @@ type peer struct {
 	removed  atomic.Bool
 }
 
-func (*peer) noun() string     { return "peer" }
+func (*peer) kind() string     { return "peer" }
 func (p *peer) owner() *engine { return p.engine }
 
 // connection is a p2p.Peer, shared by the handles of one engine.
 type connection struct {
 	*p2p.Peer
-	handles int // under the engine's connecting
+	handles int // under engine.connMu
 	used    atomic.Bool
 }
 
-func (c *connection) wasMade() bool {
+func (c *connection) established() bool {
 	transport, _ := c.Transport()
 	return transport != ""
 }
 
 // unreachable reports whether dialling has failed, for a reason that is not ours.
 func (c *connection) unreachable() bool {
-	return errors.Is(c.Err(), errs.ErrPeerLost) && c.used.Load() && !c.wasMade() && !isShortage(c.Err())
+	return errors.Is(c.Err(), errs.ErrPeerLost) && c.used.Load() && !c.established() && !isShortage(c.Err())
 }
 
 func isShortage(err error) bool {
@@ -51,14 +51,14 @@ func isShortage(err error) bool {
 
 func (e *engine) addPeer(metadata []byte) (uint64, error) {
 	return e.create(func() (object, error) {
-		e.connecting.Lock()
-		defer e.connecting.Unlock()
+		e.connMu.Lock()
+		defer e.connMu.Unlock()
 		p := &peer{engine: e, metadata: metadata}
 		return p, p.renew()
 	})
 }
 
-// renew runs under the engine's connecting.
+// renew makes a new connection. The caller holds engine.connMu.
 func (p *peer) renew() error {
 	e := p.engine
 	added, err := e.p2p.AddPeer(p.metadata)
@@ -73,21 +73,21 @@ func (p *peer) renew() error {
 	return nil
 }
 
-// followPeers runs until the engine is closed. Whatever refers to a lost peer keeps its
-// buffers alive, an unread event included.
-func (e *engine) followPeers() {
+// watchPeers drains p2p's events until the engine is closed. Any reference to a lost peer
+// keeps its buffers alive, an unread event included.
+func (e *engine) watchPeers() {
 	for {
 		event, err := e.p2p.Events().Wait(context.Background())
 		if err != nil {
 			return
 		}
-		e.connecting.Lock()
+		e.connMu.Lock()
 		if event.Err != nil {
 			delete(e.connections, event.Peer)
 		} else if e.connections[event.Peer] == nil {
-			event.Peer.Release() // it has no handle here, so it stays for as long as it wants
+			event.Peer.Release() // it has no handle here, so only the other engine keeps it open
 		}
-		e.connecting.Unlock()
+		e.connMu.Unlock()
 	}
 }
 
@@ -96,8 +96,8 @@ func (p *peer) use() (*connection, error) {
 	if c := p.latest.Load(); c.Err() == nil && c.used.Load() && !p.removed.Load() {
 		return c, nil
 	}
-	p.engine.connecting.Lock()
-	defer p.engine.connecting.Unlock()
+	p.engine.connMu.Lock()
+	defer p.engine.connMu.Unlock()
 	switch c := p.latest.Load(); {
 	case p.removed.Load():
 		return nil, errPeerRemoved
@@ -107,7 +107,7 @@ func (p *peer) use() (*connection, error) {
 		switch err := p.renew(); {
 		case errors.Is(err, errs.ErrClosed):
 			return nil, err
-		case err != nil: // the metadata was good once, so what led to the peer has gone
+		case err != nil: // the metadata was valid before, so the peer's address has gone
 			return nil, c.Err()
 		}
 	}
@@ -117,14 +117,15 @@ func (p *peer) use() (*connection, error) {
 }
 
 // whileConnected runs a wait, and again if the connection breaks under it.
-func (p *peer) whileConnected(limit time.Duration, wait func(context.Context, *connection) error) error {
-	return within(context.Background(), limit, func(ctx context.Context) error {
+func (p *peer) whileConnected(timeout time.Duration, wait func(context.Context, *connection) error) error {
+	return withTimeout(context.Background(), timeout, func(ctx context.Context) error {
 		for {
 			c, err := p.use()
 			if err != nil {
 				return err
 			}
-			if err = wait(ctx, c); !errors.Is(err, errs.ErrPeerLost) || !c.wasMade() || c.Err() == nil {
+			err = wait(ctx, c)
+			if !errors.Is(err, errs.ErrPeerLost) || !c.established() || c.Err() == nil {
 				return err
 			}
 			if ctx.Err() != nil {
@@ -134,14 +135,14 @@ func (p *peer) whileConnected(limit time.Duration, wait func(context.Context, *c
 	})
 }
 
-func (p *peer) connect(limit time.Duration) error {
-	return p.whileConnected(limit, func(ctx context.Context, c *connection) error { return c.connect(ctx) })
+func (p *peer) connect(timeout time.Duration) error {
+	return p.whileConnected(timeout, func(ctx context.Context, c *connection) error { return c.connect(ctx) })
 }
 
-// connect prefers an answer to the end of ctx, so that it can be used just to look.
+// connect prefers the connection's state to ctx's error, so that a timeout of 0 polls.
 func (c *connection) connect(ctx context.Context) error {
 	err := c.Connect(ctx)
-	if c.wasMade() || c.Err() != nil {
+	if c.established() || c.Err() != nil {
 		return c.Err()
 	}
 	return err
@@ -156,8 +157,8 @@ func (c *connection) awaitLoss(ctx context.Context) error {
 	}
 }
 
-func (p *peer) route(local *region, remote p2p.Key, limit time.Duration) (route p2p.Route, err error) {
-	err = p.whileConnected(limit, func(ctx context.Context, c *connection) (err error) {
+func (p *peer) route(local *region, remote p2p.Key, timeout time.Duration) (route p2p.Route, err error) {
+	err = p.whileConnected(timeout, func(ctx context.Context, c *connection) (err error) {
 		route, err = c.Route(ctx, local.Region, remote)
 		return err
 	})
@@ -175,8 +176,8 @@ func (p *peer) remove() error {
 			r.cancel()
 		}
 	}
-	e.connecting.Lock()
-	defer e.connecting.Unlock()
+	e.connMu.Lock()
+	defer e.connMu.Unlock()
 	c := p.latest.Load()
 	c.handles--
 	if c.handles == 0 {

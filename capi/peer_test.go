@@ -1,6 +1,6 @@
 //go:build cgo
 
-package main
+package capi
 
 import (
 	"bytes"
@@ -24,7 +24,7 @@ import (
 // These tests call the Go side directly, which puts it under the race detector and lets
 // the other end do what C cannot: hang up, and stay.
 
-const patience = time.Minute
+const timeout = time.Minute
 
 func made[T object](handle uint64, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
@@ -40,9 +40,9 @@ func startEngine(t *testing.T, options p2p.Options) *engine {
 	handle, err := createEngine(options)
 	e := made[*engine](handle, err)(t)
 	t.Cleanup(func() {
-		assert.NoError(t, giveUp(handle, (*engine).destroy))
+		assert.NoError(t, closeHandle(handle, (*engine).destroy))
 		for handle, o := range owned[object](e) {
-			t.Errorf("the %s %#x outlives its engine", o.noun(), handle)
+			t.Errorf("the %s %#x outlives its engine", o.kind(), handle)
 		}
 	})
 	return e
@@ -93,15 +93,15 @@ func (p *pair) hangUp(t *testing.T) {
 func (e *engine) expectConnections(t *testing.T, count int) {
 	t.Helper()
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
-		e.connecting.Lock()
-		defer e.connecting.Unlock()
+		e.connMu.Lock()
+		defer e.connMu.Unlock()
 		assert.Len(t, e.connections, count)
-	}, patience, time.Millisecond)
+	}, timeout, time.Millisecond)
 }
 
 func finish(r *request) error {
 	_ = r.post([]byte("done")) // the wait tells
-	return r.wait(patience)
+	return r.wait(timeout)
 }
 
 func TestARequestOutlastsABrokenConnection(t *testing.T) {
@@ -114,7 +114,7 @@ func TestARequestOutlastsABrokenConnection(t *testing.T) {
 			p.hangUp(t)
 			<-p.peer.latest.Load().Gone()
 		}
-		require.NoError(t, p.peer.connect(patience))
+		require.NoError(t, p.peer.connect(timeout))
 		p.engine.expectConnections(t, 1)
 	})
 }
@@ -152,7 +152,7 @@ func TestRemovingAPeerLeavesItsOwnWorkAndOtherHandlesAlone(t *testing.T) {
 		back := p.owner.Peers()[0]
 		require.NoError(t, p.peer.remove())
 		require.NoError(t, back.Notify(t.Context(), []byte("still here")))
-		n, err := p.engine.mail.take(100, patience)
+		n, err := p.engine.notifications.take(100, timeout)
 		require.NoError(t, err)
 		assert.Equal(t, "still here", string(n.Data))
 	})
@@ -167,14 +167,14 @@ func TestAConnectionEndsWithTheLastHandleAtEitherEnd(t *testing.T) {
 				handles = append(handles, made[*peer](there.addPeer(here.p2p.Metadata()))(t))
 			}
 			for _, p := range handles {
-				require.NoError(t, p.connect(patience))
+				require.NoError(t, p.connect(timeout))
 			}
 			for _, p := range handles {
 				require.NoError(t, p.notify([]byte("bye")))
 				require.NoError(t, p.remove())
 			}
-			assert.Eventually(t, func() bool { return len(here.p2p.Peers())+len(there.p2p.Peers()) == 0 }, patience, time.Millisecond)
-			last, err := there.mail.take(100, patience)
+			assert.Eventually(t, func() bool { return len(here.p2p.Peers())+len(there.p2p.Peers()) == 0 }, timeout, time.Millisecond)
+			last, err := there.notifications.take(100, timeout)
 			require.NoError(t, err)
 			assert.Equal(t, "bye", string(last.Data))
 		})
@@ -193,8 +193,8 @@ func TestAPeerThatHasEndedIsCollected(t *testing.T) {
 	for name, meet := range map[string]func(*testing.T, *engine, *p2p.Engine){
 		"added here": func(t *testing.T, e *engine, other *p2p.Engine) {
 			handle, err := e.addPeer(other.Metadata())
-			require.NoError(t, made[*peer](handle, err)(t).connect(patience))
-			require.NoError(t, giveUp(handle, (*peer).remove))
+			require.NoError(t, made[*peer](handle, err)(t).connect(timeout))
+			require.NoError(t, closeHandle(handle, (*peer).remove))
 		},
 		"come by itself": func(t *testing.T, e *engine, other *p2p.Engine) {
 			require.NoError(t, testutil.Made(other.AddPeer(e.p2p.Metadata()))(t).Write(t.Context()))
@@ -206,7 +206,7 @@ func TestAPeerThatHasEndedIsCollected(t *testing.T) {
 			require.Len(t, e.p2p.Peers(), 1)
 			record := weak.Make(e.p2p.Peers()[0])
 			require.NoError(t, other.Close())
-			assert.Eventually(t, func() bool { runtime.GC(); return record.Value() == nil }, patience, 10*time.Millisecond)
+			assert.Eventually(t, func() bool { runtime.GC(); return record.Value() == nil }, timeout, 10*time.Millisecond)
 		})
 	}
 }
@@ -218,13 +218,13 @@ func TestNotificationsThatDoNotFitKeepTheirOrder(t *testing.T) {
 	notifications := [][]byte{bytes.Repeat([]byte{1}, 9), {2}, bytes.Repeat([]byte{3}, 9)}
 	for _, data := range notifications {
 		_ = r.post(data)
-		require.NoError(t, r.wait(patience))
+		require.NoError(t, r.wait(timeout))
 	}
 	for data := range slices.Values(notifications) {
-		n, err := e.mail.take(len(data)-1, 0)
+		n, err := e.notifications.take(len(data)-1, 0)
 		require.ErrorIs(t, err, errTooSmall)
 		assert.Len(t, n.Data, len(data))
-		n, err = e.mail.take(len(data), 0)
+		n, err = e.notifications.take(len(data), 0)
 		require.NoError(t, err)
 		assert.Equal(t, data, n.Data)
 	}
@@ -242,10 +242,10 @@ func TestDestroyRacesWithEveryCall(t *testing.T) {
 					return nil
 				}
 				// Any of these may meet the end of the engine; none may hang, panic or leave a handle.
-				_ = giveUp(handle, func(p *peer) error {
+				_ = closeHandle(handle, func(p *peer) error {
 					_ = p.notify(nil)
 					request, _ := p.prepare(p2p.Write, nil)
-					_ = giveUp(request, finish)
+					_ = closeHandle(request, finish)
 					return p.remove()
 				})
 			}
@@ -255,5 +255,5 @@ func TestDestroyRacesWithEveryCall(t *testing.T) {
 }
 
 func TestAPanicBecomesAnError(t *testing.T) {
-	assert.EqualValues(t, -1, answer(func() error { panic("a bug") }))
+	assert.EqualValues(t, -1, guard(func() error { panic("a bug") }))
 }

@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"context"
@@ -26,7 +26,7 @@ type region struct {
 	buffer *device.Buffer // nil for host memory
 }
 
-func (*region) noun() string     { return "region" }
+func (*region) kind() string     { return "region" }
 func (r *region) owner() *engine { return r.engine }
 
 // memory is where a region lies.
@@ -110,8 +110,8 @@ func (e *engine) open(name deviceName) (*device.Device, error) {
 			return nil, errs.New(errs.ErrNotSupported, "there is no GPU for device memory (%s)", strings.Join(reasons, "; "))
 		}
 	}
-	e.opening.Lock()
-	defer e.opening.Unlock()
+	e.deviceMu.Lock()
+	defer e.deviceMu.Unlock()
 	if e.devices[name] == nil {
 		opened, err := device.Open(name.backend, name.index, device.Options{CloseTimeout: e.closeTimeout})
 		if err != nil {
@@ -124,7 +124,7 @@ func (e *engine) open(name deviceName) (*device.Device, error) {
 
 // deregister cancels what a stalled peer would keep in flight for ever.
 func (r *region) deregister() error {
-	if within(context.Background(), r.engine.closeTimeout, r.Drain) != nil {
+	if withTimeout(context.Background(), r.engine.closeTimeout, r.Drain) != nil {
 		for _, request := range owned[*request](r.engine) {
 			if request.uses(r.Region) {
 				request.cancel()

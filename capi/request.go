@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"context"
@@ -18,32 +18,33 @@ var (
 	errReleased    = fmt.Errorf("the request was released meanwhile: %w", errStaleHandle)
 )
 
-// request is a transfer that follows its peer from one connection to the next.
+// request is a transfer that is prepared again whenever its peer gets a new connection.
+// mu guards the fields below it; see engine for the lock order.
 type request struct {
 	peer   *peer
 	op     p2p.Op
 	pieces []p2p.Piece
-	// held ends with the release, and so do the waits of other threads.
-	held context.Context
-	drop context.CancelFunc
+	// ctx is cancelled by release, which ends other threads' waits.
+	ctx         context.Context
+	cancelWaits context.CancelFunc
 
 	mu       sync.Mutex
-	over     *connection
+	conn     *connection
 	transfer *p2p.Transfer
-	verdict  error // the latest post's, if that has failed
-	// After a post has lost its connection, probe is the next one, which shows whether the peer is gone.
-	investigating bool
-	probe         *connection
+	result   error // the latest post's, if that has failed
+	// After a post has lost its connection, probe is the new connection, which shows whether the peer is gone.
+	redialing bool
+	probe     *connection
 }
 
-func (*request) noun() string     { return "request" }
+func (*request) kind() string     { return "request" }
 func (r *request) owner() *engine { return r.peer.engine }
 
 // prepare keeps the pieces. It works for a lost peer too, which is for the post to report.
 func (p *peer) prepare(op p2p.Op, pieces []p2p.Piece) (uint64, error) {
 	return p.engine.create(func() (object, error) {
 		r := &request{peer: p, op: op, pieces: pieces}
-		r.held, r.drop = context.WithCancel(context.Background())
+		r.ctx, r.cancelWaits = context.WithCancel(context.Background())
 		return r, r.bind(p.latest.Load())
 	})
 }
@@ -51,7 +52,7 @@ func (p *peer) prepare(op p2p.Op, pieces []p2p.Piece) (uint64, error) {
 func (r *request) bind(c *connection) error {
 	transfer, err := c.Prepare(r.op, r.pieces)
 	if err == nil {
-		r.over, r.transfer = c, transfer
+		r.conn, r.transfer = c, transfer
 	}
 	return err
 }
@@ -60,20 +61,20 @@ func (r *request) post(notification []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.held.Err() != nil:
+	case r.ctx.Err() != nil:
 		return errReleased
 	case errors.Is(r.outcome(), errPending):
 		return errInFlight
 	}
 	c, err := r.peer.use()
-	if err == nil && c != r.over {
+	if err == nil && c != r.conn {
 		err = r.bind(c)
 	}
 	if err == nil {
 		err = r.transfer.Post(p2p.PostOptions{Notification: notification})
 	}
-	r.verdict = err
-	r.investigating, r.probe = c != nil && errors.Is(err, errs.ErrPeerLost), nil
+	r.result = err
+	r.redialing, r.probe = c != nil && errors.Is(err, errs.ErrPeerLost), nil
 	return r.outcome()
 }
 
@@ -85,56 +86,58 @@ func (r *request) poll() error {
 
 // outcome stays pending after a broken connection until it is known whether the peer is gone.
 func (r *request) outcome() error {
-	if r.verdict == nil {
+	if r.result == nil {
 		done, err := r.transfer.Done()
 		if !done {
 			return errPending
 		}
-		r.verdict, r.investigating = err, errors.Is(err, errs.ErrPeerLost)
+		r.result, r.redialing = err, errors.Is(err, errs.ErrPeerLost)
 	}
-	if r.investigating {
-		if r.investigating = !r.investigate(); r.investigating {
+	if r.redialing {
+		r.redialing = !r.redial()
+		if r.redialing {
 			return errPending
 		}
 	}
-	return r.verdict
+	return r.result
 }
 
-// investigate dials again, unless dialling is what failed. It reports whether the verdict is final.
-func (r *request) investigate() bool {
+// redial dials again, unless dialling is what failed. It reports whether the result is final.
+func (r *request) redial() bool {
 	switch {
-	case !r.over.wasMade():
+	case !r.conn.established():
 		return true
-	case r.over.Err() == nil: // a direct copy sees the break before the connection does
+	case r.conn.Err() == nil: // a direct copy sees the break before the connection does
 		return false
 	case r.probe == nil:
-		if r.probe, _ = r.peer.use(); r.probe == nil {
+		r.probe, _ = r.peer.use()
+		if r.probe == nil {
 			return true
 		}
-		_ = within(r.held, 0, r.probe.connect) // only starts to dial
+		_ = withTimeout(r.ctx, 0, r.probe.connect) // only starts to dial
 	}
 	switch failure := r.probe.Err(); {
-	case r.probe.wasMade():
-		r.verdict = fmt.Errorf("%w: %s", errInterrupted, r.verdict.Error())
+	case r.probe.established():
+		r.result = fmt.Errorf("%w: %s", errInterrupted, r.result.Error())
 	case failure != nil:
-		r.verdict = fmt.Errorf("%s; on dialling again: %w", r.verdict.Error(), failure)
+		r.result = fmt.Errorf("%s; on dialling again: %w", r.result.Error(), failure)
 	default:
 		return false
 	}
 	return true
 }
 
-func (r *request) wait(limit time.Duration) error {
-	if err := r.poll(); limit == 0 || !errors.Is(err, errPending) {
+func (r *request) wait(timeout time.Duration) error {
+	if err := r.poll(); timeout == 0 || !errors.Is(err, errPending) {
 		return err
 	}
-	_ = within(r.held, limit, func(ctx context.Context) error { // the poll below tells
+	_ = withTimeout(r.ctx, timeout, func(ctx context.Context) error { // the poll below gives the result
 		for ctx.Err() == nil && errors.Is(r.poll(), errPending) {
 			_ = r.awaited()(ctx)
 		}
 		return nil
 	})
-	if r.held.Err() != nil {
+	if r.ctx.Err() != nil {
 		return errReleased
 	}
 	return r.poll()
@@ -145,12 +148,12 @@ func (r *request) awaited() func(context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case !r.investigating:
+	case !r.redialing:
 		return r.transfer.Wait
 	case r.probe != nil:
 		return r.probe.connect
 	default:
-		return r.over.awaitLoss
+		return r.conn.awaitLoss
 	}
 }
 
@@ -161,7 +164,7 @@ func (r *request) cancel() {
 }
 
 func (r *request) release() error {
-	r.drop()
+	r.cancelWaits()
 	r.cancel()
 	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package capi
 
 // #include "entry.h"
 import "C"
@@ -30,8 +30,8 @@ var statuses = []struct {
 	{errs.ErrNotSupported, C.HALYARD_ERROR_NOT_SUPPORTED},
 }
 
-// answer runs a call for C. A panic, or a fault on a bad pointer, becomes an error like any other.
-func answer(call func() error) (status C.halyard_status) {
+// guard runs a call for C. A panic, or a fault on a bad pointer, becomes an error like any other.
+func guard(call func() error) (status C.halyard_status) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch cause := recover().(type) {
@@ -45,9 +45,9 @@ func answer(call func() error) (status C.halyard_status) {
 	return report(call())
 }
 
-// answerOn is answer for a call on a handle.
-func answerOn[T object](handle C.uint64_t, call func(T) error) C.halyard_status {
-	return answer(func() error {
+// guardHandle is answer for a call on a handle.
+func guardHandle[T object](handle C.uint64_t, call func(T) error) C.halyard_status {
+	return guard(func() error {
 		o, err := find[T](uint64(handle))
 		if err != nil {
 			return err

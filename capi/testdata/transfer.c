@@ -50,7 +50,7 @@ void notifications(void) {
 	expect_no_notification(&s);
 	dismiss(&s.owner);
 
-	// A last word arrives, though the connection is not made yet and the sender leaves at once.
+	// A last notification arrives, though the connection is not made yet and the sender leaves at once.
 	meet_owner(&s);
 	OK(halyard_notify(s.peer, "bye", 3));
 	OK(halyard_peer_remove(s.peer));

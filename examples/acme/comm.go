@@ -34,7 +34,8 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	c := &comm{rank: config.Group.Rank(), last: make(chan struct{})}
 	close(c.last)
 	var err error
-	if c.links, err = connect(ctx, config.Group); err != nil {
+	c.links, err = connect(ctx, config.Group)
+	if err != nil {
 		return nil, err
 	}
 	c.alive, c.end = context.WithCancelCause(context.Background())

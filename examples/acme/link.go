@@ -157,7 +157,8 @@ func (l *link) receive(ctx context.Context, size int) ([]byte, error) {
 func (l *link) take() (data []byte, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if found = len(l.inbox) > 0; found {
+	found = len(l.inbox) > 0
+	if found {
 		data, l.inbox[0] = l.inbox[0], nil
 		l.inbox = l.inbox[1:]
 	}

@@ -1,4 +1,4 @@
-package main
+package capi
 
 import (
 	"context"
@@ -24,17 +24,17 @@ func tooSmall(length, room int) error {
 	return fmt.Errorf("%w: %d bytes for %d", errTooSmall, room, length)
 }
 
-// mail is an engine's notifications that belong to no request, and those that it receives.
-type mail struct {
+// notifications sends the notifications that belong to no request, and receives all of an engine's.
+type notifications struct {
 	engine      *p2p.Engine
 	unconfirmed atomic.Int64
 
 	mu   sync.Mutex
-	kept []p2p.Notification // those that did not fit
+	kept []p2p.Notification // under mu: those that did not fit the caller's buffer
 }
 
-// confirm runs until the engine is closed.
-func (m *mail) confirm(logger *slog.Logger) {
+// confirm logs the sends that fail. It runs until the engine is closed.
+func (m *notifications) confirm(logger *slog.Logger) {
 	for {
 		sent, err := m.engine.Completions().Wait(context.Background())
 		if err != nil {
@@ -54,13 +54,14 @@ func (p *peer) notify(data []byte) error {
 		if err != nil {
 			return err
 		}
-		if err = p.engine.mail.send(c, data); !errors.Is(err, errs.ErrPeerLost) || !c.wasMade() {
+		err = p.engine.notifications.send(c, data)
+		if !errors.Is(err, errs.ErrPeerLost) || !c.established() {
 			return err
 		}
 	}
 }
 
-func (m *mail) send(to *connection, data []byte) error {
+func (m *notifications) send(to *connection, data []byte) error {
 	transfer, err := to.Prepare(p2p.Write, nil)
 	if err != nil {
 		return err
@@ -69,7 +70,8 @@ func (m *mail) send(to *connection, data []byte) error {
 		data = []byte{}
 	}
 	m.unconfirmed.Add(1)
-	if err = transfer.Post(p2p.PostOptions{Notification: data, Report: p2p.Report{Queue: true}}); err != nil {
+	err = transfer.Post(p2p.PostOptions{Notification: data, Report: p2p.Report{Queue: true}})
+	if err != nil {
 		m.unconfirmed.Add(-1)
 	}
 	if errors.Is(err, errs.ErrBusy) {
@@ -78,20 +80,20 @@ func (m *mail) send(to *connection, data []byte) error {
 	return err
 }
 
-// flush gives up with ctx; what is left is logged when the engine closes.
-func (m *mail) flush(ctx context.Context) {
+// flush waits for the sends until ctx ends; what is left is logged when the engine closes.
+func (m *notifications) flush(ctx context.Context) {
 	_ = wait.Poll(ctx, func() (bool, error) { return m.unconfirmed.Load() == 0, nil })
 }
 
 // take returns a notification that is longer than room too, but keeps it for the next call.
-func (m *mail) take(room int, limit time.Duration) (n p2p.Notification, err error) {
+func (m *notifications) take(room int, timeout time.Duration) (n p2p.Notification, err error) {
 	n, found := m.poll()
 	switch {
 	case found:
-	case limit == 0:
+	case timeout == 0:
 		return n, errPending
 	default:
-		err = within(context.Background(), limit, func(ctx context.Context) (err error) {
+		err = withTimeout(context.Background(), timeout, func(ctx context.Context) (err error) {
 			n, err = m.engine.Notifications().Wait(ctx)
 			return err
 		})
@@ -105,7 +107,7 @@ func (m *mail) take(room int, limit time.Duration) (n p2p.Notification, err erro
 	return n, err
 }
 
-func (m *mail) poll() (p2p.Notification, bool) {
+func (m *notifications) poll() (p2p.Notification, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.kept) == 0 {
