@@ -10,61 +10,60 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-var errGivenUp = errors.New("the case gives up")
+var errAbortCause = errors.New("the case gives up")
 
-func expectGivenUp(err error, what string) {
+func expectAborted(err error, what string) {
 	expectClass(err, errs.ErrAborted, what)
-	expect(strings.Contains(err.Error(), errGivenUp.Error()), "%s: the error lacks the cause of the abort: %v", what, err)
+	expect(strings.Contains(err.Error(), errAbortCause.Error()), "%s: the error lacks the cause of the abort: %v", what, err)
 }
 
 // abortEndsCollectives has rank 0 abort while the others wait for it, first on streams and then in calls.
 func abortEndsCollectives(r *rank) {
 	r.scoped(func() {
-		g := r.warmRig()
+		g := r.warmFixture()
 		call := g.load(smallSum())
 		if r.number == 0 {
 			release := stall(g.queue)
 			check(call.Issue(r.ctx))
 			r.barrier()
-			g.comm.Abort(errGivenUp)
+			g.comm.Abort(errAbortCause)
 			r.barrier()
 			release()
 		} else {
 			check(call.Issue(r.ctx))
 			r.barrier()
-			expectGivenUp(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
+			expectAborted(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
 			r.barrier()
 		}
-		expectGivenUp(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
-		expectGivenUp(g.comm.Err(), "the state of an aborted communicator")
+		expectAborted(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
+		expectAborted(g.comm.Err(), "the state of an aborted communicator")
 	})
 	r.scoped(func() {
-		g := r.warmRig().on(nil)
+		g := r.warmFixture().on(nil)
 		call := g.load(smallSum())
 		if r.number == 0 {
-			time.Sleep(chance)
-			g.comm.Abort(errGivenUp)
+			time.Sleep(settleTime)
+			g.comm.Abort(errAbortCause)
 		}
-		expectGivenUp(call.Issue(r.ctx), "a call on an aborted communicator")
+		expectAborted(call.Issue(r.ctx), "a call on an aborted communicator")
 		r.barrier() // a rank that left would release the others as well
 	})
 	r.expectWorking(r.comm())
 }
 
-func cancelWaitingCall(r *rank) { r.cancel(r.warmRig().on(nil)) }
+func cancelWaitingCall(r *rank) { r.cancel(r.warmFixture().on(nil)) }
 
 // cancelFirstCall gives up where a library may still be connecting the ranks.
-func cancelFirstCall(r *rank) { r.cancel(r.rig(r.comm(), smallRoom)) }
+func cancelFirstCall(r *rank) { r.cancel(r.fixture(r.comm(), smallRoom)) }
 
 // cancel ends rank 0's context in a call that no other rank makes.
-func (r *rank) cancel(g rig) {
+func (r *rank) cancel(g fixture) {
 	call := g.load(smallSum())
 	if r.number == 0 {
-		var err error
 		// On a busy machine the context may end before the call begins, which aborts nothing.
-		for patience := chance; g.comm.Err() == nil && patience < 100*chance; patience *= 4 {
-			ctx, stop := context.WithTimeout(r.ctx, patience)
-			err = call.Issue(ctx)
+		for timeout := settleTime; g.comm.Err() == nil && timeout < 100*settleTime; timeout *= 4 {
+			ctx, stop := context.WithTimeout(r.ctx, timeout)
+			err := call.Issue(ctx)
 			stop()
 			expectClass(err, context.DeadlineExceeded, "a call whose context ended")
 		}
@@ -83,7 +82,7 @@ func expectLostRank(err error, what string) {
 }
 
 func surviveKilledRank(r *rank) {
-	g := r.warmRig()
+	g := r.warmFixture()
 	if r.number == r.size-1 {
 		r.barrier()
 		r.die()
@@ -91,7 +90,7 @@ func surviveKilledRank(r *rank) {
 	call, event := g.load(smallSum()), r.event(device.EventOptions{})
 	check(call.Issue(r.ctx))
 	check(g.queue.Record(event))
-	if err := r.group.Barrier(r.ctx); !errors.Is(err, errs.ErrPeerLost) { // the death may overtake the verdict
+	if err := r.group.Barrier(r.ctx); !errors.Is(err, errs.ErrPeerLost) { // the rank's exit may be seen before the barrier's result
 		check(err)
 	}
 	expectLostRank(event.Wait(r.ctx), "an event behind a call that a killed rank never made")
@@ -102,15 +101,15 @@ func surviveKilledRank(r *rank) {
 // closeIsLocal has Close finish this rank's calls, and wait for no other rank's Close.
 func closeIsLocal(r *rank) {
 	r.scoped(func() {
-		g := r.warmRig()
+		g := r.warmFixture()
 		call := g.load(smallSum())
-		time.AfterFunc(chance, stall(g.queue))
+		time.AfterFunc(settleTime, stall(g.queue))
 		check(call.Issue(r.ctx))
 		check(g.comm.Close())
 		check(g.queue.Wait(r.ctx))
 		call.verify()
 	})
-	g := r.warmRig()
+	g := r.warmFixture()
 	if r.number == r.size-1 {
 		check(g.comm.Close())
 	}

@@ -48,7 +48,7 @@ func (v variant) Open(index int) (driver.Device, error) {
 	return v.alter(withoutDMABuf{inner.(cpu)}), nil
 }
 
-// withoutDMABuf disowns what cpu leaves out.
+// withoutDMABuf reports as unsupported what cpu leaves out.
 type withoutDMABuf struct{ cpu }
 
 func (d withoutDMABuf) Supports(c driver.Capability) driver.Support {
@@ -216,7 +216,7 @@ func (d leakingUnmap) Unmap(address driver.Address, size int) error {
 	return d.cpu.Unmap(address, size)
 }
 
-// leakingFree keeps its own books, so that other programs cannot hide the loss.
+// leakingFree counts its own free memory, so that other programs cannot hide the loss.
 type leakingFree struct {
 	cpu
 	used atomic.Int64

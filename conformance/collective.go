@@ -13,7 +13,7 @@ import (
 // tryCollective varies one thing at a time: type and operator, root, and size.
 func tryCollective(collective workload.Collective) func(*rank) {
 	return func(r *rank) {
-		g := r.rig(r.comm(), largeBytes+smallRoom)
+		g := r.fixture(r.comm(), largeBytes+smallRoom)
 		types := workload.Types
 		if collective.Reduces() {
 			types = slices.DeleteFunc(slices.Clone(types), workload.IsFP8)
@@ -35,7 +35,7 @@ func tryCollective(collective workload.Collective) func(*rank) {
 	}
 }
 
-func (g rig) tryTypes(collective workload.Collective, types []ccl.DataType) {
+func (g fixture) tryTypes(collective workload.Collective, types []ccl.DataType) {
 	for _, dataType := range types {
 		for _, op := range collective.Operators(workload.Ops) {
 			g.tryInPlaceAndNot(workload.Trial{Collective: collective, Type: dataType, Op: op, Count: fewElements})
@@ -44,7 +44,7 @@ func (g rig) tryTypes(collective workload.Collective, types []ccl.DataType) {
 }
 
 func reduceFP8(r *rank) {
-	g := r.rig(r.comm(), smallRoom)
+	g := r.fixture(r.comm(), smallRoom)
 	for _, collective := range workload.Collectives {
 		if collective.Reduces() {
 			g.tryTypes(collective, []ccl.DataType{ccl.Float8E4M3, ccl.Float8E5M2})
@@ -52,15 +52,32 @@ func reduceFP8(r *rank) {
 	}
 }
 
+func (g fixture) tryAverages(count int) {
+	for _, t := range workload.Averages(smallSum().Collective.TypesOn(g.comm, workload.Types), count, g.comm.Size()-1) {
+		g.try(t)
+	}
+}
+
+// averageExtremes has sums that overflow the type, and averages that do not.
+func averageExtremes(r *rank) {
+	g := r.fixture(r.comm(), smallRoom)
+	g.tryAverages(fewElements)
+	g.on(r.stream()).tryAverages(fewElements)
+}
+
+// averageAlone has one element more than divides among a GPU's blocks. A library may
+// have a path of its own for one rank.
+func averageAlone(r *rank) { r.fixture(r.comm(), block).tryAverages(4097) }
+
 // tryOddTeam has a number of ranks that no tree or butterfly fits, and that an average cannot shift by.
 func tryOddTeam(r *rank) {
-	g := r.rig(r.comm(), smallRoom)
+	g := r.fixture(r.comm(), smallRoom)
 	g.tryEach(fewElements)
 	g.tryTypes(smallSum().Collective, []ccl.DataType{ccl.Int8, ccl.Uint64, ccl.BFloat16, ccl.Float32})
 }
 
 func tryBlockingOption(r *rank) {
-	g := r.rig(r.commWith(ccl.Options{Driver: r.library, Blocking: true}), smallRoom)
+	g := r.fixture(r.commWith(ccl.Options{Driver: r.library, Blocking: true}), smallRoom)
 	g.tryEach(fewElements)
 	g.on(r.stream()).tryEach(fewElements)
 }
@@ -68,7 +85,7 @@ func tryBlockingOption(r *rank) {
 // tryInOneProcess allocates and frees only between barriers: on a GPU either may wait
 // for a kernel of another rank, which waits for this one.
 func tryInOneProcess(r *rank) {
-	g := r.rig(r.comm(), smallRoom).on(r.stream())
+	g := r.fixture(r.comm(), smallRoom).on(r.stream())
 	r.barrier()
 	g.tryEach(fewElements)
 	r.barrier()
@@ -76,8 +93,8 @@ func tryInOneProcess(r *rank) {
 
 func tryHostMemory(r *rank) {
 	comm := r.comm()
-	r.rigOn(comm, r.alloc(device.HostMemory, smallRoom), r.alloc(device.HostMemory, smallRoom)).tryEach(fewElements)
-	r.rigOn(comm, r.alloc(device.PinnedMemory, smallRoom), r.alloc(device.PinnedMemory, smallRoom)).on(r.stream()).tryEach(fewElements)
+	r.fixtureOn(comm, r.alloc(device.HostMemory, smallRoom), r.alloc(device.HostMemory, smallRoom)).tryEach(fewElements)
+	r.fixtureOn(comm, r.alloc(device.PinnedMemory, smallRoom), r.alloc(device.PinnedMemory, smallRoom)).on(r.stream()).tryEach(fewElements)
 	values := []int{r.number + 1, -1}
 	check(ccl.AllReduce(r.ctx, comm, values, values, ccl.Sum))
 	expect(slices.Equal(values, []int{r.size * (r.size + 1) / 2, -r.size}), "the sum of a Go slice is %v", values)
@@ -89,7 +106,7 @@ func exchangeUnevenParts(r *rank) {
 	const slot = 1024
 	count := func(from, to int) int { return (1 + from + 2*to) % 4 * 211 }
 	comm, stream := r.comm(), r.stream()
-	send := r.holding(device.DeviceMemory, pattern(r.number, r.size*slot))
+	send := r.allocWith(device.DeviceMemory, pattern(r.number, r.size*slot))
 	recv := r.alloc(device.DeviceMemory, r.size*slot)
 	for _, stalled := range []bool{false, true} {
 		want := filled(guardValue, recv.Len())
@@ -100,10 +117,7 @@ func exchangeUnevenParts(r *rank) {
 			sendParts, recvParts = append(sendParts, ccl.Part{Offset: peer * slot, Count: count(r.number, peer)}), append(recvParts, from)
 			copy(want[from.Offset:], pattern(peer, r.size*slot)[r.number*slot:][:from.Count])
 		}
-		release := func() {}
-		if stalled {
-			release = stall(stream)
-		}
+		release := stallIf(stalled, stream)
 		check(comm.AllToAllV(r.ctx, send, sendParts, recv, recvParts, ccl.Uint8, stream))
 		clear(sendParts)
 		clear(recvParts)
@@ -117,10 +131,7 @@ func barrierHoldsEveryRank(r *rank) {
 	comm, stream := r.comm(), r.stream()
 	check(comm.Barrier(r.ctx, nil))
 	for late := range r.size {
-		release := func() {}
-		if r.number == late {
-			release = stall(stream)
-		}
+		release := stallIf(r.number == late, stream)
 		check(comm.Barrier(r.ctx, stream))
 		expectPending(stream, fmt.Sprintf("a stream in a barrier that rank %d has not come to", late))
 		r.barrier()
@@ -130,7 +141,7 @@ func barrierHoldsEveryRank(r *rank) {
 	passed := make(chan error, 1)
 	if r.number != 0 {
 		go func() { passed <- comm.Barrier(r.ctx, nil) }()
-		time.Sleep(chance)
+		time.Sleep(settleTime)
 		expect(len(passed) == 0, "a barrier returned before rank 0 came to it")
 	}
 	r.barrier()
@@ -144,8 +155,8 @@ func barrierHoldsEveryRank(r *rank) {
 func collectivesKeepStreamOrder(r *rank) {
 	const rounds, size = 8, 4099
 	comm, stream := r.comm(), r.stream()
-	input := r.holding(device.DeviceMemory, pattern(r.number, rounds*size))
-	send, recv := r.holding(device.DeviceMemory, filled(0, size)), r.holding(device.DeviceMemory, filled(0, size))
+	input := r.allocWith(device.DeviceMemory, pattern(r.number, rounds*size))
+	send, recv := r.allocWith(device.DeviceMemory, filled(0, size)), r.allocWith(device.DeviceMemory, filled(0, size))
 	output, view := r.pinned(rounds * size)
 	check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
 	check(stream.Wait(r.ctx))
@@ -161,7 +172,7 @@ func collectivesKeepStreamOrder(r *rank) {
 	expectBytes(view, r.sumOfPatterns(rounds*size), "sums between copies on one stream")
 
 	// A copy from a Go slice may block until the calls before it are done, so they must not need its caller.
-	time.AfterFunc(chance, stall(stream))
+	time.AfterFunc(settleTime, stall(stream))
 	for range 2 {
 		check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
 	}
@@ -172,14 +183,13 @@ func collectivesKeepStreamOrder(r *rank) {
 
 // callsKeepOrderAcrossStreams feeds the result of a stalled call to a later one on an idle stream.
 func callsKeepOrderAcrossStreams(r *rank) {
-	comm, first, second := r.comm(), r.stream(), r.stream()
-	send, sum, result := r.holding(device.DeviceMemory, pattern(r.number, block)), r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
+	comm := r.comm()
+	first, second := r.stream(), r.stream()
+	send := r.allocWith(device.DeviceMemory, pattern(r.number, block))
+	sum, result := r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
 	for _, stalled := range []bool{false, true} {
 		check(r.dev.Fill(sum, 0))
-		release := func() {}
-		if stalled {
-			release = stall(first)
-		}
+		release := stallIf(stalled, first)
 		check(comm.AllReduce(r.ctx, send, sum, ccl.Uint8, ccl.Sum, first))
 		check(comm.Broadcast(r.ctx, sum, result, ccl.Uint8, 0, second))
 		if stalled {
@@ -217,7 +227,7 @@ func splitCommunicator(r *rank) {
 	r.expectWorking(parent)
 	r.barrier()
 	check(parent.Close())
-	r.rig(halves, smallRoom).tryEach(fewElements)
+	r.fixture(halves, smallRoom).tryEach(fewElements)
 	r.barrier() // two communicators of one GPU must not run at once
 	if rest != nil {
 		r.expectWorking(keep(r, rest))

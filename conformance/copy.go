@@ -9,7 +9,7 @@ import (
 
 // extents are the offsets and lengths of copies and fills within a block. The bytes
 // around them must stay as they were.
-var extents = [][2]int{{0, block}, {1, 1}, {3, 4099}, {4096, 8192}}
+var extents = []struct{ offset, length int }{{0, block}, {1, 1}, {3, 4099}, {4096, 8192}}
 
 func copyBlocking(r *rank) { copyBetweenKinds(r, r.dev.Copy) }
 
@@ -27,9 +27,10 @@ func copyBetweenKinds(r *rank, transfer func(dst, src device.Span) error) {
 		for _, from := range kinds {
 			r.scoped(func() {
 				data := pattern(int(from), block)
-				src, dst := r.holding(from, data), r.alloc(to, block)
+				src, dst := r.allocWith(from, data), r.alloc(to, block)
 				for i, extent := range extents {
-					offset, length, want := extent[0], extent[1], pattern(100+i, block)
+					offset, length := extent.offset, extent.length
+					want := pattern(100+i, block)
 					r.write(dst, want)
 					check(transfer(dst.Slice(offset, length), src.Slice(block-length, length)))
 					copy(want[offset:], data[block-length:])
@@ -61,7 +62,7 @@ func copyReadsSliceInOrder(r *rank) {
 		} {
 			r.write(dst, filled(1, block))
 			src := r.alloc(device.HostMemory, block)
-			time.AfterFunc(chance, stall(stream))
+			time.AfterFunc(settleTime, stall(stream))
 			check(stream.Fill(src, 2))
 			check(transfer(dst, src))
 			check(stream.Wait(r.ctx))
@@ -75,7 +76,8 @@ func fillEveryKind(r *rank) {
 	for _, kind := range append(r.kinds(), device.HostMemory) {
 		span := r.alloc(kind, block)
 		for i, extent := range extents {
-			offset, length, want := extent[0], extent[1], pattern(i, block)
+			offset, length := extent.offset, extent.length
+			want := pattern(i, block)
 			what := fmt.Sprintf("fill of %d bytes at offset %d of %s memory", length, offset, kind)
 			r.write(span, want)
 			check(r.dev.Fill(span.Slice(offset, length), 0xa5))
@@ -94,7 +96,8 @@ func fillEveryKind(r *rank) {
 func scatter(dst, src device.Span, want, data []byte) (pieces []device.Piece) {
 	const slot = 211
 	for i, slots := 0, block/slot; i < slots; i++ {
-		to, from, size := (slots-1-i)*slot, i*slot, i%slot
+		to, from := (slots-1-i)*slot, i*slot
+		size := i % slot
 		pieces = append(pieces, device.Piece{Dst: dst.Slice(to, size), Src: src.Slice(from, size)})
 		copy(want[to:], data[from:][:size])
 	}
@@ -106,8 +109,8 @@ func copyBatches(r *rank) {
 	for _, to := range kinds {
 		for _, from := range kinds {
 			data, want := pattern(1, block), pattern(2, block)
-			dst := r.holding(to, want)
-			check(stream.CopyBatch(scatter(dst, r.holding(from, data), want, data)))
+			dst := r.allocWith(to, want)
+			check(stream.CopyBatch(scatter(dst, r.allocWith(from, data), want, data)))
 			check(stream.Wait(r.ctx))
 			r.expectContent(dst, want, fmt.Sprintf("a batch from %s to %s memory", from, to))
 		}
@@ -116,7 +119,8 @@ func copyBatches(r *rank) {
 
 func batchKeepsOrder(r *rank) {
 	data, want := pattern(1, block), filled(3, block)
-	input, src, dst := r.holding(device.PinnedMemory, data), r.holding(device.DeviceMemory, want), r.alloc(device.DeviceMemory, block)
+	input := r.allocWith(device.PinnedMemory, data)
+	src, dst := r.allocWith(device.DeviceMemory, want), r.alloc(device.DeviceMemory, block)
 	output, view := r.pinned(block)
 	stream := r.stream()
 	release := stall(stream)

@@ -12,9 +12,9 @@ import (
 const (
 	// block is the usual amount of data: many pages, and a multiple of nothing.
 	block = 64<<10 + 13
-	// chance is the time that work gets to run when it should not. It can only hide a
-	// fault, never fail a sound backend.
-	chance = 30 * time.Millisecond
+	// settleTime is how long a case waits to see that blocked work does not run. Too short
+	// a time can hide a fault, but never fails a correct backend.
+	settleTime = 30 * time.Millisecond
 )
 
 // pattern returns bytes that differ with the seed and do not repeat.
@@ -56,8 +56,8 @@ func (r *rank) alloc(kind device.MemoryKind, size int) device.Span {
 	return keep(r, must(r.dev.Alloc(kind, size))).Span()
 }
 
-// holding returns new memory with the data in it.
-func (r *rank) holding(kind device.MemoryKind, data []byte) device.Span {
+// allocWith returns new memory with the data in it.
+func (r *rank) allocWith(kind device.MemoryKind, data []byte) device.Span {
 	span := r.alloc(kind, len(data))
 	r.write(span, data)
 	return span
@@ -86,19 +86,26 @@ func (r *rank) event(options device.EventOptions) *device.Event {
 	return keep(r, must(r.dev.NewEvent(options)))
 }
 
-// stall holds up the stream until release. Meanwhile a case may only queue and query:
+// stall blocks the stream until release. Meanwhile a case may only queue and query:
 // on a GPU, allocating, freeing and other streams' host functions may all wait for it.
 func stall(s *device.Stream) (release func()) {
-	gate := make(chan struct{})
-	check(s.HostFunc(func(context.Context) error { <-gate; return nil }))
-	return func() { close(gate) }
+	released := make(chan struct{})
+	check(s.HostFunc(func(context.Context) error { <-released; return nil }))
+	return func() { close(released) }
 }
 
-// expectPending fails if the stream or event finishes although something holds it up.
+func stallIf(wanted bool, s *device.Stream) (release func()) {
+	if wanted {
+		return stall(s)
+	}
+	return func() {}
+}
+
+// expectPending fails if the stream or event finishes although it should be blocked.
 func expectPending(work interface{ Done() (bool, error) }, what string) {
 	for range 2 { // the first query may be what sets the work going
 		expect(!must(work.Done()), "%s is reported done", what)
-		time.Sleep(chance / 2)
+		time.Sleep(settleTime / 2)
 	}
 	expect(!must(work.Done()), "%s is reported done", what)
 }

@@ -12,9 +12,9 @@ import (
 // claimsAreTrue asks the driver itself, since package device quietly turns off what
 // is claimed and not there. The other cases show that what is on works.
 func claimsAreTrue(r *rank) {
-	for index := range must(r.bare.Devices()) {
-		dev := keep(r, must(device.OpenDriver(r.bare, index, device.Options{})))
-		raw := keep(r, must(r.bare.Open(index)))
+	for index := range must(r.backend.Devices()) {
+		dev := keep(r, must(device.OpenDriver(r.backend, index, device.Options{})))
+		raw := keep(r, must(r.backend.Open(index)))
 		for _, c := range slices.Sorted(maps.Keys(dev.Capabilities())) {
 			claim, found := raw.Supports(c), dev.Supports(c)
 			expect(claim.Supported || claim.Reason != "", "%s is off on device %d without a reason", c, index)
@@ -32,7 +32,7 @@ func reopenDevice(r *rank) {
 	check(r.dev.Close())
 	first := r.open(0)
 	r.dev = r.open(0)
-	span := r.holding(device.DeviceMemory, data)
+	span := r.allocWith(device.DeviceMemory, data)
 	check(first.Close())
 	r.expectContent(span, data, "memory of one open, after another was closed")
 	check(r.dev.Err())
@@ -42,7 +42,7 @@ func reopenDevice(r *rank) {
 func useDevicesConcurrently(r *rank) {
 	const goroutines, rounds, size = 32, 4, 4099
 	var devices []*device.Device
-	for index := range must(r.bare.Devices()) {
+	for index := range must(r.backend.Devices()) {
 		devices = append(devices, r.open(index))
 	}
 	concurrently(goroutines, func(i int) {
@@ -51,7 +51,7 @@ func useDevicesConcurrently(r *rank) {
 			for round := range rounds {
 				own.scoped(func() {
 					data := pattern(i*rounds+round, size)
-					from, to := own.holding(device.DeviceMemory, data), own.alloc(device.DeviceMemory, size)
+					from, to := own.allocWith(device.DeviceMemory, data), own.alloc(device.DeviceMemory, size)
 					runtime.Gosched()
 					stream, event := own.stream(), own.event(device.EventOptions{})
 					runtime.Gosched()
@@ -67,18 +67,19 @@ func useDevicesConcurrently(r *rank) {
 }
 
 func reachPeerDevice(r *rank) {
-	peer := r.on(r.open(r.order.Team[1]))
+	peer := r.on(r.open(r.request.Team[1]))
 	for range 2 { // doing it again is no error
 		check(r.dev.EnablePeerAccess(peer.dev))
 		check(peer.dev.EnablePeerAccess(r.dev))
 	}
 	peer.scoped(func() {
 		data := pattern(1, block)
-		here, there := r.holding(device.DeviceMemory, data), peer.holding(device.DeviceMemory, filled(0, block))
+		here, there := r.allocWith(device.DeviceMemory, data), peer.allocWith(device.DeviceMemory, filled(0, block))
 		check(r.dev.Copy(there, here))
 		peer.expectContent(there, data, "a copy to the peer")
 
-		producer, consumer, ready := peer.stream(), r.stream(), peer.event(device.EventOptions{})
+		producer, consumer := peer.stream(), r.stream()
+		ready := peer.event(device.EventOptions{})
 		release := stall(producer)
 		check(producer.Fill(there, 7))
 		check(producer.Record(ready))

@@ -25,9 +25,11 @@ func eventFollowsItsRecord(r *rank) {
 }
 
 func streamWaitsForEvent(r *rank) {
-	shared := r.holding(device.DeviceMemory, filled(0, block))
+	shared := r.allocWith(device.DeviceMemory, filled(0, block))
 	output, view := r.pinned(block)
-	producer, consumer, idle, event := r.stream(), r.stream(), r.stream(), r.event(device.EventOptions{})
+	producer, consumer := r.stream(), r.stream()
+	idle := r.stream()
+	event := r.event(device.EventOptions{})
 	release := stall(producer)
 	check(producer.Fill(shared, 1))
 	check(producer.Record(event))
@@ -44,7 +46,8 @@ func streamWaitsForEvent(r *rank) {
 
 func eventsMeasureTime(r *rank) {
 	timed := device.EventOptions{Timing: true}
-	stream, start, end := r.stream(), r.event(timed), r.event(timed)
+	stream := r.stream()
+	start, end := r.event(timed), r.event(timed)
 	before := time.Now()
 	check(stream.Record(start))
 	check(start.Wait(r.ctx))
@@ -52,23 +55,23 @@ func eventsMeasureTime(r *rank) {
 	check(stream.Record(end))
 	_, err := end.Since(start)
 	expectClass(err, errs.ErrBusy, "timing an event that is not reached")
-	time.Sleep(chance)
+	time.Sleep(settleTime)
 	release()
 	check(end.Wait(r.ctx))
 	// The bounds hold however slow the machine is; the factor allows for a device's own clock.
 	elapsed, around := must(end.Since(start)), time.Since(before)
-	expect(chance/2 <= elapsed && elapsed <= 2*around, "events measured %v for what took between %v and %v", elapsed, chance, around)
+	expect(settleTime/2 <= elapsed && elapsed <= 2*around, "events measured %v for what took between %v and %v", elapsed, settleTime, around)
 }
 
 // waitOnBareDriver covers driver.EventSleeper, which the counting wrapper hides.
 func waitOnBareDriver(r *rank) {
-	r.dev = keep(r, must(device.OpenDriver(r.bare, 0, device.Options{})))
+	r.dev = keep(r, must(device.OpenDriver(r.backend, 0, device.Options{})))
 	output, view := r.pinned(block)
 	stream, event := r.stream(), r.event(device.EventOptions{})
 	release := stall(stream)
 	check(stream.Fill(output, 1))
 	check(stream.Record(event))
-	time.AfterFunc(chance, release)
+	time.AfterFunc(settleTime, release)
 	check(event.Wait(r.ctx))
 	expectBytes(view, filled(1, block), "a fill before an event that was slept on")
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Seat is where one rank of a mixed job runs.
-type Seat struct {
+// Placement is where one rank of a mixed job runs.
+type Placement struct {
 	Backend, Library string
 	Device           int
 	Wrapper          []string
@@ -25,13 +25,16 @@ func MixedCases() (names []string) {
 	return names
 }
 
-// RunMixed runs a case with a rank on each seat.
-func RunMixed(ctx context.Context, name string, seats []Seat) Case {
-	s := session{options: Options{Timeout: defaultTimeout}, relocate: func(o *order) []string {
-		seat := seats[o.Ranks[0]]
-		o.Backend, o.Library, o.Team, o.Apart = seat.Backend, seat.Library, []int{seat.Device}, seat.Apart
-		return seat.Wrapper
+// RunMixed runs a case with a rank at each placement.
+func RunMixed(ctx context.Context, name string, placements []Placement) Case {
+	s := session{options: Options{Timeout: defaultTimeout}, relocate: func(o *caseRequest) []string {
+		placement := placements[o.Ranks[0]]
+		o.Backend = placement.Backend
+		o.Library = placement.Library
+		o.Team = []int{placement.Device}
+		o.Apart = placement.Apart
+		return placement.Wrapper
 	}}
 	cases := collectiveCases()
-	return s.launch(ctx, cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == name })], len(seats)).Case
+	return s.launch(ctx, cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == name })], len(placements)).Case
 }

@@ -72,7 +72,7 @@ func storeToTeam(r *rank) {
 	kernel, stream := must(keep(r, module).Kernel("store_to_team")), r.stream()
 	memory := keep(r, must(symmem.Alloc(r.ctx, r.group, r.dev, slotBytes, symmem.Options{Multicast: symmem.MulticastRequired})))
 	r.expectFanOut(memory.Local(), func(data []byte) {
-		src := r.holding(device.DeviceMemory, data)
+		src := r.allocWith(device.DeviceMemory, data)
 		check(stream.Launch(kernel, slotGrid, device.SpanArg(memory.Multicast()), device.SpanArg(src), device.ScalarArg(uint32(slotWords))))
 		check(stream.Wait(r.ctx))
 	})
@@ -88,5 +88,5 @@ func refuseBadModules(r *rank) {
 	_, err = keep(r, must(r.dev.LoadModule(sumCode))).Kernel("absent")
 	expect(err != nil, "a kernel that is not in the module was found")
 	data := pattern(1, slotBytes)
-	r.expectSum(r.holding(device.DeviceMemory, data), 0, [][]byte{data})
+	r.expectSum(r.allocWith(device.DeviceMemory, data), 0, [][]byte{data})
 }

@@ -22,27 +22,27 @@ const (
 	leakBytes    = 16 << 20
 )
 
-// held is what this process holds that a driver could leak.
-type held struct{ descriptors, sharedMappings int }
+// resources counts the resources of this process that a driver could leak.
+type resources struct{ descriptors, sharedMappings int }
 
 var sharedMapping = regexp.MustCompile(`(?m)^\S+ ...s `)
 
-// holdings also stops the collector, which would close a leaked os.File and hide it.
-func holdings() held {
+// countResources also stops the garbage collector, which would close a leaked os.File and hide it.
+func countResources() resources {
 	debug.SetGCPercent(-1)
-	return held{len(must(os.ReadDir("/proc/self/fd"))), len(sharedMapping.FindAllIndex(must(os.ReadFile("/proc/self/maps")), -1))}
+	return resources{len(must(os.ReadDir("/proc/self/fd"))), len(sharedMapping.FindAllIndex(must(os.ReadFile("/proc/self/maps")), -1))}
 }
 
-// expectHoldings allows a while for what other goroutines close.
-func expectHoldings(before held) {
-	now := holdings()
-	for deadline := time.Now().Add(2 * time.Second); now.exceeds(before) && time.Now().Before(deadline); now = holdings() {
+// expectResources allows a while for what other goroutines close.
+func expectResources(before resources) {
+	now := countResources()
+	for deadline := time.Now().Add(2 * time.Second); now.exceeds(before) && time.Now().Before(deadline); now = countResources() {
 		time.Sleep(10 * time.Millisecond)
 	}
 	expect(!now.exceeds(before), "leaked: the process held %+v, and now holds %+v", before, now)
 }
 
-func (h held) exceeds(other held) bool {
+func (h resources) exceeds(other resources) bool {
 	return h.descriptors > other.descriptors || h.sharedMappings > other.sharedMappings
 }
 
@@ -50,7 +50,8 @@ func (h held) exceeds(other held) bool {
 func (r *rank) expectNoLeak(what string, cycle func()) {
 	var leak error
 	for range leakAttempts {
-		if leak = r.findLeak(cycle); r.group != nil {
+		leak = r.findLeak(cycle)
+		if r.group != nil {
 			leak = r.group.Vote(r.ctx, leak)
 		}
 		if leak == nil {
@@ -70,7 +71,7 @@ func (r *rank) findLeak(cycle func()) error {
 			r.barrier()
 			defer r.barrier()
 		}
-		h := holdings()
+		h := countResources()
 		return []int{h.descriptors, h.sharedMappings, -must(r.dev.FreeMemory())}
 	}
 	last := read()
@@ -147,7 +148,7 @@ func leakCommunicators(r *rank) {
 		comm := r.comm()
 		r.expectWorking(comm)
 		r.barrier()
-		comm.Abort(errGivenUp)
+		comm.Abort(errAbortCause)
 	})
 	comm := r.comm()
 	if comm.Supports(ccl.CapMemAlloc).Supported {
@@ -156,7 +157,7 @@ func leakCommunicators(r *rank) {
 	for _, kind := range []registration{buffers, windows} {
 		if comm.Supports(kind.capability).Supported {
 			var declined error
-			r.expectNoLeak("a "+kind.noun, func() { _, declined = r.enrol(comm, kind, r.touched(r.libraryMemory(comm, leakBytes))) })
+			r.expectNoLeak("a "+kind.noun, func() { _, declined = r.registerAs(comm, kind, r.touched(r.libraryMemory(comm, leakBytes))) })
 			if declined != nil {
 				r.notef("every %s was declined", kind.noun)
 			}

@@ -60,7 +60,7 @@ func (s subject) libraryName() string {
 // probeLibrary skips where there is none to be had, and fails where it is broken.
 func probeLibrary(r *rank) {
 	if r.library == nil {
-		skipf("this program imports no collective library for backend %s", r.bare.Name())
+		skipf("this program imports no collective library for backend %s", r.backend.Name())
 	}
 	probed, err := r.library.Probe()
 	if errors.Is(err, errs.ErrNotSupported) {

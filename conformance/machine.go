@@ -21,7 +21,7 @@ type machine struct {
 }
 
 func listDevices(r *rank) {
-	infos, err := r.bare.Devices()
+	infos, err := r.backend.Devices()
 	expect(err == nil, "the backend has no device: %v", err)
 	expect(len(infos) > 0, "the backend has no device, and no error that says why")
 	m := &r.result.Machine
@@ -73,8 +73,8 @@ func (m machine) ranksFor(c testCase) int {
 	return min(max(c.ranks, 1), len(team))
 }
 
-// obstacle says why the case cannot run here, or returns "".
-func (m machine) obstacle(c testCase) string {
+// skipReason says why the case cannot run here, or returns "".
+func (m machine) skipReason(c testCase) string {
 	for _, index := range m.Team[:min(m.ranksFor(c), len(m.Team))] {
 		for _, capability := range c.needs {
 			if why := m.lacks(index, capability); why != "" {

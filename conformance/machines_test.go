@@ -11,11 +11,11 @@ import (
 )
 
 func TestClusterOfThreeVendors(t *testing.T) {
-	requireMixedCases(t, seats("cuda", "maca", "host", "cuda", "maca", "host"), conformance.MixedCases()...)
+	requireMixedCases(t, placements("cuda", "maca", "host", "cuda", "maca", "host"), conformance.MixedCases()...)
 }
 
 func TestClusterOfThreeUnevenMachines(t *testing.T) {
-	machines, all := testutil.Machines(t, 3), seats("host", "host", "host", "host", "host", "host")
+	machines, all := testutil.Machines(t, 3), placements("host", "host", "host", "host", "host", "host")
 	for rank, machine := range []int{0, 1, 2, 1, 0, 1} {
 		all[rank].Wrapper = machines[machine].Enter
 	}

@@ -18,7 +18,7 @@ func allocEveryKind(r *rank) {
 		r.scoped(func() {
 			var spans []device.Span
 			for i, size := range sizes {
-				spans = append(spans, r.holding(kind, pattern(i, size)))
+				spans = append(spans, r.allocWith(kind, pattern(i, size)))
 			}
 			for i, span := range spans {
 				what, want := fmt.Sprintf("%d bytes of %s memory", sizes[i], kind), pattern(i, sizes[i])
@@ -38,11 +38,11 @@ func allocTooMuch(r *rank) {
 	expectClass(err, errs.ErrOutOfMemory, "allocating 64 TiB")
 	check(r.dev.Err())
 	data := pattern(1, block)
-	r.expectContent(r.holding(device.DeviceMemory, data), data, "memory allocated after a refusal")
+	r.expectContent(r.allocWith(device.DeviceMemory, data), data, "memory allocated after a refusal")
 }
 
 func shareManagedMemory(r *rank) {
-	managed, plain := r.alloc(device.ManagedMemory, block), r.holding(device.DeviceMemory, filled(0, block))
+	managed, plain := r.alloc(device.ManagedMemory, block), r.allocWith(device.DeviceMemory, filled(0, block))
 	view, data := must(device.UnsafeSlice[byte](managed)), pattern(1, block)
 	copy(view, data)
 	check(r.dev.Copy(plain, managed))
@@ -53,8 +53,10 @@ func shareManagedMemory(r *rank) {
 
 func wrapForeignMemory(r *rank) {
 	const offset = 256
-	whole := r.holding(device.DeviceMemory, filled(0, offset+block))
-	address, data, released := whole.UnsafeAddress()+offset, pattern(1, block), 0
+	whole := r.allocWith(device.DeviceMemory, filled(0, offset+block))
+	address := whole.UnsafeAddress() + offset
+	data := pattern(1, block)
+	released := 0
 	r.scoped(func() {
 		wrapped := keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block)))
 		wrapped.OnRelease(func() error { released++; return nil })
@@ -81,7 +83,9 @@ func registerHostMemory(r *rank) {
 
 // register registers a block of memory, and has a stream read and write it.
 func (r *rank) register(memory []byte, seed int) device.Span {
-	plain, stream, data := r.alloc(device.DeviceMemory, block), r.stream(), pattern(seed, block)
+	plain := r.alloc(device.DeviceMemory, block)
+	stream := r.stream()
+	data := pattern(seed, block)
 	registered := keep(r, must(r.dev.HostRegister(device.SpanOf(memory)))).Span()
 	copy(memory, data)
 	check(stream.Copy(plain, registered))
@@ -100,7 +104,7 @@ func exportDMABufs(r *rank) {
 		}
 		within(kind.String()+" memory", func() {
 			data := pattern(int(kind), 8*page)
-			span := r.holding(kind, data)
+			span := r.allocWith(kind, data)
 			start := page + int(-span.UnsafeAddress()%page)
 			exact, err := r.dev.HandleForAddressRange(span.Slice(start, 2*page))
 			if kind != device.DeviceMemory && errors.Is(err, errs.ErrNotSupported) {

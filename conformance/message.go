@@ -8,29 +8,32 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// letter is a message to one rank, and the place for the one like it from another.
-type letter struct {
+// message is data to send to one rank, and a buffer for as much from another.
+type message struct {
 	send, recv device.Span
 	to, from   int
 	want       []byte
 }
 
-// letters returns one of each size, which pass that many steps along the ring.
-func (r *rank) letters(steps int, sizes ...int) (all []letter) {
+// messages returns a message of each size, for the rank that many steps along the ring.
+func (r *rank) messages(steps int, sizes ...int) (all []message) {
 	to, from := (r.number+steps)%r.size, (r.number+r.size-steps)%r.size
 	for i, size := range sizes {
 		seed := (i*maxRanks + steps) * maxRanks
-		all = append(all, letter{
-			send: r.holding(device.DeviceMemory, pattern(seed+r.number, size+1)).Slice(0, size),
-			recv: r.holding(device.DeviceMemory, filled(0, size+1)).Slice(0, size),
+		all = append(all, message{
+			send: r.allocWith(device.DeviceMemory, pattern(seed+r.number, size+1)).Slice(0, size),
+			recv: r.allocWith(device.DeviceMemory, filled(0, size+1)).Slice(0, size),
 			to:   to, from: from, want: pattern(seed+from, size),
 		})
 	}
 	return all
 }
 
-func (r *rank) expectLetters(letters []letter) {
-	for i, l := range letters {
+func (r *rank) expectMessages(stream *device.Stream, messages []message) {
+	if stream != nil {
+		check(stream.Wait(r.ctx))
+	}
+	for i, l := range messages {
 		r.expectContent(l.recv, l.want, fmt.Sprintf("message %d, from rank %d", i, l.from))
 	}
 }
@@ -39,9 +42,9 @@ func (r *rank) expectLetters(letters []letter) {
 func passMessages(r *rank) {
 	comm := r.comm()
 	for _, stream := range []*device.Stream{nil, r.stream()} {
-		letters := r.letters(1, block, block, 0, 1, largeBytes)
+		messages := r.messages(1, block, block, 0, 1, largeBytes)
 		for _, sending := range []bool{r.number == 0, r.number != 0} {
-			for _, l := range letters {
+			for _, l := range messages {
 				if sending {
 					check(comm.Send(r.ctx, l.send, ccl.Uint8, l.to, stream))
 				} else {
@@ -49,10 +52,7 @@ func passMessages(r *rank) {
 				}
 			}
 		}
-		if stream != nil {
-			check(stream.Wait(r.ctx))
-		}
-		r.expectLetters(letters)
+		r.expectMessages(stream, messages)
 	}
 }
 
@@ -62,25 +62,22 @@ func runGroups(r *rank) {
 	comm := r.comm()
 	check(comm.Group(r.ctx, nil, func(*ccl.Group) {}))
 	for _, stream := range []*device.Stream{nil, r.stream()} {
-		var letters []letter
+		var messages []message
 		for steps := range r.size {
-			letters = append(letters, r.letters(steps, block, block, 0, largeBytes/r.size)...)
+			messages = append(messages, r.messages(steps, block, block, 0, largeBytes/r.size)...)
 		}
-		sum, copied := r.holding(device.DeviceMemory, pattern(r.number, block)), r.holding(device.DeviceMemory, pattern(r.number, block))
+		sum, copied := r.allocWith(device.DeviceMemory, pattern(r.number, block)), r.allocWith(device.DeviceMemory, pattern(r.number, block))
 		check(comm.Group(r.ctx, stream, func(g *ccl.Group) {
 			g.AllReduce(sum, sum, ccl.Uint8, ccl.Sum)
-			for _, l := range letters {
+			for _, l := range messages {
 				g.Recv(l.recv, ccl.Uint8, l.from)
 			}
-			for _, l := range letters {
+			for _, l := range messages {
 				g.Send(l.send, ccl.Uint8, l.to)
 			}
 			g.Broadcast(copied, copied, ccl.Uint8, r.size-1)
 		}))
-		if stream != nil {
-			check(stream.Wait(r.ctx))
-		}
-		r.expectLetters(letters)
+		r.expectMessages(stream, messages)
 		r.expectContent(sum, r.sumOfPatterns(block), "a sum in a group")
 		r.expectContent(copied, pattern(r.size-1, block), "a broadcast in a group")
 	}
@@ -104,7 +101,7 @@ func refuseOverlapInGroups(r *rank) {
 			g.Recv(span.Slice(block-1, 1), ccl.Uint8, r.previous())
 		}), errs.ErrInvalidArgument, "a group that writes one byte twice")
 	}
-	input := r.holding(device.DeviceMemory, pattern(r.number, block))
+	input := r.allocWith(device.DeviceMemory, pattern(r.number, block))
 	check(comm.Group(r.ctx, nil, func(g *ccl.Group) {
 		g.AllReduce(input, span, ccl.Uint8, ccl.Sum)
 		g.AllReduce(input, other, ccl.Uint8, ccl.Sum)

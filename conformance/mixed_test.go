@@ -15,12 +15,12 @@ import (
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
-// seats gives each rank that backend, and a device of its own.
-func seats(backends ...string) []conformance.Seat {
+// placements gives each rank that backend, and a device of its own.
+func placements(backends ...string) []conformance.Placement {
 	libraries, taken := map[string]string{"host": "host", "cuda": "nccl", "maca": "mccl"}, map[string]int{}
-	all := make([]conformance.Seat, len(backends))
+	all := make([]conformance.Placement, len(backends))
 	for rank, backend := range backends {
-		all[rank] = conformance.Seat{Backend: backend, Library: libraries[backend], Device: taken[backend]}
+		all[rank] = conformance.Placement{Backend: backend, Library: libraries[backend], Device: taken[backend]}
 		if backend != "host" {
 			taken[backend]++
 		}
@@ -28,23 +28,23 @@ func seats(backends ...string) []conformance.Seat {
 	return all
 }
 
-func requireMixedCases(t *testing.T, seats []conformance.Seat, names ...string) {
+func requireMixedCases(t *testing.T, placements []conformance.Placement, names ...string) {
 	require.NoError(t, sim.Install())
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
-			result := conformance.RunMixed(t.Context(), name, seats)
+			result := conformance.RunMixed(t.Context(), name, placements)
 			assert.Equal(t, conformance.Pass, result.Status, result.Reason)
 		})
 	}
 }
 
 func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
-	requireMixedCases(t, seats("cuda", "maca", "host", "cuda"),
+	requireMixedCases(t, placements("cuda", "maca", "host", "cuda"),
 		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
 }
 
 func TestNCCLSpansMachinesAlone(t *testing.T) {
-	apart := seats("cuda", "cuda", "cuda")
+	apart := placements("cuda", "cuda", "cuda")
 	for rank := range apart {
 		apart[rank].Apart = true
 	}

@@ -17,21 +17,21 @@ import (
 // rank is one participant in a case. A rank that fails cleans nothing up: its process ends.
 type rank struct {
 	ctx          context.Context // never ends; the parent kills what hangs
-	order        order
+	request      caseRequest
 	number, size int
 	group        *job.Group // nil in a device case of one rank
 
-	bare    driver.Driver    // the backend under test
-	watched *faults.Driver   // the same, behind the wrapper that counts and injects
-	dev     *device.Device   // of watched
-	library ccldriver.Driver // nil if the backend has none
+	backend  driver.Driver    // the backend under test
+	injector *faults.Driver   // the same, wrapped to count resources and inject faults
+	dev      *device.Device   // opened through injector
+	library  ccldriver.Driver // nil if the backend has none
 
 	kept   []io.Closer
 	result outcome
 }
 
-func play(c testCase, s subject, o order, number int) outcome {
-	r := &rank{ctx: context.Background(), order: o, number: number, size: o.Size, bare: s.Driver, watched: faults.Wrap(s.Driver), library: s.library}
+func runRank(c testCase, s subject, o caseRequest, number int) outcome {
+	r := &rank{ctx: context.Background(), request: o, number: number, size: o.Size, backend: s.Driver, injector: faults.Wrap(s.Driver), library: s.library}
 	r.result.Status = Pass
 	run := func() {
 		r.scoped(func() {
@@ -40,7 +40,7 @@ func play(c testCase, s subject, o order, number int) outcome {
 			}
 			c.run(r)
 		})
-		check(r.watched.Check())
+		check(r.injector.Check())
 	}
 	if r.size == 1 && !c.isCollective() {
 		run()
@@ -80,7 +80,7 @@ func (r *rank) on(dev *device.Device) *rank {
 }
 
 func (r *rank) open(index int) *device.Device {
-	return keep(r, must(device.OpenDriver(r.watched, index, device.Options{})))
+	return keep(r, must(device.OpenDriver(r.injector, index, device.Options{})))
 }
 
 func (r *rank) has(c device.Capability) bool { return r.dev.Supports(c).Supported }
@@ -102,11 +102,11 @@ func (r *rank) previous() int { return (r.number + r.size - 1) % r.size }
 // exchange returns every rank's handle, by rank.
 func (r *rank) exchange(kind device.HandleKind, mine device.Handle) []device.Handle {
 	var handles []device.Handle
-	for _, parcel := range must(r.group.Exchange(r.ctx, "handles", job.Parcel{Data: mine.Bytes, File: mine.File}, nil)) {
-		if parcel.File != nil {
-			keep(r, parcel.File)
+	for _, received := range must(r.group.Exchange(r.ctx, "handles", job.Parcel{Data: mine.Bytes, File: mine.File}, nil)) {
+		if received.File != nil {
+			keep(r, received.File)
 		}
-		handles = append(handles, device.Handle{Kind: kind, Bytes: parcel.Data, File: parcel.File})
+		handles = append(handles, device.Handle{Kind: kind, Bytes: received.Data, File: received.File})
 	}
 	return handles
 }
@@ -114,7 +114,7 @@ func (r *rank) exchange(kind device.HandleKind, mine device.Handle) []device.Han
 // die ends the process as a crash would, with nothing closed.
 func (r *rank) die() {
 	r.result.Dying = true
-	r.order.answer(r.result)
+	r.request.reply(r.result)
 	check(syscall.Kill(syscall.Getpid(), syscall.SIGKILL))
 	select {}
 }

@@ -43,17 +43,16 @@ type Options struct {
 // be had, and a broken one fails ccl/library. No process outlives the call.
 func Run(ctx context.Context, backend driver.Driver, options Options) (Report, error) {
 	selected, err := options.selectCases()
-	if err == nil && backend == nil {
-		err = errs.New(errs.ErrInvalidArgument, "the driver is nil")
-	}
-	if s, paired := backend.(subject); err == nil && paired && s.library != nil && s.library.Backend() != s.Name() {
-		err = errs.New(errs.ErrInvalidArgument, "library %s serves backend %s, not %s", s.library.Name(), s.library.Backend(), s.Name())
-	}
-	if err == nil && os.Getenv(orderVariable) != "" {
-		err = errs.New(errs.ErrInvalidArgument, "this process was started to run a case, but did not call conformance.Serve first")
-	}
-	if err != nil {
+	paired, _ := backend.(subject)
+	switch {
+	case err != nil:
 		return Report{}, err
+	case backend == nil:
+		return Report{}, errs.New(errs.ErrInvalidArgument, "the driver is nil")
+	case paired.library != nil && paired.library.Backend() != backend.Name():
+		return Report{}, errs.New(errs.ErrInvalidArgument, "library %s serves backend %s, not %s", paired.library.Name(), paired.library.Backend(), backend.Name())
+	case os.Getenv(requestVariable) != "":
+		return Report{}, errs.New(errs.ErrInvalidArgument, "this process was started to run a case, but did not call conformance.Serve first")
 	}
 	options.Timeout = cmp.Or(options.Timeout, defaultTimeout)
 	s := session{options: options, library: subjectOf(backend).libraryName(), report: Report{Schema: 1, SuiteVersion: suiteVersion, Backend: backend.Name(), Devices: []Device{}}}
@@ -97,15 +96,15 @@ type session struct {
 	machine machine
 	report  Report
 	// relocate, if set, moves a process to another backend or machine.
-	relocate func(o *order) (wrapper []string)
+	relocate func(o *caseRequest) (wrapper []string)
 
-	surveyed []string // the cases that ran ahead of their turn
+	probed []string // the cases that ran first, because others depend on them
 	// tried has each capability that a selected case is about, and whether any such ran.
 	tried map[device.Capability]bool
 }
 
 func (s *session) run(ctx context.Context, selected []testCase) {
-	listed := s.survey(ctx, listCase, selected)
+	listed := s.probe(ctx, listCase, selected)
 	if listed.Status != Pass {
 		return
 	}
@@ -115,7 +114,7 @@ func (s *session) run(ctx context.Context, selected []testCase) {
 	s.tried = map[device.Capability]bool{}
 	s.runEach(ctx, selected, false)
 	if slices.ContainsFunc(selected, testCase.isCollective) || slices.ContainsFunc(s.options.Require, isOfLibrary) {
-		s.surveyLibrary(ctx, selected)
+		s.findLibrary(ctx, selected)
 		s.runEach(ctx, selected, true)
 	}
 	for _, capability := range slices.Compact(slices.Sorted(slices.Values(s.options.Require))) {
@@ -126,10 +125,10 @@ func (s *session) run(ctx context.Context, selected []testCase) {
 
 func (s *session) runEach(ctx context.Context, selected []testCase, collective bool) {
 	for _, c := range selected {
-		if c.isCollective() != collective || slices.Contains(s.surveyed, c.name) || ctx.Err() != nil {
+		if c.isCollective() != collective || slices.Contains(s.probed, c.name) || ctx.Err() != nil {
 			continue
 		}
-		result := Case{Name: c.name, Status: Skip, Reason: s.machine.obstacle(c)}
+		result := Case{Name: c.name, Status: Skip, Reason: s.machine.skipReason(c)}
 		if result.Reason == "" {
 			result = s.launch(ctx, c, s.machine.ranksFor(c)).Case
 		}
@@ -142,18 +141,18 @@ func (s *session) runEach(ctx context.Context, selected []testCase, collective b
 	}
 }
 
-// survey runs a case that others depend on. It is reported if it was selected, or fails.
-func (s *session) survey(ctx context.Context, c testCase, selected []testCase) outcome {
+// probe runs a case that others depend on. It is reported if it was selected, or fails.
+func (s *session) probe(ctx context.Context, c testCase, selected []testCase) outcome {
 	result := s.launch(ctx, c, max(c.ranks, 1))
-	s.surveyed = append(s.surveyed, c.name)
+	s.probed = append(s.probed, c.name)
 	if result.Status == Fail || slices.ContainsFunc(selected, func(other testCase) bool { return other.name == c.name }) {
 		s.record(ctx, result.Case)
 	}
 	return result
 }
 
-func (s *session) surveyLibrary(ctx context.Context, selected []testCase) {
-	probed := s.survey(ctx, libraryCase, selected)
+func (s *session) findLibrary(ctx context.Context, selected []testCase) {
+	probed := s.probe(ctx, libraryCase, selected)
 	s.machine.Library, s.machine.noLibrary = probed.Machine.Library, probed.Reason
 	if probed.Status == Fail {
 		s.machine.noLibrary = "the case " + libraryCase.name + " failed"
@@ -162,7 +161,7 @@ func (s *session) surveyLibrary(ctx context.Context, selected []testCase) {
 		return
 	}
 	if len(s.machine.Devices) == 1 {
-		s.machine.RanksShare = s.survey(ctx, sharingCase, selected).Machine.RanksShare
+		s.machine.RanksShare = s.probe(ctx, sharingCase, selected).Machine.RanksShare
 	}
 	s.report.Collectives = s.machine.Library
 	s.report.Collectives.Ranks = s.machine.ranksFor(testCase{needs: needs{CapCollectives}, ranks: maxRanks})
@@ -171,7 +170,8 @@ func (s *session) surveyLibrary(ctx context.Context, selected []testCase) {
 func (s *session) requirement(capability device.Capability, allSkipped bool) Case {
 	result := Case{Name: "require/" + string(capability), Status: Fail}
 	for index := range s.machine.Devices {
-		if result.Reason = s.machine.lacks(index, capability); result.Reason != "" {
+		result.Reason = s.machine.lacks(index, capability)
+		if result.Reason != "" {
 			return result
 		}
 	}

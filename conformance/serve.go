@@ -2,21 +2,17 @@ package conformance
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/verify/subprocess"
 )
 
-const (
-	orderVariable     = "HALYARD_CONFORMANCE_ORDER"
-	resultsDescriptor = 3
-)
+const requestVariable = "HALYARD_CONFORMANCE_ORDER"
 
-// order tells a child process what to run.
-type order struct {
+// caseRequest tells a child process what to run.
+type caseRequest struct {
 	Backend, Library string
 	Case, Job        string
 	Ranks            []int // those of this process
@@ -25,7 +21,7 @@ type order struct {
 	Apart            bool // see job.Options
 }
 
-// outcome is a child's answer.
+// outcome is a child's reply.
 type outcome struct {
 	Case
 	Rank    int     // the first of the process
@@ -37,21 +33,19 @@ type outcome struct {
 // runs the case on the backend of the same name, and with the same collective
 // library, as the one under test, and exits.
 func Serve(backends ...driver.Driver) {
-	encoded := os.Getenv(orderVariable)
+	encoded := subprocess.Request(requestVariable)
 	if encoded == "" {
 		return
 	}
-	syscall.CloseOnExec(resultsDescriptor)
-	var o order
+	var o caseRequest
 	if err := json.Unmarshal([]byte(encoded), &o); err != nil || len(o.Ranks) == 0 {
-		fmt.Fprintf(os.Stderr, "%s is set, but not by conformance.Run\n", orderVariable)
-		os.Exit(1)
+		subprocess.Fatalf("%s is set, but not by conformance.Run", requestVariable)
 	}
-	o.answer(o.carryOut(backends))
+	o.reply(o.run(backends))
 	os.Exit(0)
 }
 
-func (o order) carryOut(backends []driver.Driver) outcome {
+func (o caseRequest) run(backends []driver.Driver) outcome {
 	cases := allCases()
 	b := slices.IndexFunc(backends, func(d driver.Driver) bool {
 		return d != nil && d.Name() == o.Backend && subjectOf(d).libraryName() == o.Library
@@ -61,23 +55,16 @@ func (o order) carryOut(backends []driver.Driver) outcome {
 		return failed("conformance.Serve has no backend %q with the collective library %q and a case %s", o.Backend, o.Library, o.Case)
 	}
 	outcomes := make([]outcome, len(o.Ranks))
-	ending := catch(func() {
-		concurrently(len(o.Ranks), func(i int) { outcomes[i] = play(cases[c], subjectOf(backends[b]), o, o.Ranks[i]) })
+	exit := catch(func() {
+		concurrently(len(o.Ranks), func(i int) { outcomes[i] = runRank(cases[c], subjectOf(backends[b]), o, o.Ranks[i]) })
 	})
-	if ending != nil {
-		return outcome{Case: Case{Status: ending.status, Reason: ending.reason}}
+	if exit != nil {
+		return outcome{Case: Case{Status: exit.status, Reason: exit.reason}}
 	}
 	return outcomes[0]
 }
 
-func (o order) answer(result outcome) {
+func (o caseRequest) reply(result outcome) {
 	result.Rank = o.Ranks[0]
-	encoded, err := json.Marshal(result)
-	if err == nil {
-		_, err = syscall.Write(resultsDescriptor, encoded)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "cannot report the outcome:", err)
-		os.Exit(1)
-	}
+	subprocess.Reply(result)
 }

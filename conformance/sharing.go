@@ -72,9 +72,9 @@ func mapAllRanks(r *rank) {
 	r.expectShared(own, func(rank int) device.Span { return flat.Span().Slice(rank*flat.Stride(), block) })
 	if r.number == 0 {
 		const reach = 100
-		seam, data := flat.Span().Slice(flat.Stride()-reach, 2*reach), pattern(1, 2*reach)
-		r.write(seam, data)
-		r.expectContent(seam.Slice(reach, reach), data[reach:], "a copy across two ranks' memory")
+		boundary, data := flat.Span().Slice(flat.Stride()-reach, 2*reach), pattern(1, 2*reach)
+		r.write(boundary, data)
+		r.expectContent(boundary.Slice(reach, reach), data[reach:], "a copy across two ranks' memory")
 	}
 	r.barrier()
 }

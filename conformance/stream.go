@@ -13,7 +13,7 @@ import (
 
 func streamDefersWork(r *rank) {
 	data := pattern(1, block)
-	src, plain := r.holding(device.DeviceMemory, data), r.alloc(device.DeviceMemory, block)
+	src, plain := r.allocWith(device.DeviceMemory, data), r.alloc(device.DeviceMemory, block)
 	copied, copiedView := r.pinned(block)
 	painted, paintedView := r.pinned(block)
 	stream, other := r.stream(), r.stream()
@@ -38,9 +38,9 @@ func streamDefersWork(r *rank) {
 // streamKeepsOrder passes every step's data through one buffer.
 func streamKeepsOrder(r *rank) {
 	const steps, size = 64, 1024
-	scratch, stream := r.holding(device.DeviceMemory, filled(0, size)), r.stream()
+	scratch, stream := r.allocWith(device.DeviceMemory, filled(0, size)), r.stream()
 	want := pattern(1, steps*size)
-	input := r.holding(device.PinnedMemory, want)
+	input := r.allocWith(device.PinnedMemory, want)
 	output, view := r.pinned(steps * size)
 	release := stall(stream)
 	for step := range steps {
@@ -78,7 +78,9 @@ func hostFunctionsRunInOrder(r *rank) {
 
 func streamFailsAlone(r *rank) {
 	cause := errors.New("the host function's error")
-	span, failing, aborted, sound := r.alloc(device.DeviceMemory, block), r.stream(), r.stream(), r.stream()
+	span := r.alloc(device.DeviceMemory, block)
+	failing, aborted := r.stream(), r.stream()
+	sound := r.stream()
 	check(failing.HostFunc(func(context.Context) error { return cause }))
 	expectClass(failing.Wait(r.ctx), cause, "waiting for a failed stream")
 	expectClass(failing.Fill(span, 1), cause, "queueing on a failed stream")
@@ -93,7 +95,7 @@ func streamFailsAlone(r *rank) {
 }
 
 func closeWaitsForWork(r *rank) {
-	r.dev = keep(r, must(device.OpenDriver(r.watched, 0, device.Options{CloseTimeout: chance})))
+	r.dev = keep(r, must(device.OpenDriver(r.injector, 0, device.Options{CloseTimeout: settleTime})))
 	data := pattern(1, block)
 	buffer := must(r.dev.Alloc(device.DeviceMemory, block))
 	r.write(buffer.Span(), data)

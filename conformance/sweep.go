@@ -30,23 +30,23 @@ func (r *rank) inject(f fault, step func()) {
 		step()
 		return
 	}
-	r.watched.FailAt(f.index)
+	r.injector.FailAt(f.index)
 	step()
-	fired := r.watched.Fired()
-	r.watched.Inject(nil)
+	fired := r.injector.Fired()
+	r.injector.Inject(nil)
 	expect(slices.Equal(fired, []string{f.call}), "the calls differ from run to run: %v failed instead", fired)
 }
 
 // record returns the driver calls that the step makes here.
 func (r *rank) record(step func()) []string {
-	r.watched.Inject(nil)
+	r.injector.Inject(nil)
 	step()
-	return r.watched.Calls()
+	return r.injector.Calls()
 }
 
 // sweep tries a fault in each of every rank's calls, and allows nothing to be left behind.
 func (r *rank) sweep(calls []string, try func(f fault)) (count int) {
-	live, before := r.watched.Live(), holdings()
+	live, before := r.injector.Live(), countResources()
 	for victim, list := range must(r.group.AllGather(r.ctx, []byte(strings.Join(calls, " ")))) {
 		for index, call := range strings.Fields(string(list)) {
 			within(fmt.Sprintf("with %s failing, call %d of rank %d", call, index, victim), func() {
@@ -57,13 +57,13 @@ func (r *rank) sweep(calls []string, try func(f fault)) (count int) {
 		}
 	}
 	r.barrier()
-	expectHoldings(before)
+	expectResources(before)
 	r.barrier() // or rank 0 would count the descriptors that others send for the next step
 	return count
 }
 
 func (r *rank) expectLive(want map[string]int) {
-	got := r.watched.Live()
+	got := r.injector.Live()
 	expect(maps.Equal(got, want), "the driver holds %v, not %v", got, want)
 }
 
@@ -94,12 +94,12 @@ func sweepSetUp(r *rank) {
 			var err error
 			r.inject(f, func() { memory, err = build() })
 			if err != nil {
-				r.expectOneVerdict(err.Error())
+				r.expectSameResult(err.Error())
 				blamed, ok := errors.AsType[*errs.RankError](err)
-				expect(ok && blamed.Rank == f.rank && strings.Contains(err.Error(), f.call), "the verdict does not name rank and call: %v", err)
+				expect(ok && blamed.Rank == f.rank && strings.Contains(err.Error(), f.call), "the error does not name rank and call: %v", err)
 				return
 			}
-			r.expectOneVerdict(fmt.Sprint("success, with multicast ", memory.MulticastSupported()))
+			r.expectSameResult(fmt.Sprint("success, with multicast ", memory.MulticastSupported()))
 			r.expectShared(memory.Local(), memory.Peer)
 			check(memory.Close())
 		})
@@ -107,13 +107,13 @@ func sweepSetUp(r *rank) {
 	r.notef("%d faults on %d ranks", count, r.size)
 }
 
-func (r *rank) expectOneVerdict(mine string) {
-	var verdicts []string
+func (r *rank) expectSameResult(mine string) {
+	var results []string
 	for _, text := range must(r.group.AllGather(r.ctx, []byte(mine))) {
-		verdicts = append(verdicts, string(text))
+		results = append(results, string(text))
 	}
-	differ := format.Disagreement(verdicts)
-	expect(differ == "", "the verdicts differ: %s", differ)
+	differ := format.Disagreement(results)
+	expect(differ == "", "the ranks' results differ: %s", differ)
 }
 
 func sweepTeardown(r *rank) {
@@ -151,11 +151,11 @@ func sweepBind(r *rank) {
 	bind := func(victim int, failing ...int) (made int) {
 		r.scoped(func() {
 			if object := r.joinTeam(phys.Len()); r.number == victim {
-				live := r.watched.Live()
-				r.watched.FailAt(failing...)
+				live := r.injector.Live()
+				r.injector.FailAt(failing...)
 				_, err := r.dev.SymMulticastBind(r.ctx, object, phys)
-				made = len(r.watched.Calls())
-				r.watched.Inject(nil)
+				made = len(r.injector.Calls())
+				r.injector.Inject(nil)
 				expectInjected(err)
 				if len(failing) == 1 {
 					r.expectLive(live) // even before the object's Close

@@ -30,7 +30,7 @@ func (r *rank) expectSymmetric(memory *symmem.Memory) {
 // teamHasMulticast is collective.
 func (r *rank) teamHasMulticast() bool {
 	var lack error
-	if !r.has(device.CapMulticast) || r.size > len(r.order.Team) {
+	if !r.has(device.CapMulticast) || r.size > len(r.request.Team) {
 		lack = errs.ErrNotSupported
 	}
 	return r.group.Vote(r.ctx, lack) == nil
@@ -58,12 +58,9 @@ func signalFromHost(r *rank) {
 // signalFromStreams queues all rounds at once, so only signals and barriers order them.
 func signalFromStreams(r *rank) {
 	memory, stream := r.symmetric(block), r.stream()
-	input := r.holding(device.DeviceMemory, pattern(r.number, signalRounds*block))
+	input := r.allocWith(device.DeviceMemory, pattern(r.number, signalRounds*block))
 	output, view := r.pinned(signalRounds * block)
-	release := func() {}
-	if r.number == 0 {
-		release = stall(stream)
-	}
+	release := stallIf(r.number == 0, stream)
 	for round := range signalRounds {
 		check(stream.Copy(memory.Peer(r.next()), input.Slice(round*block, block)))
 		check(memory.Signal(r.next(), 0, 1, stream))
@@ -91,7 +88,9 @@ func abortReleasesWaits(r *rank) {
 }
 
 func surviveDeadRank(r *rank) {
-	memory, stream, victim := r.symmetric(block), r.stream(), r.size-1
+	memory := r.symmetric(block)
+	stream := r.stream()
+	victim := r.size - 1
 	data := pattern(1, block)
 	if r.number == victim {
 		r.write(memory.Local(), data)

@@ -21,7 +21,7 @@ func writeValues(r *rank) {
 	stream := r.stream()
 	for _, kind := range slices.DeleteFunc(r.kinds(), func(k device.MemoryKind) bool { return k == device.ManagedMemory }) {
 		want := pattern(1, 24)
-		span := r.holding(kind, want)
+		span := r.allocWith(kind, want)
 		check(stream.WriteValue(span.Slice(8, 8), value))
 		check(stream.Wait(r.ctx))
 		binary.NativeEndian.PutUint64(want[8:], value)
@@ -53,7 +53,7 @@ func waitForValues(r *rank) {
 }
 
 func signalBetweenStreams(r *rank) {
-	word, shared := r.holding(device.DeviceMemory, filled(0, 8)), r.holding(device.DeviceMemory, filled(0, block))
+	word, shared := r.allocWith(device.DeviceMemory, filled(0, 8)), r.allocWith(device.DeviceMemory, filled(0, block))
 	output, view := r.pinned(block)
 	producer, consumer := r.stream(), r.stream()
 	release := stall(producer)

@@ -47,9 +47,9 @@ func (r *rank) libraryMemory(comm *ccl.Comm, size int) device.Span {
 	return span
 }
 
-// enrol registers the span on all ranks. A library that has the call may still decline
+// registerAs registers the span on all ranks. A library that has the call may still decline
 // on this machine, and then the reason is returned.
-func (r *rank) enrol(comm *ccl.Comm, kind registration, span device.Span) (made io.Closer, declined error) {
+func (r *rank) registerAs(comm *ccl.Comm, kind registration, span device.Span) (made io.Closer, declined error) {
 	made, err := kind.make(r.ctx, comm, span)
 	if !errors.Is(err, errs.ErrNotSupported) {
 		keep(r, must(made, err))
@@ -57,8 +57,8 @@ func (r *rank) enrol(comm *ccl.Comm, kind registration, span device.Span) (made 
 	return made, r.group.Vote(r.ctx, err)
 }
 
-func (r *rank) enrolOrSkip(comm *ccl.Comm, kind registration, span device.Span) io.Closer {
-	made, declined := r.enrol(comm, kind, span)
+func (r *rank) registerOrSkip(comm *ccl.Comm, kind registration, span device.Span) io.Closer {
+	made, declined := r.registerAs(comm, kind, span)
 	if declined != nil {
 		within("after a "+kind.noun+" was declined", func() { r.expectWorking(comm) })
 		r.barrier()
@@ -71,7 +71,7 @@ func useLibraryMemory(r *rank) {
 	comm := r.comm()
 	odd, data := r.libraryMemory(comm, block), pattern(1, block)
 	r.write(odd, data)
-	r.rigOn(comm, r.libraryMemory(comm, directRoom), r.libraryMemory(comm, directRoom)).tryEach(directCount)
+	r.fixtureOn(comm, r.libraryMemory(comm, directRoom), r.libraryMemory(comm, directRoom)).tryEach(directCount)
 	r.barrier()
 	check(comm.Close())
 	r.expectContent(odd, data, "the library's memory, after its communicator was closed")
@@ -84,12 +84,12 @@ func useWindows(r *rank) { r.useRegistered(windows, asymmetricWindows) }
 // useRegistered registers the same memory in each way in turn, and uses it after each too.
 func (r *rank) useRegistered(kinds ...registration) {
 	comm := r.comm()
-	g := r.rigOn(comm, r.libraryMemory(comm, directRoom), r.libraryMemory(comm, directRoom))
+	g := r.fixtureOn(comm, r.libraryMemory(comm, directRoom), r.libraryMemory(comm, directRoom))
 	for _, kind := range kinds {
 		r.scoped(func() {
-			r.enrolOrSkip(comm, kind, g.input)
+			r.registerOrSkip(comm, kind, g.input)
 			within("with the input in a "+kind.noun, func() { g.try(smallSum()) })
-			output := r.enrolOrSkip(comm, kind, g.output)
+			output := r.registerOrSkip(comm, kind, g.output)
 			within("in a "+kind.noun, func() {
 				g.tryEach(1)
 				g.tryAverages(fewElements) // a library may have other kernels for them here
@@ -104,13 +104,13 @@ func (r *rank) useRegistered(kinds ...registration) {
 	}
 }
 
-func (g rig) expectDrained(window *ccl.Window) {
+func (g fixture) expectDrained(window *ccl.Window) {
 	g = g.on(g.stream())
 	g.try(smallSum())
 	call := g.load(smallSum())
 	release := stall(g.queue)
 	check(call.Issue(g.ctx))
-	early, stop := context.WithTimeout(g.ctx, chance)
+	early, stop := context.WithTimeout(g.ctx, settleTime)
 	defer stop()
 	expect(window.Drain(early) != nil, "a window is drained while a call on it is queued")
 	release()

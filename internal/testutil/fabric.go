@@ -122,7 +122,8 @@ func (d *fabricDevice) team(object driver.Physical) *team {
 func (d *fabricDevice) AddToMulticast(object driver.Physical) error {
 	defer d.lock()()
 	t := d.objects[object]
-	if t.missing--; t.missing == 0 {
+	t.missing--
+	if t.missing == 0 {
 		close(t.complete)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/halyard/halyard/internal/cluster/launchenv"
+	"github.com/halyard/halyard/internal/verify/subprocess"
 )
 
 const programVariable = "TESTKIT_PROGRAM"
@@ -50,8 +52,9 @@ func Apart(t *testing.T, env ...string) bool {
 		return true
 	}
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, "-test.v")
-	cmd.Env = append(append(os.Environ(), marker+"="+t.Name(), "GORACE=atexit_sleep_ms=0"), env...)
+	runtime.LockOSThread() // the child dies with this thread
+	defer runtime.UnlockOSThread()
+	cmd := subprocess.Command(t.Context(), nil, []string{"-test.run", pattern, "-test.v"}, append([]string{marker + "=" + t.Name()}, env...)...)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
@@ -69,15 +72,9 @@ type Process struct {
 // if there are any. It is killed at the end of the test.
 func Start(tb testing.TB, program string, env []string, wrapper ...string) *Process {
 	tb.Helper()
-	self, err := os.Executable()
-	require.NoError(tb, err)
-	words := append(append([]string{}, wrapper...), self)
 	ctx, cancel := context.WithTimeout(context.Background(), hangAfter)
-	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-	// The race detector would otherwise sleep for a second at exit.
-	cmd.Env = append(append(os.Environ(), programVariable+"="+program, "GORACE=atexit_sleep_ms=0"), env...)
+	cmd := subprocess.Command(ctx, wrapper, nil, append([]string{programVariable + "=" + program}, env...)...)
 	cmd.Stderr = os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, err := cmd.StdoutPipe()
 	require.NoError(tb, err)
 	require.NoError(tb, cmd.Start())

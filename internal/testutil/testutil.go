@@ -1,5 +1,5 @@
 // Package testutil is what the tests of several packages share: ranks as goroutines
-// or as processes, leak checks, and a backend with multicast.
+// or as processes, assertions on errors, leak checks, and a backend with multicast.
 package testutil
 
 import (
@@ -107,7 +107,7 @@ func SameError(tb testing.TB, results []error, class error) string {
 	return results[0].Error()
 }
 
-// Soon returns a context that ends shortly, for a wait that is meant to be in vain.
+// Soon returns a context that ends shortly, for a wait that should time out.
 func Soon(tb testing.TB) context.Context {
 	tb.Helper()
 	ctx, cancel := context.WithTimeout(tb.Context(), 100*time.Millisecond)
@@ -131,7 +131,8 @@ func JoinAll(tb testing.TB, options job.Options) []*job.Group {
 	All(tb, options.Size, func(rank int) (err error) {
 		own := options
 		own.Rank = rank
-		if groups[rank], err = job.Join(tb.Context(), own); err == nil {
+		groups[rank], err = job.Join(tb.Context(), own)
+		if err == nil {
 			Closing(tb, groups[rank])
 		}
 		return err

@@ -89,5 +89,5 @@ func (c caller) call(ctx context.Context, memory device.Span) error {
 		return err
 	}
 	wrong, err := c.verifier.CountWrong(call)
-	return c.judge(trial.String(), call.Recv.Len(), wrong, err)
+	return c.checkData(trial.String(), call.Recv.Len(), wrong, err)
 }

@@ -11,29 +11,29 @@ import (
 
 const ranks = 4
 
-type mishap string
+type fault string
 
 const (
-	nothing      mishap = "nothing"
-	kill         mishap = "kill"
-	suspension   mishap = "suspension"
-	cancellation mishap = "cancellation"
-	driverFault  mishap = "driver fault"
+	nothing      fault = "nothing"
+	kill         fault = "kill"
+	suspension   fault = "suspension"
+	cancellation fault = "cancellation"
+	driverFault  fault = "driver fault"
 )
 
-var mishaps = []mishap{kill, suspension, cancellation, driverFault, nothing}
+var faultKinds = []fault{kill, suspension, cancellation, driverFault, nothing}
 
 // harmful says whether the job may fail for it.
-func (m mishap) harmful() bool { return m != nothing && m != suspension }
+func (m fault) harmful() bool { return m != nothing && m != suspension }
 
-// plan is one job. It follows from its seed, though where a mishap strikes also depends on timing.
+// plan is one job. It follows from its seed, though where a fault lands also depends on timing.
 type plan struct {
 	Seed      uint64
 	Backends  [ranks]string
 	Transport p2p.Transport
-	Mishap    mishap
+	Fault     fault
 	Victim    int
-	// After is when the mishap comes, and FailedCall which call of the driver it is.
+	// After is when the fault comes, and FailedCall which call of the driver it is.
 	After      time.Duration
 	FailedCall int
 }
@@ -48,7 +48,7 @@ func newPlan(seed uint64) plan {
 			{"cuda", "maca", "cuda", "host"}, {"host", "maca", "maca", "host"},
 		}),
 		Transport:  pick(random, []p2p.Transport{p2p.Auto, p2p.Auto, p2p.TCP}),
-		Mishap:     mishaps[seed%uint64(len(mishaps))],
+		Fault:      faultKinds[seed%uint64(len(faultKinds))],
 		Victim:     random.IntN(ranks),
 		After:      time.Duration(spread(random, 20)) * time.Microsecond,
 		FailedCall: spread(random, 11),

@@ -44,7 +44,8 @@ func (r *rank) passAround(ctx context.Context, g ring) error {
 		pieces := make([]rma.Piece, layout.Pieces())
 		for i := range pieces {
 			from, to := layout.Offsets(i)
-			if pieces[i] = (rma.Piece{LocalOffset: from, RemoteOffset: poolBytes + to, Len: size}); op == p2p.Read {
+			pieces[i] = (rma.Piece{LocalOffset: from, RemoteOffset: poolBytes + to, Len: size})
+			if op == p2p.Read {
 				pieces[i], peer = rma.Piece{LocalOffset: poolBytes + to, RemoteOffset: from, Len: size}, previous
 			}
 		}
@@ -62,7 +63,7 @@ func (r *rank) passAround(ctx context.Context, g ring) error {
 			return err
 		}
 		wrong, err := verifier.CountUndelivered(layout, destination, seed(previous))
-		if err := r.judge(fmt.Sprintf("%s: %s of %d pieces of %d", g.name, op, len(pieces), size), layout.PoolBytes(), wrong, err); err != nil {
+		if err := r.checkData(fmt.Sprintf("%s: %s of %d pieces of %d", g.name, op, len(pieces), size), layout.PoolBytes(), wrong, err); err != nil {
 			return err
 		}
 	}
@@ -94,7 +95,7 @@ func (r *rank) oneSided(ctx context.Context) (activity, error) {
 
 func (r *rank) transfers(ctx context.Context) (activity, error) {
 	engine, pool, err := r.openEngine()
-	if err = r.group.Vote(ctx, err); err != nil {
+	if err := r.group.Vote(ctx, err); err != nil {
 		return activity{}, err
 	}
 	blobs, err := r.group.AllGather(ctx, engine.Metadata())

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"flag"
@@ -20,10 +21,11 @@ import (
 	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/verify/subprocess"
 )
 
 var (
-	duration  = flag.Duration("duration", 0, "how long to go on, after one job for each kind of mishap")
+	duration  = flag.Duration("duration", 0, "how long to go on, after one job for each kind of fault")
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first job; each further one takes the next")
 )
 
@@ -45,23 +47,26 @@ func TestSoak(t *testing.T) {
 	require.NoError(t, sim.Install())
 	var workers [ranks]*worker // the first is never killed, so that it can show growth
 	var heaps, residences []int
-	verified, jobs, failed := 0, map[mishap]int{}, map[mishap]int{}
-	for start := time.Now(); len(heaps) < len(mishaps) || time.Since(start) < *duration; {
+	verified := 0
+	jobs := map[fault]int{}
+	failed := map[fault]int{}
+	for start := time.Now(); len(heaps) < len(faultKinds) || time.Since(start) < *duration; {
 		p := newPlan(*firstSeed + uint64(len(heaps)))
 		outcomes := runJob(t, p, &workers)
 		heaps, residences = append(heaps, outcomes[0].Heap), append(residences, outcomes[0].Resident)
-		if jobs[p.Mishap]++; slices.ContainsFunc(outcomes[:], func(o outcome) bool { return o.Failure != "" }) {
-			require.True(t, p.Mishap.harmful(), "%+v failed: %+v", p, outcomes)
-			failed[p.Mishap]++
+		jobs[p.Fault]++
+		if slices.ContainsFunc(outcomes[:], func(o outcome) bool { return o.Failure != "" }) {
+			require.True(t, p.Fault.harmful(), "%+v failed: %+v", p, outcomes)
+			failed[p.Fault]++
 		}
 		for _, o := range outcomes {
 			verified += o.Verified
 		}
 	}
-	t.Logf("jobs by mishap: %v; of them ended by it: %v; %d MiB verified", jobs, failed, verified>>20)
+	t.Logf("jobs by fault: %v; of them ended by it: %v; %d MiB verified", jobs, failed, verified>>20)
 	require.NotZero(t, verified)
 	if len(heaps) >= enoughJobs {
-		assert.Len(t, failed, 3, "each harmful mishap must have struck")
+		assert.Len(t, failed, 3, "each harmful fault must have struck")
 		assertSteady(t, "heap", heaps, heapSlack)
 		assertSteady(t, "private resident memory", residences, residenceSlack)
 	}
@@ -78,7 +83,7 @@ func assertSteady(t *testing.T, what string, sizes []int, slack int) {
 // runJob returns the outcomes by worker.
 func runJob(t *testing.T, p plan, workers *[ranks]*worker) (outcomes [ranks]outcome) {
 	name, victim := rand.Text(), int(p.Seed%(ranks-1))+1
-	if p.Mishap != kill {
+	if p.Fault != kill {
 		victim = int(p.Seed % ranks)
 	}
 	for i := range workers {
@@ -89,10 +94,10 @@ func runJob(t *testing.T, p plan, workers *[ranks]*worker) (outcomes [ranks]outc
 	for i, w := range workers {
 		require.NoError(t, json.NewEncoder(w.orders).Encode(order{p, name, (p.Victim + ranks + i - victim) % ranks}))
 	}
-	if p.Mishap == kill || p.Mishap == suspension {
+	if p.Fault == kill || p.Fault == suspension {
 		time.Sleep(p.After)
 		workers[victim].signal(t, syscall.SIGSTOP)
-		if p.Mishap == kill {
+		if p.Fault == kill {
 			workers[victim].end()
 			workers[victim] = nil
 		} else {
@@ -127,9 +132,10 @@ type worker struct {
 func startWorker(t *testing.T) *worker {
 	pipe, theirs, err := os.Pipe()
 	require.NoError(t, err)
-	w := &worker{Cmd: exec.Command(os.Args[0], "-test.run=^TestSoak$"), pipe: pipe, outcomes: json.NewDecoder(pipe)}
-	w.Env, w.ExtraFiles = append(os.Environ(), workerVariable+"=1"), []*os.File{theirs}
-	w.Stdout, w.Stderr, w.SysProcAttr = os.Stderr, os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd := subprocess.Command(context.Background(), nil, []string{"-test.run=^TestSoak$"}, workerVariable+"=1")
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	cmd.ExtraFiles = []*os.File{theirs}
+	w := &worker{Cmd: cmd, pipe: pipe, outcomes: json.NewDecoder(pipe)}
 	w.orders, err = w.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, w.Start())
@@ -149,4 +155,8 @@ func (w *worker) showStacks() {
 	}
 }
 
-func (w *worker) end() { _, _, _ = w.Process.Kill(), w.Wait(), w.pipe.Close() }
+func (w *worker) end() {
+	_ = w.Process.Kill()
+	_ = w.Wait()
+	_ = w.pipe.Close()
+}

@@ -95,10 +95,11 @@ func (r *rank) run(ctx context.Context) (err error) {
 		}
 	}()
 	options := job.Options{Name: r.Job, Rank: r.Rank, Size: ranks, Apart: r.Transport == "tcp"}
-	if r.Mishap.harmful() {
+	if r.Fault.harmful() {
 		options.Timeout = 2 * time.Second // the victim may never come
 	}
-	if r.group, err = job.Join(ctx, options); err != nil {
+	r.group, err = job.Join(ctx, options)
+	if err != nil {
 		return err
 	}
 	r.opened = append(r.opened, r.group)
@@ -108,7 +109,7 @@ func (r *rank) run(ctx context.Context) (err error) {
 	var activities []activity
 	for _, prepare := range []func(context.Context) (activity, error){r.collectives, r.oneSided, r.transfers} {
 		a, err := prepare(ctx)
-		if err = r.group.Vote(ctx, err); err != nil {
+		if err := r.group.Vote(ctx, err); err != nil {
 			return err
 		}
 		activities = append(activities, a)
@@ -127,7 +128,7 @@ func (r *rank) run(ctx context.Context) (err error) {
 	return r.group.Barrier(ctx)
 }
 
-func (r *rank) struckBy(m mishap) bool { return r.Mishap == m && r.Victim == r.Rank }
+func (r *rank) struckBy(m fault) bool { return r.Fault == m && r.Victim == r.Rank }
 
 func (r *rank) openDevice() (err error) {
 	if backend := r.Backends[r.Rank]; backend == host.Name {
@@ -162,8 +163,8 @@ func (r *rank) close(object io.Closer) {
 	assert.NoError(r.t, err, "closing a %T", object)
 }
 
-// judge passes on a failure to read the data. Data that was read must be right, whatever has happened.
-func (r *rank) judge(what string, bytes, wrong int, err error) error {
+// checkData passes on a failure to read the data. Data that was read must be right, whatever has happened.
+func (r *rank) checkData(what string, bytes, wrong int, err error) error {
 	if err == nil && wrong > 0 {
 		err = fmt.Errorf("%s: %d wrong, and no error", what, wrong)
 		r.t.Error(err)

@@ -43,7 +43,7 @@ func (d *Driver) Open(index int) (driver.Device, error) {
 	w.ipc = part[driver.IPC](w, driver.CapIPC)
 	w.batcher = part[driver.BatchCopier](w, driver.CapBatchCopy)
 	w.launcher = part[driver.Launcher](w, driver.CapKernels)
-	return w, d.count(w.the("device", 0, 0), nil)
+	return w, d.count(w.resource("device", 0, 0), nil)
 }
 
 func part[Part any](w *device, serves driver.Capability) Part {
@@ -54,22 +54,24 @@ func part[Part any](w *device, serves driver.Capability) Part {
 	return implementation
 }
 
-func (w *device) the(kind string, id uint64, size int) resource { return resource{kind, w, id, size} }
+func (w *device) resource(kind string, id uint64, size int) resource {
+	return resource{kind, w, id, size}
+}
 
-func (w *device) event(e driver.Event) resource { return w.the("event", uint64(e), 0) }
+func (w *device) event(e driver.Event) resource { return w.resource("event", uint64(e), 0) }
 
 func (w *device) stream(s driver.Stream) resource {
 	if s == driver.NoStream || s == driver.DefaultStream {
-		return w.the("device", 0, 0)
+		return w.resource("device", 0, 0)
 	}
-	return w.the("stream", uint64(s), 0)
+	return w.resource("stream", uint64(s), 0)
 }
 
 func (w *device) Close() error {
 	if err := w.refuseIf("Close", func(r resource) bool { return r.device == w && r.kind != "device" }); err != nil {
 		return err
 	}
-	return w.release("Close", w.the("device", 0, 0), w.inner.Close)
+	return w.release("Close", w.resource("device", 0, 0), w.inner.Close)
 }
 
 func (w *device) Supports(c driver.Capability) driver.Support {
@@ -85,11 +87,11 @@ func (w *device) FreeMemory() (int, error) { return get(w.Driver, "FreeMemory", 
 
 func (w *device) Alloc(kind driver.MemoryKind, size int) (driver.Pointer, error) {
 	p, err := get(w.Driver, "Alloc", func() (driver.Pointer, error) { return w.inner.Alloc(kind, size) })
-	return p, w.count(w.the("allocation", uint64(p.Device), size), err)
+	return p, w.count(w.resource("allocation", uint64(p.Device), size), err)
 }
 
 func (w *device) Free(kind driver.MemoryKind, p driver.Pointer, size int) error {
-	return w.release("Free", w.the("allocation", uint64(p.Device), size), func() error { return w.inner.Free(kind, p, size) })
+	return w.release("Free", w.resource("allocation", uint64(p.Device), size), func() error { return w.inner.Free(kind, p, size) })
 }
 
 func (w *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {

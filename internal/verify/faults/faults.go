@@ -1,5 +1,5 @@
 // Package faults wraps a device driver to fail chosen calls, to count what is live,
-// and to refuse the misuse that real drivers punish. Product code has no test switches.
+// and to refuse the misuse that real drivers fail or crash on. Product code has no test switches.
 package faults
 
 import (
@@ -20,10 +20,11 @@ const (
 	Name = "INJECTED"
 )
 
-// Driver is a driver under watch.
+// Driver wraps a driver. mu guards the fields below it. It is held while the rule runs,
+// but never during a call of the inner driver.
 type Driver struct {
 	driver.Driver
-	// Off lists capabilities that its devices disown. Set it before opening any.
+	// Off lists capabilities that its devices report as unsupported. Set it before opening any.
 	Off []driver.Capability
 
 	mu       sync.Mutex
@@ -42,7 +43,7 @@ type resource struct {
 	size   int
 }
 
-// Wrap puts a driver under watch.
+// Wrap returns the wrapped driver, which fails no call yet.
 func Wrap(inner driver.Driver) *Driver { return &Driver{Driver: inner, live: map[resource]int{}} }
 
 // Injected returns the error that a failed call gives.
@@ -55,7 +56,8 @@ func Injected(call string) error {
 func (d *Driver) Inject(rule func(index int, call string) error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.calls, d.fired, d.rule = nil, nil, rule
+	d.calls, d.fired = nil, nil
+	d.rule = rule
 }
 
 // FailAt fails the calls at those places, counted from 0 from now on.
@@ -169,7 +171,8 @@ func (d *Driver) count(r resource, err error) error {
 func (d *Driver) add(r resource, change int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.live[r] += change; d.live[r] == 0 {
+	d.live[r] += change
+	if d.live[r] == 0 {
 		delete(d.live, r)
 	}
 }

@@ -2,7 +2,7 @@ package faults
 
 import "github.com/halyard/halyard/device/driver"
 
-func (w *device) module(m driver.Module) resource { return w.the("module", uint64(m), 0) }
+func (w *device) module(m driver.Module) resource { return w.resource("module", uint64(m), 0) }
 
 func (w *device) LoadModule(image []byte) (driver.Module, error) {
 	m, err := get(w.Driver, "LoadModule", func() (driver.Module, error) { return w.launcher.LoadModule(image) })

@@ -2,7 +2,7 @@ package faults
 
 import "github.com/halyard/halyard/device/driver"
 
-func (w *device) physical(p driver.Physical) resource { return w.the("handle", uint64(p), 0) }
+func (w *device) physical(p driver.Physical) resource { return w.resource("handle", uint64(p), 0) }
 
 func (w *device) reference(call string, inner func() (driver.Physical, error)) (driver.Physical, error) {
 	p, err := get(w.Driver, call, inner)
@@ -25,7 +25,9 @@ func (w *device) ImportPhysical(e driver.Export) (driver.Physical, error) {
 
 func (w *device) ReleasePhysical(p driver.Physical) error {
 	// A retain or an import may give the same handle again; only its last reference matters.
-	lastOfBound := func(r resource) bool { return r == w.the("binding", uint64(p), r.size) && w.live[w.physical(p)] == 1 }
+	lastOfBound := func(r resource) bool {
+		return r == w.resource("binding", uint64(p), r.size) && w.live[w.physical(p)] == 1
+	}
 	if err := w.refuseIf("ReleasePhysical", lastOfBound); err != nil {
 		return err
 	}
@@ -38,7 +40,7 @@ func (w *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 
 func (w *device) Reserve(size, alignment int) (driver.Address, error) {
 	address, err := get(w.Driver, "Reserve", func() (driver.Address, error) { return w.vmm.Reserve(size, alignment) })
-	return address, w.count(w.the("reservation", uint64(address), size), err)
+	return address, w.count(w.resource("reservation", uint64(address), size), err)
 }
 
 func (w *device) Unreserve(address driver.Address, size int) error {
@@ -46,16 +48,16 @@ func (w *device) Unreserve(address driver.Address, size int) error {
 	if err := w.refuseIf("Unreserve", mappedThere); err != nil {
 		return err
 	}
-	return w.release("Unreserve", w.the("reservation", uint64(address), size), func() error { return w.vmm.Unreserve(address, size) })
+	return w.release("Unreserve", w.resource("reservation", uint64(address), size), func() error { return w.vmm.Unreserve(address, size) })
 }
 
 func (w *device) Map(address driver.Address, size int, p driver.Physical) error {
 	err := w.do("Map", func() error { return w.vmm.Map(address, size, p) }, w.physical(p))
-	return w.count(w.the("mapping", uint64(address), size), err)
+	return w.count(w.resource("mapping", uint64(address), size), err)
 }
 
 func (w *device) Unmap(address driver.Address, size int) error {
-	return w.release("Unmap", w.the("mapping", uint64(address), size), func() error { return w.vmm.Unmap(address, size) })
+	return w.release("Unmap", w.resource("mapping", uint64(address), size), func() error { return w.vmm.Unmap(address, size) })
 }
 
 func (w *device) SetAccess(address driver.Address, size int) error {
@@ -83,9 +85,9 @@ func (w *device) AddToMulticast(object driver.Physical) error {
 
 func (w *device) BindMulticast(object, memory driver.Physical, size int) error {
 	err := w.do("BindMulticast", func() error { return w.multicast.BindMulticast(object, memory, size) }, w.physical(object), w.physical(memory))
-	return w.count(w.the("binding", uint64(object), size), err)
+	return w.count(w.resource("binding", uint64(object), size), err)
 }
 
 func (w *device) UnbindMulticast(object driver.Physical, size int) error {
-	return w.release("UnbindMulticast", w.the("binding", uint64(object), size), func() error { return w.multicast.UnbindMulticast(object, size) })
+	return w.release("UnbindMulticast", w.resource("binding", uint64(object), size), func() error { return w.multicast.UnbindMulticast(object, size) })
 }

@@ -1,8 +1,9 @@
-// Package subprocess puts a question to a new process of the running program, so that a
-// library that hangs or crashes costs only its own answer.
+// Package subprocess runs the running program again, so that a library that hangs or
+// crashes takes down only the child. Children reply in JSON over a pipe.
 package subprocess
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,150 +12,147 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strings"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
-	"github.com/halyard/halyard/internal/base/input"
+	"golang.org/x/sys/unix"
+
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
 const (
-	questionVariable  = "HALYARD_CHILD_QUESTION"
-	answersDescriptor = 3
-	// grace is how long a killed child gets to end. One that is stuck in a driver never does.
-	grace = time.Second
+	repliesDescriptor = 3
+	maxOutput         = 64 << 10
+	// drainTimeout bounds the last reads of a pipe, which a driver may have passed on to a daemon.
+	drainTimeout = time.Second
 )
 
-// The ways in which a child fails to finish its answer.
-var (
-	ErrHung    = errors.New("gave no answer")
-	ErrCrashed = errors.New("crashed")
-)
-
-type message[Answer any] struct {
-	Answer Answer
-	Final  bool
+// Command returns a command that runs this program with more variables, behind the words of
+// a wrapper command if there are any. The kernel kills it when the thread that starts it ends.
+func Command(ctx context.Context, wrapper, args []string, env ...string) *exec.Cmd {
+	self, err := os.Executable()
+	words := slices.Concat(wrapper, []string{self}, args)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Err = cmp.Or(err, cmd.Err)
+	// The race detector would otherwise sleep for a second at exit.
+	cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")), env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
 }
 
-// Serve returns at once, unless [Ask] has started this process for that question. Then
-// it answers and exits. With draft, work tells what it has so far, in case it gets no further.
-func Serve[Answer any](question string, work func(draft func(Answer)) Answer) {
-	if os.Getenv(questionVariable) != question {
-		return
+// Child describes a child process.
+type Child struct {
+	Wrapper, Args []string
+	Request       string   // NAME=value, for [Request] in the child
+	Replies       *os.File // from [Collect]
+	// KillTimeout bounds the wait for a killed child. One that is stuck in a driver never exits.
+	KillTimeout time.Duration
+}
+
+// Exit is how a child ended.
+type Exit struct {
+	Err    error  // nil for exit status 0
+	Killed bool   // because the context ended
+	Output string // the start of its standard output and error, where a crash names its cause
+}
+
+// Run starts the child and waits until it exits or ctx ends. Then it kills the child's
+// process group. An error means that the child did not start.
+func (c Child) Run(ctx context.Context) (Exit, error) {
+	runtime.LockOSThread() // the child dies with this thread
+	defer runtime.UnlockOSThread()
+	output, sink, err := os.Pipe()
+	if err != nil {
+		return Exit{}, err
 	}
-	syscall.CloseOnExec(answersDescriptor)
-	encoder := json.NewEncoder(os.NewFile(answersDescriptor, "answers"))
-	send := func(answer Answer, final bool) {
-		if err := encoder.Encode(message[Answer]{answer, final}); err != nil {
-			quit("cannot answer: %v", err)
+	defer sys.CloseFiles(output)
+	cmd := Command(context.WithoutCancel(ctx), c.Wrapper, c.Args, c.Request)
+	cmd.Stdout, cmd.Stderr = sink, sink
+	cmd.ExtraFiles = []*os.File{c.Replies}
+	cmd.SysProcAttr.Setpgid = true
+	err = cmd.Start()
+	sys.CloseFiles(sink)
+	if err != nil {
+		return Exit{}, err
+	}
+	text := make(chan []byte, 1)
+	go func() {
+		start, _ := io.ReadAll(io.LimitReader(output, maxOutput))
+		_, _ = io.Copy(io.Discard, output) // a full pipe would block the child
+		text <- start
+	}()
+	exit := c.wait(ctx, cmd)
+	_ = output.SetReadDeadline(time.Now().Add(drainTimeout)) // a pipe takes deadlines
+	exit.Output = string(<-text)
+	return exit, nil
+}
+
+func (c Child) wait(ctx context.Context, cmd *exec.Cmd) (exit Exit) {
+	// WNOWAIT leaves the child unreaped, so that its id cannot be reused before the kill.
+	exited, reaped := make(chan error, 1), make(chan error, 1)
+	go func() { exited <- unix.Waitid(unix.P_PID, cmd.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil) }()
+	select {
+	case <-exited:
+	case <-ctx.Done():
+		exit.Killed = true
+	}
+	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+	go func() { reaped <- cmd.Wait() }()
+	select {
+	case exit.Err = <-reaped:
+	case <-time.After(c.KillTimeout):
+		exit.Err = errors.New("it cannot be killed")
+	}
+	return exit
+}
+
+// Collect gives run a pipe for the replies of its children, and passes each reply to
+// receive, on one goroutine and in order of arrival. It returns after the last.
+func Collect[T any](receive func(T), run func(replies *os.File) error) error {
+	replies, sink, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer sys.CloseFiles(replies)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	reading.Go(func() {
+		for decoder := json.NewDecoder(replies); ; {
+			var reply T
+			if decoder.Decode(&reply) != nil {
+				return
+			}
+			receive(reply)
 		}
-	}
-	send(work(func(answer Answer) { send(answer, false) }), true)
-	os.Exit(0)
+	})
+	err = run(sink)
+	sys.CloseFiles(sink)
+	_ = replies.SetReadDeadline(time.Now().Add(drainTimeout))
+	return err
 }
 
-// RefuseOthers follows the last [Serve]. It ends a child that none of them was for.
-func RefuseOthers() {
-	if question := os.Getenv(questionVariable); question != "" {
-		quit("this program has no answer to %s=%s", questionVariable, input.Quote(question))
+// Request returns the value of the variable in [Child.Request], or "" in any other process.
+func Request(variable string) string {
+	request := os.Getenv(variable)
+	if request != "" {
+		syscall.CloseOnExec(repliesDescriptor)
+	}
+	return request
+}
+
+var parent = sync.OnceValue(func() *os.File { return os.NewFile(repliesDescriptor, "replies") })
+
+// Reply sends a value to the parent's [Collect].
+func Reply(value any) {
+	if err := json.NewEncoder(parent()).Encode(value); err != nil {
+		Fatalf("cannot reply to the parent process: %v", err)
 	}
 }
 
-func quit(format string, args ...any) {
+// Fatalf ends a child with a message.
+func Fatalf(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, format+"\n", args...)
 	os.Exit(1)
-}
-
-// Ask runs this program again and returns its answer, or its last draft and an error.
-// Neither the child nor its process group outlives the call, if it can be killed at all.
-func Ask[Answer any](ctx context.Context, question string, timeout time.Duration) (answer Answer, err error) {
-	// The kernel sends a parent-death signal when the starting thread ends, not its process.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	p, err := start(question)
-	if err != nil {
-		return answer, fmt.Errorf("could not be started: %w", err)
-	}
-	defer sys.CloseFiles(p.answers, p.output)
-	_ = p.answers.SetReadDeadline(time.Now().Add(timeout)) // a pipe takes deadlines
-	defer context.AfterFunc(ctx, func() { _ = p.answers.SetReadDeadline(time.Now()) })()
-
-	var last message[Answer]
-	for decoder := json.NewDecoder(p.answers); err == nil && !last.Final; {
-		var next message[Answer]
-		if err = decoder.Decode(&next); err == nil {
-			last = next
-		}
-	}
-	ending := p.stop()
-	switch {
-	case last.Final:
-		return last.Answer, nil
-	case ctx.Err() != nil:
-		return last.Answer, context.Cause(ctx)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return last.Answer, fmt.Errorf("%w within %v", ErrHung, timeout)
-	default:
-		return last.Answer, fmt.Errorf("%w (%s)", ErrCrashed, ending)
-	}
-}
-
-type process struct {
-	cmd             *exec.Cmd
-	answers, output *os.File
-	lastWords       chan string
-}
-
-func start(question string) (*process, error) {
-	self, err := os.Executable()
-	answers, answersSink, answersErr := os.Pipe()
-	output, outputSink, outputErr := os.Pipe()
-	defer sys.CloseFiles(answersSink, outputSink)
-	cmd := exec.Command(self, os.Args[1:]...)
-	// The race detector would otherwise sleep for a second at exit.
-	cmd.Env = append(os.Environ(), questionVariable+"="+question, "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = outputSink, outputSink, []*os.File{answersSink}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	if err = errors.Join(err, answersErr, outputErr); err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		sys.CloseFiles(answers, output)
-		return nil, err
-	}
-	p := &process{cmd, answers, output, make(chan string, 1)}
-	go func() { p.lastWords <- causeIn(output) }()
-	return p, nil
-}
-
-// stop kills the child, and says how it ended.
-func (p *process) stop() string {
-	_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) // the id is ours until Wait
-	_ = p.output.SetReadDeadline(time.Now().Add(grace))
-	ended := make(chan string, 1)
-	go func() {
-		_ = p.cmd.Wait() // its error only repeats the state
-		ended <- p.cmd.ProcessState.String()
-	}()
-	select {
-	case state := <-ended:
-		return strings.TrimSuffix(state+": "+<-p.lastWords, ": ")
-	case <-time.After(grace):
-		return "it cannot be killed"
-	}
-}
-
-// causeIn returns the line that opens a Go program's report of a crash, else the last line.
-func causeIn(output io.Reader) (cause string) {
-	const kept, longest = 64 << 10, 200
-	start, _ := io.ReadAll(io.LimitReader(output, kept))
-	_, _ = io.Copy(io.Discard, output) // a full pipe would stop the child
-	for line := range strings.Lines(strings.TrimSpace(string(start))) {
-		cause = strings.TrimSpace(line[:min(len(line), longest)])
-		if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") || strings.HasPrefix(line, "SIG") {
-			break
-		}
-	}
-	return cause
 }

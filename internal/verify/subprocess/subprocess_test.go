@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,10 +21,17 @@ func TestMain(m *testing.M) {
 		"hang":    func() { time.Sleep(time.Hour) },
 		"panic":   func() { fmt.Println("noise"); panic("at the disco") },
 		"exit":    func() { fmt.Println("noise\nlast words"); os.Exit(127) },
-		"kill":    func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
+		"orphan": func() {
+			helper := exec.Command("sleep", "600")
+			helper.Stdout = os.Stdout
+			_ = helper.Start()
+			Reply(message[int]{helper.Process.Pid, true})
+			os.Exit(0)
+		},
+		"kill": func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) },
 	} {
-		Serve(question, func(draft func(int)) int {
-			draft(os.Getpid())
+		Serve(question, func(partial func(int)) int {
+			partial(os.Getpid())
 			work()
 			return -1
 		})
@@ -38,7 +46,7 @@ func TestOutputDoesNotDisturbTheAnswer(t *testing.T) {
 	assert.Equal(t, -1, answer)
 }
 
-func TestACrashKeepsTheDraftAndNamesItsCause(t *testing.T) {
+func TestACrashKeepsThePartialAnswerAndNamesItsCause(t *testing.T) {
 	for question, want := range map[string]string{
 		"panic": "exit status 2: panic: at the disco", "exit": "exit status 127: last words", "kill": "signal: killed",
 		"other": `exit status 1: this program has no answer to HALYARD_CHILD_QUESTION="other"`,
@@ -58,6 +66,20 @@ func TestAHungChildIsKilled(t *testing.T) {
 		require.ErrorIs(t, err, ErrHung)
 	}
 	assert.ErrorIs(t, syscall.Kill(pid, 0), syscall.ESRCH)
+}
+
+func TestWhatAChildStartsDoesNotOutliveIt(t *testing.T) {
+	pid, err := Ask[int](t.Context(), "orphan", time.Minute)
+	require.NoError(t, err)
+	assert.Eventually(t, func() bool {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		return err != nil || strings.Contains(string(status), ") Z ") // a container may have no init that reaps
+	}, time.Minute, time.Millisecond)
+}
+
+func TestAChildThatCannotStartIsAnError(t *testing.T) {
+	_, err := Child{Wrapper: []string{"/nowhere"}}.Run(t.Context())
+	assert.ErrorIs(t, err, os.ErrNotExist)
 }
 
 func TestTheContextEndsTheWait(t *testing.T) {

@@ -134,23 +134,23 @@ func whole(float64) float64 { return 1 }
 func othersShare(ranks float64) float64 { return (ranks - 1) / ranks }
 
 // passAlongRing sends to the next rank and receives from the previous one. A group
-// may not receive into what it sends, so in place it takes a detour and a copy.
+// may not receive into what it sends, so in place it receives into the spare buffer and copies.
 func passAlongRing(ctx context.Context, c *Call) error {
-	landing := c.Recv
+	target := c.Recv
 	if c.InPlace {
-		landing = c.spare.Slice(0, c.Recv.Len())
+		target = c.spare.Slice(0, c.Recv.Len())
 	}
 	err := c.comm.Group(ctx, c.stream, func(g *ccl.Group) {
 		g.Send(c.Send, c.Type, (c.rank+1)%c.ranks)
-		g.Recv(landing, c.Type, c.previous())
+		g.Recv(target, c.Type, c.previous())
 	})
 	switch {
 	case err != nil || !c.InPlace:
 		return err
 	case c.stream != nil:
-		return c.stream.Copy(c.Recv, landing)
+		return c.stream.Copy(c.Recv, target)
 	default:
-		return c.comm.Device().Copy(c.Recv, landing)
+		return c.comm.Device().Copy(c.Recv, target)
 	}
 }
 

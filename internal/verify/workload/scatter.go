@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 
@@ -62,11 +61,8 @@ func (v *Verifier) LoadDestination(s *Scatter, pool device.Span, seed uint64) er
 func (v *Verifier) CountUndelivered(s *Scatter, pool device.Span, seed uint64) (wrong int, err error) {
 	err = v.eachPoolTile(s, pool, func(span device.Span, tile []byte, offset int) error {
 		s.destination(tile, seed, offset, 0)
-		actual := v.actual[:len(tile)]
-		err := v.device.Copy(device.SpanOf(actual), span)
-		if err == nil && !bytes.Equal(actual, tile) {
-			wrong += countDifferent(actual, tile, 1, 0)
-		}
+		different, err := v.compareTile(span, tile, 1, 0)
+		wrong += different
 		return err
 	})
 	return wrong, err

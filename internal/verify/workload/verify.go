@@ -61,11 +61,8 @@ func (v *Verifier) CountChanged(c *Call) (int, error) {
 func (v *Verifier) compare(buffer device.Span, p pattern, tolerance uint64, expected ...segment) (wrong int, err error) {
 	for _, s := range expected {
 		err := v.eachTile(buffer, p, s, 0, func(span device.Span, wanted []byte) error {
-			actual := v.actual[:len(wanted)]
-			err := v.device.Copy(device.SpanOf(actual), span)
-			if err == nil && !bytes.Equal(actual, wanted) {
-				wrong += countDifferent(actual, wanted, p.dataType.Size(), tolerance)
-			}
+			different, err := v.compareTile(span, wanted, p.dataType.Size(), tolerance)
+			wrong += different
 			return err
 		})
 		if err != nil {
@@ -97,8 +94,13 @@ func (v *Verifier) eachTile(buffer device.Span, p pattern, s segment, flip uint6
 	return nil
 }
 
-// countDifferent compares bit patterns, which for floats of one sign count units in the last place.
-func countDifferent(actual, wanted []byte, size int, tolerance uint64) (different int) {
+// compareTile counts the elements that differ. It compares bit patterns, which for floats
+// of one sign count units in the last place.
+func (v *Verifier) compareTile(span device.Span, wanted []byte, size int, tolerance uint64) (different int, err error) {
+	actual := v.actual[:len(wanted)]
+	if err := v.device.Copy(device.SpanOf(actual), span); err != nil || bytes.Equal(actual, wanted) {
+		return 0, err
+	}
 	for i := 0; i < len(wanted); i += size {
 		var first, second [8]byte
 		copy(first[:size], actual[i:])
@@ -108,5 +110,5 @@ func countDifferent(actual, wanted []byte, size int, tolerance uint64) (differen
 			different++
 		}
 	}
-	return different
+	return different, nil
 }

@@ -5,16 +5,16 @@ import (
 	"fmt"
 )
 
-// verdict ends a case early. It travels as a panic, so that a case reads as the
+// earlyExit is a failure or a skip. It is thrown as a panic, so that a case reads as the
 // calls that it makes; any other panic is a crash of the backend's.
-type verdict struct {
+type earlyExit struct {
 	status Status
 	reason string
 }
 
-func failf(format string, args ...any) { panic(&verdict{Fail, fmt.Sprintf(format, args...)}) }
+func failf(format string, args ...any) { panic(&earlyExit{Fail, fmt.Sprintf(format, args...)}) }
 
-func skipf(format string, args ...any) { panic(&verdict{Skip, fmt.Sprintf(format, args...)}) }
+func skipf(format string, args ...any) { panic(&earlyExit{Skip, fmt.Sprintf(format, args...)}) }
 
 func expect(holds bool, format string, args ...any) {
 	if !holds {
@@ -33,12 +33,12 @@ func expectClass(err, class error, what string) {
 	expect(errors.Is(err, class), "%s: want an error of class %q, got: %v", what, class, err)
 }
 
-// catch returns the verdict that ended run, or nil.
-func catch(run func()) (ending *verdict) {
+// catch returns the failure or skip that ended run, or nil.
+func catch(run func()) (exit *earlyExit) {
 	defer func() {
 		if thrown := recover(); thrown != nil {
-			var ours bool
-			if ending, ours = thrown.(*verdict); !ours {
+			exit, _ = thrown.(*earlyExit)
+			if exit == nil {
 				panic(thrown)
 			}
 		}
@@ -49,23 +49,23 @@ func catch(run func()) (ending *verdict) {
 
 // within puts the context before the reason of a failure in run.
 func within(context string, run func()) {
-	if ending := catch(run); ending != nil {
-		if ending.status == Fail {
-			ending.reason = context + ": " + ending.reason
+	if exit := catch(run); exit != nil {
+		if exit.status == Fail {
+			exit.reason = context + ": " + exit.reason
 		}
-		panic(ending)
+		panic(exit)
 	}
 }
 
-// concurrently ends with the first verdict, without waiting for goroutines that it may have stranded.
+// concurrently ends with the first failure or skip, without waiting for the other goroutines, which may be blocked.
 func concurrently(count int, run func(i int)) {
-	endings := make(chan *verdict, count)
+	exits := make(chan *earlyExit, count)
 	for i := range count {
-		go func() { endings <- catch(func() { run(i) }) }()
+		go func() { exits <- catch(func() { run(i) }) }()
 	}
 	for range count {
-		if ending := <-endings; ending != nil {
-			panic(ending)
+		if exit := <-exits; exit != nil {
+			panic(exit)
 		}
 	}
 }

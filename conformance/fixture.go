@@ -25,8 +25,8 @@ func (r *rank) commWith(options ccl.Options) *ccl.Comm {
 	return keep(r, must(ccl.New(r.ctx, r.group, r.dev, options)))
 }
 
-// rig runs verified trials on one pair of buffers.
-type rig struct {
+// fixture runs verified trials on one pair of buffers.
+type fixture struct {
 	*rank
 	comm          *ccl.Comm
 	input, output device.Span
@@ -35,15 +35,15 @@ type rig struct {
 	verifier      *workload.Verifier
 }
 
-func (r *rank) rig(comm *ccl.Comm, room int) rig {
-	return r.rigOn(comm, r.alloc(device.DeviceMemory, room), r.alloc(device.DeviceMemory, room))
+func (r *rank) fixture(comm *ccl.Comm, room int) fixture {
+	return r.fixtureOn(comm, r.alloc(device.DeviceMemory, room), r.alloc(device.DeviceMemory, room))
 }
 
-func (r *rank) rigOn(comm *ccl.Comm, input, output device.Span) rig {
-	return rig{rank: r, comm: comm, input: input, output: output, verifier: workload.NewVerifier(r.dev)}
+func (r *rank) fixtureOn(comm *ccl.Comm, input, output device.Span) fixture {
+	return fixture{rank: r, comm: comm, input: input, output: output, verifier: workload.NewVerifier(r.dev)}
 }
 
-func (g rig) on(stream *device.Stream) rig {
+func (g fixture) on(stream *device.Stream) fixture {
 	g.queue = stream
 	return g
 }
@@ -51,11 +51,11 @@ func (g rig) on(stream *device.Stream) rig {
 // loaded is a call whose data is in place.
 type loaded struct {
 	*workload.Call
-	rig    rig
-	guards [2]device.Span
+	fixture fixture
+	guards  [2]device.Span
 }
 
-func (g rig) load(t workload.Trial) loaded {
+func (g fixture) load(t workload.Trial) loaded {
 	start, size := guardBytes+g.skew*t.Type.Size(), t.Bytes(g.comm.Size())
 	call := workload.NewCall(t, g.comm, g.queue, g.input.Slice(start, size), g.output.Slice(start, size))
 	if !t.InPlace {
@@ -70,58 +70,55 @@ func (g rig) load(t workload.Trial) loaded {
 }
 
 func (l loaded) verify() {
-	wrong := must(l.rig.verifier.CountWrong(l.Call))
+	wrong := must(l.fixture.verifier.CountWrong(l.Call))
 	expect(wrong == 0, "%s: %d elements of the output are wrong", l, wrong)
 	if !l.InPlace {
-		changed := must(l.rig.verifier.CountChanged(l.Call))
+		changed := must(l.fixture.verifier.CountChanged(l.Call))
 		expect(changed == 0, "%s: %d elements of the input have changed", l, changed)
 	}
 	for _, guard := range l.guards {
-		l.rig.expectContent(guard, filled(guardValue, guardBytes), fmt.Sprint(l, ": the bytes around the output"))
+		l.fixture.expectContent(guard, filled(guardValue, guardBytes), fmt.Sprint(l, ": the bytes around the output"))
 	}
 }
 
 func (l loaded) String() string {
-	if l.rig.queue != nil {
+	if l.fixture.queue != nil {
 		return l.Trial.String() + ", on a stream"
 	}
 	return l.Trial.String()
 }
 
-func (g rig) try(t workload.Trial) {
+func (g fixture) try(t workload.Trial) {
 	l := g.load(t)
 	err := l.Repeat(g.ctx, 1)
 	expect(err == nil, "%s: %v", l, err)
 	l.verify()
 }
 
-func (g rig) tryInPlaceAndNot(t workload.Trial) {
+func (g fixture) tryInPlaceAndNot(t workload.Trial) {
 	for _, t.InPlace = range []bool{false, true} {
 		g.try(t)
 	}
 }
 
 // tryEach tries every collective once.
-func (g rig) tryEach(count int) {
+func (g fixture) tryEach(count int) {
 	for _, collective := range workload.Collectives {
 		g.tryInPlaceAndNot(workload.Trial{Collective: collective, Type: ccl.Float32, Root: g.comm.Size() - 1, Count: count})
 	}
 }
 
-func smallTrial(name string) workload.Trial {
-	collective, found := workload.Named(name)
-	expect(found, "there is no collective %s", name)
-	return workload.Trial{Collective: collective, Type: ccl.Int32, Count: fewElements}
+func smallSum() workload.Trial {
+	allReduce, _ := workload.Named("all_reduce")
+	return workload.Trial{Collective: allReduce, Type: ccl.Int32, Count: fewElements}
 }
 
-func smallSum() workload.Trial { return smallTrial("all_reduce") }
+func (r *rank) expectWorking(comm *ccl.Comm) { r.fixture(comm, smallRoom).try(smallSum()) }
 
-func (r *rank) expectWorking(comm *ccl.Comm) { r.rig(comm, smallRoom).try(smallSum()) }
-
-// warmRig has made the call once, since a library may connect ranks and load code on
+// warmFixture has made the call once, since a library may connect ranks and load code on
 // first use, and wait for other ranks or for the device to do so.
-func (r *rank) warmRig() rig {
-	g := r.rig(r.comm(), smallRoom).on(r.stream())
+func (r *rank) warmFixture() fixture {
+	g := r.fixture(r.comm(), smallRoom).on(r.stream())
 	g.try(smallSum())
 	r.barrier()
 	return g
