@@ -30,11 +30,13 @@ func pages(t *testing.T) map[string]string {
 // Code is either quoted from the example port, which is a module of its own, or compiled here.
 func TestTheCodeInTheDocsCompiles(t *testing.T) {
 	_, from := compiled(t)
-	port := read(t, "examples/acme/acme.go") + read(t, "examples/acme/acme_test.go") + read(t, "examples/acme/cmd/devinfo/main.go")
+	port := read(t, "examples/acme/acme.go") + read(t, "examples/acme/acme_test.go") + read(t, "examples/acme/cmd/devinfo/main.go") +
+		read(t, "examples/acme/cmd/libhalyard/main.go")
 	surroundings, seen := read(t, "test/compat/testdata/surroundings.txt"), 0
 	for page, text := range pages(t) {
 		for _, code := range captures("(?s)```go\n(.*?)```", text) {
-			if seen++; strings.Contains(port, code) {
+			seen++
+			if strings.Contains(port, code) {
 				continue
 			}
 			whole := strings.HasPrefix(code, "package ")

@@ -131,7 +131,8 @@ func (d describer) signature(s *types.Signature) (text string) {
 	if generics != nil {
 		text = "[" + strings.Join(generics, ", ") + "]"
 	}
-	if text += "(" + strings.Join(parameters, ", ") + ")"; results != nil {
+	text += "(" + strings.Join(parameters, ", ") + ")"
+	if results != nil {
 		text += " (" + strings.Join(results, ", ") + ")"
 	}
 	return text

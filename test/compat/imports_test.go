@@ -1,14 +1,82 @@
 package compat
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 )
 
+// layers is the import order, lowest first. A package imports only from earlier rows, and
+// from its own entry where that is a whole tree, written as folder/...
+var layers = [][]string{
+	{"errs"},
+	{"internal/base/..."},
+
+	// Devices and jobs, which know nothing of each other.
+	{"device/driver", "internal/binding/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
+	{"internal/binding/gpu", "internal/binding/shim", "internal/cluster/netconn"},
+	{"device", "device/cuda", "device/host", "device/maca", "internal/cluster/health/pulse"},
+	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
+
+	// Memory that is shared or moved between ranks.
+	{"p2p/...", "symmem"},
+	{"internal/cluster/health/board", "internal/cluster/peers"},
+
+	// One-sided access and collectives.
+	{"rma", "ccl/driver"},
+	{"ccl", "internal/binding/average"},
+	{"ccl/host", "ccl/hybrid", "internal/binding/gpuccl"},
+	{"ccl/nccl", "ccl/mccl"},
+
+	// The entry points of the library, and the conformance suite.
+	{"internal/backends/all"},
+	{"halyard", "capi/...", "internal/verify/..."},
+	{"conformance/...", "plugins/..."},
+
+	// Commands, and what only development uses.
+	{"internal/cli/..."},
+	{"cli/..."},
+	{"cmd/...", "examples/...", "tools/...", "internal/testutil/..."},
+	{"test/..."},
+}
+
+// layerOf returns the entry of a package and its row, which is -1 if it has none.
+func layerOf(name string) (entry string, row int) {
+	for row, entries := range layers {
+		for _, entry := range entries {
+			folder, isTree := strings.CutSuffix(entry, "/...")
+			if name == folder || isTree && strings.HasPrefix(name, folder+"/") {
+				return entry, row
+			}
+		}
+	}
+	return "", -1
+}
+
+func TestAPackageImportsOnlyFromLowerLayers(t *testing.T) {
+	var used []string
+	for _, p := range slices.Concat(list(t, "./..."), listWithAllTags(t, "./...")) {
+		name := short(p.ImportPath)
+		entry, row := layerOf(name)
+		if row < 0 {
+			t.Errorf("%s has no place in the import order: add it to layers in test/compat/imports_test.go, "+
+				"in a row after all that it imports and before all that import it", name)
+			continue
+		}
+		used = append(used, entry)
+		for _, path := range p.Imports {
+			if other, otherRow := layerOf(short(path)); strings.HasPrefix(path, module) && other != entry && otherRow >= row {
+				t.Errorf("%s imports %s, which is not in an earlier row of layers in test/compat/imports_test.go", name, short(path))
+			}
+		}
+	}
+	assert.Empty(t, without(slices.Concat(layers...), used), "these entries of layers match no package")
+}
+
 func TestTheLibraryLinksNoOtherModuleButSys(t *testing.T) {
-	for _, p := range listWithAllTags(t, ".", "./device/...", "./p2p", "./rma", "./topo", "./capi") {
+	for _, p := range listWithAllTags(t, ".", "./device/...", "./p2p", "./rma", "./topo", "./capi/...") {
 		for _, dependency := range p.Deps {
 			host, _, _ := strings.Cut(dependency, "/")
 			if strings.Contains(host, ".") && !strings.HasPrefix(dependency, module) {

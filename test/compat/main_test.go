@@ -66,8 +66,8 @@ func captures(pattern, text string) (found []string) {
 }
 
 type listed struct {
-	ImportPath, Name, Doc, Dir, Export string
-	Deps, GoFiles, CgoFiles            []string
+	ImportPath, Name, Dir, Export    string
+	Imports, Deps, GoFiles, CgoFiles []string
 }
 
 // short is the package's name in the docs.
@@ -84,7 +84,7 @@ func isPublic(importPath string) bool {
 
 func list(t *testing.T, arguments ...string) (packages []listed) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Name,Doc,Dir,Export,Deps,GoFiles,CgoFiles"}, arguments...)...)
+	command := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Name,Dir,Export,Imports,Deps,GoFiles,CgoFiles"}, arguments...)...)
 	command.Dir, command.Stderr = repository, t.Output()
 	output, err := command.Output()
 	require.NoError(t, err)

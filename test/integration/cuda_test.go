@@ -47,8 +47,8 @@ func buildWithBothTags(t *testing.T, command string) string {
 	return program
 }
 
-// survey returns what devinfo prints, with its wrapped lines joined.
-func survey(t *testing.T, devinfo string, env ...string) string {
+// devinfoOutput returns what devinfo prints, with its wrapped lines joined.
+func devinfoOutput(t *testing.T, devinfo string, env ...string) string {
 	return strings.Join(strings.Fields(mustRun(t, env, devinfo)), " ")
 }
 
@@ -58,7 +58,7 @@ func TestDevinfoExplainsTheRealStubDriver(t *testing.T) {
 		stub, folder := installed(t, toolkit, "targets/x86_64-linux/lib/stubs/libcuda.so"), t.TempDir()
 		require.NoError(t, os.Symlink(stub, filepath.Join(folder, "libcuda.so.1")))
 		for _, setting := range []string{"HALYARD_CUDA_LIBRARY=" + stub, "LD_LIBRARY_PATH=" + folder} {
-			output := survey(t, devinfo, setting)
+			output := devinfoOutput(t, devinfo, setting)
 			assert.Regexp(t, `backend cuda .*is the toolkit's stub.*CUDA_ERROR_STUB_LIBRARY.*install the driver`, output, setting)
 			assert.Contains(t, output, "host:0", setting)
 		}
@@ -89,7 +89,7 @@ func TestABinaryWithBothTagsUsesTheHostWithoutADriver(t *testing.T) {
 	devinfo, halyard := buildWithBothTags(t, "devinfo"), buildWithBothTags(t, "halyard")
 	for _, binding := range []string{"LD_BIND_NOW=", "LD_BIND_NOW=1"} {
 		env := append([]string{binding}, noDriver...)
-		output := survey(t, devinfo, env...)
+		output := devinfoOutput(t, devinfo, env...)
 		assert.Regexp(t, `backend cuda .*(libcuda.so.1 was not found|CUDA_VISIBLE_DEVICES)`, output, binding)
 		assert.Regexp(t, `backend maca .*(libmcruntime.so was not found|MACA_VISIBLE_DEVICES)`, output, binding)
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -47,5 +48,33 @@ func TestEnginesOfTwoReleasesWorkTogether(t *testing.T) {
 				require.NoError(t, serving.Wait())
 			})
 		}
+	}
+}
+
+func TestTheExamplesOfTheFirstReleaseRunUnchanged(t *testing.T) {
+	examples, built := filepath.Join(checkOutFirstRelease(t), "examples"), t.TempDir()
+	tree, err := filepath.Abs(repository)
+	require.NoError(t, err)
+	// As modules of a workspace with this tree, they see none of the release's own packages.
+	shell(t, examples, []string{"TREE=" + tree, "BUILT=" + built, "GOWORK=" + filepath.Join(examples, "go.work")}, `
+		GOWORK=off go mod init example.com/examples
+		go work init . acme "$TREE"
+		go build -o "$BUILT" ./allreduce ./kvcache ./acme/cmd/...
+		go vet ./acme
+		GOWORK=off make -C "$TREE/capi" OUT="$BUILT"
+		cc -o "$BUILT/kv" c/kv.c -I"$BUILT/include" -L"$BUILT/lib" -lhalyard
+		cp c/read.py "$BUILT"`)
+
+	for command, want := range map[string]string{
+		"./halyard run --np 3 -- ./allreduce": "rank 2 of 3 on host: sum 6",
+		"./kvcache -tokens 40 -requests 1":    "all 192 pages are right",
+		"./kv":                                "64 pages arrived intact",
+		"python3 read.py":                     "8388608 bytes arrived intact",
+		"./devinfo":                           "Acme One",
+		// That acme sums an average in the elements' own type, which the cases with averages refuse.
+		"./devinfo check --backend acme --run '^copy/fill$|^ccl/all_gather$'": "2 passed, 0 failed",
+		"./halyard bench all_reduce --np 3 --backend acme -b 8 -e 32K -f 64":  verified,
+	} {
+		assert.Contains(t, shell(t, built, []string{"HALYARD_BACKEND=host", "LD_LIBRARY_PATH=lib"}, command), want, command)
 	}
 }

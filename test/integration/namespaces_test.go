@@ -154,14 +154,17 @@ func asWorker(work func(context.Context, *worker) error) func(context.Context) e
 			return err
 		}
 		w := &worker{Verifier: workload.NewVerifier(dev)}
-		if w.Engine, err = p2p.Open(p2p.Options{}); err != nil {
+		w.Engine, err = p2p.Open(p2p.Options{})
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, w.Close(), buffer.Close(), dev.Close()) }()
-		if w.source, err = w.Register(buffer.Span().Slice(0, size), p2p.RegionOptions{Name: "source", Access: p2p.ReadOnly}); err != nil {
+		w.source, err = w.Register(buffer.Span().Slice(0, size), p2p.RegionOptions{Name: "source", Access: p2p.ReadOnly})
+		if err != nil {
 			return err
 		}
-		if w.destination, err = w.Register(buffer.Span().Slice(size, size), p2p.RegionOptions{Name: "destination", Access: p2p.ReadWrite}); err != nil {
+		w.destination, err = w.Register(buffer.Span().Slice(size, size), p2p.RegionOptions{Name: "destination", Access: p2p.ReadWrite})
+		if err != nil {
 			return err
 		}
 		return work(ctx, w)
@@ -198,7 +201,7 @@ func decodeWorker(ctx context.Context, w *worker) error {
 
 func prefillWorker(ctx context.Context, w *worker) error {
 	metadata, err := hex.DecodeString(os.Getenv("METADATA"))
-	if err = errors.Join(err, w.load(writtenSeed, readSeed)); err != nil {
+	if err := errors.Join(err, w.load(writtenSeed, readSeed)); err != nil {
 		return err
 	}
 	peer, err := w.AddPeer(metadata)

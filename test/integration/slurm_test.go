@@ -79,11 +79,15 @@ func (c *cluster) startDaemon(t *testing.T, node *testutil.Machine, command ...s
 	line := slices.Concat(node.Enter, []string{"unshare", "--pid", "--kill-child", "--mount-proc"}, command)
 	var log strings.Builder
 	daemon := exec.CommandContext(t.Context(), line[0], line[1:]...)
-	daemon.Dir, daemon.Env, daemon.Stdout, daemon.Stderr = c.folder, c.env, &log, &log
+	daemon.Dir = c.folder
+	daemon.Env = c.env
+	daemon.Stdout = &log
+	daemon.Stderr = &log
 	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(t, daemon.Start())
 	t.Cleanup(func() {
-		if _ = daemon.Wait(); t.Failed() { // the test's context has killed it
+		_ = daemon.Wait()
+		if t.Failed() { // the test's context has killed it
 			t.Log(log.String())
 		}
 	})
