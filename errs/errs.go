@@ -66,7 +66,8 @@ func Wrap(op, backend string, err error) error {
 func around(err error) *Error {
 	e := &Error{Err: err}
 	if cause, ok := errors.AsType[*Error](err); ok {
-		e.Class, e.Code, e.Name = cause.Class, cause.Code, cause.Name
+		e.Class = cause.Class
+		e.Code, e.Name = cause.Code, cause.Name
 	}
 	return e
 }

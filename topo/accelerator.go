@@ -79,7 +79,8 @@ func (m *Machine) readAccelerators() {
 			continue
 		}
 		model, _ := dir.hex("device")
-		if m.SeesPCI = true; accelerates(id, uint16(vendor), uint16(model), class>>8) {
+		m.SeesPCI = true
+		if accelerates(id, uint16(vendor), uint16(model), class>>8) {
 			m.Accelerators = append(m.Accelerators, newAccelerator(uint16(vendor), uint16(model), m.readPlace(id, dir)))
 		}
 	}

@@ -31,7 +31,7 @@ func Between(a, b Place) Distance {
 		return SameDevice
 	case a.HostBridge != "" && a.HostBridge == b.HostBridge:
 		return underOneHostBridge(a, b)
-	case a.lost() || b.lost():
+	case a.unlocated() || b.unlocated():
 		return Unknown
 	case a.Node != UnknownNode && a.Node == b.Node:
 		return SameNode
@@ -40,7 +40,7 @@ func Between(a, b Place) Distance {
 	}
 }
 
-func (p Place) lost() bool { return p.HostBridge == "" && p.Node == UnknownNode }
+func (p Place) unlocated() bool { return p.HostBridge == "" && p.Node == UnknownNode }
 
 func underOneHostBridge(a, b Place) Distance {
 	shared := 0

@@ -127,7 +127,8 @@ func TestNearestNICIsActiveThenNearThenFast(t *testing.T) {
 	for _, want := range []string{"fast", "slow", "far", "a_software", ""} {
 		nic, found := m.NearestNIC(m.Accelerators[0].Place)
 		require.Equal(t, want, nic.Name)
-		if assert.Equal(t, want != "", found); found {
+		assert.Equal(t, want != "", found)
+		if found {
 			nic.Ports[0].State = "down"
 		}
 	}

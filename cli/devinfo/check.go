@@ -84,7 +84,8 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 	}
 	var junit *os.File
 	if f.junit != "" { // now, so that a bad path does not cost a run
-		if junit, err = os.Create(f.junit); err != nil {
+		junit, err = os.Create(f.junit)
+		if err != nil {
 			return cannotWrite(f.junit, err)
 		}
 	}
@@ -109,7 +110,8 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 func chooseBackend(flag string) (chosen driver.Driver, why string, err error) {
 	name := backends.Selection{Backend: flag}.WithDefaults().Backend
 	if name == "" {
-		if chosen = backends.Backend(func(string, error) {}); chosen.Name() == host.Name {
+		chosen = backends.Backend(func(string, error) {})
+		if chosen.Name() == host.Name {
 			return chosen, ", as no other finds a device", nil
 		}
 		return chosen, ", the first with a GPU", nil
@@ -152,9 +154,13 @@ func printSummary(w io.Writer, report conformance.Report) error {
 		}
 	}
 	lines = append(lines, fmt.Sprintf("%d passed, %d failed, %d skipped", report.Passed, report.Failed, report.Skipped))
+	_, err := fmt.Fprintln(w, printableLines(lines))
+	return err
+}
+
+func printableLines(lines []string) string {
 	for i, line := range lines {
 		lines[i] = cmdline.Printable(line)
 	}
-	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"))
-	return err
+	return strings.Join(lines, "\n")
 }

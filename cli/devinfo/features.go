@@ -83,7 +83,8 @@ func features(m *inventory.Machine) labels {
 		}
 	}
 	for _, nic := range m.NICs {
-		if l.add("rdma", "nics", 1); nic.Active() {
+		l.add("rdma", "nics", 1)
+		if nic.Active() {
 			l.add("rdma", "active", 1)
 			l.least("rdma", "gbps", int(nic.Rate()))
 		}

@@ -9,7 +9,7 @@ import (
 
 const problemHeading = "PROBLEM"
 
-// addFindings keeps what needs mending apart from what is to be expected.
+// addFindings prints problems apart from what is to be expected. Package inventory makes the findings.
 func addFindings(p *page, findings []inventory.Finding) {
 	const last = "CAUSE -> REMEDY"
 	problems, others := newTable(problemHeading, "WHERE", last), newTable("OFF", "WHERE", last)

@@ -14,7 +14,7 @@ import (
 	"github.com/halyard/halyard/internal/cli/inventory"
 )
 
-// scope is the flags of every command that surveys the machine.
+// scope is the flags of every command that inspects the machine.
 type scope struct {
 	inventory.Options
 	sysfsOnly bool
@@ -27,11 +27,12 @@ func (s *scope) declare(command *cobra.Command) {
 	flags.Var(cmdline.NewFlag(&s.Timeout, "TIME", "30s", parseTimeout), "timeout", "give up on a driver after this long")
 }
 
-func (s *scope) survey(command *cobra.Command, depth inventory.Depth) (*inventory.Machine, error) {
-	if s.Depth = depth; s.sysfsOnly {
+func (s *scope) collect(command *cobra.Command, depth inventory.Depth) (*inventory.Machine, error) {
+	s.Depth = depth
+	if s.sysfsOnly {
 		s.Depth = inventory.SysfsOnly
 	}
-	m, err := inventory.Take(command.Context(), s.Options)
+	m, err := inventory.Collect(command.Context(), s.Options)
 	if err != nil {
 		return nil, cmdline.Usage("--sysfs: %w", errors.Unwrap(err))
 	}

@@ -54,11 +54,9 @@ func writeJUnit(w io.Writer, report conformance.Report) error {
 		suite.Properties = append(suite.Properties, junitProperty{"collectives", cmdline.Printable(library.Name + " " + library.Version)})
 	}
 	for _, c := range report.Cases {
-		lines := strings.Split(c.Reason, "\n")
-		for i, line := range lines {
-			lines[i] = cmdline.Printable(line)
-		}
-		reason := &junitReason{Message: lines[0], Text: strings.Join(lines, "\n")}
+		text := printableLines(strings.Split(c.Reason, "\n"))
+		firstLine, _, _ := strings.Cut(text, "\n")
+		reason := &junitReason{Message: firstLine, Text: text}
 		entry := junitCase{Name: c.Name, Class: suite.Name, Seconds: c.Seconds, Note: cmdline.Printable(c.Note)}
 		switch c.Status {
 		case conformance.Fail:

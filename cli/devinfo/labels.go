@@ -30,7 +30,7 @@ feature file for the local source of node-feature-discovery.`,
   devinfo labels --expire 15m --output /etc/kubernetes/node-feature-discovery/features.d/halyard`,
 		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			m, err := scope.survey(command, inventory.Everything)
+			m, err := scope.collect(command, inventory.Everything)
 			if err != nil {
 				return err
 			}

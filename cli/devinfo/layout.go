@@ -30,17 +30,17 @@ func newTable(headings ...string) table { return table{headings: [][]string{head
 
 func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
 
-// addAlike lets the rows that are the same but for their first cell share one.
-func (t *table) addAlike(rows [][]string) {
+// addMerged lets the rows that are the same but for their first cell share one.
+func (t *table) addMerged(rows [][]string) {
 	for len(rows) > 0 {
 		var names []string
 		rest := rows[0][1:]
 		rows = slices.DeleteFunc(rows, func(row []string) bool {
-			alike := slices.Equal(row[1:], rest)
-			if alike {
+			same := slices.Equal(row[1:], rest)
+			if same {
 				names = append(names, row[0])
 			}
-			return alike
+			return same
 		})
 		t.add(append([]string{format.Names(names)}, rest...)...)
 	}

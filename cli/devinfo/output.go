@@ -25,7 +25,7 @@ func writeOutput(stdout io.Writer, path, content string) error {
 	return nil
 }
 
-// cannotWrite drops the paths of package os, which may name a draft that the user has not heard of.
+// cannotWrite drops the paths of package os, which may name a temporary file.
 func cannotWrite(path string, err error) error {
 	if cause, ok := errors.AsType[syscall.Errno](err); ok {
 		err = cause
@@ -34,7 +34,7 @@ func cannotWrite(path string, err error) error {
 }
 
 // replaceFile lets a reader see the old content or the new, and nothing between. The
-// draft's name starts with a dot, which node-feature-discovery skips.
+// temporary file's name starts with a dot, which node-feature-discovery skips.
 func replaceFile(path, content string) error {
 	mode := fs.FileMode(0o644)
 	if old, err := os.Stat(path); err == nil {
@@ -46,16 +46,17 @@ func replaceFile(path, content string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".devinfo-")
+	temp, err := os.CreateTemp(filepath.Dir(path), ".devinfo-")
 	if err != nil {
 		return err
 	}
-	_, err = draft.WriteString(content)
-	if err = errors.Join(err, draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
+	_, err = temp.WriteString(content)
+	err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close())
+	if err == nil {
+		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
-		_ = os.Remove(draft.Name()) // the first failure is the one to tell
+		_ = os.Remove(temp.Name()) // the first failure is the one to report
 	}
 	return err
 }

@@ -28,7 +28,7 @@ func isTerminal(out io.Writer) bool {
 	return err == nil
 }
 
-// The terminal's codes for the looks of a cell.
+// The terminal's codes for the style of a cell.
 const (
 	bold   = "1"
 	red    = "31"
@@ -36,17 +36,17 @@ const (
 	yellow = "33"
 )
 
-var looks = map[string]string{"yes": green, "no": yellow, problemHeading: bold + ";" + red}
+var colors = map[string]string{"yes": green, "no": yellow, problemHeading: bold + ";" + red}
 
 func (p *page) paint(cell string, heading bool) string {
-	look := looks[cell]
-	if heading && look == "" {
-		look = bold
+	color := colors[cell]
+	if heading && color == "" {
+		color = bold
 	}
-	if !p.coloured || look == "" || strings.TrimSpace(cell) == "" {
+	if !p.coloured || color == "" || strings.TrimSpace(cell) == "" {
 		return cell
 	}
-	return "\x1b[" + look + "m" + cell + "\x1b[0m"
+	return "\x1b[" + color + "m" + cell + "\x1b[0m"
 }
 
 // addTable leaves out one that has only headings.

@@ -18,9 +18,9 @@ func printReport(p *page, m *inventory.Machine) error {
 	p.addTable(deviceCapabilities(m))
 	p.addTable(cardDetails(m))
 	p.addTable(nicStates(m.NICs))
-	files, gates := libraries(m)
+	files, capabilities := libraries(m)
 	p.addTable(files)
-	p.addTable(gates)
+	p.addTable(capabilities)
 	addNoAccelerator(p, m)
 	addFindings(p, m.Findings)
 	return p.print()
@@ -91,7 +91,7 @@ func deviceCapabilities(m *inventory.Machine) table {
 		}
 	}
 	t := capabilityTable("DEVICE", inventory.DeviceCapabilities)
-	t.addAlike(rows)
+	t.addMerged(rows)
 	return t
 }
 
@@ -117,7 +117,7 @@ func cardDetails(m *inventory.Machine) table {
 		}
 	}
 	t := newTable("DEVICE", "DRIVER", "KERNEL DRIVER", "PCIE", "NVLINKS", "FABRIC", "MIG")
-	t.addAlike(rows)
+	t.addMerged(rows)
 	t.dropEmptyColumns()
 	return t
 }
@@ -153,7 +153,7 @@ func nicStates(nics []topo.NIC) table {
 		rows = append(rows, []string{nic.Name, nic.Driver, nic.Link.String(), ports(nic)})
 	}
 	t := newTable("RDMA NIC", "KERNEL DRIVER", "PCIE", "PORTS")
-	t.addAlike(rows)
+	t.addMerged(rows)
 	return t
 }
 
@@ -170,13 +170,13 @@ func ports(nic topo.NIC) string {
 	return strings.Join(all, ", ")
 }
 
-func libraries(m *inventory.Machine) (files, gates table) {
-	files, gates = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
+func libraries(m *inventory.Machine) (files, capabilities table) {
+	files, capabilities = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
 	for _, l := range m.Libraries {
 		if l.Available {
 			files.add(l.Name, l.Backend, l.Version, l.Path)
-			gates.add(append([]string{l.Name}, marks(inventory.LibraryCapabilities, l.Capabilities)...)...)
+			capabilities.add(append([]string{l.Name}, marks(inventory.LibraryCapabilities, l.Capabilities)...)...)
 		}
 	}
-	return files, gates
+	return files, capabilities
 }

@@ -46,7 +46,7 @@ type canvas struct {
 // draw pictures the PCI tree from left to right, and NVLinks to the right of it.
 func draw(w wiring) string {
 	var c canvas
-	root := growTree(w)
+	root := buildTree(w)
 	devicesX := margin + root.depth()*columnWidth + linkRoom
 	c.width, c.height = devicesX+deviceWidth+margin, root.place(margin-columnWidth, devicesX, margin)+margin/2
 	for i := 1; i < len(root.below); i++ {
@@ -82,7 +82,8 @@ func (c *canvas) device(p *part) {
 	e, class := p.device, p.device.Kind
 	detail := format.Names(e.Devices)
 	if e.card == nil {
-		if detail = e.network; !slices.ContainsFunc(e.Ports, topo.Port.Active) {
+		detail = e.network
+		if !slices.ContainsFunc(e.Ports, topo.Port.Active) {
 			class = "down"
 		}
 	}
@@ -93,13 +94,15 @@ func (c *canvas) device(p *part) {
 // nvLinks joins cards to one bar for all NVSwitches, and to each other by arcs.
 func (c *canvas) nvLinks(cards []*part, edge int) {
 	const barWidth = 28
-	barX, top, bottom := edge+nvLinkRoom-2*barWidth, 0, 0
+	barX := edge + nvLinkRoom - 2*barWidth
+	var top, bottom int
 	for i, a := range cards {
 		gpu := a.device.card.NVML
 		if gpu.SwitchLinks > 0 {
 			c.path("nvlink", "M%d %d H%d", edge, a.y, barX)
 			c.text("small end", barX-padding, a.y-4, fmt.Sprint("NV", gpu.SwitchLinks))
-			top, bottom, c.width = cmp.Or(top, a.y-boxHeight/2), a.y+boxHeight/2, edge+nvLinkRoom
+			top, bottom = cmp.Or(top, a.y-boxHeight/2), a.y+boxHeight/2
+			c.width = edge + nvLinkRoom
 		}
 		for apart, b := range cards[i+1:] {
 			if links := gpu.LinksTo(*b.device.card.NVML); links > 0 {

@@ -27,7 +27,7 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
 			if asJSON && picture == standardOutput {
 				return cmdline.Usage("--json and --svg - cannot share the standard output")
 			}
-			m, err := scope.survey(command, inventory.Wiring)
+			m, err := scope.collect(command, inventory.ListsOnly)
 			if err != nil {
 				return err
 			}

@@ -24,8 +24,8 @@ func (p *part) under(title, detail string) *part {
 	return p.below[i]
 }
 
-// growTree returns a root that is not drawn, with the NUMA nodes under it.
-func growTree(w wiring) *part {
+// buildTree returns a root that is not drawn, with the NUMA nodes under it.
+func buildTree(w wiring) *part {
 	root, sockets := new(part), map[int]*part{}
 	socket := func(id int, cpus string) *part {
 		switch {
@@ -66,7 +66,8 @@ func (p *part) depth() (deepest int) {
 // place gives each leaf a row from top on, and centres the rest on what is under them.
 // It returns the next free row's top.
 func (p *part) place(x, devicesX, top int) int {
-	if p.x = x; p.device != nil {
+	p.x = x
+	if p.device != nil {
 		p.x = devicesX
 	}
 	if len(p.below) == 0 {

@@ -85,7 +85,7 @@ func tryVariables(ctx context.Context, flags *benchFlags) error {
 	if err != nil {
 		return err
 	}
-	if err = group.Close(); err != nil {
+	if err := group.Close(); err != nil {
 		return err
 	}
 	for rank := range max(1, min(flags.ranks, len(flags.backends))) {
@@ -166,7 +166,7 @@ func initWithoutComm(ctx context.Context, options halyard.Options) (*halyard.Ran
 	}
 	rank := &halyard.Rank{Job: group}
 	rank.Device, err = backends.Selection{Backend: options.Backend}.WithDefaults().Open(group.LocalRank())
-	if err = group.Vote(ctx, err); err != nil {
+	if err := group.Vote(ctx, err); err != nil {
 		return nil, errors.Join(err, rank.Close())
 	}
 	return rank, nil

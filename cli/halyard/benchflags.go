@@ -95,7 +95,7 @@ func (f *benchFlags) complete(command *cobra.Command, args []string) error {
 		return cmdline.Usage("%w", err)
 	}
 	if !command.Flag("transport").Changed {
-		f.Transport = "" // so that HALYARD_TRANSPORT has its say
+		f.Transport = "" // so that HALYARD_TRANSPORT applies
 		// Ranks that open no engine would never read it.
 		if text := input.Clean(os.Getenv(transportVariable)); text != "" {
 			if _, err := parseTransport(text); err != nil {
@@ -107,7 +107,7 @@ func (f *benchFlags) complete(command *cobra.Command, args []string) error {
 		return cmdline.Usage("--stepbytes 0 needs a --stepfactor above 1")
 	}
 	first, last := command.Flag("minbytes"), command.Flag("maxbytes")
-	if f.Transfer != nil && f.Transfer.Scattered() {
+	if f.Transfer != nil && f.Transfer.Scattered {
 		if !first.Changed {
 			f.Sizes.Min = defaultPiece
 		}

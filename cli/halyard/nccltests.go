@@ -14,9 +14,9 @@ import (
 // fixedFlags are the flags of nccl-tests for what bench does in one way only. Pasted
 // lines spell out their defaults, so the values that change nothing are accepted.
 var fixedFlags = []struct {
-	name, letter string
-	accepted     []string
-	why          string // no other is
+	name, shorthand string
+	accepted        []string
+	why             string // no other is
 }{
 	{"agg_iters", "m", []string{"1"}, "calls are not grouped"},
 	{"parallel_init", "p", []string{"0", "1"}, "it is a switch"}, // a process has one communicator
@@ -35,13 +35,13 @@ var fixedFlags = []struct {
 }
 
 func declareFixedFlags(command *cobra.Command) {
-	declare := func(name, letter string, check func(string) (int, error)) {
-		command.Flags().VarPF(cmdline.NewFlag(new(int), "N", "", check), name, letter, "").Hidden = true
+	declare := func(name, shorthand string, check func(string) (int, error)) {
+		command.Flags().VarPF(cmdline.NewFlag(new(int), "N", "", check), name, shorthand, "").Hidden = true
 	}
 	declare("ngpus", "g", parseDevicesInProcess)
 	declare("nthreads", "t", parseDevicesInProcess)
 	for _, flag := range fixedFlags {
-		declare(flag.name, flag.letter, func(text string) (int, error) {
+		declare(flag.name, flag.shorthand, func(text string) (int, error) {
 			if slices.Contains(flag.accepted, input.Clean(text)) {
 				return 0, nil
 			}

@@ -37,6 +37,6 @@ When a rank fails, the others are stopped, and the exit status is that rank's
 	return command
 }
 
-func addRanksFlag(command *cobra.Command, ranks *int, letter, help string) {
-	command.Flags().VarP(cmdline.NewFlag(ranks, "N", "", cmdline.Between(1, job.MaxSize)), "np", letter, help)
+func addRanksFlag(command *cobra.Command, ranks *int, shorthand, help string) {
+	command.Flags().VarP(cmdline.NewFlag(ranks, "N", "", cmdline.Between(1, job.MaxSize)), "np", shorthand, help)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// patience only keeps a broken build from hanging the tests.
-const patience = time.Minute
+// hangTimeout only keeps a broken build from hanging the tests.
+const hangTimeout = time.Minute
 
 // shells is a halyard run of two shells, whose script begins by printing "RANK PID".
 type shells struct {
@@ -31,12 +31,14 @@ func startLaunch(t *testing.T, script string) *shells {
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, reader.Close()) })
-	require.NoError(t, reader.SetReadDeadline(time.Now().Add(patience)))
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	require.NoError(t, reader.SetReadDeadline(time.Now().Add(hangTimeout)))
+	ctx, cancel := context.WithTimeout(t.Context(), hangTimeout)
 	t.Cleanup(cancel)
 
 	l := &shells{cmd: exec.CommandContext(ctx, "halyard", "run", "--np", "2", "--", "sh", "-c", script), output: bufio.NewReader(reader)}
-	l.cmd.Stdout, l.cmd.Stderr, l.cmd.Dir = writer, writer, t.TempDir()
+	l.cmd.Stdout = writer
+	l.cmd.Stderr = writer
+	l.cmd.Dir = t.TempDir()
 	require.NoError(t, l.cmd.Start())
 	require.NoError(t, writer.Close())
 	for started := 0; started < len(l.pids); {
@@ -115,7 +117,7 @@ func TestRanksAreSuspendedWithTheLauncher(t *testing.T) {
 			require.Eventually(t, func() bool {
 				stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 				return err == nil && strings.Contains(string(stat), step.state)
-			}, patience, 10*time.Millisecond, "after %s", step.sig)
+			}, hangTimeout, 10*time.Millisecond, "after %s", step.sig)
 		}
 	}
 	require.NoError(t, l.cmd.Process.Signal(syscall.SIGTERM))

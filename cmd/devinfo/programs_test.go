@@ -38,15 +38,15 @@ func devinfoWithStandIns() {
 		driver.Register(acme{kind})
 	}
 	if changes := strings.Fields(os.Getenv("DGX")); !slices.Contains(changes, "unmocked") {
-		subprocess.Serve(inventory.NVMLQuestion, func(draft func(nvml.Report)) nvml.Report {
+		subprocess.Serve(inventory.NVMLQuestion, func(partial func(nvml.Report)) nvml.Report {
 			if len(changes) == 0 {
-				return nvml.ProbeFirst(draft)
+				return nvml.ProbeFirst(partial)
 			}
 			dgx, gpus := nvmlmock.DGX()
 			for _, change := range changes {
 				dgxChanges[change](dgx, gpus)
 			}
-			return nvml.ProbeFirst(draft, dgx)
+			return nvml.ProbeFirst(partial, dgx)
 		})
 	}
 	main()
@@ -66,7 +66,9 @@ var dgxChanges = map[string]func(*server.Server, []*nvmlmock.GPU){
 		}
 	},
 	"no-bus-id": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
-		dgx.Devices, gpus[7].PciBusID, gpus[7].UUID = dgx.Devices[:1], "", os.Getenv("UUID")
+		dgx.Devices = dgx.Devices[:1]
+		gpus[7].PciBusID = ""
+		gpus[7].UUID = os.Getenv("UUID")
 	},
 	"far-domain": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
 		dgx.Devices, gpus[7].PciBusID = dgx.Devices[:1], "10000:01:00.0"

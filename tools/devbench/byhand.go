@@ -89,7 +89,8 @@ func findFunctions(backend string) (f C.functions, err error) {
 		return f, err
 	}
 	for function, name := range names {
-		if *function = C.uintptr_t(library.Symbol(name)); *function == 0 {
+		*function = C.uintptr_t(library.Symbol(name))
+		if *function == 0 {
 			return f, fmt.Errorf("%s has no %s", library.Path, name)
 		}
 	}
@@ -104,7 +105,7 @@ func failure(code C.int) error {
 }
 
 // callsByHand is the baseline: the driver calls that Halyard makes, with none of its checks.
-func (r *rig) callsByHand(dst, src device.Span) (calls, error) {
+func (r *fixture) callsByHand(dst, src device.Span) (calls, error) {
 	functions, err := findFunctions(r.device.Backend())
 	if err != nil {
 		return calls{}, err
@@ -118,7 +119,8 @@ func (r *rig) callsByHand(dst, src device.Span) (calls, error) {
 		return calls{}, err
 	}
 	r.Defer(func() error { return failure(C.destroy_event(event)) })
-	to, from, size := C.uintptr_t(dst.UnsafeAddress()), C.uintptr_t(src.UnsafeAddress()), C.size_t(dst.Len())
+	to, from := C.uintptr_t(dst.UnsafeAddress()), C.uintptr_t(src.UnsafeAddress())
+	size := C.size_t(dst.Len())
 	stream := C.uintptr_t(r.stream.UnsafeHandle())
 	return calls{
 		copy:   func() error { return failure(C.copy(to, from, size, stream)) },

@@ -35,7 +35,7 @@ func newCopyCommand() *cobra.Command {
 		Short: "Measure the bandwidth of copies, and verify their data",
 		Args:  cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			r, err := openRig(backend)
+			r, err := openFixture(backend)
 			if err != nil {
 				return err
 			}
@@ -53,7 +53,7 @@ type route struct {
 	pieces   int
 }
 
-func (r *rig) routes() ([]route, error) {
+func (r *fixture) routes() ([]route, error) {
 	first, firstErr := r.alloc(device.DeviceMemory, largestCopy)
 	second, secondErr := r.alloc(device.DeviceMemory, largestCopy)
 	pinned, pinnedErr := r.alloc(device.PinnedMemory, largestCopy)
@@ -68,7 +68,7 @@ func (r *rig) routes() ([]route, error) {
 	}, errors.Join(firstErr, secondErr, pinnedErr)
 }
 
-func (r *rig) printCopies(ctx context.Context, w io.Writer) error {
+func (r *fixture) printCopies(ctx context.Context, w io.Writer) error {
 	routes, err := r.routes()
 	if err != nil {
 		return err
@@ -91,7 +91,7 @@ func (r *rig) printCopies(ctx context.Context, w io.Writer) error {
 }
 
 // measureCopy returns the seconds for one copy of the data, once it has seen it arrive.
-func (r *rig) measureCopy(ctx context.Context, route route, data []byte) (float64, error) {
+func (r *fixture) measureCopy(ctx context.Context, route route, data []byte) (float64, error) {
 	dst, src := route.dst.Slice(0, len(data)), route.src.Slice(0, len(data))
 	if err := errors.Join(r.device.Fill(dst, 0), r.device.Copy(src, device.SpanOf(data))); err != nil {
 		return 0, err
@@ -119,7 +119,7 @@ func (r *rig) measureCopy(ctx context.Context, route route, data []byte) (float6
 }
 
 // timeQueued doubles the repeats until a round is long enough to hide the final wait.
-func (r *rig) timeQueued(ctx context.Context, queue func() error) (float64, error) {
+func (r *fixture) timeQueued(ctx context.Context, queue func() error) (float64, error) {
 	var seconds []float64
 	for repeats := 1; len(seconds) < copyRounds; {
 		start := time.Now()

@@ -49,7 +49,7 @@ func TestOnTheEmptyDriver(t *testing.T) {
 }
 
 func TestEveryRouteDeliversOnTheHost(t *testing.T) {
-	r := testutil.Made(openRig(host.Name))(t)
+	r := testutil.Made(openFixture(host.Name))(t)
 	routes, err := r.routes()
 	require.NoError(t, err)
 	data := make([]byte, 3*batchPieces)

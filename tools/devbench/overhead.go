@@ -54,7 +54,7 @@ type calls struct {
 	query        func() (done bool, err error)
 }
 
-func (r *rig) callsByHalyard(dst, src device.Span) (calls, error) {
+func (r *fixture) callsByHalyard(dst, src device.Span) (calls, error) {
 	event, err := r.device.NewEvent(device.EventOptions{})
 	if err != nil {
 		return calls{}, err
@@ -91,29 +91,32 @@ func (c calls) queryFor(want bool) func() error {
 	}
 }
 
-// contest sets Halyard's calls beside the hand-written ones.
-type contest struct {
-	*rig
+// comparison sets Halyard's calls beside the hand-written ones.
+type comparison struct {
+	*fixture
 	halyard, byHand calls
 	callsPerRound   int
 	emptyQueryCode  *int32 // nil with a driver that does its work
 }
 
-func newContest(ctx context.Context, backend string, empty bool) (c *contest, err error) {
-	c = &contest{callsPerRound: queuedCalls}
+func newContest(ctx context.Context, backend string, empty bool) (c *comparison, err error) {
+	c = &comparison{callsPerRound: queuedCalls}
 	if empty {
 		c.callsPerRound = emptyCalls
-		if c.emptyQueryCode, err = loadEmptyDriver(ctx); err != nil {
+		c.emptyQueryCode, err = loadEmptyDriver(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if c.rig, err = openRig(backend); err != nil {
+	c.fixture, err = openFixture(backend)
+	if err != nil {
 		return nil, err
 	}
 	const size = 8
 	dst, dstErr := c.alloc(device.DeviceMemory, size)
 	src, srcErr := c.alloc(device.DeviceMemory, size)
-	if err = errors.Join(dstErr, srcErr); err == nil {
+	err = errors.Join(dstErr, srcErr)
+	if err == nil {
 		c.halyard, err = c.callsByHalyard(dst, src)
 	}
 	if err == nil {
@@ -126,7 +129,7 @@ func newContest(ctx context.Context, backend string, empty bool) (c *contest, er
 }
 
 // holdStream keeps later work from being reached until release is called.
-func (c *contest) holdStream() (release func(), err error) {
+func (c *comparison) holdStream() (release func(), err error) {
 	if c.emptyQueryCode != nil {
 		*c.emptyQueryCode = notReady
 		return func() { *c.emptyQueryCode = 0 }, nil
@@ -139,7 +142,7 @@ func (c *contest) holdStream() (release func(), err error) {
 type cost struct{ nanoseconds, allocations, crossings float64 }
 
 // round drains the stream first, outside the timing.
-func (c *contest) round(ctx context.Context, op operation, by calls) (cost, error) {
+func (c *comparison) round(ctx context.Context, op operation, by calls) (cost, error) {
 	// Halyard's record comes last, so that its wait covers the hand-written calls too.
 	if err := errors.Join(c.byHand.record(), c.halyard.record(), c.stream.Wait(ctx)); err != nil {
 		return cost{}, err
@@ -166,8 +169,8 @@ func (c *contest) round(ctx context.Context, op operation, by calls) (cost, erro
 	return cost{float64(elapsed) / n, float64(after.Mallocs-before.Mallocs) / n, float64(crossings) / n}, nil
 }
 
-// measure interleaves the two sides, so that noise strikes both alike.
-func (c *contest) measure(ctx context.Context, op operation, rounds int) (halyard cost, byHandNanoseconds float64, err error) {
+// measure interleaves the two sides, so that noise affects both alike.
+func (c *comparison) measure(ctx context.Context, op operation, rounds int) (halyard cost, byHandNanoseconds float64, err error) {
 	var ours, theirs, allocations, crossings []float64
 	for range rounds {
 		our, ourErr := c.round(ctx, op, c.halyard)
@@ -181,7 +184,7 @@ func (c *contest) measure(ctx context.Context, op operation, rounds int) (halyar
 	return cost{median(ours), median(allocations), median(crossings)}, median(theirs), nil
 }
 
-func (c *contest) print(ctx context.Context, w io.Writer) error {
+func (c *comparison) print(ctx context.Context, w io.Writer) error {
 	c.printHeading(w, fmt.Sprintf("Cost of one call, median of %d rounds of %d,", overheadRounds, c.callsPerRound))
 	fmt.Fprintln(w, "| Call | Halyard, ns | By hand, ns | Ratio | Allocations | Crossings |\n| --- | ---: | ---: | ---: | ---: | ---: |")
 	for _, op := range operations {

@@ -8,7 +8,7 @@ kit=$(cd "$(dirname "$0")" && pwd)
 out=${OUT:-.}
 report=$out/halyard-report-$(date -u +%Y%m%dT%H%M%SZ).txt
 deadline=$(($(date +%s) + 480))
-verdicts='' status=0
+results='' status=0
 
 mkdir -p "$out" && true >"$report" || exit 1
 
@@ -17,9 +17,9 @@ trap 'kill ${!:-} 2>/dev/null; exit 1' INT TERM
 
 say() { printf '%s\n' "$*" | tee -a "$report"; }
 
-verdict() {
+record() {
 	[ "$1" = PASS ] || status=1
-	verdicts="$verdicts
+	results="$results
 $*"
 	say "$*"
 }
@@ -52,9 +52,9 @@ step() {
 	limited "$allowed" "$kit/bin/$program" "$@" >>"$report" 2>&1
 	code=$?
 	case $code in
-	0) verdict PASS "$name" ;;
-	124) verdict FAIL "$name: out of time" ;;
-	*) verdict FAIL "$name: exit status $code" ;;
+	0) record PASS "$name" ;;
+	124) record FAIL "$name: out of time" ;;
+	*) record FAIL "$name: exit status $code" ;;
 	esac
 }
 
@@ -76,7 +76,7 @@ fact mx-smi
 step 60 devinfo
 # The report has the table of devices by now, with rows such as "cuda:0".
 backends=$(sed -n 's/^\([a-z][a-z]*\):0 .*/\1/p' "$report" | grep -vx host | sort -u)
-[ -n "$backends" ] || verdict FAIL "no GPU was found"
+[ -n "$backends" ] || record FAIL "no GPU was found"
 step 60 devinfo topo
 
 # The benchmarks are short, so they go first: the suite may take all the time that is left.
@@ -89,10 +89,10 @@ for backend in $backends; do
 done
 # A suite that found no collective library passes, so the summary says what it left out.
 untested=$(sed -n 's|^skip ccl/library: |SKIP collectives: |p' "$report")
-[ -z "$untested" ] || verdicts="$verdicts
+[ -z "$untested" ] || results="$results
 $untested"
 
 say "
-== summary$verdicts"
+== summary$results"
 echo "The report is $report"
 exit $status

@@ -1,4 +1,4 @@
-// Package format words ranks and sizes for messages, and reads sizes as people type them.
+// Package format formats ranks, device names and sizes for messages, and reads sizes as people type them.
 package format
 
 import (

@@ -14,7 +14,7 @@ const prefixes = "KMGT"
 
 var sizePattern = regexp.MustCompile(`^((?:\d+\.?\d*|\.\d+)(?:E\+?\d+)?)\s*(?:([KMGT])I?)?B?$`)
 
-// Size words a number of bytes: "512 B", "1.5 GiB".
+// Size formats a number of bytes: "512 B", "1.5 GiB".
 func Size(bytes int) string {
 	if bytes < 1024 {
 		return fmt.Sprintf("%d B", bytes)

@@ -13,17 +13,18 @@ import (
 	"github.com/halyard/halyard/internal/verify/workload"
 )
 
-// allocate makes the input and the output buffer, with one verdict for all ranks.
+// allocate makes the input and the output buffer, with one result for all ranks.
 func (r *runner) allocate(ctx context.Context, members []Member) (err error) {
 	size, places := max(r.config.Sizes.largest(), 1), workload.PoolPlaces(r.config.pieces())
 	size = min(size, math.MaxInt/places) * places
-	if err := r.Job.Vote(ctx, r.checkRoom(size, members)); err != nil {
+	if err := r.Job.Vote(ctx, r.checkFreeMemory(size, members)); err != nil {
 		return err
 	}
 	if r.config.Transfer != nil && r.config.Transfer.inSegment {
 		return r.allocateSegment(ctx, size)
 	}
-	if r.input, err = r.newBuffer(ctx, size); err == nil {
+	r.input, err = r.newBuffer(ctx, size)
+	if err == nil {
 		r.output, err = r.newBuffer(ctx, size)
 	}
 	return err
@@ -41,9 +42,9 @@ func (r *runner) chooseTransferMemory(ctx context.Context) error {
 	return err
 }
 
-// checkRoom counts every rank on this device. Where memory is handed out lazily, each
+// checkFreeMemory counts every rank on this device. Where memory is handed out lazily, each
 // allocation would succeed by itself, and the kernel would kill a rank for using it.
-func (r *runner) checkRoom(size int, members []Member) error {
+func (r *runner) checkFreeMemory(size int, members []Member) error {
 	buffers, me := 0, members[r.Job.Rank()]
 	for _, m := range members {
 		if m.Backend == me.Backend && m.UUID == me.UUID && m.BusID == me.BusID {
@@ -64,7 +65,8 @@ func (r *runner) checkRoom(size int, members []Member) error {
 
 func (r *runner) newBuffer(ctx context.Context, size int) (device.Span, error) {
 	span, err := r.newLocalBuffer(size)
-	if err = r.Job.Vote(ctx, err); err != nil || r.config.Registration != InWindow {
+	err = r.Job.Vote(ctx, err)
+	if err != nil || r.config.Registration != InWindow {
 		return span, err
 	}
 	window, err := r.Comm.WindowRegister(ctx, span, ccl.WindowOptions{})

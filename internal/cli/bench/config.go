@@ -94,7 +94,7 @@ func (c Config) name() string {
 }
 
 func (c Config) pieces() int {
-	if c.Transfer != nil && c.Transfer.scattered {
+	if c.Transfer != nil && c.Transfer.Scattered {
 		return c.Pieces
 	}
 	return 1

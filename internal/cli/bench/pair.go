@@ -12,8 +12,8 @@ import (
 // pair measures a [Transfer].
 type pair struct {
 	*runner
-	ends  *ends
-	loads uint64
+	endpoint *endpoint
+	loads    uint64
 }
 
 func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error) {
@@ -21,39 +21,39 @@ func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error)
 	if r.config.Transfer.inSegment {
 		open = r.openSegment
 	}
-	ends, err := open(ctx, report)
+	endpoint, err := open(ctx, report)
 	if err != nil {
 		return nil, err
 	}
-	p := &pair{runner: r, ends: ends}
+	p := &pair{runner: r, endpoint: endpoint}
 	report.Pieces = r.config.pieces()
 	return func(yield func(Row, error) bool) {
 		for size := range r.config.series() {
-			if !yield(inTime(ctx, r.config.Timeout, p.measureRow, workload.NewScatter(r.config.pieces(), size))) {
+			if !yield(withTimeout(ctx, r.config.Timeout, p.measureRow, workload.NewScatter(r.config.pieces(), size))) {
 				return
 			}
 		}
 	}, nil
 }
 
-func (r *runner) openEngines(ctx context.Context, report *Report) (*ends, error) {
-	ends, err := r.connect(ctx)
+func (r *runner) openEngines(ctx context.Context, report *Report) (*endpoint, error) {
+	endpoint, err := r.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	transport, _ := ends.peer.Transport()
+	transport, _ := endpoint.peer.Transport()
 	report.Library, report.Transport = "p2p", string(transport)
 	op := r.config.Transfer.op
 	if op == p2p.Send {
-		return ends, nil
+		return endpoint, nil
 	}
-	local, remote, err := ends.memory(op)
+	local, remote, err := endpoint.memory(op)
 	var route p2p.Route
-	if err == nil && ends.rank == 0 {
-		route, err = ends.peer.Route(ctx, local, remote)
+	if err == nil && endpoint.rank == 0 {
+		route, err = endpoint.peer.Route(ctx, local, remote)
 	}
 	report.Path = string(route.Path)
-	return ends, err
+	return endpoint, err
 }
 
 func (p *pair) measureRow(ctx context.Context, layout *workload.Scatter) (Row, error) {
@@ -72,7 +72,7 @@ func (p *pair) measureRow(ctx context.Context, layout *workload.Scatter) (Row, e
 }
 
 func (p *pair) measure(ctx context.Context, layout *workload.Scatter) (s sample, err error) {
-	repeat, err := p.config.Transfer.prepare(p.ends, p.config.Transfer.op, layout)
+	repeat, err := p.config.Transfer.prepare(p.endpoint, p.config.Transfer.op, layout)
 	if err != nil {
 		return s, err
 	}

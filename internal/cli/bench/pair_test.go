@@ -41,9 +41,9 @@ func runPair(t *testing.T, backends [2]string, config Config) (string, []error) 
 }
 
 // altered returns the transfer with each rank's iterations replaced.
-func altered(transfer Transfer, replace func(e *ends, repeat repeater) repeater) *Transfer {
+func altered(transfer Transfer, replace func(e *endpoint, repeat repeater) repeater) *Transfer {
 	prepare := transfer.prepare
-	transfer.prepare = func(e *ends, op p2p.Op, layout *workload.Scatter) (repeater, error) {
+	transfer.prepare = func(e *endpoint, op p2p.Op, layout *workload.Scatter) (repeater, error) {
 		repeat, err := prepare(e, op, layout)
 		return replace(e, repeat), err
 	}
@@ -51,7 +51,7 @@ func altered(transfer Transfer, replace func(e *ends, repeat repeater) repeater)
 }
 
 func TestATransferThatMovesNothingIsAllWrong(t *testing.T) {
-	idle := func(*ends, repeater) repeater { return func(context.Context, int) error { return nil } }
+	idle := func(*endpoint, repeater) repeater { return func(context.Context, int) error { return nil } }
 	for _, transfer := range transfers {
 		config := transferConfig(altered(*transfer, idle), "")
 		output, failures := runPair(t, onHost, config)
@@ -64,10 +64,10 @@ func TestATransferThatMovesNothingIsAllWrong(t *testing.T) {
 
 func TestEveryIterationIsATransfer(t *testing.T) {
 	for _, transfer := range transfers {
-		for _, iterations := range []int{1, window, 2*window + 1} {
+		for _, iterations := range []int{1, maxInFlight, 2*maxInFlight + 1} {
 			var peer *p2p.Peer
 			var counters rma.Counters
-			config := transferConfig(altered(*transfer, func(e *ends, repeat repeater) repeater {
+			config := transferConfig(altered(*transfer, func(e *endpoint, repeat repeater) repeater {
 				if e.rank == 0 {
 					peer = e.peer
 				}
@@ -75,7 +75,8 @@ func TestEveryIterationIsATransfer(t *testing.T) {
 					return repeat
 				}
 				return func(ctx context.Context, iterations int) (err error) {
-					if err = repeat(ctx, iterations); err == nil {
+					err = repeat(ctx, iterations)
+					if err == nil {
 						counters, err = e.segment.Counters(0)
 					}
 					return err
@@ -99,7 +100,7 @@ func TestARankThatFailsEndsTheOther(t *testing.T) {
 	broken := errors.New("broken")
 	for _, transfer := range transfers {
 		for failing := range TransferRanks {
-			_, failures := runPair(t, onHost, transferConfig(altered(*transfer, func(e *ends, repeat repeater) repeater {
+			_, failures := runPair(t, onHost, transferConfig(altered(*transfer, func(e *endpoint, repeat repeater) repeater {
 				if e.rank == failing {
 					return func(context.Context, int) error { return broken }
 				}

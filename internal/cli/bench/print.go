@@ -73,11 +73,11 @@ func (t table) row(r Row) error {
 }
 
 func (t table) end(r *Report) error {
-	verdict := "0 OK"
+	status := "0 OK"
 	if wrong := r.wrong(); wrong > 0 {
-		verdict = fmt.Sprintf("%d FAILED", wrong)
+		status = fmt.Sprintf("%d FAILED", wrong)
 	}
-	_, err := fmt.Fprintf(t.w, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n#\n", verdict, r.meanBusBandwidth())
+	_, err := fmt.Fprintf(t.w, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n#\n", status, r.meanBusBandwidth())
 	return err
 }
 

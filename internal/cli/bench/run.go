@@ -99,7 +99,8 @@ func (r *runner) publish(ctx context.Context, report *Report, rows rows, printer
 }
 
 func (r *runner) chooseTypes(context.Context) error {
-	if r.config.Types = r.config.Collective.TypesOn(r.Comm, r.config.Types); len(r.config.Types) == 0 {
+	r.config.Types = r.config.Collective.TypesOn(r.Comm, r.config.Types)
+	if len(r.config.Types) == 0 {
 		return errs.New(errs.ErrNotSupported, "library %s does not reduce FP8: %s", r.Comm.Library(), r.Comm.Supports(ccl.CapFP8).Reason)
 	}
 	return nil
@@ -113,7 +114,7 @@ func (r *runner) collectiveRows(ctx context.Context, report *Report) (rows, erro
 	report.Library, report.Transport = r.Comm.Library(), transport
 	return func(yield func(Row, error) bool) {
 		for t := range r.config.trials(r.Job.Size()) {
-			if !yield(inTime(ctx, r.config.Timeout, r.measureRow, t)) {
+			if !yield(withTimeout(ctx, r.config.Timeout, r.measureRow, t)) {
 				return
 			}
 		}
@@ -142,14 +143,15 @@ func (r *runner) openStream() (err error) {
 	if r.Device.Info().HostAccessible {
 		return nil
 	}
-	if r.stream, err = r.Device.NewStream(); err == nil {
+	r.stream, err = r.Device.NewStream()
+	if err == nil {
 		r.owned = append(r.owned, r.stream)
 	}
 	return err
 }
 
-// inTime measures one row within the limit, if there is one.
-func inTime[T any](ctx context.Context, limit time.Duration, measure func(context.Context, T) (Row, error), what T) (Row, error) {
+// withTimeout measures one row within the limit, if there is one.
+func withTimeout[T any](ctx context.Context, limit time.Duration, measure func(context.Context, T) (Row, error), what T) (Row, error) {
 	if limit == 0 {
 		return measure(ctx, what)
 	}
@@ -189,7 +191,8 @@ type sample struct {
 }
 
 func (r *runner) measure(ctx context.Context, c *workload.Call) (s sample, err error) {
-	if s.Elapsed, err = r.time(ctx, c); err != nil {
+	s.Elapsed, err = r.time(ctx, c)
+	if err != nil {
 		return s, err
 	}
 	for range r.config.Checks {

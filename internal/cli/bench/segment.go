@@ -11,8 +11,8 @@ import (
 	"github.com/halyard/halyard/rma"
 )
 
-// segmentEnds is one rank's part of a segment, whose halves are the input and the output.
-type segmentEnds struct {
+// segmentEndpoint is one rank's part of a segment, whose halves are the input and the output.
+type segmentEndpoint struct {
 	segment *rma.Segment
 	// arrived counts the other rank's signals, and lastByte is what was read after the latest.
 	arrived  uint64
@@ -21,30 +21,33 @@ type segmentEnds struct {
 
 func (r *runner) allocateSegment(ctx context.Context, size int) (err error) {
 	half := sys.RoundUp(size, os.Getpagesize())
-	if r.both, err = r.newBuffer(ctx, 2*half); err == nil {
+	r.both, err = r.newBuffer(ctx, 2*half)
+	if err == nil {
 		r.input, r.output = r.both.Slice(0, size), r.both.Slice(half, size)
 	}
 	return err
 }
 
-func (r *runner) openSegment(ctx context.Context, report *Report) (*ends, error) {
+func (r *runner) openSegment(ctx context.Context, report *Report) (*endpoint, error) {
 	segment, err := rma.Register(ctx, r.Job, r.Device, r.both, rma.Options{Transport: r.config.Transport})
 	if err != nil {
 		return nil, err
 	}
 	r.owned = append(r.owned, segment)
-	e := &ends{rank: r.Job.Rank(), segmentEnds: segmentEnds{segment: segment}}
+	e := &endpoint{rank: r.Job.Rank(), segmentEndpoint: segmentEndpoint{segment: segment}}
 	// Only rank 0 dials, so that one connection carries both directions.
 	var route rma.Route
 	if e.rank == 0 {
-		if route, err = segment.Route(ctx, 1); err == nil {
+		route, err = segment.Route(ctx, 1)
+		if err == nil {
 			err = segment.Get(ctx, 1, rma.Piece{Len: 1}, nil)
 		}
 		if err == nil {
 			err = segment.Flush(ctx, 1, nil)
 		}
 	}
-	report.Library, report.Transport, report.Path = "rma", string(route.Transport), "p2p"
+	report.Library = "rma"
+	report.Transport, report.Path = string(route.Transport), "p2p"
 	if route.Flat {
 		report.Path = "flat"
 	}
@@ -53,7 +56,7 @@ func (r *runner) openSegment(ctx context.Context, report *Report) (*ends, error)
 
 // signalPingPong reads the last byte of each put that the CPU can reach, so that the time
 // includes fetching it from the other core.
-func signalPingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
+func signalPingPong(e *endpoint, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
 	peer, local := 1-e.rank, e.segment.Local()
 	piece := rma.Piece{RemoteOffset: local.Len() / 2, Len: layout.Size}
 	output, _ := device.UnsafeSlice[byte](local.Slice(piece.RemoteOffset, piece.Len)) // empty on a GPU
@@ -64,7 +67,8 @@ func signalPingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, erro
 				continue
 			}
 			e.arrived++
-			if err = e.segment.WaitValue(ctx, peer, 0, e.arrived, nil); err == nil && len(output) > 0 {
+			err = e.segment.WaitValue(ctx, peer, 0, e.arrived, nil)
+			if err == nil && len(output) > 0 {
 				e.lastByte = output[len(output)-1]
 			}
 		}

@@ -10,8 +10,8 @@ import (
 // TransferRanks is the size of a job that measures a [Transfer].
 const TransferRanks = 2
 
-// window is how many puts or gets are in flight at a time.
-const window = 32
+// maxInFlight is how many puts or gets are in flight at a time.
+const maxInFlight = 32
 
 // Transfer is an operation between two ranks. Rank 0 begins it, and is the one that is timed.
 type Transfer struct {
@@ -19,15 +19,15 @@ type Transfer struct {
 	op   p2p.Op
 	// flows is how data moves in one iteration. The time of each is what is reported.
 	flows []flow
-	// scattered is set if it moves [Config.Pieces] pieces, and not one.
-	scattered bool
+	// Scattered is set if it moves [Config.Pieces] pieces, and not one.
+	Scattered bool
 	// inSegment is set if it goes through package rma, and not through an engine of its own.
 	inSegment bool
 	prepare   preparer
 }
 
 // preparer does all that need not be timed.
-type preparer func(*ends, p2p.Op, *workload.Scatter) (repeater, error)
+type preparer func(*endpoint, p2p.Op, *workload.Scatter) (repeater, error)
 
 // flow is a rank's input moving to a rank's output.
 type flow struct{ from, to int }
@@ -36,21 +36,18 @@ type flow struct{ from, to int }
 type repeater func(ctx context.Context, iterations int) error
 
 var transfers = []*Transfer{
-	{name: "put", op: p2p.Write, flows: []flow{{0, 1}}, prepare: oneSided(window)},
-	{name: "get", op: p2p.Read, flows: []flow{{1, 0}}, prepare: oneSided(window)},
+	{name: "put", op: p2p.Write, flows: []flow{{0, 1}}, prepare: oneSided(maxInFlight)},
+	{name: "get", op: p2p.Read, flows: []flow{{1, 0}}, prepare: oneSided(maxInFlight)},
 	{name: "put_signal", op: p2p.Write, flows: []flow{{0, 1}, {1, 0}}, inSegment: true, prepare: signalPingPong},
 	{name: "tag", op: p2p.Send, flows: []flow{{0, 1}, {1, 0}}, prepare: pingPong},
-	{name: "kv", op: p2p.Write, flows: []flow{{0, 1}}, scattered: true, prepare: oneSided(1)},
+	{name: "kv", op: p2p.Write, flows: []flow{{0, 1}}, Scattered: true, prepare: oneSided(1)},
 }
 
 func (t *Transfer) String() string { return t.name }
 
-// Scattered reports whether [Config.Pieces] applies.
-func (t *Transfer) Scattered() bool { return t.scattered }
-
 // oneSided keeps that many transfers in flight, all of the same pieces.
 func oneSided(inFlight int) preparer {
-	return func(e *ends, op p2p.Op, layout *workload.Scatter) (repeater, error) {
+	return func(e *endpoint, op p2p.Op, layout *workload.Scatter) (repeater, error) {
 		if e.rank != 0 {
 			return func(context.Context, int) error { return nil }, nil
 		}
@@ -60,7 +57,8 @@ func oneSided(inFlight int) preparer {
 		}
 		prepared := make([]*p2p.Transfer, inFlight)
 		for i := range prepared {
-			if prepared[i], err = e.peer.Prepare(op, pieces); err != nil {
+			prepared[i], err = e.peer.Prepare(op, pieces)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -86,16 +84,22 @@ func pipeline(ctx context.Context, prepared []*p2p.Transfer, iterations int) err
 }
 
 // pingPong waits for a send only after the answer to it, by when it is done.
-func pingPong(e *ends, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
-	tag, input, output := p2p.Tagged(1), e.input.Span().Slice(0, layout.Size), e.output.Span().Slice(0, layout.Size)
+func pingPong(e *endpoint, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
+	tag := p2p.Tagged(1)
+	input, output := e.input.Span().Slice(0, layout.Size), e.output.Span().Slice(0, layout.Size)
 	return func(ctx context.Context, iterations int) (err error) {
 		var sending *p2p.Sending
 		for turn := range 2 * iterations {
 			if turn%2 != e.rank {
-				_, err = e.engine.Recv(ctx, e.peer, tag, output)
-			} else if err = finish(ctx, sending); err == nil {
-				sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{Report: p2p.Report{Lazy: true}})
+				if _, err := e.engine.Recv(ctx, e.peer, tag, output); err != nil {
+					return err
+				}
+				continue
 			}
+			if err := finish(ctx, sending); err != nil {
+				return err
+			}
+			sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{Report: p2p.Report{Lazy: true}})
 			if err != nil {
 				return err
 			}

@@ -28,7 +28,8 @@ func respell(command *cobra.Command, typed []string) []string {
 		arg := args[i]
 		if len(arg) > 1 && arg[0] == '-' {
 			var takesNext bool
-			if args[i], takesNext = respellFlag(command, arg); takesNext {
+			args[i], takesNext = respellFlag(command, arg)
+			if takesNext {
 				i++
 			}
 			continue

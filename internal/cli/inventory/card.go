@@ -25,12 +25,12 @@ type Card struct {
 	NVML    *nvml.GPU `json:"nvml,omitempty"`
 
 	backend string // the one that serves it or should, if any
-	// withheld says that it is kept from this process on purpose.
-	withheld bool
+	// hidden says that it is kept from this process on purpose.
+	hidden bool
 }
 
-// Called returns the labels of its devices, or else its own.
-func (c *Card) Called() []string {
+// Labels returns the labels of its devices, or else its own.
+func (c *Card) Labels() []string {
 	if len(c.Devices) == 0 {
 		return []string{c.Label}
 	}
@@ -42,24 +42,27 @@ func (m *Machine) join() {
 	for _, a := range m.Topology.Accelerators {
 		card := m.addCard(a.Place)
 		card.Vendor, card.Name = a.Vendor, a.Name
-		if i := slices.IndexFunc(makers, func(k maker) bool { return k.name == a.Vendor }); i >= 0 {
-			card.backend = makers[i].backend
+		if i := slices.IndexFunc(vendors, func(v vendor) bool { return v.name == a.Vendor }); i >= 0 {
+			card.backend = vendors[i].backend
 		}
 	}
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
 			if b.Name != host.Name {
 				card := m.cardAt(d.BusID, d.UUID, b.Name)
-				card.Name, card.UUID, card.Memory = cmp.Or(d.Name, card.Name), d.UUID, d.Memory
+				card.Name, card.UUID = cmp.Or(d.Name, card.Name), d.UUID
+				card.Memory = d.Memory
 				card.Devices, card.backend = append(card.Devices, d.Label), b.Name
 			}
 		}
 	}
 	if m.NVML != nil {
 		for _, gpu := range m.NVML.GPUs {
-			card := m.cardAt(gpu.BusID, gpu.UUID, nvidiaCards.backend)
-			if card.NVML = &gpu; len(card.Devices) == 0 {
-				card.Name, card.UUID, card.Memory = cmp.Or(gpu.Name, card.Name), gpu.UUID, gpu.Memory
+			card := m.cardAt(gpu.BusID, gpu.UUID, nvidia.backend)
+			card.NVML = &gpu
+			if len(card.Devices) == 0 {
+				card.Name, card.UUID = cmp.Or(gpu.Name, card.Name), gpu.UUID
+				card.Memory = gpu.Memory
 			}
 		}
 		m.NVML.GPUs = nil
@@ -100,10 +103,8 @@ func (m *Machine) cardAt(id device.BusID, uuid, backend string) *Card {
 	}
 	place, _ := m.Topology.Locate(id)
 	card := m.addCard(place)
-	card.backend, card.Vendor = backend, backend
-	if k, known := makerFor(backend); known {
-		card.Vendor = k.name
-	}
+	v, _ := vendorFor(backend)
+	card.backend, card.Vendor = backend, cmp.Or(v.name, backend)
 	return card
 }
 

@@ -20,33 +20,33 @@ type Finding struct {
 // Topology is the subject of the findings about what sysfs does not show.
 const Topology = "topology"
 
-// explain puts first what lies lowest, which is to be mended first.
-func (m *Machine) explain() {
+// check lists all that devinfo diagnoses: a new finding is added here. Each check reports with
+// [Machine.note] or [Machine.problem]. The lowest layer comes first, since users should fix it first.
+func (m *Machine) check() {
 	for _, card := range m.Cards {
-		m.explainKernelDriver(card)
+		m.checkKernelDriver(card)
 	}
-	for _, k := range makers {
-		if b := m.backend(k.backend); b != nil {
-			m.explainAbsentCards(k, b)
-		}
+	for _, v := range vendors {
+		m.checkAbsentCards(v)
 	}
 	for _, card := range m.Cards {
-		m.explainLinks(card)
+		m.checkLinks(card)
 	}
 	for _, b := range m.Backends {
-		m.explainBackend(b)
+		m.checkBackend(b)
 	}
-	m.explainNVML()
+	m.checkNVML()
 	for _, l := range m.Libraries {
-		m.explainLibrary(l)
+		m.checkLibrary(l)
 	}
-	m.explainRDMA()
-	for _, gap := range m.Topology.Gaps {
-		m.note(Finding{What: Topology, Cause: gap, Remedy: "mount the host's /sys, and name it with --sysfs"}, "sysfs")
+	for _, nic := range m.NICs {
+		m.checkPorts(nic)
 	}
+	m.checkMemlock()
+	m.checkSysfs()
 }
 
-// note says each thing once.
+// note adds a finding, or adds the places to an equal one.
 func (m *Machine) note(f Finding, where ...string) {
 	i := slices.IndexFunc(m.Findings, func(known Finding) bool {
 		return known.What == f.What && known.Cause == f.Cause && known.Remedy == f.Remedy && known.Problem == f.Problem
@@ -74,9 +74,10 @@ var remedies = map[string]string{
 func fromReason(what, reason, otherRemedy string, problem bool) Finding {
 	var code string
 	if match := vendorCode.FindStringSubmatch(reason); match != nil {
-		if code = match[0]; remedies[match[1]] != "" {
-			return Finding{What: what, Cause: reason, Remedy: remedies[match[1]], Problem: problem}
+		if remedy := remedies[match[1]]; remedy != "" {
+			return Finding{What: what, Cause: reason, Remedy: remedy, Problem: problem}
 		}
+		code = match[0]
 	}
 	cause, remedy, _ := strings.Cut(strings.TrimSuffix(reason, code), "; ")
 	return Finding{What: what, Cause: cause + code, Remedy: cmp.Or(remedy, otherRemedy), Problem: problem}

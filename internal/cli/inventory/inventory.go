@@ -1,5 +1,8 @@
 // Package inventory gathers what sysfs, the backends, the collective libraries and NVML
 // know of a machine, joins it, and explains what is off. Its types are devinfo's JSON.
+//
+// To add a finding, write a check in a check_*.go file and call it from check, in finding.go.
+// What a check needs from a driver is read in a child process, in serve.go.
 package inventory
 
 import (
@@ -12,20 +15,20 @@ import (
 	"github.com/halyard/halyard/topo"
 )
 
-// Depth is how far a survey goes.
+// Depth is how much [Collect] asks the drivers.
 type Depth int
 
 // The depths.
 const (
 	// Everything opens each device and loads each collective library.
 	Everything Depth = iota
-	// Wiring asks the backends and NVML only for their lists, which creates no context on a GPU.
-	Wiring
+	// ListsOnly asks the backends and NVML only for their lists, which creates no context on a GPU.
+	ListsOnly
 	// SysfsOnly asks no driver, and nothing about this process.
 	SysfsOnly
 )
 
-// Options says what to survey.
+// Options says what to inspect.
 type Options struct {
 	Sysfs    string
 	Depth    Depth
@@ -37,7 +40,7 @@ func (o Options) covers(backend string) bool {
 	return o.Backends == nil || slices.Contains(o.Backends, backend)
 }
 
-// Machine is the result of a survey.
+// Machine is the inventory of a machine.
 type Machine struct {
 	Schema    int          `json:"schema"`
 	Backends  []Backend    `json:"backends"`
@@ -91,8 +94,8 @@ type Library struct {
 // Capabilities is empty for what could not be opened.
 type Capabilities map[device.Capability]device.Support
 
-// Take surveys the machine. The program must have called [Serve].
-func Take(ctx context.Context, options Options) (*Machine, error) {
+// Collect inspects the machine. The program must have called [Serve].
+func Collect(ctx context.Context, options Options) (*Machine, error) {
 	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs})
 	if err != nil {
 		return nil, err
@@ -105,7 +108,7 @@ func Take(ctx context.Context, options Options) (*Machine, error) {
 		m.probe(ctx)
 	}
 	m.join()
-	m.explain()
+	m.check()
 	return m, nil
 }
 

@@ -27,7 +27,7 @@ func (m *Machine) probe(ctx context.Context) {
 	for i, d := range libraries {
 		all.Go(func() { m.Libraries[i] = o.askLibrary(ctx, d) })
 	}
-	if o.covers(nvidiaCards.backend) {
+	if o.covers(nvidia.backend) {
 		all.Go(func() { m.NVML = o.askNVML(ctx) })
 	}
 	all.Wait()
@@ -39,11 +39,11 @@ func (o Options) askBackend(ctx context.Context, name string) Backend {
 		return b
 	}
 	if len(b.Devices) == 0 {
-		return Backend{Name: name, Reason: unanswered(err), Broken: true, Devices: []Device{}}
+		return Backend{Name: name, Reason: probeFailure(err), Broken: true, Devices: []Device{}}
 	}
 	for i, d := range b.Devices {
 		if len(d.Capabilities) == 0 && d.Reason == "" {
-			b.Devices[i].Reason = unanswered(err)
+			b.Devices[i].Reason = probeFailure(err)
 		}
 	}
 	return b
@@ -52,7 +52,7 @@ func (o Options) askBackend(ctx context.Context, name string) Backend {
 func (o Options) askLibrary(ctx context.Context, d ccldriver.Driver) Library {
 	l, err := subprocess.Ask[Library](ctx, libraryQuestion(d.Name()), o.Timeout)
 	if err != nil {
-		return Library{Name: d.Name(), Backend: d.Backend(), Reason: unanswered(err), Broken: true, Capabilities: Capabilities{}}
+		return Library{Name: d.Name(), Backend: d.Backend(), Reason: probeFailure(err), Broken: true, Capabilities: Capabilities{}}
 	}
 	return l
 }
@@ -60,12 +60,12 @@ func (o Options) askLibrary(ctx context.Context, d ccldriver.Driver) Library {
 func (o Options) askNVML(ctx context.Context) *nvml.Report {
 	report, err := subprocess.Ask[nvml.Report](ctx, NVMLQuestion, o.Timeout)
 	if err != nil {
-		report.Reason = unanswered(err)
+		report.Reason = probeFailure(err)
 	}
 	return &report
 }
 
-func unanswered(err error) string {
+func probeFailure(err error) string {
 	switch {
 	case errors.Is(err, subprocess.ErrHung):
 		return fmt.Sprintf("its probe %v; look for the driver's errors in dmesg, or allow more with --timeout", err)

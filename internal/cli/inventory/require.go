@@ -32,7 +32,7 @@ func (m *Machine) Require(wanted []device.Capability) error {
 			}
 		}
 		for _, card := range m.cardsOf(b.Name) {
-			if len(card.Devices) == 0 && !card.withheld {
+			if len(card.Devices) == 0 && !card.hidden {
 				unusable = append(unusable, card.Label)
 			}
 		}

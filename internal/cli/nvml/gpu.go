@@ -92,7 +92,8 @@ func (r *reader) readFabric(from nvlib.Device, gpu *GPU) {
 
 func (r *reader) readMIG(from nvlib.Device, gpu *GPU) {
 	enabled, err := from.IsMigEnabled()
-	if gpu.MIG = r.succeeded(err) && enabled; !gpu.MIG {
+	gpu.MIG = r.succeeded(err) && enabled
+	if !gpu.MIG {
 		return
 	}
 	instances, err := from.GetMigDevices()

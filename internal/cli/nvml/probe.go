@@ -16,35 +16,35 @@ const libraryFile = "libnvidia-ml.so.1"
 // folders are where some container platforms and WSL put the driver.
 var folders = []string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 
-// Probe asks the machine's NVML, and drafts the report after each GPU. A library that
+// Probe asks the machine's NVML, and calls partial after each GPU. A library that
 // lacks a basic symbol ends the process, so this is for a child.
-func Probe(draft func(Report)) Report {
+func Probe(partial func(Report)) Report {
 	libraries := []nvml.Interface{nvml.New(nvml.WithLibraryPath(libraryFile))}
 	for _, folder := range folders {
 		libraries = append(libraries, nvml.New(nvml.WithLibraryPath(filepath.Join(folder, libraryFile))))
 	}
-	return ProbeFirst(draft, libraries...)
+	return ProbeFirst(partial, libraries...)
 }
 
 // ProbeFirst asks the first of the libraries that can be loaded.
-func ProbeFirst(draft func(Report), libraries ...nvml.Interface) Report {
+func ProbeFirst(partial func(Report), libraries ...nvml.Interface) Report {
 	for _, library := range libraries {
 		switch code := library.Init(); code {
 		case nvml.SUCCESS:
 			defer library.Shutdown() //nolint:errcheck // the report is complete by then
-			return read(library, draft)
+			return read(library, partial)
 		case nvml.ERROR_LIBRARY_NOT_FOUND:
 		default:
-			return Report{Reason: whyNoStart(code)}
+			return Report{Reason: initFailure(code)}
 		}
 	}
 	return Report{Reason: fmt.Sprintf("%s was not found (tried the loader's path, %s); install NVIDIA's driver, or give the container its utility capability",
 		libraryFile, strings.Join(folders, ", "))}
 }
 
-// whyNoStart has texts of its own: even a code's String calls NVML, which must not
+// initFailure has texts of its own: even a code's String calls NVML, which must not
 // follow a failed Init.
-func whyNoStart(code nvml.Return) string {
+func initFailure(code nvml.Return) string {
 	switch code {
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return "it finds no kernel driver; run modprobe nvidia, and check that the library is not the toolkit's stub"
@@ -64,7 +64,7 @@ type reader struct {
 	subject string // of the questions that are being asked
 }
 
-func read(library nvml.Interface, draft func(Report)) Report {
+func read(library nvml.Interface, partial func(Report)) Report {
 	r := reader{library: library, report: Report{Available: true}, subject: "the driver"}
 	if version, code := library.SystemGetDriverVersion(); r.answered("version", code) {
 		r.report.DriverVersion = version
@@ -74,7 +74,7 @@ func read(library nvml.Interface, draft func(Report)) Report {
 		return r.report
 	}
 	for index := range count {
-		draft(r.report)
+		partial(r.report)
 		r.subject = fmt.Sprint("nvidia-smi's GPU ", index)
 		if handle, code := library.DeviceGetHandleByIndex(index); r.answered("handle", code) {
 			if gpu, err := nvlib.New(library).NewDevice(handle); r.succeeded(err) {
@@ -82,7 +82,7 @@ func read(library nvml.Interface, draft func(Report)) Report {
 			}
 		}
 	}
-	draft(r.report)
+	partial(r.report)
 	return r.report
 }
 

@@ -83,7 +83,9 @@ func TestWhatAnOldLibraryLacksIsNotCalled(t *testing.T) {
 	dgx, gpus := nvmlmock.DGX()
 	dgx.LookupSymbolFunc = func(string) error { return errors.New("undefined symbol") }
 	for _, gpu := range gpus {
-		gpu.GetGpuFabricInfoFunc, gpu.GetMigModeFunc, gpu.GetNvLinkRemoteDeviceTypeFunc = nil, nil, nil // a call panics
+		gpu.GetGpuFabricInfoFunc = nil
+		gpu.GetMigModeFunc = nil
+		gpu.GetNvLinkRemoteDeviceTypeFunc = nil // a call panics
 	}
 	report := probe(dgx)
 	require.Len(t, report.GPUs, 8)

@@ -15,7 +15,7 @@
 
 namespace {
 
-void say(const std::string &agent, const std::string &text) { std::fprintf(stderr, "HALYARD (%s): %s\n", agent.c_str(), text.c_str()); }
+void logLine(const std::string &agent, const std::string &text) { std::fprintf(stderr, "HALYARD (%s): %s\n", agent.c_str(), text.c_str()); }
 
 nixl_status_t toNixl(halyard_status status) {
 	switch (status) {
@@ -69,7 +69,7 @@ public:
 	explicit Engine(const nixlBackendInitParams *init) : nixlBackendEngine(init) { initErr = !start(); }
 
 	~Engine() override {
-		if (engine) insist(halyard_engine_destroy, engine);
+		if (engine) closeWhenIdle(halyard_engine_destroy, engine);
 	}
 
 	bool supportsRemote() const override { return true; }
@@ -88,8 +88,8 @@ public:
 		const auto known = peers.find(agent);
 		if (known != peers.end() && known->second.metadata == info) return NIXL_SUCCESS;
 		halyard_peer added;
-		if (const auto status = halyard_peer_add(engine, info.data(), info.size(), &added)) return explain(status);
-		if (known != peers.end()) explain(halyard_peer_remove(known->second.handle));
+		if (const auto status = halyard_peer_add(engine, info.data(), info.size(), &added)) return report(status);
+		if (known != peers.end()) report(halyard_peer_remove(known->second.handle));
 		peers[agent] = {added, info};
 		return NIXL_SUCCESS;
 	}
@@ -98,13 +98,13 @@ public:
 	nixl_status_t connect(const std::string &agent) override {
 		if (agent == localAgent) return loadRemoteConnInfo(agent, metadata);
 		const auto status = halyard_peer_connect(peerOf(agent), 0);
-		return status == HALYARD_PENDING ? NIXL_SUCCESS : explain(status);
+		return status == HALYARD_PENDING ? NIXL_SUCCESS : report(status);
 	}
 
 	nixl_status_t disconnect(const std::string &agent) override {
 		const std::unique_lock lock(peersLock);
 		const auto known = peers.extract(agent);
-		return known ? explain(halyard_peer_remove(known.mapped().handle)) : NIXL_ERR_NOT_FOUND;
+		return known ? report(halyard_peer_remove(known.mapped().handle)) : NIXL_ERR_NOT_FOUND;
 	}
 
 	nixl_status_t registerMem(const nixlBlobDesc &range, const nixl_mem_t &kind, nixlBackendMD *&out) override {
@@ -121,12 +121,12 @@ public:
 		auto status = halyard_region_register(engine, &options, &made->region);
 		if (status == HALYARD_OK) status = halyard_region_key(made->region, &made->key);
 		if (status == HALYARD_OK) out = made.release();
-		return explain(status);
+		return report(status);
 	}
 
 	nixl_status_t deregisterMem(nixlBackendMD *registration) override {
 		const std::unique_ptr<Registration> ended(static_cast<Registration *>(registration));
-		return insist(halyard_region_deregister, ended->region);
+		return closeWhenIdle(halyard_region_deregister, ended->region);
 	}
 
 	nixl_status_t getPublicData(const nixlBackendMD *registration, std::string &data) const override {
@@ -144,7 +144,7 @@ public:
 	nixl_status_t loadRemoteMD(const nixlBlobDesc &range, const nixl_mem_t &, const std::string &agent, nixlBackendMD *&out) override {
 		halyard_key key;
 		if (range.metaInfo.size() != sizeof key.bytes) {
-			say(localAgent, "a key in the metadata of " + agent + " has the wrong length");
+			logLine(localAgent, "a key in the metadata of " + agent + " has the wrong length");
 			return NIXL_ERR_INVALID_PARAM;
 		}
 		std::memcpy(key.bytes, range.metaInfo.data(), sizeof key.bytes);
@@ -161,7 +161,7 @@ public:
 	                       const std::string &agent, nixlBackendReqH *&out, const nixl_opt_b_args_t *) const override {
 		auto made = std::make_unique<Request>(agent, peerOf(agent));
 		if (!made->peer) {
-			say(localAgent, "the metadata of " + agent + " was loaded without its connection info");
+			logLine(localAgent, "the metadata of " + agent + " was loaded without its connection info");
 			return NIXL_ERR_NOT_FOUND;
 		}
 		if (local.descCount() != remote.descCount()) return NIXL_ERR_INVALID_PARAM;
@@ -177,7 +177,7 @@ public:
 		const auto status = halyard_request_prepare(made->peer, operation == NIXL_WRITE ? HALYARD_WRITE : HALYARD_READ, pieces.data(),
 		                                            pieces.size(), &made->request);
 		if (status == HALYARD_OK) out = made.release();
-		return explain(status);
+		return report(status);
 	}
 
 	nixl_status_t postXfer(const nixl_xfer_op_t &, const nixl_meta_dlist_t &, const nixl_meta_dlist_t &, const std::string &,
@@ -200,12 +200,12 @@ public:
 	// It never refuses: NIXL would free the request at the second try all the same.
 	nixl_status_t releaseReqH(nixlBackendReqH *handle) const override {
 		const std::unique_ptr<Request> ended(static_cast<Request *>(handle));
-		if (ended) explain(halyard_request_release(ended->request));
+		if (ended) report(halyard_request_release(ended->request));
 		return NIXL_SUCCESS;
 	}
 
 	nixl_status_t genNotif(const std::string &agent, const std::string &message) const override {
-		return explain(halyard_notify(peerOf(agent), message.data(), message.size()));
+		return report(halyard_notify(peerOf(agent), message.data(), message.size()));
 	}
 
 	nixl_status_t getNotifs(notif_list_t &list) override {
@@ -226,7 +226,7 @@ public:
 				taken.room = large.size();
 				break;
 			case HALYARD_PENDING: return NIXL_SUCCESS;
-			default: return explain(status);
+			default: return report(status);
 			}
 		}
 	}
@@ -252,15 +252,15 @@ private:
 		options.transport = parameter("transport");
 		options.socket_dir = parameter("socket_dir");
 		options.nic = parameter("nic");
-		options.log = [](void *self, const char *line) { say(static_cast<Engine *>(self)->localAgent, line); };
+		options.log = [](void *self, const char *line) { logLine(static_cast<Engine *>(self)->localAgent, line); };
 		options.log_context = this;
 		if (!readNumber("connect_timeout_ms", options.connect_timeout_ms) || !readNumber("peer_timeout_ms", options.peer_timeout_ms) ||
-		    !readNumber("close_timeout_ms", options.close_timeout_ms) || explain(halyard_engine_create(&options, &engine)))
+		    !readNumber("close_timeout_ms", options.close_timeout_ms) || report(halyard_engine_create(&options, &engine)))
 			return false;
 		uint64_t length = 0;
 		halyard_engine_metadata(engine, nullptr, 0, &length);
 		metadata.resize(length);
-		return !explain(halyard_engine_metadata(engine, metadata.data(), metadata.size(), &length));
+		return !report(halyard_engine_metadata(engine, metadata.data(), metadata.size(), &length));
 	}
 
 	const char *parameter(const char *name) const {
@@ -272,33 +272,33 @@ private:
 		const char *text = parameter(name), *end = text + std::strlen(text);
 		const auto [stop, failure] = std::from_chars(text, end, number);
 		if (text == end || (failure == std::errc() && stop == end)) return true;
-		say(localAgent, std::string("the parameter ") + name + " is \"" + text + "\", not a whole number of milliseconds");
+		logLine(localAgent, std::string("the parameter ") + name + " is \"" + text + "\", not a whole number of milliseconds");
 		return false;
 	}
 
-	// peerOf returns zero for a stranger.
+	// peerOf returns zero for an unknown agent.
 	halyard_peer peerOf(const std::string &agent) const {
 		const std::shared_lock lock(peersLock);
 		const auto known = peers.find(agent);
 		return known == peers.end() ? 0 : known->second.handle;
 	}
 
-	// explain prints the cause of an error, for which NIXL's status has no room.
-	nixl_status_t explain(halyard_status status) const {
-		if (status < 0) say(localAgent, halyard_last_error());
+	// report prints the cause of an error, for which NIXL's status has no room.
+	nixl_status_t report(halyard_status status) const {
+		if (status < 0) logLine(localAgent, halyard_last_error());
 		return toNixl(status);
 	}
 
-	// NIXL ignores the result of a teardown and its user then frees the memory, so "busy" is no answer.
-	nixl_status_t insist(halyard_status (*giveUp)(uint64_t), uint64_t handle) const {
+	// NIXL ignores the result of a teardown and its user then frees the memory, so this retries while it is busy.
+	nixl_status_t closeWhenIdle(halyard_status (*closeHandle)(uint64_t), uint64_t handle) const {
 		halyard_status status;
-		while ((status = giveUp(handle)) == HALYARD_ERROR_BUSY) say(localAgent, std::string("still waiting: ") + halyard_last_error());
-		return explain(status);
+		while ((status = closeHandle(handle)) == HALYARD_ERROR_BUSY) logLine(localAgent, std::string("still waiting: ") + halyard_last_error());
+		return report(status);
 	}
 
 	// A disconnect makes NIXL forget the name, which may by now be a restarted peer's.
 	nixl_status_t outcomeOf(const Request &request, halyard_status status) const {
-		const auto outcome = explain(status);
+		const auto outcome = report(status);
 		return outcome == NIXL_ERR_REMOTE_DISCONNECT && peerOf(request.agent) != request.peer ? NIXL_ERR_NOT_FOUND : outcome;
 	}
 };

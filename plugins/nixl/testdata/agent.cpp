@@ -89,8 +89,8 @@ nixl_status_t Initiator::run(nixlXferReqH *request, const std::optional<std::str
 	return await(request, post(request, notification));
 }
 
-std::string Initiator::heard(uint64_t patience) {
-	OK(ask(&owner, TAKE, patience));
+std::string Initiator::heard(uint64_t timeout) {
+	OK(ask(&owner, TAKE, timeout));
 	return getString(owner.from);
 }
 
@@ -106,8 +106,8 @@ struct Owner : Agent {
 			for (const auto &text : texts) unread.push_back(sender + ": " + text);
 	}
 
-	std::string take(std::chrono::milliseconds patience) {
-		const auto end = std::chrono::steady_clock::now() + patience;
+	std::string take(std::chrono::milliseconds timeout) {
+		const auto end = std::chrono::steady_clock::now() + timeout;
 		for (collect(); unread.empty() && std::chrono::steady_clock::now() < end; collect()) usleep(500);
 		if (unread.empty()) return "";
 		const std::string oldest = unread.front();

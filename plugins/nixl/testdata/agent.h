@@ -35,7 +35,7 @@ struct Initiator : Agent {
 	nixl_status_t post(nixlXferReqH *request, const std::optional<std::string> &notification = {});
 	nixl_status_t run(nixlXferReqH *request, const std::optional<std::string> &notification = {});
 	// heard returns the owner's next notification, as "sender: text", or "" after that many milliseconds.
-	std::string heard(uint64_t patience = 60000);
+	std::string heard(uint64_t timeout = 60000);
 
 	process owner{};
 	pool remote{};

@@ -23,7 +23,7 @@ func backendQuestion(name string, depth Depth) string {
 
 func libraryQuestion(name string) string { return "library " + name }
 
-// LibraryCapabilities are the gates of a collective library.
+// LibraryCapabilities are those of a collective library.
 var LibraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapSafeAbort}
 
 // DeviceCapabilities are those of a device.
@@ -32,11 +32,11 @@ var DeviceCapabilities = []device.Capability{
 	device.CapManagedMemory, device.CapStreamValues, device.CapPeerAccess, device.CapKernels, device.CapBatchCopy,
 }
 
-// Serve returns at once, unless [Take] has started this process as a probe. Then it answers and exits.
+// Serve returns at once, unless [Collect] has started this process as a probe. Then it answers and exits.
 func Serve() {
 	for _, name := range device.Backends() {
-		subprocess.Serve(backendQuestion(name, Wiring), func(func(Backend)) Backend { return list(name) })
-		subprocess.Serve(backendQuestion(name, Everything), func(draft func(Backend)) Backend { return openAll(list(name), draft) })
+		subprocess.Serve(backendQuestion(name, ListsOnly), func(func(Backend)) Backend { return list(name) })
+		subprocess.Serve(backendQuestion(name, Everything), func(partial func(Backend)) Backend { return openAll(list(name), partial) })
 	}
 	for _, d := range ccldriver.Registered() {
 		subprocess.Serve(libraryQuestion(d.Name()), func(func(Library)) Library { return load(d) })
@@ -60,9 +60,9 @@ func list(name string) Backend {
 	return b
 }
 
-// openAll opens the devices side by side, so that one that hangs does not cost the others.
-func openAll(b Backend, draft func(Backend)) Backend {
-	draft(b)
+// openAll opens the devices concurrently, so that one that hangs does not hide the others.
+func openAll(b Backend, partial func(Backend)) Backend {
+	partial(b)
 	var all sync.WaitGroup
 	var lock sync.Mutex
 	for index := range b.Devices {
@@ -78,21 +78,22 @@ func openAll(b Backend, draft func(Backend)) Backend {
 			lock.Lock()
 			defer lock.Unlock()
 			d := &b.Devices[index]
-			d.Capabilities, d.Limits, d.Reason = capabilities, limits, reason(err)
-			draft(b)
+			d.Capabilities, d.Limits = capabilities, limits
+			d.Reason = reason(err)
+			partial(b)
 		})
 	}
 	all.Wait()
 	return b
 }
 
-func limitsOf(dev *device.Device) (limits map[device.Capability]string, err error) {
+func limitsOf(dev *device.Device) (map[device.Capability]string, error) {
 	for _, d := range ccldriver.Registered() {
 		if limiter, limited := d.(ccldriver.Limiter); limited && d.Backend() == dev.Backend() {
 			return limiter.Limits(dev)
 		}
 	}
-	return limits, nil
+	return nil, nil
 }
 
 // load is one entry of [ccl.Libraries], which would load them all into one process.
@@ -102,7 +103,8 @@ func load(d ccldriver.Driver) Library {
 	if err != nil {
 		return l
 	}
-	l.Available, l.Path, l.Version = true, probed.Path, probed.Version
+	l.Available = true
+	l.Path, l.Version = probed.Path, probed.Version
 	for _, c := range LibraryCapabilities {
 		support := probed.Capabilities[c]
 		if !support.Supported {

@@ -10,22 +10,23 @@ import (
 
 const inputName, outputName = "input", "output"
 
-// ends is one rank's engine and regions, connected to those of the other.
-type ends struct {
+// endpoint is one rank's engine and regions, connected to those of the other.
+type endpoint struct {
 	rank          int
 	engine        *p2p.Engine
 	peer          *p2p.Peer
 	input, output *p2p.Region
-	// segmentEnds takes the place of those for a transfer in a segment.
-	segmentEnds
+	// segmentEndpoint takes the place of those for a transfer in a segment.
+	segmentEndpoint
 }
 
-func (r *runner) connect(ctx context.Context) (*ends, error) {
-	e := &ends{rank: r.Job.Rank()}
+func (r *runner) connect(ctx context.Context) (*endpoint, error) {
+	e := &endpoint{rank: r.Job.Rank()}
 	engines, err := peers.New(ctx, r.Job, peers.Options{
 		Transport: r.config.Transport,
 		Prepare: func(engine *p2p.Engine) (err error) {
-			if e.input, err = engine.Register(r.input, p2p.RegionOptions{Name: inputName, Access: p2p.ReadOnly}); err == nil {
+			e.input, err = engine.Register(r.input, p2p.RegionOptions{Name: inputName, Access: p2p.ReadOnly})
+			if err == nil {
 				e.output, err = engine.Register(r.output, p2p.RegionOptions{Name: outputName, Access: p2p.ReadWrite})
 			}
 			return err
@@ -36,14 +37,15 @@ func (r *runner) connect(ctx context.Context) (*ends, error) {
 	}
 	r.owned, e.engine = append(r.owned, engines), engines.Engine
 	// Only rank 0 dials, so that one connection carries both directions.
-	if e.peer, err = engines.Peer(1 - e.rank); err == nil && e.rank == 0 {
+	e.peer, err = engines.Peer(1 - e.rank)
+	if err == nil && e.rank == 0 {
 		err = e.peer.Notify(ctx, nil)
 	}
 	return e, r.Job.Vote(ctx, err)
 }
 
 // memory returns the two sides of a write from our input, or of a read into our output.
-func (e *ends) memory(op p2p.Op) (local *p2p.Region, remote p2p.Key, err error) {
+func (e *endpoint) memory(op p2p.Op) (local *p2p.Region, remote p2p.Key, err error) {
 	local, name := e.input, outputName
 	if op == p2p.Read {
 		local, name = e.output, inputName
@@ -52,7 +54,7 @@ func (e *ends) memory(op p2p.Op) (local *p2p.Region, remote p2p.Key, err error) 
 	return local, remote, err
 }
 
-func (e *ends) pieces(op p2p.Op, layout *workload.Scatter) ([]p2p.Piece, error) {
+func (e *endpoint) pieces(op p2p.Op, layout *workload.Scatter) ([]p2p.Piece, error) {
 	local, remote, err := e.memory(op)
 	if err != nil {
 		return nil, err

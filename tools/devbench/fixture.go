@@ -13,28 +13,30 @@ import (
 	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
-// rig is a backend's first device with one stream. Its Close closes all that is made on it.
-type rig struct {
+// fixture is a backend's first device with one stream. Its Close closes all that is made on it.
+type fixture struct {
 	lifetime.Handle
 	device *device.Device
 	stream *device.Stream
 }
 
-func openRig(backend string) (r *rig, err error) {
-	r = new(rig)
+func openFixture(backend string) (r *fixture, err error) {
+	r = new(fixture)
 	r.Init("benchmark", 0)
-	if r.device, err = device.Open(backend, 0, device.Options{}); err != nil {
+	r.device, err = device.Open(backend, 0, device.Options{})
+	if err != nil {
 		return nil, err
 	}
 	r.Defer(r.device.Close)
-	if r.stream, err = r.device.NewStream(); err != nil {
+	r.stream, err = r.device.NewStream()
+	if err != nil {
 		return nil, r.Fail(err)
 	}
 	r.Defer(r.stream.Close)
 	return r, nil
 }
 
-func (r *rig) alloc(kind device.MemoryKind, size int) (device.Span, error) {
+func (r *fixture) alloc(kind device.MemoryKind, size int) (device.Span, error) {
 	buffer, err := r.device.Alloc(kind, size)
 	if err != nil {
 		return device.Span{}, err
@@ -43,7 +45,7 @@ func (r *rig) alloc(kind device.MemoryKind, size int) (device.Span, error) {
 	return buffer.Span(), nil
 }
 
-func (r *rig) printHeading(w io.Writer, title string) {
+func (r *fixture) printHeading(w io.Writer, title string) {
 	info := r.device.Info()
 	fmt.Fprintf(w, "%s on %s:0, %s\n", title, r.device.Backend(), cmdline.Printable(info.Name))
 	if strings.Contains(strings.ToLower(info.Name), "simulated") {

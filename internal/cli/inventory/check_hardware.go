@@ -19,21 +19,19 @@ func (c *Card) driverless() bool {
 	return len(c.Devices) == 0 && c.NVML == nil && (c.Driver == "" || slices.Contains(otherDrivers, c.Driver))
 }
 
-func (m *Machine) explainKernelDriver(card *Card) {
-	k, known := makerFor(card.backend)
+func (m *Machine) checkKernelDriver(card *Card) {
+	v, known := vendorFor(card.backend)
 	switch {
 	case card.backend == "":
-		m.note(Finding{
-			What: "card", Cause: "no backend of this program shows " + card.Vendor + "'s card" + whichDriver(card),
-			Remedy: "build devinfo with a backend for it (docs/porting.md)",
-		}, card.Label)
+		cause := "no backend of this program shows " + card.Vendor + "'s card" + whichDriver(card)
+		m.note(Finding{What: "card", Cause: cause, Remedy: "build devinfo with a backend for it (docs/porting.md)"}, card.Label)
 	case !known || !card.driverless():
 	case card.Driver == "":
 		m.problem("card", "it is on the bus, but no kernel driver is loaded for it",
-			fmt.Sprintf("install %s's driver and run modprobe %s; if that fails, dmesg says why", k.name, k.module), card.Label)
+			fmt.Sprintf("install %s's driver and run modprobe %s; if that fails, dmesg says why", v.name, v.module), card.Label)
 	default:
 		m.problem("card", "the kernel driver "+card.Driver+" holds it",
-			fmt.Sprintf("unless that is meant, unbind or blacklist %s, and run modprobe %s", card.Driver, k.module), card.Label)
+			fmt.Sprintf("unless that is meant, unbind or blacklist %s, and run modprobe %s", card.Driver, v.module), card.Label)
 	}
 }
 
@@ -44,19 +42,20 @@ func whichDriver(card *Card) string {
 	return ", whose kernel driver is " + card.Driver
 }
 
-// explainAbsentCards is for the cards that have their kernel driver, and yet no device.
-func (m *Machine) explainAbsentCards(k maker, b *Backend) {
-	driven := slices.DeleteFunc(m.cardsOf(k.backend), (*Card).driverless)
+// checkAbsentCards is for the cards that have their kernel driver, and yet no device.
+func (m *Machine) checkAbsentCards(v vendor) {
+	b := m.backend(v.backend)
+	driven := slices.DeleteFunc(m.cardsOf(v.backend), (*Card).driverless)
 	absent := slices.DeleteFunc(slices.Clone(driven), func(c *Card) bool { return len(c.Devices) > 0 })
-	if b.Available && len(absent) == 0 {
+	if b == nil || b.Available && len(absent) == 0 {
 		return
 	}
-	granted := m.explainNodes(k, len(driven) > 0 && !b.Available)
+	granted := m.checkNodes(v, len(driven) > 0 && !b.Available)
 	if !b.Available {
-		return // its own reason is theirs
+		return // the backend's finding explains its cards
 	}
-	value, set := os.LookupEnv(k.visible)
-	setting, named := k.visible+"="+input.Quote(value), len(strings.Split(strings.TrimRight(value, ", "), ","))
+	value, set := os.LookupEnv(v.visible)
+	setting, named := v.visible+"="+input.Quote(value), len(strings.Split(strings.TrimRight(value, ", "), ","))
 	for _, card := range absent {
 		f := Finding{What: "card"}
 		switch {
@@ -67,15 +66,15 @@ func (m *Machine) explainAbsentCards(k maker, b *Backend) {
 			f.Cause, f.Remedy = "it is hidden by "+setting, "unset the variable, or add the card's UUID to it"
 		case card.NVML != nil && card.NVML.MIG:
 			f.Cause = "MIG is on, and a process sees only the instance that it is given"
-			f.Remedy = "name an instance in " + k.visible + " (nvidia-smi -L lists them), or turn MIG off"
+			f.Remedy = "name an instance in " + v.visible + " (nvidia-smi -L lists them), or turn MIG off"
 		case set:
 			f.Cause = fmt.Sprintf("%s names %d devices, and the driver shows %d", setting, named, len(b.Devices))
 			f.Remedy, f.Problem = "correct the variable, in which a bad entry ends the list; if it is right, "+readKernelLog, true
 		default:
-			f.Cause = "it is on the bus and has its kernel driver, but backend " + k.backend + " does not list it"
+			f.Cause = "it is on the bus and has its kernel driver, but backend " + v.backend + " does not list it"
 			f.Remedy, f.Problem = readKernelLog+"; it may need a reset or a reboot", true
 		}
-		card.withheld = !f.Problem
+		card.hidden = !f.Problem
 		m.note(f, card.Label)
 	}
 }
@@ -86,19 +85,25 @@ func fabricCause(gpu *nvml.GPU) string {
 	return fmt.Sprintf("the fabric manager is not ready (%s)", strings.TrimSuffix(string(gpu.Fabric)+": "+gpu.FabricError, ": "))
 }
 
-func (m *Machine) explainLinks(card *Card) {
-	// Only the width tells: an idle card lowers its speed.
+func (m *Machine) checkSysfs() {
+	for _, gap := range m.Topology.Gaps {
+		m.note(Finding{What: Topology, Cause: gap, Remedy: "mount the host's /sys, and name it with --sysfs"}, "sysfs")
+	}
+}
+
+func (m *Machine) checkLinks(card *Card) {
+	// Only the width shows a fault: an idle card lowers its speed.
 	if 0 < card.Link.Width && card.Link.Width < card.MaxLink.Width {
 		m.problem("pcie", fmt.Sprintf("the link has %d of the card's %d lanes", card.Link.Width, card.MaxLink.Width),
-			"reseat the card, or move it to a wider slot", card.Called()...)
+			"reseat the card, or move it to a wider slot", card.Labels()...)
 	}
 	gpu := cmp.Or(card.NVML, new(nvml.GPU))
 	if gpu.Fabric.Unready() {
-		m.problem("fabric", fabricCause(gpu)+", so there is no multicast", startFabricManager, card.Called()...)
+		m.problem("fabric", fabricCause(gpu)+", so there is no multicast", startFabricManager, card.Labels()...)
 	}
 	// Without switches, links that lead nowhere are usual.
 	if gpu.SwitchLinks > 0 && gpu.LinksDown > 0 {
 		m.problem("nvlink", fmt.Sprintf("%d of %d links are down", gpu.LinksDown, gpu.LinksUp+gpu.LinksDown),
-			"see nvidia-smi nvlink -s and the fabric manager's log; the GPU may need a reset", card.Called()...)
+			"see nvidia-smi nvlink -s and the fabric manager's log; the GPU may need a reset", card.Labels()...)
 	}
 }

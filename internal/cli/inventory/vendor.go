@@ -7,8 +7,8 @@ import (
 	"github.com/halyard/halyard/device/maca"
 )
 
-// maker is what a vendor's cards need from the system before its backend can use them.
-type maker struct {
+// vendor is what a vendor's cards need from the system before its backend can use them.
+type vendor struct {
 	name, backend string
 	module        string // of the kernel
 	visible       string // the variable that hides cards
@@ -19,21 +19,21 @@ type maker struct {
 	makeNodes string
 }
 
-var nvidiaCards = maker{
+var nvidia = vendor{
 	name: "NVIDIA", backend: cuda.Name, module: "nvidia", visible: "CUDA_VISIBLE_DEVICES",
 	controlNodes: []string{"nvidiactl", "nvidia-uvm"}, cardNodes: "nvidia[0-9]*",
 	makeNodes: "start a container with its GPUs (docker run --gpus all); on a host, run nvidia-modprobe -u -c 0",
 }
 
-var makers = []maker{nvidiaCards, {
+var vendors = []vendor{nvidia, {
 	name: "MetaX", backend: maca.Name, module: "metax", visible: "MACA_VISIBLE_DEVICES",
 	controlNodes: []string{"mxcd"}, cardNodes: "dri/renderD*",
 	makeNodes: "start a container with --device /dev/mxcd --device /dev/dri; on a host, reload the metax module",
 }}
 
-func makerFor(backend string) (k maker, known bool) {
-	if i := slices.IndexFunc(makers, func(k maker) bool { return k.backend == backend }); i >= 0 {
-		return makers[i], true
+func vendorFor(backend string) (v vendor, known bool) {
+	if i := slices.IndexFunc(vendors, func(v vendor) bool { return v.backend == backend }); i >= 0 {
+		return vendors[i], true
 	}
-	return maker{}, false
+	return vendor{}, false
 }

@@ -13,13 +13,13 @@ const readKernelLog = "look for the driver's errors in dmesg"
 
 // prerequisites says what it takes to get a capability that a vendor's card does not offer.
 var prerequisites = map[string]map[device.Capability]string{
-	nvidiaCards.backend: {
+	nvidia.backend: {
 		device.CapMulticast: "it takes Hopper or later on NVSwitches, without MIG; symmem works without it",
 		device.CapDMABuf:    "it takes a data-centre GPU, NVIDIA's open kernel modules and Linux 5.12",
 	},
 }
 
-func (m *Machine) explainBackend(b Backend) {
+func (m *Machine) checkBackend(b Backend) {
 	if !b.Available {
 		m.note(fromReason("backend", b.Reason, readKernelLog, b.Broken || len(m.cardsOf(b.Name)) > 0), b.Name)
 	}
@@ -32,7 +32,7 @@ func (m *Machine) explainBackend(b Backend) {
 				m.note(offOnDevice(b.Name, c, support.Reason), d.Label)
 			}
 		}
-		// R7: the driver advertises multicast all the same, and fails later.
+		// Without the fabric manager the driver still advertises multicast, and fails later.
 		if card := m.CardOf(d); card != nil && card.NVML != nil && card.NVML.Fabric.Unready() && d.Capabilities[device.CapMulticast].Supported {
 			d.Capabilities[device.CapMulticast] = device.Support{Reason: fabricCause(card.NVML) + "; " + startFabricManager}
 		}
@@ -54,22 +54,22 @@ func offOnDevice(backend string, c device.Capability, reason string) Finding {
 	return f
 }
 
-func (m *Machine) explainNVML() {
+func (m *Machine) checkNVML() {
 	if m.NVML == nil {
 		return
 	}
 	if m.NVML.Reason != "" {
-		m.note(fromReason("details", m.NVML.Reason, readKernelLog, len(m.cardsOf(nvidiaCards.backend)) > 0), "nvml")
+		m.note(fromReason("details", m.NVML.Reason, readKernelLog, len(m.cardsOf(nvidia.backend)) > 0), "nvml")
 	}
 	for _, failure := range m.NVML.Failures {
 		m.problem("details", failure, "look for Xid errors in dmesg; a GPU that is lost needs a reset or a reboot", "nvml")
 	}
 }
 
-func (m *Machine) explainLibrary(l Library) {
+func (m *Machine) checkLibrary(l Library) {
 	needed := len(m.cardsOf(l.Backend)) > 0
 	newer := "install a current " + l.Name
-	if _, ours := makerFor(l.Backend); ours {
+	if _, ours := vendorFor(l.Backend); ours {
 		newer = fmt.Sprintf("install a newer %s, or name one in HALYARD_%[1]s_LIBRARY", strings.ToUpper(l.Name))
 	}
 	if !l.Available {
@@ -79,7 +79,7 @@ func (m *Machine) explainLibrary(l Library) {
 	for _, c := range LibraryCapabilities {
 		if support, known := l.Capabilities[c]; known && !support.Supported {
 			f := fromReason(string(c), support.Reason, "", false)
-			// A gate that another release would open names the one that is loaded.
+			// A reason that names the loaded version means that a newer one would do.
 			if f.Remedy == "" && l.Version != "" && strings.Contains(f.Cause, l.Version) {
 				f.Remedy = newer
 			}

@@ -10,23 +10,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/topo"
 )
 
-func (m *Machine) explainRDMA() {
-	for _, nic := range m.NICs {
-		for _, port := range nic.Ports {
-			f := Finding{What: "rdma", Cause: fmt.Sprintf("port %d is %s", port.Number, cmp.Or(port.State, "in an unknown state"))}
-			switch port.State {
-			case "active":
-				continue
-			case "init", "armed":
-				f.Cause, f.Remedy, f.Problem = fmt.Sprintf("port %d has a link, but is not configured", port.Number), "start a subnet manager on the fabric, such as opensm", true
-			default: // many a port is never cabled
-				f.Remedy = "if it is meant to be used, check its cable and switch, and that its interface is up"
-			}
-			m.note(f, nic.Name)
+func (m *Machine) checkPorts(nic topo.NIC) {
+	for _, port := range nic.Ports {
+		switch port.State {
+		case "active":
+		case "init", "armed":
+			m.problem("rdma", fmt.Sprintf("port %d has a link, but is not configured", port.Number), "start a subnet manager on the fabric, such as opensm", nic.Name)
+		default: // no problem, since many ports are never cabled
+			cause := fmt.Sprintf("port %d is %s", port.Number, cmp.Or(port.State, "in an unknown state"))
+			m.note(Finding{What: "rdma", Cause: cause, Remedy: "if it is meant to be used, check its cable and switch, and that its interface is up"}, nic.Name)
 		}
 	}
+}
+
+func (m *Machine) checkMemlock() {
 	var limit unix.Rlimit
 	if len(m.NICs) > 0 && m.options.Depth == Everything && unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil &&
 		limit.Cur != unix.RLIM_INFINITY && !locksWithoutLimit() {
