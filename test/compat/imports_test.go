@@ -15,9 +15,10 @@ var layers = [][]string{
 	{"internal/base/..."},
 
 	// Devices and jobs, which know nothing of each other.
-	{"device/driver", "internal/binding/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
-	{"internal/binding/gpu", "internal/binding/shim", "internal/cluster/netconn"},
-	{"device", "device/cuda", "device/host", "device/maca", "internal/cluster/health/pulse"},
+	{"device/driver", "internal/binding/dl", "internal/cluster/health", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
+	{"internal/binding/shim", "internal/cluster/netconn"},
+	{"internal/binding/gpu", "internal/cluster/health/pulse"},
+	{"device", "device/cuda", "device/host", "device/maca", "internal/cluster/health/lifeline"},
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
 
 	// Memory that is shared or moved between ranks.
