@@ -123,7 +123,7 @@ soak: sim
 # ROWS='put|get' measures only the rows whose names match.
 bench: build $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
 	$(if $(NIXL_PREFIX),$(NIXL_MAKE) agent)
-	go run ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
+	go run -tags $(TAGS) ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
 	$(if $(ROWS),,go run -tags $(TAGS) ./tools/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build

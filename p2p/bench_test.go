@@ -52,7 +52,8 @@ func plainly(b *testing.B, s setup, op p2p.Op, pieces []p2p.Piece) func() {
 	copy(remote, local)
 	copies := make([][2][]byte, len(pieces))
 	for i, p := range pieces {
-		if copies[i] = [2][]byte{remote[p.RemoteOffset:][:p.Len], local[p.LocalOffset:][:p.Len]}; op == p2p.Read {
+		copies[i] = [2][]byte{remote[p.RemoteOffset:][:p.Len], local[p.LocalOffset:][:p.Len]}
+		if op == p2p.Read {
 			slices.Reverse(copies[i][:])
 		}
 	}
@@ -87,7 +88,8 @@ func runSink(context.Context) error {
 	fmt.Println(listener.Addr())
 	conn, err := listener.Accept()
 	for room, n := make([]byte, size), 1; err == nil; n++ {
-		if _, err = io.ReadFull(conn, room); err == nil && n%times == 0 {
+		_, err = io.ReadFull(conn, room)
+		if err == nil && n%times == 0 {
 			_, err = conn.Write(room[:1])
 		}
 	}

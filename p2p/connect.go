@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	errAfresh    = errors.New("it has dropped this engine and started afresh")
+	errRestarted = errors.New("it has dropped this engine and restarted")
 	errNoConnect = fmt.Errorf("no answer within the connect timeout: %w", context.DeadlineExceeded)
 )
 
@@ -64,52 +64,52 @@ func (p *Peer) startDial() {
 // dial tries each transport that both ends allow. Why one failed is why the next was chosen.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
-	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullWindow}
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit}
 	var failure error
-	var passedOver []string
+	var skipped []string
 	for _, name := range preference {
 		address := addressOn(contact, name)
 		switch {
 		case !e.options.allows(name):
 			continue
 		case !e.offers(name):
-			passedOver = append(passedOver, e.whyNoFabric(address != "")...)
+			skipped = append(skipped, e.whyNoFabric(address != "")...)
 			continue
 		case address == "":
-			passedOver = append(passedOver, fmt.Sprintf("the peer does not offer %s", name))
+			skipped = append(skipped, fmt.Sprintf("the peer does not offer %s", name))
 			continue
 		}
-		conn, welcome, err := e.greet(p.alive, name, address, contact.Identity, hello)
+		conn, welcome, err := e.handshake(p.alive, name, address, contact.Identity, hello)
 		if err != nil {
 			err = fmt.Errorf("cannot connect on %s: %w", name, err)
-			failure, passedOver = errors.Join(failure, err), append(passedOver, err.Error())
+			failure, skipped = errors.Join(failure, err), append(skipped, err.Error())
 			continue
 		}
 		if p.agree(welcome.Epoch) != welcome.Epoch {
 			conn.Close()
-			p.fail(errAfresh)
+			p.fail(errRestarted)
 			return nil
 		}
-		p.agreeWindow(welcome.Window)
-		p.attach(conn, name, e.reasonFor(passedOver))
+		p.agreeCredit(welcome.Window)
+		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
 	return failure
 }
 
-func (e *Engine) reasonFor(passedOver []string) string {
+func (e *Engine) reasonFor(skipped []string) string {
 	switch {
 	case e.options.Transport != Auto:
 		return "this engine requires it"
-	case len(passedOver) == 0:
+	case len(skipped) == 0:
 		return "the peer is on this machine"
 	default:
-		return strings.Join(passedOver, "; ")
+		return strings.Join(skipped, "; ")
 	}
 }
 
-// greet is the dialler's part in opening a connection.
-func (e *Engine) greet(ctx context.Context, on Transport, address string, peer wire.Identity, hello wire.Hello) (transport.Conn, wire.Welcome, error) {
+// handshake is the dialler's part in opening a connection.
+func (e *Engine) handshake(ctx context.Context, on Transport, address string, peer wire.Identity, hello wire.Hello) (transport.Conn, wire.Welcome, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, e.options.ConnectTimeout, errNoConnect)
 	defer cancel()
 	var welcome wire.Welcome
@@ -121,7 +121,8 @@ func (e *Engine) greet(ctx context.Context, on Transport, address string, peer w
 		if err := netconn.WriteRecord(recordsOf(conn), hello); err != nil {
 			return err
 		}
-		if welcome, err = netconn.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata); welcome.Refusal != nil {
+		welcome, err = netconn.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata)
+		if welcome.Refusal != nil {
 			return welcome.Refusal.Unpack()
 		}
 		return err
@@ -144,15 +145,19 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 	var moves bool // to the fabric
 	err := netconn.Within(ctx, conn.Interrupt, func() error {
 		hello, err := netconn.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
-		if moves = hello.Fabric && on == TCP && e.fabric != nil; err != nil || moves {
+		moves = hello.Fabric && on == TCP && e.fabric != nil
+		if err != nil || moves {
 			return err
 		}
 		var welcome wire.Welcome
 		if hello.Describe {
 			welcome.Metadata = e.Metadata()
-		} else if p, err = e.admit(hello, on); err == nil {
-			p.agreeWindow(hello.Window)
-			welcome.Epoch, welcome.Window = p.epoch, fullWindow
+		} else {
+			p, err = e.admit(hello, on)
+		}
+		if p != nil {
+			p.agreeCredit(hello.Window)
+			welcome.Epoch, welcome.Window = p.epoch, fullCredit
 		}
 		welcome.Refusal = remoteerr.Pack(err)
 		return netconn.WriteRecord(recordsOf(conn), welcome)
@@ -171,8 +176,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 	}
 }
 
-// admit finds the record of a peer that has dialled. If the peer has started afresh,
-// so does the record, even before the old connection is seen to end.
+// admit finds the record of a peer that has dialled. If the peer has restarted,
+// the record is replaced, even before the old connection is seen to end.
 func (e *Engine) admit(hello wire.Hello, on Transport) (*Peer, error) {
 	if !e.options.allows(on) {
 		return nil, errs.New(errs.ErrNotSupported, "the peer requires %s", e.options.Transport)
@@ -191,11 +196,11 @@ func (e *Engine) admit(hello wire.Hello, on Transport) (*Peer, error) {
 		case known > hello.Epoch:
 			return nil, errors.New("a later connection has replaced this one")
 		}
-		p.fail(errAfresh)
+		p.fail(errRestarted)
 	}
 }
 
-// agree notes the peer's epoch if it is the first that we hear, and returns that first.
+// agree notes the peer's epoch if it is the first that we receive, and returns that first.
 func (p *Peer) agree(epoch uint64) uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()

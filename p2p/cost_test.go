@@ -26,7 +26,7 @@ func repost(tb testing.TB, transfer *p2p.Transfer) func() {
 	}
 }
 
-// Report 12. Both engines are in this process, so the target's allocations count too.
+// Both engines are in this process, so the target's allocations count too.
 func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 	const size = 16
 	each(t, []setup{sockets, rings, mapped, attached}, func(t *testing.T, s setup) {
@@ -51,7 +51,7 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 	})
 }
 
-// Report 12: the post returns, and a small transfer passes, while the large one is in flight.
+// The post returns, and a small transfer passes, while the large one is in flight.
 func TestASmallTransferPassesALargeDirectOne(t *testing.T) {
 	r := newRig(t, mapped)
 	source, target := r.from.zeros(mib), r.to.zeros(mib)

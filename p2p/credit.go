@@ -14,58 +14,58 @@ import (
 const (
 	// entryCost is what a message or a notification counts for, besides its bytes.
 	entryCost = 256
-	// eagerCredit is the part that may be spent on messages that bring their bytes along.
+	// eagerCredit is the part that may be spent on eager messages.
 	eagerCredit = 2 << 20
-	// tinyMessage is the most bytes that add little to an envelope. Such messages may take half of the window.
+	// tinyMessage is the most bytes that add little to an envelope. Such messages may take half of the credit.
 	tinyMessage = 64
 	// sendCredit is where posts are refused.
 	sendCredit = 64 << 20
-	// fullWindow leaves room for queued sends to turn out eager, so that one that was
+	// fullCredit leaves room for queued sends to turn out eager, so that one that was
 	// accepted never waits for credit.
-	fullWindow = sendCredit + 10<<20
-	// repayment is the least credit that is worth a frame.
-	repayment = 512 << 10
+	fullCredit = sendCredit + 10<<20
+	// minCreditReturn is the least credit that is worth a frame.
+	minCreditReturn = 512 << 10
 )
 
 func messageCost(eagerBytes int) int64 { return entryCost + int64(eagerBytes) }
 
 func (p *Peer) eagerCredit(size int64) int64 {
 	if size <= tinyMessage {
-		return p.window.Load() / 2
+		return p.creditLimit.Load() / 2
 	}
 	return eagerCredit
 }
 
-// agreeWindow takes the window that the peer's greeting announces, if it announces one.
-func (p *Peer) agreeWindow(announced int64) {
-	p.window.Store(min(max(announced, wire.LeastWindow), fullWindow))
+// agreeCredit takes the credit limit that the peer's greeting announces, if it announces one.
+func (p *Peer) agreeCredit(announced int64) {
+	p.creditLimit.Store(min(max(announced, wire.LeastWindow), fullCredit))
 }
 
 func errNoCredit(unmatched int64) error {
 	return errs.New(errs.ErrBusy, "it has not received up to %d earlier messages, which is the limit; send again when it has received some", unmatched/entryCost)
 }
 
-// debt is the credit that a peer has spent on messages to us.
-type debt struct {
+// peerCredit is the credit that a peer has spent on messages to us.
+type peerCredit struct {
 	taken atomic.Int64 // and not given back
 	freed atomic.Int64 // the part of that whose messages are gone
 }
 
 func (p *Peer) charge(cost int64) error {
-	if p.debt.taken.Add(cost) > p.window.Load() {
+	if p.peerCredit.taken.Add(cost) > p.creditLimit.Load() {
 		return wire.Malformed("the peer has sent more messages than it has credit for")
 	}
 	return nil
 }
 
-// repay gives credit back, in sums worth a frame.
-func (p *Peer) repay(cost int64) {
-	if p.debt.freed.Add(cost) < repayment {
+// returnCredit gives credit back, in sums worth a frame.
+func (p *Peer) returnCredit(cost int64) {
+	if p.peerCredit.freed.Add(cost) < minCreditReturn {
 		return
 	}
-	freed := p.debt.freed.Swap(0)
+	freed := p.peerCredit.freed.Swap(0)
 	if freed > 0 {
-		p.debt.taken.Add(-freed)
+		p.peerCredit.taken.Add(-freed)
 		p.link.Load().request(wire.Frame{Kind: wire.Credit, Word: uint64(freed)}, nil)
 	}
 }
@@ -101,12 +101,12 @@ func (box *outbox) checkCredit() error {
 }
 
 // failStarvedSends is called at each tick of the watchdog. Sends wait for credit only at a
-// peer that has announced less than the full window, and do so for at most the timeout.
+// peer that has announced less than the full credit, and do so for at most the timeout.
 func (p *Peer) failStarvedSends() {
 	box := &p.outbox
 	var starved []*Sending
 	box.mu.Lock()
-	if box.queued.Len() > 0 && box.spent+entryCost > p.window.Load() {
+	if box.queued.Len() > 0 && box.spent+entryCost > p.creditLimit.Load() {
 		box.starved++
 	}
 	if box.starved >= ticksPerTimeout {
@@ -125,7 +125,7 @@ func (p *Peer) waitMark() uint64 {
 	if !p.engine.matcher.waitsFor(p) {
 		return 0
 	}
-	return 1 + uint64(p.debt.freed.Load())
+	return 1 + uint64(p.peerCredit.freed.Load())
 }
 
 // refuseDeadlock waits for a short blocking send that credit has made a rendezvous. That

@@ -25,6 +25,18 @@ var errEngineClosed = errs.New(errs.ErrClosed, "the engine is closed")
 
 // Engine is one endpoint, with its own regions, peers and queues. A process may have any number.
 type Engine struct {
+	// Lock order, outermost first. No two locks of one level are held together.
+	//
+	//  1. incoming.turn: whoever takes in a lane's frames may serve them, and so take any other.
+	//  2. Engine.mu, Region.mu, lostPeers.mu, outbox.mu, link.exportsMu, incoming.mu, outgoing.mu.
+	//  3. operation.mu.
+	//  4. Leaves: matcher.mu, keyTable.mu, lane.mu, link.importsMu, Peer.mu, names.mu, Queue.mu,
+	//     pollers.mu, worker.mu, the pools, notifiers, and a transport's own locks.
+	//
+	// Of these, only turn is held while waiting for a peer's frames. Memory is touched only under
+	// a hold on its key, region or transfer; its owner refuses new holds, evicts stalled frames
+	// and waits for the rest. Close waits for every holder of work.
+
 	life     lifetime.Handle
 	options  Options
 	identity wire.Identity
@@ -34,12 +46,12 @@ type Engine struct {
 	transports map[Transport]transport.Transport
 	fabric     transport.Fabric // nil unless OFI is among them
 	noFabric   error            // why Auto does without
-	tallies    map[Transport]*tally
+	counters   map[Transport]*counters
 	started    chan struct{} // closed once transports is whole
 	policy     wait.Policy
 	longWaits  atomic.Int32 // goroutines that sleep until a long operation ends
 
-	// work counts operations and goroutines, and is shut by Close.
+	// work counts operations and goroutines, and Close refuses new ones.
 	work  lifetime.Holds
 	ended context.Context // by Close, once the work has ended
 	end   context.CancelCauseFunc
@@ -49,11 +61,11 @@ type Engine struct {
 	notifications Queue[Notification]
 	events        Queue[Event]
 	matcher       matcher
-	leftovers     leftovers
-	permits       permits
+	lostPeers     lostPeers
+	keys          keyTable
 	stages        stagePool
-	sendings      spares[Sending]
-	receivings    spares[Receiving]
+	sendings      operationPool[Sending]
+	receivings    operationPool[Receiving]
 
 	mu      sync.Mutex
 	epoch   uint64
@@ -73,7 +85,7 @@ func Open(options Options) (*Engine, error) {
 	}
 	e := &Engine{
 		options: options, identity: wire.Identity{Engine: wire.Random(), Token: wire.TokenOf(options.Secret)}, network: tcp.Network(),
-		transports: map[Transport]transport.Transport{}, tallies: map[Transport]*tally{}, started: make(chan struct{}),
+		transports: map[Transport]transport.Transport{}, counters: map[Transport]*counters{}, started: make(chan struct{}),
 		peers: map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
 	}
 	e.policy.Processes = true
@@ -90,7 +102,8 @@ func Open(options Options) (*Engine, error) {
 }
 
 func (e *Engine) listen() (err error) {
-	if e.host, err = device.OpenDriver(host.Driver(), 0, device.Options{CloseTimeout: e.options.CloseTimeout}); err != nil {
+	e.host, err = device.OpenDriver(host.Driver(), 0, device.Options{CloseTimeout: e.options.CloseTimeout})
+	if err != nil {
 		return err
 	}
 	e.life.Defer(e.host.Close)
@@ -112,7 +125,7 @@ func (e *Engine) listen() (err error) {
 }
 
 func (e *Engine) configFor(name Transport) transport.Config {
-	e.tallies[name] = new(tally)
+	e.counters[name] = new(counters)
 	return transport.Config{
 		Identity: e.identity, Aliases: wire.TokensOf(e.options.Secret), ConnectTimeout: e.options.ConnectTimeout, Logger: e.options.Logger,
 		Accept: func(ctx context.Context, conn transport.Conn) { e.accept(ctx, conn, name) },
@@ -175,7 +188,7 @@ func (e *Engine) stop(ctx context.Context) error {
 	}
 	e.matcher.failReceives(errEngineClosed, func(*Receiving) bool { return true })
 	if err := e.work.Wait(ctx); err != nil {
-		return errs.New(errs.ErrBusy, "%w; Close may be tried again (%w)", e.whoIsBusy(), err)
+		return errs.New(errs.ErrBusy, "%w; Close may be tried again (%w)", e.whyBusy(), err)
 	}
 	for _, r := range e.listRegions() {
 		failures = append(failures, r.life.Close())
@@ -183,17 +196,17 @@ func (e *Engine) stop(ctx context.Context) error {
 	return errors.Join(failures...)
 }
 
-// whoIsBusy explains a Close that has run out of time. A link outlives its peer while that holds memory.
-func (e *Engine) whoIsBusy() error {
+// whyBusy explains a Close that has run out of time. A link outlives its peer while that holds memory.
+func (e *Engine) whyBusy() error {
 	for _, l := range e.listLinks() {
-		if l.peer.links.Idle() && l.holdsLoans() {
+		if l.peer.links.Idle() && l.hasExports() {
 			return fmt.Errorf("%v has not said that it has let go of this engine's memory", l.peer)
 		}
 	}
 	return e.inFlight("work")
 }
 
-// inFlight says that something of this engine's is in flight, and with which peers it may be.
+// inFlight returns the error for unfinished work, and names the peers that it may be with.
 func (e *Engine) inFlight(what string) error {
 	var peers []string
 	for _, l := range e.listLinks() {

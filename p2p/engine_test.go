@@ -22,7 +22,7 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// Report 10. One cycle in ten closes with work in flight, and one in the middle of connecting.
+// One cycle in ten closes with work in flight, and one in the middle of connecting.
 func TestAThousandOpensAndClosesLeakNothing(t *testing.T) {
 	testutil.NoLeaks(t)
 	steady := newSide(t, p2p.Options{}, shareable)
@@ -78,7 +78,6 @@ func TestCloseEndsEverything(t *testing.T) {
 	})
 }
 
-// Report 11.
 func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 	const count, size = 8, 256 * kib
 	each(t, []setup{sockets, mapped, sameProcess}, func(t *testing.T, s setup) {
@@ -87,7 +86,8 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 		var engines [count]*p2p.Engine
 		var regions [count]*p2p.Region
 		testutil.All(t, count, func(i int) (err error) {
-			if engines[i], err = p2p.Open(s.options); err == nil {
+			engines[i], err = p2p.Open(s.options)
+			if err == nil {
 				regions[i], err = testutil.Closing(t, engines[i]).Register(shared, p2p.RegionOptions{Access: p2p.ReadWrite})
 			}
 			return err
@@ -100,7 +100,8 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 				transfer, err = peer.Prepare(p2p.Write, []p2p.Piece{{regions[i], i * size, regions[next].Key(), (count + i) * size, size}})
 			}
 			for round := 0; round < 10 && err == nil; round++ {
-				if err = transfer.Post(p2p.PostOptions{Notification: []byte{byte(i)}}); i == 0 && round == 3 {
+				err = transfer.Post(p2p.PostOptions{Notification: []byte{byte(i)}})
+				if i == 0 && round == 3 {
 					return errors.Join(err, engines[0].Close())
 				}
 				err = errors.Join(err, transfer.Wait(ctx))
@@ -119,7 +120,6 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 	})
 }
 
-// Report 13.
 func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 	const batch = 200
 	testutil.NoLeaks(t)
@@ -151,7 +151,7 @@ func socketsOf(t *testing.T) (names []string) {
 	return names
 }
 
-// Report 14. The suite also runs on IPv6.
+// The suite also runs on IPv6.
 func TestAddresses(t *testing.T) {
 	for _, c := range []struct{ listen, advertise, want string }{
 		{"", "", `^127\.0\.0\.1:[1-9]`},
@@ -277,7 +277,6 @@ func TestTheSocketOfAKilledEngineIsSwept(t *testing.T) {
 	assert.Equal(t, 1, count())
 }
 
-// Report 1, second half.
 func TestARequiredTransportNeverFallsBack(t *testing.T) {
 	testutil.NoLeaks(t)
 	onlySHM, onlyTCP, auto := open(t, overRings), open(t, overTCP), open(t, p2p.Options{})

@@ -31,7 +31,7 @@ func (e *Engine) openFabric(sockets *tcp.Transport) error {
 	}
 	options := ofi.Options{
 		Sockets: sockets, Local: sockets.Local(), Machine: nic.Survey(sysfs), NIC: o.NIC, Near: o.Near, OnlyHardware: o.Transport == Auto,
-		NoLoans: slices.Contains(o.Forbid, RDMA), PeerTimeout: o.PeerTimeout, StuckTimeout: stuckTimeout,
+		NoRemoteAccess: slices.Contains(o.Forbid, RDMA), PeerTimeout: o.PeerTimeout, StuckTimeout: stuckTimeout,
 	}
 	var err error
 	switch {
@@ -79,7 +79,7 @@ func (l *link) framePath() Path {
 
 // registered makes a route say so if the NIC cannot reach the local region.
 func (l *link) registered(found route, local *Region) (Route, error) {
-	if l.poster == nil || found.window == nil {
+	if l.poster == nil || found.remote == nil {
 		return found.Route, nil
 	}
 	if err := local.local.Hold(); err != nil {
@@ -95,21 +95,23 @@ func (l *link) registered(found route, local *Region) (Route, error) {
 	return found.Route, nil
 }
 
-// knownLocals gives each pair that has a window its local registration, if all have been made.
-func (t *Transfer) knownLocals(l *link) (known bool) {
+// knownLocals gives each pair that has a direct route its local registration, if all have been made.
+func (t *Transfer) knownLocals(l *link) bool {
 	if l.poster == nil {
 		return true
 	}
 	for i := range t.pairs {
 		p := &t.pairs[i]
-		if p.window == nil {
+		if p.remote == nil {
 			return true // so it all goes in frames
 		}
-		if p.nic, known = l.poster.Known(p.region.exports[l.transport]); !known {
+		local, known := l.poster.Known(p.region.exports[l.transport])
+		if !known {
 			return false
 		}
+		p.nic = local
 		if p.nic.WhyNot != nil || p.nic.Shortest > 0 && t.hasPieceUnder(i, p.nic.Shortest) {
-			p.window = nil
+			p.remote = nil
 			return true
 		}
 	}
@@ -136,11 +138,11 @@ func (t *Transfer) findLocals(ctx context.Context, l *link) error {
 	return context.Cause(ctx)
 }
 
-// nicShare is long enough to hide the round trip between two.
-var nicShare = share{4096, 16 << 20}
+// nicChunk is long enough to hide the round trip between two chunks.
+var nicChunk = chunkLimit{4096, 16 << 20}
 
-// fly hands the next share to the NIC.
-func (t *Transfer) fly() {
+// postRMA hands the next chunk to the NIC.
+func (t *Transfer) postRMA() {
 	if t.cursor.piece == len(t.pieces) {
 		t.answered(nil)
 		return
@@ -149,23 +151,23 @@ func (t *Transfer) fly() {
 		t.answered(err)
 		return
 	}
-	err := t.loadFlight()
+	err := t.loadRMA()
 	if err != nil {
-		t.leaveFlight()
+		t.releaseRMA()
 		t.answered(cmp.Or(t.peer.Err(), err))
-	} else if err = t.link.poster.Post(t.flight); err != nil {
-		t.landed(err)
+	} else if err := t.link.poster.Post(t.rma); err != nil {
+		t.rmaCompleted(err)
 	}
 }
 
-// loadFlight checks every key before the NIC sees any.
-func (t *Transfer) loadFlight() error {
-	if t.flight == nil {
-		t.flight = &transport.Flight{Landed: t.landed}
+// loadRMA checks every key before the NIC sees any.
+func (t *Transfer) loadRMA() error {
+	if t.rma == nil {
+		t.rma = &transport.RMABatch{Completed: t.rmaCompleted}
 	}
-	t.flight.Write = t.op == Write
+	t.rma.Write = t.op == Write
 	longest := t.link.poster.Longest()
-	for left := nicShare; t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0; {
+	for left := nicChunk; t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0; {
 		rest := t.pieces[t.cursor.piece].size - t.cursor.bytes
 		parts := (rest + longest - 1) / longest // equal ones, so that none is under Shortest
 		p := t.cut(&t.cursor, (rest+parts-1)/parts)
@@ -173,21 +175,22 @@ func (t *Transfer) loadFlight() error {
 		if err := t.enter(pair); err != nil {
 			return err
 		}
-		t.flight.Accesses = append(t.flight.Accesses, transport.Access{Local: &pair.nic, Remote: pair.window, LocalOffset: p.local, RemoteOffset: p.remote, Len: p.size})
-		left = share{left.pieces - 1, left.bytes - p.size}
+		t.rma.Accesses = append(t.rma.Accesses, transport.Access{Local: &pair.nic, Remote: pair.remote, LocalOffset: p.local, RemoteOffset: p.remote, Len: p.size})
+		left = chunkLimit{left.pieces - 1, left.bytes - p.size}
 	}
 	return nil
 }
 
-func (t *Transfer) leaveFlight() {
-	t.flight.Accesses = emptied(t.flight.Accesses)
-	t.leaveWindows()
+func (t *Transfer) releaseRMA() {
+	t.rma.Accesses = emptied(t.rma.Accesses)
+	t.leaveRemotes()
 	t.holds.Release()
 }
 
-func (t *Transfer) landed(err error) {
-	if t.leaveFlight(); err == nil {
-		t.fly()
+func (t *Transfer) rmaCompleted(err error) {
+	t.releaseRMA()
+	if err == nil {
+		t.postRMA()
 		return
 	}
 	// The connection has failed, and the link is about to say why.

@@ -31,7 +31,6 @@ func (s *side) nextLoss() p2p.Event {
 	}
 }
 
-// Report 1.
 func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
 	const size = 2400 * kib
 	each(t, apartSetups, func(t *testing.T, s setup) {
@@ -56,7 +55,6 @@ func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
 	})
 }
 
-// Report 3.
 func TestARevokedWriteNeverLandsLate(t *testing.T) {
 	each(t, apartSetups, func(t *testing.T, s setup) {
 		const size = 8 * mib
@@ -86,7 +84,6 @@ func TestARevokedWriteNeverLandsLate(t *testing.T) {
 	})
 }
 
-// Report 6.
 func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
 	each(t, apartSetups, func(t *testing.T, s setup) {
 		here, bystander := newSide(t, s.options, s.local), newSide(t, s.options, s.remote)
@@ -166,7 +163,6 @@ func TestAPeerLeavesMessagesBehind(t *testing.T) {
 	})
 }
 
-// Report 7.
 func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 	stallable := slices.DeleteFunc(slices.Clone(apartSetups), setup.direct)
 	each(t, stallable, func(t *testing.T, s setup) {
@@ -228,7 +224,6 @@ func mappedSetups() []setup {
 	return slices.DeleteFunc(slices.Clone(apartSetups), func(s setup) bool { return s.path != p2p.Mapped && s.path != p2p.IPC })
 }
 
-// Report 8.
 func TestADeadPeersMemoryIsUnmappedWhileIdle(t *testing.T) {
 	each(t, mappedSetups(), func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, mib)

@@ -12,92 +12,96 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// requester hears, once, how a request ended. No lock of a lane is held then.
+// requester is told, once, how a request ended. Of the lane's locks, only turn may be held then.
 type requester interface{ answered(err error) }
 
 // frame is a request of ours, or our reply to one of the peer's.
 type frame struct {
 	wire.Frame
 	encoded []byte
-	// cargo is where the payload comes from or, for a write that we serve and a read
-	// that we ask for, where it goes.
-	cargo   cargo
-	stage   *stage  // stands in for outgoing cargo that is on a device
-	effects effects // of a write that we serve
-	lazy    bool    // a reply that may be held back
-
-	lane  *lane
-	place fifo.Node[frame] // in a queue of the lane, under its lock
-	owner requester
-	err   error
+	// payload is the source of the frame's data or, for a write that we serve and a read
+	// that we ask for, its destination.
+	payload payload
+	stage   *stage           // stands in for outgoing payload that is on a device
+	place   fifo.Node[frame] // in a queue of the lane, under its lock
 	// A request is finished with once it is both written and answered, in either order.
 	users atomic.Int32
-	next  *frame
+	frameUse
 }
 
-// cargo is scattered memory, and the gates that must be entered to touch it.
-type cargo struct {
+// frameUse is the part of a frame that is cleared when it is recycled.
+type frameUse struct {
+	effects effects // of a write that we serve
+	lazy    bool    // a reply that may be held back
+	lane    *lane
+	owner   requester
+	err     error
+	next    *frame
+}
+
+// payload is scattered memory, and the holds that must be taken to touch it.
+type payload struct {
 	spans  []device.Span
 	holds  []*lifetime.Holds
 	size   int
 	device *device.Device // that of some span that the CPU cannot reach
 }
 
-func (c *cargo) add(span device.Span) {
+func (p *payload) add(span device.Span) {
 	if !transport.OnCPU(span) {
-		c.device = span.Device()
+		p.device = span.Device()
 	}
 	if span.Len() > 0 {
-		c.spans, c.size = append(c.spans, span), c.size+span.Len()
+		p.spans, p.size = append(p.spans, span), p.size+span.Len()
 	}
 }
 
-func (c *cargo) guard(g *lifetime.Holds) { c.holds = append(c.holds, g) }
+func (p *payload) guard(h *lifetime.Holds) { p.holds = append(p.holds, h) }
 
-// hold enters all the gates, or none.
-func (c *cargo) hold() error {
-	for i, g := range c.holds {
-		if err := g.Hold(); err != nil {
-			leave(c.holds[:i])
+// hold takes all the holds, or none.
+func (p *payload) hold() error {
+	for i, h := range p.holds {
+		if err := h.Hold(); err != nil {
+			releaseAll(p.holds[:i])
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *cargo) release() { leave(c.holds) }
+func (p *payload) release() { releaseAll(p.holds) }
 
-func leave(holds []*lifetime.Holds) {
-	for _, g := range holds {
-		g.Release()
+func releaseAll(holds []*lifetime.Holds) {
+	for _, h := range holds {
+		h.Release()
 	}
 }
 
-// lapsed returns why one of the gates has been shut, or nil.
-func (c *cargo) lapsed() error {
-	for _, g := range c.holds {
-		if err := g.Err(); err != nil {
+// revoked returns why one of the holds is refused, or nil.
+func (p *payload) revoked() error {
+	for _, h := range p.holds {
+		if err := h.Err(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *cargo) appendTo(vector [][]byte) [][]byte {
-	for _, span := range c.spans {
+func (p *payload) appendTo(vector [][]byte) [][]byte {
+	for _, span := range p.spans {
 		vector = append(vector, transport.Bytes(span))
 	}
 	return vector
 }
 
-func (c *cargo) reset() { *c = cargo{spans: emptied(c.spans), holds: emptied(c.holds)} }
+func (p *payload) reset() { *p = payload{spans: emptied(p.spans), holds: emptied(p.holds)} }
 
 // emptied keeps a slice's room, and nothing that it pointed to.
 func emptied[T any](items []T) []T { return slices.Delete(items, 0, len(items)) }
 
 const (
-	// maxSpareFrames is enough for a full window each way on one lane.
-	maxSpareFrames = 2 * wire.Window
+	// maxSpareFrames is enough for the most unanswered requests each way on one lane.
+	maxSpareFrames = 2 * wire.MaxRequests
 	// maxSpareRoom bounds the bytes that a link's spare frames keep.
 	maxSpareRoom = 8 << 20
 )
@@ -115,13 +119,14 @@ func (p *framePool) drop() {
 	p.spare, p.room = nil, maxSpareRoom
 }
 
-func (f *frame) room() int { return cap(f.encoded) + 32*(cap(f.Ranges)+cap(f.cargo.spans)) }
+func (f *frame) room() int { return cap(f.encoded) + 32*(cap(f.Ranges)+cap(f.payload.spans)) }
 
 func (l *link) newFrame(header wire.Frame, owner requester) (f *frame) {
 	pool := &l.frames
 	pool.mu.Lock()
 	if last := len(pool.spare) - 1; last >= 0 {
-		f, pool.spare[last], pool.spare = pool.spare[last], nil, pool.spare[:last]
+		f, pool.spare[last] = pool.spare[last], nil
+		pool.spare = pool.spare[:last]
 		pool.room -= f.room()
 	}
 	pool.mu.Unlock()
@@ -129,22 +134,23 @@ func (l *link) newFrame(header wire.Frame, owner requester) (f *frame) {
 		f = new(frame)
 	}
 	header.Ranges = f.Ranges[:0]
-	f.Frame, f.owner, f.lazy = header, owner, false
+	f.Frame, f.owner = header, owner
 	f.users.Store(1)
 	return f
 }
 
-// settle ends one use. The last one recycles the frame and tells its owner.
-func (f *frame) settle() {
+// unref ends one use. The last one recycles the frame and tells its owner.
+func (f *frame) unref() {
 	if f.users.Add(-1) > 0 {
 		return
 	}
-	lane, owner, err := f.lane, f.owner, f.err
+	lane, owner := f.lane, f.owner
+	err := f.err
 	if f.Kind == wire.Reply {
 		lane.owed.Add(-1)
 	}
-	f.cargo.reset()
-	f.Note, f.effects, f.lane, f.owner, f.err, f.next = nil, effects{}, nil, nil, nil, nil
+	f.payload.reset()
+	f.Note, f.frameUse = nil, frameUse{}
 	pool := &lane.link.frames
 	pool.mu.Lock()
 	if len(pool.spare) < maxSpareFrames && pool.room+f.room() <= maxSpareRoom {
@@ -160,14 +166,14 @@ func (f *frame) settle() {
 func (f *frame) fail(err error) {
 	f.unstage()
 	f.err = err
-	f.settle()
+	f.unref()
 }
 
 // refuse makes a reply carry err, if there is one, and no payload.
 func (f *frame) refuse(err error) {
 	if err != nil {
 		f.unstage()
-		f.cargo.reset()
+		f.payload.reset()
 		f.Payload = 0
 		f.SetFailure(err)
 	}

@@ -29,7 +29,7 @@ var (
 	cudaMapped    = setup{"cuda mapped", asIfApart, cuda, cudaVMM, p2p.Mapped}
 )
 
-// Report 16: the host faults on a simulated device's addresses, so all of the suite tests it.
+// The host faults on a simulated device's addresses, so all of the suite tests it.
 func init() {
 	prepareBackends, watchBackends = sim.Install, sim.Watch
 	apart := []setup{

@@ -14,28 +14,28 @@ import (
 // Whatever is larger goes straight to its place.
 const usualAhead = 8 << 10
 
-// incoming is the state of a lane's reader.
+// incoming is the state of a lane's reader. turn comes before mu, which is dropped while the stream blocks.
 type incoming struct {
 	pollers   pollers
 	bytesRead atomic.Uint64
 
 	// turn is held by whoever takes in frames, and is free only between two.
-	turn        sync.Mutex
+	turn sync.Mutex
+	readBuffers
+	truncated *frame // the one in which the stream broke
+	err       error
+	stager    stager
+
+	mu      sync.Mutex
+	filling *frame // whose payload is held; nil once it is evicted
+}
+
+// readBuffers is dropped after the last read, since an unread event or notification may keep a lost peer for long.
+type readBuffers struct {
 	decoder     wire.Decoder
 	room, ahead []byte    // ahead is the part of room that is unread
 	one, spare  [1][]byte // the vectors of Read and readAhead
 	vector      [][]byte
-	cutShort    *frame // the one in which the stream broke
-	err         error
-	stager      stager
-
-	mu      sync.Mutex
-	filling *frame // whose cargo is held; nil once it is evicted
-}
-
-// dropBuffers follows the last read. An unread event or notification may keep a lost peer for long.
-func (in *incoming) dropBuffers() {
-	in.decoder, in.room, in.ahead, in.one, in.spare, in.vector = wire.Decoder{}, nil, nil, [1][]byte{}, [1][]byte{}, nil
 }
 
 // read is the goroutine that takes in frames.
@@ -53,8 +53,8 @@ func (l *lane) read() error {
 	}
 }
 
-// spinForFrames goes on for as long as frames keep coming, unless a wait looks after them.
-// It stays out of the way of long operations: while every thread spins, Go wakes no bulk lane.
+// spinForFrames goes on for as long as frames keep coming, unless a wait polls for them.
+// It stops during long operations: while every thread spins, Go wakes no bulk lane.
 func (l *lane) spinForFrames() error {
 	e := l.link.engine
 	if l.pollable == nil || l.in.pollers.count.Load() > 0 || e.longWaits.Load() > 0 {
@@ -97,8 +97,8 @@ func (l *lane) takeFrame() error {
 		return err
 	case in.Kind == wire.Reply:
 		return l.takeReply(in)
-	case l.owed.Add(1) > 2*wire.Window: // a batch of replies may be written and not yet counted off
-		return wire.Malformed("the peer has over %d requests unanswered", wire.Window)
+	case l.owed.Add(1) > 2*wire.MaxRequests: // a batch of replies may be written and not yet counted off
+		return wire.Malformed("the peer has over %d requests unanswered", wire.MaxRequests)
 	default:
 		return l.serve(in)
 	}
@@ -110,15 +110,16 @@ func (l *lane) takeReply(in *wire.Frame) (err error) {
 		return wire.Malformed("a reply answers no request")
 	}
 	due := 0
-	if f.err = in.Failure(); f.err == nil && f.Kind == wire.Read {
-		due = f.cargo.size
+	f.err = in.Failure()
+	if f.err == nil && f.Kind == wire.Read {
+		due = f.payload.size
 	}
 	switch {
 	case in.Payload != due:
 		err = wire.Malformed("a reply has %d bytes, not %d", in.Payload, due)
 	case f.err == nil && f.Kind == wire.Borrow:
 		// Here and not in answered, which may come after the recall that follows.
-		err = f.owner.(*borrowed).takeOffer(in.Note)
+		err = f.owner.(*keyImport).takeOffer(in.Note)
 	case f.Kind == wire.Credit:
 		l.link.peer.theirMark.Store(in.Word)
 	case due > 0:
@@ -127,12 +128,12 @@ func (l *lane) takeReply(in *wire.Frame) (err error) {
 	return l.arrived(f, err)
 }
 
-// receive brings a payload into the frame's cargo, unless the frame has failed or does
+// receive reads size bytes into the frame's payload, unless the frame has failed or does
 // so meanwhile. It returns only an error of the stream.
 func (l *lane) receive(f *frame, size int) (err error) {
 	switch {
 	case f.err != nil:
-	case f.cargo.device != nil:
+	case f.payload.device != nil:
 		return l.receiveStaged(f, size)
 	default:
 		size, err = l.fill(f, size)
@@ -147,31 +148,34 @@ func (l *lane) receive(f *frame, size int) (err error) {
 func (l *lane) arrived(f *frame, broken error) error {
 	switch {
 	case broken != nil:
-		l.in.cutShort = f // fails with the rest, once the peer is known to be lost
+		l.in.truncated = f // fails with the rest, once the peer is known to be lost
 	case f.Kind == wire.Reply:
 		l.finishWrite(f)
 	default:
-		f.settle()
+		f.unref()
 	}
 	return broken
 }
 
-// fill reads straight into the cargo, and returns how much of the payload is left.
+// fill reads straight into the payload's memory (zero-copy), and returns how many bytes are left.
 func (l *lane) fill(f *frame, size int) (left int, err error) {
 	in := &l.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if f.err = f.cargo.hold(); f.err != nil {
+	f.err = f.payload.hold()
+	if f.err != nil {
 		return size, nil
 	}
-	in.filling, in.vector = f, f.cargo.appendTo(in.vector)
+	in.filling, in.vector = f, f.payload.appendTo(in.vector)
 	rest, s := in.vector, l.link.engine.newSpin()
 	for left = size; left > 0 && err == nil && in.filling != nil; {
 		var n int
 		n, err = l.readSome(rest, left)
-		if rest, left = transport.Advance(rest, n), left-n; left > 0 && err == nil {
+		rest, left = transport.Advance(rest, n), left-n
+		if left > 0 && err == nil {
 			in.mu.Unlock()
-			if l.flush(); n == 0 {
+			l.flush()
+			if n == 0 {
 				err = l.awaitRest(&s)
 			} else {
 				s = l.link.engine.newSpin()
@@ -180,19 +184,20 @@ func (l *lane) fill(f *frame, size int) (left int, err error) {
 		}
 	}
 	if in.filling != nil {
-		f.cargo.release()
+		f.payload.release()
 	}
 	in.filling, in.vector = nil, emptied(in.vector)
 	return left, err
 }
 
-// evictIncoming fails the frame that is being filled if its memory is wanted back.
+// evictIncoming fails the frame that is being filled if its memory is revoked.
 func (l *lane) evictIncoming() {
 	l.in.mu.Lock()
 	defer l.in.mu.Unlock()
 	if f := l.in.filling; f != nil {
-		if f.err = f.cargo.lapsed(); f.err != nil {
-			f.cargo.release()
+		f.err = f.payload.revoked()
+		if f.err != nil {
+			f.payload.release()
 			l.in.filling = nil
 		}
 	}

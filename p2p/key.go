@@ -51,35 +51,35 @@ func (k *Key) check(of *Peer, write bool, offset, length int) error {
 	}
 }
 
-// permit is the owner's record of a key.
-type permit struct {
+// accessKey is the owner's record of a key.
+type accessKey struct {
 	key    wire.Key
 	span   device.Span
 	region *Region // nil for a message
 	offset int     // in the region
 	only   uint64  // the one engine that may use it, if not 0
-	// holds is entered by whatever touches the span for a peer, other than directly.
+	// holds is taken by whatever touches the span for a peer, other than directly.
 	holds lifetime.Holds
 }
 
-func (p *permit) allows(write bool, offset, length uint64) error {
+func (p *accessKey) allows(write bool, offset, length uint64) error {
 	return transport.Check(p.key.Size, p.key.Writable, write, offset, length)
 }
 
-// permits are the keys in force.
-type permits struct {
+// keyTable is the keys in force.
+type keyTable struct {
 	mu         sync.RWMutex
 	generation uint32
-	byID       map[uint64]*permit
+	byID       map[uint64]*accessKey
 }
 
-// issue gives the permit a key, and puts it in force.
-func (e *Engine) issue(p *permit, writable bool) {
-	t := &e.permits
+// issue assigns the key its ID, and puts it in force.
+func (e *Engine) issue(p *accessKey, writable bool) {
+	t := &e.keys
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byID == nil {
-		t.byID = map[uint64]*permit{}
+		t.byID = map[uint64]*accessKey{}
 	}
 	p.key = wire.Key{Engine: e.identity.Engine, Size: p.span.Len(), Writable: writable}
 	for p.key.ID == 0 || t.byID[p.key.ID] != nil {
@@ -90,14 +90,14 @@ func (e *Engine) issue(p *permit, writable bool) {
 }
 
 // revoke refuses the key from now on, except on direct paths; see reclaim.
-func (t *permits) revoke(p *permit, cause error) {
+func (t *keyTable) revoke(p *accessKey, cause error) {
 	p.holds.Refuse(cause)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byID, p.key.ID)
 }
 
-func (t *permits) find(from *Peer, id uint64) (*permit, error) {
+func (t *keyTable) find(from *Peer, id uint64) (*accessKey, error) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	p := t.byID[id]
@@ -107,12 +107,13 @@ func (t *permits) find(from *Peer, id uint64) (*permit, error) {
 	return p, nil
 }
 
-// resolve checks every range, and makes them cargo.
-func (t *permits) resolve(from *Peer, ranges []wire.Range, write bool, into *cargo) (err error) {
-	var p *permit
+// resolve checks every range, and adds it to the payload.
+func (t *keyTable) resolve(from *Peer, ranges []wire.Range, write bool, into *payload) (err error) {
+	var p *accessKey
 	for _, r := range ranges {
 		if p == nil || p.key.ID != r.Key {
-			if p, err = t.find(from, r.Key); err != nil {
+			p, err = t.find(from, r.Key)
+			if err != nil {
 				return err
 			}
 			into.guard(&p.holds)
@@ -126,9 +127,9 @@ func (t *permits) resolve(from *Peer, ranges []wire.Range, write bool, into *car
 }
 
 // reclaim revokes a key everywhere, without waiting. It says who may still be using it.
-func (e *Engine) reclaim(p *permit) (holder error) {
-	e.permits.revoke(p, transport.ErrStale)
-	inUse := !p.holds.Idle() // looked at first: someone inside may be about to lend it
+func (e *Engine) reclaim(p *accessKey) (holder error) {
+	e.keys.revoke(p, transport.ErrStale)
+	inUse := !p.holds.Idle() // looked at first: a holder may be about to export it
 	if inUse {
 		holder = errors.New("a frame is being copied")
 	}
@@ -136,7 +137,7 @@ func (e *Engine) reclaim(p *permit) (holder error) {
 		if inUse {
 			l.evict()
 		}
-		if !l.recall(loanName{wire.Recall, p.key.ID}) {
+		if !l.recall(exportID{wire.Recall, p.key.ID}) {
 			holder = fmt.Errorf("%v is in the middle of a copy", l.peer)
 		}
 	}

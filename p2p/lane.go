@@ -11,10 +11,10 @@ import (
 )
 
 // lane carries frames both ways on one stream. Its reader never waits for its writer,
-// and a reply never waits for the window, so two engines cannot block each other.
+// and a reply never waits for a request ID, so two engines cannot block each other.
 //
-// Its locks are held only over calls that do not block. Whoever wants memory back from
-// a stalled frame can therefore take them, and evict it.
+// Lock order: in.turn, then in.mu or out.mu, then mu. All but turn are held only over calls that
+// do not block, so whoever revokes the memory of a stalled frame can take them and evict it.
 type lane struct {
 	link     *link
 	stream   transport.Stream
@@ -25,12 +25,12 @@ type lane struct {
 	replies  fifo.List[frame]
 	requests fifo.List[frame]
 	// byOwner indexes the queued requests, from a cancel until none is queued.
-	byOwner  map[requester][]*frame
-	asked    [wire.Window]*frame // by ID
-	freeIDs  []uint32
-	writing  bool // someone has the turn to write
-	closed   error
-	withheld withheld
+	byOwner        map[requester][]*frame
+	asked          [wire.MaxRequests]*frame // by ID
+	freeIDs        []uint32
+	writing        bool // someone has the turn to write
+	closed         error
+	delayedReplies delayedReplies
 
 	out outgoing
 	in  incoming
@@ -39,7 +39,7 @@ type lane struct {
 func (l *lane) start(link *link, stream transport.Stream) {
 	l.link, l.stream = link, stream
 	l.pollable, _ = stream.(transport.Pollable)
-	for id := range uint32(wire.Window) {
+	for id := range uint32(wire.MaxRequests) {
 		l.freeIDs = append(l.freeIDs, id)
 	}
 	l.out.turn = make(chan struct{}, 1)
@@ -51,7 +51,7 @@ func (l *lane) start(link *link, stream transport.Stream) {
 // push queues a frame, which a flush must follow. It keeps no reference to the note.
 func (l *lane) push(f *frame) {
 	f.lane = l
-	if f.Payload > 0 && f.cargo.device != nil && f.stage == nil {
+	if f.Payload > 0 && f.payload.device != nil && f.stage == nil {
 		l.out.stager.jobs.submit(stageJob{frame: f})
 		return
 	}
@@ -62,7 +62,7 @@ func (l *lane) push(f *frame) {
 	case closed != nil:
 	case f.Kind == wire.Reply:
 		l.replies.Push(f, &f.place)
-		l.withheld.add(f)
+		l.delayedReplies.add(f)
 	default:
 		l.requests.Push(f, &f.place)
 		l.index(f)
@@ -73,8 +73,8 @@ func (l *lane) push(f *frame) {
 	}
 }
 
-// upNext returns the queue to write from, or nil. The caller holds mu.
-func (l *lane) upNext() *fifo.List[frame] {
+// nextQueue returns the queue to write from, or nil. The caller holds mu.
+func (l *lane) nextQueue() *fifo.List[frame] {
 	switch {
 	case l.replies.Len() > 0:
 		return &l.replies
@@ -85,11 +85,11 @@ func (l *lane) upNext() *fifo.List[frame] {
 	}
 }
 
-// take returns the next frame to write, with its cargo held, or why that cannot be.
+// take returns the next frame to write, with its payload held, or why that cannot be.
 func (l *lane) take() (*frame, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	queue := l.upNext()
+	queue := l.nextQueue()
 	if queue == nil {
 		return nil, nil
 	}
@@ -97,8 +97,8 @@ func (l *lane) take() (*frame, error) {
 	if l.byOwner != nil {
 		l.unindex(f)
 	}
-	l.withheld.count = 0 // they all go now
-	if err := f.cargo.hold(); err != nil || f.Kind == wire.Reply {
+	l.delayedReplies.count = 0 // they all go now
+	if err := f.payload.hold(); err != nil || f.Kind == wire.Reply {
 		return f, err
 	}
 	last := len(l.freeIDs) - 1
@@ -110,10 +110,12 @@ func (l *lane) take() (*frame, error) {
 }
 
 // claim returns the request that a reply answers, or nil.
-func (l *lane) claim(id uint32) (f *frame) {
+func (l *lane) claim(id uint32) *frame {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if f, l.asked[id] = l.asked[id], nil; f != nil {
+	f := l.asked[id]
+	if f != nil {
+		l.asked[id] = nil
 		l.freeIDs = append(l.freeIDs, id)
 	}
 	return f
@@ -158,7 +160,7 @@ func (l *lane) unindex(f *frame) {
 }
 
 // idle reports whether all that the peer waits for is written. A release is a request,
-// and so may be waiting for the window.
+// and so may be waiting for an ID.
 func (l *lane) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -175,7 +177,7 @@ func (l *lane) abandon(cause error) {
 	l.stopWriting()
 	l.mu.Lock()
 	l.closed = cause
-	l.withheld.stop()
+	l.delayedReplies.stop()
 	queued, asked := append(l.replies.Clear(), l.requests.Clear()...), l.asked
 	clear(l.asked[:])
 	l.byOwner = nil
@@ -183,10 +185,10 @@ func (l *lane) abandon(cause error) {
 	for _, f := range queued {
 		f.fail(cause)
 	}
-	for _, f := range append(asked[:], l.in.cutShort) {
+	for _, f := range append(asked[:], l.in.truncated) {
 		if f != nil {
 			f.err = cause
-			f.settle()
+			f.unref()
 		}
 	}
 }

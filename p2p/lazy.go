@@ -9,8 +9,8 @@ import (
 const (
 	// maxDelay is how long the reply to a lazy request waits for another frame to travel with.
 	maxDelay = time.Millisecond
-	// maxWithheld keeps a burst of lazy requests from filling the window.
-	maxWithheld = wire.Window / 8
+	// maxDelayed keeps a burst of lazy requests from using up the request IDs.
+	maxDelayed = wire.MaxRequests / 8
 )
 
 // allowDelay marks the operation's one frame as lazy, if it was posted so.
@@ -21,42 +21,42 @@ func (o *operation) allowDelay(header *wire.Frame) {
 	}
 }
 
-// hurry sends a ping, whose reply takes the withheld ones along.
-func (o *operation) hurry() {
+// requestReply sends a ping, whose reply flushes the delayed ones.
+func (o *operation) requestReply() {
 	if o.lazy.Load() && o.lazy.Swap(false) {
 		o.peer.link.Load().ping()
 	}
 }
 
-// withheld is the queued replies that may wait. It is under the lane's lock.
-type withheld struct {
+// delayedReplies is the queued replies that may wait. It is under the lane's lock.
+type delayedReplies struct {
 	count int
 	timer *time.Timer
 	armed bool
 }
 
-func (w *withheld) add(reply *frame) {
+func (w *delayedReplies) add(reply *frame) {
 	if reply.lazy {
 		w.count++
 	}
 }
 
-func (w *withheld) stop() {
+func (w *delayedReplies) stop() {
 	if w.armed {
 		w.timer.Stop()
 	}
 }
 
-// holdsBack reports whether all that is queued may wait, and then sees that it does not
+// delaysReplies reports whether all that is queued may wait, and then sees that it does not
 // for long. The caller holds mu.
-func (l *lane) holdsBack() bool {
-	w := &l.withheld
-	if w.count != l.replies.Len() || w.count > maxWithheld || l.requests.Len() > 0 {
+func (l *lane) delaysReplies() bool {
+	w := &l.delayedReplies
+	if w.count != l.replies.Len() || w.count > maxDelayed || l.requests.Len() > 0 {
 		return false
 	}
 	switch {
 	case w.timer == nil:
-		w.timer = time.AfterFunc(maxDelay, l.stopHoldingBack)
+		w.timer = time.AfterFunc(maxDelay, l.flushDelayed)
 	case !w.armed: // it is left to run out, since setting it costs as much as a frame
 		w.timer.Reset(maxDelay)
 	}
@@ -64,9 +64,9 @@ func (l *lane) holdsBack() bool {
 	return true
 }
 
-func (l *lane) stopHoldingBack() {
+func (l *lane) flushDelayed() {
 	l.mu.Lock()
-	l.withheld.count, l.withheld.armed = 0, false
+	l.delayedReplies.count, l.delayedReplies.armed = 0, false
 	l.mu.Unlock()
 	l.flush()
 }

@@ -19,7 +19,7 @@ var lazily = p2p.Report{Lazy: true}
 
 func TestLazyOperationsFinishThoughNobodyWaitsOrAnswers(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		const rounds = wire.Window + 1
+		const rounds = wire.MaxRequests + 1
 		content, target := random(1, rounds*short), r.to.zeros(rounds*short)
 		source, report := r.from.holding(content), p2p.Report{Lazy: true, Counter: r.from.NewCounter()}
 		for round := range rounds {

@@ -22,13 +22,13 @@ import (
 // Without them, work that was done would be reported as failed.
 const lingerFor = 200 * time.Millisecond
 
-// link speaks the protocol over one connection.
+// link runs the protocol over one connection. Its exportsMu comes before the lanes' mu; importsMu is a leaf.
 type link struct {
 	engine    *Engine
 	peer      *Peer
 	transport Transport
 	reason    string
-	tally     *tally
+	counters  *counters
 	conn      transport.Conn
 	direct    transport.Direct // may be nil
 	poster    transport.Poster // direct, if a NIC makes its copies
@@ -41,10 +41,10 @@ type link struct {
 	cause            atomic.Pointer[error] // of that
 	down             chan struct{}
 
-	lending   sync.Mutex
-	loans     map[loanName]*loan
-	borrowing sync.RWMutex
-	borrowed  map[uint64]*borrowed
+	exportsMu sync.Mutex
+	exports   map[exportID]*exportedKey
+	importsMu sync.RWMutex
+	imports   map[uint64]*keyImport
 }
 
 // attach takes over a connection to the peer.
@@ -57,11 +57,11 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	defer p.work.Release()
 	p.links.Retain()
 	l := &link{
-		engine: e, peer: p, transport: on, reason: reason, tally: e.tallies[on], conn: conn, direct: conn.Direct(),
-		broken: make(chan struct{}), down: make(chan struct{}), loans: map[loanName]*loan{}, borrowed: map[uint64]*borrowed{},
+		engine: e, peer: p, transport: on, reason: reason, counters: e.counters[on], conn: conn, direct: conn.Direct(),
+		broken: make(chan struct{}), down: make(chan struct{}), exports: map[exportID]*exportedKey{}, imports: map[uint64]*keyImport{},
 	}
 	l.poster, _ = l.direct.(transport.Poster)
-	l.copier.start(e, (*Transfer).copyInTurn)
+	l.copier.start(e, (*Transfer).copyNext)
 	for i := range l.lanes {
 		l.lanes[i].start(l, conn.Lane(i))
 	}
@@ -86,7 +86,7 @@ func (l *link) request(header wire.Frame, owner requester, ranges ...wire.Range)
 	l.express().flush()
 }
 
-// evict takes back the memory of every frame under way whose gate has been shut.
+// evict takes back the memory of every frame under way whose hold has been revoked.
 func (l *link) evict() {
 	for i := range l.lanes {
 		l.lanes[i].evictOutgoing()
@@ -96,9 +96,9 @@ func (l *link) evict() {
 
 var errHungUp = errors.New("it has died or disconnected")
 
-// breakOff ends the link. A socket tells its error to only one of its users, and its end
+// abort ends the link. A socket tells its error to only one of its users, and its end
 // to the other, so a cause that says more replaces one that does not.
-func (l *link) breakOff(cause error) {
+func (l *link) abort(cause error) {
 	for _, end := range []error{io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE} {
 		if errors.Is(cause, end) {
 			cause = errHungUp
@@ -113,31 +113,31 @@ func (l *link) breakOff(cause error) {
 
 func (l *link) whyBroken() error { return *l.cause.Load() }
 
-// run is the link's life.
+// run serves the link until it ends, and then tears it down.
 func (l *link) run() {
 	for i := range l.lanes {
-		l.keep(&l.readers, l.lanes[i].read)
-		l.keep(&l.writers, l.lanes[i].write)
+		l.startLoop(&l.readers, l.lanes[i].read)
+		l.startLoop(&l.writers, l.lanes[i].write)
 	}
 	l.watch()
 	if l.cause.Load() != nil {
 		l.readers.Refuse(l.whyBroken())
-		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // a peer that breaks the protocol is not heard out
-			wait.AtMost(lingerFor, l.peer.heardOut)
+		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // after a protocol error, do not drain the connection
+			wait.AtMost(lingerFor, l.peer.drained)
 		}
 		l.peer.fail(l.whyBroken())
 	} else {
-		l.express().stopHoldingBack()
+		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})
 	}
 	l.stopLanes()
-	l.settleLoans() // only to revoke them
-	l.engine.leftovers.add(l.peer)
+	l.endExports() // only to revoke them
+	l.engine.lostPeers.add(l.peer)
 	l.peer.links.Release()
 	if l.direct != nil {
-		l.partDirectly()
+		l.releaseDirect()
 	}
 	l.conn.Close()
 	l.engine.changeLinks(func(links []*link) []*link {
@@ -145,19 +145,19 @@ func (l *link) run() {
 	})
 }
 
-// heardOut reports whether every link to the peer has been read to its end. Of two, the
+// drained reports whether every link to the peer has been read to its end. Of two, the
 // idle one ends first, while the other may still hold an acknowledgement.
-func (p *Peer) heardOut() bool {
+func (p *Peer) drained() bool {
 	return !slices.ContainsFunc(p.engine.listLinks(), func(l *link) bool {
 		return l.peer == p && (l.cause.Load() == nil || !l.readers.Idle())
 	})
 }
 
-func (l *link) keep(among *lifetime.Holds, loop func() error) {
+func (l *link) startLoop(among *lifetime.Holds, loop func() error) {
 	among.Retain()
 	go func() {
 		defer among.Release()
-		l.breakOff(loop())
+		l.abort(loop())
 	}()
 }
 
@@ -168,17 +168,17 @@ func (l *link) stopLanes() {
 	wait.Forever(func() bool { return l.readers.Idle() && l.writers.Idle() })
 	for i := range l.lanes {
 		l.lanes[i].abandon(l.peer.Err())
-		l.lanes[i].in.dropBuffers()
+		l.lanes[i].in.readBuffers = readBuffers{}
 	}
 	l.frames.drop()
 }
 
-// partDirectly gives back the peer's memory, and waits until it has given back ours.
+// releaseDirect unmaps the peer's memory, and waits until it has released ours.
 // A silent peer keeps the link alive, and the regions that it holds busy.
-func (l *link) partDirectly() {
+func (l *link) releaseDirect() {
 	var err error
 	if !wait.AtMost(l.engine.options.CloseTimeout, func() bool { err = l.direct.Leave(); return err == nil }) {
 		l.engine.options.Logger.Error("cannot unmap a peer's memory", "peer", l.peer, "error", err)
 	}
-	wait.Forever(l.settleLoans)
+	wait.Forever(l.endExports)
 }

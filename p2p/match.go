@@ -67,7 +67,7 @@ type matcher struct {
 	mu               sync.Mutex
 	untagged, tagged matchQueues
 	wildcards        int // queued receives that name no peer
-	parked           wait.Notifier
+	queued           wait.Notifier
 }
 
 type matchQueues struct {
@@ -78,8 +78,8 @@ type matchQueues struct {
 // inbox is what the matcher knows of one peer. It is under the matcher's lock.
 type inbox struct {
 	receives   int                 // queued ones that name the peer
-	unexpected int64               // the cost of its queued messages
-	rendezvous map[uint64]*Message // its long messages by key, until they are released
+	unexpected int64               // the cost of its messages in the unexpected queue
+	rendezvous map[uint64]*Message // its rendezvous messages by key, until they are released
 	dropped    error               // set once its unread messages and notifications are dropped
 }
 
@@ -107,7 +107,7 @@ func (q *matchQueues) takeMessage(want selector) *Message {
 	return msg
 }
 
-func (q *matchQueues) park(msg *Message) {
+func (q *matchQueues) pushUnexpected(msg *Message) {
 	q.messages.push(msg)
 	msg.From.inbox.unexpected += msg.cost()
 }
@@ -120,7 +120,7 @@ func (m *matcher) count(r *Receiving, change int) {
 	}
 }
 
-// arrive gives a message to a receive or parks it, in one hold of the lock.
+// arrive gives a message to a receive or to the unexpected queue, in one hold of the lock.
 func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 	envelope := Envelope{From: from, Len: len(in.Note)}
 	if in.Flags&wire.Tagged != 0 {
@@ -137,11 +137,11 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 	m.mu.Lock()
 	r := m.takeReceive(envelope)
 	if r == nil {
-		queues.park(&Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()})
+		queues.pushUnexpected(&Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()})
 	}
 	m.mu.Unlock()
 	if r == nil {
-		m.parked.Notify()
+		m.queued.Notify()
 	} else {
 		r.deliverEager(envelope, in.Note)
 	}
@@ -163,7 +163,7 @@ func (m *matcher) arriveRendezvous(msg *Message) error {
 	return m.offer(msg)
 }
 
-// offer gives a long message to a receive, or parks it at its place in the order. That may
+// offer gives a rendezvous message to a receive, or queues it at its place in the order. That may
 // be the second time, if a receive has given it up. The error says that its sender is lost.
 func (m *matcher) offer(msg *Message) error {
 	queues := m.queuesOf(msg.Tag)
@@ -176,7 +176,7 @@ func (m *matcher) offer(msg *Message) error {
 	if lost == nil && !withdrawn {
 		r = m.takeReceive(msg.Envelope)
 		if r == nil {
-			queues.park(msg)
+			queues.pushUnexpected(msg)
 		}
 	}
 	m.mu.Unlock()
@@ -188,17 +188,17 @@ func (m *matcher) offer(msg *Message) error {
 	case r != nil:
 		r.deliver(msg)
 	default:
-		m.parked.Notify()
+		m.queued.Notify()
 	}
 	return nil
 }
 
-// post gives a receive a parked message or queues it, in one hold of the lock.
+// post gives a receive an unexpected message or queues it, in one hold of the lock.
 func (m *matcher) post(r *Receiving) {
 	queues := m.queuesOf(r.want.tag)
 	m.mu.Lock()
 	msg := queues.takeMessage(r.want)
-	err := r.want.hopeless(r.engine)
+	err := r.want.closedErr(r.engine)
 	if msg == nil && err == nil {
 		queues.receives.push(r)
 		m.count(r, 1)
@@ -211,8 +211,8 @@ func (m *matcher) post(r *Receiving) {
 	}
 }
 
-// hopeless says why no further message will fit. The caller holds the matcher's lock.
-func (s selector) hopeless(e *Engine) error {
+// closedErr returns an error if the peer or engine is closed, so nothing can match. The caller holds the matcher's lock.
+func (s selector) closedErr(e *Engine) error {
 	switch {
 	case s.from == nil || s.from.Err() == nil:
 		return e.work.Err()
@@ -224,13 +224,13 @@ func (s selector) hopeless(e *Engine) error {
 }
 
 // peek returns the message that a receive would take, or why there will never be one.
-func (m *matcher) peek(e *Engine, want selector) (found Envelope, ok bool, hopeless error) {
+func (m *matcher) peek(e *Engine, want selector) (found Envelope, ok bool, closedErr error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	messages := &m.queuesOf(want.tag).messages
 	at := messages.find(want)
 	if at < 0 {
-		return found, false, want.hopeless(e)
+		return found, false, want.closedErr(e)
 	}
 	return messages.entries[at].item.Envelope, true, nil
 }
@@ -263,7 +263,7 @@ func (m *matcher) failReceives(cause error, fits func(*Receiving) bool) {
 	for _, r := range failed {
 		r.conclude(cause)
 	}
-	m.parked.Notify() // a probe may have become hopeless too
+	m.queued.Notify() // a probe may have to fail too
 }
 
 // dropRendezvous drops the messages of a lost peer whose bytes it still had.
@@ -314,21 +314,21 @@ func (m *matcher) waitsFor(from *Peer) bool {
 func (m *matcher) withdraw(from *Peer, key uint64) {
 	m.mu.Lock()
 	msg := from.inbox.rendezvous[key]
-	parked := false
+	queued := false
 	if msg != nil {
 		msg.withdrawn = true
-		parked = m.queuesOf(msg.Tag).messages.remove(msg, msg.seq)
+		queued = m.queuesOf(msg.Tag).messages.remove(msg, msg.seq)
 	}
-	if parked {
+	if queued {
 		from.inbox.unexpected -= msg.cost()
 	}
 	m.mu.Unlock()
-	if parked {
+	if queued {
 		msg.release(ErrCancelled)
 	}
 }
 
-// forget follows the release of a long message.
+// forget follows the release of a rendezvous message.
 func (m *matcher) forget(msg *Message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -64,7 +64,8 @@ type matchModel struct {
 
 func drawLabel(t *rapid.T, receive bool) (l label) {
 	l.sender = rapid.IntRange(0, 1).Draw(t, "sender")
-	if l.tagged = rapid.IntRange(0, 3).Draw(t, "tagged") > 0; l.tagged {
+	l.tagged = rapid.IntRange(0, 3).Draw(t, "tagged") > 0
+	if l.tagged {
 		l.tag = rapid.Uint64Range(0, 3).Draw(t, "tag")
 	}
 	if receive && rapid.Bool().Draw(t, "any sender") {
@@ -175,7 +176,8 @@ func (m *matchModel) cancelSend(t *rapid.T) {
 	}
 	i := rapid.IntRange(0, len(m.parked)-1).Draw(t, "message")
 	sending := m.parked[i].sending
-	if sending.Cancel(); len(m.parked[i].content) <= 32*kib {
+	sending.Cancel()
+	if len(m.parked[i].content) <= 32*kib {
 		require.NoError(t, sending.Wait(m.ctx), "it has travelled")
 		return
 	}

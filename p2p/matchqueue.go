@@ -11,7 +11,7 @@ const (
 	scanLimit = 16
 	// maxIndexed bounds the patterns that unexpected messages are indexed by, since each
 	// takes memory for every message. A receive with a further pattern scans, and after as
-	// many of those the index starts afresh.
+	// many of those the index is rebuilt.
 	maxIndexed = 16
 )
 
@@ -121,7 +121,8 @@ func (q *matchQueue[T]) compact() {
 	if cap(q.entries) > 8*max(q.live, 1024) {
 		q.entries = append([]entry[T](nil), q.entries...)
 	}
-	q.first, q.index, q.patterns = 0, nil, nil
+	q.first = 0
+	q.index, q.patterns = nil, nil
 }
 
 // scan returns the first of limit entries that fits, or -1. It is sure unless it stopped short.

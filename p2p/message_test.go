@@ -205,7 +205,8 @@ func TestAReceiveRacesItsMessage(t *testing.T) {
 		engines, peers := [2]*side{r.from, r.to}, [2]*p2p.Peer{r.peer, r.to.add(r.from)}
 		testutil.All(t, 2, func(i int) (err error) {
 			for round := uint64(0); round < rounds && err == nil; round++ {
-				if _, err = peers[i].PostSend(p2p.Tagged(round), device.Span{}, p2p.SendOptions{}); err == nil {
+				_, err = peers[i].PostSend(p2p.Tagged(round), device.Span{}, p2p.SendOptions{})
+				if err == nil {
 					_, err = engines[i].Recv(ctx, peers[i], p2p.Tagged(round), device.Span{})
 				}
 			}

@@ -51,7 +51,7 @@ func (e *Engine) describe(regions []*Region, completeTo uint32) []byte {
 		}
 	}
 	for _, r := range regions {
-		m.Regions = append(m.Regions, wire.Region{Name: r.name, Key: r.permit.key})
+		m.Regions = append(m.Regions, wire.Region{Name: r.name, Key: r.accessKey.key})
 	}
 	return m.Encode()
 }
@@ -146,7 +146,7 @@ func (e *Engine) fetchMetadata(ctx context.Context, address, secret string) (*wi
 	defer cancel(nil)
 	defer context.AfterFunc(e.ended, func() { cancel(errEngineClosed) })()
 	for _, token := range wire.TokensOf(secret) {
-		conn, welcome, err := e.greet(ctx, TCP, address, wire.Identity{Token: token}, wire.Hello{Describe: true})
+		conn, welcome, err := e.handshake(ctx, TCP, address, wire.Identity{Token: token}, wire.Hello{Describe: true})
 		if errors.Is(err, netconn.ErrWrongSecret) {
 			continue
 		}

@@ -65,6 +65,7 @@ type Completion struct {
 }
 
 // operation is what all posted work has in common: it finishes exactly once for each post.
+// running changes only under mu, and counts as engine work while it is set.
 type operation struct {
 	engine   *Engine
 	peer     *Peer  // nil for a receive from any
@@ -77,6 +78,11 @@ type operation struct {
 	mu      sync.Mutex
 	report  Report
 	outcome Completion
+}
+
+func (o *operation) init(e *Engine, peer *Peer, call string) {
+	o.engine, o.peer = e, peer
+	o.call = call
 }
 
 // begin accepts the operation, or refuses it with no trace. The caller holds mu.
@@ -141,7 +147,7 @@ func (o *operation) Wait(ctx context.Context) error {
 // await returns nil once the operation has finished, or else the error of ctx.
 func (o *operation) await(ctx context.Context) error {
 	done := func() bool { return !o.running.Load() }
-	o.hurry()
+	o.requestReply()
 	long := o.long.Load()
 	if done() || !long && o.engine.spinUntil(o.peer, done) {
 		return nil
@@ -160,18 +166,18 @@ func (o *operation) awaitFor(ctx context.Context, limit time.Duration) bool {
 	return o.await(ctx) == nil
 }
 
-// spares spare the usual blocking call an allocation. An operation is put back only after
-// it has succeeded in the plainest way, when nothing else can still refer to it.
-type spares[T any] struct{ pool sync.Pool }
+// operationPool saves the usual blocking call an allocation. An operation is put back only after
+// it has succeeded with no rendezvous or cancel, when nothing else can still refer to it.
+type operationPool[T any] struct{ pool sync.Pool }
 
-func (s *spares[T]) get() *T {
+func (s *operationPool[T]) get() *T {
 	if spare, ok := s.pool.Get().(*T); ok {
 		return spare
 	}
 	return new(T)
 }
 
-func (s *spares[T]) put(spare *T) { s.pool.Put(spare) }
+func (s *operationPool[T]) put(spare *T) { s.pool.Put(spare) }
 
 // waitOrStop is Wait for a blocking call, whose memory must be left alone once it returns.
 func (o *operation) waitOrStop(ctx context.Context, stop func()) error {

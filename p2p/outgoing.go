@@ -24,7 +24,7 @@ type outgoing struct {
 
 	mu      sync.Mutex
 	batch   *frame // a list
-	held    bool   // the batch's cargo is
+	held    bool   // the batch's payloads are held
 	vector  [][]byte
 	rest    [][]byte // what is unwritten of vector
 	stopped bool
@@ -34,8 +34,8 @@ type outgoing struct {
 // small ones itself, which saves waking a goroutine.
 func (l *lane) flush() {
 	l.mu.Lock()
-	queue := l.upNext()
-	if l.writing || queue == nil || l.holdsBack() {
+	queue := l.nextQueue()
+	if l.writing || queue == nil || l.delaysReplies() {
 		l.mu.Unlock()
 		return
 	}
@@ -44,7 +44,7 @@ func (l *lane) flush() {
 	l.mu.Unlock()
 	if small {
 		if more, _, err := l.writeSome(); err != nil {
-			l.link.breakOff(err)
+			l.link.abort(err)
 			return
 		} else if !more {
 			return
@@ -64,7 +64,8 @@ func (l *lane) write() error {
 		for more := true; more; {
 			var stuck bool
 			var err error
-			if more, stuck, err = l.writeSome(); stuck && err == nil {
+			more, stuck, err = l.writeSome()
+			if stuck && err == nil {
 				err = l.stream.AwaitRoom()
 			}
 			if err != nil {
@@ -93,22 +94,23 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 		out.rest, stuck = transport.Advance(out.rest, n), n == 0
 	}
 	var written *frame
-	if more = len(out.rest) > 0; !more {
+	more = len(out.rest) > 0
+	if !more {
 		written = out.unload()
 	}
 	out.mu.Unlock()
-	settleAll(finished)
-	settleAll(written)
+	unrefAll(finished)
+	unrefAll(written)
 	if !more {
 		l.mu.Lock()
-		more = l.upNext() != nil
+		more = l.nextQueue() != nil
 		l.writing = more
 		l.mu.Unlock()
 	}
 	return more, stuck, err
 }
 
-// loadBatch lines up queued frames. It returns the requests that have lost their memory
+// loadBatch gathers queued frames into one vector. It returns the requests that have lost their memory
 // meanwhile; a reply that has, says so instead.
 func (l *lane) loadBatch() (dropped *frame) {
 	out := &l.out
@@ -118,7 +120,8 @@ func (l *lane) loadBatch() (dropped *frame) {
 			break
 		}
 		if err != nil && f.Kind != wire.Reply {
-			f.err, f.next, dropped = err, dropped, f
+			f.err = err
+			f.next, dropped = dropped, f
 			continue
 		}
 		if err != nil {
@@ -129,9 +132,10 @@ func (l *lane) loadBatch() (dropped *frame) {
 		if f.stage != nil {
 			out.vector = append(out.vector, f.stage.bytes(f.Payload))
 		} else if f.Payload > 0 {
-			out.vector = f.cargo.appendTo(out.vector)
+			out.vector = f.payload.appendTo(out.vector)
 		}
-		f.next, out.batch, size = out.batch, f, size+len(f.encoded)+f.Payload
+		f.next, out.batch = out.batch, f
+		size += len(f.encoded) + f.Payload
 	}
 	out.rest, out.held = out.vector, true
 	return dropped
@@ -139,34 +143,36 @@ func (l *lane) loadBatch() (dropped *frame) {
 
 func (out *outgoing) release() {
 	for f := out.batch; f != nil && out.held; f = f.next {
-		f.cargo.release()
+		f.payload.release()
 	}
 	out.held = false
 }
 
-func (out *outgoing) unload() (batch *frame) {
+func (out *outgoing) unload() *frame {
 	out.release()
-	batch, out.batch, out.vector, out.rest = out.batch, nil, emptied(out.vector), nil
+	batch := out.batch
+	out.batch, out.rest = nil, nil
+	out.vector = emptied(out.vector)
 	return batch
 }
 
-func settleAll(list *frame) {
+func unrefAll(list *frame) {
 	for list != nil {
 		f := list
 		list = f.next
 		f.unstage()
-		f.settle()
+		f.unref()
 	}
 }
 
-// evictOutgoing lets go of the batch's memory if some of it is wanted back. A frame that
+// evictOutgoing releases the batch's memory if some of it is revoked. A frame that
 // has begun must be finished, so the rest is written from a copy.
 func (l *lane) evictOutgoing() {
 	out := &l.out
 	out.mu.Lock()
 	defer out.mu.Unlock()
 	for f := out.batch; f != nil && out.held; f = f.next {
-		if f.cargo.lapsed() != nil {
+		if f.payload.revoked() != nil {
 			out.rest = [][]byte{slices.Concat(out.rest...)}
 			out.release()
 		}
@@ -178,5 +184,5 @@ func (l *lane) stopWriting() {
 	l.out.stopped = true
 	batch := l.out.unload()
 	l.out.mu.Unlock()
-	settleAll(batch)
+	unrefAll(batch)
 }

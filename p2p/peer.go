@@ -22,7 +22,7 @@ type Peer struct {
 	label  string
 	epoch  uint64
 
-	// work counts operations and long waits, and is shut when the peer is lost.
+	// work counts operations and long waits, and refuses new ones once the peer is lost.
 	work  lifetime.Holds
 	links lifetime.Holds // counts those that still run their lanes
 	alive context.Context
@@ -33,19 +33,19 @@ type Peer struct {
 	link      atomic.Pointer[link]
 	connected chan struct{}
 
-	transfers spares[Transfer]
-	outbox    outbox
-	inbox     inbox
-	window    atomic.Int64 // the credit for messages, each way
-	debt      debt
-	theirMark atomic.Uint64 // its latest waitMark
-	unread    atomic.Int64  // the cost of its notifications in the engine's queue
-	tally     tally
-	use       use
-	names     names
+	transfers   operationPool[Transfer]
+	outbox      outbox
+	inbox       inbox
+	creditLimit atomic.Int64 // the credit for messages, each way
+	peerCredit  peerCredit
+	theirMark   atomic.Uint64 // its latest waitMark
+	unread      atomic.Int64  // the cost of its notifications in the engine's queue
+	counters    counters
+	use         use
+	names       names
 
 	mu         sync.Mutex
-	contact    *wire.Metadata // nil if it came by itself
+	contact    *wire.Metadata // nil if it dialled us and was never added
 	dialled    bool
 	theirEpoch uint64
 }

@@ -37,8 +37,8 @@ type run struct {
 	flags   wire.Flags // the effects that are still to be sent
 	cursor  cursor
 	framing bool // the data goes in frames, and may begin
-	// signalWindow is set if the signal can be raised directly.
-	signalWindow transport.Window
+	// signalMemory is set if the signal can be raised directly.
+	signalMemory transport.RemoteMemory
 
 	// pending counts frames, and the set-up, direct copy or Cancel that is under way.
 	// Each ends in a call of answered, and the last one finishes the transfer.
@@ -70,7 +70,8 @@ func (t *Transfer) post(options *PostOptions) error {
 	after := options.After
 	t.engine.spawn(func() {
 		l, err := t.setUp(ctx, after)
-		if stop(nil); err != nil {
+		stop(nil)
+		if err != nil {
 			t.answered(err)
 		} else {
 			t.start(l)
@@ -96,7 +97,8 @@ func (t *Transfer) accept(options *PostOptions) error {
 		}
 		t.flags |= wire.Signals
 	}
-	if t.notification = append(t.notification[:0], options.Notification...); options.Notification != nil {
+	t.notification = append(t.notification[:0], options.Notification...)
+	if options.Notification != nil {
 		t.flags |= wire.Notifies
 	}
 	if err := t.peer.work.Hold(); err != nil {
@@ -150,9 +152,9 @@ func (t *Transfer) start(l *link) {
 	case !direct:
 		t.answered(nil)
 	case l.poster != nil:
-		t.fly()
-	case t.isBrief():
-		t.copyInTurn()
+		t.postRMA()
+	case t.fitsInline():
+		t.copyNext()
 	default:
 		l.copier.submit(t)
 	}
@@ -168,7 +170,8 @@ func (t *Transfer) answered(err error) {
 	for f := t.nextFrame(); f != nil; f = t.nextFrame() {
 		frames = append(frames, f)
 	}
-	finished, err, then := t.pending == 0, t.err, t.then
+	finished, then := t.pending == 0, t.then
+	err = t.err
 	if finished {
 		t.conclude()
 	}
@@ -199,11 +202,12 @@ func (t *Transfer) nextFrame() *frame {
 	if t.err != nil || t.pending >= framesInFlight || !data && (t.flags == 0 || t.pending > 0) {
 		return nil
 	}
-	if t.err = t.holds.Err(); t.err != nil {
+	t.err = t.holds.Err()
+	if t.err != nil {
 		return nil
 	}
 	f := t.link.newFrame(wire.Frame{Kind: wire.Write}, t)
-	f.cargo.guard(&t.holds)
+	f.payload.guard(&t.holds)
 	size, whole := 0, true
 	if data {
 		whole = t.cursor == cursor{}
@@ -211,10 +215,12 @@ func (t *Transfer) nextFrame() *frame {
 		size, whole = t.size, whole && t.cursor.piece == len(t.pieces)
 	}
 	if whole && f.Kind == wire.Write {
-		f.Flags, f.Note, t.flags = t.flags, t.notification, 0
+		f.Flags, f.Note = t.flags, t.notification
+		t.flags = 0
 		f.Signal = wire.Range{Key: t.signal.Key.key.ID, Offset: uint64(t.signal.Offset), Len: t.signal.Add}
 	}
-	if f.lane = t.link.express(); size+len(f.Note) > smallFrame {
+	f.lane = t.link.express()
+	if size+len(f.Note) > smallFrame {
 		f.lane = &t.link.lanes[transport.Bulk]
 	} else if whole && f.Kind == wire.Write {
 		t.allowDelay(&f.Frame)
@@ -225,14 +231,14 @@ func (t *Transfer) nextFrame() *frame {
 
 // load gives the frame as many of the next pieces as it takes.
 func (t *Transfer) load(f *frame) {
-	for t.cursor.piece < len(t.pieces) && len(f.Ranges) < wire.MaxRanges && f.cargo.size < wire.MaxPayload {
-		p := t.cut(&t.cursor, wire.MaxPayload-f.cargo.size)
+	for t.cursor.piece < len(t.pieces) && len(f.Ranges) < wire.MaxRanges && f.payload.size < wire.MaxPayload {
+		p := t.cut(&t.cursor, wire.MaxPayload-f.payload.size)
 		pair := &t.pairs[p.pair]
 		f.Ranges = append(f.Ranges, wire.Range{Key: pair.key, Offset: uint64(p.remote), Len: uint64(p.size)})
-		f.cargo.add(pair.local.Slice(p.local, p.size))
+		f.payload.add(pair.local.Slice(p.local, p.size))
 	}
 	if t.op == Write {
-		f.Payload = f.cargo.size
+		f.Payload = f.payload.size
 	} else {
 		f.Kind = wire.Read
 	}

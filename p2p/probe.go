@@ -30,20 +30,20 @@ func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Enve
 		from.work.Retain() // so that its silence is noticed
 		defer from.work.Release()
 	}
-	var hopeless error
-	err = e.await(ctx, &e.matcher.parked, from, func() (ok bool) {
-		found, ok, hopeless = e.matcher.peek(e, selector{from, tag})
-		return ok || hopeless != nil
+	var closedErr error
+	err = e.await(ctx, &e.matcher.queued, from, func() (ok bool) {
+		found, ok, closedErr = e.matcher.peek(e, selector{from, tag})
+		return ok || closedErr != nil
 	})
-	return found, from.wrap("WaitProbe", cmp.Or(err, hopeless))
+	return found, from.wrap("WaitProbe", cmp.Or(err, closedErr))
 }
 
 // Message is a message that has been claimed: no receive or probe finds it any more.
 // Receive or discard it, once, or its sender may wait for good.
 type Message struct {
 	Envelope
-	data  []byte // a short one's
-	key   uint64 // a long one's
+	data  []byte // of an eager message
+	key   uint64 // of a rendezvous message
 	taken atomic.Bool
 	// retries counts the receives that have given it up while its sender was heard from,
 	// which bytesRead tells.
@@ -57,9 +57,9 @@ type Message struct {
 
 func (m *Message) cost() int64 { return messageCost(len(m.data)) }
 
-// release gives back the message's credit, and tells the sender of a long one how it ended.
+// release gives back the message's credit, and tells the sender of a rendezvous how it ended.
 func (m *Message) release(outcome error) {
-	m.From.repay(m.cost())
+	m.From.returnCredit(m.cost())
 	if m.key == 0 {
 		return
 	}

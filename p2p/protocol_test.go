@@ -76,7 +76,6 @@ func besideAnHonestPeer(t *testing.T, test func(t *testing.T, to *side, target *
 	})
 }
 
-// Report 15.
 func TestBadRangesAreRefusedWholeAndTheLinkGoesOn(t *testing.T) {
 	besideAnHonestPeer(t, func(t *testing.T, to *side, target *p2p.Region) {
 		raw, key, readOnly := dialRaw(t, to), idOf(t, target.Key()), idOf(t, to.register(target.Span(), p2p.ReadOnly).Key())
@@ -118,7 +117,7 @@ func TestAPeerThatBreaksTheProtocolIsDropped(t *testing.T) {
 			"answers no request":     encode(wire.Frame{Kind: wire.Reply}),
 			"more credit":            encode(wire.Frame{Kind: wire.Credit, Word: 1}),
 			"than it has credit for": slices.Repeat(encode(wire.Frame{Kind: wire.Message, Note: make([]byte, wire.MaxEager)}), 128),
-			"requests unanswered":    slices.Repeat(encode(wire.Frame{Kind: wire.Read, Ranges: []wire.Range{{Key: idOf(t, to.zeros(mib).Key()), Len: mib}}}), 4*wire.Window),
+			"requests unanswered":    slices.Repeat(encode(wire.Frame{Kind: wire.Read, Ranges: []wire.Range{{Key: idOf(t, to.zeros(mib).Key()), Len: mib}}}), 4*wire.MaxRequests),
 		} {
 			_, _ = dialRaw(t, to).Write(input) // it may be dropped before it has finished
 			loss := to.nextLoss()
@@ -139,7 +138,7 @@ func TestAReplyOfTheWrongLengthIsNotTaken(t *testing.T) {
 	})
 }
 
-// Report 3, with the stall exactly in the middle of a frame.
+// The peer stalls exactly in the middle of a frame.
 func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		const size = wire.MaxPayload

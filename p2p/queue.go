@@ -15,7 +15,7 @@ const maxEvents = 4096
 // Queue is things that have happened, oldest first. Each is given to one caller.
 type Queue[T any] struct {
 	engine *Engine
-	limit  int     // if set, the oldest gives way
+	limit  int     // if set, the oldest is dropped beyond it
 	taken  func(T) // if set, frees what the item had reserved
 
 	mu     sync.Mutex
@@ -41,10 +41,9 @@ type Event struct {
 }
 
 func (e *Engine) startQueues() {
-	e.completions.engine, e.notifications.engine, e.events.engine = e, e, e
-	e.completions.taken = func(Completion) { e.reserved.Add(-1) }
-	e.notifications.taken = func(n Notification) { n.From.unread.Add(-n.cost()) }
-	e.events.limit = maxEvents
+	e.completions = Queue[Completion]{engine: e, taken: func(Completion) { e.reserved.Add(-1) }}
+	e.notifications = Queue[Notification]{engine: e, taken: func(n Notification) { n.From.unread.Add(-n.cost()) }}
+	e.events = Queue[Event]{engine: e, limit: maxEvents}
 }
 
 // Completions has the outcome of each operation that was posted with [Report.Queue].
@@ -54,7 +53,7 @@ func (e *Engine) Completions() *Queue[Completion] { return &e.completions }
 // has further ones refused, as [errs.ErrBusy].
 func (e *Engine) Notifications() *Queue[Notification] { return &e.notifications }
 
-// Events has the latest 4,096 comings and goings of peers.
+// Events has the latest 4,096 connections and losses of peers.
 func (e *Engine) Events() *Queue[Event] { return &e.events }
 
 func (q *Queue[T]) push(item T) {
@@ -71,12 +70,15 @@ func (q *Queue[T]) push(item T) {
 // drop takes every item that fits.
 func (q *Queue[T]) drop(fits func(T) bool) {
 	q.mu.Lock()
-	dropped := q.items.TakeAll(fits)
-	q.length.Store(int64(q.items.Len()))
-	q.mu.Unlock()
-	for _, item := range dropped {
-		q.taken(item)
+	defer q.mu.Unlock()
+	for _, item := range q.items.Clear() {
+		if fits(item) {
+			q.taken(item)
+		} else {
+			q.items.Push(item)
+		}
 	}
+	q.length.Store(int64(q.items.Len()))
 }
 
 // Poll takes the oldest item, if there is one.

@@ -61,7 +61,7 @@ type Receiving struct {
 	pull       atomic.Pointer[pull]
 }
 
-// pull reads a long message from its sender.
+// pull reads a rendezvous message from its sender, straight into the receive's span.
 type pull struct {
 	*Transfer
 	message *Message
@@ -91,7 +91,8 @@ func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Re
 	if err := e.checkSender(want.from); err != nil {
 		return err
 	}
-	r.engine, r.peer, r.call, r.want, r.matched = e, want.from, "Recv", want, Envelope{}
+	r.init(e, want.from, "Recv")
+	r.want, r.matched = want, Envelope{}
 	err := r.beginWith(&r.into, into, report, Completion{Op: Recv, Peer: want.from})
 	r.long.Store(into.Len() > smallFrame)
 	return err
@@ -146,7 +147,7 @@ func (r *Receiving) Cancel() bool {
 }
 
 // waitOrGiveUp is Wait for a blocking call, whose memory must be left alone once it returns.
-// It also returns the long message that had matched, if it has given that up.
+// It also returns the rendezvous message that had matched, if it has given that up.
 func (r *Receiving) waitOrGiveUp(ctx context.Context) (unread *Message, err error) {
 	if r.await(ctx) != nil {
 		cancelled := r.Cancel()
@@ -192,7 +193,8 @@ func (r *Receiving) match(m Envelope) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.matched = m
-	r.outcome.Peer, r.outcome.Tag, r.outcome.Len = m.From, m.Tag, m.Len
+	r.outcome.Peer, r.outcome.Tag = m.From, m.Tag
+	r.outcome.Len = m.Len
 }
 
 func (r *Receiving) deliver(m *Message) {
@@ -203,7 +205,7 @@ func (r *Receiving) deliver(m *Message) {
 	r.rendezvous = true
 	r.match(m.Envelope)
 	into := r.into.Slice(0, min(m.Len, r.into.Len()))
-	p := &pull{Transfer: m.From.newTransfer(), message: m}
+	p := &pull{Transfer: m.From.newTransfer(""), message: m}
 	p.plan = plan{op: Read, pairs: []pair{{pairName: pairName{key: m.key}, local: into}}, size: into.Len()}
 	if into.Len() > 0 {
 		p.pieces = []piece{{size: into.Len()}}
@@ -227,7 +229,7 @@ func (r *Receiving) deliver(m *Message) {
 
 func (r *Receiving) deliverEager(m Envelope, data []byte) {
 	r.match(m)
-	m.From.repay(messageCost(len(data)))
+	m.From.returnCredit(messageCost(len(data)))
 	into := r.into.Slice(0, min(m.Len, r.into.Len()))
 	if !transport.OnCPU(into) {
 		r.conclude(into.Device().Copy(into, device.SpanOf(data[:into.Len()])))

@@ -40,19 +40,19 @@ type RegionOptions struct {
 
 // Region is registered memory: one end of a transfer.
 type Region struct {
-	life    lifetime.Handle
-	engine  *Engine
-	id      uint64
-	name    string
-	access  Access
-	span    device.Span
-	exports map[Transport]transport.Export
-	permit  permit // in force unless the region is private
-	// local is entered by this engine's own transfers and waits.
+	life      lifetime.Handle
+	engine    *Engine
+	id        uint64
+	name      string
+	access    Access
+	span      device.Span
+	exports   map[Transport]transport.Export
+	accessKey accessKey // in force unless the region is private
+	// local is held by this engine's own transfers and waits.
 	local lifetime.Holds
 
-	mu      sync.Mutex
-	permits map[*permit]struct{} // its own and its grants', until they are quiet
+	mu         sync.Mutex
+	accessKeys map[*accessKey]struct{} // its own and its grants', until they are quiet
 }
 
 // Register makes a region of any memory: a Go slice, or host or device memory of any
@@ -61,7 +61,7 @@ type Region struct {
 func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, error) {
 	r := &Region{
 		engine: e, id: wire.Random(), name: options.Name, access: options.Access,
-		exports: map[Transport]transport.Export{}, permits: map[*permit]struct{}{},
+		exports: map[Transport]transport.Export{}, accessKeys: map[*accessKey]struct{}{},
 	}
 	r.life.Init("region", e.options.CloseTimeout)
 	if err := r.register(span); err != nil {
@@ -85,12 +85,12 @@ func (r *Region) register(span device.Span) error {
 		return invalid("a private region has no key to list under a name; set its Access")
 	}
 	r.life.DeferFoundation(r.unlist)
-	borrowed, err := cmp.Or(span.Device(), e.host).Borrow(span)
+	view, err := cmp.Or(span.Device(), e.host).Borrow(span)
 	if err != nil {
 		return err
 	}
-	r.life.DeferFoundation(borrowed.Close)
-	r.span = borrowed.Span()
+	r.life.DeferFoundation(view.Close)
+	r.span = view.Span()
 	for name, t := range e.transports {
 		if exporter, ok := t.(transport.Exporter); ok {
 			r.exports[name] = exporter.Export(r.id, r.span)
@@ -114,8 +114,9 @@ func (r *Region) list() error {
 		e.named[r.name] = r
 	}
 	if r.access != Private {
-		r.permit.span, r.permit.region, r.permits[&r.permit] = r.span, r, struct{}{}
-		e.issue(&r.permit, r.access == ReadWrite)
+		r.accessKey.span, r.accessKey.region = r.span, r
+		r.accessKeys[&r.accessKey] = struct{}{}
+		e.issue(&r.accessKey, r.access == ReadWrite)
 	}
 	r.life.Settle, e.regions[r] = r.drain, struct{}{}
 	return nil
@@ -136,7 +137,7 @@ func (e *Engine) checkRegion(r *Region) error {
 }
 
 // Key returns what peers name the region by. A private region has the zero Key.
-func (r *Region) Key() Key { return Key{r.permit.key} }
+func (r *Region) Key() Key { return Key{r.accessKey.key} }
 
 // Span returns the region's memory, for as long as the region is open.
 func (r *Region) Span() device.Span { return r.span }
@@ -152,7 +153,7 @@ func (r *Region) drain(ctx context.Context) error {
 	e.mu.Lock()
 	if e.named[r.name] == r {
 		delete(e.named, r.name)
-		generation := r.permit.key.Generation()
+		generation := r.accessKey.key.Generation()
 		if e.newestClosed == 0 || int32(generation-e.newestClosed) > 0 {
 			e.newestClosed = generation
 		}
@@ -162,14 +163,14 @@ func (r *Region) drain(ctx context.Context) error {
 }
 
 func (r *Region) reclaim() (holder error) {
-	for _, p := range r.listPermits() {
+	for _, p := range r.listKeys() {
 		holder = cmp.Or(r.reclaimKey(p), holder)
 	}
 	if holder != nil {
 		return holder
 	}
 	for _, l := range r.engine.listLinks() {
-		if !l.recall(loanName{wire.Unmap, r.id}) {
+		if !l.recall(exportID{wire.Unmap, r.id}) {
 			holder = fmt.Errorf("%v has not said that it has unmapped it", l.peer)
 		}
 	}
@@ -179,18 +180,18 @@ func (r *Region) reclaim() (holder error) {
 	return holder
 }
 
-func (r *Region) listPermits() []*permit {
+func (r *Region) listKeys() []*accessKey {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.permits))
+	return slices.Collect(maps.Keys(r.accessKeys))
 }
 
-func (r *Region) reclaimKey(p *permit) error {
+func (r *Region) reclaimKey(p *accessKey) error {
 	holder := r.engine.reclaim(p)
 	if holder == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.permits, p)
+		delete(r.accessKeys, p)
 	}
 	return holder
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/halyard/halyard/p2p"
 )
 
-// Report 4.
 func TestAnOldKeyToTheSameAddressIsStale(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		span := r.to.alloc(kib)
@@ -73,7 +72,7 @@ func TestMoreGrantsThanSlots(t *testing.T) {
 		grants[i] = testutil.Must(pool.Grant(holder, 0, kib, p2p.ReadWrite))(t)
 		require.Equal(t, i < slots, routeOf(grants[i]).Path == p2p.Mapped, "grant %d", i)
 	}
-	assert.Contains(t, routeOf(grants[slots]).Reason, "4096 keys on loan")
+	assert.Contains(t, routeOf(grants[slots]).Reason, "4096 keys exported")
 	require.NoError(t, r.peer.Write(patient(t), whole(source, grants[slots].Key())))
 	holds(t, pool.Span(), random(1, kib))
 	require.NoError(t, grants[0].Close())
@@ -175,7 +174,6 @@ func folded(t *testing.T, size, piece int) []byte {
 	return pages
 }
 
-// Report 5, first half.
 func TestAWriteAcrossThe4GiBMark(t *testing.T) {
 	const mark = 4 << 30
 	each(t, []setup{sockets, rings, attached, sameProcess}, func(t *testing.T, s setup) {
@@ -191,7 +189,7 @@ func TestAWriteAcrossThe4GiBMark(t *testing.T) {
 	})
 }
 
-// Report 5, second half. The two setups are the two ways in which a piece is cut up.
+// The two setups are the two ways in which a piece is cut up.
 func TestOnePieceLongerThan4GiB(t *testing.T) {
 	const piece, size = 4 * mib, 4<<30 + 8*mib
 	each(t, []setup{sockets, attached}, func(t *testing.T, s setup) {

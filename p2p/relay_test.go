@@ -60,7 +60,6 @@ func (r *relay) cut() {
 	}
 }
 
-// Report 2, and the last part of report 12.
 func TestADelayedLaneHoldsBackItsEffectsAndNothingElse(t *testing.T) {
 	r, between := relayedRig(t)
 	for _, size := range []int{mib, 9 * mib} {
@@ -91,7 +90,6 @@ func TestLargeTransfersTakeTurns(t *testing.T) {
 	}
 }
 
-// Report 9, second half.
 func TestACutLinkFailsTheSenderAndTellsTheReceiver(t *testing.T) {
 	r, between := relayedRig(t)
 	between.bulk.Lock()

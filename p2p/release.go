@@ -1,7 +1,6 @@
 package p2p
 
 import (
-	"context"
 	"time"
 
 	"github.com/halyard/halyard/errs"
@@ -57,7 +56,7 @@ func (p *Peer) Release() {
 	e.spawn(func() {
 		_ = wait.For(p.alive, func() bool { return !p.awaited() }) // a lost peer needs no proposal
 		if !p.closeUnconnected() {
-			p.proposeParting()
+			p.proposeDisconnect()
 		}
 	})
 }
@@ -69,7 +68,7 @@ func (p *Peer) closeUnconnected() bool {
 // unwanted is called under the engine's lock.
 func (p *Peer) unwanted() bool { return p.use.released && !p.awaited() }
 
-func (p *Peer) proposeParting() {
+func (p *Peer) proposeDisconnect() {
 	e, l := p.engine, p.link.Load()
 	asked := &proposal{p, make(chan struct{})}
 	e.mu.Lock()
@@ -96,9 +95,9 @@ func (a *proposal) answered(err error) {
 	close(a.done)
 }
 
-// answerParting agrees to the peer's proposal if this end has released it too. If this
+// answerDisconnect agrees to the peer's proposal if this end has released it too. If this
 // end only has work left, it makes a proposal of its own afterwards.
-func (l *link) answerParting(reply *frame) {
+func (l *link) answerDisconnect(reply *frame) {
 	if l.peer.loseIf(l.peer.errClosed(), l.peer.unwanted) {
 		reply.refuse(errAgreed)
 	}
@@ -118,10 +117,9 @@ func (e *Engine) awaitProposal(id uint64) {
 	if answered == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(e.ended, proposalWait)
-	defer cancel()
 	select {
 	case <-answered:
-	case <-ctx.Done():
+	case <-e.ended.Done():
+	case <-time.After(proposalWait):
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// Path is how bytes reach a peer's memory. On all but Rings, Sockets and Messages it is direct:
-// the initiator copies, and the target does no work.
+// Path is how bytes reach a peer's memory. On all but Rings, Sockets and Messages it is direct
+// (zero-copy): the initiator moves the bytes once, with no buffer between, and the target does no work.
 type Path = transport.Path
 
 // The paths.
@@ -61,47 +61,47 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 	}
 	p.work.Retain() // so that its silence is noticed
 	defer p.work.Release()
-	found, err := l.borrow(remote.key.ID).route(ctx, local.span)
+	found, err := l.importKey(remote.key.ID).route(ctx, local.span)
 	if err == nil {
 		found.Route, err = l.registered(found, local)
 	}
 	return found.Route, p.wrap("Route", err)
 }
 
-// route is a Route for all local memory of one sort.
+// route is a Route for all local memory of one kind.
 type route struct {
 	Route
-	sort   localSort
-	window transport.Window // nil unless the path is direct
+	kind   localKind
+	remote transport.RemoteMemory // nil unless the path is direct
 }
 
-type localSort struct {
+type localKind struct {
 	device *device.Device
 	onCPU  bool
 }
 
-func sortOf(local device.Span) localSort { return localSort{local.Device(), transport.OnCPU(local)} }
+func kindOf(local device.Span) localKind { return localKind{local.Device(), transport.OnCPU(local)} }
 
-// borrowed is a key of the peer's that we have asked to use directly.
-type borrowed struct {
+// keyImport is a key of the peer's that we have asked to use directly.
+type keyImport struct {
 	link  *link
 	key   uint64
 	ready chan struct{}
 	// Once it is ready, one of these three is set.
-	lease  transport.Lease
-	whyNot string
-	err    error
+	importedKey transport.ImportedKey
+	whyNot      string
+	err         error
 
-	routes []route // under the link's borrowing
+	routes []route // under the link's importsMu
 }
 
 // knownRoute is the fast way to a route that has been found before.
 func (l *link) knownRoute(key uint64, local device.Span) (*route, bool) {
-	l.borrowing.RLock()
-	defer l.borrowing.RUnlock()
-	if b := l.borrowed[key]; b != nil {
+	l.importsMu.RLock()
+	defer l.importsMu.RUnlock()
+	if b := l.imports[key]; b != nil {
 		for i := range b.routes {
-			if b.routes[i].sort == sortOf(local) {
+			if b.routes[i].kind == kindOf(local) {
 				return &b.routes[i], true
 			}
 		}
@@ -109,49 +109,51 @@ func (l *link) knownRoute(key uint64, local device.Span) (*route, bool) {
 	return nil, false
 }
 
-// borrow asks for the key, unless that has been done.
-func (l *link) borrow(key uint64) *borrowed {
-	l.borrowing.Lock()
-	b, asked := l.borrowed[key]
+// importKey asks for the key, unless that has been done.
+func (l *link) importKey(key uint64) *keyImport {
+	l.importsMu.Lock()
+	b, asked := l.imports[key]
 	if !asked {
-		b = &borrowed{link: l, key: key, ready: make(chan struct{})}
-		l.borrowed[key] = b
+		b = &keyImport{link: l, key: key, ready: make(chan struct{})}
+		l.imports[key] = b
 	}
-	l.borrowing.Unlock()
+	l.importsMu.Unlock()
 	if !asked {
 		l.request(wire.Frame{Kind: wire.Borrow, Word: key}, b)
 	}
 	return b
 }
 
-func (b *borrowed) takeOffer(note []byte) error {
+func (b *keyImport) takeOffer(note []byte) error {
 	offer, err := wire.ParseJSON[wire.Offer](note)
 	if err == nil && offer.Memory != nil {
-		err = b.link.direct.TakeMemory(offer.Memory)
+		err = b.link.direct.ImportMemory(offer.Memory)
 	}
-	if b.whyNot = offer.WhyNot; err == nil && offer.Key != nil {
-		b.lease, err = b.link.direct.TakeKey(offer.Key)
+	b.whyNot = offer.WhyNot
+	if err == nil && offer.Key != nil {
+		b.importedKey, err = b.link.direct.ImportKey(offer.Key)
 	}
 	return err
 }
 
-// answered forgets a key that was not lent, since no recall will.
-func (b *borrowed) answered(err error) {
-	if b.err = err; b.lease == nil {
+// answered forgets a key that was not exported, since no recall will.
+func (b *keyImport) answered(err error) {
+	b.err = err
+	if b.importedKey == nil {
 		b.link.forget(b.key)
 	}
 	close(b.ready)
 }
 
-func (l *link) forget(key uint64) (b *borrowed) {
-	l.borrowing.Lock()
-	defer l.borrowing.Unlock()
-	b = l.borrowed[key]
-	delete(l.borrowed, key)
+func (l *link) forget(key uint64) (b *keyImport) {
+	l.importsMu.Lock()
+	defer l.importsMu.Unlock()
+	b = l.imports[key]
+	delete(l.imports, key)
 	return b
 }
 
-func (b *borrowed) route(ctx context.Context, local device.Span) (route, error) {
+func (b *keyImport) route(ctx context.Context, local device.Span) (route, error) {
 	l := b.link
 	if known, ok := l.knownRoute(b.key, local); ok {
 		return *known, nil
@@ -164,25 +166,25 @@ func (b *borrowed) route(ctx context.Context, local device.Span) (route, error) 
 	if b.err != nil {
 		return route{}, b.err
 	}
-	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, sort: sortOf(local)}
-	if b.lease != nil {
-		found.window, found.Path, found.Reason = b.lease.Open(local)
+	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, kind: kindOf(local)}
+	if b.importedKey != nil {
+		found.remote, found.Path, found.Reason = b.importedKey.Open(local)
 	}
-	l.borrowing.Lock()
-	defer l.borrowing.Unlock()
+	l.importsMu.Lock()
+	defer l.importsMu.Unlock()
 	b.routes = append(b.routes, found)
 	return found, nil
 }
 
-// giveBack answers a Recall, once the key is out of use here.
-func (l *link) giveBack(key uint64, reply *frame) {
-	var lease transport.Lease
+// releaseImport answers a Recall, once the key is out of use here.
+func (l *link) releaseImport(key uint64, reply *frame) {
+	var imported transport.ImportedKey
 	if b := l.forget(key); b != nil {
-		lease = b.lease
+		imported = b.importedKey
 	}
 	l.replyAfter(reply, func() error {
-		if lease != nil {
-			lease.Close()
+		if imported != nil {
+			imported.Close()
 		}
 		return nil
 	})

@@ -25,14 +25,14 @@ type SendOptions struct {
 
 // Sending is a posted send.
 //
-// A short message in host memory travels at once, if there is credit, and its send is
-// done when the peer has it. Any other sends only its envelope, and is done when a
-// receive has read it or it is discarded.
+// A short message in host memory is sent eagerly, if there is credit, and its send is done
+// when the peer has it, matched or in the unexpected queue. Any other uses rendezvous: it
+// sends only its envelope, and is done when a receive has read it or it is discarded.
 type Sending struct {
 	operation
-	tag    Tag
-	from   heldSpan
-	permit permit // a long one's
+	tag       Tag
+	from      heldSpan
+	accessKey accessKey // of a rendezvous
 	// deferred is set if it would have been eager, but for credit.
 	deferred atomic.Bool
 
@@ -49,7 +49,7 @@ type outbox struct {
 	spent   int64 // credit that the peer has not given back
 	starved int   // ticks of the watchdog for which sends have waited for credit
 	queued  fifo.List[Sending]
-	offered map[uint64]*Sending // long ones, by key
+	offered map[uint64]*Sending // rendezvous sends, by key
 }
 
 // PostSend starts sending the span, which may be any memory, and returns without
@@ -70,7 +70,8 @@ func (s *Sending) post(p *Peer, tag Tag, from device.Span, options SendOptions) 
 	if err := p.work.Hold(); err != nil {
 		return err
 	}
-	s.engine, s.peer, s.call, s.tag, s.waiting = p.engine, p, "Send", tag, options.After != nil
+	s.init(p.engine, p, "Send")
+	s.tag, s.waiting = tag, options.After != nil
 	if err := s.enqueue(from, &options); err != nil {
 		p.work.Release()
 		return err
@@ -112,7 +113,7 @@ func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
 		}
 	}
 	err := s.waitOrStop(ctx, s.stop)
-	if err == nil && s.permit.key.ID == 0 {
+	if err == nil && s.accessKey.key.ID == 0 {
 		p.engine.sendings.put(s)
 	}
 	return err
@@ -166,15 +167,15 @@ func (p *Peer) pumpSends() {
 		return
 	}
 	box.mu.Lock()
-	for box.queued.Len() > 0 && !box.queued.First().waiting && box.spent+entryCost <= p.window.Load() {
-		box.queued.Pop().leave(l)
+	for box.queued.Len() > 0 && !box.queued.First().waiting && box.spent+entryCost <= p.creditLimit.Load() {
+		box.queued.Pop().transmit(l)
 	}
 	box.mu.Unlock()
 	l.express().flush()
 }
 
-// leave queues the message's frame. The caller holds the outbox.
-func (s *Sending) leave(l *link) {
+// transmit queues the message's frame. The caller holds the outbox.
+func (s *Sending) transmit(l *link) {
 	box, size := &s.peer.outbox, int64(s.from.Len())
 	header := wire.Frame{Kind: wire.Message, Word: s.tag.value}
 	if s.tag.tagged {
@@ -193,12 +194,12 @@ func (s *Sending) leave(l *link) {
 	if box.offered == nil {
 		box.offered = map[uint64]*Sending{}
 	}
-	s.permit.span, s.permit.only = s.from.Span, s.peer.id
-	s.engine.issue(&s.permit, false)
-	box.offered[s.permit.key.ID] = s
+	s.accessKey.span, s.accessKey.only = s.from.Span, s.peer.id
+	s.engine.issue(&s.accessKey, false)
+	box.offered[s.accessKey.key.ID] = s
 	header.Flags |= wire.Lazy // nobody waits for the reply
 	f := l.newFrame(header, nil)
-	f.Ranges = append(f.Ranges, wire.Range{Key: s.permit.key.ID, Len: uint64(size)})
+	f.Ranges = append(f.Ranges, wire.Range{Key: s.accessKey.key.ID, Len: uint64(size)})
 	l.express().push(f)
 }
 
@@ -211,16 +212,16 @@ func (s *Sending) answered(err error) {
 	s.peer.work.Release()
 }
 
-// takeBack returns when the peer's reads no longer touch a long message.
-func (s *Sending) takeBack() {
-	s.engine.permits.revoke(&s.permit, transport.ErrStale)
-	if !s.permit.holds.Idle() {
+// revokeKey returns when the peer's reads no longer touch a rendezvous message.
+func (s *Sending) revokeKey() {
+	s.engine.keys.revoke(&s.accessKey, transport.ErrStale)
+	if !s.accessKey.holds.Idle() {
 		for _, l := range s.engine.listLinks() {
 			if l.peer == s.peer {
 				l.evict()
 			}
 		}
-		wait.Forever(s.permit.holds.Idle)
+		wait.Forever(s.accessKey.holds.Idle)
 	}
 }
 
@@ -231,11 +232,11 @@ func (s *Sending) Cancel() {
 	s.unqueue(ErrCancelled)
 	box := &s.peer.outbox
 	box.mu.Lock()
-	key := s.permit.key.ID
+	key := s.accessKey.key.ID
 	offered := box.offered[key] == s
 	box.mu.Unlock()
 	if key != 0 {
-		s.takeBack()
+		s.revokeKey()
 	}
 	if offered {
 		s.peer.link.Load().request(wire.Frame{Kind: wire.Withdraw, Word: key}, nil)
@@ -243,7 +244,7 @@ func (s *Sending) Cancel() {
 	s.from.release()
 }
 
-// released finishes a long message that the peer is done with.
+// released finishes a rendezvous send that the peer is done with.
 func (p *Peer) released(key uint64, outcome error) {
 	p.outbox.mu.Lock()
 	s := p.outbox.offered[key]
@@ -252,12 +253,12 @@ func (p *Peer) released(key uint64, outcome error) {
 	if s == nil {
 		return
 	}
-	if outcome != nil && s.permit.holds.Err() != nil {
+	if outcome != nil && s.accessKey.holds.Err() != nil {
 		outcome = ErrCancelled
 	} else if outcome != nil {
 		outcome = fmt.Errorf("at the receiver: %w", outcome)
 	}
-	s.takeBack()
+	s.revokeKey()
 	s.answered(outcome)
 }
 
@@ -268,7 +269,7 @@ func (p *Peer) failSends(cause error) {
 	box.offered = nil
 	box.mu.Unlock()
 	for _, s := range offered {
-		s.takeBack()
+		s.revokeKey()
 	}
 	for _, s := range append(queued, offered...) {
 		s.answered(cause)

@@ -14,7 +14,7 @@ const maxUnread = 64 << 20
 
 // effects are what follows a write's data at the target.
 type effects struct {
-	signal       *permit
+	signal       *accessKey
 	offset       int
 	add          uint64
 	notifies     bool
@@ -32,13 +32,14 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 	}
 	switch in.Kind {
 	case wire.Write:
-		if reply.err = e.permits.resolve(link.peer, in.Ranges, true, &reply.cargo); reply.err == nil {
+		reply.err = e.keys.resolve(link.peer, in.Ranges, true, &reply.payload)
+		if reply.err == nil {
 			reply.effects, reply.err = e.effectsOf(link.peer, in)
 		}
 		return l.receive(reply, in.Payload)
 	case wire.Read:
-		refusal := e.permits.resolve(link.peer, in.Ranges, false, &reply.cargo)
-		reply.Payload = reply.cargo.size
+		refusal := e.keys.resolve(link.peer, in.Ranges, false, &reply.payload)
+		reply.Payload = reply.payload.size
 		reply.refuse(refusal)
 	case wire.Message:
 		err = e.matcher.arrive(link.peer, in)
@@ -46,7 +47,7 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		link.peer.released(in.Word, in.Failure())
 	case wire.Withdraw:
 		if in.Word == wire.NoKey {
-			link.answerParting(reply)
+			link.answerDisconnect(reply)
 			return nil
 		}
 		e.matcher.withdraw(link.peer, in.Word)
@@ -54,10 +55,10 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		reply.Word = link.peer.waitMark()
 		err = link.peer.credited(in.Word)
 	case wire.Borrow:
-		link.lend(in.Word, reply)
+		link.exportKey(in.Word, reply)
 		return nil
 	case wire.Recall:
-		link.giveBack(in.Word, reply)
+		link.releaseImport(in.Word, reply)
 		return nil
 	default:
 		link.unmap(in.Word, reply)
@@ -77,7 +78,8 @@ func (e *Engine) effectsOf(from *Peer, in *wire.Frame) (fx effects, err error) {
 	if in.Flags&wire.Signals == 0 {
 		return fx, nil
 	}
-	if fx.signal, err = e.permits.find(from, in.Signal.Key); err != nil {
+	fx.signal, err = e.keys.find(from, in.Signal.Key)
+	if err != nil {
 		return fx, err
 	}
 	if err := fx.signal.allows(true, in.Signal.Offset, signalSize); err != nil {
@@ -94,7 +96,7 @@ func (l *lane) finishWrite(reply *frame) {
 	if err == nil {
 		err = reply.effects.apply(l.link.peer)
 	}
-	reply.cargo.reset()
+	reply.payload.reset()
 	reply.refuse(err)
 	l.push(reply)
 }

@@ -22,7 +22,7 @@ type Signal struct {
 
 // WaitValue waits until the peer has raised the counter at that offset of a local
 // region to at least value. It also ends with ctx, and when the peer is lost or the
-// region is closed.
+// region is closed. It spins briefly, and then sleeps until the signal wakes it.
 func (p *Peer) WaitValue(ctx context.Context, in *Region, offset int, value uint64) error {
 	return p.wrap("WaitValue", p.waitSignal(ctx, in, offset, value))
 }

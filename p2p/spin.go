@@ -16,7 +16,7 @@ const (
 	// shareEvery is how often a spin lets other goroutines have its thread. Each time
 	// wakes an idle one, which costs more than a whole round trip.
 	shareEvery = 25 * time.Microsecond
-	// maxPolled is the most links that one wait looks after.
+	// maxPolled is the most links that one wait polls.
 	maxPolled = 4
 )
 
@@ -117,8 +117,9 @@ func (l *lane) poll() bool {
 		return false // the goroutine will find it too
 	}
 	for in.err == nil && wire.Needed(in.ahead) <= len(in.ahead) {
-		if in.err = l.takeFrame(); in.err != nil {
-			l.link.breakOff(in.err)
+		in.err = l.takeFrame()
+		if in.err != nil {
+			l.link.abort(in.err)
 		}
 	}
 	l.flush()

@@ -52,7 +52,8 @@ func (p *stagePool) get(on *device.Device, payload int) (*stage, error) {
 func (p *stagePool) put(s *stage) {
 	var oldest *stage
 	p.mu.Lock()
-	if p.spare = append(p.spare, s); len(p.spare) > maxSpareStages {
+	p.spare = append(p.spare, s)
+	if len(p.spare) > maxSpareStages {
 		oldest = p.spare[0]
 		p.spare = slices.Delete(p.spare, 0, 1)
 	}
@@ -91,7 +92,7 @@ func (s *stager) start(l *link, run func(stageJob)) {
 	s.jobs.start(l.engine, run)
 }
 
-func (s *stager) acquire(c *cargo) (*stage, error) {
+func (s *stager) acquire(c *payload) (*stage, error) {
 	select {
 	case s.places <- struct{}{}:
 	case <-s.link.down:
@@ -110,7 +111,7 @@ func (s *stager) release(st *stage) {
 }
 
 // copy returns when the bytes are visible where they went.
-func (s *stager) copy(c *cargo, st *stage, toStage bool) error {
+func (s *stager) copy(c *payload, st *stage, toStage bool) error {
 	if err := c.hold(); err != nil {
 		return err
 	}
@@ -118,7 +119,8 @@ func (s *stager) copy(c *cargo, st *stage, toStage bool) error {
 	at, staged := 0, st.buffer.Span()
 	for _, span := range c.spans {
 		dst, src := span, staged.Slice(at, span.Len())
-		if at += span.Len(); toStage {
+		at += span.Len()
+		if toStage {
 			dst, src = src, dst
 		}
 		if transport.OnCPU(span) {
@@ -134,8 +136,9 @@ func (s *stager) copy(c *cargo, st *stage, toStage bool) error {
 func (l *lane) gather(job stageJob) {
 	f := job.frame
 	var err error
-	if f.stage, err = l.out.stager.acquire(&f.cargo); err == nil {
-		err = l.out.stager.copy(&f.cargo, f.stage, true)
+	f.stage, err = l.out.stager.acquire(&f.payload)
+	if err == nil {
+		err = l.out.stager.copy(&f.payload, f.stage, true)
 	}
 	if err != nil && f.Kind != wire.Reply {
 		f.fail(err)
@@ -153,9 +156,9 @@ func (f *frame) unstage() {
 	}
 }
 
-// receiveStaged is receive for cargo on a device. It reads on while the device copies.
+// receiveStaged is receive for payload on a device. It reads on while the device copies.
 func (l *lane) receiveStaged(f *frame, size int) error {
-	st, err := l.in.stager.acquire(&f.cargo)
+	st, err := l.in.stager.acquire(&f.payload)
 	if err != nil {
 		f.err = err
 		return l.receive(f, size)
@@ -171,7 +174,7 @@ func (l *lane) receiveStaged(f *frame, size int) error {
 
 func (l *lane) scatter(job stageJob) {
 	defer l.link.readers.Release()
-	job.frame.err = l.in.stager.copy(&job.frame.cargo, job.stage, false)
+	job.frame.err = l.in.stager.copy(&job.frame.payload, job.stage, false)
 	l.in.stager.release(job.stage)
 	_ = l.arrived(job.frame, nil) // returns only what it is given
 	l.flush()

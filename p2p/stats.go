@@ -25,22 +25,22 @@ func (e *Engine) Stats() Stats {
 	for _, p := range e.Peers() {
 		stats.Peers[p] = p.Stats()
 	}
-	for name, t := range e.tallies {
+	for name, t := range e.counters {
 		stats.Transports[name] = t.totals()
 	}
 	return stats
 }
 
 // Stats returns the totals with this peer so far.
-func (p *Peer) Stats() Totals { return p.tally.totals() }
+func (p *Peer) Stats() Totals { return p.counters.totals() }
 
-type tally struct{ transfers, errors, bytesOut, bytesIn atomic.Uint64 }
+type counters struct{ transfers, errors, bytesOut, bytesIn atomic.Uint64 }
 
-func (t *tally) totals() Totals {
+func (t *counters) totals() Totals {
 	return Totals{t.transfers.Load(), t.errors.Load(), t.bytesOut.Load(), t.bytesIn.Load()}
 }
 
-func (t *tally) add(op Op, bytes int, err error) {
+func (t *counters) add(op Op, bytes int, err error) {
 	switch {
 	case err != nil:
 		t.errors.Add(1)
@@ -54,8 +54,8 @@ func (t *tally) add(op Op, bytes int, err error) {
 }
 
 func (p *Peer) record(op Op, bytes int, err error) {
-	p.tally.add(op, bytes, err)
+	p.counters.add(op, bytes, err)
 	if l := p.link.Load(); l != nil {
-		l.tally.add(op, bytes, err)
+		l.counters.add(op, bytes, err)
 	}
 }

@@ -32,11 +32,11 @@ type Transfer struct {
 	plan
 	run
 
-	// holds is entered by whatever touches the local memory, and is shut by Cancel.
+	// holds is taken by whatever touches the local memory, and Cancel refuses it.
 	holds        lifetime.Holds
 	notification []byte
 	batch        transport.Batch
-	flight       *transport.Flight
+	rma          *transport.RMABatch
 	entered      []*pair
 	// then makes the transfer part of a receive, which it calls when it has finished.
 	then func(error)
@@ -57,8 +57,8 @@ type pair struct {
 	local device.Span
 	end   int // of the furthest remote range
 
-	window  transport.Window // on a direct path
-	nic     transport.Local  // on RDMA
+	remote  transport.RemoteMemory // on a direct path
+	nic     transport.Local        // on RDMA
 	entered bool
 }
 
@@ -73,17 +73,17 @@ type piece struct{ pair, local, remote, size int }
 // one before at both ends. It keeps no reference to the slice, and does not connect.
 // With no pieces, a transfer carries only its notification or signal.
 func (p *Peer) Prepare(op Op, pieces []Piece) (*Transfer, error) {
-	t := p.newTransfer()
-	t.call = op.String()
+	t := p.newTransfer(op.String())
 	if err := t.prepare(p, op, pieces); err != nil {
 		return nil, p.wrap("Prepare", err)
 	}
 	return t, nil
 }
 
-func (p *Peer) newTransfer() *Transfer {
+func (p *Peer) newTransfer(call string) *Transfer {
 	t := new(Transfer)
-	t.engine, t.peer, t.outcome.Err = p.engine, p, errNeverPosted
+	t.init(p.engine, p, call)
+	t.outcome.Err = errNeverPosted
 	return t
 }
 
@@ -174,7 +174,7 @@ type cursor struct{ piece, bytes int }
 // cut returns the next piece, or as much of it as limit allows, and moves past it.
 func (pl *plan) cut(at *cursor, limit int) piece {
 	p := pl.pieces[at.piece]
-	p.local, p.remote, p.size = p.local+at.bytes, p.remote+at.bytes, p.size-at.bytes
+	p = piece{p.pair, p.local + at.bytes, p.remote + at.bytes, p.size - at.bytes}
 	if p.size > limit {
 		p.size, at.bytes = limit, at.bytes+limit
 	} else {
@@ -204,7 +204,7 @@ func (p *Peer) Notify(ctx context.Context, data []byte) error {
 
 func (p *Peer) transfer(ctx context.Context, call string, op Op, pieces []Piece, options PostOptions) error {
 	t := p.transfers.get()
-	t.engine, t.peer, t.call = p.engine, p, call
+	t.init(p.engine, p, call)
 	err := cmp.Or(ctx.Err(), t.prepare(p, op, pieces))
 	if err == nil {
 		err = t.post(&options)
@@ -212,7 +212,8 @@ func (p *Peer) transfer(ctx context.Context, call string, op Op, pieces []Piece,
 	if err != nil {
 		return p.wrap(call, err)
 	}
-	if err = t.waitOrStop(ctx, t.Cancel); err == nil && cap(t.pieces) <= briefShare.pieces && cap(t.notification) <= usualAhead {
+	err = t.waitOrStop(ctx, t.Cancel)
+	if err == nil && cap(t.pieces) <= inlineChunk.pieces && cap(t.notification) <= usualAhead {
 		p.transfers.put(t)
 	}
 	return err

@@ -161,7 +161,7 @@ func forge(t *testing.T, key p2p.Key, change func(encoded []byte)) (forged p2p.K
 	return forged
 }
 
-// Report 15, with keys that pass the initiator's own checks.
+// The keys pass the initiator's own checks.
 func TestTheOwnersTermsDecide(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		pool, source := r.to.alloc(3*kib), r.from.holding(random(1, kib+1))
@@ -179,7 +179,6 @@ func TestTheOwnersTermsDecide(t *testing.T) {
 	})
 }
 
-// Report 2.
 func TestEffectsFollowAllTheData(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		signals := r.to.register(shareable.allocator(t)(kib), p2p.ReadWrite)
@@ -195,7 +194,8 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 				}
 				// Nobody polls the transfer: its effects must follow by themselves.
 				transfer := post(t, r.peer, p2p.Write, options, whole(source, target.Key()))
-				if raised += 3; notifies {
+				raised += 3
+				if notifies {
 					assert.Equal(t, p2p.Notification{initiator, options.Notification}, testutil.Must(r.to.Notifications().Wait(patient(t)))(t))
 				} else {
 					require.NoError(t, initiator.WaitValue(patient(t), signals, 16, raised))
@@ -242,7 +242,6 @@ func TestNoEffectFollowsAFailure(t *testing.T) {
 	})
 }
 
-// Report 9.
 func TestNotificationsOfEverySize(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		piece := whole(r.from.zeros(kib), r.to.zeros(kib).Key())

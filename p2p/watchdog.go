@@ -8,7 +8,7 @@ import (
 )
 
 // ticksPerTimeout divides [Options.PeerTimeout]. The watchdog counts ticks and reads no
-// clock, so time for which this process was itself suspended is not held against a peer.
+// clock, so time for which this process was itself suspended does not count towards the timeout.
 const ticksPerTimeout = 8
 
 // watchdog ends a link whose peer is awaited, and answers no ping. A kernel or a NIC
@@ -51,7 +51,7 @@ func (w *watchdog) tick() {
 	w.silent++
 	switch {
 	case w.silent > ticksPerTimeout:
-		l.breakOff(fmt.Errorf("timed out: it has not answered for %v (PeerTimeout)", l.engine.options.PeerTimeout))
+		l.abort(fmt.Errorf("timed out: it has not answered for %v (PeerTimeout)", l.engine.options.PeerTimeout))
 	case w.silent == 1:
 		l.ping()
 	}

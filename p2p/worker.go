@@ -17,7 +17,9 @@ type worker[T any] struct {
 	running bool
 }
 
-func (w *worker[T]) start(e *Engine, run func(T)) { w.engine, w.run, w.loop = e, run, w.drain }
+func (w *worker[T]) start(e *Engine, run func(T)) {
+	*w = worker[T]{engine: e, run: run, loop: w.drain}
+}
 
 // submit is called only by what the engine counts as work.
 func (w *worker[T]) submit(job T) {

@@ -34,8 +34,8 @@ func newAccess(ctx context.Context, island *job.Group, logger *slog.Logger) (acc
 	return access{memory}, err
 }
 
-func (a access) closed(seat int) *atomic.Bool {
-	return &(*accessHead)(a.memory.Peer(seat).UnsafePointer()).closed
+func (a access) closed(islandRank int) *atomic.Bool {
+	return &(*accessHead)(a.memory.Peer(islandRank).UnsafePointer()).closed
 }
 
 func (a access) copies(by, with int) *atomic.Int32 {
@@ -43,15 +43,15 @@ func (a access) copies(by, with int) *atomic.Int32 {
 	return &unsafe.Slice((*atomic.Int32)(counts), a.memory.Size())[with]
 }
 
-// refuse turns new copies away, and waits for those that have begun. The ranks are the segment's, by seat.
+// refuse refuses new copies, and waits for those that have begun. The ranks are the segment's, by island rank.
 func (a access) refuse(ranks []int, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(timeout, lifetime.DefaultTimeout))
 	defer cancel()
 	own := a.memory.Rank()
 	a.closed(own).Store(true)
-	for seat, rank := range ranks {
-		copies := a.copies(seat, own)
-		err := wait.For(ctx, func() bool { return copies.Load() == 0 || a.memory.Lost(seat) != nil })
+	for islandRank, rank := range ranks {
+		copies := a.copies(islandRank, own)
+		err := wait.For(ctx, func() bool { return copies.Load() == 0 || a.memory.Lost(islandRank) != nil })
 		if err != nil {
 			return errs.New(errs.ErrBusy, "rank %d has a copy in flight with this rank's memory; Close may be tried again", rank)
 		}

@@ -50,7 +50,7 @@ func (s *Segment) finish(ctx context.Context) error {
 	}
 	for rank := range s.peers {
 		if p := &s.peers[rank]; p.routed != nil && s.alive.Err() == nil {
-			err := s.judge(ctx, rank, p.routed.await(ctx, &p.completed, p.posted.Load()))
+			err := s.classify(ctx, rank, p.routed.await(ctx, &p.completed, p.posted.Load()))
 			if err != nil && s.alive.Err() == nil {
 				return err
 			}

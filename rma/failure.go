@@ -20,7 +20,7 @@ func errSignalPending(rank int) error {
 	return fmt.Errorf("an earlier signal to rank %d %w", rank, errPending)
 }
 
-// Abort fails the segment on all ranks. The cause is laid to this rank, unless it is
+// Abort fails the segment on all ranks. The error names this rank, unless the cause is
 // itself an [*errs.RankError] that names another.
 func (s *Segment) Abort(cause error) {
 	if blame := s.island.blame(); blame != nil {
@@ -30,14 +30,14 @@ func (s *Segment) Abort(cause error) {
 }
 
 // abort tells the island before any call here returns. Otherwise this rank might close
-// first, and a fellow would take that for the cause.
+// first, and another rank of the island would take that for the cause.
 func (s *Segment) abort(cause error) {
 	s.board.Abort(cause)
-	verdict := cmp.Or(s.board.Err(), errs.ErrClosed)
+	result := cmp.Or(s.board.Err(), errs.ErrClosed)
 	if s.island.Memory != nil {
-		s.island.Abort(verdict)
+		s.island.Abort(result)
 	}
-	s.kill(verdict)
+	s.cancel(result)
 }
 
 // Err returns why the segment has failed, or nil.
@@ -57,15 +57,15 @@ func (i *island) blame() *errs.RankError {
 	if i.Memory == nil {
 		return nil
 	}
-	if blame, ok := errors.AsType[*errs.RankError](i.Err()); ok && blame.Rank < len(i.fellows) {
-		return &errs.RankError{Rank: i.fellows[blame.Rank], Err: blame.Err}
+	if blame, ok := errors.AsType[*errs.RankError](i.Err()); ok && blame.Rank < len(i.islandRanks) {
+		return &errs.RankError{Rank: i.islandRanks[blame.Rank], Err: blame.Err}
 	}
 	return nil
 }
 
-// judge returns what a call makes of the outcome of its work with a rank. All but a
+// classify returns a call's error for the outcome of its work with a rank. All but a
 // refusal and the end of its context fail the segment.
-func (s *Segment) judge(ctx context.Context, rank int, err error) error {
+func (s *Segment) classify(ctx context.Context, rank int, err error) error {
 	switch {
 	case err == nil || errors.Is(err, errPending):
 		return err
@@ -92,7 +92,7 @@ func (s *Segment) fail(rank int, err error) {
 	s.abort(cmp.Or(better, error(blame)))
 }
 
-// watch has a failure end every wait, in a call or not, and lets closing peers go. It
+// watch has a failure end every wait, in a call or not, and releases the memory of peers that close. It
 // returns when open ends.
 func (s *Segment) watch(open context.Context) {
 	ticker := wait.NewTicker()
@@ -102,7 +102,7 @@ func (s *Segment) watch(open context.Context) {
 		case <-ticker.Next():
 			s.endQueuedCopies(false)
 			if s.alive.Err() == nil {
-				s.patrol()
+				s.check()
 			}
 		case <-failed:
 			failed = nil
@@ -115,7 +115,7 @@ func (s *Segment) watch(open context.Context) {
 	}
 }
 
-func (s *Segment) patrol() {
+func (s *Segment) check() {
 	if err := cmp.Or(s.board.Check(), s.device.Err()); err != nil {
 		s.abort(err)
 		return

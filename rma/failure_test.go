@@ -149,10 +149,10 @@ type endsOnWait struct {
 	end             context.CancelCauseFunc
 }
 
-var errImpatient = errors.New("the user has lost patience")
+var errGaveUp = errors.New("the user gave up")
 
 func (c endsOnWait) Done() <-chan struct{} {
-	c.end(errImpatient)
+	c.end(errGaveUp)
 	return c.Context.Done()
 }
 
@@ -164,7 +164,7 @@ func TestAContextsOwnCauseFailsOnlyItsCall(t *testing.T) {
 		_, err = w.open(8).segments[0].Route(endsOnWait{ctx, end}, 1)
 		end(nil)
 	}
-	require.ErrorIs(t, err, errImpatient)
+	require.ErrorIs(t, err, errGaveUp)
 	require.ErrorIs(t, err, context.Canceled)
 	require.NoError(t, w.segments[0].Err())
 	assert.NoError(t, cmp.Or(w.segments[0].PutSignal(t.Context(), 1, rma.Piece{Len: 8}, once, nil), w.segments[1].WaitValue(t.Context(), 0, 0, 1, nil)))
@@ -213,7 +213,7 @@ func TestNoPutFromTheHostLandsAfterClose(t *testing.T) {
 	const size = 2 << 20
 	for range 10 {
 		t.Run("round", func(t *testing.T) {
-			w := newWorld(t, layout{seats: []string{"host", "host"}})
+			w := newWorld(t, layout{placements: []string{"host", "host"}})
 			spans := make([]device.Span, 2)
 			require.NoError(t, errors.Join(w.setUp(func(rank int) (*rma.Segment, error) {
 				spans[rank] = testutil.Made(w.devices[rank].Alloc(device.ShareableMemory, size))(t).Span()

@@ -16,15 +16,15 @@ import (
 // island is the ranks that share a flat map with this one. Without one, Memory is nil.
 type island struct {
 	*symmem.Memory
-	fellows []int // the segment's ranks, by seat
-	access  access
+	islandRanks []int // the segment's ranks, by island rank
+	access      access
 }
 
 // flatPeer is a rank of this rank's island. The host's copies are complete when they return.
 type flatPeer struct {
-	memory        *symmem.Memory
-	rank, seat    int
-	local, remote device.Span
+	memory           *symmem.Memory
+	rank, islandRank int
+	local, remote    device.Span
 	// These are the same memory, if the CPU can reach it.
 	localBytes, remoteBytes []byte
 	// These are in the island's access memory.
@@ -37,10 +37,10 @@ type flatPeer struct {
 	copies []device.Piece
 }
 
-func (i *island) newFlatPeer(rank, seat int) *flatPeer {
+func (i *island) newFlatPeer(rank, islandRank int) *flatPeer {
 	f := &flatPeer{
-		memory: i.Memory, rank: rank, seat: seat, local: i.Local(), remote: i.Peer(seat),
-		closed: i.access.closed(seat), copying: i.access.copies(i.Rank(), seat),
+		memory: i.Memory, rank: rank, islandRank: islandRank, local: i.Local(), remote: i.Peer(islandRank),
+		closed: i.access.closed(islandRank), copying: i.access.copies(i.Rank(), islandRank),
 	}
 	if f.local.UnsafePointer() != nil && f.remote.UnsafePointer() != nil {
 		f.localBytes = unsafe.Slice((*byte)(f.local.UnsafePointer()), f.local.Len())
@@ -56,8 +56,9 @@ func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *de
 	if err != nil || signal.Add == 0 {
 		return err
 	}
-	if err = f.memory.Signal(f.seat, signal.Channel, signal.Add, stream); err != nil && isRefusal(err) {
-		return errSignalPending(f.rank) // the island would name it by its seat
+	err = f.memory.Signal(f.islandRank, signal.Channel, signal.Add, stream)
+	if err != nil && isRefusal(err) {
+		return errSignalPending(f.rank) // the island would name it by its island rank
 	}
 	return err
 }

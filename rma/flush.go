@@ -24,7 +24,7 @@ func (s *Segment) Counters(peer int) (Counters, error) {
 	}
 	defer s.calls.Release()
 	if p.routed != nil {
-		err = s.judge(ctx, peer, p.routed.progress())
+		err = s.classify(ctx, peer, p.routed.progress())
 	}
 	return p.counters(), wrap("Counters", err)
 }
@@ -73,6 +73,6 @@ func (s *Segment) waitCompleted(ctx context.Context, rank int, count uint64, str
 	case stream != nil:
 		return s.enqueue(stream, task{kind: awaitCount, peer: p.routed, value: count}, nil)
 	default:
-		return s.judge(ctx, rank, p.routed.await(ctx, &p.completed, count))
+		return s.classify(ctx, rank, p.routed.await(ctx, &p.completed, count))
 	}
 }

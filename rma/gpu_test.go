@@ -29,9 +29,9 @@ func init() {
 	)
 }
 
-// Seats in an island are not ranks of the segment.
+// Ranks within an island are not ranks of the segment.
 func TestInterleavedIslandsNameRanksAsTheSegmentDoes(t *testing.T) {
-	w := newWorld(t, layout{seats: []string{"host", "cuda", "maca", "cuda", "host"}})
+	w := newWorld(t, layout{placements: []string{"host", "cuda", "maca", "cuda", "host"}})
 	for _, onStream := range []bool{false, true} {
 		w.open(8)
 		for rank, flat := range []bool{false, true, false, true, false} {
@@ -54,7 +54,7 @@ func TestInterleavedIslandsNameRanksAsTheSegmentDoes(t *testing.T) {
 
 // The sender never asks how its put went, and the target's device is what fails.
 func TestAPutThatFailsUnseenEndsTheWaitForItsSignal(t *testing.T) {
-	w := newWorld(t, layout{seats: []string{"host", "cuda"}, transport: p2p.TCP}).open(8)
+	w := newWorld(t, layout{placements: []string{"host", "cuda"}, transport: p2p.TCP}).open(8)
 	simulator, err := sim.Control("cuda")
 	require.NoError(t, err)
 	simulator.FailAt(1, 0)

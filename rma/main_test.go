@@ -24,12 +24,12 @@ func TestMain(m *testing.M) {
 	testutil.Main(m, testutil.Programs{"rounds": playRounds, "ring": passTokens})
 }
 
-// layout is where the ranks of a test keep their parts. A seat is a backend, whose memory
+// layout is where the ranks of a test keep their parts. A placement is a backend, whose memory
 // the segment allocates, or a backend and "/plain" or "/slice" for memory that is registered.
 type layout struct {
-	name      string
-	seats     []string
-	transport p2p.Transport
+	name       string
+	placements []string
+	transport  p2p.Transport
 	// flat says whether ranks 0 and 1 share a flat map.
 	flat bool
 }
@@ -57,10 +57,10 @@ type world struct {
 func newWorld(t *testing.T, l layout) *world {
 	watchBackends(t)
 	testutil.NoLeaks(t)
-	w := &world{t: t, layout: l, groups: testutil.Groups(t, len(l.seats))}
+	w := &world{t: t, layout: l, groups: testutil.Groups(t, len(l.placements))}
 	taken := map[string]int{}
-	for _, seat := range l.seats {
-		backend, _, _ := strings.Cut(seat, "/")
+	for _, placement := range l.placements {
+		backend, _, _ := strings.Cut(placement, "/")
 		w.devices = append(w.devices, testutil.Made(device.Open(backend, taken[backend], device.Options{CloseTimeout: 20 * time.Second}))(t))
 		if backend != "host" {
 			taken[backend]++
@@ -82,7 +82,7 @@ func onEach(t *testing.T, some []layout, size int, test func(t *testing.T, w *wo
 
 // setUp makes the segments, to be closed at the end of the test, and returns each rank's error.
 func (w *world) setUp(call func(rank int) (*rma.Segment, error)) []error {
-	segments := make([]*rma.Segment, len(w.seats))
+	segments := make([]*rma.Segment, len(w.placements))
 	w.segments = segments
 	w.t.Cleanup(func() {
 		assert.NoError(w.t, errors.Join(testutil.Each(len(segments), func(rank int) error {
@@ -99,11 +99,11 @@ func (w *world) setUp(call func(rank int) (*rma.Segment, error)) []error {
 }
 
 func (w *world) open(size int) *world {
-	spans := make([]device.Span, len(w.seats))
-	for rank, seat := range w.seats {
-		if strings.HasSuffix(seat, "/slice") {
+	spans := make([]device.Span, len(w.placements))
+	for rank, placement := range w.placements {
+		if strings.HasSuffix(placement, "/slice") {
 			spans[rank] = device.SpanOf(make([]byte, size))
-		} else if strings.HasSuffix(seat, "/plain") {
+		} else if strings.HasSuffix(placement, "/plain") {
 			spans[rank] = testutil.Made(w.devices[rank].Alloc(device.DeviceMemory, size))(w.t).Span()
 		}
 	}
@@ -152,7 +152,7 @@ func (w *world) heldStream(rank int) (stream *device.Stream, release func()) {
 
 // bothWays runs a test from the host, where the stream is nil, and on streams.
 func (w *world) bothWays(test func(t *testing.T, streams []*device.Stream)) {
-	streams := make([]*device.Stream, len(w.seats))
+	streams := make([]*device.Stream, len(w.placements))
 	w.t.Run("from the host", func(t *testing.T) { test(t, streams) })
 	for rank := range streams {
 		streams[rank] = w.stream(rank)

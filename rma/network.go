@@ -23,32 +23,33 @@ const (
 
 const (
 	signalSize = 8
-	// line keeps two senders' signals apart: it is two cache lines, which CPUs fetch in pairs.
-	line = 128
+	// cacheLinePair keeps two senders' signals apart: it is two cache lines, which CPUs fetch in pairs.
+	cacheLinePair = 128
 )
 
 // network is what reaches the ranks outside the island. If there are none, mesh is nil.
 type network struct {
-	mesh      *peers.Mesh
-	data      *p2p.Region    // nil if this rank's part is empty
-	signals   *p2p.Region    // by sender and channel
-	words     unsafe.Pointer // their memory, which outlasts the region
-	gates     *streamq.Pool
-	patiences sync.Pool // of *whileThere
-	queues    queues
-	// helpers are the goroutines that follow up signals and work off queues.
-	helpers sync.WaitGroup
+	mesh     *peers.Mesh
+	data     *p2p.Region    // nil if this rank's part is empty
+	signals  *p2p.Region    // by sender and channel
+	words    unsafe.Pointer // their memory, which outlasts the region
+	gates    *streamq.Pool
+	contexts sync.Pool // of *peerContext
+	queues   queues
+	// workers are the goroutines that send held signals and run the queues.
+	workers sync.WaitGroup
 }
 
 func (s *Segment) signalOffset(sender, channel int) int {
-	return sender*sys.RoundUp(s.channels*signalSize, line) + channel*signalSize
+	return sender*sys.RoundUp(s.channels*signalSize, cacheLinePair) + channel*signalSize
 }
 
 // register gives the engine the data and the signals. Those are shareable, so that a
 // sender on this machine raises them without a message.
 func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
 	n := &s.network
-	if n.gates, err = streamq.NewPool(s.device); err != nil {
+	n.gates, err = streamq.NewPool(s.device)
+	if err != nil {
 		return err
 	}
 	s.life.Defer(n.gates.Close)
@@ -63,7 +64,8 @@ func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
 	}
 	s.life.Defer(words.Close)
 	n.words = words.Span().UnsafePointer()
-	if n.signals, err = engine.Register(words.Span(), p2p.RegionOptions{Name: signalRegion, Access: p2p.ReadWrite}); err != nil || span.Len() == 0 {
+	n.signals, err = engine.Register(words.Span(), p2p.RegionOptions{Name: signalRegion, Access: p2p.ReadWrite})
+	if err != nil || span.Len() == 0 {
 		return err
 	}
 	n.data, err = engine.Register(span, p2p.RegionOptions{Name: dataRegion, Access: p2p.ReadWrite})
@@ -74,14 +76,14 @@ func (r *routedPeer) awaitSignal(ctx context.Context, channel int, value uint64)
 	n, offset := &r.segment.network, r.segment.signalOffset(r.rank, channel)
 	link, err := n.mesh.Peer(r.rank)
 	if err == nil {
-		patience, reused := n.patiences.Get().(*whileThere)
+		peerCtx, reused := n.contexts.Get().(*peerContext)
 		if !reused {
-			patience = new(whileThere)
+			peerCtx = new(peerContext)
 		}
-		*patience = whileThere{ctx, r}
-		err = link.WaitValue(patience, n.signals, offset, value)
-		*patience = whileThere{}
-		n.patiences.Put(patience)
+		*peerCtx = peerContext{ctx, r}
+		err = link.WaitValue(peerCtx, n.signals, offset, value)
+		*peerCtx = peerContext{}
+		n.contexts.Put(peerCtx)
 	}
 	// A rank's signals have landed before it leaves, so there is one more look.
 	if err != nil && wait.Reached((*atomic.Uint64)(unsafe.Add(n.words, offset)).Load(), value) {
@@ -91,15 +93,15 @@ func (r *routedPeer) awaitSignal(ctx context.Context, channel int, value uint64)
 	return err
 }
 
-// whileThere ends a wait for a rank that has left, which the engine cannot tell if that has
+// peerContext ends a wait for a rank that has left, which the engine cannot tell if that has
 // only drained, or has never connected. It serves waits that poll Err, and unlike a
 // derived context costs no allocation.
-type whileThere struct {
+type peerContext struct {
 	context.Context //nolint:containedctx // it is one
 	peer            *routedPeer
 }
 
-func (w *whileThere) Err() error {
+func (w *peerContext) Err() error {
 	if w.peer.segment.board.HasServed(w.peer.rank) {
 		return errLeft
 	}

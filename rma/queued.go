@@ -24,8 +24,7 @@ type queuedCopies struct {
 // remoteForStreams returns the peer's memory, through the view.
 func (f *flatPeer) remoteForStreams() (device.Span, error) {
 	q := &f.queued
-	view := q.view.Load()
-	if view != nil {
+	if view := q.view.Load(); view != nil {
 		return view.Span(), nil
 	}
 	q.mu.Lock()
@@ -63,7 +62,7 @@ func (f *flatPeer) endQueued() error {
 
 // endQueuedCopies starts endQueued for each peer that has closed or, if all is set, for every one.
 func (s *Segment) endQueuedCopies(all bool) {
-	for _, rank := range s.island.fellows {
+	for _, rank := range s.island.islandRanks {
 		f := s.peers[rank].flat
 		f.queued.mu.Lock()
 		due := f.queued.counted && !f.queued.ending && (all || f.closed.Load())
@@ -72,7 +71,7 @@ func (s *Segment) endQueuedCopies(all bool) {
 		if !due {
 			continue
 		}
-		s.network.helpers.Go(func() {
+		s.network.workers.Go(func() {
 			for errors.Is(f.endQueued(), errs.ErrBusy) { // any other failure is for Close to retry and report
 				continue
 			}

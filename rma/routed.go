@@ -28,15 +28,15 @@ type routedPeer struct {
 	pieces             []p2p.Piece
 	follow             func()
 
-	// Operations are numbered from 0. Those before landed have moved their data and sent
+	// Operations are numbered from 0. Those before delivered have moved their data and sent
 	// their signals, and those before retired are complete.
-	ring           []operation
-	spare          []*p2p.Transfer
-	issued, landed uint64
-	retired        atomic.Uint64
-	held           int // signals
-	following      bool
-	err            error
+	ring              []operation
+	spare             []*p2p.Transfer
+	issued, delivered uint64
+	retired           atomic.Uint64
+	held              int // signals
+	following         bool
+	err               error
 }
 
 type operation struct {
@@ -66,7 +66,8 @@ func (r *routedPeer) open() error {
 		return err // one that was lost before we knew its keys never learns them
 	}
 	keys := link.Keys()
-	r.link, r.dataKey, r.signalKey = link, keys[dataRegion], keys[signalRegion]
+	r.link = link
+	r.dataKey, r.signalKey = keys[dataRegion], keys[signalRegion]
 	r.ring, r.follow = make([]operation, maxInFlight), r.followUp
 	return nil
 }
@@ -129,7 +130,7 @@ func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted boo
 	var options p2p.PostOptions
 	if signal.Add != 0 {
 		options.Signal = p2p.Signal{Key: r.signalKey, Offset: s.signalOffset(s.rank, signal.Channel), Add: signal.Add}
-		if r.landed < r.issued {
+		if r.delivered < r.issued {
 			o.held, options.Signal = options.Signal, p2p.Signal{}
 		} else {
 			options.Lazy = counted // a signal is often answered; a stream waits at once
@@ -141,14 +142,15 @@ func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted boo
 		}
 	}
 	*r.at(r.issued) = o
-	if r.issued++; counted {
+	r.issued++
+	if counted {
 		s.peers[r.rank].posted.Add(1)
 	}
 	if o.held.Add != 0 {
 		r.held++
 		if !r.following {
 			r.following = true
-			s.network.helpers.Add(1)
+			s.network.workers.Add(1)
 			go r.follow()
 		}
 	}
@@ -158,29 +160,31 @@ func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted boo
 // advance sends the signals that are due and retires what is complete. Once it has
 // failed it always does. The caller holds mu.
 func (r *routedPeer) advance() error {
-	for r.err == nil && r.landed < r.issued && r.land(r.at(r.landed)) {
-		r.landed++
+	for r.err == nil && r.delivered < r.issued && r.advanceOne(r.at(r.delivered)) {
+		r.delivered++
 	}
-	for r.err == nil && r.retired.Load() < r.landed {
+	for r.err == nil && r.retired.Load() < r.delivered {
 		o := r.at(r.retired.Load())
 		if !r.succeeded(o.transfer) {
 			break
 		}
 		r.spare = append(r.spare, o.transfer)
-		if r.retired.Add(1); o.counted {
+		r.retired.Add(1)
+		if o.counted {
 			r.segment.peers[r.rank].completed.Add(1)
 		}
 	}
 	return r.err
 }
 
-// land needs not wait for earlier signals: whichever arrives first, the data of both is there.
-func (r *routedPeer) land(o *operation) bool {
+// advanceOne need not wait for earlier signals: whichever arrives first, the data of both is there.
+func (r *routedPeer) advanceOne(o *operation) bool {
 	if o.moving && !r.succeeded(o.transfer) {
 		return false
 	}
 	if o.held.Add != 0 {
-		if r.err = o.transfer.Reset(p2p.Write, nil); r.err == nil {
+		r.err = o.transfer.Reset(p2p.Write, nil)
+		if r.err == nil {
 			r.err = o.transfer.Post(p2p.PostOptions{Signal: o.held})
 		}
 		r.held--
@@ -193,7 +197,7 @@ func (r *routedPeer) succeeded(t *p2p.Transfer) (done bool) {
 	return done && r.err == nil
 }
 
-// step lets go of mu until the transfer of an operation has finished, and then advances.
+// step releases mu until the transfer of an operation has finished, and then advances.
 func (r *routedPeer) step(ctx context.Context, number uint64) error {
 	transfer := r.at(number).transfer
 	r.mu.Unlock()
@@ -207,11 +211,11 @@ func (r *routedPeer) step(ctx context.Context, number uint64) error {
 
 // followUp sends held signals while the caller does other things. It leaves a failure to the watcher.
 func (r *routedPeer) followUp() {
-	defer r.segment.network.helpers.Done()
+	defer r.segment.network.workers.Done()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for err := r.advance(); err == nil && r.held > 0; {
-		err = r.step(r.segment.alive, r.landed)
+		err = r.step(r.segment.alive, r.delivered)
 	}
 	r.following = false
 }

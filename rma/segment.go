@@ -14,6 +14,9 @@ import (
 
 // Segment is one rank's view of memory that every rank of a group has registered.
 type Segment struct {
+	// Lock order: queue.placing, then queues.mu. The mu of a routedPeer, a flatPeer or its
+	// queuedCopies is held with no other lock of this package.
+
 	life lifetime.Handle
 	// calls is held by each call, and by each operation that waits on a stream for the host.
 	calls lifetime.Holds
@@ -29,7 +32,7 @@ type Segment struct {
 
 	// alive ends when this rank learns that the segment has failed.
 	alive      context.Context
-	kill       context.CancelCauseFunc
+	cancel     context.CancelCauseFunc
 	finalizing sync.Once
 }
 
@@ -82,7 +85,7 @@ func (s *Segment) Route(ctx context.Context, rank int) (Route, error) {
 	}
 	transport, err := p.routed.connect(ctx)
 	if err != nil {
-		return Route{}, wrap("Route", s.judge(ctx, rank, err))
+		return Route{}, wrap("Route", s.classify(ctx, rank, err))
 	}
 	return Route{Transport: transport, Reason: p.reason}, nil
 }

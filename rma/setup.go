@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/format"
@@ -89,11 +90,11 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	s := &setup{group: group, options: options, Segment: &Segment{
 		device: dev, rank: group.Rank(), channels: cmp.Or(options.Channels, defaultChannels), peers: make([]peer, group.Size()),
 	}}
-	var patience device.Options
+	var timeout time.Duration
 	if dev != nil {
-		patience = dev.Options()
+		timeout = dev.Options().CloseTimeout
 	}
-	s.life.Init("segment", patience.CloseTimeout)
+	s.life.Init("segment", timeout)
 	if err := s.run(ctx, obtain); err != nil {
 		return nil, wrap(op, s.life.Fail(err))
 	}
@@ -102,27 +103,28 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 
 func (s *setup) run(ctx context.Context, obtain func(*Segment) (device.Span, error)) error {
 	mine, err := s.offer(obtain)
-	parcels, err := s.group.Exchange(ctx, "rma: offers", mine, err)
+	messages, err := s.group.Exchange(ctx, "rma: offers", mine, err)
 	if err != nil {
 		return err
 	}
-	if err := s.compare(parcels); err != nil {
-		return err // every rank has come to the same
+	if err := s.compare(messages); err != nil {
+		return err // every rank has the same result
 	}
-	if s.board, err = board.New(ctx, s.group, s.options.Logger); err != nil {
+	s.board, err = board.New(ctx, s.group, s.options.Logger)
+	if err != nil {
 		return err
 	}
 	s.life.Defer(s.board.Close)
 	// The watcher is stopped last: what is closed before it may wait for a rank that goes silent.
 	var watcher sync.WaitGroup
 	open, stop := context.WithCancel(context.Background())
-	s.alive, s.kill = context.WithCancelCause(context.Background())
-	s.life.Defer(func() error { stop(); watcher.Wait(); s.network.helpers.Wait(); return nil })
+	s.alive, s.cancel = context.WithCancelCause(context.Background())
+	s.life.Defer(func() error { stop(); watcher.Wait(); s.network.workers.Wait(); return nil })
 	whyNot, err := s.formIsland(ctx)
 	if err != nil {
 		return err
 	}
-	if len(s.island.fellows) < len(s.peers) { // then so it is on every rank
+	if len(s.island.islandRanks) < len(s.peers) { // then so it is on every rank
 		if err := s.formNetwork(ctx); err != nil {
 			return err
 		}
@@ -140,10 +142,12 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	case s.channels < 1 || s.channels > maxChannels:
 		return none, invalid("there can be 1 to %d channels, not %d", maxChannels, s.channels)
 	}
-	if s.span, err = obtain(s.Segment); err != nil {
+	s.span, err = obtain(s.Segment)
+	if err != nil {
 		return none, err
 	}
-	if s.local, err = cmp.Or(s.span.Device(), s.device).Borrow(s.span); err != nil {
+	s.local, err = cmp.Or(s.span.Device(), s.device).Borrow(s.span)
+	if err != nil {
 		return none, err
 	}
 	s.life.Defer(s.local.Close)
@@ -154,11 +158,11 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	return job.Parcel{Data: data}, err
 }
 
-func (s *setup) compare(parcels []job.Parcel) error {
-	s.offers = make([]offer, len(parcels))
-	options := make([]string, len(parcels))
-	for rank, parcel := range parcels {
-		if err := json.Unmarshal(parcel.Data, &s.offers[rank]); err != nil {
+func (s *setup) compare(messages []job.Parcel) error {
+	s.offers = make([]offer, len(messages))
+	options := make([]string, len(messages))
+	for rank, message := range messages {
+		if err := json.Unmarshal(message.Data, &s.offers[rank]); err != nil {
 			return invalid("the offer of rank %d is malformed: %w", rank, err)
 		}
 		options[rank], s.peers[rank].size = s.offers[rank].Options, s.offers[rank].Size
@@ -169,8 +173,8 @@ func (s *setup) compare(parcels []job.Parcel) error {
 	return nil
 }
 
-// apart says why a rank can never be in this one's flat map, or returns "".
-func (s *setup) apart(rank int) string {
+// whyNotFlat says why a rank can never be in this one's flat map, or returns "".
+func (s *setup) whyNotFlat(rank int) string {
 	switch {
 	case netconn.TakesAll(s.options.Transport):
 		return fmt.Sprintf("the transport %s was named", s.options.Transport)
@@ -188,50 +192,52 @@ func (s *setup) formIsland(ctx context.Context) (whyNot string, err error) {
 	if netconn.TakesAll(s.options.Transport) {
 		return "", nil
 	}
-	var fellows []int
+	var islandRanks []int
 	for rank := range s.peers {
-		if s.apart(rank) == "" {
-			fellows = append(fellows, rank)
+		if s.whyNotFlat(rank) == "" {
+			islandRanks = append(islandRanks, rank)
 		}
 	}
 	group := s.group
-	if len(fellows) < len(s.peers) {
-		if group, err = s.group.Split(ctx, fellows[0], 0); err != nil {
+	if len(islandRanks) < len(s.peers) {
+		group, err = s.group.Split(ctx, islandRanks[0], 0)
+		if err != nil {
 			return "", err
 		}
-		s.life.Defer(group.Close) // not before, or a fellow's death would read as its leaving
+		s.life.Defer(group.Close) // not before, or an island rank's death would read as its leaving
 	}
-	refusal := s.mapIsland(ctx, group, fellows)
+	refusal := s.mapIsland(ctx, group, islandRanks)
 	// If the cause was a lost rank or an ended context, the vote fails too.
 	if err := s.group.Vote(ctx, s.device.Err()); err != nil || refusal == nil {
 		return "", err
 	}
-	if len(fellows) > 1 {
-		s.options.Logger.Warn("ranks of one machine and backend fall back to p2p", "rank", s.rank, "ranks", fellows, "reason", refusal)
+	if len(islandRanks) > 1 {
+		s.options.Logger.Warn("ranks of one machine and backend fall back to p2p", "rank", s.rank, "ranks", islandRanks, "reason", refusal)
 	}
-	return fmt.Sprintf("ranks %v have no flat map: %v", fellows, refusal), nil
+	return fmt.Sprintf("ranks %v have no flat map: %v", islandRanks, refusal), nil
 }
 
-// mapIsland has one verdict for all ranks of the island.
-func (s *setup) mapIsland(ctx context.Context, group *job.Group, fellows []int) error {
+// mapIsland has one result for all ranks of the island.
+func (s *setup) mapIsland(ctx context.Context, group *job.Group, islandRanks []int) error {
 	access, err := newAccess(ctx, group, s.options.Logger)
 	if err != nil {
 		return err
 	}
 	s.life.DeferFoundation(access.memory.Close)
 	// It follows the map's Close, before which this rank's streams may be waiting for puts.
-	s.life.DeferFoundation(func() error { return access.refuse(fellows, s.device.Options().CloseTimeout) })
+	s.life.DeferFoundation(func() error { return access.refuse(islandRanks, s.device.Options().CloseTimeout) })
 	memory, err := symmem.Register(ctx, group, s.device, s.span, symmem.Options{Channels: s.channels, Multicast: symmem.MulticastOff, Logger: s.options.Logger})
 	if err != nil {
 		return err
 	}
 	s.life.Defer(memory.Close)
-	s.island = island{memory, fellows, access}
+	s.island = island{memory, islandRanks, access}
 	return nil
 }
 
 func (s *setup) formNetwork(ctx context.Context) (err error) {
-	if s.network.mesh, err = peers.New(ctx, s.group, s.meshOptions()); err == nil {
+	s.network.mesh, err = peers.New(ctx, s.group, s.meshOptions())
+	if err == nil {
 		s.life.Defer(s.network.mesh.Close)
 	}
 	return err
@@ -248,11 +254,11 @@ func (s *setup) meshOptions() peers.Options {
 func (s *setup) assignRoutes(whyNot string) {
 	for rank := range s.peers {
 		p := &s.peers[rank]
-		if seat := slices.Index(s.island.fellows, rank); seat >= 0 {
-			p.flat, p.reason = s.island.newFlatPeer(rank, seat), "it is on the same machine and backend"
+		if islandRank := slices.Index(s.island.islandRanks, rank); islandRank >= 0 {
+			p.flat, p.reason = s.island.newFlatPeer(rank, islandRank), "it is on the same machine and backend"
 			s.life.Defer(p.flat.endQueued)
 			continue
 		}
-		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.apart(rank), whyNot)
+		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.whyNotFlat(rank), whyNot)
 	}
 }

@@ -80,7 +80,7 @@ func TestRanksThatAreApartHaveNoFlatMap(t *testing.T) {
 	})
 }
 
-func TestOneRanksMistakeIsEveryRanksVerdict(t *testing.T) {
+func TestOneRanksMistakeIsEveryRanksResult(t *testing.T) {
 	type call struct {
 		dev     *device.Device
 		span    device.Span

@@ -14,7 +14,7 @@ import (
 // submit ties the segment to what queue puts on the stream. If the stream refuses that
 // outright, only the call fails.
 func (s *Segment) submit(ctx context.Context, rank int, stream *device.Stream, queue func() error) error {
-	return stream.Submit(s, nil, func() error { return s.judge(ctx, rank, queue()) })
+	return stream.Submit(s, nil, func() error { return s.classify(ctx, rank, queue()) })
 }
 
 type taskKind uint8
@@ -92,13 +92,14 @@ func (s *Segment) place(stream *device.Stream, wanted task, pieces []Piece) (err
 	t.gate, err = s.network.gates.Place(stream)
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	switch q.adding--; {
+	q.adding--
+	switch {
 	case err != nil:
 	case q.first != nil:
 		q.last.next, q.last = t, t
 	default:
 		q.first, q.last = t, t
-		s.network.helpers.Add(1)
+		s.network.workers.Add(1)
 		go q.work()
 	}
 	return err
@@ -115,20 +116,23 @@ func (s *Segment) reserve(stream *device.Stream) (q *queue, t *task) {
 	}
 	if i < 0 {
 		fresh := new(queue)
-		fresh.work = func() { s.workOff(fresh) }
-		qs.all, i = append(qs.all, fresh), len(qs.all)
+		fresh.work = func() { s.runQueue(fresh) }
+		i = len(qs.all)
+		qs.all = append(qs.all, fresh)
 	}
 	q = qs.all[i]
-	q.stream, q.adding = stream, q.adding+1
-	if t = qs.spare; t == nil {
+	q.stream = stream
+	q.adding++
+	t = qs.spare
+	if t == nil {
 		return q, new(task)
 	}
 	qs.spare = t.next
 	return q, t
 }
 
-func (s *Segment) workOff(q *queue) {
-	defer s.network.helpers.Done()
+func (s *Segment) runQueue(q *queue) {
+	defer s.network.workers.Done()
 	qs := &s.network.queues
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
@@ -136,7 +140,7 @@ func (s *Segment) workOff(q *queue) {
 		t, stream := q.first, q.stream
 		qs.mu.Unlock()
 		// The stream learns of a failure from the segment, before it moves on.
-		if err := s.carryOut(t, stream); err != nil {
+		if err := s.execute(t, stream); err != nil {
 			s.fail(t.peer.rank, err)
 			_ = stream.Err()
 		}
@@ -145,11 +149,12 @@ func (s *Segment) workOff(q *queue) {
 		t.gate.Open()
 		s.calls.Release()
 		qs.mu.Lock()
-		q.first, t.next, qs.spare = t.next, qs.spare, t
+		q.first = t.next
+		t.next, qs.spare = qs.spare, t
 	}
 }
 
-func (s *Segment) carryOut(t *task, stream *device.Stream) error {
+func (s *Segment) execute(t *task, stream *device.Stream) error {
 	ctx, r := s.alive, t.peer
 	if err := t.gate.Await(ctx); err != nil {
 		s.Abort(err) // it is this rank's own, whatever rank it names

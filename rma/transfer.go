@@ -59,16 +59,17 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 		return wrap("WaitValue", err)
 	}
 	defer s.calls.Release()
-	switch err = s.checkChannel(channel); {
+	err = s.checkChannel(channel)
+	switch {
 	case err != nil:
 	case stream != nil && p.flat != nil:
-		err = s.submit(ctx, peer, stream, func() error { return s.island.WaitValue(ctx, p.flat.seat, channel, value, stream) })
+		err = s.submit(ctx, peer, stream, func() error { return s.island.WaitValue(ctx, p.flat.islandRank, channel, value, stream) })
 	case stream != nil:
 		err = s.enqueue(stream, task{kind: awaitSignal, peer: p.routed, channel: channel, value: value}, nil)
 	case p.flat != nil:
-		err = s.judge(ctx, peer, s.island.WaitValue(ctx, p.flat.seat, channel, value, nil))
+		err = s.classify(ctx, peer, s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil))
 	default:
-		err = s.judge(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
+		err = s.classify(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
 	}
 	return wrap("WaitValue", err)
 }
@@ -88,13 +89,14 @@ func (s *Segment) transfer(ctx context.Context, rank int, op p2p.Op, pieces []Pi
 	case stream != nil:
 		return s.enqueue(stream, task{kind: moveData, peer: p.routed, op: op, signal: signal}, pieces)
 	case p.flat != nil:
-		if err = p.flat.transfer(op, pieces, signal, nil); err == nil {
+		err = p.flat.transfer(op, pieces, signal, nil)
+		if err == nil {
 			p.completed.Add(1)
 		}
 	default:
 		_, err = p.routed.post(ctx, op, pieces, signal, nil)
 	}
-	return s.judge(ctx, rank, err)
+	return s.classify(ctx, rank, err)
 }
 
 func (s *Segment) checkTransfer(rank int, pieces []Piece, signal Signal) error {

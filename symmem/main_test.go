@@ -43,8 +43,11 @@ func waitForRankOne(ctx context.Context) error {
 	var err error
 	if os.Getenv("WAIT") == "host" {
 		err = memory.Barrier(ctx, nil)
-	} else if err = memory.Barrier(ctx, stream); err == nil {
-		err = stream.Wait(ctx)
+	} else {
+		err = memory.Barrier(ctx, stream)
+		if err == nil {
+			err = stream.Wait(ctx)
+		}
 	}
 	fmt.Println(err)
 	// These succeed only if the stream was really released.
@@ -79,7 +82,8 @@ func newWorld(t *testing.T, size int, off ...device.Capability) *world {
 func (w *world) setUp(call func(rank int) (*symmem.Memory, error)) []error {
 	w.memories = make([]*symmem.Memory, w.size)
 	return testutil.Each(w.size, func(rank int) (err error) {
-		if w.memories[rank], err = call(rank); err == nil {
+		w.memories[rank], err = call(rank)
+		if err == nil {
 			testutil.Closing(w.t, w.memories[rank])
 		}
 		return err

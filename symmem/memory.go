@@ -49,6 +49,9 @@ type Options struct {
 
 // Memory is one rank's view of symmetric memory.
 type Memory struct {
+	// The host's signals and waits touch the pad only under a hold on signalling. barrierMu,
+	// waitMu and each counter's mu are never held together.
+
 	life        lifetime.Handle
 	device      *device.Device
 	watch       *job.Watch
@@ -58,7 +61,7 @@ type Memory struct {
 
 	// Spans come from these views, which own nothing. Closing them first shows
 	// that no work is in flight before anything is freed. remoteViews counts those
-	// through which this rank can still write to others, itself or by a borrower.
+	// through which this rank can still write to others, directly or through a borrowed span.
 	remoteViews                        atomic.Int32
 	local, flat, multicast, signalling *device.Buffer
 	multicastSupport                   device.Support
@@ -111,10 +114,10 @@ func (m *Memory) Multicast() device.Span {
 // [errs.ErrPeerLost] once it has died, or has drained or closed its Memory.
 func (m *Memory) Lost(rank int) error {
 	if err := m.checkRank(rank); err != nil {
-		return m.wrap("Lost", err)
+		return wrap("Lost", err)
 	}
 	if err := m.life.Hold(); err != nil {
-		return m.wrap("Lost", err)
+		return wrap("Lost", err)
 	}
 	defer m.life.Release()
 	return m.lost(rank)
@@ -129,8 +132,8 @@ func (m *Memory) lost(rank int) error {
 	return m.watch.Lost(rank)
 }
 
-// Abort fails the memory on all ranks. The first cause is the one that all see. It is
-// laid to this rank, unless it is itself an [*errs.RankError] that names another.
+// Abort fails the memory on all ranks. The first cause is the one that all see. It
+// names this rank, unless it is itself an [*errs.RankError] that names another.
 func (m *Memory) Abort(cause error) { m.pad.fail(m.rank, cause) }
 
 // Err returns why the memory has failed, or nil.
@@ -141,7 +144,7 @@ func (m *Memory) Err() error { return m.pad.failure() }
 // nil, nobody writes to [Memory.Local] any more, so it can be reused or freed.
 func (m *Memory) Drain(ctx context.Context) error {
 	if err := m.life.Hold(); err != nil {
-		return m.wrap("Drain", err)
+		return wrap("Drain", err)
 	}
 	defer m.life.Release()
 	for err := errs.ErrBusy; err != nil; {
@@ -149,14 +152,14 @@ func (m *Memory) Drain(ctx context.Context) error {
 		go func() { closed <- closeViews(m.flat, m.multicast, m.signalling) }()
 		select {
 		case <-ctx.Done():
-			return m.wrap("Drain", ctx.Err())
+			return wrap("Drain", ctx.Err())
 		case err = <-closed:
 			if err != nil && !errors.Is(err, errs.ErrBusy) {
-				return m.wrap("Drain", err)
+				return wrap("Drain", err)
 			}
 		}
 	}
-	return m.wrap("Drain", wait.Poll(ctx, func() (bool, error) {
+	return wrap("Drain", wait.Poll(ctx, func() (bool, error) {
 		if m.remoteViews.Load() > 0 {
 			return false, nil
 		}
@@ -210,7 +213,7 @@ func (m *Memory) close() error {
 // Close unmaps the other ranks' memory and lets go of this rank's. It waits for no
 // other rank: their mappings stay valid, and they may go on writing through them
 // unless [Memory.Drain] came first. A failed Close may be tried again.
-func (m *Memory) Close() error { return m.wrap("Close", m.close()) }
+func (m *Memory) Close() error { return wrap("Close", m.close()) }
 
 func (m *Memory) checkRank(rank int) error {
 	if rank < 0 || rank >= m.ranks {
@@ -219,7 +222,7 @@ func (m *Memory) checkRank(rank int) error {
 	return nil
 }
 
-func (m *Memory) wrap(op string, err error) error {
+func wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}

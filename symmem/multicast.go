@@ -11,9 +11,9 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// judgeMulticast says whether multicast is worth trying. It goes by the offers
+// decideMulticast says whether multicast is worth trying. It goes by the offers
 // alone, so all ranks decide alike.
-func (s *setup) judgeMulticast(offers []offer) device.Support {
+func (s *setup) decideMulticast(offers []offer) device.Support {
 	if s.options.Multicast == MulticastOff {
 		return device.Support{Reason: "it is turned off in the options"}
 	}
@@ -33,15 +33,15 @@ func (s *setup) judgeMulticast(offers []offer) device.Support {
 	return device.Support{Supported: true}
 }
 
-// declinedError is the verdict of a round in which some rank's multicast step failed,
+// declinedError is the result of a round in which some rank's multicast step failed,
 // where the set-up goes on without.
 type declinedError struct{ reason string }
 
 func (e declinedError) Error() string { return e.reason }
 
 // addMulticast gives all ranks a multicast span, or none. It returns this rank's
-// failure, for the last vote, or a verdict that all ranks have already.
-func (s *setup) addMulticast(ctx context.Context) (failure, verdict error) {
+// failure, for the last vote, or a result that all ranks have already.
+func (s *setup) addMulticast(ctx context.Context) (failure, result error) {
 	var attempt lifetime.Handle
 	attempt.Init("multicast set-up", 0)
 	s.life.Defer(attempt.Close)
@@ -62,50 +62,52 @@ func (s *setup) tryMulticast(ctx context.Context, attempt *lifetime.Handle) (non
 	var object *device.Multicast
 	var mine job.Parcel
 	if s.rank == 0 {
-		if object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Len()); err == nil {
+		object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Len())
+		if err == nil {
 			attempt.Defer(object.Close)
 			mine = job.Parcel{Data: object.Handle().Bytes, File: object.Handle().File}
 		}
 	}
-	if err := s.poll(ctx, "create", err); err != nil {
+	if err := s.voteOnStep(ctx, "create", err); err != nil {
 		return none, err
 	}
-	parcels, err := s.group.Exchange(ctx, "symmem: share multicast", mine, nil)
+	messages, err := s.group.Exchange(ctx, "symmem: share multicast", mine, nil)
 	if err != nil {
 		return none, err
 	}
 	if s.rank != 0 {
-		handle := device.Handle{Kind: device.MulticastHandle, Bytes: parcels[0].Data, File: parcels[0].File}
-		if object, err = s.device.SymMulticastImport(handle); err == nil {
+		handle := device.Handle{Kind: device.MulticastHandle, Bytes: messages[0].Data, File: messages[0].File}
+		object, err = s.device.SymMulticastImport(handle)
+		if err == nil {
 			attempt.Defer(object.Close)
 		}
 	}
-	closeFiles(parcels)
+	closeFiles(messages)
 	// A bind blocks, beyond any cancelling, until every device has been added.
-	if err := s.poll(ctx, "add", err); err != nil {
+	if err := s.voteOnStep(ctx, "add", err); err != nil {
 		return none, err
 	}
 	mapping, err := s.device.SymMulticastBind(ctx, object, s.phys)
 	if err == nil {
 		attempt.Defer(mapping.Close)
 	}
-	if err := s.poll(ctx, "bind", err); err != nil {
+	if err := s.voteOnStep(ctx, "bind", err); err != nil {
 		return none, err
 	}
 	return mapping.Span(), nil
 }
 
-// poll is a vote on a multicast step. Unless multicast is required or the device
+// voteOnStep is a vote on a multicast step. Unless multicast is required or the device
 // is lost, a failure travels as data and comes back as a declinedError.
-func (s *setup) poll(ctx context.Context, step string, failure error) error {
+func (s *setup) voteOnStep(ctx context.Context, step string, failure error) error {
 	var mine job.Parcel
 	if failure != nil && s.options.Multicast != MulticastRequired && !errors.Is(failure, errs.ErrDeviceLost) {
 		mine.Data, failure = fmt.Appendf(nil, "rank %d: %v", s.rank, failure), nil
 	}
-	parcels, err := s.group.Exchange(ctx, "symmem: multicast "+step, mine, failure)
-	for _, parcel := range parcels {
-		if len(parcel.Data) > 0 {
-			return declinedError{string(parcel.Data)}
+	messages, err := s.group.Exchange(ctx, "symmem: multicast "+step, mine, failure)
+	for _, message := range messages {
+		if len(message.Data) > 0 {
+			return declinedError{string(message.Data)}
 		}
 	}
 	return err

@@ -16,8 +16,8 @@ import (
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
-// line is two cache lines, which CPUs fetch in pairs.
-const line = 128
+// cacheLinePair is two cache lines, which CPUs fetch in pairs.
+const cacheLinePair = 128
 
 // pad is the host memory that all ranks share: a head, a member for each rank, and
 // the signals by receiver, sender and channel.
@@ -33,30 +33,30 @@ type pad struct {
 
 type head struct {
 	failedBy atomic.Uint32 // 1 + the rank whose report counts, or 0
-	_        [line - 4]byte
+	_        [cacheLinePair - 4]byte
 }
 
 type member struct {
 	left     atomic.Uint32
 	sleepers wait.Sleepers // on the signals to this rank
-	_        [line - 8]byte
+	_        [cacheLinePair - 8]byte
 	report
 }
 
 // report is a rank's account of a failure, complete before head names it.
 type report struct {
-	culprit, classes, length uint32
-	text                     [8*line - 12]byte
+	failedRank, classes, length uint32
+	text                        [8*cacheLinePair - 12]byte
 }
 
 func (p *pad) head() *head { return (*head)(p.base) }
 
-func (p *pad) memberOffset(rank int) int { return line + rank*int(unsafe.Sizeof(member{})) }
+func (p *pad) memberOffset(rank int) int { return cacheLinePair + rank*int(unsafe.Sizeof(member{})) }
 
 func (p *pad) member(rank int) *member { return (*member)(unsafe.Add(p.base, p.memberOffset(rank))) }
 
 func (p *pad) signalOffset(receiver, sender, channel int) int {
-	return p.memberOffset(p.ranks) + (receiver*p.ranks+sender)*sys.RoundUp(8*(p.channels+1), line) + 8*channel
+	return p.memberOffset(p.ranks) + (receiver*p.ranks+sender)*sys.RoundUp(8*(p.channels+1), cacheLinePair) + 8*channel
 }
 
 func (p *pad) signal(receiver, sender, channel int) *atomic.Uint64 {
@@ -73,7 +73,8 @@ func (p *pad) open(dev *device.Device, file *os.File) error {
 	}
 	unmap := func() error { return sys.Error("munmap", unix.Munmap(mapped)) }
 	p.base = unsafe.Pointer(&mapped[0])
-	if p.buffer, err = dev.WrapPointer(device.HostMemory, uintptr(p.base), len(mapped)); err != nil {
+	p.buffer, err = dev.WrapPointer(device.HostMemory, uintptr(p.base), len(mapped))
+	if err != nil {
 		return errors.Join(err, unmap())
 	}
 	p.buffer.OnRelease(unmap)
@@ -89,7 +90,9 @@ func (p *pad) fail(rank int, cause error) {
 	p.failing.Do(func() {
 		blame := remoteerr.Blame(rank, p.ranks, cause)
 		packed, r := remoteerr.Pack(blame.Err), &p.member(rank).report
-		r.culprit, r.classes, r.length = uint32(blame.Rank), packed.Classes, uint32(copy(r.text[:], packed.Text))
+		r.failedRank = uint32(blame.Rank)
+		r.classes = packed.Classes
+		r.length = uint32(copy(r.text[:], packed.Text))
 		if p.head().failedBy.CompareAndSwap(0, uint32(rank)+1) {
 			p.failed.Store(remoteerr.Aborted(blame))
 		}
@@ -103,7 +106,7 @@ func (p *pad) failure() error {
 			p.failing.Do(func() {}) // if it is our own, let it finish
 			r := &p.member((by - 1) % p.ranks).report
 			packed := remoteerr.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
-			p.failed.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: int(r.culprit), Err: packed.Unpack()}))
+			p.failed.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: int(r.failedRank), Err: packed.Unpack()}))
 		}
 		p.buffer.Span().Release()
 	}

@@ -61,9 +61,9 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	m := &Memory{device: dev}
 	switch {
 	case group == nil:
-		return nil, m.wrap(op, invalid("the group is nil"))
+		return nil, wrap(op, invalid("the group is nil"))
 	case dev == nil:
-		return nil, m.wrap(op, group.Vote(ctx, invalid("the device is nil")))
+		return nil, wrap(op, group.Vote(ctx, invalid("the device is nil")))
 	}
 	options.Channels = cmp.Or(options.Channels, defaultChannels)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
@@ -79,32 +79,34 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		m.life.Defer(m.leave)
 	}
 	if err != nil {
-		return nil, m.wrap(op, errors.Join(err, errs.Wrap("undoing that", "", m.close())))
+		return nil, wrap(op, errors.Join(err, errs.Wrap("undoing that", "", m.close())))
 	}
 	return m, nil
 }
 
 func (s *setup) run(ctx context.Context, obtain func(*Memory) (device.Span, error)) error {
 	mine, err := s.export(obtain)
-	parcels, err := s.group.Exchange(ctx, "symmem: export", mine, err)
+	messages, err := s.group.Exchange(ctx, "symmem: export", mine, err)
 	if err != nil {
 		return err
 	}
-	offers, err := compare(parcels)
+	offers, err := compare(messages)
 	if err != nil {
-		closeFiles(parcels)
-		return err // every rank has come to the same
+		closeFiles(messages)
+		return err // every rank has the same result
 	}
-	padFile, err := s.sharePad(ctx, s.mapPeers(offers, parcels))
+	padFile, err := s.sharePad(ctx, s.mapPeers(offers, messages))
 	if err != nil {
 		return err
 	}
 	failure := s.openPad(padFile)
-	if s.multicastSupport = s.judgeMulticast(offers); s.multicastSupport.Supported {
+	s.multicastSupport = s.decideMulticast(offers)
+	if s.multicastSupport.Supported {
 		if err := s.group.Vote(ctx, failure); err != nil {
 			return err
 		}
-		if failure, err = s.addMulticast(ctx); err != nil {
+		failure, err = s.addMulticast(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -121,7 +123,8 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	} else if o.Multicast < MulticastAuto || o.Multicast > MulticastRequired {
 		return none, invalid("%d is not a multicast mode", o.Multicast)
 	}
-	if s.watch, err = s.group.Watch(); err != nil {
+	s.watch, err = s.group.Watch()
+	if err != nil {
 		return none, err
 	}
 	s.life.Defer(s.watch.Close)
@@ -129,11 +132,13 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	if err != nil {
 		return none, err
 	}
-	if s.phys, err = s.device.SymPhysAlloc(span); err != nil {
+	s.phys, err = s.device.SymPhysAlloc(span)
+	if err != nil {
 		return none, err
 	}
 	s.life.Defer(s.phys.Close)
-	if s.local, err = s.device.Borrow(span); err != nil {
+	s.local, err = s.device.Borrow(span)
+	if err != nil {
 		return none, err
 	}
 	handle := s.phys.Handle()
@@ -149,10 +154,10 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	return job.Parcel{Data: data, File: handle.File}, err
 }
 
-func compare(parcels []job.Parcel) ([]offer, error) {
-	offers := make([]offer, len(parcels))
-	for rank, parcel := range parcels {
-		if err := json.Unmarshal(parcel.Data, &offers[rank]); err != nil {
+func compare(messages []job.Parcel) ([]offer, error) {
+	offers := make([]offer, len(messages))
+	for rank, message := range messages {
+		if err := json.Unmarshal(message.Data, &offers[rank]); err != nil {
 			return nil, invalid("the offer of rank %d is malformed: %w", rank, err)
 		}
 	}
@@ -168,11 +173,11 @@ func compare(parcels []job.Parcel) ([]offer, error) {
 	return offers, nil
 }
 
-func (s *setup) mapPeers(offers []offer, parcels []job.Parcel) error {
-	defer closeFiles(parcels)
+func (s *setup) mapPeers(offers []offer, messages []job.Parcel) error {
+	defer closeFiles(messages)
 	handles := make([]device.Handle, s.ranks)
 	for rank := range handles {
-		handles[rank] = device.Handle{Kind: device.MemoryHandle, Bytes: offers[rank].Handle, File: parcels[rank].File}
+		handles[rank] = device.Handle{Kind: device.MemoryHandle, Bytes: offers[rank].Handle, File: messages[rank].File}
 	}
 	handles[s.rank] = s.phys.Handle()
 	flat, err := s.device.SymFlatMap(handles)
@@ -192,11 +197,11 @@ func (s *setup) sharePad(ctx context.Context, failure error) (*os.File, error) {
 		mine.File, failure = sys.NewMemory(s.pad.size())
 		defer sys.CloseFiles(mine.File)
 	}
-	parcels, err := s.group.Exchange(ctx, "symmem: map", mine, failure)
+	messages, err := s.group.Exchange(ctx, "symmem: map", mine, failure)
 	if err != nil {
 		return nil, err
 	}
-	return parcels[0].File, nil
+	return messages[0].File, nil
 }
 
 func (s *setup) openPad(file *os.File) (err error) {
@@ -207,7 +212,8 @@ func (s *setup) openPad(file *os.File) (err error) {
 	s.life.Defer(s.pad.buffer.Close)
 	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
 	s.stop = make(chan struct{})
-	if s.signalling, err = s.device.Borrow(s.pad.buffer.Span()); err != nil || !s.device.Supports(device.CapStreamValues).Supported {
+	s.signalling, err = s.device.Borrow(s.pad.buffer.Span())
+	if err != nil || !s.device.Supports(device.CapStreamValues).Supported {
 		return err
 	}
 	registration, err := s.device.HostRegister(s.pad.buffer.Span())
@@ -223,13 +229,13 @@ func (s *setup) openPad(file *os.File) (err error) {
 // leave tells the other ranks that no more signals or writes will come from here.
 func (m *Memory) leave() error {
 	close(m.stop)
-	m.guards.Wait()
+	m.monitors.Wait()
 	m.pad.member(m.rank).left.Store(1)
 	return nil
 }
 
-func closeFiles(parcels []job.Parcel) {
-	for _, parcel := range parcels {
-		sys.CloseFiles(parcel.File)
+func closeFiles(messages []job.Parcel) {
+	for _, message := range messages {
+		sys.CloseFiles(message.File)
 	}
 }

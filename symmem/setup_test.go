@@ -120,7 +120,7 @@ func TestMulticastFallsBackOnAllRanksWithAReason(t *testing.T) {
 	assert.Equal(t, "ranks 0 and 2 share a device", w.alloc(size)[1].MulticastSupported().Reason)
 }
 
-func TestCancellingDuringAnyCallGivesOneVerdict(t *testing.T) {
+func TestCancellingDuringAnyCallGivesOneResult(t *testing.T) {
 	w := newWorld(t, 2)
 	w.drivers[1].Inject(nil)
 	w.alloc(8)

@@ -67,7 +67,7 @@ func (w *world) closeAll() {
 	}
 }
 
-func TestEverySetUpFaultGivesOneVerdictAndLeavesNothing(t *testing.T) {
+func TestEverySetUpFaultGivesOneResultAndLeavesNothing(t *testing.T) {
 	sweep(t, 0, func(w *world, setUp func() []error, rank, index int, call string) {
 		t := w.t
 		w.drivers[rank].FailAt(index)

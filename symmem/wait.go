@@ -16,13 +16,13 @@ type awaited struct {
 }
 
 // waiters keeps the waits that a device carries out. Those cannot be cancelled, so
-// a guard goroutine watches over them.
+// a monitor goroutine releases them after a failure.
 type waiters struct {
-	waitMu  sync.Mutex
-	pending []streamWait
-	guarded bool
-	guards  sync.WaitGroup
-	stop    chan struct{}
+	waitMu    sync.Mutex
+	pending   []streamWait
+	monitored bool
+	monitors  sync.WaitGroup
+	stop      chan struct{}
 }
 
 type streamWait struct {
@@ -39,7 +39,7 @@ func (m *Memory) await(ctx context.Context, w awaited, stream *device.Stream) er
 	case m.words.Len() == 0:
 		return stream.HostFunc(func(ctx context.Context) error { return m.awaitHere(ctx, w) })
 	}
-	m.guard(streamWait{w, stream})
+	m.monitor(streamWait{w, stream})
 	for peer := w.first; peer <= w.last; peer++ {
 		if err := stream.WaitValue(m.words.Slice(m.pad.signalOffset(m.rank, peer, w.channel), 8), w.total); err != nil {
 			return err
@@ -53,7 +53,7 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		if spinner.Spin() {
 			continue
 		}
-		if err := m.failIfHopeless(w); err != nil {
+		if err := m.failIfPeerLost(w); err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
@@ -61,7 +61,7 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		}
 		m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.Nap())
 	}
-	return m.pad.failureWhileHeld() // a failure forges totals, to release streams
+	return m.pad.failureWhileHeld() // a failure stores the awaited totals, to release streams
 }
 
 // met drops the ranks that have arrived from the front of w, and says whether all have.
@@ -76,9 +76,9 @@ func (m *Memory) arrived(w awaited, peer int) bool {
 	return wait.Reached(m.pad.signal(m.rank, peer, w.channel).Load(), w.total)
 }
 
-// failIfHopeless fails the memory if a rank is gone without its signal, and returns
+// failIfPeerLost fails the memory if a rank is gone without its signal, and returns
 // any failure.
-func (m *Memory) failIfHopeless(w awaited) error {
+func (m *Memory) failIfPeerLost(w awaited) error {
 	for peer := w.first; peer <= w.last; peer++ {
 		if m.arrived(w, peer) {
 			continue
@@ -91,21 +91,21 @@ func (m *Memory) failIfHopeless(w awaited) error {
 	return m.Err()
 }
 
-// guard watches over the wait until it is met.
-func (m *Memory) guard(w streamWait) {
+// monitor checks the wait periodically until it is met.
+func (m *Memory) monitor(w streamWait) {
 	m.waitMu.Lock()
 	defer m.waitMu.Unlock()
 	m.pending = append(m.pending, w)
-	if m.guarded {
+	if m.monitored {
 		return
 	}
-	m.guarded = true
-	m.guards.Go(func() {
+	m.monitored = true
+	m.monitors.Go(func() {
 		// A device that sleeps on a signal cannot announce it, so senders always wake us.
 		m.pad.member(m.rank).sleepers.Add(1)
 		defer m.pad.member(m.rank).sleepers.Add(-1)
 		ticker := wait.NewTicker()
-		for more := true; more; more = m.patrol() {
+		for more := true; more; more = m.checkPending() {
 			select {
 			case <-m.stop:
 				return
@@ -115,23 +115,23 @@ func (m *Memory) guard(w streamWait) {
 	})
 }
 
-// patrol looks at every pending wait, and says whether any is left.
-func (m *Memory) patrol() bool {
+// checkPending looks at every pending wait, and says whether any is left.
+func (m *Memory) checkPending() bool {
 	m.waitMu.Lock()
 	defer m.waitMu.Unlock()
 	if m.Err() == nil {
 		m.pending = slices.DeleteFunc(m.pending, func(w streamWait) bool { return m.met(&w.awaited) })
 	}
 	for _, w := range m.pending {
-		if err := m.failIfHopeless(w.awaited); err != nil {
+		if err := m.failIfPeerLost(w.awaited); err != nil {
 			m.release(w)
 		}
 	}
-	m.guarded = len(m.pending) > 0
-	return m.guarded
+	m.monitored = len(m.pending) > 0
+	return m.monitored
 }
 
-// release fails the stream and then forges the totals that it waits for. A rank that
+// release fails the stream and then stores the totals that it waits for. A rank that
 // is still alive may overwrite them, so this is repeated until the memory is closed.
 func (m *Memory) release(w streamWait) {
 	_ = w.stream.Err() // asking makes the stream see our failure, before it moves on

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// maxAttachedInWindow is where working in place starts to beat saving a round,
+	// maxInlineInWindow is where working in place starts to beat saving a round,
 	// unless ranks share cores, which makes a round cost a switch of processes.
-	maxAttachedInWindow = 1 << 10
+	maxInlineInWindow = 1 << 10
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
 	// From streamedStage bytes, so do stores to a stage or a ring: a peer reads a line
@@ -26,7 +26,7 @@ const (
 	tunedFrom = 256 << 10
 	// tunedSizes is the number of doublings from there to streamedFrom.
 	tunedSizes = 6
-	// directStep is how much is done on the direct route between two looks at the world.
+	// directStep is how much is done on the direct route between two checks for failure.
 	directStep = 16 << 20
 )
 
@@ -34,7 +34,7 @@ const (
 type route uint8
 
 const (
-	routeAttached route = 1 << iota
+	routeInline route = 1 << iota
 	routeDirect
 )
 
@@ -87,20 +87,20 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 
 func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 	mine := c.offer(call)
-	if err := c.meet(ctx); err != nil {
+	if err := c.syncRound(ctx); err != nil {
 		return err
 	}
 	routes, err := c.agree(call, mine)
 	switch {
 	case err != nil:
 		return err
-	case routes&routeAttached != 0:
+	case routes&routeInline != 0:
 		for peer := range c.ranks {
-			c.from[peer] = unsafe.Pointer(&c.posted(peer).attached)
+			c.from[peer] = unsafe.Pointer(&c.posted(peer).inline)
 		}
 		c.from[c.rank] = call.Send.UnsafePointer()
 		if call.Kind.Reduces() {
-			c.reduceAttached(call)
+			c.reduceInline(call)
 			return nil
 		}
 		return c.pull(ctx, call)
@@ -120,7 +120,7 @@ func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.meet(ctx) // only then are this rank's buffers its own again
+	return c.syncRound(ctx) // only then are this rank's buffers its own again
 }
 
 func (c *comm) runStaged(ctx context.Context, call *driver.Call) error {
@@ -162,32 +162,36 @@ func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !
 // It is never read back here: that would fetch its line again from the rank that took it.
 func (c *comm) offer(call *driver.Call) (routes route) {
 	s, size := c.next(), call.Send.Len()
-	attach := size <= c.attachable
+	inlined := size <= c.inlineLimit
 	if call.Kind == driver.AllToAllV {
-		attach = false // a second round tells every rank of a mismatch that only one can see
+		inlined = false // a second round tells every rank of a mismatch that only one can see
 		c.offerParts(call)
 	}
 	// A rank with no input does not know the size of the others', and keeps both routes open.
-	if !attach || size > maxAttachedInWindow && !c.crowded || size == 0 && call.Count > 0 {
+	if !inlined || size > maxInlineInWindow && !c.contended || size == 0 && call.Count > 0 {
 		if where, ok := c.placesOf(call); ok {
-			*s.places(), c.offered, routes, attach = where, where, routeDirect, attach && size == 0
+			*s.places(), c.offered = where, where
+			routes = routeDirect
+			inlined = inlined && size == 0
 		}
 	}
-	if attach {
-		routes |= routeAttached
-		copy(s.attached[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
+	if inlined {
+		routes |= routeInline
+		copy(s.inline[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
 	}
 	t := c.tunerFor(call, routes)
-	s.signature, s.routes, s.cached = signatureOf(call), routes, t != nil && t.nextCached()
-	c.saidCrowded = c.policy.GaveWay()
-	s.crowded = c.saidCrowded
+	s.signature = signatureOf(call)
+	s.routes = routes
+	s.cached = t != nil && t.nextCached()
+	c.saidContended = c.policy.Contended()
+	s.contended = c.saidContended
 	return routes
 }
 
 // agree checks that all ranks make the same call, and returns the routes that suit all.
 func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 	mine := signatureOf(call)
-	c.crowded = c.saidCrowded
+	c.contended = c.saidContended
 	for peer := range c.ranks {
 		if peer == c.rank {
 			continue
@@ -196,7 +200,7 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 		if s.signature != mine {
 			return 0, c.mismatch()
 		}
-		routes, c.crowded = routes&s.routes, c.crowded || s.crowded
+		routes, c.contended = routes&s.routes, c.contended || s.contended
 	}
 	if call.Kind == driver.AllToAllV {
 		return routes, c.agreeOnParts(call)
@@ -225,11 +229,11 @@ func (c *comm) streams(call *driver.Call) bool {
 	return max(call.Recv.Len(), call.Count*call.Type.Size())*c.ranks >= streamedFrom
 }
 
-// inSteps does a long job in parts, and gives up between them if that is in vain.
+// inSteps does a long job in parts, and stops between them if ctx has ended or a rank is lost.
 func (c *comm) inSteps(ctx context.Context, size int, do func(offset, size int)) error {
 	for offset := 0; offset < size; offset += directStep {
 		if offset > 0 {
-			if err := c.checkPace(ctx); err != nil {
+			if err := c.checkContext(ctx); err != nil {
 				return err
 			}
 			if err := c.checkPeers(); err != nil {
@@ -241,23 +245,23 @@ func (c *comm) inSteps(ctx context.Context, size int, do func(offset, size int))
 	return nil
 }
 
-// stretch is a range of bytes in a buffer.
-type stretch struct{ offset, size int }
+// byteRange is a range of bytes in a buffer.
+type byteRange struct{ offset, size int }
 
-// step returns the nth piece of the stretch, which is empty past its end.
-func (s stretch) step(n, piece int) stretch {
-	return stretch{s.offset + n*piece, max(0, min(piece, s.size-n*piece))}
+// step returns the nth piece of the range, which is empty past its end.
+func (s byteRange) step(n, piece int) byteRange {
+	return byteRange{s.offset + n*piece, max(0, min(piece, s.size-n*piece))}
 }
 
-// copyOut copies a stretch of a buffer to a stage.
-func (c *comm) copyOut(stage, buffer unsafe.Pointer, s stretch) {
+// copyOut copies a range of a buffer to a stage.
+func (c *comm) copyOut(stage, buffer unsafe.Pointer, s byteRange) {
 	if s.size > 0 {
 		simd.Copy(stage, unsafe.Add(buffer, s.offset), s.size, c.streamsToStage(s.size))
 	}
 }
 
-// copyIn copies to a stretch of a buffer, unless the data is there already.
-func copyIn(buffer unsafe.Pointer, s stretch, from unsafe.Pointer, streamed bool) {
+// copyIn copies to a range of a buffer, unless the data is there already.
+func copyIn(buffer unsafe.Pointer, s byteRange, from unsafe.Pointer, streamed bool) {
 	if s.size > 0 && unsafe.Add(buffer, s.offset) != from {
 		simd.Copy(unsafe.Add(buffer, s.offset), from, s.size, streamed)
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/halyard/halyard/symmem"
 )
 
-// comm is one rank of a communicator.
+// comm is one rank of a communicator. One call runs at a time, in the order of turns, and takes
+// no lock. queueMu and windowsMu are never held together.
 type comm struct {
 	config      driver.Config
 	rank, ranks int
@@ -36,11 +37,11 @@ type comm struct {
 	// The rest belongs to the call whose turn it is.
 	round, progress  uint64
 	offered          places
-	from, to         []unsafe.Pointer // each rank's input and output, on the attached and direct routes
+	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
 	sources, targets []unsafe.Pointer
 	throughCache     bool
-	crowded          bool // some rank said so in the last call, which all ranks know alike
-	saidCrowded      bool
+	contended        bool // some rank said so in the last call, which all ranks know alike
+	saidContended    bool
 	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer
 	blocked          [][2]bool
@@ -87,7 +88,7 @@ func (c *comm) awaitTurn(ctx context.Context, turn uint64) error {
 			return err
 		}
 	}
-	return c.checkAlarm()
+	return c.checkFailed()
 }
 
 func (c *comm) run(ctx context.Context, calls []driver.Call) error {

@@ -9,7 +9,7 @@
 // A collective is a series of rounds, in each of which every rank fills a slot and
 // waits for the others'. The first round compares the calls and picks a route:
 //
-//   - attached: small inputs travel in that same slot, and no other round is needed;
+//   - inline: small inputs travel in that same slot, and no other round is needed;
 //   - direct: inputs in windows are read, and results written, where they lie;
 //   - staged: anything else passes through the slots piece by piece.
 package host
@@ -56,7 +56,8 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	}
 	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
 	var err error
-	if c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions()); err != nil {
+	c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions())
+	if err != nil {
 		return nil, err
 	}
 	// A new memfd is all zeros, which is the state that the protocol starts from.

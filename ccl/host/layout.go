@@ -12,13 +12,13 @@ const (
 	maxRanks = 1024
 
 	cacheLine = 64
-	// apart is two cache lines, which CPUs fetch in pairs.
-	apart = 2 * cacheLine
+	// cacheLinePair is two cache lines, which CPUs fetch in pairs.
+	cacheLinePair = 2 * cacheLine
 
-	// maxAttached is the largest input that travels in the first round.
-	maxAttached = 8 << 10
-	// attachedBudget bounds what one rank reads in that round, from all ranks together.
-	attachedBudget = 32 << 10
+	// maxInline is the largest input that travels in the first round.
+	maxInline = 8 << 10
+	// inlineBudget bounds what one rank reads in that round, from all ranks together.
+	inlineBudget = 32 << 10
 	// stageSize is what a rank can pass on in one round.
 	stageSize = 512 << 10
 	// ringBudget is shared by the rings from all other ranks.
@@ -35,14 +35,14 @@ type area struct {
 	// progress is 2k-1 during the rank's kth collective, and 2k after it.
 	progress atomic.Uint64
 	closed   atomic.Uint32
-	_        [apart - 12]byte
+	_        [cacheLinePair - 12]byte
 
 	// The rank sleeps on wakeUps. awaited says for whom: 1 + a rank, anyRank, or 0 if it is awake.
 	wakeUps wait.Counter
 	awaited atomic.Uint32
 	// failed is set once the communicator has failed. It is cheaper to read than Err.
 	failed atomic.Bool
-	_      [apart - 24]byte
+	_      [cacheLinePair - 24]byte
 }
 
 const anyRank = 1<<32 - 1
@@ -54,10 +54,10 @@ type slot struct {
 	signature signature
 	routes    route
 	cached    bool // rank 0's choice for the stores of this call
-	crowded   bool // the rank had to share its core in the call before
+	contended bool // the rank had to share its core in the call before
 	_         [5]byte
-	attached  [maxAttached]byte // or, without routeAttached, the places
-	_         [apart - 32]byte
+	inline    [maxInline]byte // or, without routeInline, the places
+	_         [cacheLinePair - 32]byte
 	stage     [stageSize]byte
 }
 
@@ -67,16 +67,16 @@ type places struct {
 	send, recv place
 }
 
-func (s *slot) places() *places { return (*places)(unsafe.Pointer(&s.attached)) }
+func (s *slot) places() *places { return (*places)(unsafe.Pointer(&s.inline)) }
 
 func (s *slot) staged(offset int) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(&s.stage), offset) }
 
 // ring carries the messages of one sender to one receiver. Its bytes follow it.
 type ring struct {
 	written atomic.Uint64
-	_       [apart - 8]byte
+	_       [cacheLinePair - 8]byte
 	read    atomic.Uint64
-	_       [apart - 8]byte
+	_       [cacheLinePair - 8]byte
 }
 
 // layout is what depends on the number of ranks.
@@ -85,16 +85,16 @@ type layout struct {
 	ringSize int // a power of two
 	// piece is the part of a stage that is meant for one rank.
 	piece int
-	// attachable is the largest input on the attached route.
-	attachable int
+	// inlineLimit is the largest input on the inline route.
+	inlineLimit int
 }
 
 func newLayout(ranks int) layout {
 	return layout{
-		rings:      ranks,
-		ringSize:   min(maxRing, 1<<(bits.Len(uint(ringBudget/ranks))-1)),
-		piece:      stageSize / ranks / cacheLine * cacheLine,
-		attachable: min(maxAttached, attachedBudget/ranks),
+		rings:       ranks,
+		ringSize:    min(maxRing, 1<<(bits.Len(uint(ringBudget/ranks))-1)),
+		piece:       stageSize / ranks / cacheLine * cacheLine,
+		inlineLimit: min(maxInline, inlineBudget/ranks),
 	}
 }
 

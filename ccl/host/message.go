@@ -44,8 +44,9 @@ func (c *comm) exchangeMessages(ctx context.Context) (err error) {
 	for spinner := c.policy.Spinner(); len(c.transfers) > 0 && err == nil; {
 		switch {
 		case advanced():
-			if spinner = c.policy.Spinner(); err == nil && len(c.transfers) > 0 {
-				err = c.checkPace(ctx)
+			spinner = c.policy.Spinner()
+			if err == nil && len(c.transfers) > 0 {
+				err = c.checkContext(ctx)
 			}
 		case spinner.Spin() || c.sleep(anyRank, advanced):
 		default:
@@ -108,7 +109,7 @@ func (c *comm) write(t *transfer) (bool, error) {
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
 	}
 	offset, size := c.chunk(t, cursor, limit)
-	c.copyOut(r.bytes(offset), t.call.Send.UnsafePointer(), stretch{t.moved, size})
+	c.copyOut(r.bytes(offset), t.call.Send.UnsafePointer(), byteRange{t.moved, size})
 	t.moved += size
 	r.written.Store(cursor + uint64(sys.RoundUp(size, envelopeSize)))
 	return true, nil
@@ -128,7 +129,7 @@ func (c *comm) read(t *transfer) (bool, error) {
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
 	}
 	offset, size := c.chunk(t, cursor, limit)
-	copyIn(t.call.Recv.UnsafePointer(), stretch{t.moved, size}, r.bytes(offset), c.streams(t.call))
+	copyIn(t.call.Recv.UnsafePointer(), byteRange{t.moved, size}, r.bytes(offset), c.streams(t.call))
 	t.moved += size
 	r.read.Store(cursor + uint64(sys.RoundUp(size, envelopeSize)))
 	return true, nil

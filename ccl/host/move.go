@@ -11,39 +11,39 @@ import (
 // A block of up to fewStages bytes goes in shorter pieces, since its receivers sit idle for the first.
 const fewStages = 4 * stageSize
 
-// personal reports whether a sender has different data for each receiver.
-func personal(call *driver.Call) bool {
+// perPeer reports whether a sender has different data for each receiver.
+func perPeer(call *driver.Call) bool {
 	return call.Kind == driver.Scatter || call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV
 }
 
-func partOf(call *driver.Call, part driver.Part) stretch {
-	return stretch{part.Offset * call.Type.Size(), part.Count * call.Type.Size()}
+func partOf(call *driver.Call, part driver.Part) byteRange {
+	return byteRange{part.Offset * call.Type.Size(), part.Count * call.Type.Size()}
 }
 
-func blockOf(call *driver.Call, index int) stretch {
+func blockOf(call *driver.Call, index int) byteRange {
 	return partOf(call, driver.Part{Offset: index * call.Count, Count: call.Count})
 }
 
-// outgoing returns the stretch of this rank's input that is for the peer.
-func outgoing(call *driver.Call, peer int) stretch {
+// outgoing returns the range of this rank's input that is for the peer.
+func outgoing(call *driver.Call, peer int) byteRange {
 	switch {
 	case call.Send.Len() == 0:
-		return stretch{}
+		return byteRange{}
 	case call.Kind == driver.AllToAllV:
 		return partOf(call, call.SendParts[peer])
-	case personal(call):
+	case perPeer(call):
 		return blockOf(call, peer)
 	default:
 		return blockOf(call, 0)
 	}
 }
 
-// incoming returns the stretch of this rank's output that comes from the peer.
-func incoming(call *driver.Call, peer int) stretch {
+// incoming returns the range of this rank's output that comes from the peer.
+func incoming(call *driver.Call, peer int) byteRange {
 	fromRoot := call.Kind == driver.Broadcast || call.Kind == driver.Scatter
 	switch {
 	case call.Recv.Len() == 0 || fromRoot && peer != call.Peer:
-		return stretch{}
+		return byteRange{}
 	case fromRoot:
 		return blockOf(call, 0)
 	case call.Kind == driver.AllToAllV:
@@ -67,11 +67,11 @@ func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 			source = unsafe.Add(call.Send.UnsafePointer(), outgoing(call, peer).offset)
 		case call.Kind == driver.AllToAllV:
 			source = unsafe.Add(source, c.partsOf(peer).sent[c.rank].offset)
-		case personal(call):
+		case perPeer(call):
 			source = unsafe.Add(source, blockOf(call, c.rank).offset)
 		}
 		err := c.inSteps(ctx, in.size, func(offset, size int) {
-			copyIn(call.Recv.UnsafePointer(), stretch{in.offset + offset, size}, unsafe.Add(source, offset), c.streams(call))
+			copyIn(call.Recv.UnsafePointer(), byteRange{in.offset + offset, size}, unsafe.Add(source, offset), c.streams(call))
 		})
 		if err != nil {
 			return err
@@ -84,8 +84,9 @@ func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 // staged before its place is written, so an all-to-all works in place.
 func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
-	longest, piece, spacing := c.longestBlock(call), stageSize, 0
-	if personal(call) {
+	longest := c.longestBlock(call)
+	piece, spacing := stageSize, 0
+	if perPeer(call) {
 		piece, spacing = c.piece, c.piece
 	} else if longest <= fewStages {
 		piece = stageSize / 4
@@ -100,10 +101,10 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {
 			copyIn(recv, own, unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset), c.streams(call))
 		}
-		if err := c.checkPace(ctx); err != nil {
+		if err := c.checkContext(ctx); err != nil {
 			return err
 		}
-		if err := c.meet(ctx); err != nil {
+		if err := c.syncRound(ctx); err != nil {
 			return err
 		}
 		for peer := range c.ranks {
@@ -128,7 +129,7 @@ func (c *comm) longestBlock(call *driver.Call) (size int) {
 // parts is what a rank stages in the first round of an AllToAllV.
 type parts struct {
 	longest int // of those it sends or expects
-	sent    [maxRanks]stretch
+	sent    [maxRanks]byteRange
 }
 
 func (c *comm) partsOf(rank int) *parts { return (*parts)(c.posted(rank).staged(0)) }

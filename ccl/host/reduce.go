@@ -10,14 +10,14 @@ import (
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
-// share returns the stretch of the input that a rank reduces for all. No two ranks
+// share returns the range of the input that a rank reduces for all. No two ranks
 // write to one cache line.
-func (c *comm) share(call *driver.Call, rank int) stretch {
+func (c *comm) share(call *driver.Call, rank int) byteRange {
 	size := call.Count * call.Type.Size()
 	if call.Kind == driver.ReduceScatter {
-		return stretch{rank * size, size}
+		return byteRange{rank * size, size}
 	}
-	return stretch{size: size}.step(rank, sys.RoundUp(ceilDiv(size, c.ranks), cacheLine))
+	return byteRange{size: size}.step(rank, sys.RoundUp(ceilDiv(size, c.ranks), cacheLine))
 }
 
 // fold reduces size bytes of c.sources into the targets, streaming to the first few.
@@ -28,8 +28,8 @@ func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed 
 	c.sources[c.rank] = nil // either may point into a Go slice
 }
 
-// reduceAttached has each rank that wants a result work it out by itself.
-func (c *comm) reduceAttached(call *driver.Call) {
+// reduceInline has each rank that wants a result work it out by itself.
+func (c *comm) reduceInline(call *driver.Call) {
 	if call.Recv.Len() == 0 {
 		return
 	}
@@ -86,10 +86,10 @@ func (c *comm) reduceStaged(ctx context.Context, call *driver.Call) error {
 				c.copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
 			}
 		}
-		if err := c.checkPace(ctx); err != nil {
+		if err := c.checkContext(ctx); err != nil {
 			return err
 		}
-		if err := c.meet(ctx); err != nil {
+		if err := c.syncRound(ctx); err != nil {
 			return err
 		}
 		c.reducePiece(call, n)
@@ -115,7 +115,8 @@ func (c *comm) reducePiece(call *driver.Call, n int) {
 	// The kernel streams to the first targets, and aligns itself to the very first.
 	targets, streamed := c.targets[:0], 0
 	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
-		if targets = append(targets, c.next().staged(c.rank*c.piece)); c.streamsToStage(piece.size) {
+		targets = append(targets, c.next().staged(c.rank*c.piece))
+		if c.streamsToStage(piece.size) {
 			streamed = 1
 		}
 	}
@@ -123,7 +124,8 @@ func (c *comm) reducePiece(call *driver.Call, n int) {
 		if call.Kind == driver.ReduceScatter {
 			piece.offset = n * c.piece
 		}
-		if targets = append(targets, unsafe.Add(recv, piece.offset)); c.streams(call) {
+		targets = append(targets, unsafe.Add(recv, piece.offset))
+		if c.streams(call) {
 			streamed = len(targets)
 		}
 	}

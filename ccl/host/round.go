@@ -12,11 +12,11 @@ import (
 // next returns the slot that this rank fills for the coming round.
 func (c *comm) next() *slot { return &c.area(c.rank).slots[(c.round+1)&1] }
 
-// posted returns a rank's slot of the round that has just met.
+// posted returns a rank's slot of the round that has just completed.
 func (c *comm) posted(rank int) *slot { return &c.area(rank).slots[c.round&1] }
 
-// meet posts this rank's slot and waits for all the others'.
-func (c *comm) meet(ctx context.Context) error {
+// syncRound posts this rank's slot and waits for all the others'.
+func (c *comm) syncRound(ctx context.Context) error {
 	c.round++
 	c.posted(c.rank).round.Store(c.round)
 	for peer := range c.ranks {
@@ -36,11 +36,11 @@ func (c *comm) meet(ctx context.Context) error {
 			}
 		}
 	}
-	// A rank that gave up has its buffers back, so what we read from them is suspect.
-	return c.checkAlarm()
+	// A rank that gave up may have reused its buffers, so what we read from them is invalid.
+	return c.checkFailed()
 }
 
-func (c *comm) checkAlarm() error {
+func (c *comm) checkFailed() error {
 	if c.area(c.rank).failed.Load() {
 		return c.Err()
 	}
@@ -89,7 +89,7 @@ func (c *comm) wakeAll() {
 	}
 }
 
-// checkRound says why waiting for this round is in vain, if it is.
+// checkRound returns an error if this round cannot complete, or ctx has ended.
 func (c *comm) checkRound(ctx context.Context) error {
 	if err := c.checkPeers(); err != nil || ctx.Err() == nil {
 		return err
@@ -117,8 +117,8 @@ func (c *comm) checkPeers() error {
 	return c.Err()
 }
 
-// checkPace is for long work, in which a rank may never have to sleep.
-func (c *comm) checkPace(ctx context.Context) error {
+// checkContext is for long work, in which a rank may never have to sleep.
+func (c *comm) checkContext(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return gaveUp(ctx)
 	}

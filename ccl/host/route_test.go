@@ -25,17 +25,17 @@ func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 		testutil.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
 		slice := device.SpanOf(make([]byte, size))
 		for _, route := range []struct {
-			span            device.Span
-			rounds          uint64
-			stages, crowded bool
+			span              device.Span
+			rounds            uint64
+			stages, contended bool
 		}{
 			{span: window.Slice(0, 8), rounds: 1}, {span: slice.Slice(0, 4096), rounds: 1},
 			{span: window.Slice(64, 4096), rounds: 2}, {span: window, rounds: 2},
-			{span: window.Slice(64, 4096), rounds: 1, crowded: true}, {span: window, rounds: 2, crowded: true},
+			{span: window.Slice(64, 4096), rounds: 1, contended: true}, {span: window, rounds: 2, contended: true},
 			{span: slice, rounds: 1 + size/stageSize + 1, stages: true},
 		} {
 			before := c.round
-			c.crowded = route.crowded
+			c.contended = route.contended
 			assert.NoError(t, dev.Fill(route.span, 1))
 			call := driver.Call{Kind: driver.AllReduce, Type: driver.Uint8, Count: route.span.Len(), Send: route.span, Recv: route.span}
 			assert.NoError(t, c.Run(t.Context(), []driver.Call{call}, nil))
@@ -46,7 +46,7 @@ func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 	})
 }
 
-func TestAllRanksAgreeWhetherAnyIsCrowded(t *testing.T) {
+func TestAllRanksAgreeWhetherAnyIsContended(t *testing.T) {
 	const ranks = 3
 	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
 	testutil.All(t, ranks, func(rank int) error {
@@ -54,20 +54,20 @@ func TestAllRanksAgreeWhetherAnyIsCrowded(t *testing.T) {
 		call := &driver.Call{Kind: driver.Barrier}
 		for _, sufferer := range []int{1, -1, 0} {
 			offered := c.offer(call)
-			c.saidCrowded, c.next().crowded = rank == sufferer, rank == sufferer
-			assert.NoError(t, c.meet(t.Context()))
+			c.saidContended, c.next().contended = rank == sufferer, rank == sufferer
+			assert.NoError(t, c.syncRound(t.Context()))
 			_, err := c.agree(call, offered)
 			assert.NoError(t, err)
-			assert.Equal(t, sufferer >= 0, c.crowded, "rank %d", rank)
+			assert.Equal(t, sufferer >= 0, c.contended, "rank %d", rank)
 		}
 		return nil
 	})
 }
 
 func TestTheLayoutIsBoundedAndAligned(t *testing.T) {
-	require.EqualValues(t, cacheLine/2, unsafe.Offsetof(slot{}.attached), "half of the flag's line carries data")
-	require.Zero(t, unsafe.Offsetof(slot{}.stage)%apart)
-	require.Zero(t, unsafe.Sizeof(area{})%apart)
+	require.EqualValues(t, cacheLine/2, unsafe.Offsetof(slot{}.inline), "half of the flag's line carries data")
+	require.Zero(t, unsafe.Offsetof(slot{}.stage)%cacheLinePair)
+	require.Zero(t, unsafe.Sizeof(area{})%cacheLinePair)
 	require.LessOrEqual(t, int(unsafe.Sizeof(parts{})), stageSize)
 	for ranks := 1; ranks <= maxRanks; ranks++ {
 		l := newLayout(ranks)
@@ -143,7 +143,7 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 		for _, cached := range []bool{true, false} {
 			c.tuners[0][call.Kind][0] = tuner{cached: cached}
 			offered := c.offer(call)
-			assert.NoError(t, c.meet(t.Context()))
+			assert.NoError(t, c.syncRound(t.Context()))
 			assert.NoError(t, c.runTuned(t.Context(), call, offered, (*comm).runStaged))
 			assert.Equal(t, cached, c.throughCache, "rank %d", rank)
 		}

@@ -49,7 +49,9 @@ func (t *tuner) recordTrial(cost float64) {
 	if t.trial == trialCalls || cost < t.otherCost {
 		t.otherCost = cost
 	}
-	if t.trial--; t.trial == 0 && t.otherCost < t.cost {
-		t.cached, t.cost, t.otherCost = !t.cached, t.otherCost, t.cost
+	t.trial--
+	if t.trial == 0 && t.otherCost < t.cost {
+		t.cached = !t.cached
+		t.cost, t.otherCost = t.otherCost, t.cost
 	}
 }

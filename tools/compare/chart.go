@@ -33,7 +33,8 @@ func chart(ratios []ratio) string {
 		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%s</text>`+"\n", at, 2*margin-lineHeight, bottom, margin+lineHeight/2, label)
 	}
 	for i, r := range ratios {
-		y, s, color := 2*margin+lineHeight*i, r.SpeedUp, "#4c8fd1"
+		y, s := 2*margin+lineHeight*i, r.SpeedUp
+		color := "#4c8fd1"
 		if s.Median < 1 {
 			color = "#e08a3c"
 		}

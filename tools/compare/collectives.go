@@ -51,7 +51,7 @@ func collectiveSections(ctx context.Context, o options) (times, memory section, 
 	add("all_reduce/floor", []contender{c.floorWith("cached"), c.floorWith("streamed"), window.timed()}, large, huge)
 	add("all_reduce/rewritten", timed(c.onSharedMemory(ranks, "all_reduce", "--rewrite")...), large)
 	add("all_reduce/4ranks", timed(c.onSharedMemory(crowd, "all_reduce")...), tiny.slower(20), small.slower(20), large.slower(5), huge.slower(3))
-	add("all_reduce/busy", []contender{{"quiet", true, window.run}, {window.name, false, window.runBesideStrangers}}, tiny)
+	add("all_reduce/busy", []contender{{"quiet", true, window.run}, {window.name, false, window.runOnBusyCores}}, tiny)
 	for _, op := range []string{"all_gather", "reduce_scatter", "broadcast", "alltoall"} {
 		add(op+"/shm", timed(c.onSharedMemory(ranks, op)...), large)
 	}

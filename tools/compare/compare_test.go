@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -91,5 +92,18 @@ func TestThePlainBaselinesVerifyWhatTheyMove(t *testing.T) {
 				assert.ErrorContains(t, err, failure)
 			}
 		}
+	}
+}
+
+func TestEveryWakeRowTakesItsPathAndEndsAfterItsSignal(t *testing.T) {
+	for _, way := range []string{futexFloor, socketFloor, "same-process", "mapped", "attached", "rings", "sockets", "symmem", "rma/shm", "rma/tcp"} {
+		groups := testutil.Groups(t, ranks)
+		testutil.All(t, ranks, func(rank int) error {
+			late, err := runWake(t.Context(), groups[rank], way, time.Millisecond)
+			if rank == 0 {
+				assert.True(t, late > 0 && late < time.Minute, "%s: %v", way, late)
+			}
+			return err
+		})
 	}
 }

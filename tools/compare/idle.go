@@ -78,13 +78,13 @@ func runIdle(ctx context.Context, rank *halyard.Rank, call, transport string) (u
 	if rank.Job.Rank() == 1 {
 		time.Sleep(idleTime)
 	}
-	before := cpuTime()
+	before := clock(unix.CLOCK_PROCESS_CPUTIME_ID)
 	err = meet()
-	return cpuTime() - before, err
+	return clock(unix.CLOCK_PROCESS_CPUTIME_ID) - before, err
 }
 
-func cpuTime() time.Duration {
-	var used unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // every kernel has this clock
-	return time.Duration(used.Nano())
+func clock(id int32) time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(id, &now) // every kernel has these clocks
+	return time.Duration(now.Nano())
 }

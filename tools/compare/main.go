@@ -53,7 +53,7 @@ func main() {
 	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "9", cmdline.AtLeast(1)), "rounds", "how often to time each")
 	command.Flags().Var(cmdline.NewFlag(&o.rows, "PATTERN", ".", regexp.Compile), "rows", "measure only the rows whose names, such as put/shm/1MiB, match")
 	command.Flags().StringVar(&o.output, "output", "", "also write `NAME`.json and NAME.svg")
-	command.AddCommand(newPlainCommand(), newIdleCommand())
+	command.AddCommand(newPlainCommand(), newIdleCommand(), newWakeCommand())
 	cmdline.Main(command)
 }
 
@@ -69,7 +69,8 @@ func run(ctx context.Context, o options) error {
 		}
 		return nil
 	}
-	if o.scratch, err = os.MkdirTemp("", "halyard-compare-"); err != nil {
+	o.scratch, err = os.MkdirTemp("", "halyard-compare-")
+	if err != nil {
 		return err
 	}
 	return errors.Join(compare(ctx, o), os.RemoveAll(o.scratch))
@@ -88,7 +89,11 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	sections, err := selected([]section{times, memory, idle, transfers, nixlSection(o)}, o.rows)
+	wake, err := wakeSection(o)
+	if err != nil {
+		return err
+	}
+	sections, err := selected([]section{times, memory, idle, wake, transfers, nixlSection(o)}, o.rows)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,8 @@ func newPlainCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			var w workload
 			for i, number := range []*int{&w.bytes, &w.warmups, &w.iterations} {
-				if *number, err = strconv.Atoi(args[1+i]); err != nil {
+				*number, err = strconv.Atoi(args[1+i])
+				if err != nil {
 					return err
 				}
 			}
@@ -87,7 +88,8 @@ func runPlain(ctx context.Context, group *job.Group, streamed bool, pieces int, 
 		defer conn.Close() //nolint:errcheck // every byte has been acknowledged
 		move = streamer(conn, group.Rank(), source, destination)
 	}
-	if microseconds, err = w.time(move); err != nil {
+	microseconds, err = w.time(move)
+	if err != nil {
 		return 0, err
 	}
 	if group.Rank() == receiver {
@@ -112,14 +114,18 @@ func (w workload) time(once func() error) (microseconds float64, err error) {
 // streamer returns a rank's part in one transfer, which a byte acknowledges.
 func streamer(conn net.Conn, rank int, source, destination []byte) func() error {
 	acknowledgement := make([]byte, 1)
-	return func() (err error) {
+	return func() error {
 		if rank == 0 {
-			if _, err = conn.Write(source); err == nil {
-				_, err = io.ReadFull(conn, acknowledgement)
+			if _, err := conn.Write(source); err != nil {
+				return err
 			}
-		} else if _, err = io.ReadFull(conn, destination); err == nil {
-			_, err = conn.Write(acknowledgement)
+			_, err := io.ReadFull(conn, acknowledgement)
+			return err
 		}
+		if _, err := io.ReadFull(conn, destination); err != nil {
+			return err
+		}
+		_, err := conn.Write(acknowledgement)
 		return err
 	}
 }

@@ -71,15 +71,15 @@ func (p program) tenTimes(usual workload) contender {
 	}}
 }
 
-// runBesideStrangers shares each core with a process that never sleeps.
-func (p program) runBesideStrangers(ctx context.Context, w workload) (float64, error) {
+// runOnBusyCores shares each core with a process that never sleeps.
+func (p program) runOnBusyCores(ctx context.Context, w workload) (float64, error) {
 	for core := range ranks {
-		stranger := exec.Command("taskset", "-c", strconv.Itoa(core), "sh", "-c", "while :; do :; done")
-		stranger.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		if err := stranger.Start(); err != nil {
+		spinner := exec.Command("taskset", "-c", strconv.Itoa(core), "sh", "-c", "while :; do :; done")
+		spinner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		if err := spinner.Start(); err != nil {
 			return 0, err
 		}
-		defer func() { _, _ = stranger.Process.Kill(), stranger.Wait() }()
+		defer func() { _, _ = spinner.Process.Kill(), spinner.Wait() }()
 	}
 	return p.run(ctx, w)
 }

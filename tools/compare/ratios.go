@@ -28,7 +28,8 @@ func ratiosOf(rows []*row) (ratios []ratio) {
 	for _, r := range rows {
 		rounds, best := map[string][]float64{}, r.bestPeer()
 		for c, own := range r.contenders {
-			if rounds[own.name] = r.results[c]; !own.isPeer {
+			rounds[own.name] = r.results[c]
+			if !own.isPeer {
 				ratios = append(ratios, ratio{
 					Row: r.name, Setting: own.name, Peer: r.contenders[best].name, Rounds: rounds,
 					Microseconds: median(r.results[c]), PeerMicroseconds: median(r.results[best]), SpeedUp: speedUp(r.results[c], r.results[best]),

@@ -53,7 +53,8 @@ func selected(sections []section, pattern *regexp.Regexp) (kept []section, err e
 		for _, r := range s.rows {
 			names = append(names, r.name)
 		}
-		if s.rows = slices.DeleteFunc(slices.Clone(s.rows), func(r *row) bool { return !pattern.MatchString(r.name) }); len(s.rows) > 0 {
+		s.rows = slices.DeleteFunc(slices.Clone(s.rows), func(r *row) bool { return !pattern.MatchString(r.name) })
+		if len(s.rows) > 0 {
 			kept = append(kept, s)
 		}
 	}
@@ -73,7 +74,8 @@ func (s section) measure(ctx context.Context) error {
 				c := (round + turn) % len(r.contenders)
 				limited, cancel := context.WithTimeout(ctx, runLimit)
 				result, err := r.contenders[c].run(limited, r.workload)
-				if cancel(); err != nil {
+				cancel()
+				if err != nil {
 					return fmt.Errorf("%s, %s: %w", r.name, r.contenders[c].name, err)
 				}
 				r.results[c] = append(r.results[c], result)

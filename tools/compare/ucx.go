@@ -48,7 +48,8 @@ func (p perftest) run(ctx context.Context, transports string, flags []string) (f
 	server.Stdout, server.Stderr = &said, &said
 	go func() {
 		err := server.Run()
-		if served <- err; err != nil {
+		served <- err
+		if err != nil {
 			stop()
 		}
 	}()
@@ -63,7 +64,8 @@ func (p perftest) run(ctx context.Context, transports string, flags []string) (f
 	if err != nil {
 		stop()
 	}
-	if err = errors.Join(err, <-served); err != nil {
+	err = errors.Join(err, <-served)
+	if err != nil {
 		return 0, fmt.Errorf("%w; the server said %q, and the client %q", err, &said, output)
 	}
 	return parsePerftest(string(output))

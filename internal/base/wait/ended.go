@@ -2,13 +2,13 @@ package wait
 
 import "context"
 
-// Ended makes a verdict match the context's error too, if the context has ended.
+// Ended makes a collective step's result match the context's error too, if the context has ended.
 // The text stays as every other rank has it.
-func Ended(ctx context.Context, verdict error) error {
-	if ctx.Err() == nil || verdict == nil {
-		return verdict
+func Ended(ctx context.Context, result error) error {
+	if ctx.Err() == nil || result == nil {
+		return result
 	}
-	return endedError{verdict, ctx.Err()}
+	return endedError{result, ctx.Err()}
 }
 
 type endedError struct {

@@ -1,4 +1,4 @@
-// Package wait is how Halyard waits: it spins briefly, gives way to other ranks,
+// Package wait is how Halyard waits: it spins briefly, yields to other ranks,
 // and then sleeps in the kernel, so that a busy rank is fast and an idle one is free.
 package wait
 
@@ -11,55 +11,55 @@ import (
 )
 
 const (
-	// A wait looks this often before it first gives way: briefly if its last yield
-	// found a taker for the core, which a yield longer than takenYield has.
-	crowdedPauses = 20
-	lonePauses    = 200
-	takenYield    = 2 * time.Microsecond
+	// A wait polls this often before it first yields: briefly if the core is contended,
+	// which a yield longer than contendedYield shows.
+	contendedPauses = 20
+	idlePauses      = 200
+	contendedYield  = 2 * time.Microsecond
 
-	// A rank keeps giving way for rankPatience before it sleeps. On a busy hypervisor
+	// A rank keeps yielding for rankYieldTime before it sleeps. On a busy hypervisor
 	// a sleeping core can take milliseconds to wake; if its peers fell asleep in
 	// that time, every later call would pay the same.
-	rankPatience = 20 * time.Millisecond
-	// pollPatience is the same for a wait that no other rank depends on.
-	pollPatience = 200 * time.Microsecond
+	rankYieldTime = 20 * time.Millisecond
+	// pollYieldTime is the same for a wait that no other rank depends on.
+	pollYieldTime = 200 * time.Microsecond
 
-	// A yield longer than slowYield may have handed a whole time slice to a stranger,
-	// from whom a sleeper gets the core back sooner. One alone may be the hypervisor's
-	// doing, so yielding stops, for shyFor, only when they come close together.
+	// A yield longer than slowYield means that an unrelated process took the core,
+	// which a futex wake-up preempts sooner. One alone may be the hypervisor's
+	// doing, so yielding stops, for noYieldFor, only when they come close together.
 	slowYield     = time.Millisecond
 	slowYieldCost = 16
-	shyAbove      = 2 * slowYieldCost
-	shyFor        = 100 * time.Millisecond
+	noYieldAbove  = 2 * slowYieldCost
+	noYieldFor    = 100 * time.Millisecond
 )
 
 var start = time.Now()
 
 func now() time.Duration { return time.Since(start) }
 
-// Policy says to whom waits give way. The wrong kind of yield costs a hundredfold.
+// Policy says to whom waits yield. The wrong kind of yield costs a hundredfold.
 type Policy struct {
 	Goroutines bool // some peer runs in this process
 	Processes  bool // some peer runs in another
 
-	patience time.Duration
-	crowded  atomic.Bool
-	gaveWay  atomic.Bool
-	distrust atomic.Int32 // each slow yield adds its cost, and each other takes 1 off
-	shyUntil atomic.Int64
+	yieldTime    time.Duration
+	contended    atomic.Bool
+	wasContended atomic.Bool
+	slowScore    atomic.Int32 // each slow yield adds its cost, and each other takes 1 off
+	noYieldUntil atomic.Int64
 }
 
 // Among sets the policy of one rank by where the others run.
 func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
-	p.patience = rankPatience
+	p.yieldTime = rankYieldTime
 	for peer := range ranks {
 		p.Goroutines = p.Goroutines || peer != rank && sameProcess(peer)
 		p.Processes = p.Processes || !sameProcess(peer)
 	}
 }
 
-// GaveWay reports whether a yield has found a taker for the core since it was last asked.
-func (p *Policy) GaveWay() bool { return p.gaveWay.Load() && p.gaveWay.Swap(false) }
+// Contended reports whether a yield has run another thread since it was last asked.
+func (p *Policy) Contended() bool { return p.wasContended.Load() && p.wasContended.Swap(false) }
 
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
@@ -72,9 +72,9 @@ type Spinner struct {
 // Spinner begins a wait.
 func (p *Policy) Spinner() Spinner { return Spinner{policy: p} }
 
-// Spin lets a moment pass. It returns false, at once, when it is time to sleep instead.
+// Spin pauses or yields. It returns false, at once, when it is time to sleep instead.
 func (s *Spinner) Spin() bool {
-	if s.spins < crowdedPauses || s.spins < lonePauses && s.began == 0 && !s.policy.crowded.Load() {
+	if s.spins < contendedPauses || s.spins < idlePauses && s.began == 0 && !s.policy.contended.Load() {
 		s.spins++
 		pause()
 		return true
@@ -90,7 +90,7 @@ func (s *Spinner) yield() bool {
 		s.began = now()
 		s.last = s.began
 	}
-	if s.last-s.began > max(s.policy.patience, pollPatience) || int64(s.last) < s.policy.shyUntil.Load() {
+	if s.last-s.began > max(s.policy.yieldTime, pollYieldTime) || int64(s.last) < s.policy.noYieldUntil.Load() {
 		return false
 	}
 	if s.policy.Goroutines {
@@ -105,21 +105,21 @@ func (s *Spinner) yield() bool {
 	return true
 }
 
-// learn takes in how long a yield lasted. Waits may race here; it is only a guess.
+// learn records how long a yield lasted. Waits may race here; it is only a guess.
 func (p *Policy) learn(took, now time.Duration) {
-	if crowded := took > takenYield; crowded != p.crowded.Load() {
-		p.crowded.Store(crowded)
+	if contended := took > contendedYield; contended != p.contended.Load() {
+		p.contended.Store(contended)
 	}
-	if took > takenYield {
-		p.gaveWay.Store(true)
+	if took > contendedYield {
+		p.wasContended.Store(true)
 	}
-	switch distrust := p.distrust.Load(); {
-	case took > slowYield && distrust+slowYieldCost > shyAbove:
-		p.shyUntil.Store(int64(now + shyFor))
+	switch slowScore := p.slowScore.Load(); {
+	case took > slowYield && slowScore+slowYieldCost > noYieldAbove:
+		p.noYieldUntil.Store(int64(now + noYieldFor))
 	case took > slowYield:
-		p.distrust.Store(distrust + slowYieldCost)
-	case distrust > 0:
-		p.distrust.Store(distrust - 1)
+		p.slowScore.Store(slowScore + slowYieldCost)
+	case slowScore > 0:
+		p.slowScore.Store(slowScore - 1)
 	}
 }
 
@@ -135,3 +135,6 @@ const idleNap = 4 * MaxNap
 func (s *Spinner) Nap() time.Duration {
 	return min(max((now()-s.began)/16, 20*time.Microsecond), idleNap)
 }
+
+// pause tells the core that this is a spin loop.
+func pause()

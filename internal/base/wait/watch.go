@@ -3,6 +3,7 @@ package wait
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Watch returns a context that also ends, with that cause, soon after check first
@@ -22,4 +23,17 @@ func Watch(ctx context.Context, check func() error) (_ context.Context, stop fun
 		}
 	})
 	return ctx, func() { cancel(nil); watcher.Wait() }
+}
+
+// Ticker paces a watcher that looks for failures every [MaxNap]. All tickers of a process
+// fire together, so that it wakes no more often for having many.
+type Ticker struct{ timer *time.Timer }
+
+// NewTicker returns a ticker, which needs no stopping.
+func NewTicker() Ticker { return Ticker{time.NewTimer(MaxNap)} }
+
+// Next returns a channel that gets the next tick.
+func (t Ticker) Next() <-chan time.Time {
+	t.timer.Reset(MaxNap - now()%MaxNap)
+	return t.timer.C
 }

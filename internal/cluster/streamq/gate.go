@@ -18,7 +18,7 @@ const (
 	wordSize      = 8
 )
 
-// Pool makes the gates of one device.
+// Pool makes the gates of one device. Its two locks are never held together.
 type Pool struct {
 	life   lifetime.Handle
 	device *device.Device
@@ -79,7 +79,7 @@ func (p *Pool) takeSpare() (g *Gate) {
 }
 
 func (p *Pool) take() (g *Gate, err error) {
-	if g = p.takeSpare(); g != nil {
+	if g := p.takeSpare(); g != nil {
 		return g, nil
 	}
 	p.making.Lock()
@@ -96,7 +96,8 @@ func (p *Pool) take() (g *Gate, err error) {
 		g.opened = make(chan struct{}, 1)
 		g.hold = g.awaitToken
 	}
-	if g.arrival, err = p.device.NewEvent(device.EventOptions{}); err != nil {
+	g.arrival, err = p.device.NewEvent(device.EventOptions{})
+	if err != nil {
 		return nil, err
 	}
 	p.life.Defer(g.arrival.Close)

@@ -33,19 +33,6 @@ func (q *Queue[T]) Pop() (item T, ok bool) {
 	return item, true
 }
 
-// TakeAll removes every item that fits.
-func (q *Queue[T]) TakeAll(fits func(T) bool) (taken []T) {
-	kept := slices.DeleteFunc(q.Items(), func(item T) bool {
-		if !fits(item) {
-			return false
-		}
-		taken = append(taken, item)
-		return true
-	})
-	q.items = q.items[:q.head+len(kept)]
-	return taken
-}
-
 // Clear removes every item.
 func (q *Queue[T]) Clear() []T {
 	items := q.Items()

@@ -12,9 +12,9 @@ func TestAQueueBehavesLikeASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var queue Queue[int]
 		var model []int
-		isOdd := func(n int) bool { return n%2 != 0 }
 		take := func(t *rapid.T, i, got int, ok bool) {
-			if require.Equal(t, i >= 0, ok); ok {
+			require.Equal(t, i >= 0, ok)
+			if ok {
 				require.Equal(t, model[i], got)
 				model = slices.Delete(model, i, i+1)
 			}
@@ -28,11 +28,6 @@ func TestAQueueBehavesLikeASlice(t *testing.T) {
 				}
 			},
 			"pop": func(t *rapid.T) { got, ok := queue.Pop(); take(t, min(len(model)-1, 0), got, ok) },
-			"take all": func(t *rapid.T) {
-				for _, got := range queue.TakeAll(isOdd) {
-					take(t, slices.IndexFunc(model, isOdd), got, true)
-				}
-			},
 		})
 	})
 }

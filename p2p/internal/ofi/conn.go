@@ -16,17 +16,17 @@ import (
 )
 
 const (
-	// patience bounds each wait, as a connection begins or ends, for a peer that may be suspended.
-	patience = time.Second
-	// afterDeath is the time given to a dead peer's NIC to finish what was posted on it.
-	afterDeath = 500 * time.Millisecond
+	// peerWait bounds each wait, as a connection begins or ends, for a peer that may be suspended.
+	peerWait = time.Second
+	// deadPeerGrace is the time given to a dead peer's NIC to finish what was posted on it.
+	deadPeerGrace = 500 * time.Millisecond
 )
 
 type conn struct {
 	endpoint *endpoint
 	socket   transport.Conn
 	id       uint64
-	lanes    [transport.Lanes]lane
+	lanes    [transport.Lanes]messageStream
 
 	stopped chan struct{} // closed by Interrupt
 	failed  chan struct{} // closed once err is set
@@ -36,7 +36,7 @@ type conn struct {
 	markLeft func()
 	leaving  sync.Once
 	watcher  sync.WaitGroup
-	shared   sync.Map // the exports on loan, by id
+	shared   sync.Map // the regions exported to the peer, by id
 
 	// The rest is under the endpoint's mu.
 	peer                   *peer
@@ -46,16 +46,16 @@ type conn struct {
 	greeted                bool // some message has arrived
 	interrupted, detached  bool
 	unsent                 fifo.Queue[message]
-	flights                fifo.Queue[*transport.Flight] // until they are wholly posted
-	blocked                bool                          // it is in the endpoint's queue
-	posted                 int                           // sends and accesses
+	batches                fifo.Queue[*transport.RMABatch] // until they are wholly posted
+	blocked                bool                            // it is in the endpoint's queue
+	posted                 int                             // sends and accesses
 	accesses, accessesSize int
 	moved                  bool // since the last tick
 	stalled                time.Duration
 }
 
-// farewell is the last record on the socket. It says that its sender's RMA has ended.
-type farewell struct {
+// finalCounts is the last record on the socket. It says that its sender's RMA has ended.
+type finalCounts struct {
 	// Written lets the reader wait for the messages that the socket has overtaken.
 	Written [transport.Lanes]uint64 `json:"written"`
 }
@@ -78,7 +78,7 @@ func (e *endpoint) newConn(socket transport.Conn) (*conn, error) {
 	return c, nil
 }
 
-func (c *conn) aim(at introduction) (err error) {
+func (c *conn) setPeer(at endpointInfo) (err error) {
 	e := c.endpoint
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -103,7 +103,7 @@ func (c *conn) awaitGreeting() { c.settle(func() bool { return c.greeted }) }
 
 // settle waits a while for done, which it calls under the endpoint's mu.
 func (c *conn) settle(done func() bool) {
-	wait.AtMost(patience, func() bool {
+	wait.AtMost(peerWait, func() bool {
 		c.endpoint.mu.Lock()
 		defer c.endpoint.mu.Unlock()
 		return c.err != nil || done()
@@ -126,12 +126,13 @@ func (c *conn) fail(cause error) {
 	for _, m := range c.unsent.Clear() {
 		m.lane.sendEnded(m.buffer)
 	}
-	if c.ground(cause); c.endpoint.exclusive {
+	c.failQueued(cause)
+	if c.endpoint.exclusive {
 		c.endpoint.stop(cause)
 	}
 }
 
-func (c *conn) breakOff(cause error) {
+func (c *conn) abort(cause error) {
 	c.endpoint.mu.Lock()
 	defer c.endpoint.mu.Unlock()
 	c.fail(cause)
@@ -161,30 +162,31 @@ func (c *conn) Interrupt() {
 	if !c.interrupted {
 		c.interrupted = true
 		close(c.stopped)
-		c.ground(net.ErrClosed)
+		c.failQueued(net.ErrClosed)
 	}
 }
 
-// watch waits for the peer's farewell, or for the end of its socket.
+// watch waits for the peer's finalCounts, or for the end of its socket.
 func (c *conn) watch() {
-	last, err := netconn.ReadRecord[farewell](records(c.socket), wire.MaxRecord)
+	last, err := netconn.ReadRecord[finalCounts](records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
-		wait.AtMost(patience, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
-		c.breakOff(io.EOF)
+		wait.AtMost(peerWait, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		c.abort(io.EOF)
 		return
 	}
-	if c.breakOff(err); c.endpoint.exclusive {
+	c.abort(err)
+	if c.endpoint.exclusive {
 		return // the endpoint's end is the proof
 	}
 	select {
-	case <-time.After(afterDeath):
+	case <-time.After(deadPeerGrace):
 		c.markLeft()
 	case <-c.closing:
 	}
 }
 
-func (c *conn) hasAll(last farewell) bool {
+func (c *conn) hasAll(last finalCounts) bool {
 	for i, written := range last.Written {
 		if c.lanes[i].arrived.Load() < written {
 			return false
@@ -193,25 +195,25 @@ func (c *conn) hasAll(last farewell) bool {
 	return true
 }
 
-// Leave implements transport.Direct. It stays for the peer's own farewell, because the
+// Leave implements transport.Direct. It stays for the peer's own finalCounts, because the
 // provider may need this end to deliver the last messages.
 func (c *conn) Leave() error {
 	c.leaving.Do(func() {
 		c.Interrupt()
-		var last farewell
-		for !wait.AtMost(patience, func() bool { return c.isQuiet(&last) }) {
-			c.breakOff(net.ErrClosed)
+		var last finalCounts
+		for !wait.AtMost(peerWait, func() bool { return c.isQuiet(&last) }) {
+			c.abort(net.ErrClosed)
 		}
 		if netconn.WriteRecord(records(c.socket), last) == nil {
-			wait.AtMost(patience, func() bool { return isClosed(c.failed) })
+			wait.AtMost(peerWait, func() bool { return isClosed(c.failed) })
 		}
-		c.breakOff(net.ErrClosed)
+		c.abort(net.ErrClosed)
 	})
 	return nil
 }
 
-// isQuiet reports whether the NIC has none of our RMA, and drafts the farewell.
-func (c *conn) isQuiet(last *farewell) bool {
+// isQuiet reports whether the NIC has none of our RMA, and fills in last.
+func (c *conn) isQuiet(last *finalCounts) bool {
 	c.endpoint.mu.Lock()
 	defer c.endpoint.mu.Unlock()
 	for i := range c.lanes {

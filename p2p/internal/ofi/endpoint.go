@@ -22,16 +22,19 @@ import (
 // Only closing an endpoint takes back what was posted on it. A NIC ends each operation
 // by itself, whatever the peer's process does, so all connections share one endpoint.
 // The TCP provider waits for that process, so there each connection has its own.
+//
+// Lock order: the provider's opening, then its mu or this mu; apart from those, the registry's
+// changing, then its mu. Completed batches are reported with no lock held.
 type endpoint struct {
 	transport *provider
 	nic       *libfabric.Endpoint
 	exclusive bool
 	registry  registry
 
-	alarm          int // an eventfd
-	nudged, asleep atomic.Bool
-	closed         chan struct{}
-	closeErr       error
+	wakeFD        int // an eventfd
+	woken, asleep atomic.Bool
+	closed        chan struct{}
+	closeErr      error
 
 	mu      sync.Mutex
 	stopped error
@@ -43,15 +46,15 @@ type endpoint struct {
 	free       []int             // numbers for sends and RMA
 	unposted   []int             // receives
 	blocked    fifo.Queue[*conn] // each has work for which there was no room
-	landed     []*transport.Flight
+	completed  []*transport.RMABatch
 }
 
-// operation is what to do at a completion. It has a buffer or a flight.
+// operation is what to do at a completion. It has a buffer or an RMA batch.
 type operation struct {
 	conn   *conn
-	lane   *lane
+	lane   *messageStream
 	buffer buffer
-	flight *transport.Flight
+	rma    *transport.RMABatch
 	size   int
 }
 
@@ -64,29 +67,33 @@ type peer struct {
 
 func (t *provider) openEndpoint(index int) (_ *endpoint, err error) {
 	e := &endpoint{transport: t, closed: make(chan struct{}), conns: map[uint64]*conn{}, peers: map[string]*peer{}}
-	if e.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	e.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
 		return nil, sys.Error("eventfd", err)
 	}
-	if e.nic, err = t.catalog.Open(index); err != nil {
-		return nil, errors.Join(err, unix.Close(e.alarm))
+	e.nic, err = t.catalog.Open(index)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(e.wakeFD))
 	}
 	e.exclusive = e.nic.Core() == nic.TCP
-	e.registry.start(e.nic, t.config.Logger)
+	e.registry = registry{nic: e.nic, logger: t.config.Logger, entries: map[entryName]entry{}}
 	e.buffers.nic, e.operations = e.nic, make([]operation, e.nic.Receives+e.nic.Transmits)
 	for number := range e.operations {
 		if number >= e.nic.Receives {
 			e.free = append(e.free, number)
-		} else if e.operations[number].buffer, err = e.buffers.get(); err != nil {
-			return nil, errors.Join(err, e.release())
-		} else {
-			e.unposted = append(e.unposted, number)
+			continue
 		}
+		e.operations[number].buffer, err = e.buffers.get()
+		if err != nil {
+			return nil, errors.Join(err, e.release())
+		}
+		e.unposted = append(e.unposted, number)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.endpoints[e] = struct{}{}
 	t.config.Logger.Debug("opened a libfabric endpoint", "nic", e.nic.Offer)
-	e.nudged.Store(true)
+	e.woken.Store(true)
 	go e.run()
 	return e, nil
 }
@@ -97,7 +104,7 @@ func (e *endpoint) release() error {
 	if err == nil {
 		err = e.buffers.unmap()
 	}
-	return errors.Join(err, unix.Close(e.alarm))
+	return errors.Join(err, unix.Close(e.wakeFD))
 }
 
 // stop fails every connection, and has the goroutine close the endpoint. The caller holds mu.
@@ -105,7 +112,7 @@ func (e *endpoint) stop(cause error) {
 	if e.stopped != nil {
 		return
 	}
-	e.nudge()
+	e.wake()
 	e.stopped = cause
 	for _, c := range e.conns {
 		c.fail(cause)
@@ -120,27 +127,29 @@ func (e *endpoint) close() error {
 	return e.closeErr
 }
 
-// finish is the goroutine's last act: what the library has discarded has failed.
+// finish ends the goroutine, and fails the operations that the library has discarded.
 func (e *endpoint) finish() {
 	defer close(e.closed)
-	if e.closeErr = e.release(); e.closeErr != nil {
+	e.closeErr = e.release()
+	if e.closeErr != nil {
 		e.transport.config.Logger.Error("cannot close a libfabric endpoint", "error", e.closeErr)
 	} else {
 		e.transport.forget(e)
 	}
 	e.mu.Lock()
 	for number, o := range e.operations {
-		if o.flight != nil {
+		if o.rma != nil {
 			e.transmitted(number, e.stopped)
 		}
 	}
 	for _, c := range e.conns {
 		c.markLeft()
 	}
-	landed := e.landed
-	e.operations, e.free, e.unposted = nil, nil, nil // its lost peers may be kept for long
+	completed := e.completed
+	e.operations, e.free = nil, nil
+	e.unposted = nil // its lost peers may be kept for long
 	e.mu.Unlock()
-	report(landed)
+	report(completed)
 }
 
 // usePeer counts one more user of the entry. The caller holds mu.
@@ -159,7 +168,8 @@ func (e *endpoint) usePeer(name []byte) (*peer, error) {
 }
 
 func (e *endpoint) leavePeer(p *peer) {
-	if p.users--; p.users > 0 || e.stopped != nil {
+	p.users--
+	if p.users > 0 || e.stopped != nil {
 		return
 	}
 	if err := e.nic.Remove(p.address); err != nil {

@@ -27,9 +27,9 @@ type provider struct {
 	opening sync.Mutex
 	shared  *endpoint
 
-	mu        sync.Mutex
-	wish      nic.Wish
-	endpoints map[*endpoint]struct{} // until they are closed
+	mu         sync.Mutex
+	preference nic.Preference
+	endpoints  map[*endpoint]struct{} // until they are closed
 }
 
 // Open loads the library, and checks that it offers a NIC.
@@ -40,9 +40,10 @@ func Open(config transport.Config, options Options) (transport.Fabric, error) {
 	}
 	t := &provider{
 		config: config, options: options, endpoints: map[*endpoint]struct{}{},
-		wish: nic.Wish{Name: options.NIC, Near: options.Near, OnlyHardware: options.OnlyHardware, Local: options.Local},
+		preference: nic.Preference{Name: options.NIC, Near: options.Near, OnlyHardware: options.OnlyHardware, Local: options.Local},
 	}
-	if t.catalog, err = library.Catalog(); err != nil {
+	t.catalog, err = library.Catalog()
+	if err != nil {
 		return nil, err
 	}
 	if _, err := t.choose(); err != nil {
@@ -55,7 +56,7 @@ func Open(config transport.Config, options Options) (transport.Fabric, error) {
 func (t *provider) choose() (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.options.Machine.Choose(t.catalog.Offers, t.wish)
+	return t.options.Machine.Choose(t.catalog.Offers, t.preference)
 }
 
 func (t *provider) Address() string { return t.options.Sockets.Address() }
@@ -110,8 +111,8 @@ func (t *provider) newConn(socket transport.Conn) (*conn, error) {
 	return e.newConn(socket)
 }
 
-// introduction follows the hello on the socket, and is answered by another.
-type introduction struct {
+// endpointInfo follows the hello on the socket, and is answered by another.
+type endpointInfo struct {
 	Refusal  *remoteerr.Error `json:"refusal,omitempty"` // as in a welcome, which an engine without the fabric sends
 	Provider string           `json:"provider,omitempty"`
 	Name     []byte           `json:"name,omitempty"`
@@ -134,13 +135,14 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 		if err := netconn.WriteRecord(records(socket), wire.Hello{Fabric: true}); err != nil {
 			return err
 		}
-		if c, err = t.newConn(socket); err != nil {
+		c, err = t.newConn(socket)
+		if err != nil {
 			return err
 		}
-		if err := netconn.WriteRecord(records(socket), c.introduce()); err != nil {
+		if err := netconn.WriteRecord(records(socket), c.describe()); err != nil {
 			return err
 		}
-		return c.meet()
+		return c.readPeerInfo()
 	})
 	if err := open(c, socket, err); err != nil {
 		return nil, err
@@ -151,22 +153,23 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 
 func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 	var c *conn
-	var introduced bool
+	var described bool
 	err := netconn.Within(ctx, socket.Interrupt, func() (err error) {
-		if c, err = t.newConn(socket); err == nil {
-			err = c.meet()
+		c, err = t.newConn(socket)
+		if err == nil {
+			err = c.readPeerInfo()
 		} else {
 			// The socket would be reset if it were closed unread, and the refusal lost.
-			_, _ = netconn.ReadRecord[introduction](records(socket), wire.MaxRecord)
+			_, _ = netconn.ReadRecord[endpointInfo](records(socket), wire.MaxRecord)
 		}
 		if err != nil {
-			return errors.Join(err, netconn.WriteRecord(records(socket), introduction{Refusal: remoteerr.Pack(err)}))
+			return errors.Join(err, netconn.WriteRecord(records(socket), endpointInfo{Refusal: remoteerr.Pack(err)}))
 		}
-		err = netconn.WriteRecord(records(socket), c.introduce())
-		introduced = err == nil
+		err = netconn.WriteRecord(records(socket), c.describe())
+		described = err == nil
 		return err
 	})
-	if err != nil && introduced {
+	if err != nil && described {
 		c.awaitGreeting() // the peer does not know yet that we have given up
 	}
 	if err := open(c, socket, err); err != nil {
@@ -190,14 +193,14 @@ func open(c *conn, socket transport.Conn, err error) error {
 	return err
 }
 
-func (c *conn) introduce() introduction {
+func (c *conn) describe() endpointInfo {
 	nic := c.endpoint.nic
-	return introduction{Provider: nic.Provider, Name: nic.Name, Conn: c.id, Longest: nic.Longest}
+	return endpointInfo{Provider: nic.Provider, Name: nic.Name, Conn: c.id, Longest: nic.Longest}
 }
 
-// meet reads the peer's introduction, after which the connection can send.
-func (c *conn) meet() error {
-	theirs, err := netconn.ReadRecord[introduction](records(c.socket), wire.MaxRecord)
+// readPeerInfo reads the peer's endpointInfo, after which the connection can send.
+func (c *conn) readPeerInfo() error {
+	theirs, err := netconn.ReadRecord[endpointInfo](records(c.socket), wire.MaxRecord)
 	switch ours := c.endpoint.nic; {
 	case err != nil:
 		return err
@@ -208,6 +211,6 @@ func (c *conn) meet() error {
 	case theirs.Longest <= headerSize:
 		return wire.Malformed("the peer takes messages of only %d bytes", theirs.Longest)
 	default:
-		return c.aim(theirs)
+		return c.setPeer(theirs)
 	}
 }

@@ -24,8 +24,8 @@ type Options struct {
 	NIC          string
 	Near         device.BusID
 	OnlyHardware bool
-	// NoLoans keeps peers from reaching our memory by RMA.
-	NoLoans bool
+	// NoRemoteAccess keeps peers from reaching our memory by RMA.
+	NoRemoteAccess bool
 
 	PeerTimeout time.Duration
 	// StuckTimeout is how long a NIC may keep RMA for a peer that is lost, before its

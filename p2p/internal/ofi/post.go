@@ -24,7 +24,7 @@ const (
 
 // message is a buffer that is ready to be sent.
 type message struct {
-	lane   *lane
+	lane   *messageStream
 	buffer buffer
 	size   int
 }
@@ -33,16 +33,16 @@ type message struct {
 func (c *conn) Longest() int { return min(c.longest, longestAccess) }
 
 // Post implements transport.Poster.
-func (c *conn) Post(flight *transport.Flight) error {
+func (c *conn) Post(rma *transport.RMABatch) error {
 	c.endpoint.mu.Lock()
 	defer c.endpoint.mu.Unlock()
 	if c.err != nil || c.interrupted {
 		return cmp.Or(c.err, net.ErrClosed)
 	}
-	flight.Progress = transport.Progress{}
-	c.flights.Push(flight)
+	rma.Progress = transport.Progress{}
+	c.batches.Push(rma)
 	c.pump()
-	c.endpoint.nudge()
+	c.endpoint.wake()
 	return nil
 }
 
@@ -57,23 +57,24 @@ func (c *conn) pump() {
 		}
 		c.unsent.Pop()
 	}
-	for c.flights.Len() > 0 && c.accesses < maxAccesses && c.accessesSize < maxAccessesSize {
-		flight := c.flights.Items()[0]
-		a := &flight.Accesses[flight.Posted]
-		remote := a.Remote.(*lease)
+	for c.batches.Len() > 0 && c.accesses < maxAccesses && c.accessesSize < maxAccessesSize {
+		rma := c.batches.Items()[0]
+		a := &rma.Accesses[rma.Posted]
+		remote := a.Remote.(*importedKey)
 		access := libfabric.Operation{
 			Verb: libfabric.Read, Local: a.Local.Address + uintptr(a.LocalOffset), Descriptor: a.Local.Descriptor, Len: a.Len,
 			Remote: remote.Address + uint64(a.RemoteOffset), Key: remote.Key,
 		}
-		if flight.Write {
+		if rma.Write {
 			access.Verb = libfabric.Write
 		}
-		if !c.post(&access, operation{flight: flight, size: a.Len}) {
+		if !c.post(&access, operation{rma: rma, size: a.Len}) {
 			return
 		}
 		c.accesses, c.accessesSize = c.accesses+1, c.accessesSize+a.Len
-		if flight.Posted++; flight.Posted == len(flight.Accesses) {
-			c.flights.Pop()
+		rma.Posted++
+		if rma.Posted == len(rma.Accesses) {
+			c.batches.Pop()
 		}
 	}
 }
@@ -85,7 +86,8 @@ func (c *conn) post(what *libfabric.Operation, then operation) bool {
 		return false // until one of its own completes
 	}
 	last := len(e.free) - 1
-	if what.Peer = c.peer.address; last >= 0 {
+	what.Peer = c.peer.address
+	if last >= 0 {
 		err = e.nic.Post(e.free[last], what)
 	}
 	switch {
@@ -116,39 +118,41 @@ func (e *endpoint) transmitted(number int, err error) {
 		return
 	}
 	e.operations[number], e.free = operation{}, append(e.free, number)
-	if c.posted, c.moved = c.posted-1, true; err != nil {
+	c.posted--
+	c.moved = true
+	if err != nil {
 		c.fail(err)
 	}
-	if flight := o.flight; flight != nil {
+	if rma := o.rma; rma != nil {
 		c.accesses, c.accessesSize = c.accesses-1, c.accessesSize-o.size
-		flight.Ended, flight.Err = flight.Ended+1, cmp.Or(flight.Err, err)
-		e.landIfEnded(flight)
+		rma.Ended, rma.Err = rma.Ended+1, cmp.Or(rma.Err, err)
+		e.completeIfEnded(rma)
 	} else {
 		o.lane.sendEnded(o.buffer)
 	}
-	if c.flights.Len() > 0 || c.unsent.Len() > 0 {
+	if c.batches.Len() > 0 || c.unsent.Len() > 0 {
 		c.pumpLater()
 	}
 	c.forgetIfDone()
 }
 
-// landIfEnded needs a flight that has no error while it is queued.
-func (e *endpoint) landIfEnded(flight *transport.Flight) {
-	if flight.Ended == flight.Posted && (flight.Posted == len(flight.Accesses) || flight.Err != nil) {
-		e.landed = append(e.landed, flight)
+// completeIfEnded needs a batch that has no error while it is queued.
+func (e *endpoint) completeIfEnded(rma *transport.RMABatch) {
+	if rma.Ended == rma.Posted && (rma.Posted == len(rma.Accesses) || rma.Err != nil) {
+		e.completed = append(e.completed, rma)
 	}
 }
 
-// ground fails the flights that are not wholly posted.
-func (c *conn) ground(cause error) {
-	for _, flight := range c.flights.Clear() {
-		flight.Err = cause
-		c.endpoint.landIfEnded(flight)
+// failQueued fails the batches that are not wholly posted.
+func (c *conn) failQueued(cause error) {
+	for _, rma := range c.batches.Clear() {
+		rma.Err = cause
+		c.endpoint.completeIfEnded(rma)
 	}
-	c.endpoint.nudge()
+	c.endpoint.wake()
 }
 
 // waitsForPeer reports whether something is held up until the peer or its NIC acts.
 func (c *conn) waitsForPeer() bool {
-	return c.posted > 0 || c.unsent.Len() > 0 || c.flights.Len() > 0 || c.lanes[transport.Express].credit() == 0 || c.lanes[transport.Bulk].credit() == 0
+	return c.posted > 0 || c.unsent.Len() > 0 || c.batches.Len() > 0 || c.lanes[transport.Express].credit() == 0 || c.lanes[transport.Bulk].credit() == 0
 }

@@ -18,18 +18,19 @@ import (
 const (
 	// tick is how often connections are checked for a stall.
 	tick = 100 * time.Millisecond
-	// blindNap is the longest sleep when the provider would not end it.
-	blindNap = time.Millisecond
+	// pollNap is the longest sleep when the provider would not end it. It keeps a signal under a millisecond late.
+	pollNap = 500 * time.Microsecond
 	// idleNap is the sleep when nothing can stall. Its end only guards against a provider's lost wake-up.
 	idleNap = time.Second
 )
 
-var alarmValue = [8]byte{1}
+var wakeValue = [8]byte{1}
 
-// nudge makes the goroutine take a step soon. The caller holds mu.
-func (e *endpoint) nudge() {
-	if e.nudged.Store(true); e.stopped == nil && e.asleep.Swap(false) {
-		_, _ = unix.Write(e.alarm, alarmValue[:]) // fails only if it is ringing already
+// wake makes the goroutine take a step soon. The caller holds mu.
+func (e *endpoint) wake() {
+	e.woken.Store(true)
+	if e.stopped == nil && e.asleep.Swap(false) {
+		_, _ = unix.Write(e.wakeFD, wakeValue[:]) // fails only if a wake-up is pending already
 	}
 }
 
@@ -38,24 +39,26 @@ func (e *endpoint) run() {
 	defer e.finish()
 	policy := wait.Policy{Goroutines: true, Processes: true}
 	var completions []libfabric.Completion
-	var landed []*transport.Flight
+	var completed []*transport.RMABatch
 	var err error
 	var retrying, waiting bool
 	for spinner, ticked := policy.Spinner(), time.Now(); ; {
 		completions, err = e.nic.Poll(completions[:0])
-		active, due := e.nudged.Swap(false) || len(completions) > 0, time.Since(ticked) >= tick
+		active, due := e.woken.Swap(false) || len(completions) > 0, time.Since(ticked) >= tick
 		if active || due || retrying || err != nil {
 			e.mu.Lock()
 			e.step(completions, err)
-			if waiting = true; due {
+			waiting = true
+			if due {
 				waiting = e.checkStalls(min(time.Since(ticked), 2*tick)) // our own suspension is not the peer's
 				ticked = time.Now()
 			}
-			landed, e.landed = e.landed, landed[:0]
+			completed, e.completed = e.completed, completed[:0]
 			stopped := e.stopped
 			retrying = e.blocked.Len() > 0 || len(e.unposted) > 0
 			e.mu.Unlock()
-			if report(landed); stopped != nil {
+			report(completed)
+			if stopped != nil {
 				return
 			}
 		}
@@ -69,11 +72,11 @@ func (e *endpoint) run() {
 	}
 }
 
-func report(landed []*transport.Flight) {
-	for _, flight := range landed {
-		flight.Landed(flight.Err)
+func report(completed []*transport.RMABatch) {
+	for _, rma := range completed {
+		rma.Completed(rma.Err)
 	}
-	clear(landed)
+	clear(completed)
 }
 
 // sleep lasts until there is work, or for a nap where nothing would tell of it.
@@ -81,22 +84,24 @@ func (e *endpoint) sleep(nap time.Duration, retrying, waiting bool) {
 	e.asleep.Store(true)
 	defer e.asleep.Store(false)
 	queue, idle := e.nic.Arm()
-	if !idle || e.nudged.Load() {
+	if !idle || e.woken.Load() {
 		runtime.Gosched()
 		return
 	}
 	switch {
 	case queue < 0 || retrying:
-		nap = min(nap, blindNap)
+		nap = min(nap, pollNap)
 	case waiting:
 		nap = tick
 	default:
 		nap = idleNap
 	}
-	fds, limit := [2]unix.PollFd{{Fd: int32(e.alarm), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}, unix.NsecToTimespec(int64(nap))
-	if _, _ = unix.Ppoll(fds[:], &limit, nil); fds[0].Revents != 0 { // an interruption only ends the sleep
+	fds := [2]unix.PollFd{{Fd: int32(e.wakeFD), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}
+	limit := unix.NsecToTimespec(int64(nap))
+	_, _ = unix.Ppoll(fds[:], &limit, nil)
+	if fds[0].Revents != 0 { // an interruption only ends the sleep
 		var value [8]byte
-		_, _ = unix.Read(e.alarm, value[:])
+		_, _ = unix.Read(e.wakeFD, value[:])
 	}
 }
 
@@ -143,7 +148,8 @@ func (e *endpoint) checkStalls(passed time.Duration) (waiting bool) {
 	options := &e.transport.options
 	for _, c := range e.conns {
 		waiting = waiting || c.waitsForPeer()
-		if c.stalled += passed; c.moved || !c.waitsForPeer() {
+		c.stalled += passed
+		if c.moved || !c.waitsForPeer() {
 			c.stalled, c.moved = 0, false
 		}
 		switch {

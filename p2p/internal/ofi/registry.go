@@ -30,8 +30,8 @@ type export struct {
 func (t *provider) Export(id uint64, span device.Span) transport.Export {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.wish.Near.IsZero() {
-		t.wish.Near = span.Device().Info().BusID
+	if t.preference.Near.IsZero() {
+		t.preference.Near = span.Device().Info().BusID
 	}
 	return &export{t, id, span}
 }
@@ -69,10 +69,6 @@ type entry struct {
 	whyNot error
 }
 
-func (r *registry) start(nic *libfabric.Endpoint, logger *slog.Logger) {
-	r.nic, r.logger, r.entries = nic, logger, map[entryName]entry{}
-}
-
 func (r *registry) find(x *export, use libfabric.Use) (found entry, ok bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -83,7 +79,8 @@ func (r *registry) find(x *export, use libfabric.Use) (found entry, ok bool) {
 // findLocal returns any registration of the region, or else the refusal of a local one.
 func (r *registry) findLocal(x *export) (found entry, ok bool) {
 	for _, use := range uses {
-		if found, ok = r.find(x, use); ok && found.whyNot == nil {
+		found, ok = r.find(x, use)
+		if ok && found.whyNot == nil {
 			break
 		}
 	}
@@ -120,13 +117,15 @@ func (r *registry) register(span device.Span, use libfabric.Use) (made entry) {
 	case transport.OnCPU(span):
 		made.Registration, made.whyNot = r.nic.Register(uintptr(span.UnsafePointer()), span.Len(), use)
 	default:
-		if made.whyNot = r.nic.TakesDMABufs(); made.whyNot == nil {
+		made.whyNot = r.nic.TakesDMABufs()
+		if made.whyNot == nil {
 			made.dmabuf, made.whyNot = span.Device().ExportDMABuf(span)
 		}
 		if made.whyNot != nil {
 			break
 		}
-		if made.Registration, made.whyNot = r.nic.RegisterDMABuf(span, made.dmabuf, use); made.whyNot != nil {
+		made.Registration, made.whyNot = r.nic.RegisterDMABuf(span, made.dmabuf, use)
+		if made.whyNot != nil {
 			made = entry{whyNot: errors.Join(made.whyNot, made.dmabuf.Close())}
 		}
 	}

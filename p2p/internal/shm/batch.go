@@ -37,8 +37,8 @@ type batch struct {
 // NewBatch implements transport.Direct.
 func (*conn) NewBatch() transport.Batch { return new(batch) }
 
-func (b *batch) Add(write bool, local device.Span, remote transport.Window, offset int) {
-	w := remote.(*window)
+func (b *batch) Add(write bool, local device.Span, remote transport.RemoteMemory, offset int) {
+	w := remote.(*remoteMemory)
 	if w.pid != 0 {
 		b.addAttached(write, local, w.pid, w.address+uintptr(offset))
 		return
@@ -65,14 +65,16 @@ func (b *batch) delay(dst, src []byte) {
 	prefetch.Bytes(src)
 	oldest := &b.delayed[b.added%prefetch.Distance]
 	copy(oldest.dst, oldest.src)
-	oldest.dst, oldest.src, b.added = dst, src, b.added+1
+	oldest.dst, oldest.src = dst, src
+	b.added++
 }
 
 func (b *batch) addAttached(write bool, local device.Span, pid int, address uintptr) {
 	if len(b.local) == transport.MaxVector {
 		b.attach()
 	}
-	b.pid, b.write, b.bytes = pid, write, b.bytes+local.Len()
+	b.pid, b.write = pid, write
+	b.bytes += local.Len()
 	b.local = append(b.local, unix.Iovec{Base: (*byte)(local.UnsafePointer()), Len: uint64(local.Len())})
 	b.remote = append(b.remote, unix.RemoteIovec{Base: address, Len: local.Len()})
 }
@@ -93,7 +95,8 @@ func (b *batch) attach() {
 		}
 	}
 	clear(b.local)
-	b.local, b.remote, b.bytes = b.local[:0], b.remote[:0], 0
+	b.local, b.remote = b.local[:0], b.remote[:0]
+	b.bytes = 0
 }
 
 func (b *batch) Run() (err error) {

@@ -114,7 +114,7 @@ func (c *conn) watch() {
 func (c *conn) keepFiles(files []*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.files.Len() > maxFiles*wire.Window {
+	if c.files.Len() > maxFiles*wire.MaxRequests {
 		sys.CloseFiles(files...)
 		c.Interrupt()
 		return

@@ -33,13 +33,15 @@ func (t *Transport) Export(id uint64, span device.Span) transport.Export {
 		e.whyNot = fmt.Errorf("%s memory cannot be mapped", kind)
 		return e
 	}
-	if e.whyNot = t.allows(transport.Mapped); e.whyNot == nil {
-		e.whyNot = e.exportAllocations()
-	}
-	if e.whyNot != nil && kind == device.DeviceMemory {
-		if e.whyNot = t.allows(transport.IPC); e.whyNot == nil {
-			e.whyNot = e.exportIPC()
+	try := func(path transport.Path, export func() error) error {
+		if err := t.allows(path); err != nil {
+			return err
 		}
+		return export()
+	}
+	e.whyNot = try(transport.Mapped, e.exportAllocations)
+	if e.whyNot != nil && kind == device.DeviceMemory {
+		e.whyNot = try(transport.IPC, e.exportIPC)
 	}
 	return e
 }
@@ -60,7 +62,8 @@ func (e *export) exportAllocations() (err error) {
 	e.parts = append(e.parts, shareable)
 	defer func() {
 		if err != nil {
-			e.handles, e.offset, err = nil, 0, errors.Join(err, e.Close())
+			e.handles, e.offset = nil, 0
+			err = errors.Join(err, e.Close())
 		}
 	}()
 	for at := 0; at < e.span.Len(); {

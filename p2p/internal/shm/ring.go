@@ -20,7 +20,8 @@ const (
 // ringControl is the shared state of a ring.
 type ringControl struct{ writer, reader cursor }
 
-// cursor is what one end of a ring shows the other.
+// cursor is what one end of a ring shows the other. Only its end writes bytes. A sleeper sets asleep
+// and is woken through the socket, not by a futex, so that it also sees the peer die.
 type cursor struct {
 	bytes   atomic.Uint64 // so far
 	_       [cacheLine - 8]byte
@@ -85,15 +86,12 @@ func (c *conn) startLanes() {
 		if i == transport.Bulk {
 			in, out = c.theirs.bulk[:], c.ours.bulk[:]
 		}
-		l := &c.lanes[i]
-		l.conn, l.policy.Goroutines, l.policy.Processes = c, c.sameProcess, !c.sameProcess
-		l.in.start(in, &c.theirs.rings[i].reader, &c.theirs.rings[i].writer, 0)
-		l.out.start(out, &c.ours.rings[i].writer, &c.ours.rings[i].reader, len(out))
+		c.lanes[i] = ringStream{
+			conn: c, policy: wait.Policy{Goroutines: c.sameProcess, Processes: !c.sameProcess},
+			in:  ring{data: in, own: &c.theirs.rings[i].reader, other: &c.theirs.rings[i].writer, woken: make(chan struct{}, 1)},
+			out: ring{data: out, own: &c.ours.rings[i].writer, other: &c.ours.rings[i].reader, woken: make(chan struct{}, 1), lead: uint64(len(out))},
+		}
 	}
-}
-
-func (r *ring) start(data []byte, own, other *cursor, lead int) {
-	r.data, r.own, r.other, r.lead, r.woken = data, own, other, uint64(lead), make(chan struct{}, 1)
 }
 
 func (r *ring) available() uint64 { return r.other.bytes.Load() + r.lead - r.at.Load() }
@@ -137,7 +135,10 @@ func (l *ringStream) AwaitData() error { return l.conn.awaitRing(&l.in) }
 func (l *ringStream) SetPolled(polled bool) {
 	if polled {
 		l.in.own.polling.Store(polledNow)
-	} else if l.in.own.polling.Store(polledLately); l.in.available() > 0 {
+		return
+	}
+	l.in.own.polling.Store(polledLately)
+	if l.in.available() > 0 {
 		transport.Poke(l.in.woken)
 	}
 }
@@ -154,7 +155,8 @@ func (l *ringStream) AwaitRoom() error {
 func (c *conn) awaitRing(r *ring) error {
 	defer r.own.asleep.Store(false)
 	for {
-		if r.own.asleep.Store(true); r.available() > 0 {
+		r.own.asleep.Store(true)
+		if r.available() > 0 {
 			return nil
 		}
 		// What a peer wrote before it left is still to be read.

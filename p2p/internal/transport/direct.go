@@ -31,18 +31,18 @@ type Exporter interface {
 // Export is one transport's registration of a region.
 type Export interface{ Close() error }
 
-// Direct lets each end of a connection use the other's memory with no work for its owner.
-// The engine carries the offers, in order, and recalls what they lent.
+// Direct lets each end of a connection use the other's memory with no work for its owner (zero-copy).
+// The engine carries the offers, in order, and recalls what they exported.
 type Direct interface {
-	// Share lends the memory under one or more keys. It comes once, before any Lend of it.
-	Share(memory Export) (loan Loan, offer []byte, err error)
-	// Lend gives access through one key.
-	Lend(terms Terms) (loan Loan, offer []byte, err error)
+	// ExportMemory exports the memory under one or more keys. It comes once, before any ExportKey of it.
+	ExportMemory(memory Export) (exportedKey ExportedKey, offer []byte, err error)
+	// ExportKey gives access through one key.
+	ExportKey(terms Terms) (exportedKey ExportedKey, offer []byte, err error)
 
-	// TakeMemory and TakeKey take in the peer's offers. An error ends the connection.
-	TakeMemory(offer []byte) error
-	TakeKey(offer []byte) (Lease, error)
-	// Unmap gives up the peer's memory, once no window on it is entered.
+	// ImportMemory and ImportKey take in the peer's offers. An error ends the connection.
+	ImportMemory(offer []byte) error
+	ImportKey(offer []byte) (ImportedKey, error)
+	// Unmap gives up the peer's memory, once no RemoteMemory of it is entered.
 	Unmap(memory uint64) error
 
 	// Leave gives up all of the peer's memory, and then tells it so.
@@ -65,28 +65,28 @@ type Terms struct {
 	Writable     bool
 }
 
-// Loan is the owner's side of an offer.
-type Loan interface {
+// ExportedKey is the owner's side of an offer: of a key, or of the memory under keys.
+type ExportedKey interface {
 	// Revoke refuses new use at once, as far as the owner can by itself.
 	Revoke()
-	// Idle reports whether a revoked loan is seen to be out of use. If it never can be,
-	// the engine waits for the peer's word.
+	// Idle reports whether a revoked export is seen to be out of use. If it never can be,
+	// the engine waits for the peer's acknowledgement.
 	Idle() bool
-	// Close is called once the loan is out of use.
+	// Close is called once the export is out of use.
 	Close()
 }
 
-// Lease is the peer's side of a key's offer.
-type Lease interface {
-	// Open returns a window for copies with local, and with any memory of the same
-	// device and kind. With no window, the lanes must serve. It may take long.
-	Open(local device.Span) (w Window, path Path, reason string)
-	// Close refuses new use of its windows, and returns when none is entered.
+// ImportedKey is the peer's side of a key's offer.
+type ImportedKey interface {
+	// Open returns the memory for copies with local, and with any memory of the same
+	// device and kind. With nil, the lanes must serve. It may take long.
+	Open(local device.Span) (w RemoteMemory, path Path, reason string)
+	// Close refuses new use of what Open returned, and returns when none is entered.
 	Close()
 }
 
-// Window is the memory behind one key.
-type Window interface {
+// RemoteMemory is the memory behind one key.
+type RemoteMemory interface {
 	// Enter checks the key, the right and the bound, and keeps a revocation from
 	// finishing until Leave.
 	Enter(write bool, end int) error
@@ -95,16 +95,16 @@ type Window interface {
 	Span() device.Span
 }
 
-// Choosy is a [Window] that some transfers are better off without.
-type Choosy interface {
+// SizeLimited is a [RemoteMemory] that is slower than the lanes for some sizes.
+type SizeLimited interface {
 	// Suits reports whether a transfer of that shape is faster here than on the lanes.
 	Suits(pieces, bytes int) bool
 }
 
-// Batch makes copies through entered windows, for one goroutine at a time.
+// Batch makes copies through entered remote memory, for one goroutine at a time.
 type Batch interface {
 	// Add may copy at once, or leave that to Run.
-	Add(write bool, local device.Span, remote Window, offset int)
+	Add(write bool, local device.Span, remote RemoteMemory, offset int)
 	// Run returns when the copies are visible at their destinations, or have failed and
 	// touch no more memory.
 	Run() error

@@ -27,12 +27,12 @@ type Poster interface {
 	Register(memory Export) Local
 	// Longest is the most bytes in one [Access].
 	Longest() int
-	// Post starts a flight through entered windows, and does not block. After an error
+	// Post starts a batch through entered remote memory, and does not block. After an error
 	// nothing was started.
-	Post(flight *Flight) error
+	Post(rma *RMABatch) error
 }
 
-// Local is a region at this end of a flight.
+// Local is a region at this end of an access.
 type Local struct {
 	Address, Descriptor uintptr
 	// Shortest is the fewest bytes in one [Access].
@@ -44,23 +44,23 @@ type Local struct {
 // Access is one copy by the NIC.
 type Access struct {
 	Local                          *Local
-	Remote                         Window
+	Remote                         RemoteMemory
 	LocalOffset, RemoteOffset, Len int
 }
 
-// Flight is one or more accesses, in no order.
-type Flight struct {
+// RMABatch is one or more accesses, in no order.
+type RMABatch struct {
 	Write    bool
 	Accesses []Access
-	// Landed is called once the copies are visible at their destinations, or have failed
+	// Completed is called once the copies are visible at their destinations, or have failed
 	// and touch no more memory. A failure ends the connection. It must not block.
-	Landed func(error)
+	Completed func(error)
 
-	// Progress is the transport's, until it calls Landed.
+	// Progress is the transport's, until it calls Completed.
 	Progress
 }
 
-// Progress is how far a flight has come.
+// Progress is how far a batch has come.
 type Progress struct {
 	Posted, Ended int
 	Err           error

@@ -132,20 +132,22 @@ func Gather(room []byte, vector [][]byte) (n int) {
 // Blocking makes a Stream an [io.ReadWriter], for the records that open a link.
 type Blocking struct{ Stream }
 
-func (b Blocking) Read(p []byte) (n int, err error) {
-	for err == nil {
-		if n, err = b.ReadSome([][]byte{p}); n > 0 || err != nil || len(p) == 0 {
-			break
+func (b Blocking) Read(p []byte) (int, error) {
+	for {
+		if n, err := b.ReadSome([][]byte{p}); n > 0 || err != nil || len(p) == 0 {
+			return n, err
 		}
-		err = b.AwaitData()
+		if err := b.AwaitData(); err != nil {
+			return 0, err
+		}
 	}
-	return n, err
 }
 
 func (b Blocking) Write(p []byte) (done int, err error) {
 	for done < len(p) && err == nil {
 		var n int
-		if n, err = b.WriteSome([][]byte{p[done:]}); n == 0 && err == nil {
+		n, err = b.WriteSome([][]byte{p[done:]})
+		if n == 0 && err == nil {
 			err = b.AwaitRoom()
 		}
 		done += n

@@ -23,8 +23,8 @@ const (
 	MaxEager = 32 << 10
 	// MaxSize is beyond any region, and keeps sums from overflowing.
 	MaxSize = 1 << 56
-	// Window is how many requests may be unanswered on a lane.
-	Window = 256
+	// MaxRequests is how many requests may be unanswered on a lane.
+	MaxRequests = 256
 )
 
 const (
@@ -86,7 +86,7 @@ type Range struct{ Key, Offset, Len uint64 }
 type Frame struct {
 	Kind    Kind
 	Flags   Flags
-	ID      uint32 // below Window; a reply has that of its request
+	ID      uint32 // below MaxRequests; a reply has that of its request
 	Word    uint64
 	Ranges  []Range
 	Signal  Range // Len is what to add
@@ -130,15 +130,18 @@ type Offer struct {
 type layout struct{ ranges, table, note, payload int }
 
 func checkHeader(b []byte) (layout, error) {
-	kind, flags, id := Kind(b[0]), Flags(b[1]), le.Uint32(b[4:])
+	kind := Kind(b[0])
+	flags := Flags(b[1])
+	id := le.Uint32(b[4:])
 	l := layout{ranges: int(le.Uint16(b[2:])), note: int(le.Uint32(b[8:])), payload: int(le.Uint32(b[12:]))}
 	if kind == 0 || int(kind) >= len(shapes) {
 		return l, Malformed("there is no frame of kind %d", kind)
 	}
-	if shape := shapes[kind]; flags&^shape.flags != 0 || id >= Window || l.ranges > shape.ranges || l.note > shape.note || l.payload > shape.payload {
+	if shape := shapes[kind]; flags&^shape.flags != 0 || id >= MaxRequests || l.ranges > shape.ranges || l.note > shape.note || l.payload > shape.payload {
 		return l, Malformed("a frame of kind %d cannot have flags %#x, id %d, %d ranges, a note of %d bytes and a payload of %d", kind, flags, id, l.ranges, l.note, l.payload)
 	}
-	if l.table = l.ranges * rangeSize; flags&Signals != 0 {
+	l.table = l.ranges * rangeSize
+	if flags&Signals != 0 {
 		l.table += rangeSize
 	}
 	return l, nil
@@ -173,7 +176,8 @@ func (d *Decoder) Next(r io.Reader) (*Frame, error) {
 	}
 	f := &d.frame
 	*f = Frame{Kind: Kind(b[0]), Flags: Flags(b[1]), ID: le.Uint32(b[4:]), Word: le.Uint64(b[16:]), Payload: l.payload, Ranges: slices.Grow(f.Ranges[:0], l.ranges)}
-	if b, err = d.read(r, l.table+l.note); err != nil {
+	b, err = d.read(r, l.table+l.note)
+	if err != nil {
 		return nil, err
 	}
 	for i := range l.ranges {
@@ -195,7 +199,8 @@ func (d *Decoder) read(r io.Reader, n int) ([]byte, error) {
 func (f *Frame) checkLengths() error {
 	var total uint64
 	for _, r := range f.Ranges {
-		if total += r.Len; r.Len > MaxSize || total > MaxSize {
+		total += r.Len
+		if r.Len > MaxSize || total > MaxSize {
 			return Malformed("a range of %d bytes is longer than any memory", r.Len)
 		}
 	}

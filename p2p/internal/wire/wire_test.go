@@ -45,7 +45,7 @@ func TestFramesOverALimitAreRefused(t *testing.T) {
 		"no kind":          {},
 		"unknown kind":     {Kind: Unmap + 1},
 		"unknown flag":     {Kind: Write, Flags: 0x80},
-		"id":               {Kind: Read, ID: Window},
+		"id":               {Kind: Read, ID: MaxRequests},
 		"ranges":           {Kind: Read, Ranges: make([]Range, MaxRanges+1)},
 		"note":             {Kind: Write, Note: make([]byte, MaxNote+1)},
 		"eager":            {Kind: Message, Note: make([]byte, MaxEager+1)},
@@ -81,7 +81,7 @@ func FuzzFrames(f *testing.F) {
 			require.Equal(t, input[start:len(input)-in.Len()], frame.Append(nil))
 			require.Equal(t, len(frame.Append(nil))+frame.Payload, Needed(input[start:]))
 			require.LessOrEqual(t, frame.Payload, MaxPayload)
-			require.Less(t, frame.ID, uint32(Window))
+			require.Less(t, frame.ID, uint32(MaxRequests))
 			require.Equal(t, frame.Flags&Failed != 0, frame.Failure() != nil)
 		}
 	})

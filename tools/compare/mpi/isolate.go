@@ -29,7 +29,8 @@ func Isolate(ctx context.Context, args ...string) (*exec.Cmd, error) {
 	cmd := Command(ctx, append([]string{self}, args...))
 	cmd.Env = append(os.Environ(), isolatedVariable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
-	if user, group, attr := os.Geteuid(), os.Getegid(), cmd.SysProcAttr; user != 0 {
+	if user, group := os.Geteuid(), os.Getegid(); user != 0 {
+		attr := cmd.SysProcAttr
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: user, HostID: user, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: group, HostID: group, Size: 1}}

@@ -75,5 +75,5 @@ func (c *Catalog) Close() {
 	for _, list := range c.lists {
 		C.hy_freeinfo(&c.library.c, list)
 	}
-	c.Offers, c.infos, c.lists = nil, nil, nil
+	*c = Catalog{library: c.library}
 }

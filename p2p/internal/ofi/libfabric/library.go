@@ -48,7 +48,8 @@ var Load = sync.OnceValues(func() (*Library, error) {
 	if missing != "" {
 		return nil, errs.New(errs.ErrNotSupported, "%s is not libfabric, or lacks %s; name another in HALYARD_OFI_LIBRARY", file.Path, missing)
 	}
-	if l.Version = Version(C.hy_version(&l.c)); l.Version < oldest {
+	l.Version = Version(C.hy_version(&l.c))
+	if l.Version < oldest {
 		return nil, errs.New(errs.ErrNotSupported, "%s is libfabric %v; install %v or later, or name it in HALYARD_OFI_LIBRARY", file.Path, l.Version, oldest)
 	}
 	if catalog, err := l.Catalog(); err == nil { // the library starts at the first question

@@ -92,7 +92,8 @@ func (e *Endpoint) RegisterDMABuf(span device.Span, export *device.DMABuf, use U
 		}
 		if errors.Is(err, errs.ErrNotSupported) && e.Core() == nic.Verbs {
 			memory.cuda_device = -1
-			if r, err = e.register(memory, use); err == nil {
+			r, err = e.register(memory, use)
+			if err == nil {
 				r.Shortest = beyondInline
 			}
 		}
@@ -102,7 +103,8 @@ func (e *Endpoint) RegisterDMABuf(span device.Span, export *device.DMABuf, use U
 }
 
 func (e *Endpoint) register(memory C.struct_hy_memory, use Use) (*Registration, error) {
-	if memory.access = C.uint64_t(use); e.needs(C.FI_MR_ENDPOINT) {
+	memory.access = C.uint64_t(use)
+	if e.needs(C.FI_MR_ENDPOINT) {
 		memory.bind = 1
 	}
 	var made C.struct_hy_registration

@@ -87,8 +87,8 @@ func (m Machine) describe(o Offer) topo.NIC {
 	return topo.NIC{Name: o.device(), Place: place, Ports: []topo.Port{{State: "active"}}}
 }
 
-// Wish is what the choice rests on.
-type Wish struct {
+// Preference is what the choice rests on.
+type Preference struct {
 	// Name, if set, is the one device or interface to take.
 	Name string
 	// Near is the accelerator that the NIC should be nearest to, if any.
@@ -100,18 +100,18 @@ type Wish struct {
 }
 
 // Choose returns the index of an offer: the nearest real NIC, or else an emulated one, or else TCP.
-func (m Machine) Choose(offers []Offer, wish Wish) (int, error) {
+func (m Machine) Choose(offers []Offer, preference Preference) (int, error) {
 	var hardware, software []topo.NIC
 	var names []string
 	first := map[string]int{}
-	for _, i := range inOrder(offers, wish.Local) {
+	for _, i := range inOrder(offers, preference.Local) {
 		o := offers[i]
 		if _, seen := first[o.device()]; seen {
 			continue
 		}
 		first[o.device()], names = i, append(names, o.String())
 		switch n := m.describe(o); {
-		case wish.Name != "" && wish.Name != o.Name && wish.Name != o.device():
+		case preference.Name != "" && preference.Name != o.Name && preference.Name != o.device():
 		case o.Core() == TCP:
 		case emulated(n):
 			software = append(software, n)
@@ -119,21 +119,21 @@ func (m Machine) Choose(offers []Offer, wish Wish) (int, error) {
 			hardware = append(hardware, n)
 		}
 	}
-	if name, found := m.nearest(hardware, wish.Near); found {
+	if name, found := m.nearest(hardware, preference.Near); found {
 		return first[name], nil
 	}
-	if !wish.OnlyHardware {
-		if name, found := m.nearest(software, wish.Near); found {
+	if !preference.OnlyHardware {
+		if name, found := m.nearest(software, preference.Near); found {
 			return first[name], nil
 		}
-		for _, i := range inOrder(offers, wish.Local) {
-			if o := offers[i]; o.Core() == TCP && (o.Name == wish.Name || wish.Name == "" && serves(o.IP, wish.Local)) {
+		for _, i := range inOrder(offers, preference.Local) {
+			if o := offers[i]; o.Core() == TCP && (o.Name == preference.Name || preference.Name == "" && serves(o.IP, preference.Local)) {
 				return i, nil
 			}
 		}
 	}
-	if wish.Name != "" {
-		return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC %s (HALYARD_NIC); it offers %q", input.Quote(wish.Name), names)
+	if preference.Name != "" {
+		return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC %s (HALYARD_NIC); it offers %q", input.Quote(preference.Name), names)
 	}
 	return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC for this engine; it offers %q. "+
 		"Check fi_info, FI_PROVIDER and access to /dev/infiniband, or name one in HALYARD_NIC", names)

@@ -29,9 +29,9 @@ func busID(t *testing.T, text string) device.BusID {
 	return id
 }
 
-func chosen(t *testing.T, m nic.Machine, offers []nic.Offer, wish nic.Wish) nic.Offer {
+func chosen(t *testing.T, m nic.Machine, offers []nic.Offer, preference nic.Preference) nic.Offer {
 	t.Helper()
-	index, err := m.Choose(offers, wish)
+	index, err := m.Choose(offers, preference)
 	require.NoError(t, err)
 	return offers[index]
 }
@@ -60,18 +60,18 @@ func TestEachGPUGetsItsOwnNICByItsBestAddress(t *testing.T) {
 	}
 	for gpu := range 8 {
 		want := nic.Offer{Provider: "verbs;ofi_rxm", Name: fmt.Sprint("mlx5_", gpu), IP: ip("10.0.0.1")}
-		wish := nic.Wish{Near: busID(t, sysfs.SimulatedCUDA(gpu)), Local: ip("127.0.0.1")}
-		assert.Equal(t, want, chosen(t, m, offers, wish))
-		wish.Name = "mlx5_3"
-		assert.Equal(t, "mlx5_3", chosen(t, m, offers, wish).Name)
+		preference := nic.Preference{Near: busID(t, sysfs.SimulatedCUDA(gpu)), Local: ip("127.0.0.1")}
+		assert.Equal(t, want, chosen(t, m, offers, preference))
+		preference.Name = "mlx5_3"
+		assert.Equal(t, "mlx5_3", chosen(t, m, offers, preference).Name)
 	}
-	assert.Equal(t, "lo", chosen(t, m, offers, nic.Wish{Name: "lo"}).Name)
-	assert.Equal(t, "mlx5_0", chosen(t, m, offers, nic.Wish{}).Name)
+	assert.Equal(t, "lo", chosen(t, m, offers, nic.Preference{Name: "lo"}).Name)
+	assert.Equal(t, "mlx5_0", chosen(t, m, offers, nic.Preference{}).Name)
 }
 
 func TestEFAAndSlingshotAreFound(t *testing.T) {
 	efa := []nic.Offer{{Provider: "efa", Name: "rdmap0s6-rdm"}}
-	assert.Equal(t, efa[0], chosen(t, survey(t, oneNIC("rdmap0s6", sysfs.Active)), efa, nic.Wish{OnlyHardware: true, Name: "rdmap0s6"}))
+	assert.Equal(t, efa[0], chosen(t, survey(t, oneNIC("rdmap0s6", sysfs.Active)), efa, nic.Preference{OnlyHardware: true, Name: "rdmap0s6"}))
 
 	m := survey(t, func(tree *sysfs.Tree) {
 		tree.Write("class/cxi/cxi0/dev", "1:0")
@@ -80,7 +80,7 @@ func TestEFAAndSlingshotAreFound(t *testing.T) {
 		tree.Device("pci0000:80/0000:80:02.0", "10de:2330:0302", 1, "nvidia")
 	})
 	cxi := []nic.Offer{{Provider: "cxi", Name: "cxi0", BusID: busID(t, "0000:00:01.0")}, {Provider: "cxi", Name: "cxi1", BusID: busID(t, "0000:80:01.0")}}
-	assert.Equal(t, cxi[1], chosen(t, m, cxi, nic.Wish{OnlyHardware: true, Near: busID(t, "0000:80:02.0")}))
+	assert.Equal(t, cxi[1], chosen(t, m, cxi, nic.Preference{OnlyHardware: true, Near: busID(t, "0000:80:02.0")}))
 }
 
 func TestWithoutHardware(t *testing.T) {
@@ -90,17 +90,17 @@ func TestWithoutHardware(t *testing.T) {
 		{Provider: "tcp", Name: "eth0", IP: ip("10.0.0.1")}, {Provider: "tcp", Name: "lo", IP: ip("127.0.0.1")}, {Provider: "tcp", Name: "lo", IP: ip("::1")},
 		{Provider: "verbs;ofi_rxm", Name: "rxe0"},
 	}
-	assert.Equal(t, offers[5], chosen(t, m, offers, nic.Wish{Local: ip("127.0.0.1")}))
+	assert.Equal(t, offers[5], chosen(t, m, offers, nic.Preference{Local: ip("127.0.0.1")}))
 	for local, want := range map[string]int{"10.0.0.1": 2, "127.0.0.1": 3, "127.0.0.2": 3, "::1": 4} {
-		assert.Equal(t, offers[want], chosen(t, m, offers[:5], nic.Wish{Local: ip(local)}), "TCP listens only where the engine does")
+		assert.Equal(t, offers[want], chosen(t, m, offers[:5], nic.Preference{Local: ip(local)}), "TCP listens only where the engine does")
 	}
-	for text, wish := range map[string]nic.Wish{
+	for text, preference := range map[string]nic.Preference{
 		"Check fi_info":           {OnlyHardware: true, Local: ip("10.0.0.1")},
 		`no working NIC "mlx5_0"`: {Name: "mlx5_0"},
 		`no working NIC "rxe0"`:   {Name: "rxe0", OnlyHardware: true},
 		`"eth0 (tcp)"`:            {Name: "eth1"},
 	} {
-		_, err := m.Choose(offers, wish)
+		_, err := m.Choose(offers, preference)
 		assert.ErrorIs(t, err, errs.ErrNotSupported)
 		assert.ErrorContains(t, err, text)
 	}

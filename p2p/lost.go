@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// maxLeftovers bounds what all lost and closed peers together have left unread.
-	maxLeftovers = 64 << 20
+	// maxLostUnread bounds what all lost and closed peers together have left unread.
+	maxLostUnread = 64 << 20
 	// peerCost is about the memory of a lost peer that a message or notification keeps alive.
 	peerCost = 32 << 10
 )
@@ -18,19 +18,19 @@ const (
 // ErrUnreadDropped says that a lost peer's unread messages and notifications were dropped,
 // since lost peers had left over 64 MiB. It comes in an [Event], and to receives that
 // name the peer. It is of class [errs.ErrPeerLost].
-var ErrUnreadDropped = errs.New(errs.ErrPeerLost, "its unread messages and notifications were dropped, since lost peers had left over %d MiB", maxLeftovers>>20)
+var ErrUnreadDropped = errs.New(errs.ErrPeerLost, "its unread messages and notifications were dropped, since lost peers had left over %d MiB", maxLostUnread>>20)
 
-// leftovers is the lost peers that have something unread, oldest first. Its lock comes
+// lostPeers is the lost peers that have something unread, oldest first. Its lock comes
 // before those of the matcher, the queues and a peer's names.
-type leftovers struct {
+type lostPeers struct {
 	mu    sync.Mutex
 	peers []*Peer
 }
 
-// add follows the last frame on a link of a lost peer. A peer's leftovers go as a whole,
+// add follows the last frame on a link of a lost peer. A peer's unread items are dropped as a whole,
 // so that no gap is taken for the end. The latest peer's stay, whatever their size.
-func (l *leftovers) add(p *Peer) {
-	if p.leftover() == 0 || p.engine.work.Err() != nil {
+func (l *lostPeers) add(p *Peer) {
+	if p.unreadBytes() == 0 || p.engine.work.Err() != nil {
 		return
 	}
 	l.mu.Lock()
@@ -40,20 +40,20 @@ func (l *leftovers) add(p *Peer) {
 	}
 	var total int64
 	l.peers = slices.DeleteFunc(l.peers, func(p *Peer) bool {
-		cost := p.leftover()
+		cost := p.unreadBytes()
 		total += cost
 		return cost == 0
 	})
-	for total > maxLeftovers && len(l.peers) > 1 {
+	for total > maxLostUnread && len(l.peers) > 1 {
 		oldest := l.peers[0]
 		l.peers = slices.Delete(l.peers, 0, 1)
-		total -= max(oldest.leftover(), peerCost)
+		total -= max(oldest.unreadBytes(), peerCost)
 		oldest.dropUnread()
 	}
 }
 
-// leftover returns what the peer's unread messages and notifications keep in memory.
-func (p *Peer) leftover() int64 {
+// unreadBytes returns what the peer's unread messages and notifications keep in memory.
+func (p *Peer) unreadBytes() int64 {
 	_, unread := p.engine.matcher.counts(p)
 	unread += p.unread.Load()
 	if unread == 0 {

@@ -37,16 +37,16 @@ func TestCloseSendsTheReleasesThatWaitForTheWindow(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		to := newSide(t, s.options, goSlice)
 		raw := dialRaw(t, to)
-		for key := range uint64(wire.Window + 1) {
+		for key := range uint64(wire.MaxRequests + 1) {
 			require.NoError(t, raw.ask(wire.Frame{Kind: wire.Message, Ranges: []wire.Range{{Key: key + 1, Len: mib}}}))
 		}
-		for range wire.Window + 1 {
+		for range wire.MaxRequests + 1 {
 			message, ok := to.Claim(nil, p2p.Untagged())
 			require.True(t, ok)
 			require.NoError(t, message.Discard())
 		}
 		var answer wire.Frame
-		for range wire.Window {
+		for range wire.MaxRequests {
 			answer = wire.Frame{Kind: wire.Reply, ID: raw.next().ID}
 		}
 		sender, closed := to.Peers()[0], make(chan error, 1)
@@ -56,7 +56,7 @@ func TestCloseSendsTheReleasesThatWaitForTheWindow(t *testing.T) {
 		testutil.Must(raw.Write(answer.Append(nil)))(t)
 		last := raw.next()
 		require.Equal(t, wire.Release, last.Kind)
-		require.EqualValues(t, wire.Window+1, last.Word)
+		require.EqualValues(t, wire.MaxRequests+1, last.Word)
 		require.NoError(t, <-closed)
 	})
 }

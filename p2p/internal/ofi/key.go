@@ -22,43 +22,43 @@ type keyOffer struct {
 	WhyNot   string `json:"why_not,omitempty"`
 }
 
-// loan cannot be revoked by its owner alone: an access that the NIC refuses would break
-// the connection. The holder checks its lease before it posts, and answers the recall
+// exportedKey cannot be revoked by its owner alone: an access that the NIC refuses would break
+// the connection. The holder checks its importedKey before it posts, and answers the recall
 // once its accesses have completed.
-type loan struct {
+type exportedKey struct {
 	idle  bool
 	close func()
 }
 
-func (loan) Revoke() {}
+func (exportedKey) Revoke() {}
 
-func (l loan) Idle() bool { return l.idle }
+func (l exportedKey) Idle() bool { return l.idle }
 
-func (l loan) Close() {
+func (l exportedKey) Close() {
 	if l.close != nil {
 		l.close()
 	}
 }
 
-// Share implements transport.Direct. It offers nothing: each key comes with its own address.
-func (c *conn) Share(memory transport.Export) (transport.Loan, []byte, error) {
+// ExportMemory implements transport.Direct. It offers nothing: each key comes with its own address.
+func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []byte, error) {
 	x := memory.(*export)
 	c.shared.Store(x.id, x)
-	return loan{idle: true, close: func() { c.shared.Delete(x.id) }}, nil, nil
+	return exportedKey{idle: true, close: func() { c.shared.Delete(x.id) }}, nil, nil
 }
 
-// Lend implements transport.Direct. A refusal is an offer too, so that the peer asks only once.
-func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
+// ExportKey implements transport.Direct. A refusal is an offer too, so that the peer asks only once.
+func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, error) {
 	use, found := libfabric.Readable, entry{whyNot: fmt.Errorf("its owner forbids the path %q", transport.RDMA)}
 	if terms.Writable {
 		use = libfabric.Writable
 	}
 	if x, ok := c.shared.Load(terms.Memory); !ok {
 		return nil, nil, transport.ErrStale
-	} else if !c.endpoint.transport.options.NoLoans {
+	} else if !c.endpoint.transport.options.NoRemoteAccess {
 		found = c.endpoint.registry.obtain(x.(*export), use)
 	}
-	return loan{idle: found.Registration == nil}, wire.JSON(found.offer(terms)), nil
+	return exportedKey{idle: found.Registration == nil}, wire.JSON(found.offer(terms)), nil
 }
 
 func (e entry) offer(terms transport.Terms) keyOffer {
@@ -68,14 +68,14 @@ func (e entry) offer(terms transport.Terms) keyOffer {
 	return keyOffer{Address: e.Remote + uint64(terms.Offset), Key: e.Key, Size: terms.Size, Writable: terms.Writable}
 }
 
-// TakeMemory implements transport.Direct.
-func (*conn) TakeMemory([]byte) error { return wire.Malformed("memory is offered without a key") }
+// ImportMemory implements transport.Direct.
+func (*conn) ImportMemory([]byte) error { return wire.Malformed("memory is offered without a key") }
 
 // Unmap implements transport.Direct. Nothing was mapped.
 func (*conn) Unmap(uint64) error { return nil }
 
-// TakeKey implements transport.Direct.
-func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
+// ImportKey implements transport.Direct.
+func (c *conn) ImportKey(encoded []byte) (transport.ImportedKey, error) {
 	offer, err := wire.ParseJSON[keyOffer](encoded)
 	if err == nil && offer.Size < 0 {
 		err = wire.Malformed("a key is offered for %d bytes", offer.Size)
@@ -83,17 +83,17 @@ func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &lease{keyOffer: offer, nic: c.endpoint.nic}, nil
+	return &importedKey{keyOffer: offer, nic: c.endpoint.nic}, nil
 }
 
-// lease is its own window.
-type lease struct {
+// importedKey is its own transport.RemoteMemory.
+type importedKey struct {
 	keyOffer
 	nic   *libfabric.Endpoint
 	holds lifetime.Holds
 }
 
-func (l *lease) Open(device.Span) (transport.Window, transport.Path, string) {
+func (l *importedKey) Open(device.Span) (transport.RemoteMemory, transport.Path, string) {
 	if l.WhyNot != "" {
 		return nil, transport.Messages, "at the peer, " + l.WhyNot
 	}
@@ -101,18 +101,18 @@ func (l *lease) Open(device.Span) (transport.Window, transport.Path, string) {
 }
 
 // Close needs no limit: accesses complete, or their endpoint is closed.
-func (l *lease) Close() { l.holds.Drain(transport.ErrStale) }
+func (l *importedKey) Close() { l.holds.Drain(transport.ErrStale) }
 
-func (l *lease) Enter(write bool, end int) error {
+func (l *importedKey) Enter(write bool, end int) error {
 	if err := transport.Check(l.Size, l.Writable, write, 0, uint64(end)); err != nil {
 		return err
 	}
 	return l.holds.Hold()
 }
 
-func (l *lease) Leave() {
+func (l *importedKey) Leave() {
 	wait.Synchronize()
 	l.holds.Release()
 }
 
-func (*lease) Span() device.Span { return device.Span{} }
+func (*importedKey) Span() device.Span { return device.Span{} }

@@ -20,10 +20,10 @@ import (
 
 var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's descriptors; raise the limit on open files (ulimit -n)")
 
-// memory is a region of the peer's, and our mappings of it.
+// memory is a region of the peer's, and our mappings of it. Its mu comes before the connection's.
 type memory struct {
 	memoryOffer
-	// holds is entered around every use of a mapping, or of a slot that leads to it.
+	// holds is taken around every use of a mapping, or of a slot that leads to it.
 	holds   lifetime.Holds
 	files   []*os.File
 	handles []device.Handle
@@ -32,8 +32,8 @@ type memory struct {
 	mappings map[*device.Device]*device.Buffer
 }
 
-// TakeMemory implements transport.Direct.
-func (c *conn) TakeMemory(encoded []byte) error {
+// ImportMemory implements transport.Direct.
+func (c *conn) ImportMemory(encoded []byte) error {
 	offer, err := wire.ParseJSON[memoryOffer](encoded)
 	if err != nil {
 		return err
@@ -48,7 +48,8 @@ func (c *conn) TakeMemory(encoded []byte) error {
 	for _, h := range offer.Handles {
 		handle := device.Handle{Kind: h.Kind, Bytes: h.Bytes}
 		if h.File {
-			if handle.File, err = c.takeFile(); err != nil {
+			handle.File, err = c.takeFile()
+			if err != nil {
 				return err
 			}
 			m.files = append(m.files, handle.File)
@@ -57,7 +58,8 @@ func (c *conn) TakeMemory(encoded []byte) error {
 	}
 	if slices.Contains(m.files, nil) {
 		sys.CloseFiles(m.files...)
-		m.files, m.handles, m.NoHandles = nil, nil, errNoDescriptors.Error()
+		m.files, m.handles = nil, nil
+		m.NoHandles = errNoDescriptors.Error()
 	}
 	return nil
 }
@@ -68,17 +70,17 @@ func (c *conn) findMemory(id uint64) *memory {
 	return c.memories[id]
 }
 
-// TakeKey implements transport.Direct.
-func (c *conn) TakeKey(encoded []byte) (transport.Lease, error) {
+// ImportKey implements transport.Direct.
+func (c *conn) ImportKey(encoded []byte) (transport.ImportedKey, error) {
 	offer, err := wire.ParseJSON[keyOffer](encoded)
 	if err != nil {
 		return nil, err
 	}
 	m := c.findMemory(offer.Memory)
 	if m == nil || uint(offer.Slot) >= maxSlots || m.Size < 0 || transport.Check(m.Size, false, false, uint64(offer.Offset), uint64(offer.Size)) != nil {
-		return nil, wire.Malformed("a key is offered outside any memory on loan")
+		return nil, wire.Malformed("a key is offered outside any exported memory")
 	}
-	return &lease{conn: c, memory: m, keyOffer: offer}, nil
+	return &importedKey{conn: c, memory: m, keyOffer: offer}, nil
 }
 
 // Unmap implements transport.Direct.
@@ -118,32 +120,33 @@ func (c *conn) Leave() error {
 	return nil
 }
 
-type lease struct {
+type importedKey struct {
 	conn   *conn
 	memory *memory
 	keyOffer
 	holds lifetime.Holds
 }
 
-// Close implements transport.Lease.
-func (l *lease) Close() { l.holds.Drain(transport.ErrStale) }
+// Close implements transport.ImportedKey.
+func (l *importedKey) Close() { l.holds.Drain(transport.ErrStale) }
 
-func (l *lease) slot() *slot { return &l.conn.theirs.slots[l.Slot] }
+func (l *importedKey) slot() *slot { return &l.conn.theirs.slots[l.Slot] }
 
-// Open implements transport.Lease. It tries the paths from the fastest on.
-func (l *lease) Open(local device.Span) (transport.Window, transport.Path, string) {
+// Open implements transport.ImportedKey. It tries the paths from the fastest on.
+func (l *importedKey) Open(local device.Span) (transport.RemoteMemory, transport.Path, string) {
 	m := l.memory
 	if err := m.holds.Hold(); err != nil {
 		return nil, transport.Rings, err.Error()
 	}
 	defer m.holds.Release()
-	w := &window{lease: l}
-	if lent, ok := lentHere.Load(m.Here); ok && copiable(local, lent.(device.Span)) {
-		w.span = lent.(device.Span).Slice(l.Offset, l.Size)
+	w := &remoteMemory{importedKey: l}
+	if exported, ok := exportedHere.Load(m.Here); ok && copiable(local, exported.(device.Span)) {
+		w.span = exported.(device.Span).Slice(l.Offset, l.Size)
 		return w, transport.SameProcess, "the peer is in this process"
 	}
 	mapped, mapErr := m.mapFor(local, l.conn.transport.options.Host)
-	if w.span = mapped.Slice(l.Offset, l.Size); mapErr == nil && m.handles[0].Kind == device.IPCHandle {
+	w.span = mapped.Slice(l.Offset, l.Size)
+	if mapErr == nil && m.handles[0].Kind == device.IPCHandle {
 		return w, transport.IPC, "the memory is part of a plain allocation on " + m.Backend
 	} else if mapErr == nil {
 		return w, transport.Mapped, fmt.Sprintf("the memory is shareable on %s (handles: %d)", m.Backend, len(m.handles))
@@ -151,8 +154,7 @@ func (l *lease) Open(local device.Span) (transport.Window, transport.Path, strin
 	if err := l.conn.canAttach(m, local); err != nil {
 		return nil, transport.Rings, fmt.Sprintf("no mapping: %v; no attach: %v", mapErr, err)
 	}
-	w.span, w.pid, w.address = device.Span{}, l.conn.pid, m.Address+uintptr(l.Offset)
-	return w, transport.Attached, "no mapping: " + mapErr.Error()
+	return &remoteMemory{importedKey: l, pid: l.conn.pid, address: m.Address + uintptr(l.Offset)}, transport.Attached, "no mapping: " + mapErr.Error()
 }
 
 // copiable reports whether one device, or the CPU, reaches both spans as they are.
@@ -191,16 +193,16 @@ func (m *memory) mapOn(on *device.Device) (*device.Buffer, error) {
 	return on.MapJoined(m.handles)
 }
 
-// window has a span, or else an address in the process pid.
-type window struct {
-	lease   *lease
-	span    device.Span
-	pid     int
-	address uintptr
+// remoteMemory has a span, or else an address in the process pid.
+type remoteMemory struct {
+	importedKey *importedKey
+	span        device.Span
+	pid         int
+	address     uintptr
 }
 
-func (w *window) Enter(write bool, end int) error {
-	l := w.lease
+func (w *remoteMemory) Enter(write bool, end int) error {
+	l := w.importedKey
 	if err := l.memory.holds.Hold(); err != nil {
 		return err
 	}
@@ -219,17 +221,17 @@ func (w *window) Enter(write bool, end int) error {
 	return err
 }
 
-func (w *window) Leave() {
+func (w *remoteMemory) Leave() {
 	wait.Synchronize()
-	w.lease.slot().busy.Add(-1)
-	w.lease.holds.Release()
-	w.lease.memory.holds.Release()
+	w.importedKey.slot().busy.Add(-1)
+	w.importedKey.holds.Release()
+	w.importedKey.memory.holds.Release()
 }
 
 // Suits leaves many small pieces to the rings rather than attach them: the kernel would
 // pin a page for each, which takes three times as long as copying it twice.
-func (w *window) Suits(pieces, bytes int) bool {
+func (w *remoteMemory) Suits(pieces, bytes int) bool {
 	return w.pid == 0 || pieces <= 64 || bytes/pieces >= 4<<10
 }
 
-func (w *window) Span() device.Span { return w.span }
+func (w *remoteMemory) Span() device.Span { return w.span }

@@ -24,9 +24,9 @@ var ringSizes = [transport.Lanes]uint64{transport.Express: 256 << 10, transport.
 // maxSending bounds one lane's messages that the provider has not finished with.
 const maxSending = 32
 
-// lane makes a stream of messages, in whatever order they complete. Each is copied to
+// messageStream makes a stream of messages, in whatever order they complete. Each is copied to
 // the ring as it arrives, so a lane that is not read holds up no other.
-type lane struct {
+type messageStream struct {
 	conn               *conn
 	index              int
 	ring               []byte
@@ -40,23 +40,25 @@ type lane struct {
 	sending       int
 }
 
-func (l *lane) start(c *conn, index int) {
-	l.conn, l.index, l.ring, l.early = c, index, make([]byte, ringSizes[index]), map[uint64]int{}
-	l.readable, l.writable = make(chan struct{}, 1), make(chan struct{}, 1)
+func (l *messageStream) start(c *conn, index int) {
+	*l = messageStream{
+		conn: c, index: index, ring: make([]byte, ringSizes[index]), early: map[uint64]int{},
+		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1),
+	}
 }
 
-func (l *lane) size() uint64 { return uint64(len(l.ring)) }
+func (l *messageStream) size() uint64 { return uint64(len(l.ring)) }
 
-func (l *lane) credit() int { return int(l.seen + l.size() - l.written) }
+func (l *messageStream) credit() int { return int(l.seen + l.size() - l.written) }
 
-// stretch returns length bytes of the ring from a place in the stream, in two parts.
-func (l *lane) stretch(from, length uint64) [2][]byte {
+// segments returns length bytes of the ring from a place in the stream, in two parts.
+func (l *messageStream) segments(from, length uint64) [2][]byte {
 	at := from % l.size()
 	end := min(at+length, l.size())
 	return [2][]byte{l.ring[at:end], l.ring[:at+length-end]}
 }
 
-// arrive takes in a message. One for no connection is a closed one's, or a stranger's.
+// arrive takes in a message. One for no connection is a closed one's, or from an unknown sender.
 func (e *endpoint) arrive(message []byte) {
 	if len(message) < headerSize {
 		return
@@ -73,7 +75,7 @@ func (e *endpoint) arrive(message []byte) {
 	}
 }
 
-func (l *lane) arrive(place, seen uint64, data []byte) error {
+func (l *messageStream) arrive(place, seen uint64, data []byte) error {
 	arrived, length := l.arrived.Load(), uint64(len(data))
 	if seen > l.written || length > 0 && (place < arrived || place > l.read.Load()+l.size()-length) {
 		return wire.Malformed("a message lies outside its lane's window")
@@ -85,8 +87,9 @@ func (l *lane) arrive(place, seen uint64, data []byte) error {
 	if length == 0 {
 		return nil
 	}
-	room := l.stretch(place, length)
-	if transport.Scatter(room[:], data); place > arrived {
+	room := l.segments(place, length)
+	transport.Scatter(room[:], data)
+	if place > arrived {
 		l.early[place] = len(data)
 		return nil
 	}
@@ -100,9 +103,9 @@ func (l *lane) arrive(place, seen uint64, data []byte) error {
 }
 
 // ReadSome implements transport.Stream. What arrived before a failure can still be read.
-func (l *lane) ReadSome(vector [][]byte) (n int, err error) {
+func (l *messageStream) ReadSome(vector [][]byte) (n int, err error) {
 	failure, read := l.conn.failure(), l.read.Load()
-	unread := l.stretch(read, l.arrived.Load()-read)
+	unread := l.segments(read, l.arrived.Load()-read)
 	if len(unread[0]) == 0 {
 		return 0, failure
 	}
@@ -120,7 +123,7 @@ func (l *lane) ReadSome(vector [][]byte) (n int, err error) {
 }
 
 // WriteSome implements transport.Stream.
-func (l *lane) WriteSome(vector [][]byte) (n int, err error) {
+func (l *messageStream) WriteSome(vector [][]byte) (n int, err error) {
 	e := l.conn.endpoint
 	for skip := 0; len(vector) > 0; {
 		e.mu.Lock()
@@ -130,7 +133,8 @@ func (l *lane) WriteSome(vector [][]byte) (n int, err error) {
 		}
 		err = l.conn.err
 		e.mu.Unlock()
-		if n += moved; moved == 0 {
+		n += moved
+		if moved == 0 {
 			break
 		}
 		for skip += moved; len(vector) > 0 && skip >= len(vector[0]); vector = vector[1:] {
@@ -141,7 +145,7 @@ func (l *lane) WriteSome(vector [][]byte) (n int, err error) {
 }
 
 // send makes one message of at most limit bytes of the vector, from skip on. The caller holds mu.
-func (l *lane) send(vector [][]byte, skip, limit int) (n int) {
+func (l *messageStream) send(vector [][]byte, skip, limit int) (n int) {
 	c := l.conn
 	if c.err != nil {
 		return 0
@@ -162,24 +166,24 @@ func (l *lane) send(vector [][]byte, skip, limit int) (n int) {
 	l.written, l.sending = l.written+uint64(n), l.sending+1
 	c.unsent.Push(message{l, b, headerSize + n})
 	c.pump()
-	c.endpoint.nudge()
+	c.endpoint.wake()
 	return n
 }
 
-func (l *lane) sendEnded(b buffer) {
+func (l *messageStream) sendEnded(b buffer) {
 	l.conn.endpoint.buffers.put(b)
 	l.sending--
 	transport.Poke(l.writable)
 }
 
 // AwaitData implements transport.Stream.
-func (l *lane) AwaitData() error { return l.await(l.readable) }
+func (l *messageStream) AwaitData() error { return l.await(l.readable) }
 
 // AwaitRoom implements transport.Stream.
-func (l *lane) AwaitRoom() error { return l.await(l.writable) }
+func (l *messageStream) AwaitRoom() error { return l.await(l.writable) }
 
 // await leaves it to the next try to report a failure.
-func (l *lane) await(woken chan struct{}) error {
+func (l *messageStream) await(woken chan struct{}) error {
 	select {
 	case <-woken:
 	case <-l.conn.failed:

@@ -16,10 +16,10 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// maxSlots is how many keys one end can have on loan to the other.
+// maxSlots is how many keys one end can have exported to the other.
 const maxSlots = 4096
 
-// slot is where a borrower checks a key. It raises busy and then reads key, while the
+// slot is where the peer checks a key. It raises busy and then reads key, while the
 // owner clears key and then reads busy, so at least one of them sees the other.
 type slot struct {
 	key, size atomic.Uint64
@@ -29,14 +29,14 @@ type slot struct {
 	_         [cacheLine - 28]byte
 }
 
-// lentHere holds, by a random name, the spans on loan to engines in this process.
-var lentHere sync.Map
+// exportedHere holds, by a random name, the spans exported to engines in this process.
+var exportedHere sync.Map
 
 // memoryOffer lists every way in which the peer may try to reach a region.
 type memoryOffer struct {
 	ID   uint64 `json:"id"`
 	Size int    `json:"size"`
-	// Here is its name in lentHere.
+	// Here is its name in exportedHere.
 	Here string `json:"here,omitempty"`
 
 	Backend   string        `json:"backend,omitempty"`
@@ -63,8 +63,8 @@ type keyOffer struct {
 	Size   int    `json:"size"`
 }
 
-// Share implements transport.Direct.
-func (c *conn) Share(memory transport.Export) (transport.Loan, []byte, error) {
+// ExportMemory implements transport.Direct.
+func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []byte, error) {
 	e := memory.(*export)
 	offer := memoryOffer{ID: e.id, Size: e.span.Len()}
 	if c.sameProcess && c.transport.allows(transport.SameProcess) == nil {
@@ -84,9 +84,9 @@ func (c *conn) Share(memory transport.Export) (transport.Loan, []byte, error) {
 		}
 	}
 	if offer.Here != "" {
-		lentHere.Store(offer.Here, e.span)
+		exportedHere.Store(offer.Here, e.span)
 	}
-	return memoryLoan{here: offer.Here, mapped: len(offer.Handles) > 0}, wire.JSON(offer), nil
+	return exportedMemory{here: offer.Here, mapped: len(offer.Handles) > 0}, wire.JSON(offer), nil
 }
 
 func attachable(span device.Span) error {
@@ -111,20 +111,20 @@ func (c *conn) offerHandles(e *export, offer *memoryOffer) error {
 	return sys.SendFiles(c.socket, files...)
 }
 
-// memoryLoan is idle by itself unless the peer has handles, and so may have a mapping.
-type memoryLoan struct {
+// exportedMemory is idle by itself unless the peer has handles, and so may have a mapping.
+type exportedMemory struct {
 	here   string
 	mapped bool
 }
 
-func (memoryLoan) Revoke() {}
+func (exportedMemory) Revoke() {}
 
-func (l memoryLoan) Idle() bool { return !l.mapped }
+func (l exportedMemory) Idle() bool { return !l.mapped }
 
-func (l memoryLoan) Close() { lentHere.Delete(l.here) }
+func (l exportedMemory) Close() { exportedHere.Delete(l.here) }
 
-// Lend implements transport.Direct.
-func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
+// ExportKey implements transport.Direct.
+func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	index := c.usedSlots
@@ -132,7 +132,7 @@ func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
 	case free > 0:
 		index, c.freeSlots = c.freeSlots[free-1], c.freeSlots[:free-1]
 	case index == maxSlots:
-		return nil, nil, fmt.Errorf("its owner has %d keys on loan to this engine already", maxSlots)
+		return nil, nil, fmt.Errorf("its owner has %d keys exported to this engine already", maxSlots)
 	default:
 		c.usedSlots++
 	}
@@ -140,27 +140,27 @@ func (c *conn) Lend(terms transport.Terms) (transport.Loan, []byte, error) {
 	s.size.Store(uint64(terms.Size))
 	s.writable.Store(terms.Writable)
 	s.key.Store(terms.Key)
-	return keyLoan{c, index}, wire.JSON(keyOffer{terms.Key, index, terms.Memory, terms.Offset, terms.Size}), nil
+	return exportedKey{c, index}, wire.JSON(keyOffer{terms.Key, index, terms.Memory, terms.Offset, terms.Size}), nil
 }
 
-type keyLoan struct {
+type exportedKey struct {
 	conn *conn
 	slot int
 }
 
-func (l keyLoan) Revoke() {
+func (l exportedKey) Revoke() {
 	s := &l.conn.ours.slots[l.slot]
 	s.parted.Store(l.conn.interrupted.Load())
 	s.key.Store(0)
 }
 
-func (l keyLoan) Idle() bool {
+func (l exportedKey) Idle() bool {
 	defer wait.Synchronize()
 	return l.conn.ours.slots[l.slot].busy.Load() == 0
 }
 
-// Close frees the slot at once: a borrower that comes late finds another key there.
-func (l keyLoan) Close() {
+// Close frees the slot at once: a peer that comes late finds another key there.
+func (l exportedKey) Close() {
 	l.conn.mu.Lock()
 	defer l.conn.mu.Unlock()
 	l.conn.freeSlots = append(l.conn.freeSlots, l.slot)

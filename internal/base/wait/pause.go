@@ -1,4 +1,0 @@
-package wait
-
-// pause tells the core that this is a spin loop.
-func pause()

@@ -1,0 +1,114 @@
+package p2p
+
+import (
+	"sync/atomic"
+
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// exportID is the request that recalls an export: Recall and a key, or Unmap and a region.
+type exportID struct {
+	kind wire.Kind
+	id   uint64
+}
+
+// exportedKey is direct access that the peer has to memory of ours.
+type exportedKey struct {
+	transport.ExportedKey
+	recalled, returned atomic.Bool
+}
+
+// answered records the peer's acknowledgement. After a failure the recall is sent again.
+func (l *exportedKey) answered(err error) {
+	l.returned.Store(err == nil)
+	l.recalled.Store(err == nil)
+}
+
+// exportKey answers a Borrow. The reply is queued under the lock, so that no recall overtakes it.
+func (l *link) exportKey(key uint64, reply *frame) {
+	p, err := l.engine.keys.find(l.peer, key)
+	if err == nil {
+		err = p.holds.Hold()
+	}
+	if err == nil {
+		defer p.holds.Release()
+	}
+	l.exportsMu.Lock()
+	defer l.exportsMu.Unlock()
+	reply.refuse(err)
+	if err == nil {
+		offer, err := l.offer(p)
+		if err != nil {
+			offer.WhyNot = err.Error()
+		}
+		reply.Note = wire.JSON(offer)
+	}
+	l.express().push(reply)
+}
+
+func (l *link) offer(p *accessKey) (offer wire.Offer, err error) {
+	key := exportID{wire.Recall, p.key.ID}
+	if l.direct == nil || p.region == nil || l.exports[key] != nil {
+		return offer, invalid("the key cannot be exported")
+	}
+	var exported transport.ExportedKey
+	if memory := (exportID{wire.Unmap, p.region.id}); l.exports[memory] == nil {
+		exported, offer.Memory, err = l.direct.ExportMemory(p.region.exports[l.transport])
+		if err != nil {
+			return offer, err
+		}
+		l.exports[memory] = &exportedKey{ExportedKey: exported}
+	}
+	terms := transport.Terms{Key: p.key.ID, Memory: p.region.id, Offset: p.offset, Size: p.key.Size, Writable: p.key.Writable}
+	exported, offer.Key, err = l.direct.ExportKey(terms)
+	if err == nil {
+		l.exports[key] = &exportedKey{ExportedKey: exported}
+	}
+	return offer, err
+}
+
+// recall asks the peer to give up an export, if there is one, and reports whether it is out of use.
+func (l *link) recall(name exportID) bool {
+	l.exportsMu.Lock()
+	exported := l.exports[name]
+	ended := exported == nil || l.endExport(name, exported)
+	l.exportsMu.Unlock()
+	// Even an export that has ended is recalled, so that the peer forgets it.
+	if exported != nil && !exported.recalled.Swap(true) {
+		l.request(wire.Frame{Kind: name.kind, Word: name.id}, exported)
+	}
+	return ended
+}
+
+// endExports is recall of everything, for a link that can no longer ask.
+func (l *link) endExports() bool {
+	l.exportsMu.Lock()
+	defer l.exportsMu.Unlock()
+	for name, exported := range l.exports {
+		l.endExport(name, exported)
+	}
+	return len(l.exports) == 0
+}
+
+func (l *link) hasExports() bool {
+	l.exportsMu.Lock()
+	defer l.exportsMu.Unlock()
+	return len(l.exports) > 0
+}
+
+// endExport revokes the export, and closes it if the peer has acknowledged, is seen idle,
+// or has left. A silent peer may still be copying.
+func (l *link) endExport(name exportID, exported *exportedKey) bool {
+	exported.Revoke()
+	select {
+	case <-l.direct.Left():
+	default:
+		if !exported.returned.Load() && !exported.Idle() {
+			return false
+		}
+	}
+	exported.Close()
+	delete(l.exports, name)
+	return true
+}
