@@ -1,6 +1,6 @@
 // Package wire is every format that one engine sends to another: the handshake,
 // frames, keys and metadata. Numbers are little-endian, and each length is checked
-// against its limit before anything is allocated. docs/p2p.md lays the formats out.
+// against its limit before anything is allocated. See docs/internals/wire-format.md.
 package wire
 
 import (
