@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,21 +30,24 @@ func signalled(t *testing.T, wake func(*atomic.Uint64)) {
 	})
 }
 
+// shared returns the word that a peer reads.
+func shared(flag *wait.AwakeFlag) uint32 { return (*atomic.Uint32)(unsafe.Pointer(flag)).Load() }
+
 func TestAFlagSaysAwakeOnlyWhileNobodySleeps(t *testing.T) {
 	var early, late, zero wait.AwakeFlag
 	early.Publish()
 	signalled(t, func(word *atomic.Uint64) {
 		late.Publish()
-		assert.Equal(t, &zero, &early)
-		assert.Equal(t, &zero, &late)
+		assert.Zero(t, shared(&early))
+		assert.Zero(t, shared(&late))
 		late.Wake(word)
 	})
-	assert.NotEqual(t, &zero, &early)
-	assert.NotEqual(t, &zero, &late)
+	assert.NotZero(t, shared(&early))
+	assert.NotZero(t, shared(&late))
 	early.Withdraw()
 	late.Withdraw()
 	signalled(t, wait.WakeSignal)
-	assert.Equal(t, &zero, &early, "a withdrawn flag is written no more")
+	assert.Zero(t, shared(&early), "a withdrawn flag is written no more")
 	signalled(t, zero.Wake) // as with a peer that keeps no count
 }
 
