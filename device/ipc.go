@@ -9,6 +9,7 @@ import (
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/sys"
 )
 
 // ipcName identifies an export. Its first half is the same throughout a
@@ -18,7 +19,7 @@ type ipcName struct{ process, export [16]byte }
 // In a handle, the name and a 64-bit offset come before the driver's bytes.
 const ipcHeaderSize = 16 + 16 + 8
 
-var processName = sync.OnceValue(randomName)
+func processName() [16]byte { return [16]byte([]byte(sys.ProcessToken())) }
 
 func randomName() (name [16]byte) {
 	_, _ = rand.Read(name[:]) // never fails
