@@ -87,8 +87,8 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 }
 
 func (c *comm) runAfter(ctx context.Context, previous <-chan struct{}, calls []driver.Call) error {
-	giveUp := func() { c.Abort(context.Cause(ctx)) }
-	stop := context.AfterFunc(ctx, giveUp)
+	abort := func() { c.Abort(context.Cause(ctx)) }
+	stop := context.AfterFunc(ctx, abort)
 	select {
 	case <-previous:
 	case <-c.alive.Done():
@@ -99,7 +99,7 @@ func (c *comm) runAfter(ctx context.Context, previous <-chan struct{}, calls []d
 		}
 	}
 	if !stop() {
-		giveUp() // before the verdict is read
+		abort() // AfterFunc's own call may not have finished
 	}
 	return c.Err()
 }

@@ -45,7 +45,8 @@ func serve(ctx context.Context, w *worker, from *p2p.Peer, r request) error {
 	if err := errors.Join(awaitPages(ctx, w, from, grant.Key(), table), grant.Revoke(ctx)); err != nil {
 		return err
 	}
-	if err = verify(w, r.ID, table); err == nil {
+	err = verify(w, r.ID, table)
+	if err == nil {
 		fmt.Printf("decode: request %016x: all %d pages are right\n", r.ID, tensors*len(table.Blocks))
 	}
 	return errors.Join(err, send(ctx, from, err == nil))
@@ -82,7 +83,8 @@ func verify(w *worker, id uint64, table blockTable) error {
 			if err := w.device.Copy(device.SpanOf(got), w.page(table, tensor, block)); err != nil {
 				return err
 			}
-			if compute(want, id, tensor, block); !bytes.Equal(got, want) {
+			compute(want, id, tensor, block)
+			if !bytes.Equal(got, want) {
 				return fmt.Errorf("request %016x: block %d is wrong in layer %d", id, block, tensor/2)
 			}
 		}

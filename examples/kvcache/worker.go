@@ -65,7 +65,8 @@ type worker struct {
 
 func withWorker(ctx context.Context, name string, work func(context.Context, *worker) error) (err error) {
 	w := &worker{poolBlocks: 2 * blocksFor(*tokens)}
-	if w.device, err = device.Open(*backend, 0, device.Options{}); err != nil {
+	w.device, err = device.Open(*backend, 0, device.Options{})
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, w.device.Close()) }()
@@ -74,11 +75,13 @@ func withWorker(ctx context.Context, name string, work func(context.Context, *wo
 		return err
 	}
 	defer func() { err = errors.Join(err, buffer.Close()) }()
-	if w.engine, err = p2p.Open(p2p.Options{Name: name}); err != nil {
+	w.engine, err = p2p.Open(p2p.Options{Name: name})
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, w.engine.Close()) }() // and with it, the region
-	if w.pool, err = w.engine.Register(buffer.Span(), p2p.RegionOptions{Access: p2p.Private}); err != nil {
+	w.pool, err = w.engine.Register(buffer.Span(), p2p.RegionOptions{Access: p2p.Private})
+	if err != nil {
 		return err
 	}
 	return work(ctx, w)
@@ -93,7 +96,7 @@ func (w *worker) page(table blockTable, tensor, block int) device.Span {
 	return w.pool.Span().Slice(table.offset(tensor, block), pageBytes)
 }
 
-// message is what the workers tell each other, as JSON. A bool is decode's verdict.
+// message is what the workers tell each other, as JSON. A bool says whether decode found the pages right.
 type message interface{ request | room | bool }
 
 func send[T message](ctx context.Context, to *p2p.Peer, value T) error {

@@ -77,7 +77,9 @@ func layer(ctx context.Context, comm *ccl.Comm, input []float32, experts []int) 
 	recvParts, recvLen := parts(recvCounts)
 
 	// Sort the tokens by expert, and remember where each went.
-	sorted, offsets, filled := make([]float32, sendLen), make([]int, tokens), make([]int, comm.Size())
+	sorted := make([]float32, sendLen)
+	offsets := make([]int, tokens)
+	filled := make([]int, comm.Size())
 	for token, e := range experts {
 		offsets[token] = sendParts[e].Offset + filled[e]
 		filled[e] += copy(sorted[offsets[token]:], input[token*hidden:][:hidden])

@@ -100,7 +100,8 @@ func exportDMABuf(_ context.Context, rank *halyard.Rank) (_ string, err error) {
 }
 
 func mapSymmetricMemory(ctx context.Context, rank *halyard.Rank) (_ string, err error) {
-	dev, me, size := rank.Device, rank.Job.Rank(), rank.Job.Size()
+	dev := rank.Device
+	me, size := rank.Job.Rank(), rank.Job.Size()
 	memory, err := symmem.Alloc(ctx, rank.Job, dev, 4*size, symmem.Options{})
 	if err != nil {
 		return "", err
