@@ -113,9 +113,9 @@ func TestEveryCapabilityHasACase(t *testing.T) {
 }
 
 func TestABackendThatIsNotServedIsNamed(t *testing.T) {
-	report := run(t, variant{name: "stranger"}, conformance.Options{})
+	report := run(t, variant{name: "unknown"}, conformance.Options{})
 	require.Equal(t, 1, report.Failed)
-	assert.Contains(t, report.Cases[0].Reason, `conformance.Serve has no backend "stranger"`)
+	assert.Contains(t, report.Cases[0].Reason, `conformance.Serve has no backend "unknown"`)
 }
 
 func TestBadOptions(t *testing.T) {

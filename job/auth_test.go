@@ -110,9 +110,9 @@ func TestAJobWithNoSecretAdmitsOnlyItsOwnUser(t *testing.T) {
 	}
 	t.Run("another user's rank calls", func(t *testing.T) {
 		address := testutil.FreeAddress(t)
-		stranger := asNobody(t, place(address, 1)...)
+		otherUser := asNobody(t, place(address, 1)...)
 		leader := testutil.Start(t, "tags", place(address, 0))
-		output, err := stranger()
+		output, err := otherUser()
 		require.Error(t, err)
 		assert.Contains(t, output, refusal)
 		testutil.Start(t, "tags", place(address, 1)).Finish(0)

@@ -29,14 +29,14 @@ func TestOnlyEnvelopesTravelBeyondTheEagerCredit(t *testing.T) {
 			testutil.Must(r.peer.PostSend(p2p.Tagged(i), data, p2p.SendOptions{Report: p2p.Report{Counter: sent}}))(t)
 		}
 		r.to.arrived(p2p.Tagged(count - 1))
-		require.NoError(t, r.peer.Notify(patient(t), nil))
+		require.NoError(t, r.peer.Notify(testContext(t), nil))
 		assert.Equal(t, uint64(2*mib/(size+256)), sent.Successes(), "messages whose bytes have travelled")
 		for i := range uint64(count) {
 			require.Equal(t, p2p.Tagged(i), r.to.arrived(p2p.Tagged(0).Ignoring(^uint64(0))).Tag)
 			message, _ := r.to.Claim(nil, p2p.Tagged(i))
 			require.NoError(t, message.Discard())
 		}
-		require.NoError(t, sent.Wait(patient(t), count))
+		require.NoError(t, sent.Wait(testContext(t), count))
 	})
 }
 
@@ -52,7 +52,7 @@ func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
 	testutil.Refused(t, err, errs.ErrBusy, "earlier messages")
 	require.Greater(t, count, uint64(200_000))
 	for tag := count - 2; tag > count-5000; tag-- {
-		testutil.Must(r.to.Recv(patient(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
+		testutil.Must(r.to.Recv(testContext(t), nil, p2p.Tagged(tag), r.to.alloc(8)))(t)
 	}
 	eventually(t, "a send is accepted again", func() bool { return testutil.Failure(r.peer.PostSend(p2p.Untagged(), word, p2p.SendOptions{})) == nil })
 }
@@ -61,7 +61,7 @@ func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
 func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
 	here := newSide(t, p2p.Options{Transport: p2p.TCP, PeerTimeout: time.Second}, goSlice)
 	raw, answering := dialRaw(t, here), make(chan struct{})
-	peer := testutil.Must(here.Events().Wait(patient(t)))(t).Peer
+	peer := testutil.Must(here.Events().Wait(testContext(t)))(t).Peer
 	go func() {
 		defer close(answering)
 		for decoder := new(wire.Decoder); ; {
@@ -75,9 +75,9 @@ func TestSendsThatALesserWindowStarvesAreRefused(t *testing.T) {
 	for range wire.LeastWindow / 256 {
 		send(t, peer, p2p.Untagged(), device.Span{})
 	}
-	testutil.Refused(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}), errs.ErrBusy, "16384 earlier messages")
+	testutil.Refused(t, peer.Send(testContext(t), p2p.Untagged(), device.Span{}), errs.ErrBusy, "16384 earlier messages")
 	require.ErrorIs(t, testutil.Failure(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{})), errs.ErrBusy)
-	require.NoError(t, peer.Notify(patient(t), nil), "the peer is not lost")
+	require.NoError(t, peer.Notify(testContext(t), nil), "the peer is not lost")
 	require.NoError(t, peer.Close())
 	<-answering
 }
@@ -86,7 +86,7 @@ func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
 	s := rings
 	s.options.PeerTimeout = time.Second
 	sendAll := func(r *rig, count uint64, size int) (err error) {
-		data, ctx := r.from.alloc(size), patient(t)
+		data, ctx := r.from.alloc(size), testContext(t)
 		for tag := uint64(0); tag < count && err == nil; tag++ {
 			err = r.peer.Send(ctx, p2p.Tagged(tag), data)
 		}
@@ -95,7 +95,7 @@ func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
 	t.Run("tiny ones stay eager", func(t *testing.T) {
 		r := newRig(t, s)
 		last := r.to.expect(nil, p2p.Tagged(16_999), r.to.alloc(8))
-		require.NoError(t, errors.Join(sendAll(r, 17_000, 8), last.Wait(patient(t))))
+		require.NoError(t, errors.Join(sendAll(r, 17_000, 8), last.Wait(testContext(t))))
 	})
 	t.Run("a deadlock is refused", func(t *testing.T) {
 		r := newRig(t, s)
@@ -103,7 +103,7 @@ func TestBlockingSendsAheadOfTheAwaitedOneWorkOrAreRefused(t *testing.T) {
 		testutil.Refused(t, sendAll(r, 100, 32*kib), errs.ErrBusy, "no credit left")
 	})
 	t.Run("a late receiver is waited for", func(t *testing.T) {
-		r, ctx := newRig(t, s), patient(t)
+		r, ctx := newRig(t, s), testContext(t)
 		testutil.All(t, 2, func(i int) (err error) {
 			if i == 0 {
 				return sendAll(r, 100, 32*kib)
@@ -133,9 +133,9 @@ func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
 	}
 	for visit := range visitors {
 		peer := away.add(here)
-		require.NoError(t, peer.Send(patient(t), p2p.Untagged(), device.Span{}))
+		require.NoError(t, peer.Send(testContext(t), p2p.Untagged(), device.Span{}))
 		for range 8 {
-			require.NoError(t, peer.Notify(patient(t), note))
+			require.NoError(t, peer.Notify(testContext(t), note))
 		}
 		require.NoError(t, peer.Close())
 		for len(lost) <= visit {
@@ -148,14 +148,14 @@ func TestWhatLostPeersLeftUnreadIsBounded(t *testing.T) {
 	require.Equal(t, lost[:visitors-kept], dropped, "the oldest go")
 
 	for _, peer := range dropped {
-		err := testutil.Failure(here.Recv(patient(t), peer, p2p.Untagged(), device.Span{}))
+		err := testutil.Failure(here.Recv(testContext(t), peer, p2p.Untagged(), device.Span{}))
 		require.ErrorIs(t, err, p2p.ErrUnreadDropped)
 		require.ErrorIs(t, err, errs.ErrPeerLost)
 	}
 	for _, peer := range lost[visitors-kept:] {
-		require.Same(t, peer, testutil.Must(here.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t).From)
+		require.Same(t, peer, testutil.Must(here.Recv(testContext(t), nil, p2p.Untagged(), device.Span{}))(t).From)
 		for range 8 {
-			require.Same(t, peer, testutil.Must(here.Notifications().Wait(patient(t)))(t).From)
+			require.Same(t, peer, testutil.Must(here.Notifications().Wait(testContext(t)))(t).From)
 		}
 	}
 	empty(t, here.Notifications())
@@ -184,7 +184,7 @@ func TestWholeMetadataTakesAwayTheNamesOfClosedRegions(t *testing.T) {
 func TestNamesFromPartialMetadataDoNotPileUp(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		r := newRig(t, s)
-		require.NoError(t, r.peer.Connect(patient(t)))
+		require.NoError(t, r.peer.Connect(testContext(t)))
 		open := map[string]p2p.Key{}
 		for i := range 1000 {
 			region := r.to.named(fmt.Sprint(i))
@@ -205,7 +205,7 @@ func TestADialThatFailsLeavesNoPeer(t *testing.T) {
 	client, server := open(t, p2p.Options{}), open(t, p2p.Options{})
 	chance := rand.New(rand.NewPCG(1, 2))
 	began := time.Now()
-	require.NoError(t, testutil.Must(client.Dial(patient(t), server.Address(), server.Secret()))(t).Close())
+	require.NoError(t, testutil.Must(client.Dial(testContext(t), server.Address(), server.Secret()))(t).Close())
 	usual := time.Since(began)
 	for range 100 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(chance.Int64N(int64(usual)))>>chance.IntN(3))
@@ -222,15 +222,15 @@ func TestADialThatFailsLeavesNoPeer(t *testing.T) {
 func TestAConnectionEndsOnceBothEndsHaveReleasedIt(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		r := newRig(t, s)
-		require.NoError(t, r.peer.Connect(patient(t)))
+		require.NoError(t, r.peer.Connect(testContext(t)))
 		back := r.to.add(r.from)
 		sending := send(t, r.peer, p2p.Untagged(), r.from.alloc(long))
 		r.peer.Release()
-		require.NoError(t, back.Notify(patient(t), nil), "the peer's requests are served")
+		require.NoError(t, back.Notify(testContext(t), nil), "the peer's requests are served")
 		back.Release()
 		pending(t, sending)
-		testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
-		require.NoError(t, sending.Wait(patient(t)), "pending work finishes")
+		testutil.Must(r.to.Recv(testContext(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
+		require.NoError(t, sending.Wait(testContext(t)), "pending work finishes")
 		for _, peer := range []*p2p.Peer{r.peer, back} {
 			eventually(t, "the peer is gone", func() bool { return peer.Err() != nil })
 			assert.ErrorIs(t, peer.Err(), errs.ErrClosed)
@@ -243,8 +243,8 @@ func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
 		r, chance := newRig(t, s), rand.New(rand.NewPCG(1, 2))
 		for range 30 {
 			peer := r.from.add(r.to)
-			require.NoError(t, peer.Notify(patient(t), nil))
-			testutil.Must(r.to.Notifications().Wait(patient(t)))(t).From.Release()
+			require.NoError(t, peer.Notify(testContext(t), nil))
+			testutil.Must(r.to.Notifications().Wait(testContext(t)))(t).From.Release()
 			peer.Release()
 			time.Sleep(time.Duration(chance.IntN(300)>>chance.IntN(10)) * time.Microsecond)
 		}
@@ -254,7 +254,7 @@ func TestAPeerThatIsAddedAgainJustAfterItsReleaseWorks(t *testing.T) {
 // Both ends dial at once, and one may finish its work while its own dial is still under way.
 func TestBothEndsAddAndReleaseEachOtherOverAndOver(t *testing.T) {
 	for _, options := range []p2p.Options{overTCP, overRings} {
-		engines, ctx := [2]*p2p.Engine{open(t, options), open(t, options)}, patient(t)
+		engines, ctx := [2]*p2p.Engine{open(t, options), open(t, options)}, testContext(t)
 		testutil.All(t, 2, func(i int) error {
 			chance := rand.New(rand.NewPCG(1, uint64(i)))
 			for range 300 {

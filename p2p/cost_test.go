@@ -18,7 +18,7 @@ const kvPieces = 100_000
 // repost returns a function that posts the transfer and waits for it.
 func repost(tb testing.TB, transfer *p2p.Transfer) func() {
 	tb.Helper()
-	ctx := patient(tb)
+	ctx := testContext(tb)
 	return func() {
 		if err := cmp.Or(transfer.Post(p2p.PostOptions{}), transfer.Wait(ctx)); err != nil {
 			tb.Fatal(err)
@@ -55,11 +55,11 @@ func TestAllocationsDoNotGrowWithThePieces(t *testing.T) {
 func TestASmallTransferPassesALargeDirectOne(t *testing.T) {
 	r := newRig(t, mapped)
 	source, target := r.from.zeros(mib), r.to.zeros(mib)
-	testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t)
+	testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t)
 	large := post(t, r.peer, p2p.Write, p2p.PostOptions{}, slices.Repeat([]p2p.Piece{whole(source, target.Key())}, 10*kvPieces)...)
 	for _, size := range []int{8, 2 * mib} {
-		require.NoError(t, r.peer.Write(patient(t), whole(r.from.zeros(size), r.to.zeros(size).Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(r.from.zeros(size), r.to.zeros(size).Key())))
 	}
 	large.Cancel()
-	require.ErrorIs(t, large.Wait(patient(t)), p2p.ErrCancelled)
+	require.ErrorIs(t, large.Wait(testContext(t)), p2p.ErrCancelled)
 }

@@ -21,8 +21,8 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// impatient returns a context that has ended, ends by its deadline, or is cancelled.
-func impatient(chance *rand.Rand) (context.Context, context.CancelFunc) {
+// expiringContext returns a context that has ended, ends by its deadline, or is cancelled.
+func expiringContext(chance *rand.Rand) (context.Context, context.CancelFunc) {
 	delay := time.Duration(chance.IntN(500)>>chance.IntN(10)) * time.Microsecond
 	if chance.IntN(2) == 0 {
 		return context.WithTimeout(context.Background(), delay)
@@ -40,7 +40,7 @@ func numbered(number int) []byte {
 
 // receiveImpatiently makes one try, in one of the three ways to receive. It returns nil if it got nothing.
 func receiveImpatiently(chance *rand.Rand, to *side, into device.Span) (content device.Span, err error) {
-	ctx, cancel := impatient(chance)
+	ctx, cancel := expiringContext(chance)
 	defer cancel()
 	var got p2p.Envelope
 	switch chance.IntN(4) {
@@ -68,7 +68,7 @@ func TestEachMessageArrivesOnceWhateverEndsTheReceives(t *testing.T) {
 	for seed, grace := range []time.Duration{time.Microsecond, 50 * time.Millisecond} {
 		p2p.SetFirstGrace(t, grace)
 		each(t, [][]setup{setups, {sockets, rings}}[seed], func(t *testing.T, s setup) {
-			r, ctx := newRig(t, s), patient(t)
+			r, ctx := newRig(t, s), testContext(t)
 			sending, stop := context.WithCancel(ctx)
 			var mu sync.Mutex
 			arrivals, outcomes := make([]int, count), make([]error, count)
@@ -131,7 +131,7 @@ func TestALoopOfShortReceivesGetsALongMessage(t *testing.T) {
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
 		eventually(t, "the message is received", func() bool { return testutil.Failure(r.to.Recv(ended, nil, p2p.Untagged(), into)) == nil })
-		require.NoError(t, sending.Wait(patient(t)))
+		require.NoError(t, sending.Wait(testContext(t)))
 		holds(t, into, content)
 	})
 }
@@ -166,7 +166,7 @@ func TestAReceiveThatHasConsumedAMessageNeverBlamesItsContext(t *testing.T) {
 			return errors.Is(err, p2p.ErrTruncated)
 		})
 		require.NotErrorIs(t, err, context.Canceled)
-		require.NoError(t, sending.Wait(patient(t)))
+		require.NoError(t, sending.Wait(testContext(t)))
 	})
 }
 
@@ -206,7 +206,7 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 		connect := func() (*side, *p2p.Peer) {
 			from := newSide(t, s.options, s.local)
 			peer := testutil.Must(from.AddPeer(w.metadata))(t)
-			require.NoError(t, peer.Connect(patient(t)))
+			require.NoError(t, peer.Connect(testContext(t)))
 			return from, peer
 		}
 		sides, peers := make([]*side, len(calls)), make([]*p2p.Peer, len(calls))
@@ -216,10 +216,10 @@ func TestWorkWithASuspendedPeerEndsAtThePeerTimeout(t *testing.T) {
 		_, idle := connect()
 		sender, offeredTo := connect()
 		offered := send(t, offeredTo, p2p.Untagged(), sender.alloc(long))
-		require.NoError(t, offeredTo.Notify(patient(t), nil)) // so the envelope is acknowledged
+		require.NoError(t, offeredTo.Notify(testContext(t), nil)) // so the envelope is acknowledged
 
 		w.suspend()
-		ctx := patient(t)
+		ctx := testContext(t)
 		for i, err := range testutil.Each(len(calls), func(i int) error { return calls[i].work(ctx, sides[i], peers[i]) }) {
 			require.ErrorIs(t, err, errs.ErrPeerLost, calls[i].name)
 			assert.Regexp(t, "^"+calls[i].name+`: peer "worker" .*timed out`, err.Error())
@@ -236,8 +236,8 @@ func TestAPeerThatAnswersIsWaitedForPastThePeerTimeout(t *testing.T) {
 		r := newRig(t, s)
 		sending := send(t, r.peer, p2p.Untagged(), r.from.alloc(long))
 		time.Sleep(3 * s.options.PeerTimeout / 2)
-		testutil.Must(r.to.Recv(patient(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
-		require.NoError(t, sending.Wait(patient(t)))
+		testutil.Must(r.to.Recv(testContext(t), nil, p2p.Untagged(), r.to.alloc(long)))(t)
+		require.NoError(t, sending.Wait(testContext(t)))
 	})
 }
 
@@ -245,7 +245,7 @@ func TestAnErrorNamesTheCallAndThePeer(t *testing.T) {
 	here := newSide(t, overTCP, goSlice)
 	w, local := here.startWorker(workerConfig{Options: overTCP, Size: kib}), here.zeros(2*kib)
 	piece := p2p.Piece{Local: local, Remote: w.pool, Len: kib}
-	require.NoError(t, w.peer.Connect(patient(t)))
+	require.NoError(t, w.peer.Connect(testContext(t)))
 	w.suspend()
 	for call, err := range map[string]error{
 		"Write":     w.peer.Write(testutil.Soon(t), piece),
@@ -270,12 +270,12 @@ func TestASendThatSaysItWasCancelledNeverArrives(t *testing.T) {
 	for round := range 200 {
 		data := device.SpanOf(numbered(round))
 		receiving := r.to.expect(nil, p2p.Untagged(), r.to.alloc(data.Len()))
-		ctx, cancel := impatient(chance)
+		ctx, cancel := expiringContext(chance)
 		sent := r.peer.Send(ctx, p2p.Untagged(), data)
 		cancel()
-		require.NoError(t, r.peer.Notify(patient(t), nil)) // follows the message
+		require.NoError(t, r.peer.Notify(testContext(t), nil)) // follows the message
 		receiving.Cancel()
-		require.Equal(t, sent == nil, receiving.Wait(patient(t)) == nil, "round %d: %v", round, sent)
+		require.Equal(t, sent == nil, receiving.Wait(testContext(t)) == nil, "round %d: %v", round, sent)
 	}
 }
 

@@ -21,7 +21,7 @@ func TestASendSucceedsThoughItsReceiverClosesAtOnce(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		for round := range 100 {
 			r, size := newRig(t, s), []int{8, 40 * kib}[round%2]
-			ctx, sender, closed := patient(t), r.to.add(r.from), make(chan error, 1)
+			ctx, sender, closed := testContext(t), r.to.add(r.from), make(chan error, 1)
 			go func() {
 				closed <- cmp.Or(testutil.Failure(r.to.Recv(ctx, sender, p2p.Untagged(), device.SpanOf(make([]byte, size)))), r.to.Close())
 			}()
@@ -67,7 +67,7 @@ func TestUnreadEventsKeepLittleOfTheirPeers(t *testing.T) {
 		host, before := newSide(t, s.options, goSlice), heapInUse()
 		for range visitors {
 			visitor := testutil.Must(p2p.Open(s.options))(t)
-			require.NoError(t, testutil.Must(visitor.AddPeer(host.Metadata()))(t).Notify(patient(t), nil))
+			require.NoError(t, testutil.Must(visitor.AddPeer(host.Metadata()))(t).Notify(testContext(t), nil))
 			require.NoError(t, visitor.Close())
 		}
 		eventually(t, "the links' buffers are freed", func() bool { return heapInUse()-before < visitors*48*kib })

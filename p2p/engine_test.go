@@ -43,7 +43,7 @@ func TestAThousandOpensAndClosesLeakNothing(t *testing.T) {
 
 func TestCloseEndsEverything(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
-		r, ctx := newRig(t, s), patient(t)
+		r, ctx := newRig(t, s), testContext(t)
 		local, counter := r.from.zeros(kib), r.from.NewCounter()
 		transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{}, whole(local, r.to.zeros(kib).Key()))
 		require.NoError(t, transfer.Wait(ctx))
@@ -81,7 +81,7 @@ func TestCloseEndsEverything(t *testing.T) {
 func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 	const count, size = 8, 256 * kib
 	each(t, []setup{sockets, mapped, sameProcess}, func(t *testing.T, s setup) {
-		shared, ctx := s.remote.allocator(t)(2*count*size), patient(t)
+		shared, ctx := s.remote.allocator(t)(2*count*size), testContext(t)
 		require.NoError(t, copySpan(shared.Slice(0, count*size), device.SpanOf(random(1, count*size))))
 		var engines [count]*p2p.Engine
 		var regions [count]*p2p.Region
@@ -125,7 +125,7 @@ func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 	testutil.NoLeaks(t)
 	r := newRig(t, sockets)
 	counter, piece := r.from.NewCounter(), whole(r.from.zeros(8), r.to.zeros(8).Key())
-	require.NoError(t, r.peer.Write(patient(t), piece))
+	require.NoError(t, r.peer.Write(testContext(t), piece))
 	transfers := make([]*p2p.Transfer, batch)
 	for i := range transfers {
 		transfers[i] = testutil.Must(r.peer.Prepare(p2p.Write, []p2p.Piece{piece}))(t)
@@ -201,9 +201,9 @@ func TestSettingsAreReadAsPeopleTypeThem(t *testing.T) {
 	for _, secret := range spellings {
 		there := open(t, p2p.Options{Secret: secret})
 		for _, typed := range spellings {
-			connectedBy(t, testutil.Must(here.Dial(patient(t), there.Address()+"\n", typed))(t), p2p.TCP)
+			connectedBy(t, testutil.Must(here.Dial(testContext(t), there.Address()+"\n", typed))(t), p2p.TCP)
 		}
-		require.ErrorContains(t, testutil.Failure(here.Dial(patient(t), there.Address(), "\n")), "the secret is wrong")
+		require.ErrorContains(t, testutil.Failure(here.Dial(testContext(t), there.Address(), "\n")), "the secret is wrong")
 	}
 }
 
@@ -213,7 +213,7 @@ func TestAnErrorQuotesLittleOfALongSetting(t *testing.T) {
 		testutil.Failure(p2p.Open(p2p.Options{Listen: huge})), testutil.Failure(p2p.Open(p2p.Options{Advertise: huge})),
 		testutil.Failure(p2p.Open(p2p.Options{Transport: p2p.Transport(huge)})), testutil.Failure(p2p.Open(p2p.Options{SocketDir: huge})),
 		testutil.Failure(p2p.Open(p2p.Options{Forbid: []p2p.Path{p2p.Path(huge)}})),
-		testutil.Failure(open(t, p2p.Options{}).Dial(patient(t), huge, huge)), testutil.Failure(newRig(t, sockets).peer.Key(huge)),
+		testutil.Failure(open(t, p2p.Options{}).Dial(testContext(t), huge, huge)), testutil.Failure(newRig(t, sockets).peer.Key(huge)),
 	} {
 		require.Error(t, err)
 		assert.Less(t, len(err.Error()), 400, "%.80s", err)
@@ -255,7 +255,7 @@ func TestALoopbackPeerOfAnotherNamespaceIsRefused(t *testing.T) {
 	testutil.Refused(t, testutil.Failure(open(t, p2p.Options{SocketDir: shortTempDir(t)}).AddPeer(foreign)), errs.ErrInvalidArgument, "HALYARD_LISTEN")
 
 	peer := testutil.Must(open(t, shared).AddPeer(foreign))(t)
-	require.NoError(t, peer.Connect(patient(t)))
+	require.NoError(t, peer.Connect(testContext(t)))
 	name, _ := peer.Transport()
 	assert.Equal(t, p2p.SHM, name)
 }
@@ -281,14 +281,14 @@ func TestARequiredTransportNeverFallsBack(t *testing.T) {
 	testutil.NoLeaks(t)
 	onlySHM, onlyTCP, auto := open(t, overRings), open(t, overTCP), open(t, p2p.Options{})
 	testutil.Refused(t, testutil.Failure(onlySHM.AddPeer(onlyTCP.Metadata())), errs.ErrNotSupported, `transport is "shm", and`)
-	testutil.Refused(t, testutil.Failure(onlyTCP.Dial(patient(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
+	testutil.Refused(t, testutil.Failure(onlyTCP.Dial(testContext(t), onlySHM.Address(), onlySHM.Secret())), errs.ErrNotSupported, `transport is "tcp", and`)
 	offerTCP := edited(t, onlySHM.Metadata(), func(m *wire.Metadata) { m.Endpoints[0] = wire.Endpoint{Transport: "tcp", Address: onlySHM.Address()} })
-	testutil.Refused(t, testutil.Must(onlyTCP.AddPeer(offerTCP))(t).Connect(patient(t)), errs.ErrPeerLost, "the peer requires shm")
+	testutil.Refused(t, testutil.Must(onlyTCP.AddPeer(offerTCP))(t).Connect(testContext(t)), errs.ErrPeerLost, "the peer requires shm")
 
 	noSHM := edited(t, auto.Metadata(), func(m *wire.Metadata) { m.Endpoints[0].Address = "halyard-p2p-" + rand.Text() + ".sock" })
-	testutil.Refused(t, testutil.Must(onlySHM.AddPeer(noSHM))(t).Connect(patient(t)), errs.ErrPeerLost, "cannot connect on shm")
+	testutil.Refused(t, testutil.Must(onlySHM.AddPeer(noSHM))(t).Connect(testContext(t)), errs.ErrPeerLost, "cannot connect on shm")
 	peer := testutil.Must(open(t, p2p.Options{}).AddPeer(noSHM))(t)
-	require.NoError(t, peer.Connect(patient(t)))
+	require.NoError(t, peer.Connect(testContext(t)))
 	name, reason := peer.Transport()
 	assert.Equal(t, p2p.TCP, name)
 	assert.Contains(t, reason, "HALYARD_SOCKET_DIR")
@@ -300,27 +300,27 @@ func TestDialByAddressAndSecret(t *testing.T) {
 		s.options.Name, s.options.Secret = "decode", "open sesame"
 		there := newSide(t, s.options, s.remote)
 		pool := testutil.Must(there.Register(there.alloc(kib), p2p.RegionOptions{Name: "kv", Access: p2p.ReadWrite}))(t)
-		testutil.Refused(t, testutil.Failure(here.Dial(patient(t), there.Address(), "open barley")), errs.ErrInvalidArgument, "the secret is wrong")
-		testutil.Refused(t, testutil.Failure(here.Dial(patient(t), "127.0.0.1", "")), errs.ErrInvalidArgument, "has no port")
+		testutil.Refused(t, testutil.Failure(here.Dial(testContext(t), there.Address(), "open barley")), errs.ErrInvalidArgument, "the secret is wrong")
+		testutil.Refused(t, testutil.Failure(here.Dial(testContext(t), "127.0.0.1", "")), errs.ErrInvalidArgument, "has no port")
 		assert.Empty(t, there.Peers())
 
-		peer := testutil.Must(here.Dial(patient(t), there.Address(), "open sesame"))(t)
+		peer := testutil.Must(here.Dial(testContext(t), there.Address(), "open sesame"))(t)
 		name, _ := peer.Transport()
 		assert.Equal(t, []string{"decode", string(s.options.Transport)}, []string{peer.Name(), string(name)})
-		require.NoError(t, peer.Write(patient(t), whole(here.holding(random(1, kib)), testutil.Must(peer.Key("kv"))(t))))
+		require.NoError(t, peer.Write(testContext(t), whole(here.holding(random(1, kib)), testutil.Must(peer.Key("kv"))(t))))
 		holds(t, pool.Span(), random(1, kib))
-		caller := testutil.Must(there.Events().Wait(patient(t)))(t)
+		caller := testutil.Must(there.Events().Wait(testContext(t)))(t)
 		require.NoError(t, caller.Err)
-		require.NoError(t, caller.Peer.Notify(patient(t), nil), "the one that was dialled needs no metadata")
+		require.NoError(t, caller.Peer.Notify(testContext(t), nil), "the one that was dialled needs no metadata")
 	})
 }
 
-func TestTLSRefusesAStranger(t *testing.T) {
+func TestTLSRefusesAnUntrustedPeer(t *testing.T) {
 	testutil.NoLeaks(t)
 	sealed := open(t, p2p.Options{Transport: p2p.TCP, TLS: newTLSConfig()})
 	for text, config := range map[string]*tls.Config{"certificate": newTLSConfig(), "connect timeout": nil} {
-		stranger := open(t, p2p.Options{TLS: config, ConnectTimeout: 500 * time.Millisecond})
-		testutil.Refused(t, testutil.Must(stranger.AddPeer(sealed.Metadata()))(t).Connect(patient(t)), errs.ErrPeerLost, text)
+		untrusted := open(t, p2p.Options{TLS: config, ConnectTimeout: 500 * time.Millisecond})
+		testutil.Refused(t, testutil.Must(untrusted.AddPeer(sealed.Metadata()))(t).Connect(testContext(t)), errs.ErrPeerLost, text)
 	}
 }
 
@@ -330,9 +330,9 @@ func TestAClosedPeerIsAddedAgainAtOnce(t *testing.T) {
 		piece := whole(r.from.zeros(kib), r.to.zeros(kib).Key())
 		for range 30 {
 			peer := r.from.add(r.to)
-			require.NoError(t, peer.Write(patient(t), piece))
+			require.NoError(t, peer.Write(testContext(t), piece))
 			require.NoError(t, errors.Join(peer.Close(), peer.Close()))
-			require.ErrorIs(t, peer.Write(patient(t), piece), errs.ErrClosed)
+			require.ErrorIs(t, peer.Write(testContext(t), piece), errs.ErrClosed)
 		}
 	})
 }
@@ -340,7 +340,7 @@ func TestAClosedPeerIsAddedAgainAtOnce(t *testing.T) {
 func TestAnIdleEngineUsesNoCPU(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, mib)
-		require.NoError(t, w.peer.Write(patient(t), whole(here.zeros(mib), w.pool)))
+		require.NoError(t, w.peer.Write(testContext(t), whole(here.zeros(mib), w.pool)))
 		eventually(t, "the worker is not scheduled for a while", func() bool {
 			before := w.threads("schedstat")
 			time.Sleep(200 * time.Millisecond)
@@ -352,7 +352,7 @@ func TestAnIdleEngineUsesNoCPU(t *testing.T) {
 func TestCompletionsCountersAndStats(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		s.options.QueueSize = 3
-		r, ctx := newRig(t, s), patient(t)
+		r, ctx := newRig(t, s), testContext(t)
 		local, target, gone := r.from.zeros(kib), r.to.zeros(kib), r.to.zeros(kib)
 		require.NoError(t, gone.Close())
 		counter := r.from.NewCounter()

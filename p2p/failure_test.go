@@ -25,7 +25,7 @@ const beyondBuffers = 24 * mib
 
 func (s *side) nextLoss() p2p.Event {
 	for {
-		if event := testutil.Must(s.Events().Wait(patient(s.tb)))(s.tb); event.Err != nil {
+		if event := testutil.Must(s.Events().Wait(testContext(s.tb)))(s.tb); event.Err != nil {
 			return event
 		}
 	}
@@ -36,21 +36,21 @@ func TestDoneMeansAppliedAtTheTarget(t *testing.T) {
 	each(t, apartSetups, func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, size)
 		source, back := here.holding(random(1, size)), here.zeros(size)
-		route := testutil.Must(w.peer.Route(patient(t), source, w.pool))(t)
+		route := testutil.Must(w.peer.Route(testContext(t), source, w.pool))(t)
 		require.Equal(t, s.path, route.Path, route)
 		w.suspend()
 		large := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 1, w.pool, 1, size - 1})
 		small := post(t, w.peer, p2p.Write, p2p.PostOptions{}, p2p.Piece{source, 0, w.pool, 0, 1})
 		if s.passive() {
-			require.NoError(t, errors.Join(large.Wait(patient(t)), small.Wait(patient(t))), "the target has no work to do")
-			require.NoError(t, w.peer.Read(patient(t), whole(back, w.pool)))
+			require.NoError(t, errors.Join(large.Wait(testContext(t)), small.Wait(testContext(t))), "the target has no work to do")
+			require.NoError(t, w.peer.Read(testContext(t), whole(back, w.pool)))
 			holds(t, back.Span(), random(1, size))
 		} else {
 			pending(t, large)
 			pending(t, small)
 		}
 		w.resume()
-		require.NoError(t, errors.Join(large.Wait(patient(t)), small.Wait(patient(t))))
+		require.NoError(t, errors.Join(large.Wait(testContext(t)), small.Wait(testContext(t))))
 		w.holds(random(1, size))
 	})
 }
@@ -74,7 +74,7 @@ func TestARevokedWriteNeverLandsLate(t *testing.T) {
 					stalledInACopy = true
 				}
 			}
-			require.NoError(t, grant.Revoke(patient(t)))
+			require.NoError(t, grant.Revoke(testContext(t)))
 			require.NoError(t, copySpan(pages, device.SpanOf(refill)))
 			w.resume()
 			require.Contains(t, w.answer(), "revoked")
@@ -98,13 +98,13 @@ func TestAPeerRestartsOnItsPortUnderLoad(t *testing.T) {
 			w := here.startWorker(config)
 			if previous != nil {
 				require.Equal(t, previous.address, w.address)
-				require.ErrorIs(t, w.peer.Write(patient(t), whole(source, previous.pool)), errs.ErrStaleKey)
-				require.ErrorIs(t, testutil.Must(here.AddPeer(previous.metadata))(t).Connect(patient(t)), errs.ErrPeerLost)
+				require.ErrorIs(t, w.peer.Write(testContext(t), whole(source, previous.pool)), errs.ErrStaleKey)
+				require.ErrorIs(t, testutil.Must(here.AddPeer(previous.metadata))(t).Connect(testContext(t)), errs.ErrPeerLost)
 				here.nextLoss()
 			}
-			require.NoError(t, w.peer.Write(patient(t), whole(source, w.pool)))
+			require.NoError(t, w.peer.Write(testContext(t), whole(source, w.pool)))
 			w.holds(random(1, mib))
-			ctx := patient(t)
+			ctx := testContext(t)
 			results := testutil.Each(4, func(i int) (err error) {
 				if i == 3 {
 					w.kill()
@@ -134,7 +134,7 @@ func TestAFrameWakesTheWholeRuntime(t *testing.T) {
 		for range 5 {
 			time.Sleep(50 * time.Millisecond)
 			w.tell("need preemption", p2p.Key{})
-			ctx, cancel := context.WithTimeout(patient(t), 30*time.Second)
+			ctx, cancel := context.WithTimeout(testContext(t), 30*time.Second)
 			answer, err := here.Notifications().Wait(ctx)
 			cancel()
 			require.NoError(t, err)
@@ -151,7 +151,7 @@ func TestAPeerLeavesMessagesBehind(t *testing.T) {
 		w.holds(bytes.Repeat([]byte{poolByte}, 8))
 		visitor := newSide(t, s.options, s.local)
 		peer := testutil.Must(visitor.AddPeer(w.metadata))(t)
-		require.NoError(t, peer.Notify(patient(t), nil))
+		require.NoError(t, peer.Notify(testContext(t), nil))
 		w.suspend()
 		for range 100 {
 			testutil.Must(peer.PostSend(p2p.Untagged(), device.Span{}, p2p.SendOptions{}))(t)
@@ -169,7 +169,7 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 		here, w := withTarget(t, s, beyondBuffers)
 		for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
 			peer, local := testutil.Must(here.AddPeer(w.metadata))(t), here.zeros(beyondBuffers)
-			testutil.Must(peer.Route(patient(t), local, w.pool))(t)
+			testutil.Must(peer.Route(testContext(t), local, w.pool))(t)
 			w.suspend()
 			transfer := post(t, peer, op, p2p.PostOptions{}, whole(local, w.pool))
 			pending(t, transfer)
@@ -185,7 +185,7 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 			require.True(t, errors.Is(err, errs.ErrClosed) || errors.Is(err, p2p.ErrCancelled), err)
 			w.resume()
 		}
-		require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Connect(patient(t)))
+		require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Connect(testContext(t)))
 	})
 }
 
@@ -195,11 +195,11 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 		const before, after = 1, 2
 		data := bytes.Repeat([]byte{before}, beyondBuffers)
 		local := here.register(device.SpanOf(data), p2p.Private)
-		testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
+		testutil.Must(w.peer.Route(testContext(t), local, w.pool))(t)
 		w.suspend()
 		transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
 		testutil.Refused(t, local.Drain(testutil.Soon(t)), errs.ErrBusy, "a transfer of this engine")
-		testutil.Refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrClosed, "region")
+		testutil.Refused(t, w.peer.Write(testContext(t), whole(local, w.pool)), errs.ErrClosed, "region")
 		transfer.Cancel()
 		require.NoError(t, local.Close())
 		pending(t, transfer) // what was sent may still land
@@ -210,9 +210,9 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 		require.ErrorIs(t, w.peer.Read(testutil.Soon(t), whole(spared, w.pool)), context.DeadlineExceeded)
 
 		w.resume()
-		require.ErrorIs(t, transfer.Wait(patient(t)), p2p.ErrCancelled)
+		require.ErrorIs(t, transfer.Wait(testContext(t)), p2p.ErrCancelled)
 		back := here.zeros(beyondBuffers)
-		require.NoError(t, w.peer.Read(patient(t), whole(back, w.pool)))
+		require.NoError(t, w.peer.Read(testContext(t), whole(back, w.pool)))
 		landed := contentOf(t, back.Span())
 		assert.Equal(t, []byte{before, poolByte}, []byte{landed[0], landed[beyondBuffers-1]})
 		assert.Equal(t, -1, bytes.IndexByte(landed, after))
@@ -228,7 +228,7 @@ func TestADeadPeersMemoryIsUnmappedWhileIdle(t *testing.T) {
 	each(t, mappedSetups(), func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, mib)
 		local, before := here.zeros(mib), testutil.Held(t).SharedMappings
-		require.NoError(t, w.peer.Read(patient(t), whole(local, w.pool)))
+		require.NoError(t, w.peer.Read(testContext(t), whole(local, w.pool)))
 		require.Equal(t, before+2, testutil.Held(t).SharedMappings, "the rings and the pool")
 		w.kill()
 		eventually(t, "the mappings are gone", func() bool { return testutil.Held(t).SharedMappings == before })
@@ -242,7 +242,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		here, w := withInitiator(t, s, mib)
 		first, second := here.zeros(mib), here.zeros(mib)
 		maps := func() int { return strings.Count(w.mappings(), "memfd:") }
-		require.NoError(t, w.peer.Connect(patient(t)))
+		require.NoError(t, w.peer.Connect(testContext(t)))
 		w.ask("sum", p2p.Key{})
 		before := maps()
 		require.Equal(t, "<nil><nil>", w.ask("write", first.Key())+w.ask("write", second.Key()))
@@ -252,7 +252,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		testutil.Refused(t, first.Drain(testutil.Soon(t)), errs.ErrBusy, "has not said that it has unmapped")
 		testutil.Refused(t, first.Close(), errs.ErrBusy, `Close: the memory is not quiet, since peer "worker"`)
 		w.resume()
-		require.NoError(t, first.Drain(patient(t)))
+		require.NoError(t, first.Drain(testContext(t)))
 		require.Equal(t, before+1, maps())
 		require.Contains(t, w.ask("write", first.Key()), "revoked")
 
@@ -261,7 +261,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 		require.ErrorIs(t, second.Drain(testutil.Soon(t)), errs.ErrBusy, "dropping the peer does not unmap")
 		testutil.Refused(t, here.Close(), errs.ErrBusy, `Close: peer "worker"`)
 		w.kill()
-		require.NoError(t, second.Drain(patient(t)))
+		require.NoError(t, second.Drain(testContext(t)))
 		eventually(t, "the engine closes", func() bool { return here.Close() == nil })
 	})
 }
@@ -269,9 +269,9 @@ func TestSilenceIsNotDeath(t *testing.T) {
 func TestEveryWaitEndsWhenThePeerDies(t *testing.T) {
 	each(t, []setup{sockets, mapped}, func(t *testing.T, s setup) {
 		here, w := withTarget(t, s, mib)
-		require.NoError(t, w.peer.Connect(patient(t)))
+		require.NoError(t, w.peer.Connect(testContext(t)))
 		w.suspend()
-		local, counter, ctx := here.zeros(mib), here.NewCounter(), patient(t)
+		local, counter, ctx := here.zeros(mib), here.NewCounter(), testContext(t)
 		event, _ := heldEvent(t)
 		waits := []func(context.Context) error{
 			post(t, w.peer, p2p.Write, p2p.PostOptions{Report: p2p.Report{Counter: counter}}, whole(local, w.pool)).Wait,
@@ -308,7 +308,7 @@ func TestRingsServeWhereAttachIsRefused(t *testing.T) {
 	assert.Regexp(t, "^shm, rings: no mapping: .*; no attach: .*not permitted", w.ask("route", target.Key()))
 	require.Equal(t, "<nil>", w.ask("write", target.Key()))
 	holds(t, target.Span(), bytes.Repeat([]byte{poolByte}, mib))
-	assert.Equal(t, p2p.Attached, testutil.Must(w.peer.Route(patient(t), target, w.pool))(t).Path)
+	assert.Equal(t, p2p.Attached, testutil.Must(w.peer.Route(testContext(t), target, w.pool))(t).Path)
 }
 
 func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
@@ -316,9 +316,9 @@ func TestAPeerThatTakesNoDataIsLost(t *testing.T) {
 	s := sockets
 	s.options.PeerTimeout = 500 * time.Millisecond
 	here, w := withTarget(t, s, beyondBuffers)
-	require.NoError(t, w.peer.Connect(patient(t)))
+	require.NoError(t, w.peer.Connect(testContext(t)))
 	w.suspend()
-	testutil.Refused(t, w.peer.Write(patient(t), whole(here.zeros(beyondBuffers), w.pool)), errs.ErrPeerLost, "timed out")
+	testutil.Refused(t, w.peer.Write(testContext(t), whole(here.zeros(beyondBuffers), w.pool)), errs.ErrPeerLost, "timed out")
 }
 
 func TestWorkThatMakesAPeerExitStillSucceeds(t *testing.T) {

@@ -118,7 +118,7 @@ func TestEveryDriverCallOfATransferMayFail(t *testing.T) {
 					simulator.FailAt(1, call)
 					piece := whole(local, r.to.register(remote, p2p.ReadWrite).Key())
 					transfer := post(t, r.peer, op, p2p.PostOptions{Notification: []byte{1}}, piece)
-					err := transfer.Wait(patient(t))
+					err := transfer.Wait(testContext(t))
 					failed := simulator.Fired()
 					simulator.Trace()
 					_, notified := r.to.Notifications().Poll()

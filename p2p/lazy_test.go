@@ -38,7 +38,7 @@ func TestALazyWriteStillReportsItsRefusal(t *testing.T) {
 		target := r.to.zeros(short)
 		piece := whole(r.from.zeros(short), target.Key())
 		require.NoError(t, target.Close())
-		assert.ErrorIs(t, post(t, r.peer, p2p.Write, p2p.PostOptions{Report: lazily}, piece).Wait(patient(t)), errs.ErrStaleKey)
+		assert.ErrorIs(t, post(t, r.peer, p2p.Write, p2p.PostOptions{Report: lazily}, piece).Wait(testContext(t)), errs.ErrStaleKey)
 	})
 }
 
@@ -65,7 +65,7 @@ func TestWaitAsksForALazyAcknowledgement(t *testing.T) {
 		reminder := raw.next()
 		require.Equal(t, wire.Credit, reminder.Kind)
 		testutil.Must(raw.Write(slices.Concat((&wire.Frame{Kind: wire.Reply, ID: message.ID}).Append(nil), (&wire.Frame{Kind: wire.Reply, ID: reminder.ID}).Append(nil))))(t)
-		assert.NoError(t, sending.Wait(patient(t)))
+		assert.NoError(t, sending.Wait(testContext(t)))
 	})
 }
 
@@ -90,7 +90,7 @@ func TestCloseSendsWithheldAcknowledgements(t *testing.T) {
 		to := newSide(t, s.options, goSlice)
 		raw := dialRaw(t, to)
 		testutil.Must(raw.Write((&wire.Frame{Kind: wire.Message, Flags: wire.Lazy, ID: 7}).Append(nil)))(t)
-		testutil.Must(to.Recv(patient(t), nil, p2p.Untagged(), device.Span{}))(t)
+		testutil.Must(to.Recv(testContext(t), nil, p2p.Untagged(), device.Span{}))(t)
 		require.NoError(t, to.Close())
 		reply := raw.next()
 		assert.Equal(t, wire.Reply, reply.Kind)

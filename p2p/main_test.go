@@ -192,8 +192,8 @@ func everywhere(t *testing.T, test func(t *testing.T, r *rig)) {
 	each(t, setups, func(t *testing.T, s setup) { test(t, newRig(t, s)) })
 }
 
-// patient is for a wait that should succeed, and turns a hang into a failure.
-func patient(tb testing.TB) context.Context {
+// testContext is for a wait that should succeed, and turns a hang into a failure.
+func testContext(tb testing.TB) context.Context {
 	tb.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	tb.Cleanup(cancel)
@@ -202,7 +202,7 @@ func patient(tb testing.TB) context.Context {
 
 func eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	for ctx := patient(tb); !done(); time.Sleep(time.Millisecond) {
+	for ctx := testContext(tb); !done(); time.Sleep(time.Millisecond) {
 		require.NoError(tb, ctx.Err(), "waiting until %s", what)
 	}
 }

@@ -38,7 +38,7 @@ func (s *side) fromAfar(metadata []byte) *p2p.Peer {
 
 func connectedBy(t *testing.T, peer *p2p.Peer, want p2p.Transport) (reason string) {
 	t.Helper()
-	require.NoError(t, peer.Connect(patient(t)))
+	require.NoError(t, peer.Connect(testContext(t)))
 	got, reason := peer.Transport()
 	require.Equal(t, want, got, reason)
 	return reason

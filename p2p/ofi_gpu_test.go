@@ -29,9 +29,9 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 			span := pool.Slice(c.offset, size)
 			require.NoError(t, span.Device().Fill(span, mark))
 			source, target := r.from.holding(random(1, size)), r.to.register(span, p2p.ReadWrite)
-			require.NoError(t, r.peer.Connect(patient(t)))
+			require.NoError(t, r.peer.Connect(testContext(t)))
 			record()
-			route := testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t)
+			route := testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t)
 			if c.iface == system && os.Getenv("STANDIN_PROVIDER") != "verbs" {
 				assert.Regexp(t, "^ofi, messages: .* does not know the memory of maca", route)
 				assert.Empty(t, record())
@@ -40,7 +40,7 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 				want := fmt.Sprintf("dmabuf address %#x offset %d length %d interface %d first byte %d", span.UnsafeAddress(), c.offset, size, c.iface, mark)
 				assert.Equal(t, []string{want}, record())
 			}
-			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 			want := make([]byte, mib)
 			copy(want[c.offset:], random(1, size))
 			holds(t, pool, want)
@@ -54,7 +54,7 @@ func TestShortPiecesOfAnUnknownVendorAreStaged(t *testing.T) {
 		r := newRig(t, setup{"", overOFI, maca, goSlice, ""})
 		for _, size := range []int{1, 256, 4*kib - 1, 4 * kib, 12_001, mib} {
 			source, target := r.from.holding(random(1, size)), r.to.zeros(size)
-			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 			holds(t, target.Span(), random(1, size))
 		}
 	})
@@ -70,8 +70,8 @@ func TestARefusedDMABufIsStaged(t *testing.T) {
 func isStaged(t *testing.T, because string) {
 	r := newRig(t, setup{"", overOFI, cuda, cuda, ""})
 	source, target := r.from.holding(random(1, mib)), r.to.zeros(mib)
-	assert.Regexp(t, "^ofi, messages: .*"+because, testutil.Must(r.peer.Route(patient(t), source, target.Key()))(t))
-	require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+	assert.Regexp(t, "^ofi, messages: .*"+because, testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t))
+	require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 	holds(t, target.Span(), random(1, mib))
 }
 
@@ -99,7 +99,7 @@ func TestTheNICIsTheOneNearestToTheGPU(t *testing.T) {
 			byRegion.zeros(kib)
 			byRegion.register(buffer.Span(), p2p.Private)
 			options.Near = info.BusID
-			require.NoError(t, byRegion.add(newSide(t, options, goSlice)).Connect(patient(t)))
+			require.NoError(t, byRegion.add(newSide(t, options, goSlice)).Connect(testContext(t)))
 			want := fmt.Sprint("endpoint on mlx5_", index)
 			assert.Equal(t, []string{want, want}, record())
 		}

@@ -48,7 +48,7 @@ var notForOFI = map[string]string{
 	"TestAReplyOfTheWrongLengthIsNotTaken":          "its hand-written peer dials only tcp and shm",
 	"TestRevocationInTheMiddleOfAFrame":             "its hand-written peer dials only tcp and shm",
 	"TestCloseSendsTheReleasesThatWaitForTheWindow": "its hand-written peer dials only tcp and shm",
-	"TestStrangersAreRefused":                       "its hand-written peer dials only tcp and shm",
+	"TestUnauthenticatedPeersAreRefused":            "its hand-written peer dials only tcp and shm",
 	"TestCloseSendsWithheldAcknowledgements":        "its hand-written peer dials only tcp and shm",
 	"TestALazyAcknowledgementIsWithheld":            "its hand-written peer dials only tcp and shm",
 	"TestWaitAsksForALazyAcknowledgement":           "its hand-written peer dials only tcp and shm",
@@ -136,7 +136,7 @@ func TestOFITakesTheNICThatIsNamed(t *testing.T) {
 			s.options.NIC, want = "mlx5_5", "mlx5_5 ("+os.Getenv("STANDIN_PROVIDER")
 		}
 		r := newRig(t, s)
-		assert.Contains(t, testutil.Must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t).Reason, want)
+		assert.Contains(t, testutil.Must(r.peer.Route(testContext(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t).Reason, want)
 		s.options.NIC = "mlx9_9"
 		testutil.Refused(t, testutil.Failure(p2p.Open(s.options)), errs.ErrNotSupported, `no working NIC "mlx9_9" (HALYARD_NIC); it offers ["`)
 	})
@@ -168,7 +168,7 @@ func TestNewPagesAtAnOldAddressAreRegisteredAfresh(t *testing.T) {
 		for repeated := false; !repeated; {
 			buffer := testutil.Must(dev.Alloc(device.PinnedMemory, mib))(t)
 			target := r.to.register(buffer.Span(), p2p.ReadWrite)
-			require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 			holds(t, target.Span(), random(1, mib))
 			repeated, addresses[buffer.Span().UnsafeAddress()] = addresses[buffer.Span().UnsafeAddress()], true
 			require.NoError(t, errors.Join(target.Close(), buffer.Close()))
@@ -190,7 +190,7 @@ func TestARevocationWaitsForItsHolder(t *testing.T) {
 
 		w.tell("write until refused", second.Key())
 		w.kill()
-		require.NoError(t, second.Drain(patient(t)))
+		require.NoError(t, second.Drain(testContext(t)))
 		refill := random(1, mib)
 		require.NoError(t, copySpan(second.Span(), device.SpanOf(refill)))
 		time.Sleep(100 * time.Millisecond)
@@ -203,9 +203,9 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 		s.options.PeerTimeout = 2 * time.Second
 		here, w := withTarget(t, s, 4*mib)
 		local := here.zeros(4 * mib)
-		testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
+		testutil.Must(w.peer.Route(testContext(t), local, w.pool))(t)
 		w.suspend()
-		testutil.Refused(t, w.peer.Write(patient(t), whole(local, w.pool)), errs.ErrPeerLost, "timed out")
+		testutil.Refused(t, w.peer.Write(testContext(t), whole(local, w.pool)), errs.ErrPeerLost, "timed out")
 	})
 }
 
@@ -223,25 +223,25 @@ func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 			data := bytes.Repeat([]byte{before}, beyondBuffers)
 			local, other := here.register(device.SpanOf(data), p2p.Private), newSide(t, s.options, s.remote)
 			aside, bystander := whole(here.zeros(kib), other.zeros(kib).Key()), here.add(other)
-			testutil.Must(w.peer.Route(patient(t), local, w.pool))(t)
+			testutil.Must(w.peer.Route(testContext(t), local, w.pool))(t)
 			w.suspend()
 			transfer := post(t, w.peer, p2p.Write, p2p.PostOptions{}, whole(local, w.pool))
-			require.NoError(t, bystander.Write(patient(t), aside), "a stalled peer holds up no other")
+			require.NoError(t, bystander.Write(testContext(t), aside), "a stalled peer holds up no other")
 			if errors.Is(ending, errs.ErrClosed) {
 				require.NoError(t, w.peer.Close())
 			}
-			require.ErrorIs(t, transfer.Wait(patient(t)), ending)
+			require.ErrorIs(t, transfer.Wait(testContext(t)), ending)
 			copy(data, bytes.Repeat([]byte{after}, beyondBuffers))
 
-			if err := bystander.Write(patient(t), aside); onStandIn { // whose connections share an endpoint
+			if err := bystander.Write(testContext(t), aside); onStandIn { // whose connections share an endpoint
 				testutil.Refused(t, err, errs.ErrPeerLost, "was reset")
 			} else {
 				require.NoError(t, err)
 			}
-			require.NoError(t, here.add(other).Write(patient(t), aside))
+			require.NoError(t, here.add(other).Write(testContext(t), aside))
 			w.resume()
 			back := here.zeros(beyondBuffers)
-			require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Read(patient(t), whole(back, w.pool)))
+			require.NoError(t, testutil.Must(here.AddPeer(w.metadata))(t).Read(testContext(t), whole(back, w.pool)))
 			assert.Equal(t, -1, bytes.IndexByte(contentOf(t, back.Span()), after))
 		}
 	})
@@ -292,7 +292,7 @@ func TestEndsWithDifferentProvidersAreRefused(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
 		other := map[string]string{"verbs": "cxi", "cxi": "verbs"}[os.Getenv("STANDIN_PROVIDER")]
 		w := newSide(t, overOFI, goSlice).startWorker(workerConfig{Options: overOFI, Size: 1, Env: []string{"STANDIN_PROVIDER=" + other}})
-		testutil.Refused(t, w.peer.Connect(patient(t)), errs.ErrPeerLost, "the same kind of NIC and library")
+		testutil.Refused(t, w.peer.Connect(testContext(t)), errs.ErrPeerLost, "the same kind of NIC and library")
 	})
 }
 
@@ -312,7 +312,7 @@ func TestEveryCallOfLibfabricMayFail(t *testing.T) {
 			r := newRig(t, rdma)
 			source, target, back := r.from.holding(random(1, mib)), r.to.zeros(mib), r.from.zeros(mib)
 			roundTrip := func(peer *p2p.Peer) error {
-				return errors.Join(peer.Write(patient(t), whole(source, target.Key())), peer.Read(patient(t), whole(back, target.Key())))
+				return errors.Join(peer.Write(testContext(t), whole(source, target.Key())), peer.Read(testContext(t), whole(back, target.Key())))
 			}
 			t.Setenv("STANDIN_FAIL", call)
 			err := roundTrip(r.peer)
@@ -333,9 +333,9 @@ func TestAProviderWithNothingToSleepOnIsPolled(t *testing.T) {
 		t.Setenv("STANDIN_FAIL", "FI_WAIT_FD")
 		r := newRig(t, rdma)
 		source, target := r.from.holding(random(1, mib)), r.to.zeros(mib)
-		require.NoError(t, r.peer.Connect(patient(t)))
+		require.NoError(t, r.peer.Connect(testContext(t)))
 		time.Sleep(200 * time.Millisecond)
-		require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 		holds(t, target.Span(), random(1, mib))
 	})
 }
@@ -344,13 +344,13 @@ func TestMemoryThatCannotBeRegisteredGoesAsMessages(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
 		r := newRig(t, rdma)
 		local, remote := r.from.holding(random(1, kib)), r.to.zeros(kib)
-		require.NoError(t, r.peer.Write(patient(t), whole(local, remote.Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(local, remote.Key())))
 		call := map[string]string{"verbs": "fi_mr_regattr", "cxi": "fi_mr_enable"}[os.Getenv("STANDIN_PROVIDER")]
 		t.Setenv("STANDIN_FAIL", call)
 		for end, regions := range map[string][2]*p2p.Region{"at this end": {r.from.holding(random(2, kib)), remote}, "at the peer": {local, r.to.zeros(kib)}} {
-			require.NoError(t, r.peer.Write(patient(t), whole(regions[0], regions[1].Key())))
+			require.NoError(t, r.peer.Write(testContext(t), whole(regions[0], regions[1].Key())))
 			holds(t, regions[1].Span(), contentOf(t, regions[0].Span()))
-			assert.Regexp(t, "^ofi, messages: "+end+", .*ulimit -l", testutil.Must(r.peer.Route(patient(t), regions[0], regions[1].Key()))(t))
+			assert.Regexp(t, "^ofi, messages: "+end+", .*ulimit -l", testutil.Must(r.peer.Route(testContext(t), regions[0], regions[1].Key()))(t))
 		}
 	})
 }

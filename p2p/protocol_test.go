@@ -40,7 +40,7 @@ func dialRaw(t *testing.T, to *side) *rawPeer {
 	} else {
 		dialler = testutil.Made(shm.Open(config, shm.Options{}))(t)
 	}
-	conn := testutil.Must(dialler.Dial(patient(t), m.Endpoints[0].Address, m.Identity))(t)
+	conn := testutil.Must(dialler.Dial(testContext(t), m.Endpoints[0].Address, m.Identity))(t)
 	hung := time.AfterFunc(time.Minute, conn.Interrupt)
 	t.Cleanup(func() { hung.Stop(); conn.Close() })
 	p := &rawPeer{t, conn, transport.Blocking{Stream: conn.Lane(transport.Express)}}
@@ -65,13 +65,13 @@ func besideAnHonestPeer(t *testing.T, test func(t *testing.T, to *side, target *
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
 		s.options.ConnectTimeout = time.Second
 		r := newRig(t, s)
-		require.NoError(t, r.peer.Connect(patient(t)))
+		require.NoError(t, r.peer.Connect(testContext(t)))
 		pool, back := r.to.span(random(1, 3*kib)), r.from.zeros(kib)
 		target := r.to.register(pool.Slice(kib, kib), p2p.ReadWrite)
 		test(t, r.to, target)
 		holds(t, pool, random(1, 3*kib))
 		empty(t, r.to.Notifications())
-		require.NoError(t, r.peer.Read(patient(t), whole(back, target.Key())))
+		require.NoError(t, r.peer.Read(testContext(t), whole(back, target.Key())))
 		holds(t, back.Span(), random(1, 3*kib)[kib:2*kib])
 	})
 }
@@ -134,7 +134,7 @@ func TestAReplyOfTheWrongLengthIsNotTaken(t *testing.T) {
 		receive := to.expect(nil, p2p.Untagged(), target.Span())
 		reply := wire.Frame{Kind: wire.Reply, ID: raw.next().ID, Payload: kib + 1}
 		testutil.Must(raw.Write(append(reply.Append(nil), make([]byte, kib+1)...)))(t)
-		testutil.Refused(t, receive.Wait(patient(t)), errs.ErrPeerLost, "1025 bytes, not 1024")
+		testutil.Refused(t, receive.Wait(testContext(t)), errs.ErrPeerLost, "1025 bytes, not 1024")
 	})
 }
 
@@ -144,13 +144,13 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 		const size = wire.MaxPayload
 		to := newSide(t, s.options, shareable)
 		raw, pool := dialRaw(t, to), to.register(to.alloc(size), p2p.Private)
-		holder := testutil.Must(to.Events().Wait(patient(t)))(t).Peer
+		holder := testutil.Must(to.Events().Wait(testContext(t)))(t).Peer
 		grant := testutil.Must(pool.Grant(holder, 0, size, p2p.ReadWrite))(t)
 		write := wire.Frame{Kind: wire.Write, Flags: wire.Notifies, Ranges: []wire.Range{{Key: idOf(t, grant.Key()), Len: size}}, Payload: size}
 		half := slices.Repeat([]byte{1}, size/2)
 		testutil.Must(raw.Write(append(write.Append(nil), half...)))(t)
 		eventually(t, "half has landed", func() bool { return contentOf(t, pool.Span().Slice(size/2-1, 1))[0] == 1 })
-		require.NoError(t, grant.Revoke(patient(t)))
+		require.NoError(t, grant.Revoke(testContext(t)))
 		testutil.Must(raw.Write(half))(t)
 		require.ErrorIs(t, raw.next().Failure(), errs.ErrStaleKey)
 		holds(t, pool.Span(), append(half, make([]byte, size/2)...))
@@ -165,7 +165,7 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 		for i := range reads {
 			reply := raw.next()
 			if i == 0 {
-				require.NoError(t, grant.Revoke(patient(t)))
+				require.NoError(t, grant.Revoke(testContext(t)))
 				require.NoError(t, copySpan(pool.Span(), device.SpanOf(random(1, size))))
 			}
 			if reply.Failure() != nil {
@@ -179,23 +179,23 @@ func TestRevocationInTheMiddleOfAFrame(t *testing.T) {
 	})
 }
 
-func TestStrangersAreRefused(t *testing.T) {
+func TestUnauthenticatedPeersAreRefused(t *testing.T) {
 	besideAnHonestPeer(t, func(t *testing.T, to *side, _ *p2p.Region) {
 		guess := edited(t, to.Metadata(), func(m *wire.Metadata) { m.Token[0]++ })
-		testutil.Refused(t, testutil.Must(open(t, p2p.Options{}).AddPeer(guess))(t).Connect(patient(t)), errs.ErrInvalidArgument, "the secret is wrong")
+		testutil.Refused(t, testutil.Must(open(t, p2p.Options{}).AddPeer(guess))(t).Connect(testContext(t)), errs.ErrInvalidArgument, "the secret is wrong")
 
 		network, address := "tcp", to.Address()
 		if at := testutil.Must(wire.ParseMetadata(guess))(t).Endpoints[0]; at.Transport == "shm" {
 			network, address = "unix", "@"+at.Address
 		}
-		var strangers []net.Conn
+		var unauthenticated []net.Conn
 		for _, input := range [][]byte{nil, nil, nil, []byte("HYPP"), slices.Repeat([]byte{255}, 29)} {
 			conn := testutil.Made(net.Dial(network, address))(t)
 			testutil.Must(conn.Write(input))(t)
-			strangers = append(strangers, conn)
+			unauthenticated = append(unauthenticated, conn)
 		}
-		require.NoError(t, newSide(t, p2p.Options{}, goSlice).add(to).Connect(patient(t)), "silent connections hold up no other")
-		for _, conn := range strangers {
+		require.NoError(t, newSide(t, p2p.Options{}, goSlice).add(to).Connect(testContext(t)), "silent connections hold up no other")
+		for _, conn := range unauthenticated {
 			require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 			assert.Len(t, testutil.Must(io.ReadAll(conn))(t), 29, "only the challenge comes before the end")
 		}
@@ -206,6 +206,6 @@ func TestStrangersAreRefused(t *testing.T) {
 func TestASilentListenerFailsTheDial(t *testing.T) {
 	testutil.NoLeaks(t)
 	silent := testutil.Made(net.Listen("tcp", "127.0.0.1:0"))(t).Addr().String()
-	err := testutil.Failure(open(t, p2p.Options{ConnectTimeout: 100 * time.Millisecond}).Dial(patient(t), silent, ""))
+	err := testutil.Failure(open(t, p2p.Options{ConnectTimeout: 100 * time.Millisecond}).Dial(testContext(t), silent, ""))
 	testutil.Refused(t, err, context.DeadlineExceeded, "connect timeout")
 }

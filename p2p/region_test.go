@@ -24,16 +24,16 @@ func TestAnOldKeyToTheSameAddressIsStale(t *testing.T) {
 		span := r.to.alloc(kib)
 		old, first, second := r.to.register(span, p2p.ReadWrite), r.from.holding(random(1, kib)), r.from.holding(random(2, kib))
 		prepared := post(t, r.peer, p2p.Write, p2p.PostOptions{}, whole(first, old.Key()))
-		require.NoError(t, prepared.Wait(patient(t)))
+		require.NoError(t, prepared.Wait(testContext(t)))
 		require.NoError(t, old.Close())
 		renewed := r.to.register(span, p2p.ReadWrite)
-		require.NoError(t, r.peer.Write(patient(t), whole(second, renewed.Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(second, renewed.Key())))
 
 		require.NoError(t, prepared.Post(p2p.PostOptions{}))
-		require.ErrorIs(t, prepared.Wait(patient(t)), errs.ErrStaleKey)
-		require.ErrorIs(t, r.peer.Read(patient(t), whole(first, old.Key())), errs.ErrStaleKey)
+		require.ErrorIs(t, prepared.Wait(testContext(t)), errs.ErrStaleKey)
+		require.ErrorIs(t, r.peer.Read(testContext(t), whole(first, old.Key())), errs.ErrStaleKey)
 		holds(t, span, random(2, kib))
-		require.NoError(t, r.peer.Read(patient(t), whole(first, renewed.Key())))
+		require.NoError(t, r.peer.Read(testContext(t), whole(first, renewed.Key())))
 		holds(t, first.Span(), random(2, kib))
 	})
 }
@@ -42,11 +42,11 @@ func TestGrants(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		pool, holder := r.to.register(r.to.alloc(4*kib), p2p.Private), r.to.add(r.from)
 		source, want := r.from.holding(random(1, kib)), make([]byte, 4*kib)
-		write := func(g *p2p.Grant) error { return r.peer.Write(patient(t), whole(source, g.Key())) }
+		write := func(g *p2p.Grant) error { return r.peer.Write(testContext(t), whole(source, g.Key())) }
 		revoked, kept := testutil.Must(pool.Grant(holder, kib, kib, p2p.ReadWrite))(t), testutil.Must(pool.Grant(holder, 3*kib, kib, p2p.ReadWrite))(t)
-		assert.Equal(t, r.path, testutil.Must(r.peer.Route(patient(t), source, kept.Key()))(t).Path)
+		assert.Equal(t, r.path, testutil.Must(r.peer.Route(testContext(t), source, kept.Key()))(t).Path)
 		require.NoError(t, write(revoked))
-		require.NoError(t, errors.Join(revoked.Revoke(patient(t)), revoked.Close()))
+		require.NoError(t, errors.Join(revoked.Revoke(testContext(t)), revoked.Close()))
 		require.ErrorIs(t, write(revoked), errs.ErrStaleKey)
 		require.NoError(t, write(kept))
 		copy(want[kib:], random(1, kib))
@@ -73,11 +73,11 @@ func TestMoreGrantsThanSlots(t *testing.T) {
 		require.Equal(t, i < slots, routeOf(grants[i]).Path == p2p.Mapped, "grant %d", i)
 	}
 	assert.Contains(t, routeOf(grants[slots]).Reason, "4096 keys exported")
-	require.NoError(t, r.peer.Write(patient(t), whole(source, grants[slots].Key())))
+	require.NoError(t, r.peer.Write(testContext(t), whole(source, grants[slots].Key())))
 	holds(t, pool.Span(), random(1, kib))
 	require.NoError(t, grants[0].Close())
 	assert.Equal(t, p2p.Mapped, routeOf(grants[slots]).Path)
-	require.ErrorIs(t, r.peer.Write(patient(t), whole(source, grants[0].Key())), errs.ErrStaleKey, "its slot is another key's now")
+	require.ErrorIs(t, r.peer.Write(testContext(t), whole(source, grants[0].Key())), errs.ErrStaleKey, "its slot is another key's now")
 }
 
 // The memory is unmapped straight after Close, so a late access is a crash or a violation.
@@ -89,7 +89,7 @@ func TestMemoryIsFreedUnderLoad(t *testing.T) {
 		locals := []*p2p.Region{r.from.zeros(mib), r.from.zeros(mib)}
 		for range 3 {
 			buffer := testutil.Must(dev.Alloc(freeable.Kind, 2*mib))(t)
-			target, ctx := r.to.register(buffer.Span(), p2p.ReadWrite), patient(t)
+			target, ctx := r.to.register(buffer.Span(), p2p.ReadWrite), testContext(t)
 			started := r.peer.Stats().Transfers
 			results := testutil.Each(3, func(i int) (err error) {
 				for i == 0 && err == nil {
@@ -117,7 +117,7 @@ func TestARegionKeepsItsBufferInPlace(t *testing.T) {
 	buffer := testutil.Must(testutil.Open(t, host.Driver(), 0).Alloc(device.ShareableMemory, kib))(t)
 	target := r.to.register(buffer.Span(), p2p.ReadWrite)
 	require.NoError(t, buffer.Close())
-	require.NoError(t, r.peer.Write(patient(t), whole(r.from.holding(random(1, kib)), target.Key())))
+	require.NoError(t, r.peer.Write(testContext(t), whole(r.from.holding(random(1, kib)), target.Key())))
 	holds(t, target.Span(), random(1, kib))
 }
 
@@ -149,11 +149,11 @@ func TestARegionMayBeEmpty(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		local, remote := r.from.register(device.Span{}, p2p.Private), r.to.register(r.to.alloc(8).Slice(8, 0), p2p.ReadWrite)
 		source, target := r.from.holding(random(1, kib)), r.to.zeros(kib)
-		testutil.Must(r.peer.Route(patient(t), local, remote.Key()))(t)
-		testutil.Must(r.peer.Route(patient(t), local, r.to.register(device.Span{}, p2p.ReadOnly).Key()))(t)
-		require.NoError(t, r.peer.Write(patient(t), whole(local, remote.Key()), whole(source, target.Key())))
+		testutil.Must(r.peer.Route(testContext(t), local, remote.Key()))(t)
+		testutil.Must(r.peer.Route(testContext(t), local, r.to.register(device.Span{}, p2p.ReadOnly).Key()))(t)
+		require.NoError(t, r.peer.Write(testContext(t), whole(local, remote.Key()), whole(source, target.Key())))
 		holds(t, target.Span(), random(1, kib))
-		testutil.Refused(t, r.peer.Write(patient(t), whole(source, remote.Key())), errs.ErrInvalidArgument, "outside the 0")
+		testutil.Refused(t, r.peer.Write(testContext(t), whole(source, remote.Key())), errs.ErrInvalidArgument, "outside the 0")
 	})
 }
 
@@ -182,7 +182,7 @@ func TestAWriteAcrossThe4GiBMark(t *testing.T) {
 		source, target := r.from.register(device.SpanOf(from), p2p.Private), r.to.register(device.SpanOf(to), p2p.ReadWrite)
 		copy(from[mark+mib:], random(1, 2*kib))
 		require.Equal(t, 5<<30, target.Key().Len())
-		require.NoError(t, r.peer.Write(patient(t), p2p.Piece{source, mark + mib, target.Key(), mark - kib, kib + 1}, p2p.Piece{source, mark + mib + kib, target.Key(), mark + mib, kib}))
+		require.NoError(t, r.peer.Write(testContext(t), p2p.Piece{source, mark + mib, target.Key(), mark - kib, kib + 1}, p2p.Piece{source, mark + mib + kib, target.Key(), mark + mib, kib}))
 		holds(t, target.Span().Slice(mark-kib, kib+2), append(random(1, 2*kib)[:kib+1], 0))
 		holds(t, target.Span().Slice(mark+mib, kib), random(1, 2*kib)[kib:])
 		holds(t, target.Span().Slice(0, 2*mib), make([]byte, 2*mib))
@@ -198,7 +198,7 @@ func TestOnePieceLongerThan4GiB(t *testing.T) {
 		copy(from, random(1, piece))
 		copy(from[size-piece:], random(2, piece))
 		source, target := r.from.register(device.SpanOf(from), p2p.Private), r.to.register(device.SpanOf(to), p2p.ReadWrite)
-		require.NoError(t, r.peer.Write(patient(t), whole(source, target.Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 		holds(t, target.Span().Slice(size-2*piece, 2*piece), append(random(1, piece), random(2, piece)...))
 		assert.Equal(t, uint64(size), r.peer.Stats().BytesOut)
 	})

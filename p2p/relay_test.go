@@ -50,7 +50,7 @@ func relayedRig(t *testing.T) (*rig, *relay) {
 		pumps.Go(func() { _, _ = io.Copy(near, delayed{far, lock}) })
 	}
 	t.Cleanup(func() { between.cut(); pumps.Wait() })
-	require.NoError(t, hello.Wait(patient(t)))
+	require.NoError(t, hello.Wait(testContext(t)))
 	return r, between
 }
 
@@ -67,12 +67,12 @@ func TestADelayedLaneHoldsBackItsEffectsAndNothingElse(t *testing.T) {
 		between.bulk.Lock()
 		large := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: []byte("large")}, whole(r.from.holding(random(1, size)), target.Key()))
 		small := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: []byte("small")}, whole(r.from.zeros(kib), r.to.zeros(kib).Key()))
-		require.NoError(t, small.Wait(patient(t)))
+		require.NoError(t, small.Wait(testContext(t)))
 		pending(t, large)
-		assert.Equal(t, "small", string(testutil.Must(r.to.Notifications().Wait(patient(t)))(t).Data))
+		assert.Equal(t, "small", string(testutil.Must(r.to.Notifications().Wait(testContext(t)))(t).Data))
 		empty(t, r.to.Notifications())
 		between.bulk.Unlock()
-		assert.Equal(t, "large", string(testutil.Must(r.to.Notifications().Wait(patient(t)))(t).Data))
+		assert.Equal(t, "large", string(testutil.Must(r.to.Notifications().Wait(testContext(t)))(t).Data))
 		holds(t, target.Span(), random(1, size))
 	}
 }
@@ -86,7 +86,7 @@ func TestLargeTransfersTakeTurns(t *testing.T) {
 	}
 	between.bulk.Unlock()
 	for _, id := range []uint64{1, 0} {
-		assert.Equal(t, id, testutil.Must(r.from.Completions().Wait(patient(t)))(t).ID)
+		assert.Equal(t, id, testutil.Must(r.from.Completions().Wait(testContext(t)))(t).ID)
 	}
 }
 
@@ -96,8 +96,8 @@ func TestACutLinkFailsTheSenderAndTellsTheReceiver(t *testing.T) {
 	defer between.bulk.Unlock()
 	transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: make([]byte, mib)})
 	between.cut()
-	require.ErrorIs(t, transfer.Wait(patient(t)), errs.ErrPeerLost)
+	require.ErrorIs(t, transfer.Wait(testContext(t)), errs.ErrPeerLost)
 	require.ErrorIs(t, r.to.nextLoss().Err, errs.ErrPeerLost)
 	empty(t, r.to.Notifications())
-	require.NoError(t, r.from.add(r.to).Notify(patient(t), nil))
+	require.NoError(t, r.from.add(r.to).Notify(testContext(t), nil))
 }

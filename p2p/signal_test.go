@@ -24,7 +24,7 @@ func raise(ctx context.Context, to *p2p.Peer, signal p2p.Key, pieces ...p2p.Piec
 
 func TestASignalWakesASleepingWaiter(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		ctx, initiator := patient(t), r.to.add(r.from)
+		ctx, initiator := testContext(t), r.to.add(r.from)
 		data := whole(r.from.zeros(kib), r.to.zeros(kib).Key())
 		for _, sort := range []memory{goSlice, shareable} {
 			signal := r.to.register(sort.allocator(t)(8), p2p.ReadWrite)
@@ -40,7 +40,7 @@ func TestASignalWakesASleepingWaiter(t *testing.T) {
 func TestASignalWakesAWaiterInAnotherProcess(t *testing.T) {
 	each(t, []setup{sockets, rings, mapped, attached}, func(t *testing.T, s setup) {
 		here, w := withInitiator(t, s, 8)
-		ctx, signal := patient(t), here.zeros(8)
+		ctx, signal := testContext(t), here.zeros(8)
 		testutil.Wakes(t,
 			func() error { return w.peer.WaitValue(ctx, signal, 0, 1) },
 			func() error { w.tell("signal", signal.Key()); return nil })
@@ -53,7 +53,7 @@ func TestASignalWakesAHostStream(t *testing.T) {
 	each(t, []setup{sockets, rings, mapped, sameProcess}, func(t *testing.T, s setup) {
 		dev := testutil.Open(t, host.Driver(), 0)
 		word := testutil.Made(dev.Alloc(device.ShareableMemory, 8))(t).Span()
-		r, ctx, stream := newRig(t, s), patient(t), testutil.Made(dev.NewStream())(t)
+		r, ctx, stream := newRig(t, s), testContext(t), testutil.Made(dev.NewStream())(t)
 		signal, passed := r.to.register(word, p2p.ReadWrite), make(chan error, 1)
 		testutil.Wakes(t, func() error {
 			if err := cmp.Or(stream.WaitValue(word, 1), stream.HostFunc(func(context.Context) error { close(passed); return nil })); err != nil {

@@ -21,7 +21,7 @@ func TestThePeerSaysWhichPathItTakesAndWhy(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		name, _ := r.peer.Transport()
 		require.Empty(t, name, "adding a peer must not connect")
-		route := testutil.Must(r.peer.Route(patient(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t)
+		route := testutil.Must(r.peer.Route(testContext(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t)
 		assert.Equal(t, r.path, route.Path, route)
 		assert.Equal(t, r.path == p2p.Sockets, route.Transport == p2p.TCP)
 		assert.NotEmpty(t, route.Reason)
@@ -36,10 +36,10 @@ func TestWriteAndReadBack(t *testing.T) {
 		content, want := random(1, size), make([]byte, size)
 		source, target, back := r.from.holding(content), r.to.zeros(size), r.from.zeros(size)
 		for _, length := range []int{0, 1, 8*kib - 1, 64 * kib, 64*kib + 1, mib, size - 10} {
-			require.NoError(t, r.peer.Write(patient(t), p2p.Piece{Local: source, LocalOffset: 3, Remote: target.Key(), RemoteOffset: 7, Len: length}))
+			require.NoError(t, r.peer.Write(testContext(t), p2p.Piece{Local: source, LocalOffset: 3, Remote: target.Key(), RemoteOffset: 7, Len: length}))
 			copy(want[7:], content[3:][:length])
 			holds(t, target.Span().Slice(0, length+10), want[:length+10])
-			require.NoError(t, r.peer.Read(patient(t), p2p.Piece{Local: back, LocalOffset: 7, Remote: target.Key(), RemoteOffset: 7, Len: length}))
+			require.NoError(t, r.peer.Read(testContext(t), p2p.Piece{Local: back, LocalOffset: 7, Remote: target.Key(), RemoteOffset: 7, Len: length}))
 			holds(t, back.Span().Slice(0, length+10), want[:length+10])
 		}
 	})
@@ -61,8 +61,8 @@ func TestScatteredPiecesAcrossRegions(t *testing.T) {
 			}
 			return pieces
 		}
-		require.NoError(t, r.peer.Write(patient(t), interleave(writes)...))
-		require.NoError(t, r.peer.Read(patient(t), interleave(reads)...))
+		require.NoError(t, r.peer.Write(testContext(t), interleave(writes)...))
+		require.NoError(t, r.peer.Read(testContext(t), interleave(reads)...))
 		for i := range layers {
 			holds(t, targets[i].Span(), written(writes[i], random(byte(i), count*size)))
 			holds(t, backs[i].Span(), random(byte(i), count*size))
@@ -75,7 +75,7 @@ func TestOneTransferMixesSortsOfMemory(t *testing.T) {
 		content := random(1, 2*kib)
 		own, plain := r.from.holding(content[:kib]), r.from.register(device.SpanOf(content[kib:]), p2p.Private)
 		a, b := r.to.zeros(kib), r.to.register(device.SpanOf(make([]byte, kib)), p2p.ReadWrite)
-		require.NoError(t, r.peer.Write(patient(t), whole(own, b.Key()), whole(plain, a.Key())))
+		require.NoError(t, r.peer.Write(testContext(t), whole(own, b.Key()), whole(plain, a.Key())))
 		holds(t, b.Span(), content[:kib])
 		holds(t, a.Span(), content[kib:])
 	})
@@ -86,7 +86,7 @@ func TestAPreparedTransferIsPostedAgain(t *testing.T) {
 		source, target := r.from.zeros(100*kib), r.to.zeros(100*kib)
 		pieces := scattered(source, target.Key(), 100, kib)
 		transfer := testutil.Must(r.peer.Prepare(p2p.Write, pieces))(t)
-		testutil.Refused(t, transfer.Wait(patient(t)), errs.ErrInvalidArgument, "not been posted")
+		testutil.Refused(t, transfer.Wait(testContext(t)), errs.ErrInvalidArgument, "not been posted")
 		for round := range byte(4) {
 			content := random(round, 100*kib)
 			require.NoError(t, copySpan(source.Span(), device.SpanOf(content)))
@@ -102,7 +102,7 @@ func TestAPreparedTransferIsPostedAgain(t *testing.T) {
 		}
 		require.NoError(t, transfer.Reset(p2p.Read, []p2p.Piece{whole(source, target.Key())}))
 		require.NoError(t, transfer.Post(p2p.PostOptions{}))
-		require.NoError(t, transfer.Wait(patient(t)))
+		require.NoError(t, transfer.Wait(testContext(t)))
 		holds(t, source.Span(), contentOf(t, target.Span()))
 	})
 }
@@ -142,7 +142,7 @@ func TestBadPiecesAreRefusedBeforeAnythingMoves(t *testing.T) {
 		{p2p.Piece{local, 0, r.to.register(target.Span(), p2p.Private).Key(), 0, 1}, errs.ErrInvalidArgument, "private"},
 		{p2p.Piece{local, 0, r.to.register(target.Span(), p2p.ReadOnly).Key(), 0, 1}, errs.ErrInvalidArgument, "read-only"},
 	} {
-		err := r.peer.Write(patient(t), good, c.piece)
+		err := r.peer.Write(testContext(t), good, c.piece)
 		testutil.Refused(t, err, c.class, c.text)
 		assert.ErrorContains(t, err, "piece 1")
 	}
@@ -169,13 +169,13 @@ func TestTheOwnersTermsDecide(t *testing.T) {
 		wrong := forge(t, target.Key(), func(b []byte) { b[10] ^= 1 })
 		longer := forge(t, target.Key(), func(b []byte) { binary.LittleEndian.PutUint64(b[18:], 2*kib) })
 		writable := forge(t, readOnly.Key(), func(b []byte) { b[1] = 1 })
-		testutil.Refused(t, r.peer.Write(patient(t), p2p.Piece{Local: source, Remote: wrong, Len: 1}), errs.ErrStaleKey, "never issued")
-		testutil.Refused(t, r.peer.Write(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
-		testutil.Refused(t, r.peer.Read(patient(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
-		testutil.Refused(t, r.peer.Write(patient(t), whole(source, writable)), errs.ErrInvalidArgument, "read-only")
+		testutil.Refused(t, r.peer.Write(testContext(t), p2p.Piece{Local: source, Remote: wrong, Len: 1}), errs.ErrStaleKey, "never issued")
+		testutil.Refused(t, r.peer.Write(testContext(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
+		testutil.Refused(t, r.peer.Read(testContext(t), whole(source, longer)), errs.ErrInvalidArgument, "outside the 1024")
+		testutil.Refused(t, r.peer.Write(testContext(t), whole(source, writable)), errs.ErrInvalidArgument, "read-only")
 		holds(t, pool, make([]byte, 3*kib))
 		holds(t, source.Span(), random(1, kib+1))
-		require.NoError(t, r.peer.Read(patient(t), whole(source, readOnly.Key())))
+		require.NoError(t, r.peer.Read(testContext(t), whole(source, readOnly.Key())))
 	})
 }
 
@@ -196,12 +196,12 @@ func TestEffectsFollowAllTheData(t *testing.T) {
 				transfer := post(t, r.peer, p2p.Write, options, whole(source, target.Key()))
 				raised += 3
 				if notifies {
-					assert.Equal(t, p2p.Notification{initiator, options.Notification}, testutil.Must(r.to.Notifications().Wait(patient(t)))(t))
+					assert.Equal(t, p2p.Notification{initiator, options.Notification}, testutil.Must(r.to.Notifications().Wait(testContext(t)))(t))
 				} else {
-					require.NoError(t, initiator.WaitValue(patient(t), signals, 16, raised))
+					require.NoError(t, initiator.WaitValue(testContext(t), signals, 16, raised))
 				}
 				holds(t, target.Span(), content)
-				require.NoError(t, transfer.Wait(patient(t)))
+				require.NoError(t, transfer.Wait(testContext(t)))
 				holds(t, signals.Span().Slice(16, 8), binary.LittleEndian.AppendUint64(nil, raised))
 			}
 		}
@@ -213,9 +213,9 @@ func TestAReadsNotificationFreesItsSource(t *testing.T) {
 		content := random(1, 4*mib+1)
 		source, target := r.to.holding(content), r.from.zeros(4*mib+1)
 		transfer := post(t, r.peer, p2p.Read, p2p.PostOptions{Notification: []byte("read")}, whole(target, source.Key()))
-		testutil.Must(r.to.Notifications().Wait(patient(t)))(t)
+		testutil.Must(r.to.Notifications().Wait(testContext(t)))(t)
 		require.NoError(t, copySpan(source.Span(), device.SpanOf(make([]byte, 4*mib+1))))
-		require.NoError(t, transfer.Wait(patient(t)))
+		require.NoError(t, transfer.Wait(testContext(t)))
 		holds(t, target.Span(), content)
 	})
 }
@@ -227,14 +227,14 @@ func TestNoEffectFollowsAFailure(t *testing.T) {
 		for _, size := range []int{kib, 4*mib + 1} {
 			local, sound, gone := r.from.zeros(size), r.to.zeros(size), r.to.zeros(size)
 			pieces := []p2p.Piece{whole(local, gone.Key()), whole(r.from.zeros(size), sound.Key())}
-			require.NoError(t, r.peer.Write(patient(t), pieces...))
+			require.NoError(t, r.peer.Write(testContext(t), pieces...))
 			require.NoError(t, gone.Close())
 			for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
-				require.ErrorIs(t, post(t, r.peer, op, options, pieces...).Wait(patient(t)), errs.ErrStaleKey)
+				require.ErrorIs(t, post(t, r.peer, op, options, pieces...).Wait(testContext(t)), errs.ErrStaleKey)
 			}
 		}
 		options.Signal.Offset = 3
-		testutil.Refused(t, post(t, r.peer, p2p.Write, options).Wait(patient(t)), errs.ErrInvalidArgument, "aligned")
+		testutil.Refused(t, post(t, r.peer, p2p.Write, options).Wait(testContext(t)), errs.ErrInvalidArgument, "aligned")
 		options.Signal.Offset = 9
 		testutil.Refused(t, testutil.Must(r.peer.Prepare(p2p.Write, nil))(t).Post(options), errs.ErrInvalidArgument, "the signal")
 		empty(t, r.to.Notifications())
@@ -247,18 +247,18 @@ func TestNotificationsOfEverySize(t *testing.T) {
 		piece := whole(r.from.zeros(kib), r.to.zeros(kib).Key())
 		for _, size := range []int{0, 1, 256, 257, 64*kib + 1, p2p.MaxNotification} {
 			data := random(1, size)
-			require.NoError(t, r.peer.Notify(patient(t), data))
+			require.NoError(t, r.peer.Notify(testContext(t), data))
 			scratch := slices.Clone(data)
 			transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: scratch}, piece)
 			clear(scratch)
-			require.NoError(t, transfer.Wait(patient(t)))
+			require.NoError(t, transfer.Wait(testContext(t)))
 			for range 2 {
 				note, ok := r.to.Notifications().Poll()
 				require.True(t, ok)
 				holds(t, device.SpanOf(note.Data), data)
 			}
 		}
-		testutil.Refused(t, r.peer.Notify(patient(t), make([]byte, p2p.MaxNotification+1)), errs.ErrInvalidArgument, "over the limit")
+		testutil.Refused(t, r.peer.Notify(testContext(t), make([]byte, p2p.MaxNotification+1)), errs.ErrInvalidArgument, "over the limit")
 		empty(t, r.to.Notifications())
 	})
 }
@@ -266,12 +266,12 @@ func TestNotificationsOfEverySize(t *testing.T) {
 func TestUnreadNotificationsAreBounded(t *testing.T) {
 	r, data := newRig(t, rings), make([]byte, mib)
 	for range 63 {
-		require.NoError(t, r.peer.Notify(patient(t), data))
+		require.NoError(t, r.peer.Notify(testContext(t), data))
 	}
-	testutil.Refused(t, r.peer.Notify(patient(t), data), errs.ErrBusy, "unread notifications")
-	require.NoError(t, newSide(t, overRings, goSlice).add(r.to).Notify(patient(t), data), "another peer has room of its own")
+	testutil.Refused(t, r.peer.Notify(testContext(t), data), errs.ErrBusy, "unread notifications")
+	require.NoError(t, newSide(t, overRings, goSlice).add(r.to).Notify(testContext(t), data), "another peer has room of its own")
 	r.to.Notifications().Poll()
-	require.NoError(t, r.peer.Notify(patient(t), data))
+	require.NoError(t, r.peer.Notify(testContext(t), data))
 }
 
 func TestATransferFollowsAnEvent(t *testing.T) {
@@ -284,7 +284,7 @@ func TestATransferFollowsAnEvent(t *testing.T) {
 		testutil.Refused(t, transfer.Reset(p2p.Read, nil), errs.ErrBusy, "in flight")
 		require.NoError(t, copySpan(source.Span(), device.SpanOf(random(1, kib))))
 		release(nil)
-		require.NoError(t, transfer.Wait(patient(t)))
+		require.NoError(t, transfer.Wait(testContext(t)))
 		holds(t, target.Span(), random(1, kib))
 
 		require.NoError(t, copySpan(source.Span(), device.SpanOf(random(2, kib))))
@@ -292,10 +292,10 @@ func TestATransferFollowsAnEvent(t *testing.T) {
 		options := p2p.PostOptions{After: event, Notification: []byte("done")}
 		require.NoError(t, transfer.Post(options))
 		transfer.Cancel()
-		require.ErrorIs(t, transfer.Wait(patient(t)), p2p.ErrCancelled)
+		require.ErrorIs(t, transfer.Wait(testContext(t)), p2p.ErrCancelled)
 		require.NoError(t, transfer.Post(options))
 		release(errors.New("the kernel failed"))
-		require.ErrorContains(t, transfer.Wait(patient(t)), "the kernel failed")
+		require.ErrorContains(t, transfer.Wait(testContext(t)), "the kernel failed")
 		holds(t, target.Span(), random(1, kib))
 		empty(t, r.to.Notifications())
 	})
@@ -311,7 +311,7 @@ func TestCancelRacesATransfer(t *testing.T) {
 				require.NoError(t, transfer.Post(p2p.PostOptions{Notification: []byte{1}}))
 				time.Sleep(time.Duration(round*round) * 300 * time.Microsecond)
 				transfer.Cancel()
-				err := transfer.Wait(patient(t))
+				err := transfer.Wait(testContext(t))
 				if _, notified := r.to.Notifications().Poll(); notified {
 					require.NoError(t, err)
 				} else {
@@ -319,7 +319,7 @@ func TestCancelRacesATransfer(t *testing.T) {
 				}
 			}
 		}
-		require.NoError(t, r.peer.Notify(patient(t), nil))
+		require.NoError(t, r.peer.Notify(testContext(t), nil))
 	})
 }
 
@@ -331,7 +331,7 @@ func TestBothWaysAtOnceFromManyGoroutines(t *testing.T) {
 		for i := range goroutines {
 			sources[i], backs[i], targets[i] = sides[i%2].holding(random(byte(i), size)), sides[i%2].zeros(size), sides[1-i%2].zeros(size)
 		}
-		ctx := patient(t)
+		ctx := testContext(t)
 		testutil.All(t, goroutines, func(i int) (err error) {
 			for length := size >> 9; length <= size && err == nil; length = min(2*length, max(size, length+1)) {
 				err = errors.Join(
@@ -355,7 +355,7 @@ func TestMoreTransfersThanAWindow(t *testing.T) {
 		for _, piece := range pieces {
 			post(t, r.peer, p2p.Write, p2p.PostOptions{Report: p2p.Report{Counter: counter}}, piece)
 		}
-		require.NoError(t, counter.Wait(patient(t), count))
+		require.NoError(t, counter.Wait(testContext(t), count))
 		holds(t, target.Span(), written(pieces, content))
 	})
 }
@@ -364,8 +364,8 @@ func TestAnEngineIsItsOwnPeer(t *testing.T) {
 	each(t, setups, func(t *testing.T, s setup) {
 		here := newSide(t, s.options, s.remote)
 		self, target := here.add(here), here.zeros(mib)
-		require.NoError(t, post(t, self, p2p.Write, p2p.PostOptions{Notification: []byte("x")}, whole(here.holding(random(1, mib)), target.Key())).Wait(patient(t)))
+		require.NoError(t, post(t, self, p2p.Write, p2p.PostOptions{Notification: []byte("x")}, whole(here.holding(random(1, mib)), target.Key())).Wait(testContext(t)))
 		holds(t, target.Span(), random(1, mib))
-		assert.Same(t, self, testutil.Must(here.Notifications().Wait(patient(t)))(t).From)
+		assert.Same(t, self, testutil.Must(here.Notifications().Wait(testContext(t)))(t).From)
 	})
 }

@@ -213,12 +213,12 @@ func withInitiator(tb testing.TB, s setup, size int) (*side, *worker) {
 
 func (w *worker) tell(do string, key p2p.Key) {
 	w.tb.Helper()
-	require.NoError(w.tb, w.peer.Notify(patient(w.tb), testutil.Must(json.Marshal(order{do, testutil.Must(key.MarshalBinary())(w.tb)}))(w.tb)))
+	require.NoError(w.tb, w.peer.Notify(testContext(w.tb), testutil.Must(json.Marshal(order{do, testutil.Must(key.MarshalBinary())(w.tb)}))(w.tb)))
 }
 
 func (w *worker) answer() string {
 	w.tb.Helper()
-	return string(testutil.Must(w.engine.Notifications().Wait(patient(w.tb)))(w.tb).Data)
+	return string(testutil.Must(w.engine.Notifications().Wait(testContext(w.tb)))(w.tb).Data)
 }
 
 func (w *worker) ask(do string, key p2p.Key) string {

@@ -81,7 +81,7 @@ halyard_status post(halyard_request request, const char *notification) {
 
 halyard_status run(halyard_request request, const char *notification) {
 	halyard_status status = post(request, notification);
-	return status == HALYARD_PENDING ? halyard_request_wait(request, PATIENCE_MS) : status;
+	return status == HALYARD_PENDING ? halyard_request_wait(request, TIMEOUT_MS) : status;
 }
 
 static void expect_bytes(FILE *from, const void *data, uint64_t length) {
@@ -93,7 +93,7 @@ static void expect_bytes(FILE *from, const void *data, uint64_t length) {
 }
 
 void expect_notification(side *s, const void *data, uint64_t length) {
-	OK(ask(&s->owner, TAKE, PATIENCE_MS));
+	OK(ask(&s->owner, TAKE, TIMEOUT_MS));
 	expect_bytes(s->owner.from, "initiator", 9);
 	expect_bytes(s->owner.from, data, length);
 }

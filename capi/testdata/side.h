@@ -4,7 +4,7 @@
 #define EXPLANATION halyard_last_error()
 #include "harness.h"
 
-enum { PAGES = 2000, PAGE_SIZE = 512, PATIENCE_MS = 60000 };
+enum { PAGES = 2000, PAGE_SIZE = 512, TIMEOUT_MS = 60000 };
 
 // The orders. Each is answered with a number, and TAKE then with a sender and a notification.
 enum { FILL, COUNT_WRONG, TAKE, DEREGISTER, DESTROY, READ_BACK };

@@ -25,7 +25,7 @@ static void expect_quiet(side *s) {
 
 // A cancel may come too late to stop the notification.
 static void expect_end(halyard_request request) {
-	halyard_status status = halyard_request_wait(request, PATIENCE_MS);
+	halyard_status status = halyard_request_wait(request, TIMEOUT_MS);
 	TRUE(status == HALYARD_ERROR_CANCELLED || status == HALYARD_OK);
 }
 
@@ -77,7 +77,7 @@ void remove_in_flight(void) {
 	IS(HALYARD_PENDING, post(request, "never"));
 	IS(HALYARD_PENDING, halyard_peer_connect(s.peer, 0));
 	OK(halyard_peer_remove(s.peer));
-	IS(HALYARD_ERROR_CANCELLED, halyard_request_wait(request, PATIENCE_MS));
+	IS(HALYARD_ERROR_CANCELLED, halyard_request_wait(request, TIMEOUT_MS));
 	resume(&s.owner);
 	expect_no_notification(&s);
 	close_pair(&s);
@@ -173,11 +173,11 @@ void restart(void) {
 	halyard_request request = stall(&s), later;
 	OK(halyard_notify(s.peer, "unheard", 7));
 	slay(&s.owner);
-	IS(HALYARD_ERROR_PEER_LOST, halyard_request_wait(request, PATIENCE_MS));
+	IS(HALYARD_ERROR_PEER_LOST, halyard_request_wait(request, TIMEOUT_MS));
 	TRUE(strstr(halyard_last_error(), "\"owner\""));
 	uint64_t length;
 	TRUE(strstr(get_bytes(fdopen(log[0], "r"), &length), "a notification may not have arrived\" to=owner"));
-	IS(HALYARD_ERROR_PEER_LOST, halyard_peer_connect(s.peer, PATIENCE_MS));
+	IS(HALYARD_ERROR_PEER_LOST, halyard_peer_connect(s.peer, TIMEOUT_MS));
 	IS(HALYARD_ERROR_PEER_LOST, post(request, NULL));
 	IS(HALYARD_ERROR_PEER_LOST, halyard_notify(s.peer, "", 0));
 

@@ -23,8 +23,8 @@ void moves(void) {
 	expect_no_notification(&s);
 
 	char route[200], cut[4];
-	OK(halyard_peer_route(s.peer, s.region, &s.key, PATIENCE_MS, route, sizeof route));
-	OK(halyard_peer_route(s.peer, s.region, &s.key, PATIENCE_MS, cut, sizeof cut));
+	OK(halyard_peer_route(s.peer, s.region, &s.key, TIMEOUT_MS, route, sizeof route));
+	OK(halyard_peer_route(s.peer, s.region, &s.key, TIMEOUT_MS, cut, sizeof cut));
 	TRUE(strlen(cut) == 3 && !strncmp(cut, route, 3));
 	puts(route);
 	close_pair(&s);

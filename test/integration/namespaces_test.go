@@ -30,13 +30,13 @@ func TestMain(m *testing.M) {
 	testutil.Main(m, testutil.Programs{"decode": asWorker(decodeWorker), "prefill": asWorker(prefillWorker)})
 }
 
-// enterPod waits for the pod's end of the cable, and then becomes the worker. Each pod has
+// enterPod waits for the pod's end of the veth pair, and then becomes the worker. Each pod has
 // a socket folder, which is the same for both only if $SHARED is mounted on it.
 const enterPod = `set -e
 echo apart
-for try in $(seq 500); do ip link show "$CABLE" >/dev/null 2>&1 && break; sleep 0.02; done
-ip address add "$ADDRESS/24" dev "$CABLE"
-ip link set "$CABLE" up
+for try in $(seq 500); do ip link show "$VETH" >/dev/null 2>&1 && break; sleep 0.02; done
+ip address add "$ADDRESS/24" dev "$VETH"
+ip link set "$VETH" up
 ip link set lo up
 mount -t tmpfs tmpfs /dev/shm
 mkdir "$HALYARD_SOCKET_DIR"
@@ -48,12 +48,12 @@ exec "$0"
 type pod struct {
 	backend, memory string
 	gpu             int
-	listens         bool // on its cable, and not only on loopback
+	listens         bool // on its veth, and not only on loopback
 }
 
 func (p pod) start(t *testing.T, role string, host int, shared string, env ...string) *testutil.Process {
-	address, cable := fmt.Sprint("198.18.0.", host), role
-	env = append(env, "CABLE="+cable, "ADDRESS="+address, "SHARED="+shared, "HALYARD_SOCKET_DIR=/dev/shm/sockets",
+	address, veth := fmt.Sprint("198.18.0.", host), role
+	env = append(env, "VETH="+veth, "ADDRESS="+address, "SHARED="+shared, "HALYARD_SOCKET_DIR=/dev/shm/sockets",
 		"BACKEND="+p.backend, "MEMORY="+p.memory, fmt.Sprint(strings.ToUpper(p.backend), "_VISIBLE_DEVICES=", p.gpu))
 	if p.listens {
 		env = append(env, "HALYARD_LISTEN="+address)
@@ -64,7 +64,7 @@ func (p pod) start(t *testing.T, role string, host int, shared string, env ...st
 	}
 	worker := testutil.Start(t, role, env, append(unshare, "sh", "-c", enterPod)...)
 	require.Equal(t, "apart", worker.Line())
-	ip(t, "link", "set", cable, "netns", strconv.Itoa(worker.Process.Pid))
+	ip(t, "link", "set", veth, "netns", strconv.Itoa(worker.Process.Pid))
 	require.Equal(t, "PID 1 sees 1 GPU", worker.Line())
 	return worker
 }

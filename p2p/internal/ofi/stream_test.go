@@ -71,7 +71,7 @@ func TestAMessageOutsideTheWindowEndsItsConnection(t *testing.T) {
 		c.endpoint.arrive(encode(c.id, transport.Express, 0, 0, []byte("ok")))
 		c.endpoint.arrive(encode(c.id+1, m.lane, m.place, m.seen, []byte("no")))
 		c.endpoint.arrive(encode(c.id, m.lane, m.place, m.seen, nil)[:headerSize-1])
-		require.NoError(t, c.failure(), "a stranger's message, or a stump, is dropped")
+		require.NoError(t, c.failure(), "a message of an unknown connection, or a truncated one, is dropped")
 
 		c.endpoint.arrive(encode(c.id, m.lane, m.place, m.seen, []byte("no")))
 		got := make([]byte, 10)

@@ -297,15 +297,15 @@ static void await_word(void *word) {
 
 static void pageable(void) {
 	void *device;
-	uint64_t *gate;
+	uint64_t *released;
 	unsigned char source = 1;
 	use(0);
-	OK(mcMalloc(&device, 8) ?: mcMallocHost((void **)&gate, 8, mcMallocHostDefault));
-	*gate = 0;
-	OK(mcLaunchHostFunc(NULL, await_word, gate));
+	OK(mcMalloc(&device, 8) ?: mcMallocHost((void **)&released, 8, mcMallocHostDefault));
+	*released = 0;
+	OK(mcLaunchHostFunc(NULL, await_word, released));
 	OK(mcMemcpyAsync(device, &source, 1, mcMemcpyHostToDevice, NULL));
 	source = 2;
-	__atomic_store_n(gate, 1, __ATOMIC_SEQ_CST);
+	__atomic_store_n(released, 1, __ATOMIC_SEQ_CST);
 	IS(1, peek(device));
 }
 
