@@ -14,12 +14,19 @@ import (
 	"sync"
 	"time"
 
+	"slices"
+	"strconv"
+	"strings"
+
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host"   // the collectives of the host backend
 	_ "github.com/halyard/halyard/ccl/hybrid" // collectives across vendors and machines
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/backends"
 	_ "github.com/halyard/halyard/internal/backends/all" // the built-in GPU vendors
+	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
@@ -182,4 +189,32 @@ func (r *Rank) Close() error {
 		failures[2] = r.Job.Close()
 	}
 	return errors.Join(failures[:]...)
+}
+
+func (o Options) selection() backends.Selection {
+	return backends.Selection{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
+}
+
+// agreeOnBackends votes on the opening of the devices, and refuses a mix of host and
+// GPU ranks that nobody asked for.
+func agreeOnBackends(ctx context.Context, r *Rank, named bool, failure error) error {
+	var mine job.Parcel
+	if failure == nil {
+		mine.Data = []byte(r.Device.Backend() + " " + strconv.FormatBool(named))
+	}
+	parcels, err := r.Job.Exchange(ctx, "halyard: device", mine, failure)
+	if err != nil {
+		return err
+	}
+	backends, allNamed := make([]string, len(parcels)), true
+	for rank, parcel := range parcels {
+		var wasNamed string
+		backends[rank], wasNamed, _ = strings.Cut(string(parcel.Data), " ")
+		allNamed = allNamed && wasNamed == "true"
+	}
+	if mix := format.Disagreement(backends); mix != "" && !allNamed && slices.Contains(backends, host.Name) {
+		return errs.New(errs.ErrInvalidArgument,
+			"some ranks found no GPU (%s); run devinfo there, or set HALYARD_BACKEND on every rank if the mix is meant", mix)
+	}
+	return nil
 }

@@ -2,8 +2,10 @@ package ccl
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/simd/float16"
 )
 
 // AllReduce is [Comm.AllReduce] on Go slices. It returns when it is done.
@@ -59,4 +61,42 @@ func Send[T Element](ctx context.Context, c *Comm, send []T, peer int) error {
 // Recv is [Comm.Recv] on Go slices. It returns when it is done.
 func Recv[T Element](ctx context.Context, c *Comm, recv []T, peer int) error {
 	return c.Recv(ctx, device.SpanOf(recv), TypeOf[T](), peer, nil)
+}
+
+// F16 is an IEEE 754 half-precision number, the element of [Float16].
+type F16 uint16
+
+// NewF16 rounds to the nearest F16, ties to even.
+func NewF16(f float32) F16 { return F16(float16.FromFloat32(f)) }
+
+// Float32 returns the exact value.
+func (h F16) Float32() float32 { return float16.ToFloat32(uint16(h)) }
+
+// BF16 is a bfloat16 number, the element of [BFloat16].
+type BF16 uint16
+
+// NewBF16 rounds to the nearest BF16, ties to even.
+func NewBF16(f float32) BF16 { return BF16(float16.BrainFromFloat32(f)) }
+
+// Float32 returns the exact value.
+func (h BF16) Float32() float32 { return float16.BrainToFloat32(uint16(h)) }
+
+// Element is a Go type that has a [DataType].
+type Element interface {
+	~int8 | ~uint8 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~int | ~uint | ~float32 | ~float64 | F16 | BF16
+}
+
+var typesByKind = [...]DataType{
+	reflect.Int8: Int8, reflect.Uint8: Uint8, reflect.Int32: Int32, reflect.Uint32: Uint32,
+	reflect.Int64: Int64, reflect.Uint64: Uint64, reflect.Int: Int64, reflect.Uint: Uint64,
+	reflect.Uint16: Float16, reflect.Float32: Float32, reflect.Float64: Float64,
+}
+
+// TypeOf returns the data type of T.
+func TypeOf[T Element]() DataType {
+	t := reflect.TypeFor[T]()
+	if t == reflect.TypeFor[BF16]() {
+		return BFloat16
+	}
+	return typesByKind[t.Kind()]
 }

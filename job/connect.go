@@ -75,12 +75,10 @@ func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	if err == nil {
 		g.hub, err = startHub(listener, g.config)
 	}
-	switch {
-	case err == nil:
-		return g.dial(ctx)
-	case !errors.Is(err, unix.EADDRINUSE):
+	if err != nil && !errors.Is(err, unix.EADDRINUSE) {
 		return sys.Error("opening the job's socket", err)
-	case g.address == "":
+	}
+	if err == nil || g.address == "" {
 		return g.dial(ctx)
 	}
 	limited, cancel := context.WithDeadline(ctx, portDeadline)

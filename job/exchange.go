@@ -48,15 +48,12 @@ func (g *Group) exchange(ctx context.Context, step string, mine Parcel, failure 
 	if len(res.Senders) > 0 {
 		// A rank may have had no room for the descriptors, which only it can know.
 		_, _, err = g.runRound(ctx, request{Step: step + ", received"}, nil, err)
-		if err != nil {
-			sys.CloseFiles(files...)
-		}
-	}
-	if err != nil {
-		return nil, err
 	}
 	parcels := make([]Parcel, g.size)
-	if err := unpack(res.Data, parcels); err != nil {
+	if err == nil {
+		err = unpack(res.Data, parcels)
+	}
+	if err != nil {
 		sys.CloseFiles(files...)
 		return nil, err
 	}
@@ -114,9 +111,9 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		switch res, data, files, err := receive[result](g.conn, maxFrame, g.size); {
 		case err == nil && res.Admitted:
 			*admitted = true
-			trySend(g.warning.admitted, g.conn)
+			wait.TrySend(g.warning.admitted, g.conn)
 		case err == nil && res.Awaited != "":
-			trySend(g.warning.awaited, res.Awaited)
+			wait.TrySend(g.warning.awaited, res.Awaited)
 		case err == nil && res.Lost != nil:
 			g.firstLost = *res.Lost
 		default:

@@ -95,7 +95,7 @@ func (h *hub) submit(rank int, req request, files []*os.File) {
 		sys.CloseFiles(files...)
 		return // a withdrawal that was sent while the result was on its way
 	case r == nil:
-		r = newRound(h.size)
+		r = &round{requests: make([]*request, h.size), attached: make([]*os.File, h.size)}
 		h.rounds[req.Round] = r
 	}
 	r.enter(rank, req, files)

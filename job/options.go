@@ -162,13 +162,12 @@ func (o Options) origin(place launchenv.Place) string {
 }
 
 func (o Options) silence() (silence time.Duration, err error) {
+	silence = cmp.Or(o.Silence, defaultSilence)
 	if text := launchenv.Getenv(silenceVariable); o.Silence == 0 && text != "" {
 		silence, err = input.Duration(text)
 		if err != nil {
 			return 0, invalid("%s: %w", silenceVariable, err)
 		}
-	} else {
-		silence = cmp.Or(o.Silence, defaultSilence)
 	}
 	if silence < minSilence {
 		return 0, invalid("the limit of silence (%s) is %v, and must be at least %v", silenceVariable, silence, minSilence)

@@ -18,10 +18,6 @@ type round struct {
 	result   *result
 }
 
-func newRound(size int) *round {
-	return &round{requests: make([]*request, size), attached: make([]*os.File, size)}
-}
-
 func (r *round) enter(rank int, req request, files []*os.File) {
 	if r.requests[rank] == nil {
 		r.requests[rank] = &req

@@ -18,7 +18,8 @@ const (
 	askTimeout = time.Second
 )
 
-// warning is what a rank learns during bootstrap for its warning of a long wait.
+// warning is what a rank learns during bootstrap for its warning of a long wait. In a group that
+// gives none, the channels are nil.
 type warning struct {
 	admitted chan net.Conn // once the hub has admitted this rank
 	awaited  chan string   // the hub's answer
@@ -55,12 +56,4 @@ func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 			"rank", g.rank, "size", g.size, "awaiting", awaited, "at", cmp.Or(g.address, "this machine"), "from", g.origin, "timeout", g.timeout, hint)
 	})
 	return func() { cancel(); running.Wait() }
-}
-
-// trySend never blocks, and does nothing in a group that gives no warning.
-func trySend[T any](to chan T, value T) {
-	select {
-	case to <- value:
-	default:
-	}
 }

@@ -118,10 +118,10 @@ func (e *Engine) handshake(ctx context.Context, on Transport, address string, pe
 		return nil, welcome, err
 	}
 	err = netconn.Within(ctx, conn.Interrupt, func() (err error) {
-		if err := netconn.WriteRecord(recordsOf(conn), hello); err != nil {
+		if err := netconn.WriteRecord(transport.Records(conn), hello); err != nil {
 			return err
 		}
-		welcome, err = netconn.ReadRecord[wire.Welcome](recordsOf(conn), 2*wire.MaxMetadata)
+		welcome, err = netconn.ReadRecord[wire.Welcome](transport.Records(conn), 2*wire.MaxMetadata)
 		if welcome.Refusal != nil {
 			return welcome.Refusal.Unpack()
 		}
@@ -144,7 +144,7 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 	var p *Peer
 	var moves bool // to the fabric
 	err := netconn.Within(ctx, conn.Interrupt, func() error {
-		hello, err := netconn.ReadRecord[wire.Hello](recordsOf(conn), wire.MaxRecord)
+		hello, err := netconn.ReadRecord[wire.Hello](transport.Records(conn), wire.MaxRecord)
 		moves = hello.Fabric && on == TCP && e.fabric != nil
 		if err != nil || moves {
 			return err
@@ -160,7 +160,7 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 			welcome.Epoch, welcome.Window = p.epoch, fullCredit
 		}
 		welcome.Refusal = remoteerr.Pack(err)
-		return netconn.WriteRecord(recordsOf(conn), welcome)
+		return netconn.WriteRecord(transport.Records(conn), welcome)
 	})
 	if moves && err == nil {
 		e.fabric.Adopt(ctx, conn)

@@ -3,6 +3,7 @@ package p2p
 import (
 	"sync/atomic"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -101,12 +102,8 @@ func (l *link) hasExports() bool {
 // or has left. A silent peer may still be copying.
 func (l *link) endExport(name exportID, exported *exportedKey) bool {
 	exported.Revoke()
-	select {
-	case <-l.direct.Left():
-	default:
-		if !exported.returned.Load() && !exported.Idle() {
-			return false
-		}
+	if !wait.IsClosed(l.direct.Left()) && !exported.returned.Load() && !exported.Idle() {
+		return false
 	}
 	exported.Close()
 	delete(l.exports, name)

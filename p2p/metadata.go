@@ -14,7 +14,6 @@ import (
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/shm"
 	"github.com/halyard/halyard/p2p/internal/tcp"
-	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -157,8 +156,4 @@ func (e *Engine) fetchMetadata(ctx context.Context, address, secret string) (*wi
 		return wire.ParseMetadata(welcome.Metadata)
 	}
 	return nil, netconn.ErrWrongSecret
-}
-
-func recordsOf(conn transport.Conn) transport.Blocking {
-	return transport.Blocking{Stream: conn.Lane(transport.Express)}
 }

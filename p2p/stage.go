@@ -1,12 +1,12 @@
 package p2p
 
 import (
-	"errors"
 	"io"
 	"slices"
 	"sync"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -66,11 +66,7 @@ func (p *stagePool) put(s *stage) {
 func (p *stagePool) close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var failures []error
-	for _, s := range p.spare {
-		failures = append(failures, s.buffer.Close())
-	}
-	return errors.Join(failures...)
+	return lifetime.CloseEach(p.spare, func(s *stage) error { return s.buffer.Close() })
 }
 
 // stager copies between stages and devices for one direction of a lane, beside the

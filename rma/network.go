@@ -46,7 +46,7 @@ func (s *Segment) signalOffset(sender, channel int) int {
 
 // register gives the engine the data and the signals. Those are shareable, so that a
 // sender on this machine raises them without a message.
-func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
+func (s *setup) register(engine *p2p.Engine) (err error) {
 	n := &s.network
 	n.gates, err = streamq.NewPool(s.device)
 	if err != nil {
@@ -65,10 +65,10 @@ func (s *Segment) register(engine *p2p.Engine, span device.Span) (err error) {
 	s.life.Defer(words.Close)
 	n.words = words.Span().UnsafePointer()
 	n.signals, err = engine.Register(words.Span(), p2p.RegionOptions{Name: signalRegion, Access: p2p.ReadWrite})
-	if err != nil || span.Len() == 0 {
+	if err != nil || s.span.Len() == 0 {
 		return err
 	}
-	n.data, err = engine.Register(span, p2p.RegionOptions{Name: dataRegion, Access: p2p.ReadWrite})
+	n.data, err = engine.Register(s.span, p2p.RegionOptions{Name: dataRegion, Access: p2p.ReadWrite})
 	return err
 }
 

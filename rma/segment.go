@@ -8,6 +8,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/p2p"
 )
@@ -77,7 +78,7 @@ type Route struct {
 func (s *Segment) Route(ctx context.Context, rank int) (Route, error) {
 	p, err := s.enter(ctx, rank, nil)
 	if err != nil {
-		return Route{}, wrap("Route", err)
+		return Route{}, errs.Wrap("rma.Route", "", err)
 	}
 	defer s.calls.Release()
 	if p.flat != nil {
@@ -85,7 +86,7 @@ func (s *Segment) Route(ctx context.Context, rank int) (Route, error) {
 	}
 	transport, err := p.routed.connect(ctx)
 	if err != nil {
-		return Route{}, wrap("Route", s.classify(ctx, rank, err))
+		return Route{}, errs.Wrap("rma.Route", "", s.classify(ctx, rank, err))
 	}
 	return Route{Transport: transport, Reason: p.reason}, nil
 }
@@ -136,13 +137,67 @@ func (s *Segment) checkChannel(channel int) error {
 	return nil
 }
 
-func wrap(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return errs.Wrap("rma."+op, "", err)
-}
-
 func invalid(format string, args ...any) error {
 	return errs.New(errs.ErrInvalidArgument, format, args...)
 }
+
+// Drain refuses new calls on this rank, completes its operations, and then waits until
+// every other rank has drained, closed or died. Until then they can still put and get
+// here. When it returns nil nobody writes to [Segment.Local] any more, so it can be
+// reused or freed. It serves a failed segment too, and leaves the failure to [Segment.Err].
+func (s *Segment) Drain(ctx context.Context) error { return errs.Wrap("rma.Drain", "", s.drain(ctx)) }
+
+func (s *Segment) drain(ctx context.Context) error {
+	if err := s.life.Hold(); err != nil {
+		return err
+	}
+	defer s.life.Release()
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	if s.island.Memory != nil {
+		s.endQueuedCopies(true)
+		if err := s.island.Drain(ctx); err != nil {
+			return err
+		}
+	}
+	next := 0
+	err := wait.Poll(ctx, func() (bool, error) {
+		for next < len(s.peers) && s.board.HasServed(next) {
+			next++
+		}
+		return next == len(s.peers) || s.alive.Err() != nil, nil
+	})
+	for _, region := range [...]*p2p.Region{s.network.data, s.network.signals} {
+		if err == nil && region != nil {
+			err = region.Drain(ctx)
+		}
+	}
+	return err
+}
+
+// finish ends this rank's use of the network, and tells the others that no more will come.
+func (s *Segment) finish(ctx context.Context) error {
+	s.calls.Refuse(errDrained)
+	if err := s.calls.Wait(ctx); err != nil {
+		return err
+	}
+	for rank := range s.peers {
+		if p := &s.peers[rank]; p.routed != nil && s.alive.Err() == nil {
+			err := s.classify(ctx, rank, p.routed.await(ctx, &p.completed, p.posted.Load()))
+			if err != nil && s.alive.Err() == nil {
+				return err
+			}
+		}
+	}
+	s.finalizing.Do(s.board.Finalize)
+	return nil
+}
+
+// Close completes this rank's operations and lets go of the memory. It waits for no other
+// rank's call, and after nil no rank touches the memory: a later put or get fails the
+// segment. To serve what other ranks have yet to post, call [Segment.Drain] first. If work
+// is still in flight after the device's CloseTimeout, Close returns [errs.ErrBusy] and may
+// be tried again. A failed segment closes without an error; [Segment.Err] tells of it,
+// even afterwards.
+func (s *Segment) Close() error { return errs.Wrap("rma.Close", "", s.life.Close()) }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/internal/cluster/netconn"
@@ -41,7 +42,7 @@ type Options struct {
 // steps and return the same error, which names the rank. Ranks may differ in backend
 // and size, and a size may be 0.
 func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, options Options) (*Segment, error) {
-	return setUp(ctx, "Alloc", group, dev, options, func(s *Segment) (device.Span, error) {
+	return setUp(ctx, "rma.Alloc", group, dev, options, func(s *Segment) (device.Span, error) {
 		if size == 0 {
 			return device.Span{}, nil
 		}
@@ -62,7 +63,7 @@ func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, 
 // until the segment is closed. Ranks of one machine and backend get a flat map if their
 // spans meet the terms of [symmem.Register]. If not they use p2p, and [Segment.Route] says why.
 func Register(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Segment, error) {
-	return setUp(ctx, "Register", group, dev, options, func(*Segment) (device.Span, error) { return span, nil })
+	return setUp(ctx, "rma.Register", group, dev, options, func(*Segment) (device.Span, error) { return span, nil })
 }
 
 // setup is one rank's way through a set-up. A step that fails here does not return: it
@@ -84,7 +85,7 @@ type offer struct {
 
 func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device, options Options, obtain func(*Segment) (device.Span, error)) (*Segment, error) {
 	if group == nil {
-		return nil, wrap(op, invalid("the group is nil"))
+		return nil, errs.Wrap(op, "", invalid("the group is nil"))
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &setup{group: group, options: options, Segment: &Segment{
@@ -96,7 +97,7 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	}
 	s.life.Init("segment", timeout)
 	if err := s.run(ctx, obtain); err != nil {
-		return nil, wrap(op, s.life.Fail(err))
+		return nil, errs.Wrap(op, "", s.life.Fail(err))
 	}
 	return s.Segment, nil
 }
@@ -246,8 +247,7 @@ func (s *setup) formNetwork(ctx context.Context) (err error) {
 func (s *setup) meshOptions() peers.Options {
 	return peers.Options{
 		Transport: s.options.Transport, CloseTimeout: s.device.Options().CloseTimeout, Logger: s.options.Logger,
-		Near:    s.device.Info().BusID,
-		Prepare: func(engine *p2p.Engine) error { return s.register(engine, s.span) },
+		Near: s.device.Info().BusID, Prepare: s.register,
 	}
 }
 

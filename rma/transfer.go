@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -20,24 +21,24 @@ type Signal struct {
 
 // Put copies a piece to the peer.
 func (s *Segment) Put(ctx context.Context, peer int, piece Piece, stream *device.Stream) error {
-	return wrap("Put", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, Signal{}, stream))
+	return errs.Wrap("rma.Put", "", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, Signal{}, stream))
 }
 
 // Get copies a piece from the peer.
 func (s *Segment) Get(ctx context.Context, peer int, piece Piece, stream *device.Stream) error {
-	return wrap("Get", s.transfer(ctx, peer, p2p.Read, []Piece{piece}, Signal{}, stream))
+	return errs.Wrap("rma.Get", "", s.transfer(ctx, peer, p2p.Read, []Piece{piece}, Signal{}, stream))
 }
 
 // PutBatch copies many pieces to the peer as one operation. They move in any order, so
 // none may use what another writes. If one is refused, none moves. The slice may be
 // reused as soon as the call returns.
 func (s *Segment) PutBatch(ctx context.Context, peer int, pieces []Piece, stream *device.Stream) error {
-	return wrap("PutBatch", s.transfer(ctx, peer, p2p.Write, pieces, Signal{}, stream))
+	return errs.Wrap("rma.PutBatch", "", s.transfer(ctx, peer, p2p.Write, pieces, Signal{}, stream))
 }
 
 // GetBatch copies many pieces from the peer, as [Segment.PutBatch] does to it.
 func (s *Segment) GetBatch(ctx context.Context, peer int, pieces []Piece, stream *device.Stream) error {
-	return wrap("GetBatch", s.transfer(ctx, peer, p2p.Read, pieces, Signal{}, stream))
+	return errs.Wrap("rma.GetBatch", "", s.transfer(ctx, peer, p2p.Read, pieces, Signal{}, stream))
 }
 
 // PutSignal copies a piece to the peer, and then raises the signal. With an empty piece
@@ -47,7 +48,7 @@ func (s *Segment) GetBatch(ctx context.Context, peer int, pieces []Piece, stream
 // A counter has one writer. While a stream's signal is pending, one from elsewhere to
 // the same counter is refused with [errs.ErrBusy], though its piece may be copied.
 func (s *Segment) PutSignal(ctx context.Context, peer int, piece Piece, signal Signal, stream *device.Stream) error {
-	return wrap("PutSignal", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, signal, stream))
+	return errs.Wrap("rma.PutSignal", "", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, signal, stream))
 }
 
 // WaitValue returns when the peer's signals on the channel add up to at least value. With
@@ -56,7 +57,7 @@ func (s *Segment) PutSignal(ctx context.Context, peer int, piece Piece, signal S
 func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64, stream *device.Stream) error {
 	p, err := s.enter(ctx, peer, stream)
 	if err != nil {
-		return wrap("WaitValue", err)
+		return errs.Wrap("rma.WaitValue", "", err)
 	}
 	defer s.calls.Release()
 	err = s.checkChannel(channel)
@@ -71,7 +72,7 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	default:
 		err = s.classify(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
 	}
-	return wrap("WaitValue", err)
+	return errs.Wrap("rma.WaitValue", "", err)
 }
 
 func (s *Segment) transfer(ctx context.Context, rank int, op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) error {
@@ -122,5 +123,76 @@ func (s *Segment) checkPiece(rank int, p Piece) error {
 		return invalid("the destination and the source overlap")
 	default:
 		return nil
+	}
+}
+
+// Counters counts the operations with one peer that were posted without a stream. A batch
+// is one operation, and so is a put with its signal.
+type Counters struct {
+	Posted uint64
+	// Completed says that so many, from the first on, are complete: their data is at its
+	// destination, their signals are raised, and their memory may be reused.
+	Completed uint64
+}
+
+// Counters returns the counts for a peer, without waiting.
+func (s *Segment) Counters(peer int) (Counters, error) {
+	ctx := context.Background()
+	p, err := s.enter(ctx, peer, nil)
+	if err != nil {
+		return Counters{}, errs.Wrap("rma.Counters", "", err)
+	}
+	defer s.calls.Release()
+	if p.routed != nil {
+		err = s.classify(ctx, peer, p.routed.progress())
+	}
+	return p.counters(), errs.Wrap("rma.Counters", "", err)
+}
+
+func (p *peer) counters() Counters {
+	completed := p.completed.Load()
+	return Counters{Posted: max(p.posted.Load(), completed), Completed: completed}
+}
+
+// WaitCompleted returns when the first count operations with the peer are complete; see
+// [Counters]. They must have been posted. With a stream it returns at once, and the
+// stream waits. If ctx ends, the operations go on.
+func (s *Segment) WaitCompleted(ctx context.Context, peer int, count uint64, stream *device.Stream) error {
+	return errs.Wrap("rma.WaitCompleted", "", s.waitCompleted(ctx, peer, count, stream))
+}
+
+// Flush is [Segment.WaitCompleted] for all that has been posted to the peer so far.
+func (s *Segment) Flush(ctx context.Context, peer int, stream *device.Stream) error {
+	if err := s.checkRank(peer); err != nil {
+		return errs.Wrap("rma.Flush", "", err)
+	}
+	return errs.Wrap("rma.Flush", "", s.waitCompleted(ctx, peer, s.peers[peer].posted.Load(), stream))
+}
+
+// FlushAll is [Segment.Flush] for every peer.
+func (s *Segment) FlushAll(ctx context.Context, stream *device.Stream) error {
+	for rank := range s.peers {
+		if err := s.waitCompleted(ctx, rank, s.peers[rank].posted.Load(), stream); err != nil {
+			return errs.Wrap("rma.FlushAll", "", err)
+		}
+	}
+	return nil
+}
+
+func (s *Segment) waitCompleted(ctx context.Context, rank int, count uint64, stream *device.Stream) error {
+	p, err := s.enter(ctx, rank, stream)
+	if err != nil {
+		return err
+	}
+	defer s.calls.Release()
+	switch now := p.counters(); {
+	case count <= now.Completed:
+		return nil
+	case count > now.Posted:
+		return invalid("only %d operations with rank %d have been posted, not %d", now.Posted, rank, count)
+	case stream != nil:
+		return s.enqueue(stream, task{kind: awaitCount, peer: p.routed, value: count}, nil)
+	default:
+		return s.classify(ctx, rank, p.routed.await(ctx, &p.completed, count))
 	}
 }

@@ -114,10 +114,10 @@ func (m *Memory) Multicast() device.Span {
 // [errs.ErrPeerLost] once it has died, or has drained or closed its Memory.
 func (m *Memory) Lost(rank int) error {
 	if err := m.checkRank(rank); err != nil {
-		return wrap("Lost", err)
+		return errs.Wrap("symmem.Lost", "", err)
 	}
 	if err := m.life.Hold(); err != nil {
-		return wrap("Lost", err)
+		return errs.Wrap("symmem.Lost", "", err)
 	}
 	defer m.life.Release()
 	return m.lost(rank)
@@ -144,7 +144,7 @@ func (m *Memory) Err() error { return m.pad.failure() }
 // nil, nobody writes to [Memory.Local] any more, so it can be reused or freed.
 func (m *Memory) Drain(ctx context.Context) error {
 	if err := m.life.Hold(); err != nil {
-		return wrap("Drain", err)
+		return errs.Wrap("symmem.Drain", "", err)
 	}
 	defer m.life.Release()
 	for err := errs.ErrBusy; err != nil; {
@@ -152,14 +152,14 @@ func (m *Memory) Drain(ctx context.Context) error {
 		go func() { closed <- closeViews(m.flat, m.multicast, m.signalling) }()
 		select {
 		case <-ctx.Done():
-			return wrap("Drain", ctx.Err())
+			return errs.Wrap("symmem.Drain", "", ctx.Err())
 		case err = <-closed:
 			if err != nil && !errors.Is(err, errs.ErrBusy) {
-				return wrap("Drain", err)
+				return errs.Wrap("symmem.Drain", "", err)
 			}
 		}
 	}
-	return wrap("Drain", wait.Poll(ctx, func() (bool, error) {
+	return errs.Wrap("symmem.Drain", "", wait.Poll(ctx, func() (bool, error) {
 		if m.remoteViews.Load() > 0 {
 			return false, nil
 		}
@@ -213,20 +213,13 @@ func (m *Memory) close() error {
 // Close unmaps the other ranks' memory and lets go of this rank's. It waits for no
 // other rank: their mappings stay valid, and they may go on writing through them
 // unless [Memory.Drain] came first. A failed Close may be tried again.
-func (m *Memory) Close() error { return wrap("Close", m.close()) }
+func (m *Memory) Close() error { return errs.Wrap("symmem.Close", "", m.close()) }
 
 func (m *Memory) checkRank(rank int) error {
 	if rank < 0 || rank >= m.ranks {
 		return invalid("there is no rank %d among %d", rank, m.ranks)
 	}
 	return nil
-}
-
-func wrap(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return errs.Wrap("symmem."+op, "", err)
 }
 
 func invalid(format string, args ...any) error {

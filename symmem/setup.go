@@ -20,7 +20,7 @@ import (
 // content, and maps them all into every rank. It is collective: all ranks succeed,
 // or all undo their steps and return the same error, which names rank and call.
 func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, options Options) (*Memory, error) {
-	return setUp(ctx, "Alloc", group, dev, options, func(m *Memory) (device.Span, error) {
+	return setUp(ctx, "symmem.Alloc", group, dev, options, func(m *Memory) (device.Span, error) {
 		buffer, err := dev.Alloc(device.ShareableMemory, size)
 		if err != nil {
 			return device.Span{}, err
@@ -34,7 +34,7 @@ func Alloc(ctx context.Context, group *job.Group, dev *device.Device, size int, 
 // one physical allocation, with the same length, offset and allocation size on every
 // rank. The other ranks can reach all of that allocation.
 func Register(ctx context.Context, group *job.Group, dev *device.Device, span device.Span, options Options) (*Memory, error) {
-	return setUp(ctx, "Register", group, dev, options, func(*Memory) (device.Span, error) { return span, nil })
+	return setUp(ctx, "symmem.Register", group, dev, options, func(*Memory) (device.Span, error) { return span, nil })
 }
 
 // setup is one rank's way through a set-up. A step that fails here does not return:
@@ -61,9 +61,9 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 	m := &Memory{device: dev}
 	switch {
 	case group == nil:
-		return nil, wrap(op, invalid("the group is nil"))
+		return nil, errs.Wrap(op, "", invalid("the group is nil"))
 	case dev == nil:
-		return nil, wrap(op, group.Vote(ctx, invalid("the device is nil")))
+		return nil, errs.Wrap(op, "", group.Vote(ctx, invalid("the device is nil")))
 	}
 	options.Channels = cmp.Or(options.Channels, defaultChannels)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
@@ -79,7 +79,7 @@ func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device,
 		m.life.Defer(m.leave)
 	}
 	if err != nil {
-		return nil, wrap(op, errors.Join(err, errs.Wrap("undoing that", "", m.close())))
+		return nil, errs.Wrap(op, "", errors.Join(err, errs.Wrap("undoing that", "", m.close())))
 	}
 	return m, nil
 }

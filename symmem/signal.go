@@ -30,7 +30,7 @@ type sending struct {
 // the stream's earlier work. While one stream's signal is pending, one from
 // elsewhere to the same counter is refused with [errs.ErrBusy].
 func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) error {
-	return wrap("Signal", m.useChannel(peer, channel, stream, func() error {
+	return errs.Wrap("symmem.Signal", "", m.useChannel(peer, channel, stream, func() error {
 		s := m.sending(peer, channel)
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -45,7 +45,7 @@ func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) er
 // stream it returns at once, and the stream waits. If ctx ends, only the wait does.
 // Totals wrap around, so one that is 2⁶³ or more ahead counts as passed.
 func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
-	return wrap("WaitValue", m.useChannel(peer, channel, stream, func() error {
+	return errs.Wrap("symmem.WaitValue", "", m.useChannel(peer, channel, stream, func() error {
 		return m.await(ctx, awaited{channel: channel, first: peer, last: peer, total: total}, stream)
 	}))
 }
@@ -54,7 +54,7 @@ func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64,
 // writes. With a stream it returns at once, and the stream takes part. A barrier
 // that is cancelled after it began fails the memory.
 func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
-	return wrap("Barrier", m.use(stream, func() error {
+	return errs.Wrap("symmem.Barrier", "", m.use(stream, func() error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -150,7 +150,7 @@ func (c *comm) Transports() (names []p2p.Transport) {
 // idle waits for every call that has been made so far.
 func (c *comm) idle(ctx context.Context) error {
 	turns := c.turns.Load()
-	return wait.Poll(ctx, func() (bool, error) { return c.finished.Load() >= turns, nil })
+	return wait.For(ctx, func() bool { return c.finished.Load() >= turns })
 }
 
 func (c *comm) Finalize(ctx context.Context) error {

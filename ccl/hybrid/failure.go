@@ -13,10 +13,7 @@ import (
 
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	wait.TrySend(c.wake, struct{}{})
 }
 
 func (c *comm) Err() error { return c.board.Err() }

@@ -4,6 +4,7 @@ package registry
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -30,9 +31,5 @@ func (r *Registry[Driver]) Add(driver Driver) {
 func (r *Registry[Driver]) All() []Driver {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var all []Driver
-	for _, name := range slices.Sorted(maps.Keys(r.drivers)) {
-		all = append(all, r.drivers[name])
-	}
-	return all
+	return slices.SortedFunc(maps.Values(r.drivers), func(a, b Driver) int { return strings.Compare(a.Name(), b.Name()) })
 }

@@ -25,10 +25,7 @@ func (n *Notifier) Notify() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, listener := range n.listeners {
-		select {
-		case listener <- struct{}{}:
-		default:
-		}
+		TrySend(listener, struct{}{})
 	}
 }
 
@@ -70,4 +67,22 @@ func (n *Notifier) leave(listener chan struct{}) {
 	n.listeners = slices.DeleteFunc(n.listeners, func(other chan struct{}) bool { return other == listener })
 	n.spare = append(n.spare, listener)
 	n.listening.Add(-1)
+}
+
+// TrySend never blocks: it drops the value if the channel is full or nil.
+func TrySend[T any](to chan T, value T) {
+	select {
+	case to <- value:
+	default:
+	}
+}
+
+// IsClosed tests a channel that is never sent on, without blocking.
+func IsClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
 }

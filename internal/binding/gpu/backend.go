@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -38,7 +39,7 @@ func (b *backend) Devices() ([]driver.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append([]driver.Info(nil), l.infos...), nil
+	return slices.Clone(l.infos), nil
 }
 
 func (b *backend) Open(index int) (driver.Device, error) {
@@ -46,7 +47,11 @@ func (b *backend) Open(index int) (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.open(index)
+	d := l.newDevice(index)
+	if err := d.start(); err != nil {
+		return nil, d.life.Fail(err)
+	}
+	return d, nil
 }
 
 // library is a loaded driver. It is immutable: a process sees the same devices for as long as it lives.
@@ -190,4 +195,26 @@ func (l *library) describe(index int) error {
 	info.BusID, _ = driver.ParseBusID(C.GoString(&busID[0])) // a device that is not on PCI has none
 	l.devices[index], l.infos[index] = device, info
 	return err
+}
+
+// check turns the code that a slot returned into an error that names the vendor's symbol.
+func (l *library) check(slot string, code C.int) error {
+	if code == 0 {
+		return nil
+	}
+	return l.failure(slot, code)
+}
+
+func (l *library) failure(slot string, code C.int) error {
+	known := l.vendor.Errors[int(code)]
+	text := cmp.Or(l.symbols[slot], slot) + " failed"
+	if known.Hint != "" {
+		text += "; " + known.Hint
+	}
+	return l.classify(known.Class, text, code)
+}
+
+// classify takes names from our own table: a stub library gives none.
+func (l *library) classify(class error, text string, code C.int) error {
+	return &errs.Error{Class: class, Code: int(code), Name: cmp.Or(l.vendor.Errors[int(code)].Name, "unknown error"), Err: errors.New(text)}
 }

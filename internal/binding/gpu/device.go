@@ -59,14 +59,6 @@ func (l *library) newDevice(index int) *device {
 	return d
 }
 
-func (l *library) open(index int) (driver.Device, error) {
-	d := l.newDevice(index)
-	if err := d.start(); err != nil {
-		return nil, d.life.Fail(err)
-	}
-	return d, nil
-}
-
 func (d *device) bind() error {
 	context, err := d.retainContext(d.number)
 	if err != nil {

@@ -65,10 +65,7 @@ var _ interface {
 
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	wait.TrySend(c.wake, struct{}{})
 }
 
 func (c *comm) Err() error { return c.board.Err() }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
@@ -182,9 +183,5 @@ func (p *planner) message(group int, step C.hy_step, bytes, peer int) {
 }
 
 func (p *planner) close() error {
-	failures := []error{p.word.Close()}
-	for _, buffer := range p.scratch {
-		failures = append(failures, buffer.Close())
-	}
-	return errors.Join(failures...)
+	return errors.Join(p.word.Close(), lifetime.CloseEach(p.scratch, (*device.Buffer).Close))
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 )
@@ -76,9 +77,5 @@ func (p *bufferPool) registrations() (all []*libfabric.Registration) {
 }
 
 func (p *bufferPool) unmap() error {
-	var failures []error
-	for _, s := range p.slabs {
-		failures = append(failures, unix.Munmap(s.bytes))
-	}
-	return errors.Join(failures...)
+	return lifetime.CloseEach(p.slabs, func(s slab) error { return unix.Munmap(s.bytes) })
 }

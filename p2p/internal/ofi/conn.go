@@ -140,19 +140,10 @@ func (c *conn) abort(cause error) {
 
 // failure needs no lock.
 func (c *conn) failure() error {
-	if isClosed(c.failed) {
+	if wait.IsClosed(c.failed) {
 		return c.err
 	}
 	return nil
-}
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }
 
 // Interrupt lets what has been written go on to the peer.
@@ -168,10 +159,10 @@ func (c *conn) Interrupt() {
 
 // watch waits for the peer's finalCounts, or for the end of its socket.
 func (c *conn) watch() {
-	last, err := netconn.ReadRecord[finalCounts](records(c.socket), wire.MaxRecord)
+	last, err := netconn.ReadRecord[finalCounts](transport.Records(c.socket), wire.MaxRecord)
 	if err == nil {
 		c.markLeft()
-		wait.AtMost(peerWait, func() bool { return isClosed(c.stopped) || isClosed(c.failed) || c.hasAll(last) })
+		wait.AtMost(peerWait, func() bool { return wait.IsClosed(c.stopped) || wait.IsClosed(c.failed) || c.hasAll(last) })
 		c.abort(io.EOF)
 		return
 	}
@@ -204,8 +195,8 @@ func (c *conn) Leave() error {
 		for !wait.AtMost(peerWait, func() bool { return c.isQuiet(&last) }) {
 			c.abort(net.ErrClosed)
 		}
-		if netconn.WriteRecord(records(c.socket), last) == nil {
-			wait.AtMost(peerWait, func() bool { return isClosed(c.failed) })
+		if netconn.WriteRecord(transport.Records(c.socket), last) == nil {
+			wait.AtMost(peerWait, func() bool { return wait.IsClosed(c.failed) })
 		}
 		c.abort(net.ErrClosed)
 	})

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
@@ -65,11 +66,7 @@ func (t *provider) Address() string { return t.options.Sockets.Address() }
 func (*provider) Close() error { return nil }
 
 func (t *provider) Shutdown() error {
-	var failures []error
-	for _, e := range t.listEndpoints() {
-		failures = append(failures, e.close())
-	}
-	err := errors.Join(failures...)
+	err := lifetime.CloseEach(t.listEndpoints(), (*endpoint).close)
 	if err == nil {
 		t.catalog.Close()
 	}
@@ -121,10 +118,6 @@ type endpointInfo struct {
 	Longest int    `json:"longest,omitempty"`
 }
 
-func records(socket transport.Conn) transport.Blocking {
-	return transport.Blocking{Stream: socket.Lane(transport.Express)}
-}
-
 func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity) (transport.Conn, error) {
 	socket, err := t.options.Sockets.Dial(ctx, address, peer)
 	if err != nil {
@@ -132,14 +125,14 @@ func (t *provider) Dial(ctx context.Context, address string, peer wire.Identity)
 	}
 	var c *conn
 	err = netconn.Within(ctx, socket.Interrupt, func() (err error) {
-		if err := netconn.WriteRecord(records(socket), wire.Hello{Fabric: true}); err != nil {
+		if err := netconn.WriteRecord(transport.Records(socket), wire.Hello{Fabric: true}); err != nil {
 			return err
 		}
 		c, err = t.newConn(socket)
 		if err != nil {
 			return err
 		}
-		if err := netconn.WriteRecord(records(socket), c.describe()); err != nil {
+		if err := netconn.WriteRecord(transport.Records(socket), c.describe()); err != nil {
 			return err
 		}
 		return c.readPeerInfo()
@@ -160,12 +153,12 @@ func (t *provider) Adopt(ctx context.Context, socket transport.Conn) {
 			err = c.readPeerInfo()
 		} else {
 			// The socket would be reset if it were closed unread, and the refusal lost.
-			_, _ = netconn.ReadRecord[endpointInfo](records(socket), wire.MaxRecord)
+			_, _ = netconn.ReadRecord[endpointInfo](transport.Records(socket), wire.MaxRecord)
 		}
 		if err != nil {
-			return errors.Join(err, netconn.WriteRecord(records(socket), endpointInfo{Refusal: remoteerr.Pack(err)}))
+			return errors.Join(err, netconn.WriteRecord(transport.Records(socket), endpointInfo{Refusal: remoteerr.Pack(err)}))
 		}
-		err = netconn.WriteRecord(records(socket), c.describe())
+		err = netconn.WriteRecord(transport.Records(socket), c.describe())
 		described = err == nil
 		return err
 	})
@@ -200,7 +193,7 @@ func (c *conn) describe() endpointInfo {
 
 // readPeerInfo reads the peer's endpointInfo, after which the connection can send.
 func (c *conn) readPeerInfo() error {
-	theirs, err := netconn.ReadRecord[endpointInfo](records(c.socket), wire.MaxRecord)
+	theirs, err := netconn.ReadRecord[endpointInfo](transport.Records(c.socket), wire.MaxRecord)
 	switch ours := c.endpoint.nic; {
 	case err != nil:
 		return err

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
@@ -38,11 +39,7 @@ func (t *provider) Export(id uint64, span device.Span) transport.Export {
 
 // Close is called when no operation of either end uses the region.
 func (x *export) Close() error {
-	var failures []error
-	for _, e := range x.transport.listEndpoints() {
-		failures = append(failures, e.registry.drop(x))
-	}
-	return errors.Join(failures...)
+	return lifetime.CloseEach(x.transport.listEndpoints(), func(e *endpoint) error { return e.registry.drop(x) })
 }
 
 // registry is an endpoint's registrations of regions.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -82,7 +83,7 @@ func (l *messageStream) arrive(place, seen uint64, data []byte) error {
 	}
 	if seen > l.seen {
 		l.seen, l.conn.moved = seen, true
-		transport.Poke(l.writable)
+		wait.TrySend(l.writable, struct{}{})
 	}
 	if length == 0 {
 		return nil
@@ -98,7 +99,7 @@ func (l *messageStream) arrive(place, seen uint64, data []byte) error {
 		next = l.early[arrived]
 	}
 	l.arrived.Store(arrived)
-	transport.Poke(l.readable)
+	wait.TrySend(l.readable, struct{}{})
 	return nil
 }
 
@@ -173,7 +174,7 @@ func (l *messageStream) send(vector [][]byte, skip, limit int) (n int) {
 func (l *messageStream) sendEnded(b buffer) {
 	l.conn.endpoint.buffers.put(b)
 	l.sending--
-	transport.Poke(l.writable)
+	wait.TrySend(l.writable, struct{}{})
 }
 
 // AwaitData implements transport.Stream.

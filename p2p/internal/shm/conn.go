@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/fifo"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -105,8 +106,8 @@ func (c *conn) watch() {
 			return
 		}
 		for i := range c.lanes {
-			transport.Poke(c.lanes[i].in.woken)
-			transport.Poke(c.lanes[i].out.woken)
+			wait.TrySend(c.lanes[i].in.woken, struct{}{})
+			wait.TrySend(c.lanes[i].out.woken, struct{}{})
 		}
 	}
 }
@@ -122,7 +123,7 @@ func (c *conn) keepFiles(files []*os.File) {
 	for _, file := range files {
 		c.files.Push(file)
 	}
-	transport.Poke(c.newFiles)
+	wait.TrySend(c.newFiles, struct{}{})
 }
 
 // takeFile waits for a descriptor that the peer sent before the offer that names it.

@@ -109,11 +109,7 @@ func (c *conn) Leave() error {
 	c.mu.Lock()
 	ids := slices.Collect(maps.Keys(c.memories))
 	c.mu.Unlock()
-	var failures []error
-	for _, id := range ids {
-		failures = append(failures, c.Unmap(id))
-	}
-	if err := errors.Join(failures...); err != nil {
+	if err := lifetime.CloseEach(ids, c.Unmap); err != nil {
 		return err
 	}
 	_ = c.socket.CloseWrite() // fails only if the peer is gone

@@ -139,7 +139,7 @@ func (l *ringStream) SetPolled(polled bool) {
 	}
 	l.in.own.polling.Store(polledLately)
 	if l.in.available() > 0 {
-		transport.Poke(l.in.woken)
+		wait.TrySend(l.in.woken, struct{}{})
 	}
 }
 

@@ -9,9 +9,11 @@ package transport
 import (
 	"context"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/halyard/halyard/internal/base/simd/prefetch"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -68,14 +70,6 @@ type Stream interface {
 	// AwaitData and AwaitRoom follow a 0, and block until trying again is worthwhile.
 	AwaitData() error
 	AwaitRoom() error
-}
-
-// Poke wakes whoever waits on a channel with room for one, now or next.
-func Poke(woken chan struct{}) {
-	select {
-	case woken <- struct{}{}:
-	default:
-	}
 }
 
 // Peekable is a Stream whose reader can look for data without getting in its writer's way.
@@ -153,4 +147,19 @@ func (b Blocking) Write(p []byte) (done int, err error) {
 		done += n
 	}
 	return done, err
+}
+
+// Records returns the stream that carries a connection's records, before and after its frames.
+func Records(conn Conn) Blocking { return Blocking{conn.Lane(Express)} }
+
+// Serve runs handshake on each connection, within ConnectTimeout, and closes the connection if that fails.
+func (c Config) Serve(listener net.Listener, handshake func(context.Context, net.Conn) error) *netconn.Server {
+	return netconn.Serve(listener, c.Logger, func(ctx context.Context, conn net.Conn) {
+		ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
+		defer cancel()
+		if err := handshake(ctx, conn); err != nil {
+			c.Logger.Debug("refused a connection", "from", conn.RemoteAddr(), "error", err)
+			_ = conn.Close()
+		}
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
@@ -177,10 +178,7 @@ func (l *link) writeLoop(readDone <-chan struct{}) {
 
 func (l *link) queue(rank int) {
 	l.unsent[rank] = struct{}{}
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	wait.TrySend(l.wake, struct{}{})
 }
 
 func (l *link) next() (f frame) {
@@ -207,3 +205,50 @@ func (l *link) write(f frame) error {
 }
 
 func (l *link) read() (frame, error) { return netconn.ReadRecord[frame](l, maxFrame) }
+
+// Time that this process spends stopped, as all are when a scheduler suspends the job, does
+// not count as a peer's silence. So the limit is split into heartbeat intervals, each
+// timed anew, and a stop of any length uses up only one.
+const beatsPerSilence = 4
+
+func (p *Pulse) beat() time.Duration { return p.config.Silence / beatsPerSilence }
+
+// withinSilence returns a context that also ends at the limit.
+func (p *Pulse) withinSilence(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for range beatsPerSilence {
+			select {
+			case <-ctx.Done():
+			case <-time.After(p.beat()):
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+// Read fails at the limit.
+func (l *link) Read(buffer []byte) (int, error) {
+	return l.withDeadlines(l.conn.SetReadDeadline, l.conn.Read, buffer)
+}
+
+// Write fails at the limit.
+func (l *link) Write(data []byte) (int, error) {
+	return l.withDeadlines(l.conn.SetWriteDeadline, l.conn.Write, data)
+}
+
+func (l *link) withDeadlines(setDeadline func(time.Time) error, move func([]byte) (int, error), data []byte) (moved int, err error) {
+	for range beatsPerSilence {
+		if err := setDeadline(time.Now().Add(l.pulse.beat())); err != nil {
+			return moved, err
+		}
+		var n int
+		n, err = move(data[moved:])
+		moved += n
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+	}
+	return moved, err
+}
