@@ -11,6 +11,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -70,7 +71,8 @@ func (e *engine) create(build func() (object, error)) (uint64, error) {
 func (e *engine) destroy() error { return e.life.Close() }
 
 func (e *engine) stop(ctx context.Context) error {
-	e.notifications.flush(ctx)
+	// A notification that is still unconfirmed when ctx ends is logged as the engine closes.
+	_ = wait.Poll(ctx, func() (bool, error) { return e.notifications.unconfirmed.Load() == 0, nil })
 	err := e.p2p.Close()
 	e.readers.Wait()
 	return err

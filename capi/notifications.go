@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -78,11 +77,6 @@ func (m *notifications) send(to *connection, data []byte) error {
 		return errs.New(errs.ErrBusy, "%d notifications are under way already", maxUnconfirmed)
 	}
 	return err
-}
-
-// flush waits for the sends until ctx ends; what is left is logged when the engine closes.
-func (m *notifications) flush(ctx context.Context) {
-	_ = wait.Poll(ctx, func() (bool, error) { return m.unconfirmed.Load() == 0, nil })
 }
 
 // take returns a notification that is longer than room too, but keeps it for the next call.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -126,7 +127,7 @@ func (e *engine) open(name deviceName) (*device.Device, error) {
 func (r *region) deregister() error {
 	if withTimeout(context.Background(), r.engine.closeTimeout, r.Drain) != nil {
 		for _, request := range owned[*request](r.engine) {
-			if request.uses(r.Region) {
+			if slices.ContainsFunc(request.pieces, func(p p2p.Piece) bool { return p.Local == r.Region }) {
 				request.cancel()
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -167,8 +166,4 @@ func (r *request) release() error {
 	r.cancelWaits()
 	r.cancel()
 	return nil
-}
-
-func (r *request) uses(local *p2p.Region) bool {
-	return slices.ContainsFunc(r.pieces, func(p p2p.Piece) bool { return p.Local == local })
 }

@@ -45,7 +45,7 @@ func guard(call func() error) (status C.halyard_status) {
 	return report(call())
 }
 
-// guardHandle is answer for a call on a handle.
+// guardHandle is guard for a call on a handle.
 func guardHandle[T object](handle C.uint64_t, call func(T) error) C.halyard_status {
 	return guard(func() error {
 		o, err := find[T](uint64(handle))

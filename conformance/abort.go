@@ -22,19 +22,16 @@ func abortEndsCollectives(r *rank) {
 	r.scoped(func() {
 		g := r.warmFixture()
 		call := g.load(smallSum())
+		release := stallIf(r.number == 0, g.queue)
+		check(call.Issue(r.ctx))
+		r.barrier()
 		if r.number == 0 {
-			release := stall(g.queue)
-			check(call.Issue(r.ctx))
-			r.barrier()
 			g.comm.Abort(errAbortCause)
-			r.barrier()
-			release()
 		} else {
-			check(call.Issue(r.ctx))
-			r.barrier()
 			expectAborted(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
-			r.barrier()
 		}
+		r.barrier()
+		release()
 		expectAborted(g.queue.Wait(r.ctx), "waiting for a stream behind an aborted call")
 		expectAborted(g.comm.Err(), "the state of an aborted communicator")
 	})

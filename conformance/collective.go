@@ -121,8 +121,7 @@ func exchangeUnevenParts(r *rank) {
 		check(comm.AllToAllV(r.ctx, send, sendParts, recv, recvParts, ccl.Uint8, stream))
 		clear(sendParts)
 		clear(recvParts)
-		release()
-		check(stream.Wait(r.ctx))
+		r.resume(release, stream)
 		r.expectContent(recv, want, "parts of uneven size")
 	}
 }
@@ -135,8 +134,7 @@ func barrierHoldsEveryRank(r *rank) {
 		check(comm.Barrier(r.ctx, stream))
 		expectPending(stream, fmt.Sprintf("a stream in a barrier that rank %d has not come to", late))
 		r.barrier()
-		release()
-		check(stream.Wait(r.ctx))
+		r.resume(release, stream)
 	}
 	passed := make(chan error, 1)
 	if r.number != 0 {
@@ -167,8 +165,7 @@ func collectivesKeepStreamOrder(r *rank) {
 		check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
 		check(stream.Copy(output.Slice(round*size, size), recv))
 	}
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	expectBytes(view, r.sumOfPatterns(rounds*size), "sums between copies on one stream")
 
 	// A copy from a Go slice may block until the calls before it are done, so they must not need its caller.
@@ -177,8 +174,7 @@ func collectivesKeepStreamOrder(r *rank) {
 		check(comm.AllReduce(r.ctx, send, recv, ccl.Uint8, ccl.Sum, stream))
 	}
 	check(stream.Copy(recv, device.SpanOf(filled(1, size))))
-	check(stream.Wait(r.ctx))
-	r.expectContent(recv, filled(1, size), "a copy from a Go slice behind sums")
+	r.expectResult(stream, recv, filled(1, size), "a copy from a Go slice behind sums")
 }
 
 // callsKeepOrderAcrossStreams feeds the result of a stalled call to a later one on an idle stream.
@@ -195,10 +191,8 @@ func callsKeepOrderAcrossStreams(r *rank) {
 		if stalled {
 			expectPending(second, "a call behind a stalled one on another stream")
 		}
-		release()
-		check(second.Wait(r.ctx))
-		check(first.Wait(r.ctx))
-		r.expectContent(result, r.sumOfPatterns(block), "the broadcast of a sum from another stream")
+		r.resume(release, second)
+		r.expectResult(first, result, r.sumOfPatterns(block), "the broadcast of a sum from another stream")
 	}
 }
 

@@ -65,8 +65,7 @@ func copyReadsSliceInOrder(r *rank) {
 			time.AfterFunc(settleTime, stall(stream))
 			check(stream.Fill(src, 2))
 			check(transfer(dst, src))
-			check(stream.Wait(r.ctx))
-			r.expectContent(dst, filled(2, block), what+" from a Go slice that the stream has filled")
+			r.expectResult(stream, dst, filled(2, block), what+" from a Go slice that the stream has filled")
 		}
 	}
 }
@@ -84,9 +83,8 @@ func fillEveryKind(r *rank) {
 			copy(want[offset:], filled(0xa5, length))
 			r.expectContent(span, want, "a blocking "+what)
 			check(stream.Fill(span.Slice(offset, length), 0))
-			check(stream.Wait(r.ctx))
 			clear(want[offset:][:length])
-			r.expectContent(span, want, "a queued "+what)
+			r.expectResult(stream, span, want, "a queued "+what)
 		}
 	}
 }
@@ -111,8 +109,7 @@ func copyBatches(r *rank) {
 			data, want := pattern(1, block), pattern(2, block)
 			dst := r.allocWith(to, want)
 			check(stream.CopyBatch(scatter(dst, r.allocWith(from, data), want, data)))
-			check(stream.Wait(r.ctx))
-			r.expectContent(dst, want, fmt.Sprintf("a batch from %s to %s memory", from, to))
+			r.expectResult(stream, dst, want, fmt.Sprintf("a batch from %s to %s memory", from, to))
 		}
 	}
 }
@@ -129,7 +126,6 @@ func batchKeepsOrder(r *rank) {
 	check(stream.CopyBatch(scatter(dst, src, want, data)))
 	check(stream.CopyBatch([]device.Piece{{Dst: output, Src: dst}})) // in the room of the last
 	expectPending(stream, "a stalled stream")
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	expectBytes(view, want, "a batch between other work")
 }

@@ -80,6 +80,12 @@ func (r *rank) expectContent(span device.Span, want []byte, what string) {
 	expectBytes(got, want, what)
 }
 
+// expectResult is expectContent once the stream is done.
+func (r *rank) expectResult(stream *device.Stream, span device.Span, want []byte, what string) {
+	check(stream.Wait(r.ctx))
+	r.expectContent(span, want, what)
+}
+
 func (r *rank) stream() *device.Stream { return keep(r, must(r.dev.NewStream())) }
 
 func (r *rank) event(options device.EventOptions) *device.Event {
@@ -99,6 +105,12 @@ func stallIf(wanted bool, s *device.Stream) (release func()) {
 		return stall(s)
 	}
 	return func() {}
+}
+
+// resume ends a stall, and waits for the stream or event that it blocked.
+func (r *rank) resume(release func(), work interface{ Wait(context.Context) error }) {
+	release()
+	check(work.Wait(r.ctx))
 }
 
 // expectPending fails if the stream or event finishes although it should be blocked.

@@ -86,8 +86,7 @@ func reachPeerDevice(r *rank) {
 		check(consumer.WaitEvent(ready))
 		check(consumer.Copy(here, there))
 		expectPending(consumer, "a stream that waits for another device's event")
-		release()
-		check(consumer.Wait(r.ctx))
+		r.resume(release, consumer)
 		r.expectContent(here, filled(7, block), "a copy from the peer, after its event")
 
 		if r.has(device.CapKernels) && r.dev.Info().KernelFormat == "ptx" {

@@ -16,11 +16,9 @@ func eventFollowsItsRecord(r *rank) {
 		check(stream.Record(event))
 		releaseLater := stall(stream)
 		expectPending(event, "an event behind a stall")
-		release()
-		check(event.Wait(r.ctx)) // and not for the work after it
+		r.resume(release, event) // and not for the work after it
 		expectBytes(view, filled(round+1, block), "a fill before an event that is reached")
-		releaseLater()
-		check(stream.Wait(r.ctx))
+		r.resume(releaseLater, stream)
 	}
 }
 
@@ -39,8 +37,7 @@ func streamWaitsForEvent(r *rank) {
 	check(idle.Record(event))
 	check(event.Close())
 	expectPending(consumer, "a stream that waits for an event")
-	release()
-	check(consumer.Wait(r.ctx))
+	r.resume(release, consumer)
 	expectBytes(view, filled(1, block), "a copy that waited for another stream's fill")
 }
 
@@ -56,8 +53,7 @@ func eventsMeasureTime(r *rank) {
 	_, err := end.Since(start)
 	expectClass(err, errs.ErrBusy, "timing an event that is not reached")
 	time.Sleep(settleTime)
-	release()
-	check(end.Wait(r.ctx))
+	r.resume(release, end)
 	// The bounds hold however slow the machine is; the factor allows for a device's own clock.
 	elapsed, around := must(end.Since(start)), time.Since(before)
 	expect(settleTime/2 <= elapsed && elapsed <= 2*around, "events measured %v for what took between %v and %v", elapsed, settleTime, around)

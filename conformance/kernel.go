@@ -58,8 +58,7 @@ func (r *rank) expectSum(memory device.Span, stride int, slots [][]byte) {
 		check(stream.Fill(out, 0xff))
 		check(stream.Launch(kernel, slotGrid, device.SpanArg(out), device.SpanArg(memory),
 			device.ScalarArg(uint64(stride)), device.ScalarArg(uint32(len(slots))), device.ScalarArg(uint32(slotWords))))
-		check(stream.Wait(r.ctx))
-		r.expectContent(out, want, fmt.Sprintf("a kernel's sum of %d slots", len(slots)))
+		r.expectResult(stream, out, want, fmt.Sprintf("a kernel's sum of %d slots", len(slots)))
 	})
 }
 

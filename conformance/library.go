@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -114,15 +113,4 @@ func libraryClaimsAreTrue(r *rank) {
 func expectPart[Part any](comm *ccl.Comm, raw ccldriver.Comm, c device.Capability) {
 	_, implemented := raw.(Part)
 	expect(implemented || !comm.Supports(c).Supported, "the library claims %s, but does not implement it", c)
-}
-
-// libraryLacks says why the capability is not there, or returns "".
-func (m machine) libraryLacks(c device.Capability) string {
-	if m.Library == nil {
-		return m.noLibrary
-	}
-	if support := m.Library.Capabilities[c]; c != CapCollectives && !support.Supported {
-		return fmt.Sprintf("%s is off in %s: %s", c, m.Library.Name, support.Reason)
-	}
-	return ""
 }

@@ -94,12 +94,17 @@ func (m machine) skipReason(c testCase) string {
 	}
 }
 
-func (m machine) lacks(index int, capability device.Capability) string {
-	if isOfLibrary(capability) {
-		return m.libraryLacks(capability)
-	}
-	if support := m.Devices[index].Capabilities[capability]; !support.Supported {
-		return fmt.Sprintf("%s is off on device %d: %s", capability, index, support.Reason)
+// lacks says why the capability is not there, or returns "".
+func (m machine) lacks(index int, c device.Capability) string {
+	switch {
+	case !isOfLibrary(c):
+		if support := m.Devices[index].Capabilities[c]; !support.Supported {
+			return fmt.Sprintf("%s is off on device %d: %s", c, index, support.Reason)
+		}
+	case m.Library == nil:
+		return m.noLibrary
+	case c != CapCollectives && !m.Library.Capabilities[c].Supported:
+		return fmt.Sprintf("%s is off in %s: %s", c, m.Library.Name, m.Library.Capabilities[c].Reason)
 	}
 	return ""
 }

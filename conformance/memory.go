@@ -90,8 +90,7 @@ func (r *rank) register(memory []byte, seed int) device.Span {
 	copy(memory, data)
 	check(stream.Copy(plain, registered))
 	check(stream.Fill(registered, 5))
-	check(stream.Wait(r.ctx))
-	r.expectContent(plain, data, "a copy from registered memory")
+	r.expectResult(stream, plain, data, "a copy from registered memory")
 	expectBytes(memory, filled(5, block), "a fill of registered memory")
 	return registered
 }

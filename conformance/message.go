@@ -87,19 +87,17 @@ func runGroups(r *rank) {
 func refuseOverlapInGroups(r *rank) {
 	comm := r.comm()
 	span, other := r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
-	var streams []*device.Stream
 	if r.number == 0 {
-		streams = []*device.Stream{nil, r.stream()}
-	}
-	for _, stream := range streams {
-		expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
-			g.Recv(span, ccl.Uint8, r.previous())
-			g.Send(span, ccl.Uint8, r.next())
-		}), errs.ErrInvalidArgument, "a group that receives into what it sends")
-		expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
-			g.AllReduce(other, span, ccl.Uint8, ccl.Sum)
-			g.Recv(span.Slice(block-1, 1), ccl.Uint8, r.previous())
-		}), errs.ErrInvalidArgument, "a group that writes one byte twice")
+		for _, stream := range []*device.Stream{nil, r.stream()} {
+			expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
+				g.Recv(span, ccl.Uint8, r.previous())
+				g.Send(span, ccl.Uint8, r.next())
+			}), errs.ErrInvalidArgument, "a group that receives into what it sends")
+			expectClass(comm.Group(r.ctx, stream, func(g *ccl.Group) {
+				g.AllReduce(other, span, ccl.Uint8, ccl.Sum)
+				g.Recv(span.Slice(block-1, 1), ccl.Uint8, r.previous())
+			}), errs.ErrInvalidArgument, "a group that writes one byte twice")
+		}
 	}
 	input := r.allocWith(device.DeviceMemory, pattern(r.number, block))
 	check(comm.Group(r.ctx, nil, func(g *ccl.Group) {

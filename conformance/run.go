@@ -168,19 +168,16 @@ func (s *session) findLibrary(ctx context.Context, selected []testCase) {
 }
 
 func (s *session) requirement(capability device.Capability, allSkipped bool) Case {
-	result := Case{Name: "require/" + string(capability), Status: Fail}
+	name := "require/" + string(capability)
 	for index := range s.machine.Devices {
-		result.Reason = s.machine.lacks(index, capability)
-		if result.Reason != "" {
-			return result
+		if why := s.machine.lacks(index, capability); why != "" {
+			return Case{Name: name, Status: Fail, Reason: why}
 		}
 	}
 	if allSkipped {
-		result.Reason = fmt.Sprintf("every case about %s was skipped", capability)
-		return result
+		return Case{Name: name, Status: Fail, Reason: fmt.Sprintf("every case about %s was skipped", capability)}
 	}
-	result.Status = Pass
-	return result
+	return Case{Name: name, Status: Pass}
 }
 
 // record leaves out a case that was cut short, which says nothing about the backend.

@@ -28,8 +28,7 @@ func streamDefersWork(r *rank) {
 	expectBytes(paintedView, filled(0, block), "the target of a fill that should still wait")
 	check(other.Fill(plain, 3))
 	check(other.Wait(r.ctx)) // streams do not wait for each other
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	expect(must(stream.Done()), "a stream is not done after a wait for it")
 	expectBytes(copiedView, data, "a queued copy")
 	expectBytes(paintedView, filled(2, block), "a queued fill")
@@ -49,8 +48,7 @@ func streamKeepsOrder(r *rank) {
 		check(stream.Copy(output.Slice(step*size, size), scratch))
 		copy(want[step*size:], filled(byte(step), size/2))
 	}
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	expectBytes(view, want, "copies and fills that depend on their order")
 }
 
@@ -90,8 +88,7 @@ func streamFailsAlone(r *rank) {
 	expectClass(aborted.Wait(r.ctx), cause, "waiting for an aborted stream")
 
 	check(sound.Submit(nil, []device.Span{span}, func() error { return sound.Fill(span, 2) }))
-	check(sound.Wait(r.ctx))
-	r.expectContent(span, filled(2, block), "a fill after other streams failed")
+	r.expectResult(sound, span, filled(2, block), "a fill after other streams failed")
 }
 
 func closeWaitsForWork(r *rank) {
@@ -104,8 +101,7 @@ func closeWaitsForWork(r *rank) {
 	release := stall(stream)
 	check(stream.Copy(output, buffer.Span()))
 	expectClass(buffer.Close(), errs.ErrBusy, "closing a buffer with a copy pending")
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	check(buffer.Close())
 	expectBytes(view, data, "a copy from a buffer that was closed meanwhile")
 }

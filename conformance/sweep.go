@@ -123,10 +123,10 @@ func sweepTeardown(r *rank) {
 		count += r.sweep(r.record(func() { check(first.Close()) }), func(f fault) {
 			memory := must(build())
 			r.inject(f, func() {
-				if err := memory.Close(); r.number == f.rank {
-					expectInjected(err)
+				if r.number == f.rank {
+					expectInjected(memory.Close())
 				} else {
-					check(err)
+					check(memory.Close())
 				}
 			})
 			check(memory.Close())

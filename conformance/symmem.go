@@ -70,8 +70,7 @@ func signalFromStreams(r *rank) {
 	}
 	expectPending(stream, "a stream in a barrier that rank 0 has not come to")
 	r.barrier()
-	release()
-	check(stream.Wait(r.ctx))
+	r.resume(release, stream)
 	expectBytes(view, pattern(r.previous(), signalRounds*block), "data passed between streams")
 	check(memory.Drain(r.ctx))
 }

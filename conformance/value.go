@@ -23,9 +23,8 @@ func writeValues(r *rank) {
 		want := pattern(1, 24)
 		span := r.allocWith(kind, want)
 		check(stream.WriteValue(span.Slice(8, 8), value))
-		check(stream.Wait(r.ctx))
 		binary.NativeEndian.PutUint64(want[8:], value)
-		r.expectContent(span, want, fmt.Sprintf("a value written to %s memory", kind))
+		r.expectResult(stream, span, want, fmt.Sprintf("a value written to %s memory", kind))
 	}
 	span, word := r.pinnedWord()
 	release := stall(stream)
@@ -62,7 +61,6 @@ func signalBetweenStreams(r *rank) {
 	check(consumer.WaitValue(word, 1))
 	check(consumer.Copy(output, shared))
 	expectPending(consumer, "a stream that waits for a value")
-	release()
-	check(consumer.Wait(r.ctx))
+	r.resume(release, consumer)
 	expectBytes(view, filled(1, block), "work before a value, as its waiter sees it")
 }

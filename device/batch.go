@@ -80,11 +80,6 @@ func (d *Device) copyAll(pieces []driver.Piece) error {
 		if batcher, ok := d.batcher.(driver.BlockingBatchCopier); ok {
 			return batcher.CopyBatchNow(pieces)
 		}
-		for _, piece := range pieces {
-			if err := d.drv.Copy(piece.Dst, piece.Src, piece.Size, driver.NoStream); err != nil {
-				return err
-			}
-		}
-		return nil
+		return d.copyEach(pieces, driver.NoStream)
 	})
 }

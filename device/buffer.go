@@ -30,11 +30,15 @@ func (b *Buffer) OnRelease(release func() error) {
 // Close frees the memory, once the work queued on it has finished.
 func (b *Buffer) Close() error { return b.region.close() }
 
+// newBuffer makes a buffer whose region steps gives its address and size.
+func (d *Device) newBuffer(op string, kind MemoryKind, steps func(*region) error) (*Buffer, error) {
+	b := &Buffer{}
+	return made(d, op, b, b.region.build(d, &d.life, "buffer", kind, func() error { return steps(&b.region) }))
+}
+
 // Alloc allocates size bytes of that kind. Their content is undefined.
 func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
-	b := &Buffer{}
-	r := &b.region
-	err := r.build(d, &d.life, "buffer", kind, func() (err error) {
+	return d.newBuffer("Alloc", kind, func(r *region) (err error) {
 		if err := d.checkMemory(kind, size); err != nil {
 			return err
 		}
@@ -51,7 +55,6 @@ func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 		}
 		return err
 	})
-	return made(d, "Alloc", b, err)
 }
 
 func (d *Device) allocShareable(r *region) error {
@@ -86,9 +89,7 @@ func (d *Device) checkMemory(kind MemoryKind, size int) error {
 // memory must outlive the buffer, whose Close waits for queued work and frees nothing;
 // [Buffer.OnRelease] can.
 func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffer, error) {
-	b := &Buffer{}
-	r := &b.region
-	err := r.build(d, &d.life, "buffer", kind, func() error {
+	return d.newBuffer("WrapPointer", kind, func(r *region) error {
 		if err := d.checkMemory(kind, size); err != nil {
 			return err
 		}
@@ -98,7 +99,6 @@ func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffe
 		r.at, r.size = d.pointerAt(driver.Address(address), kind), size
 		return nil
 	})
-	return made(d, "WrapPointer", b, err)
 }
 
 // Borrow returns a buffer over the span that keeps its memory in place, even if

@@ -132,11 +132,15 @@ func (s *Stream) CopyBatch(pieces []Piece) error {
 		if s.device.batcher != nil && len(s.pieces) > 0 {
 			return s.device.batcher.CopyBatch(s.pieces, s.handle)
 		}
-		for _, piece := range s.pieces {
-			if err := s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle); err != nil {
-				return err
-			}
-		}
-		return nil
+		return s.device.copyEach(s.pieces, s.handle)
 	}))
+}
+
+func (d *Device) copyEach(pieces []driver.Piece, on driver.Stream) error {
+	for _, piece := range pieces {
+		if err := d.drv.Copy(piece.Dst, piece.Src, piece.Size, on); err != nil {
+			return err
+		}
+	}
+	return nil
 }

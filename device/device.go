@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"sync"
@@ -98,9 +99,7 @@ func OpenDriver(from driver.Driver, index int, options Options) (*Device, error)
 	if err != nil {
 		return nil, d.wrap("Open", err)
 	}
-	if options.CloseTimeout == 0 {
-		d.options.CloseTimeout = lifetime.DefaultTimeout
-	}
+	d.options.CloseTimeout = cmp.Or(options.CloseTimeout, lifetime.DefaultTimeout)
 	d.life.Init("device", d.options.CloseTimeout)
 	openDevices.Store(d, struct{}{})
 	d.life.DeferFoundation(func() error { openDevices.Delete(d); return nil })

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -111,10 +112,7 @@ func (s *Stream) Err() error { return s.errAt(s.issued.Load() + 1) }
 // work pending there, which releases their waits. A plain [Stream.WaitValue] is
 // released only by its value.
 func (s *Stream) Abort(cause error) {
-	if cause == nil {
-		cause = errs.ErrAborted
-	}
-	s.fail(errs.New(errs.ErrAborted, "the stream was aborted: %w", cause), 0)
+	s.fail(errs.New(errs.ErrAborted, "the stream was aborted: %w", cmp.Or(cause, errs.ErrAborted)), 0)
 }
 
 // fail marks the work from that number on as failed, except work that was seen to finish.

@@ -21,11 +21,6 @@ const ipcHeaderSize = 16 + 16 + 8
 
 func processName() [16]byte { return [16]byte([]byte(sys.ProcessToken())) }
 
-func randomName() (name [16]byte) {
-	_, _ = rand.Read(name[:]) // never fails
-	return name
-}
-
 // ipc is kept per process, as drivers keep it.
 var ipc = struct {
 	mu       sync.Mutex
@@ -67,7 +62,8 @@ func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 		if err != nil {
 			return err
 		}
-		name := ipcName{processName(), randomName()}
+		name := ipcName{process: processName()}
+		_, _ = rand.Read(name.export[:]) // never fails
 		bytes := slices.Concat(name.process[:], name.export[:], binary.LittleEndian.AppendUint64(nil, uint64(offset)), driverHandle)
 		e.handle = d.newHandle(IPCHandle, span.size, driver.Export{Bytes: bytes})
 		ipc.mu.Lock()
@@ -93,9 +89,7 @@ func (e *IPCExport) Close() error { return e.region.close() }
 // ImportIPC returns a buffer over exactly the span that was exported, in another
 // process or in this one.
 func (d *Device) ImportIPC(handle Handle) (*Buffer, error) {
-	b := &Buffer{}
-	r := &b.region
-	err := r.build(d, &d.life, "buffer", DeviceMemory, func() error {
+	return d.newBuffer("ImportIPC", DeviceMemory, func(r *region) error {
 		if err := d.require(CapIPC); err != nil {
 			return err
 		}
@@ -114,7 +108,6 @@ func (d *Device) ImportIPC(handle Handle) (*Buffer, error) {
 		r.at, r.size = d.pointerAt(base+driver.Address(binary.LittleEndian.Uint64(bytes[32:])), DeviceMemory), size
 		return err
 	})
-	return made(d, "ImportIPC", b, err)
 }
 
 func (d *Device) importLocal(r *region, name ipcName) error {

@@ -36,8 +36,7 @@ func (d *Device) SymMulticastCreate(devices, size int) (*Multicast, error) {
 		if err != nil {
 			return err
 		}
-		m.size = size
-		m.own(object)
+		m.own(object, size)
 		return m.export(MulticastHandle)
 	})
 }
@@ -51,8 +50,7 @@ func (d *Device) SymMulticastImport(handle Handle) (*Multicast, error) {
 		}
 		object, err := d.vmm.ImportPhysical(export)
 		if err == nil {
-			m.size = size
-			m.own(object)
+			m.own(object, size)
 		}
 		return err
 	})

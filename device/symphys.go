@@ -23,8 +23,8 @@ type exported struct {
 }
 
 // own takes over one reference.
-func (e *exported) own(physical driver.Physical) {
-	e.physical = physical
+func (e *exported) own(physical driver.Physical, size int) {
+	e.physical, e.size = physical, size
 	e.life.DeferFoundation(func() error { return e.device.vmm.ReleasePhysical(physical) })
 }
 
@@ -54,7 +54,7 @@ func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 		if err != nil {
 			return err
 		}
-		p.offset, p.size = int(span.at.Device-base), size
+		p.offset = int(span.at.Device - base)
 		if p.offset+span.size > size {
 			return invalid("%d bytes at offset %d reach past their physical allocation of %d", span.size, p.offset, size)
 		}
@@ -62,7 +62,7 @@ func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 		if err != nil {
 			return err
 		}
-		p.own(physical)
+		p.own(physical, size)
 		return p.export(MemoryHandle)
 	})
 	p.handle.local = p

@@ -3,9 +3,13 @@ package devinfo
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/cli/cmdline"
@@ -22,11 +26,10 @@ const (
 // table is rows of headings, and the rows under them.
 type table struct {
 	headings, rows [][]string
-	// tight has one space between columns, not two.
-	tight bool
+	gutter         int // the spaces between columns
 }
 
-func newTable(headings ...string) table { return table{headings: [][]string{headings}} }
+func newTable(headings ...string) table { return table{headings: [][]string{headings}, gutter: 2} }
 
 func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
 
@@ -59,18 +62,11 @@ func (t *table) dropEmptyColumns() {
 	}
 }
 
-func (t *table) gutter() int {
-	if t.tight {
-		return 1
-	}
-	return 2
-}
-
 // render wraps the cells so that no line is wider than the page.
 func (t *table) render(paint func(cell string, heading bool) string) string {
 	var text strings.Builder
 	rows := slices.Concat(t.headings, t.rows)
-	widths := fit(rows, t.gutter())
+	widths := fit(rows, t.gutter)
 	for r, row := range rows {
 		cells, height := make([][]string, len(row)), 0
 		for column, cell := range row {
@@ -85,7 +81,7 @@ func (t *table) render(paint func(cell string, heading bool) string) string {
 					part = lines[i]
 				}
 				line.WriteString(paint(part, r < len(t.headings)))
-				line.WriteString(strings.Repeat(" ", widths[column]+t.gutter()-utf8.RuneCountInString(part)))
+				line.WriteString(strings.Repeat(" ", widths[column]+t.gutter-utf8.RuneCountInString(part)))
 			}
 			fmt.Fprintln(&text, strings.TrimRight(line.String(), " "))
 		}
@@ -135,4 +131,59 @@ func wrap(text string, width int) (lines []string) {
 		lines, rest = append(lines, string(rest[:end])), []rune(strings.TrimLeft(string(rest[end:]), " "))
 	}
 	return append(lines, string(rest))
+}
+
+// page collects the parts of an output, with an empty line between them.
+type page struct {
+	out      io.Writer
+	coloured bool
+	parts    []string
+}
+
+func newPage(out io.Writer) *page {
+	return &page{out: out, coloured: isTerminal(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+}
+
+func isTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
+}
+
+// The terminal's codes for the style of a cell.
+const (
+	bold   = "1"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+)
+
+var colors = map[string]string{"yes": green, "no": yellow, problemHeading: bold + ";" + red}
+
+func (p *page) paint(cell string, heading bool) string {
+	color := colors[cell]
+	if heading && color == "" {
+		color = bold
+	}
+	if !p.coloured || color == "" || strings.TrimSpace(cell) == "" {
+		return cell
+	}
+	return "\x1b[" + color + "m" + cell + "\x1b[0m"
+}
+
+// addTable leaves out one that has only headings.
+func (p *page) addTable(t table) {
+	if len(t.rows) > 0 {
+		p.parts = append(p.parts, t.render(p.paint))
+	}
+}
+
+func (p *page) addText(text string) { p.parts = append(p.parts, text+"\n") }
+
+func (p *page) print() error {
+	_, err := io.WriteString(p.out, strings.Join(p.parts, "\n"))
+	return err
 }

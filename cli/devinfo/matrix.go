@@ -20,9 +20,7 @@ var legend = []struct{ label, meaning string }{
 }
 
 func addMatrix(p *page, w wiring) {
-	for _, block := range matrixBlocks(w) {
-		p.addTable(block)
-	}
+	addBlocks(p, w)
 	cards := newTable("GPU", "DEVICE", "NAME", "BUS ID", "NUMA", "CPU AFFINITY", "PCIE", "NEAREST NIC")
 	nics := newTable("NIC", "NAME", "BUS ID", "NUMA", "CPU AFFINITY", "PCIE", "PORTS")
 	for _, e := range w.Devices {
@@ -51,8 +49,8 @@ func addMatrix(p *page, w wiring) {
 	p.addTable(meanings)
 }
 
-// matrixBlocks splits a matrix that is wider than the page by its columns.
-func matrixBlocks(w wiring) (blocks []table) {
+// addBlocks splits a matrix that is wider than the page by its columns.
+func addBlocks(p *page, w wiring) {
 	widest := len("NV18")
 	for _, e := range w.Devices {
 		widest = max(widest, len(e.Label))
@@ -65,11 +63,10 @@ func matrixBlocks(w wiring) (blocks []table) {
 			labels = append(labels, e.Label)
 		}
 		block := newTable(labels...)
-		block.tight = true
+		block.gutter = 1
 		for i, e := range w.Devices {
 			block.add(append([]string{e.Label}, w.Matrix[i][first:end]...)...)
 		}
-		blocks = append(blocks, block)
+		p.addTable(block)
 	}
-	return blocks
 }

@@ -3,6 +3,7 @@ package devinfo
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,9 +19,7 @@ func printReport(p *page, m *inventory.Machine) error {
 	p.addTable(deviceCapabilities(m))
 	p.addTable(cardDetails(m))
 	p.addTable(nicStates(m.NICs))
-	files, capabilities := libraries(m)
-	p.addTable(files)
-	p.addTable(capabilities)
+	addLibraries(p, m)
 	addNoAccelerator(p, m)
 	addFindings(p, m.Findings)
 	return p.print()
@@ -80,7 +79,7 @@ func capabilityTable(subject string, names []device.Capability) table {
 		end := strings.Index(string(name), "_") + 1
 		upper, lower = append(upper, cmp.Or(string(name[:end]), blank)), append(lower, string(name[end:]))
 	}
-	return table{headings: [][]string{upper, lower}}
+	return table{headings: [][]string{upper, lower}, gutter: 2}
 }
 
 func deviceCapabilities(m *inventory.Machine) table {
@@ -170,13 +169,49 @@ func ports(nic topo.NIC) string {
 	return strings.Join(all, ", ")
 }
 
-func libraries(m *inventory.Machine) (files, capabilities table) {
-	files, capabilities = newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
+func addLibraries(p *page, m *inventory.Machine) {
+	files, capabilities := newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
 	for _, l := range m.Libraries {
 		if l.Available {
 			files.add(l.Name, l.Backend, l.Version, l.Path)
 			capabilities.add(append([]string{l.Name}, marks(inventory.LibraryCapabilities, l.Capabilities)...)...)
 		}
 	}
-	return files, capabilities
+	p.addTable(files)
+	p.addTable(capabilities)
+}
+
+const problemHeading = "PROBLEM"
+
+// addFindings prints problems apart from what is to be expected. Package inventory makes the findings.
+func addFindings(p *page, findings []inventory.Finding) {
+	const last = "CAUSE -> REMEDY"
+	problems, others := newTable(problemHeading, "WHERE", last), newTable("OFF", "WHERE", last)
+	for _, f := range withSharedCausesJoined(findings) {
+		switch where := format.Names(f.Where); {
+		case f.Problem:
+			problems.add(f.What, where, f.Cause)
+			problems.add(blank, blank, "-> "+f.Remedy)
+		case f.Remedy != "":
+			others.add(f.What, where, f.Cause+" -> "+f.Remedy)
+		default:
+			others.add(f.What, where, f.Cause)
+		}
+	}
+	p.addTable(problems)
+	p.addTable(others)
+}
+
+func withSharedCausesJoined(findings []inventory.Finding) (joined []inventory.Finding) {
+	for _, f := range findings {
+		i := slices.IndexFunc(joined, func(known inventory.Finding) bool {
+			return known.Cause == f.Cause && known.Remedy == f.Remedy && known.Problem == f.Problem && slices.Equal(known.Where, f.Where)
+		})
+		if i < 0 {
+			joined = append(joined, f)
+		} else {
+			joined[i].What += ", " + f.What
+		}
+	}
+	return joined
 }

@@ -1,8 +1,15 @@
-// Package backends picks the backend for a program that names none.
+// Package backends finds the backend and the device that a user names, and picks them for a program that names none.
 package backends
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
@@ -37,4 +44,125 @@ func Backend(skipped func(backend string, why error)) driver.Driver {
 		skipped(d.Name(), err)
 	}
 	return host.Driver()
+}
+
+// DeviceVariable names the device where the program does not.
+const DeviceVariable = "HALYARD_DEVICE"
+
+// Selection is the backend and device that a user has asked for, as in halyard.Options.
+type Selection struct {
+	Backend, Device string
+	Logger          *slog.Logger
+}
+
+// WithDefaults fills in what is unset. The other methods need that done.
+func (s Selection) WithDefaults() Selection {
+	s = s.normalized()
+	return Selection{
+		Backend: cmp.Or(s.Backend, os.Getenv(BackendVariable)),
+		Device:  cmp.Or(s.Device, os.Getenv(DeviceVariable)),
+		Logger:  cmp.Or(s.Logger, slog.New(slog.DiscardHandler)),
+	}.normalized()
+}
+
+// normalized splits a label such as cuda:1 between Backend and Device, in whichever
+// it was typed. What is unknown or contradictory stays, for List and Find to refuse.
+func (s Selection) normalized() Selection {
+	s.Backend, s.Device = input.Clean(s.Backend), input.Clean(s.Device)
+	owner, which := SplitLabel(s.Device)
+	backend, alsoWhich := SplitLabel(s.Backend)
+	if backend != "" && (which == "" || alsoWhich == "" || which == alsoWhich) {
+		s.Backend, which = backend, cmp.Or(which, alsoWhich)
+	}
+	if owner == "" || s.Backend == "" || s.Backend == owner {
+		s.Backend, s.Device = cmp.Or(s.Backend, owner), which
+	}
+	return s
+}
+
+// SplitLabel reads "cuda:1" or "cuda". For text that starts with no backend's name, it
+// returns no backend and the whole text.
+func SplitLabel(text string) (backend, which string) {
+	name, which, _ := strings.Cut(text, ":")
+	if backend, found := BackendNamed(name); found {
+		return backend, input.Clean(which)
+	}
+	return "", text
+}
+
+// List returns the backend, and its devices.
+func (s Selection) List() (string, []device.Info, error) {
+	backend := s.Backend
+	_, which := SplitLabel(backend)
+	if owner, _ := SplitLabel(s.Device); owner != "" || which != "" && which != backend {
+		return "", nil, errs.New(errs.ErrInvalidArgument, "the backend (%s) %s and the device (%s) %s disagree; name only one",
+			BackendVariable, input.Quote(backend), DeviceVariable, input.Quote(s.Device))
+	}
+	if backend == "" {
+		backend = Backend(func(other string, why error) {
+			s.Logger.Debug("backend passed over", "backend", other, "reason", why)
+		}).Name()
+	}
+	infos, err := device.List(backend)
+	if err != nil && !slices.Contains(device.Backends(), backend) {
+		err = errs.New(errs.ErrInvalidArgument,
+			"there is no backend %s (%s); name one of: %s", input.Quote(backend), BackendVariable, strings.Join(device.Backends(), ", "))
+	}
+	if err == nil && len(infos) == 0 {
+		err = errs.New(errs.ErrNotSupported, "backend %s has no devices", backend)
+	}
+	return backend, infos, err
+}
+
+// Open opens the device of a rank with that number on its machine.
+func (s Selection) Open(localRank int) (*device.Device, error) {
+	backend, index, err := s.Find(localRank)
+	if err != nil {
+		return nil, err
+	}
+	return device.Open(backend, index, device.Options{})
+}
+
+// Find says which device Open would take.
+func (s Selection) Find(localRank int) (backend string, index int, err error) {
+	backend, infos, err := s.List()
+	if err != nil {
+		return "", 0, err
+	}
+	if s.Device == "" {
+		return backend, localRank % len(infos), nil
+	}
+	matches := findDevices(infos, s.Device)
+	if len(matches) == 1 {
+		return backend, matches[0], nil
+	}
+	fault := "is no index, bus id or UUID"
+	if len(matches) > 1 {
+		fault = fmt.Sprintf("is the start of %d UUIDs", len(matches))
+	}
+	return "", 0, errs.New(errs.ErrInvalidArgument,
+		"the device (%s) %s %s among the %d of backend %s; devinfo lists them", DeviceVariable, input.Quote(s.Device), fault, len(infos), backend)
+}
+
+// findDevices returns the index of each device that the text may name.
+func findDevices(infos []device.Info, text string) (matches []int) {
+	const firstGroup = 8 // of a UUID; a shorter number is an index, even a wrong one
+	if index, err := strconv.Atoi(text); err == nil && len(text) < firstGroup {
+		if index < 0 || index >= len(infos) {
+			return nil
+		}
+		return []int{index}
+	}
+	busID, _ := device.ParseBusID(text) // zero if it is none
+	text = strings.ToLower(text)
+	for index, info := range infos {
+		uuid := strings.ToLower(info.UUID)
+		if uuid == text || !busID.IsZero() && info.BusID == busID {
+			return []int{index}
+		}
+		if strings.HasPrefix(uuid, text) || strings.HasPrefix(strings.TrimPrefix(uuid, "gpu-"), text) {
+			matches = append(matches, index)
+		}
+	}
+	return matches
 }

@@ -3,8 +3,12 @@ package format
 
 import (
 	"fmt"
+	"math"
+	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/halyard/halyard/internal/base/input"
 )
 
 // Ranks names a sorted list of ranks: "rank 2", "ranks 0, 1 and 4-7".
@@ -56,4 +60,70 @@ func Disagreement(byRank []string) string {
 		values[i] = value + " on " + Ranks(holders[value])
 	}
 	return strings.Join(values, "; ")
+}
+
+// Names joins the names that differ only in their last number, as in "cuda:0-3,6, host:0".
+func Names(names []string) string {
+	stems, numbers := make([]string, len(names)), make([]int, len(names))
+	for i, name := range names {
+		stems[i] = strings.TrimRight(name, "0123456789")
+		digits := name[len(stems[i]):]
+		numbers[i], _ = strconv.Atoi(digits)
+		if strconv.Itoa(numbers[i]) != digits { // none, or leading zeros
+			stems[i], numbers[i] = name, -1
+		}
+	}
+	sameStem := func(i int) bool {
+		return 0 < i && i < len(names) && stems[i] == stems[i-1] && min(numbers[i], numbers[i-1]) >= 0
+	}
+	follows := func(i int) bool { return sameStem(i) && numbers[i] == numbers[i-1]+1 }
+	var text strings.Builder
+	for i, name := range names {
+		switch {
+		case follows(i) && follows(i+1):
+		case follows(i):
+			text.WriteString("-" + strconv.Itoa(numbers[i]))
+		case sameStem(i):
+			text.WriteString("," + strconv.Itoa(numbers[i]))
+		default:
+			text.WriteString(", " + name)
+		}
+	}
+	return strings.TrimPrefix(text.String(), ", ")
+}
+
+const prefixes = "KMGT"
+
+var sizePattern = regexp.MustCompile(`^((?:\d+\.?\d*|\.\d+)(?:E\+?\d+)?)\s*(?:([KMGT])I?)?B?$`)
+
+// Size formats a number of bytes: "512 B", "1.5 GiB".
+func Size(bytes int) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	value, prefix := float64(bytes)/1024, 0
+	for ; value >= 1024 && prefix < len(prefixes)-1; prefix++ {
+		value /= 1024
+	}
+	return fmt.Sprintf("%s %ciB", strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0"), prefixes[prefix])
+}
+
+// ParseSize reads a number of bytes such as 8, 8B, 64k, 1Mi, 1.5G or 128MiB. Every
+// prefix is a power of 1024, as in nccl-tests.
+func ParseSize(text string) (int, error) {
+	match := sizePattern.FindStringSubmatch(strings.ToUpper(input.Clean(text)))
+	if match == nil {
+		return 0, fmt.Errorf("%s is not a size; write it as in 8, 64K, 1.5G or 128MiB", input.Quote(text))
+	}
+	value, err := strconv.ParseFloat(match[1], 64)
+	if match[2] != "" {
+		value = math.Ldexp(value, 10*(1+strings.Index(prefixes, match[2])))
+	}
+	if err != nil || value >= 1<<53 {
+		return 0, fmt.Errorf("%s is too large", input.Quote(text))
+	}
+	if value != math.Trunc(value) && (match[2] == "" || value < 1) {
+		return 0, fmt.Errorf("%s is not a whole number of bytes", input.Quote(text))
+	}
+	return int(value), nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/halyard/halyard/internal/cluster/peers"
 	"github.com/halyard/halyard/internal/verify/workload"
 	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/rma"
 )
 
 const inputName, outputName = "input", "output"
@@ -16,11 +17,14 @@ type endpoint struct {
 	engine        *p2p.Engine
 	peer          *p2p.Peer
 	input, output *p2p.Region
-	// segmentEndpoint takes the place of those for a transfer in a segment.
-	segmentEndpoint
+	// segment, whose halves are the input and the output, takes the place of those for a transfer in one.
+	segment *rma.Segment
+	// arrived counts the other rank's signals, and lastByte is what was read after the latest.
+	arrived  uint64
+	lastByte byte
 }
 
-func (r *runner) connect(ctx context.Context) (*endpoint, error) {
+func (r *runner) openEngines(ctx context.Context, report *Report) (*endpoint, error) {
 	e := &endpoint{rank: r.Job.Rank()}
 	engines, err := peers.New(ctx, r.Job, peers.Options{
 		Transport: r.config.Transport,
@@ -41,7 +45,21 @@ func (r *runner) connect(ctx context.Context) (*endpoint, error) {
 	if err == nil && e.rank == 0 {
 		err = e.peer.Notify(ctx, nil)
 	}
-	return e, r.Job.Vote(ctx, err)
+	if err := r.Job.Vote(ctx, err); err != nil {
+		return nil, err
+	}
+	transport, _ := e.peer.Transport()
+	report.Library, report.Transport = "p2p", string(transport)
+	if r.config.Transfer.op == p2p.Send {
+		return e, nil
+	}
+	local, remote, err := e.memory(r.config.Transfer.op)
+	var route p2p.Route
+	if err == nil && e.rank == 0 {
+		route, err = e.peer.Route(ctx, local, remote)
+	}
+	report.Path = string(route.Path)
+	return e, err
 }
 
 // memory returns the two sides of a write from our input, or of a read into our output.

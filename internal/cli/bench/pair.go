@@ -6,7 +6,6 @@ import (
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/verify/workload"
-	"github.com/halyard/halyard/p2p"
 )
 
 // pair measures a [Transfer].
@@ -34,26 +33,6 @@ func (r *runner) transferRows(ctx context.Context, report *Report) (rows, error)
 			}
 		}
 	}, nil
-}
-
-func (r *runner) openEngines(ctx context.Context, report *Report) (*endpoint, error) {
-	endpoint, err := r.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	transport, _ := endpoint.peer.Transport()
-	report.Library, report.Transport = "p2p", string(transport)
-	op := r.config.Transfer.op
-	if op == p2p.Send {
-		return endpoint, nil
-	}
-	local, remote, err := endpoint.memory(op)
-	var route p2p.Route
-	if err == nil && endpoint.rank == 0 {
-		route, err = endpoint.peer.Route(ctx, local, remote)
-	}
-	report.Path = string(route.Path)
-	return endpoint, err
 }
 
 func (p *pair) measureRow(ctx context.Context, layout *workload.Scatter) (Row, error) {
@@ -91,14 +70,8 @@ func (p *pair) measure(ctx context.Context, layout *workload.Scatter) (s sample,
 	if err := p.Job.Barrier(ctx); err != nil {
 		return s, err
 	}
-	for range p.config.Checks {
-		wrong, err := p.check(ctx, layout, repeat)
-		if err != nil {
-			return s, err
-		}
-		s.Wrong = max(s.Wrong, wrong)
-	}
-	return s, nil
+	s.Wrong, err = p.worstCheck(func() (int, error) { return p.check(ctx, layout, repeat) })
+	return s, err
 }
 
 // seed differs from flow to flow and from load to load.

@@ -10,27 +10,16 @@ import (
 )
 
 // Printer writes a run's results.
-type Printer interface {
-	begin(*Report) error
-	row(Row) error
-	end(*Report) error
+type Printer struct {
+	table    io.Writer
+	document io.Writer // if set, it gets the JSON
 }
 
 // JSON prints the [Report] when it is complete.
-func JSON(w io.Writer) Printer { return document{w} }
-
-type document struct{ w io.Writer }
-
-func (document) begin(*Report) error { return nil }
-
-func (document) row(Row) error { return nil }
-
-func (d document) end(report *Report) error { return cmdline.PrintJSON(d.w, report) }
+func JSON(w io.Writer) Printer { return Printer{table: io.Discard, document: w} }
 
 // Table prints the table of nccl-tests, each row as it is measured.
-func Table(w io.Writer) Printer { return table{w} }
-
-type table struct{ w io.Writer }
+func Table(w io.Writer) Printer { return Printer{table: w} }
 
 const columnHeadings = `#
 #                                                              out-of-place                       in-place
@@ -43,7 +32,7 @@ const transferHeadings = `#
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)
 `
 
-func (t table) begin(r *Report) error {
+func (p Printer) begin(r *Report) error {
 	var text strings.Builder
 	transport, headings := r.Transport, columnHeadings
 	if r.Path != "" {
@@ -62,22 +51,25 @@ func (t table) begin(r *Report) error {
 		fmt.Fprintf(&text, "#  Rank %2d Pid %6d on %10s device %s:%d %s\n",
 			rank, m.PID, cmdline.Printable(m.Host), m.Backend, m.Index, cmdline.Printable(name))
 	}
-	_, err := io.WriteString(t.w, text.String()+headings)
+	_, err := io.WriteString(p.table, text.String()+headings)
 	return err
 }
 
-func (t table) row(r Row) error {
+func (p Printer) row(r Row) error {
 	columns := strings.Join(names(r.results(), Result.columns), "  ")
-	_, err := fmt.Fprintf(t.w, "%12d  %12d  %8s  %6s  %6d  %s\n", r.Bytes, r.Count, r.Type, r.Op, r.Root, columns)
+	_, err := fmt.Fprintf(p.table, "%12d  %12d  %8s  %6s  %6d  %s\n", r.Bytes, r.Count, r.Type, r.Op, r.Root, columns)
 	return err
 }
 
-func (t table) end(r *Report) error {
+func (p Printer) end(r *Report) error {
+	if p.document != nil {
+		return cmdline.PrintJSON(p.document, r)
+	}
 	status := "0 OK"
 	if wrong := r.wrong(); wrong > 0 {
 		status = fmt.Sprintf("%d FAILED", wrong)
 	}
-	_, err := fmt.Fprintf(t.w, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n#\n", status, r.meanBusBandwidth())
+	_, err := fmt.Fprintf(p.table, "# Out of bounds values : %s\n# Avg bus bandwidth    : %.6g\n#\n", status, r.meanBusBandwidth())
 	return err
 }
 

@@ -192,17 +192,21 @@ type sample struct {
 
 func (r *runner) measure(ctx context.Context, c *workload.Call) (s sample, err error) {
 	s.Elapsed, err = r.time(ctx, c)
-	if err != nil {
-		return s, err
+	if err == nil {
+		s.Wrong, err = r.worstCheck(func() (int, error) { return r.check(ctx, c) })
 	}
+	return s, err
+}
+
+func (r *runner) worstCheck(check func() (wrong int, err error)) (worst int, err error) {
 	for range r.config.Checks {
-		wrong, err := r.check(ctx, c)
+		wrong, err := check()
 		if err != nil {
-			return s, err
+			return 0, err
 		}
-		s.Wrong = max(s.Wrong, wrong)
+		worst = max(worst, wrong)
 	}
-	return s, nil
+	return worst, nil
 }
 
 func (r *runner) time(ctx context.Context, c *workload.Call) (time.Duration, error) {

@@ -11,14 +11,6 @@ import (
 	"github.com/halyard/halyard/rma"
 )
 
-// segmentEndpoint is one rank's part of a segment, whose halves are the input and the output.
-type segmentEndpoint struct {
-	segment *rma.Segment
-	// arrived counts the other rank's signals, and lastByte is what was read after the latest.
-	arrived  uint64
-	lastByte byte
-}
-
 func (r *runner) allocateSegment(ctx context.Context, size int) (err error) {
 	half := sys.RoundUp(size, os.Getpagesize())
 	r.both, err = r.newBuffer(ctx, 2*half)
@@ -34,7 +26,7 @@ func (r *runner) openSegment(ctx context.Context, report *Report) (*endpoint, er
 		return nil, err
 	}
 	r.owned = append(r.owned, segment)
-	e := &endpoint{rank: r.Job.Rank(), segmentEndpoint: segmentEndpoint{segment: segment}}
+	e := &endpoint{rank: r.Job.Rank(), segment: segment}
 	// Only rank 0 dials, so that one connection carries both directions.
 	var route rma.Route
 	if e.rank == 0 {

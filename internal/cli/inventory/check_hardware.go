@@ -2,10 +2,15 @@ package inventory
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cli/nvml"
@@ -23,7 +28,11 @@ func (m *Machine) checkKernelDriver(card *Card) {
 	v, known := vendorFor(card.backend)
 	switch {
 	case card.backend == "":
-		cause := "no backend of this program shows " + card.Vendor + "'s card" + whichDriver(card)
+		driver := "and no kernel driver is loaded for it"
+		if card.Driver != "" {
+			driver = "whose kernel driver is " + card.Driver
+		}
+		cause := "no backend of this program shows " + card.Vendor + "'s card, " + driver
 		m.note(Finding{What: "card", Cause: cause, Remedy: "build devinfo with a backend for it (docs/porting.md)"}, card.Label)
 	case !known || !card.driverless():
 	case card.Driver == "":
@@ -33,13 +42,6 @@ func (m *Machine) checkKernelDriver(card *Card) {
 		m.problem("card", "the kernel driver "+card.Driver+" holds it",
 			fmt.Sprintf("unless that is meant, unbind or blacklist %s, and run modprobe %s", card.Driver, v.module), card.Label)
 	}
-}
-
-func whichDriver(card *Card) string {
-	if card.Driver == "" {
-		return ", and no kernel driver is loaded for it"
-	}
-	return ", whose kernel driver is " + card.Driver
 }
 
 // checkAbsentCards is for the cards that have their kernel driver, and yet no device.
@@ -106,4 +108,47 @@ func (m *Machine) checkLinks(card *Card) {
 		m.problem("nvlink", fmt.Sprintf("%d of %d links are down", gpu.LinksDown, gpu.LinksUp+gpu.LinksDown),
 			"see nvidia-smi nvlink -s and the fabric manager's log; the GPU may need a reset", card.Labels()...)
 	}
+}
+
+// checkNodes checks the device nodes in the folder dev beside sysfs, and counts the
+// cards' nodes that this process may use. It opens none, since that can hang in a driver.
+func (m *Machine) checkNodes(v vendor, expected bool) (granted int) {
+	dev := filepath.Join(cmp.Or(m.options.Sysfs, "/sys"), "..", "dev")
+	if _, err := os.Stat(dev); err != nil {
+		return 0
+	}
+	for _, name := range v.controlNodes {
+		switch path := filepath.Join(dev, name); {
+		case errors.Is(access(path), unix.EACCES):
+			m.reportMode(path)
+		case errors.Is(access(path), unix.EPERM):
+			m.problem("device node", "the control group denies it to this process", "ask the container runtime or the scheduler for a GPU", path)
+		case errors.Is(access(path), unix.ENOENT) && expected:
+			m.problem("device node", "it is missing, though the kernel driver is loaded", v.makeNodes, path)
+		}
+	}
+	names, _ := fs.Glob(os.DirFS(dev), v.cardNodes) // the pattern is well formed
+	for _, name := range names {
+		if path := filepath.Join(dev, name); access(path) == nil {
+			granted++
+		} else if errors.Is(access(path), unix.EACCES) {
+			m.reportMode(path)
+		}
+	}
+	return granted
+}
+
+func access(path string) error { return unix.Access(path, unix.R_OK|unix.W_OK) }
+
+func (m *Machine) reportMode(path string) {
+	const groupMayUse = 0o060
+	cause, remedy := "this user has no permission to read and write it", "widen its mode, by chmod now and a udev rule for good"
+	var status unix.Stat_t
+	if unix.Stat(path, &status) == nil {
+		cause += fmt.Sprintf(" (mode %04o, group %d)", status.Mode&0o777, status.Gid)
+		if status.Mode&groupMayUse == groupMayUse {
+			remedy = fmt.Sprintf("join the group (usermod -aG %d USER, or docker run --group-add %[1]d), and log in again", status.Gid)
+		}
+	}
+	m.problem("device node", cause, remedy, path)
 }

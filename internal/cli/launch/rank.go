@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cluster/launchenv"
 )
@@ -37,8 +39,8 @@ func startRank(command []string, number, size int, job string, exits chan<- exit
 	// parent-death signal covers the rank, and nothing covers its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 
-	pipe, err := newKillPipe()
-	if err != nil {
+	var pipe killPipe
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return nil, startError(number, command[0], err)
 	}
 	if err := cmd.Start(); err != nil {
@@ -68,3 +70,28 @@ func (r *rank) signal(sig syscall.Signal) {
 }
 
 func (r *rank) hasGroup() bool { return syscall.Kill(-r.pid, 0) == nil }
+
+// killPipe has the kernel kill a process group when this process closes it, even
+// by being killed. A parent-death signal would miss the children of go run or sh -c.
+//
+// It is a pipe, both ends of which ask for SIGKILL to the group in place of SIGIO.
+// Closing either end raises the signal on the other.
+type killPipe [2]int
+
+// attach does nothing in a sandbox without signal-driven I/O. Jobs still run there,
+// with the parent-death signal alone.
+func (pipe killPipe) attach(group int) {
+	for _, end := range pipe {
+		for _, call := range [][2]int{{unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETOWN, -group}, {unix.F_SETFL, unix.O_ASYNC}} {
+			if _, err := unix.FcntlInt(uintptr(end), call[0], call[1]); err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (pipe killPipe) close() {
+	for _, end := range pipe {
+		_ = unix.Close(end) // a pipe has nothing to flush
+	}
+}

@@ -177,3 +177,54 @@ func (w *device) WriteValue(s driver.Stream, word driver.Pointer, value uint64) 
 func (w *device) WaitValue(s driver.Stream, word driver.Pointer, value uint64) error {
 	return w.do("WaitValue", func() error { return w.values.WaitValue(s, word, value) }, w.stream(s))
 }
+
+func (w *device) CanAccessPeer(peer int) (bool, error) {
+	return get(w.Driver, "CanAccessPeer", func() (bool, error) { return w.peers.CanAccessPeer(peer) })
+}
+
+func (w *device) EnablePeerAccess(peer int) error {
+	return w.do("EnablePeerAccess", func() error { return w.peers.EnablePeerAccess(peer) })
+}
+
+// ipcMapping belongs to a device, but to no one open of it.
+func (w *device) ipcMapping(base driver.Address) resource {
+	return resource{kind: "IPC mapping", id: uint64(base), size: w.index}
+}
+
+func (w *device) ExportIPC(address driver.Address) ([]byte, int, error) {
+	if err := w.enter("ExportIPC"); err != nil {
+		return nil, 0, err
+	}
+	return w.ipc.ExportIPC(address)
+}
+
+func (w *device) OpenIPC(handle []byte) (driver.Address, error) {
+	base, err := get(w.Driver, "OpenIPC", func() (driver.Address, error) { return w.ipc.OpenIPC(handle) })
+	return base, w.count(w.ipcMapping(base), err)
+}
+
+func (w *device) CloseIPC(base driver.Address) error {
+	return w.release("CloseIPC", w.ipcMapping(base), func() error { return w.ipc.CloseIPC(base) })
+}
+
+func (w *device) module(m driver.Module) resource { return w.resource("module", uint64(m), 0) }
+
+func (w *device) LoadModule(image []byte) (driver.Module, error) {
+	m, err := get(w.Driver, "LoadModule", func() (driver.Module, error) { return w.launcher.LoadModule(image) })
+	return m, w.count(w.module(m), err)
+}
+
+func (w *device) UnloadModule(m driver.Module) error {
+	return w.release("UnloadModule", w.module(m), func() error { return w.launcher.UnloadModule(m) })
+}
+
+func (w *device) FindKernel(m driver.Module, name string) (driver.Kernel, []int, error) {
+	if err := w.enter("FindKernel", w.module(m)); err != nil {
+		return 0, nil, err
+	}
+	return w.launcher.FindKernel(m, name)
+}
+
+func (w *device) Launch(k driver.Kernel, grid driver.Grid, args []uint64, s driver.Stream) error {
+	return w.do("Launch", func() error { return w.launcher.Launch(k, grid, args, s) }, w.stream(s))
+}

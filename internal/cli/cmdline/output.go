@@ -1,6 +1,8 @@
 package cmdline
 
 import (
+	"encoding/json"
+	"io"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,4 +20,12 @@ func Printable(text string) string {
 		}
 	}
 	return safe.String()
+}
+
+// PrintJSON writes the output of a --json flag.
+func PrintJSON[Document any](w io.Writer, document Document) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(document)
 }
