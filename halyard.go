@@ -59,7 +59,7 @@ type Options struct {
 	Transport p2p.Transport
 
 	// Logger, if set, is told of choices and fall-backs. Without one, only a long
-	// wait for other ranks is logged, to [slog.Default].
+	// wait for other ranks, or a failure to accept them, is logged, to [slog.Default].
 	Logger *slog.Logger
 }
 

@@ -69,7 +69,7 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 	if dev == nil {
 		return nil, invalid("the device is nil")
 	}
-	if netconn.TakesAll(o.Transport) && o.Transport != netconn.TCP && o.Transport != netconn.OFI {
+	if netconn.TakesAll(o.Transport) && !slices.Contains(netconn.Transports, o.Transport) {
 		return nil, invalid("the transport %s is none of auto, shm, tcp and ofi", input.Quote(string(o.Transport)))
 	}
 	mine := offer{Backend: dev.Backend(), Transport: o.Transport}

@@ -221,7 +221,7 @@ func (s *Stream) sleep(interval time.Duration) {
 
 func (d *Device) sleepOn(event driver.Event, interval time.Duration) {
 	if d.sleeper != nil && event != 0 {
-		d.sleeper.SleepOnEvent(event, wait.MaxNap)
+		d.sleeper.SleepOnEvent(event, wait.MaxSleep)
 	} else {
 		time.Sleep(interval)
 	}

@@ -55,7 +55,7 @@ type Options struct {
 	// network. All ranks must agree on it.
 	Apart bool
 	// Logger is warned once if this rank has waited 10 seconds for the others to
-	// arrive (default [slog.Default]).
+	// arrive, or cannot accept them (default [slog.Default]).
 	Logger *slog.Logger
 }
 

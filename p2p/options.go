@@ -32,7 +32,7 @@ const (
 )
 
 // preference is the order in which Auto tries the transports.
-var preference = []Transport{SHM, OFI, TCP}
+var preference = netconn.Transports[1:]
 
 // Options tunes an engine. The zero value serves peers on this machine.
 type Options struct {
@@ -98,7 +98,7 @@ func (o Options) complete() (Options, error) {
 		}
 	}
 	switch {
-	case o.Transport != Auto && !slices.Contains(preference, o.Transport):
+	case !slices.Contains(netconn.Transports, o.Transport):
 		return o, invalid("the transport %s is none of auto, shm, tcp and ofi", o.citeTransport())
 	case o.QueueSize < 0 || min(o.ConnectTimeout, o.PeerTimeout, o.CloseTimeout) < 0:
 		return o, invalid("a timeout or the queue's size is negative")

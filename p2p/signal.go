@@ -54,5 +54,5 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 			return true, nil
 		}
 		return false, ended
-	}, func(nap time.Duration) { wait.SleepOnSignal(word, value, nap) })
+	}, func(timeout time.Duration) { wait.SleepOnSignal(word, value, timeout) })
 }

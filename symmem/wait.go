@@ -59,7 +59,7 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.Nap())
+		m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.SleepTime())
 	}
 	return m.pad.failureWhileHeld() // a failure stores the awaited totals, to release streams
 }

@@ -83,7 +83,7 @@ func (c *comm) runInTurn(ctx context.Context, turn uint64, calls []driver.Call) 
 func (c *comm) awaitTurn(ctx context.Context, turn uint64) error {
 	if c.finished.Load() < turn {
 		err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
-			func(time.Duration) { c.finished.Sleep(turn, wait.MaxNap) })
+			func(time.Duration) { c.finished.Sleep(turn, wait.MaxSleep) })
 		if err != nil {
 			return err
 		}

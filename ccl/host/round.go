@@ -61,7 +61,7 @@ func (c *comm) sleep(awaited uint32, ready func() bool) bool {
 	if ready() {
 		return true
 	}
-	own.wakeUps.Sleep(next, wait.MaxNap)
+	own.wakeUps.Sleep(next, wait.MaxSleep)
 	return ready()
 }
 

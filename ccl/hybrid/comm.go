@@ -71,7 +71,7 @@ func (c *comm) inTurn(ctx context.Context, turn uint64, work func() error) error
 	defer c.finished.Increment()
 	// The error is read last: cancelled calls are counted as finished out of turn.
 	err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
-		func(time.Duration) { c.finished.Sleep(turn, wait.MaxNap) })
+		func(time.Duration) { c.finished.Sleep(turn, wait.MaxSleep) })
 	if err == nil {
 		err = work()
 	}

@@ -88,7 +88,7 @@ func (s *stream) next(spent []task) (batch []task) {
 func (s *stream) await(done func() bool, sleep func(interval time.Duration)) {
 	for spinner := s.policy.Spinner(); !done(); {
 		if !spinner.Spin() {
-			sleep(spinner.Nap())
+			sleep(spinner.SleepTime())
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 var inFutex = regexp.MustCompile(`(?m)^goroutine \d+ \[syscall.*\n(.+\n)*.*/base/wait\.sleep\(`)
 
-// Wakes requires that signal ends a wait that is asleep in the kernel. Naps outlast the test's
+// Wakes requires that signal ends a wait that is asleep in the kernel. Sleeps outlast the test's
 // limit meanwhile, so only a wake-up can. It must not run in parallel with other tests.
 func Wakes(tb testing.TB, await, signal func() error) {
 	tb.Helper()

@@ -8,7 +8,7 @@ import (
 )
 
 // Holds is a use count that can refuse new users. It has no lock, and its zero value is open.
-// Hold raises the count and then looks for a refusal, so after Refuse, Idle is final.
+// Hold raises the count and then looks for a refusal, so once Idle is true after Refuse, no holder can come.
 type Holds struct {
 	count   atomic.Int64
 	refusal atomic.Pointer[error]

@@ -38,6 +38,6 @@ func Until(ctx context.Context, done func() (bool, error), sleep func(limit time
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		sleep(spinner.Nap())
+		sleep(spinner.SleepTime())
 	}
 }

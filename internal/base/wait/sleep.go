@@ -17,7 +17,7 @@ const (
 	futexWake = 1
 )
 
-// MinSleep is raised by tests, in nanoseconds, so that a missing wake-up hangs and is not hidden by a nap.
+// MinSleep is raised by tests, in nanoseconds, so that a missing wake-up hangs and is not hidden by a timeout.
 var MinSleep atomic.Int64
 
 // Reached reports whether a counter has come to target, allowing for wrap-around

@@ -123,17 +123,17 @@ func (p *Policy) learn(took, now time.Duration) {
 	}
 }
 
-// MaxNap is the longest sleep, but for [Spinner.Nap]'s in a long wait. It bounds how late a wait
+// MaxSleep bounds one sleep, except in a wait of seconds. So it bounds how late a wait
 // notices what cannot wake it: the end of its context, a dead peer, or a store by a device.
-const MaxNap = 25 * time.Millisecond
+const MaxSleep = 25 * time.Millisecond
 
-// idleNap is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
-const idleNap = 4 * MaxNap
+// idleSleep is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
+const idleSleep = 4 * MaxSleep
 
-// Nap returns how long to sleep when the writer may not wake us: a small part of
+// SleepTime returns how long to sleep when the writer may not wake us: a small part of
 // the time waited so far. Call it only after Spin has returned false.
-func (s *Spinner) Nap() time.Duration {
-	return min(max((now()-s.began)/16, 20*time.Microsecond), idleNap)
+func (s *Spinner) SleepTime() time.Duration {
+	return min(max((now()-s.began)/16, 20*time.Microsecond), idleSleep)
 }
 
 // pause tells the core that this is a spin loop.

@@ -25,16 +25,16 @@ func Watch(ctx context.Context, check func() error) (_ context.Context, stop fun
 	return ctx, func() { cancel(nil); watcher.Wait() }
 }
 
-// Ticker paces a watcher that looks for failures every [MaxNap]. All tickers of a process
+// Ticker paces a watcher that looks for failures every [MaxSleep]. All tickers of a process
 // fire together, so that it wakes no more often for having many.
 type Ticker struct{ timer *time.Timer }
 
 // NewTicker returns a ticker, which needs no stopping.
-func NewTicker() Ticker { return Ticker{time.NewTimer(MaxNap)} }
+func NewTicker() Ticker { return Ticker{time.NewTimer(MaxSleep)} }
 
 // Next returns a channel that gets the next tick.
 func (t Ticker) Next() <-chan time.Time {
-	t.timer.Reset(MaxNap - now()%MaxNap)
+	t.timer.Reset(MaxSleep - now()%MaxSleep)
 	return t.timer.C
 }
 

@@ -20,7 +20,7 @@ import (
 const (
 	// blockedPolls is how often an abort checks whether a blocking call has returned before
 	// it aborts anyway. It is a count, since a deadline would expire while the process is stopped.
-	blockedPolls = int(500 * time.Millisecond / wait.MaxNap)
+	blockedPolls = int(500 * time.Millisecond / wait.MaxSleep)
 	// leaveTimeout is how long a closing rank waits to see whether all the others close too.
 	leaveTimeout = 100 * time.Millisecond
 	// finalizeTimeout bounds the wait for ranks that have announced that they are closing.
@@ -181,7 +181,7 @@ func (c *comm) lockForAbort() bool {
 		if c.callMu.TryLock() {
 			return true
 		}
-		time.Sleep(wait.MaxNap)
+		time.Sleep(wait.MaxSleep)
 	}
 	return false
 }

@@ -18,6 +18,9 @@ const (
 	OFI  Transport = "ofi"
 )
 
+// Transports is Auto, and then the others in the order in which it tries them.
+var Transports = []Transport{Auto, SHM, OFI, TCP}
+
 // TakesAll reports whether naming the transport gives it all traffic, even what a
 // collective library or a flat map could carry.
 func TakesAll(t Transport) bool {

@@ -92,7 +92,8 @@ func (c Child) Run(ctx context.Context) (Exit, error) {
 func (c Child) wait(ctx context.Context, cmd *exec.Cmd) (exit Exit) {
 	// WNOWAIT leaves the child unreaped, so that its id cannot be reused before the kill.
 	exited, reaped := make(chan error, 1), make(chan error, 1)
-	go func() { exited <- unix.Waitid(unix.P_PID, cmd.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil) }()
+	awaitExit := func() error { return unix.Waitid(unix.P_PID, cmd.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil) }
+	go func() { exited <- sys.Retry(awaitExit) }()
 	select {
 	case <-exited:
 	case <-ctx.Done():

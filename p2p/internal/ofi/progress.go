@@ -18,10 +18,10 @@ import (
 const (
 	// tick is how often connections are checked for a stall.
 	tick = 100 * time.Millisecond
-	// pollNap is the longest sleep when the provider would not end it. It keeps a signal under a millisecond late.
-	pollNap = 500 * time.Microsecond
-	// idleNap is the sleep when nothing can stall. Its end only guards against a provider's lost wake-up.
-	idleNap = time.Second
+	// pollSleep is the longest sleep when the provider would not end it. It keeps a signal under a millisecond late.
+	pollSleep = 500 * time.Microsecond
+	// idleSleep is the sleep when nothing can stall. Its end only guards against a provider's lost wake-up.
+	idleSleep = time.Second
 )
 
 var wakeValue = [8]byte{1}
@@ -67,7 +67,7 @@ func (e *endpoint) run() {
 			runtime.Gosched() // to whoever was woken
 			spinner = policy.Spinner()
 		case !spinner.Spin():
-			e.sleep(spinner.Nap(), retrying, waiting)
+			e.sleep(spinner.SleepTime(), retrying, waiting)
 		}
 	}
 }
@@ -79,8 +79,8 @@ func report(completed []*transport.RMABatch) {
 	clear(completed)
 }
 
-// sleep lasts until there is work, or for a nap where nothing would tell of it.
-func (e *endpoint) sleep(nap time.Duration, retrying, waiting bool) {
+// sleep lasts until there is work, or for a timeout where nothing would tell of it.
+func (e *endpoint) sleep(timeout time.Duration, retrying, waiting bool) {
 	e.asleep.Store(true)
 	defer e.asleep.Store(false)
 	queue, idle := e.nic.Arm()
@@ -90,14 +90,14 @@ func (e *endpoint) sleep(nap time.Duration, retrying, waiting bool) {
 	}
 	switch {
 	case queue < 0 || retrying:
-		nap = min(nap, pollNap)
+		timeout = min(timeout, pollSleep)
 	case waiting:
-		nap = tick
+		timeout = tick
 	default:
-		nap = idleNap
+		timeout = idleSleep
 	}
 	fds := [2]unix.PollFd{{Fd: int32(e.wakeFD), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}
-	limit := unix.NsecToTimespec(int64(nap))
+	limit := unix.NsecToTimespec(int64(timeout))
 	_, _ = unix.Ppoll(fds[:], &limit, nil)
 	if fds[0].Revents != 0 { // an interruption only ends the sleep
 		var value [8]byte

@@ -114,7 +114,7 @@ func (n *network) Abort(cause error) {
 		return
 	}
 	n.publish(func(own *note) { own.Culprit, own.Failure = blame.Rank, remoteerr.Pack(blame.Err) })
-	wait.AtMost(wait.MaxNap, n.pulse.Sent)
+	wait.AtMost(wait.MaxSleep, n.pulse.Sent)
 }
 
 func (n *network) Err() error {
