@@ -67,7 +67,7 @@ func averageExtremes(r *rank) {
 
 // averageAlone has one element more than divides among a GPU's blocks. A library may
 // have a path of its own for one rank.
-func averageAlone(r *rank) { r.fixture(r.comm(), block).tryAverages(4097) }
+func averageAlone(r *rank) { r.fixture(r.comm(), r.size*block).tryAverages(4097) }
 
 // tryOddTeam has a number of ranks that no tree or butterfly fits, and that an average cannot shift by.
 func tryOddTeam(r *rank) {
