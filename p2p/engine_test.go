@@ -196,6 +196,8 @@ func TestSettingsAreReadAsPeopleTypeThem(t *testing.T) {
 	t.Setenv("HALYARD_LISTEN", "\ufeffLOCALHOST\r\n")
 	t.Setenv("HALYARD_TRANSPORT", " TCP\r")
 	t.Setenv("HALYARD_SOCKET_DIR", " ")
+	near := open(t, p2p.Options{Transport: "Shm "})
+	connectedBy(t, testutil.Must(near.AddPeer(near.Metadata()))(t), p2p.SHM)
 	here := open(t, p2p.Options{})
 	spellings := []string{"sesame", "sesame\n", "\ufeffsesame\r\n"}
 	for _, secret := range spellings {
