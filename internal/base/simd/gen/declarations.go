@@ -11,7 +11,7 @@ var declarationsTemplate = template.Must(template.New("").Parse(
 
 //go:build !purego
 
-package kernel
+package simd
 
 import "unsafe"
 
