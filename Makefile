@@ -76,6 +76,8 @@ sim:
 test: sim
 	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -short -race -tags $(TAGS) ./...
 
+# The linter's cache holds paths, so one that checkouts share reports on another's files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 lint: $(LINTER)/.installed libfabric
 	go mod tidy -diff
 	set -e; for tags in '' $(TAG_SETS); do \
