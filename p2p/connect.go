@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,17 +56,22 @@ func (p *Peer) startDial() {
 	p.work.Retain() // a hello that outlived a release would be taken for the next incarnation's
 	p.engine.spawn(func() {
 		defer p.work.Release()
-		if err := p.dial(p.contact); err != nil && p.link.Load() == nil {
+		switch err := p.dial(p.contact); {
+		case err == nil || p.link.Load() != nil:
+		case isShortage(err):
+			p.lose(errs.New(errs.ErrOutOfMemory, "this process lacks the resources to dial %v: %w", p, err))
+		default:
 			p.fail(err)
 		}
 	})
 }
 
 // dial tries each transport that both ends allow. Why one failed is why the next was chosen.
+// If all fail and one did so for a shortage here, that alone is the error: the peer may be well.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
 	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit}
-	var failure error
+	var failure, shortage error
 	var skipped []string
 	for _, name := range preference {
 		address := addressOn(contact, name)
@@ -83,6 +89,9 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		if err != nil {
 			err = fmt.Errorf("cannot connect on %s: %w", name, err)
 			failure, skipped = errors.Join(failure, err), append(skipped, err.Error())
+			if isShortage(err) {
+				shortage = err
+			}
 			continue
 		}
 		if p.agree(welcome.Epoch) != welcome.Epoch {
@@ -94,7 +103,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
-	return failure
+	return cmp.Or(shortage, failure)
 }
 
 func (e *Engine) reasonFor(skipped []string) string {
@@ -123,7 +132,7 @@ func (e *Engine) handshake(ctx context.Context, on Transport, address string, pe
 		}
 		welcome, err = netconn.ReadRecord[wire.Welcome](transport.Records(conn), 2*wire.MaxMetadata)
 		if welcome.Refusal != nil {
-			return welcome.Refusal.Unpack()
+			return errs.New(errs.ErrPeerLost, "%w", welcome.Refusal.Unpack())
 		}
 		return err
 	})

@@ -95,7 +95,7 @@ func Open(options Options) (*Engine, error) {
 	e.life.Init("engine", options.CloseTimeout)
 	e.life.Settle = e.stop
 	if err := e.listen(); err != nil {
-		return nil, wrap("Open", e.life.Fail(err))
+		return nil, wrap("Open", e.life.Fail(classifyShortage(err)))
 	}
 	close(e.started)
 	return e, nil

@@ -120,7 +120,7 @@ func (e *Engine) Dial(ctx context.Context, address, secret string) (*Peer, error
 		if !strings.Contains(err.Error(), address) && !strings.Contains(err.Error(), quoted) {
 			err = fmt.Errorf("%s: %w", quoted, err)
 		}
-		return nil, wrap("Dial", err)
+		return nil, wrap("Dial", classifyShortage(err))
 	}
 	for i := range m.Endpoints {
 		if m.Endpoints[i].Transport != string(SHM) {

@@ -100,7 +100,8 @@ func (p *Peer) wrap(call string, err error) error {
 }
 
 // Err returns nil, or why the peer can no longer be used: an error of class
-// [errs.ErrPeerLost], or [errs.ErrClosed] if it or the engine was closed here.
+// [errs.ErrPeerLost], [errs.ErrClosed] if it or the engine was closed here, or
+// [errs.ErrOutOfMemory] if this process had no descriptor or memory to dial it.
 func (p *Peer) Err() error { return p.work.Err() }
 
 // Gone is closed once Err is not nil.
@@ -151,7 +152,7 @@ func (p *Peer) failWork(cause error) {
 	e.matcher.dropRendezvous(p)
 	e.matcher.failReceives(cause, func(r *Receiving) bool { return r.want.from == p })
 	p.failSends(cause)
-	if errors.Is(cause, errs.ErrPeerLost) {
+	if errors.Is(cause, errs.ErrPeerLost) || isShortage(cause) {
 		e.options.Logger.Info("lost a peer", "error", cause)
 		e.events.push(Event{p, cause})
 	}

@@ -62,6 +62,8 @@ func (t *provider) choose() (int, error) {
 
 func (t *provider) Address() string { return t.options.Sockets.Address() }
 
+func (t *provider) AcceptErr() error { return t.options.Sockets.AcceptErr() }
+
 // Close has nothing to do: the listener is TCP's.
 func (*provider) Close() error { return nil }
 
@@ -198,7 +200,7 @@ func (c *conn) readPeerInfo() error {
 	case err != nil:
 		return err
 	case theirs.Refusal != nil:
-		return theirs.Refusal.Unpack()
+		return errs.New(errs.ErrPeerLost, "%w", theirs.Refusal.Unpack())
 	case theirs.Provider != ours.Provider:
 		return errs.New(errs.ErrNotSupported, "one end has libfabric's provider %q, and the other %q; give both the same kind of NIC and library", ours.Provider, theirs.Provider)
 	case theirs.Longest <= headerSize:

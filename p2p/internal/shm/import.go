@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
@@ -18,7 +20,7 @@ import (
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's descriptors; raise the limit on open files (ulimit -n)")
+var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's descriptors: %w; raise the limit (ulimit -n)", unix.EMFILE)
 
 // memory is a region of the peer's, and our mappings of it. Its mu comes before the connection's.
 type memory struct {

@@ -133,6 +133,16 @@ func (t *Transport) InFolder(address string) bool {
 // Address implements transport.Transport.
 func (t *Transport) Address() string { return t.name }
 
+// AcceptErr implements transport.Transport.
+func (t *Transport) AcceptErr() error {
+	for _, server := range t.servers {
+		if err := server.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Close implements transport.Transport.
 func (t *Transport) Close() error {
 	t.stopListening()

@@ -72,6 +72,9 @@ func (t *Transport) Address() string { return t.address }
 // Local returns an address of this machine on which the transport listens.
 func (t *Transport) Local() netip.Addr { return t.local }
 
+// AcceptErr implements transport.Transport.
+func (t *Transport) AcceptErr() error { return t.server.Err() }
+
 // Close implements transport.Transport.
 func (t *Transport) Close() error {
 	t.server.Close()

@@ -9,11 +9,9 @@ package transport
 import (
 	"context"
 	"log/slog"
-	"net"
 	"time"
 
 	"github.com/halyard/halyard/internal/base/simd/prefetch"
-	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
@@ -35,6 +33,8 @@ type Transport interface {
 	// Address is what peers pass to Dial.
 	Address() string
 	Dial(ctx context.Context, address string, peer wire.Identity) (Conn, error)
+	// AcceptErr returns why a connection that is waiting cannot be accepted, or nil.
+	AcceptErr() error
 	// Close stops listening and waits for handshakes. Connections stay open.
 	Close() error
 }
@@ -151,15 +151,3 @@ func (b Blocking) Write(p []byte) (done int, err error) {
 
 // Records returns the stream that carries a connection's records, before and after its frames.
 func Records(conn Conn) Blocking { return Blocking{conn.Lane(Express)} }
-
-// Serve runs handshake on each connection, within ConnectTimeout, and closes the connection if that fails.
-func (c Config) Serve(listener net.Listener, handshake func(context.Context, net.Conn) error) *netconn.Server {
-	return netconn.Serve(listener, c.Logger, func(ctx context.Context, conn net.Conn) {
-		ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
-		defer cancel()
-		if err := handshake(ctx, conn); err != nil {
-			c.Logger.Debug("refused a connection", "from", conn.RemoteAddr(), "error", err)
-			_ = conn.Close()
-		}
-	})
-}
