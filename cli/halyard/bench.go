@@ -75,7 +75,7 @@ func spawnBench(ctx context.Context, flags *benchFlags) error {
 	if err != nil {
 		return err
 	}
-	return launch.Run(flags.ranks, append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...))
+	return launch.Run(append([]string{self, "--" + spawnedFlag + "=true"}, os.Args[1:]...), launch.Options{Size: flags.ranks})
 }
 
 // tryVariables reads the HALYARD_* variables as a rank would, so that a bad one is

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,7 +27,7 @@ type shells struct {
 	output *bufio.Reader // standard output and error
 }
 
-func startLaunch(t *testing.T, script string) *shells {
+func startLaunch(t *testing.T, script string, flags ...string) *shells {
 	t.Helper()
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
@@ -35,7 +36,8 @@ func startLaunch(t *testing.T, script string) *shells {
 	ctx, cancel := context.WithTimeout(t.Context(), hangTimeout)
 	t.Cleanup(cancel)
 
-	l := &shells{cmd: exec.CommandContext(ctx, "halyard", "run", "--np", "2", "--", "sh", "-c", script), output: bufio.NewReader(reader)}
+	args := slices.Concat([]string{"run", "--np", "2"}, flags, []string{"--", "sh", "-c", script})
+	l := &shells{cmd: exec.CommandContext(ctx, "halyard", args...), output: bufio.NewReader(reader)}
 	l.cmd.Stdout = writer
 	l.cmd.Stderr = writer
 	l.cmd.Dir = t.TempDir()
@@ -103,6 +105,28 @@ func TestSignalsArePassedOn(t *testing.T) {
 		assert.Equal(t, 128+int(sig), status, name)
 		assert.Contains(t, output, "was killed by SIG"+name)
 	}
+}
+
+func TestASignalCausesNoRestart(t *testing.T) {
+	t.Parallel()
+	for _, flags := range [][]string{{"--max-restarts=3"}, {"--max-restarts=3", "--min-np=1"}} {
+		l := startLaunch(t, announce+`exec sleep 600`, flags...)
+		require.NoError(t, l.cmd.Process.Signal(syscall.SIGTERM))
+		status, output := l.end(t)
+		assert.Equal(t, 128+int(syscall.SIGTERM), status)
+		assert.Regexp(t, `\Ahalyard run: rank . was killed by SIGTERM\n\z`, output)
+	}
+}
+
+func TestASignalWhileAFailedJobStopsCausesNoRestart(t *testing.T) {
+	t.Parallel()
+	l := startLaunch(t, `trap 'echo stopping' TERM; trap 'exit 3' USR1; exec 2>&-; `+announce+`while :; do sleep 0.05; done`, "--max-restarts=3")
+	require.NoError(t, syscall.Kill(l.pids[1], syscall.SIGUSR1))
+	require.Equal(t, "stopping\n", l.line(t))
+	require.NoError(t, l.cmd.Process.Signal(syscall.SIGINT))
+	status, output := l.end(t)
+	assert.Equal(t, 3, status)
+	assert.Equal(t, "halyard run: rank 1 exited with status 3\n", output)
 }
 
 func TestRanksAreSuspendedWithTheLauncher(t *testing.T) {

@@ -1,37 +1,67 @@
 package launch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/cluster/launchenv"
+)
+
+const (
+	joinVariable     = "HALYARD_JOIN"
+	restartsVariable = "HALYARD_RESTARTS"
 )
 
 // rank is a process, and the process group that it leads.
 type rank struct {
-	pid      int
-	killPipe killPipe
-	ended    bool
+	pid   int
+	joins bool // it is a replacement
+	ended bool
+	// release kills the group and ends the copying of its output. Any goroutine may call it, and again.
+	release func()
 }
 
-func startRank(command []string, number, size int, job string, exits chan<- exit) (*rank, error) {
-	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = append(os.Environ(),
-		launchenv.RankVariable+"="+strconv.Itoa(number),
-		launchenv.SizeVariable+"="+strconv.Itoa(size),
-		launchenv.LocalSizeVariable+"="+strconv.Itoa(size),
-		launchenv.RunVariable+"="+job,
-		launchenv.JobVariable+"="+job)
+func (s *supervisor) environment(slot int, joins bool) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, joinVariable+"=") })
+	if joins {
+		env = append(env, joinVariable+"=1")
+	}
+	return append(env,
+		launchenv.RankVariable+"="+strconv.Itoa(slot),
+		launchenv.SizeVariable+"="+strconv.Itoa(s.Size),
+		launchenv.LocalSizeVariable+"="+strconv.Itoa(s.Size),
+		launchenv.RunVariable+"="+s.job,
+		launchenv.JobVariable+"="+s.job,
+		restartsVariable+"="+strconv.Itoa(s.restarts))
+}
+
+func (s *supervisor) startRank(slot int, joins bool) (*rank, error) {
+	streams, err := s.output.capture(slot, s.restarts)
+	if err != nil {
+		return nil, fmt.Errorf("rank %d: %w", slot, err)
+	}
+	cmd := exec.Command(s.command[0], s.command[1:]...)
+	cmd.Env = s.environment(slot, joins)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	if number == 0 {
+	if streams != nil {
+		cmd.Stdout, cmd.Stderr = streams[0].pipe, streams[1].pipe
+		defer sys.CloseFiles(streams[0].pipe, streams[1].pipe)
+	}
+	if slot == 0 {
 		cmd.Stdin = os.Stdin
 	}
 	// A session rather than a mere group: a background group would be stopped for
@@ -41,18 +71,24 @@ func startRank(command []string, number, size int, job string, exits chan<- exit
 
 	var pipe killPipe
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
-		return nil, startError(number, command[0], err)
+		return nil, startError(slot, s.command[0], err)
 	}
 	if err := cmd.Start(); err != nil {
 		pipe.close()
-		return nil, startError(number, command[0], err)
+		return nil, startError(slot, s.command[0], err)
 	}
 	pipe.attach(cmd.Process.Pid)
+	s.running++
 	go func() {
 		_ = cmd.Wait() // with no pipes to copy, its error only repeats the status
-		exits <- exit{rank: number, how: cmd.ProcessState.Sys().(syscall.WaitStatus), seen: time.Now()}
+		s.exits <- exit{rank: slot, how: cmd.ProcessState.Sys().(syscall.WaitStatus), seen: time.Now()}
 	}()
-	return &rank{pid: cmd.Process.Pid, killPipe: pipe}, nil
+	return &rank{pid: cmd.Process.Pid, joins: joins, release: sync.OnceFunc(func() {
+		pipe.close()
+		for _, stream := range streams {
+			stream.finish()
+		}
+	})}, nil
 }
 
 func startError(number int, program string, err error) error {
@@ -70,6 +106,21 @@ func (r *rank) signal(sig syscall.Signal) {
 }
 
 func (r *rank) hasGroup() bool { return syscall.Kill(-r.pid, 0) == nil }
+
+// suspendedGroups returns the process groups in which a signal has stopped some process.
+// Waiting for the rank would not tell of a program under sh -c or go run.
+func suspendedGroups() map[int]bool {
+	groups := map[int]bool{}
+	paths, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is well formed
+	for _, path := range paths {
+		stat, _ := os.ReadFile(path) // the process may have ended
+		var parent, group int
+		if _, err := fmt.Sscanf(string(stat[bytes.LastIndexByte(stat, ')')+1:]), " T %d %d", &parent, &group); err == nil {
+			groups[group] = true
+		}
+	}
+	return groups
+}
 
 // killPipe has the kernel kill a process group when this process closes it, even
 // by being killed. A parent-death signal would miss the children of go run or sh -c.
