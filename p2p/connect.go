@@ -73,6 +73,8 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit}
 	var failure, shortage error
 	var skipped []string
+	ctx, stop := p.dialContext()
+	defer stop()
 	for _, name := range preference {
 		address := addressOn(contact, name)
 		switch {
@@ -85,7 +87,10 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 			skipped = append(skipped, fmt.Sprintf("the peer does not offer %s", name))
 			continue
 		}
-		conn, welcome, err := e.handshake(p.alive, name, address, contact.Identity, hello)
+		conn, welcome, err := e.handshake(ctx, name, address, contact.Identity, hello)
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		if err != nil {
 			err = fmt.Errorf("cannot connect on %s: %w", name, err)
 			failure, skipped = errors.Join(failure, err), append(skipped, err.Error())

@@ -114,12 +114,24 @@ func (e *Engine) listen() (err error) {
 		return err
 	}
 	e.transports[TCP] = sockets
-	if err := e.openFabric(sockets); err != nil || !o.allows(SHM) {
+	if err := e.openFabric(sockets); err != nil {
 		return err
+	}
+	if !o.allows(SHM) {
+		return e.announce()
 	}
 	rings, err := shm.Open(e.configFor(SHM), shm.Options{SocketDir: o.SocketDir, Forbid: o.Forbid, Host: e.host})
 	if err == nil {
 		e.transports[SHM] = rings
+	}
+	return err
+}
+
+// announce lets peers on this machine find this process, as the listener of SHM would.
+func (e *Engine) announce() error {
+	server, err := shm.Announce(transport.Config{Identity: e.identity, ConnectTimeout: e.options.ConnectTimeout, Logger: e.options.Logger})
+	if err == nil {
+		e.life.Defer(func() error { server.Close(); return nil })
 	}
 	return err
 }

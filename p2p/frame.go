@@ -31,8 +31,9 @@ type frame struct {
 
 // frameUse is the part of a frame that is cleared when it is recycled.
 type frameUse struct {
-	effects effects // of a write that we serve
-	lazy    bool    // a reply that may be held back
+	effects effects          // of a write that we serve
+	lazy    bool             // a reply that may be held back
+	ack     *acknowledgement // that this frame is
 	lane    *lane
 	owner   requester
 	err     error
@@ -164,6 +165,7 @@ func (f *frame) unref() {
 
 // fail ends a frame that will not be written.
 func (f *frame) fail(err error) {
+	f.leftQueue()
 	f.unstage()
 	f.err = err
 	f.unref()

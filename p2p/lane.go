@@ -19,6 +19,7 @@ type lane struct {
 	link     *link
 	stream   transport.Stream
 	pollable transport.Pollable // the stream, if it is
+	buffered transport.Buffered // likewise
 	owed     atomic.Int32       // replies that are not yet written
 
 	mu       sync.Mutex
@@ -39,6 +40,7 @@ type lane struct {
 func (l *lane) start(link *link, stream transport.Stream) {
 	l.link, l.stream = link, stream
 	l.pollable, _ = stream.(transport.Pollable)
+	l.buffered, _ = stream.(transport.Buffered)
 	for id := range uint32(wire.MaxRequests) {
 		l.freeIDs = append(l.freeIDs, id)
 	}

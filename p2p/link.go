@@ -119,6 +119,7 @@ func (l *link) run() {
 		l.startLoop(&l.readers, l.lanes[i].read)
 		l.startLoop(&l.writers, l.lanes[i].write)
 	}
+	stopWatching := l.watchProcess()
 	l.watch()
 	if l.cause.Load() != nil {
 		l.readers.Refuse(l.whyBroken())
@@ -139,6 +140,7 @@ func (l *link) run() {
 	if l.direct != nil {
 		l.releaseDirect()
 	}
+	stopWatching()
 	l.conn.Close()
 	l.engine.changeLinks(func(links []*link) []*link {
 		return slices.DeleteFunc(links, func(other *link) bool { return other == l })

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	if err := prepareBackends(); err != nil {
 		log.Fatal(err)
 	}
-	testutil.Main(m, testutil.Programs{"worker": runWorker, "sink": runSink})
+	testutil.Main(m, testutil.Programs{"worker": runWorker, "sink": runSink, "last message": runLastMessage})
 }
 
 const (

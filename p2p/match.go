@@ -121,7 +121,7 @@ func (m *matcher) count(r *Receiving, change int) {
 }
 
 // arrive gives a message to a receive or to the unexpected queue, in one hold of the lock.
-func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
+func (m *matcher) arrive(from *Peer, in *wire.Frame, reply *frame) error {
 	envelope := Envelope{From: from, Len: len(in.Note)}
 	if in.Flags&wire.Tagged != 0 {
 		envelope.Tag = Tagged(in.Word)
@@ -137,12 +137,16 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame) error {
 	m.mu.Lock()
 	r := m.takeReceive(envelope)
 	if r == nil {
-		queues.pushUnexpected(&Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()})
+		msg := &Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()}
+		msg.ack.followReply(reply)
+		queues.pushUnexpected(msg)
 	}
 	m.mu.Unlock()
 	if r == nil {
 		m.queued.Notify()
 	} else {
+		r.ack = &r.ownAck
+		r.ack.followReply(reply)
 		r.deliverEager(envelope, in.Note)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -19,8 +20,9 @@ const (
 
 // outgoing is the frames that a lane is writing.
 type outgoing struct {
-	turn   chan struct{} // passes the turn to the lane's goroutine
-	stager stager
+	turn    chan struct{} // passes the turn to the lane's goroutine
+	stager  stager
+	stalled atomic.Bool // a wait for an acknowledgement has timed out, and nothing was written since
 
 	mu      sync.Mutex
 	batch   *frame // a list
@@ -92,6 +94,9 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 		wait.Synchronize()
 		n, err = l.stream.WriteSome(out.rest)
 		out.rest, stuck = transport.Advance(out.rest, n), n == 0
+		if n > 0 && out.stalled.Load() {
+			out.stalled.Store(false)
+		}
 	}
 	var written *frame
 	more = len(out.rest) > 0
@@ -160,6 +165,7 @@ func unrefAll(list *frame) {
 	for list != nil {
 		f := list
 		list = f.next
+		f.leftQueue()
 		f.unstage()
 		f.unref()
 	}

@@ -45,6 +45,7 @@ type Message struct {
 	data  []byte // of an eager message
 	key   uint64 // of a rendezvous message
 	taken atomic.Bool
+	ack   acknowledgement
 	// retries counts the receives that have given it up while its sender was heard from,
 	// which bytesRead tells.
 	retries   uint8
@@ -66,7 +67,13 @@ func (m *Message) release(outcome error) {
 	m.From.engine.matcher.forget(m)
 	header := wire.Frame{Kind: wire.Release, Flags: wire.Lazy, Word: m.key}
 	header.SetFailure(outcome)
-	m.From.link.Load().request(header, nil)
+	l := m.From.link.Load()
+	f := l.newFrame(header, nil)
+	if outcome == nil {
+		m.ack.follow(f, l.express())
+	}
+	l.express().push(f)
+	l.express().flush()
 }
 
 // Claim takes the message that Probe would describe.

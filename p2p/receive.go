@@ -59,6 +59,9 @@ type Receiving struct {
 	matched    Envelope // under mu
 	rendezvous bool     // set before it can finish, which the pull may not be
 	pull       atomic.Pointer[pull]
+	// ack is set before it can succeed: to its message's, or to ownAck if that never was queued.
+	ack    *acknowledgement
+	ownAck acknowledgement
 }
 
 // pull reads a rendezvous message from its sender, straight into the receive's span.
@@ -122,7 +125,8 @@ func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span
 		_ = e.matcher.offer(unread) // a lost sender's message is gone, and its send has failed
 	}
 	matched := r.Envelope()
-	if err == nil && !r.rendezvous {
+	if err == nil && !r.rendezvous && !r.ownAck.unwritten.Load() {
+		r.ack, r.ownAck.lane = nil, nil
 		e.receivings.put(r)
 	}
 	return matched, err
@@ -159,6 +163,9 @@ func (r *Receiving) waitOrGiveUp(ctx context.Context) (unread *Message, err erro
 		}
 	}
 	_, err = r.Done()
+	if err == nil {
+		r.ack.await(ctx)
+	}
 	return nil, err
 }
 
@@ -198,6 +205,7 @@ func (r *Receiving) match(m Envelope) {
 }
 
 func (r *Receiving) deliver(m *Message) {
+	r.ack = &m.ack
 	if m.key == 0 {
 		r.deliverEager(m.Envelope, m.data)
 		return

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -110,6 +111,12 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 	case "sum":
 		content := make([]byte, pool.Span().Len())
 		return fmt.Sprint(copySpan(device.SpanOf(content), pool.Span()), crc32.ChecksumIEEE(content))
+	case "fork":
+		child, errno := forkSleeper()
+		if errno != 0 {
+			return errno.Error()
+		}
+		return strconv.Itoa(child)
 	case "route":
 		return fmt.Sprint(from.Route(ctx, pool, key))
 	case "write":

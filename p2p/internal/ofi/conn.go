@@ -18,6 +18,8 @@ import (
 const (
 	// peerWait bounds each wait, as a connection begins or ends, for a peer that may be suspended.
 	peerWait = time.Second
+	// deliveryTime is how long a message may take longer than the end of a socket.
+	deliveryTime = 10 * time.Millisecond
 	// deadPeerGrace is the time given to a dead peer's NIC to finish what was posted on it.
 	deadPeerGrace = 500 * time.Millisecond
 )
@@ -114,6 +116,10 @@ func (c *conn) Lane(index int) transport.Stream { return &c.lanes[index] }
 
 func (c *conn) Direct() transport.Direct { return c }
 
+func (c *conn) Process() int { return c.socket.Process() }
+
+func (c *conn) ProcessEnded() { c.socket.ProcessEnded() }
+
 func (c *conn) Left() <-chan struct{} { return c.left }
 
 // fail ends the connection's work, except for what the provider has. The caller holds mu.
@@ -166,6 +172,7 @@ func (c *conn) watch() {
 		c.abort(io.EOF)
 		return
 	}
+	c.awaitLastMessages()
 	c.abort(err)
 	if c.endpoint.exclusive {
 		return // the endpoint's end is the proof
@@ -175,6 +182,21 @@ func (c *conn) watch() {
 		c.markLeft()
 	case <-c.closing:
 	}
+}
+
+// awaitLastMessages takes in what a peer sent just before it died, which the end of its
+// socket may have overtaken.
+func (c *conn) awaitLastMessages() {
+	over := func() bool { return wait.IsClosed(c.stopped) || wait.IsClosed(c.failed) }
+	wait.AtMost(deliveryTime, over)
+	e := c.endpoint
+	polls := e.emptyPolls.Load()
+	wait.AtMost(peerWait, func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.wake()
+		return over() || e.emptyPolls.Load() > polls+1 // the first may have begun too early
+	})
 }
 
 func (c *conn) hasAll(last finalCounts) bool {

@@ -33,6 +33,7 @@ type endpoint struct {
 
 	wakeFD        int // an eventfd
 	woken, asleep atomic.Bool
+	emptyPolls    atomic.Uint64
 	closed        chan struct{}
 	closeErr      error
 

@@ -56,6 +56,7 @@ func (c *conn) pump() {
 			return
 		}
 		c.unsent.Pop()
+		m.lane.posted.Add(1)
 	}
 	for c.batches.Len() > 0 && c.accesses < maxAccesses && c.accessesSize < maxAccessesSize {
 		rma := c.batches.Items()[0]

@@ -44,6 +44,9 @@ func (e *endpoint) run() {
 	var retrying, waiting bool
 	for spinner, ticked := policy.Spinner(), time.Now(); ; {
 		completions, err = e.nic.Poll(completions[:0])
+		if len(completions) == 0 {
+			e.emptyPolls.Add(1)
+		}
 		active, due := e.woken.Swap(false) || len(completions) > 0, time.Since(ticked) >= tick
 		if active || due || retrying || err != nil {
 			e.mu.Lock()

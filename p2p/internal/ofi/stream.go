@@ -32,6 +32,7 @@ type messageStream struct {
 	index              int
 	ring               []byte
 	arrived, read      atomic.Uint64
+	queued, posted     atomic.Uint64 // our messages
 	readable, writable chan struct{}
 
 	// These are under the endpoint's mu, though the reader may look at told.
@@ -165,11 +166,15 @@ func (l *messageStream) send(vector [][]byte, skip, limit int) (n int) {
 		le.PutUint64(b.bytes[8*i:], word)
 	}
 	l.written, l.sending = l.written+uint64(n), l.sending+1
+	l.queued.Add(1)
 	c.unsent.Push(message{l, b, headerSize + n})
 	c.pump()
 	c.endpoint.wake()
 	return n
 }
+
+// Progress implements transport.Buffered.
+func (l *messageStream) Progress() (taken, sent uint64) { return l.queued.Load(), l.posted.Load() }
 
 func (l *messageStream) sendEnded(b buffer) {
 	l.conn.endpoint.buffers.put(b)

@@ -56,7 +56,7 @@ type greeting struct {
 // Open starts listening.
 func Open(config transport.Config, options Options) (*Transport, error) {
 	t := &Transport{config: config, options: options}
-	t.name = fmt.Sprintf("%s%016x%s", socketPrefix, config.Identity.Engine, socketSuffix)
+	t.name = socketName(config.Identity.Engine)
 	err := t.listen("@" + t.name)
 	if err == nil && options.SocketDir != "" {
 		if cause := t.listenInFolder(); cause != nil {

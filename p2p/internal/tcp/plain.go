@@ -93,6 +93,8 @@ func (p *plainStream) AwaitData() error { return p.control.Read(p.in.ready) }
 
 func (p *plainStream) AwaitRoom() error { return p.control.Write(p.out.ready) }
 
+func (p *plainStream) closeRead() { closeRead(p.socket) }
+
 func (p *plainStream) interrupt() {
 	p.interrupted.Store(true)
 	netconn.Expire(p.socket)()

@@ -225,6 +225,7 @@ func (t *Transport) newStream(raw, socket net.Conn, index int) (stream, error) {
 
 type stream interface {
 	transport.Stream
+	closeRead()
 	interrupt()
 	close()
 }
@@ -234,6 +235,20 @@ type conn [transport.Lanes]stream
 func (c *conn) Lane(index int) transport.Stream { return c[index] }
 
 func (*conn) Direct() transport.Direct { return nil }
+
+func (*conn) Process() int { return 0 }
+
+// deliveryTime is how long the kernel gets to deliver what a dead process had written.
+const deliveryTime = 100 * time.Millisecond
+
+func (c *conn) ProcessEnded() {
+	for _, s := range c {
+		time.AfterFunc(deliveryTime, s.closeRead)
+	}
+}
+
+// closeRead gives readers EOF after what has arrived. It fails only if the socket has ended.
+func closeRead(socket net.Conn) { _ = socket.(*net.TCPConn).CloseRead() }
 
 func (c *conn) Interrupt() {
 	for _, s := range c {

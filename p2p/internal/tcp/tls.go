@@ -3,6 +3,7 @@ package tcp
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -20,6 +21,7 @@ const (
 type tlsStream struct {
 	raw, socket    net.Conn
 	buffer, unread []byte // unread is a part of buffer
+	taken, sent    atomic.Uint64
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -58,6 +60,7 @@ func (s *tlsStream) WriteSome(vector [][]byte) (int, error) {
 	}
 	n := transport.Gather(s.queued[len(s.queued):tlsQueueSize], vector)
 	s.queued = s.queued[:len(s.queued)+n]
+	s.taken.Add(uint64(n))
 	s.changed.Broadcast()
 	return n, nil
 }
@@ -87,6 +90,7 @@ func (s *tlsStream) send() {
 			s.stop(err)
 			return
 		}
+		s.sent.Add(uint64(len(batch)))
 	}
 }
 
@@ -98,6 +102,11 @@ func (s *tlsStream) stop(cause error) {
 	}
 	s.changed.Broadcast()
 }
+
+// Progress implements transport.Buffered.
+func (s *tlsStream) Progress() (taken, sent uint64) { return s.taken.Load(), s.sent.Load() }
+
+func (s *tlsStream) closeRead() { closeRead(s.raw) }
 
 func (s *tlsStream) interrupt() {
 	s.stop(net.ErrClosed)

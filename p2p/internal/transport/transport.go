@@ -52,6 +52,11 @@ type Conn interface {
 	Lane(index int) Stream
 	// Direct returns nil if all bytes must pass through the lanes.
 	Direct() Direct
+	// Process returns the id of the peer's process, or 0 if the connection does not tell.
+	Process() int
+	// ProcessEnded has the connection end as if the peer's sockets had closed, which a
+	// forked child prevents. What the peer has written is still read.
+	ProcessEnded()
 	// Interrupt ends every wait on the lanes, now and later.
 	Interrupt()
 	// Close is called once, when no other call is running.
@@ -76,6 +81,12 @@ type Stream interface {
 type Peekable interface {
 	// HasData is also true if a read would fail.
 	HasData() bool
+}
+
+// Buffered is a [Stream] that keeps what WriteSome has taken in this process for a while.
+type Buffered interface {
+	// Progress returns two running totals: what was taken, and what the kernel or NIC has of that.
+	Progress() (taken, sent uint64)
 }
 
 // Pollable is a [Stream] that is worth spinning on. Its ReadSome may also be called, by
