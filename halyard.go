@@ -11,12 +11,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
-	"time"
-
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/halyard/halyard/ccl"
 	_ "github.com/halyard/halyard/ccl/host"   // the collectives of the host backend
@@ -49,11 +48,16 @@ type Options struct {
 	// Job, Address and Secret are [job.Options]' Name, Address and Secret
 	// (HALYARD_JOB, HALYARD_ADDRESS, HALYARD_SECRET).
 	Job, Address, Secret string
-	// Timeout bounds the wait for the other ranks to arrive (default 2 minutes).
+	// Join makes this rank a newcomer to a running job, which admits it in [Rank.Grow] (HALYARD_JOIN=1).
+	// Job finds that on this machine, and Address on the machine of any of its ranks.
+	Join bool
+	// Timeout bounds the wait for the other ranks to arrive, or for a running job to grow (default 2 minutes).
 	Timeout time.Duration
-	// Silence is how long another machine may go unheard before it counts as lost
-	// (HALYARD_SILENCE; default 30 seconds).
+	// Silence is how long a rank may go unheard, as one that is suspended or cut off does, before it
+	// counts as lost (HALYARD_SILENCE; default 30 seconds). A rank that is only busy is still heard.
 	Silence time.Duration
+	// Watchdog is [ccl.Options.Watchdog]: how long a collective may wait (HALYARD_WATCHDOG; default off).
+	Watchdog time.Duration
 	// Transport is [ccl.Options.Transport]. TCP or OFI treats each rank as a machine of its
 	// own. An rma segment and a p2p engine have a Transport option of their own.
 	Transport p2p.Transport
@@ -66,7 +70,6 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	wish := o.selection().WithDefaults()
 	o.Backend, o.Device = wish.Backend, wish.Device
-	o.Logger = wish.Logger
 	o.Transport = p2p.Transport(input.Keyword(string(o.Transport)))
 	return o
 }
@@ -77,22 +80,23 @@ type Rank struct {
 	Device *device.Device
 	Comm   *ccl.Comm
 
-	commOptions ccl.Options
+	options Options
 }
 
 // Init joins the job, opens this rank's device and makes a communicator of all
 // ranks. If any rank fails, all do, with an error that names it.
 func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
-	group, err := job.Join(ctx, job.Options{
-		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Timeout: o.Timeout, Silence: o.Silence,
-		Apart: netconn.TakesAll(o.Transport), Logger: options.Logger,
-	})
+	r := &Rank{options: o}
+	group, err := job.JoinWith(ctx, job.Options{
+		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Join: o.Join, Timeout: o.Timeout, Silence: o.Silence,
+		Apart: netconn.TakesAll(o.Transport), Logger: o.Logger,
+	}, r.start)
 	if err != nil {
 		return nil, errs.Wrap("Init", "", err)
 	}
-	rank, err := start(ctx, group, o)
-	return rank, errs.Wrap("Init", "", err)
+	r.Job = group
+	return r, nil
 }
 
 // InitAll makes a job within this process, with a rank for each device of the
@@ -118,7 +122,8 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 	ranks, failures := make([]*Rank, len(groups)), make([]error, len(groups))
 	var starting sync.WaitGroup
 	for i, group := range groups {
-		starting.Go(func() { ranks[i], failures[i] = start(ctx, group, o) })
+		ranks[i] = &Rank{Job: group, options: o}
+		starting.Go(func() { _, failures[i] = ranks[i].start(ctx, group) })
 	}
 	starting.Wait()
 	err = cmp.Or(failures...)
@@ -126,50 +131,36 @@ func startAll(ctx context.Context, o Options) ([]*Rank, error) {
 		return ranks, nil
 	}
 	for _, rank := range ranks {
-		if rank != nil {
-			err = errors.Join(err, rank.Close())
-		}
+		err = errors.Join(err, rank.Close())
 	}
 	return nil, err
 }
 
-// start takes the group over, and closes it if it fails.
-func start(ctx context.Context, group *job.Group, o Options) (*Rank, error) {
-	r := &Rank{Job: group, commOptions: ccl.Options{Logger: o.Logger, Transport: o.Transport}}
-	var err error
-	r.Device, err = o.selection().Open(group.LocalRank())
-	err = agreeOnBackends(ctx, r, o.Backend != "", err)
+// start is the [job.SetUp] that gives a new rank its device and communicator.
+func (r *Rank) start(ctx context.Context, group *job.Group) (undo func() error, err error) {
+	o, turn := r.options, group.LocalRank()
+	if group.Epoch() > 0 {
+		turn, err = r.shareDevices(ctx, group)
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.Device, err = o.selection().Open(turn)
+	err = r.agreeOnBackends(ctx, group, err)
 	if err == nil {
-		r.Comm, err = ccl.New(ctx, group, r.Device, r.commOptions)
+		r.Comm, err = r.newComm(ctx, group)
 	}
+	undo = (&Rank{Device: r.Device, Comm: r.Comm}).Close
 	if err != nil {
-		return nil, errors.Join(err, r.Close())
+		return nil, errors.Join(err, undo())
 	}
-	o.Logger.Info("rank is ready", "rank", group.Rank(), "size", group.Size(),
+	o.selection().Logger.Info("rank is ready", "rank", group.Rank(), "size", group.Size(),
 		"backend", r.Device.Backend(), "device", r.Device.Info().Name, "library", r.Comm.Library())
-	return r, nil
+	return undo, nil
 }
 
-// Rebuild closes Comm and replaces it with a new one of the same options, as after a
-// collective has failed. Every rank must call it, and all get one result. After an
-// error Comm is still the old one. Nothing else may use r meanwhile.
-//
-// Ranks may have seen the failure in different calls, so they must agree on where to
-// resume. Windows, registrations and streams that failed must be made again.
-func (r *Rank) Rebuild(ctx context.Context) error {
-	if r.Job == nil || r.Comm == nil {
-		return errs.Wrap("Rebuild", "", errs.New(errs.ErrInvalidArgument, "the rank has no job or no communicator"))
-	}
-	// A rank that cannot close must not leave the others waiting for it.
-	if err := r.Job.Vote(ctx, r.Comm.Close()); err != nil {
-		return errs.Wrap("Rebuild", "", err)
-	}
-	comm, err := ccl.New(ctx, r.Job, r.Device, r.commOptions)
-	if err != nil {
-		return errs.Wrap("Rebuild", "", err)
-	}
-	r.Comm = comm
-	return nil
+func (r *Rank) newComm(ctx context.Context, group *job.Group) (*ccl.Comm, error) {
+	return ccl.New(ctx, group, r.Device, ccl.Options{Logger: r.options.Logger, Transport: r.options.Transport, Watchdog: r.options.Watchdog})
 }
 
 // Close closes the communicator, the device and the job. It waits for no other rank.
@@ -192,17 +183,17 @@ func (r *Rank) Close() error {
 }
 
 func (o Options) selection() backends.Selection {
-	return backends.Selection{Backend: o.Backend, Device: o.Device, Logger: o.Logger}
+	return backends.Selection{Backend: o.Backend, Device: o.Device, Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler))}
 }
 
 // agreeOnBackends votes on the opening of the devices, and refuses a mix of host and
 // GPU ranks that nobody asked for.
-func agreeOnBackends(ctx context.Context, r *Rank, named bool, failure error) error {
+func (r *Rank) agreeOnBackends(ctx context.Context, group *job.Group, failure error) error {
 	var mine job.Parcel
 	if failure == nil {
-		mine.Data = []byte(r.Device.Backend() + " " + strconv.FormatBool(named))
+		mine.Data = []byte(r.Device.Backend() + " " + strconv.FormatBool(r.options.Backend != ""))
 	}
-	parcels, err := r.Job.Exchange(ctx, "halyard: device", mine, failure)
+	parcels, err := group.Exchange(ctx, "halyard: device", mine, failure)
 	if err != nil {
 		return err
 	}

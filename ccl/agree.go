@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/job"
 )
 
@@ -22,6 +23,7 @@ type offer struct {
 	Backend       string                               `json:"backend"`
 	Library       string                               `json:"library"`
 	SpansMachines bool                                 `json:"spans_machines"`
+	ChecksCalls   bool                                 `json:"checks_calls"`
 	Transport     Transport                            `json:"transport"`
 	Capabilities  map[device.Capability]device.Support `json:"capabilities"`
 }
@@ -30,11 +32,13 @@ type offer struct {
 type agreement struct {
 	driver  driver.Driver
 	bridged bool
+	checks  recorder.Checks
 	support map[device.Capability]device.Support
 }
 
-func agree(ctx context.Context, group *job.Group, dev *device.Device, options Options) (agreement, error) {
+func agree(ctx context.Context, group *job.Group, dev *device.Device, options Options, failure error) (agreement, error) {
 	data, err := options.offer(dev)
+	err = cmp.Or(failure, err)
 	gathered, err := group.Exchange(ctx, "ccl: library", job.Parcel{Data: data}, err)
 	if err != nil {
 		return agreement{}, err
@@ -52,7 +56,11 @@ func agree(ctx context.Context, group *job.Group, dev *device.Device, options Op
 	}
 	reason := whyNoCommonLibrary(group, offers)
 	if reason == "" {
-		return agreement{driver: options.Driver, support: commonCapabilities(offers)}, nil
+		agreed := agreement{driver: options.Driver, support: commonCapabilities(offers)}
+		if !slices.ContainsFunc(offers, func(o offer) bool { return !o.ChecksCalls }) {
+			agreed.checks = recorder.ChecksAll
+		}
+		return agreed, nil
 	}
 	bridge, missing := driver.Bridge(), error(nil)
 	if bridge == nil {
@@ -62,7 +70,7 @@ func agree(ctx context.Context, group *job.Group, dev *device.Device, options Op
 		return agreement{}, err
 	}
 	options.Logger.Info("no one library serves these ranks", "reason", reason, "library", bridge.Name())
-	return agreement{driver: bridge, bridged: true, support: describe(bridge).Capabilities}, nil
+	return agreement{driver: bridge, bridged: true, checks: recorder.ChecksBetweenMachines, support: describe(bridge).Capabilities}, nil
 }
 
 func (o Options) offer(dev *device.Device) (data []byte, err error) {
@@ -88,7 +96,7 @@ func (o Options) offer(dev *device.Device) (data []byte, err error) {
 			library.Capabilities[CapSafeAbort] = device.Support{Reason: "the option Blocking is set"}
 		}
 		mine.Library, mine.Capabilities = library.Name, library.Capabilities
-		mine.SpansMachines = library.SpansMachines
+		mine.SpansMachines, mine.ChecksCalls = library.SpansMachines, library.checksCalls
 	}
 	return json.Marshal(mine)
 }

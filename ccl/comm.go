@@ -1,14 +1,19 @@
 package ccl
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/job"
 )
 
@@ -23,6 +28,9 @@ type Comm struct {
 	options        Options
 	agreement
 	drv driver.Comm
+	// recorder is nil in a communicator that the bridge has made for an island, whose calls are steps of the bridge's.
+	recorder *recorder.Recorder
+	closeErr atomic.Pointer[error] // what the recorder has found while closing
 
 	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
 	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
@@ -81,7 +89,37 @@ func (c *Comm) Err() error { return c.drv.Err() }
 // still need this one get an error. It waits for no other rank's Close. Memory is
 // released with the last window and registration. If calls are still in flight
 // after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
-func (c *Comm) Close() error { return c.wrap("Close", c.life.Close()) }
+// It aborts by itself a call that [device.Stream.Wait] has given up on.
+//
+// Between machines, it returns a difference between the ranks' last calls that no call has
+// reported. The communicator is closed even so.
+func (c *Comm) Close() error {
+	c.abandon()
+	err := c.life.Close()
+	if found := c.closeErr.Swap(nil); found != nil {
+		err = errors.Join(err, *found)
+	}
+	return c.wrap("Close", err)
+}
+
+// abandonAfter is how long a Close waits for a call that a wait on its stream has given up on.
+const abandonAfter = 500 * time.Millisecond
+
+func (c *Comm) abandon() {
+	if c.recorder != nil {
+		c.recorder.Abandon(min(abandonAfter, cmp.Or(c.device.Options().CloseTimeout, abandonAfter)))
+	}
+}
+
+// finalize follows the last call.
+func (c *Comm) finalize(ctx context.Context) error {
+	if c.recorder != nil {
+		if err := c.recorder.Closing(); err != nil {
+			c.closeErr.Store(&err)
+		}
+	}
+	return c.drv.Finalize(ctx)
+}
 
 func (c *Comm) wrap(op string, err error) error {
 	if err == nil {

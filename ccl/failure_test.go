@@ -82,10 +82,10 @@ func TestDifferentCallsAreAnErrorOnEveryRank(t *testing.T) {
 		"WindowRegister on rank 1": {usual, func(ctx context.Context, c *ccl.Comm) error {
 			return testutil.Failure(c.WindowRegister(ctx, floats(1), ccl.WindowOptions{}))
 		}},
-		"rank 1: waits in Recv for rank 0, which waits in a collective": {usual, func(ctx context.Context, c *ccl.Comm) error {
+		"rank 1: is in a deadlock: rank 0 waits in Reduce of 4": {usual, func(ctx context.Context, c *ccl.Comm) error {
 			return c.Recv(ctx, floats(1), ccl.Float32, 0, nil)
 		}},
-		"rank 1: a Recv with itself has no counterpart": {usual, func(ctx context.Context, c *ccl.Comm) error {
+		"rank 1 waits in Recv of 1 float32 from rank 1 (message 1) for rank 1": {usual, func(ctx context.Context, c *ccl.Comm) error {
 			return c.Recv(ctx, floats(1), ccl.Float32, 1, nil)
 		}},
 		"rank 1: expects 2 elements from rank 2, which sends 1": {exchange(1), exchange(2)},
@@ -123,7 +123,7 @@ func TestCancellingAbortsAllRanksAndANewCommCanBeMade(t *testing.T) {
 			return comms[rank].Barrier([]context.Context{t.Context(), testutil.Soon(t)}[rank], nil)
 		})
 		results = append(results, comms[2].Barrier(t.Context(), nil))
-		assert.Regexp(t, "rank 1: gave up waiting for rank.* 2: context deadline exceeded", testutil.SameError(t, results, errs.ErrAborted))
+		assert.Regexp(t, `rank 2: is behind \(host .*, process \d+; its last call is AllReduce .*; rank 1 gave up in Barrier .*: context deadline exceeded`, testutil.SameError(t, results, errs.ErrAborted))
 		require.ErrorIs(t, results[1], context.DeadlineExceeded)
 		testutil.All(t, 3, func(rank int) error { return comms[rank].Close() })
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 )
 
 // Group records calls for [Comm.Group]. Each method is the [Comm] method of its name.
@@ -14,6 +15,7 @@ type Group struct {
 	calls    []driver.Call
 	spans    []device.Span
 	accesses []access // scratch for checkOverlap
+	ticket   recorder.Ticket
 }
 
 // Group issues together the calls that record makes on g, which is valid only
@@ -69,20 +71,45 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if err := g.checkOverlap(); err != nil {
 		return err
 	}
+	staged := !c.hostAccessible && slices.ContainsFunc(g.spans, c.needsStage)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case !c.hostAccessible && slices.ContainsFunc(g.spans, c.needsStage):
-		return c.runStaged(ctx, g.calls, stream)
+	case stream == nil && !staged && c.recorder != nil && c.recorder.RunsAlone(g.calls):
+		return c.recorder.RunOne(ctx, g.calls)
 	case stream == nil:
-		return c.drv.Run(ctx, g.calls, nil)
+		return c.run(ctx, g, staged)
+	case staged:
+		return invalid("on a stream, host memory must be pinned or registered; pass a nil stream to have it copied")
 	case stream.Device() != c.device:
 		return invalid("the stream belongs to another open device")
 	}
 	if err := c.drv.Err(); err != nil {
 		return err // without failing the stream
 	}
-	return stream.Submit(c.drv, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
+	if c.recorder == nil {
+		return stream.Submit(c.drv, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
+	}
+	return c.recorder.Queue(ctx, &g.ticket, g.calls, stream, g.spans)
+}
+
+// run returns when the calls are done.
+func (c *Comm) run(ctx context.Context, g *Group, staged bool) (err error) {
+	r := c.recorder
+	if r != nil {
+		if err := r.Begin(ctx, &g.ticket, g.calls); err != nil {
+			return err
+		}
+	}
+	if staged {
+		err = c.runStaged(ctx, g.calls)
+	} else {
+		err = c.drv.Run(ctx, g.calls, nil)
+	}
+	if r != nil {
+		err = r.End(ctx, &g.ticket, err)
+	}
+	return err
 }
 
 // admit holds the spans that the call uses on this rank, and checks it.

@@ -21,6 +21,8 @@ type Library struct {
 	Capabilities map[device.Capability]device.Support
 	// SpansMachines says that it needs no help from package hybrid between machines.
 	SpansMachines bool
+
+	checksCalls bool
 }
 
 // Libraries loads and describes every collective library that this program imports.
@@ -41,7 +43,7 @@ func describe(d driver.Driver) Library {
 	}
 	library.Path, library.Version = probed.Path, probed.Version
 	library.Capabilities = map[device.Capability]device.Support{}
-	library.SpansMachines = probed.SpansMachines
+	library.SpansMachines, library.checksCalls = probed.SpansMachines, probed.ChecksCalls
 	for _, c := range capabilities {
 		support := probed.Capabilities[c]
 		if !support.Supported {

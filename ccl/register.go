@@ -79,7 +79,10 @@ func (r *Registration) register(span device.Span) error {
 }
 
 // Close ends the registration.
-func (r *Registration) Close() error { return r.comm.wrap("Close", r.life.Close()) }
+func (r *Registration) Close() error {
+	r.comm.abandon()
+	return r.comm.wrap("Close", r.life.Close())
+}
 
 // Window is memory that all ranks have registered together. Collectives on spans
 // within it work on the memory in place.
@@ -137,7 +140,10 @@ func (w *Window) Drain(ctx context.Context) error {
 }
 
 // Close ends the window on this rank. It waits for no other rank.
-func (w *Window) Close() error { return w.comm.wrap("Close", w.life.Close()) }
+func (w *Window) Close() error {
+	w.comm.abandon()
+	return w.comm.wrap("Close", w.life.Close())
+}
 
 // registered is the memory that a communicator's library has been told of.
 type registered struct {

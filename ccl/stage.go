@@ -24,10 +24,7 @@ func (c *Comm) needsStage(span device.Span) bool {
 
 // runStaged runs the calls with device memory in place of such spans. So the library
 // never sees a Go slice, which it might still write to after a cancelled call.
-func (c *Comm) runStaged(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	if stream != nil {
-		return invalid("on a stream, host memory must be pinned or registered; pass a nil stream to have it copied")
-	}
+func (c *Comm) runStaged(ctx context.Context, calls []driver.Call) error {
 	if err := c.drv.Err(); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/halyard/halyard/errs"
 )
@@ -18,6 +19,20 @@ type Dependency interface {
 	// Abort is called when the stream fails, before any later work on it runs.
 	Abort(cause error)
 }
+
+// Waiter is for a [Dependency] that follows the waits for its work. Its methods may block for
+// about a second, and may query events.
+type Waiter interface {
+	// Waited is called as [Stream.Wait] returns, and returns the result to report. If ctx has
+	// ended, that may say what the work has been waiting for.
+	Waited(ctx context.Context, result error) error
+	// Abandon is called when the last Wait has given up, and a Close is now held up by the
+	// same work. It should abort that work, if the user has indeed given up on it.
+	Abandon()
+}
+
+// abandonAfter is how long such a Close waits first.
+const abandonAfter = 500 * time.Millisecond
 
 // link binds a dependency to a range of the stream's work.
 type link struct {

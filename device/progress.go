@@ -204,7 +204,24 @@ func (s *Stream) awaitFinished(ctx context.Context, last func() uint64) error {
 	}
 	work := last()
 	s.queue.Unlock()
-	return wait.Until(ctx, func() (bool, error) { return s.reached(work) }, s.sleep)
+	reached := func() (bool, error) { return s.reached(work) }
+	if s.gaveUp.Load() {
+		s.abandonUnless(ctx, reached)
+	}
+	return wait.Until(ctx, reached, s.sleep)
+}
+
+func (s *Stream) abandonUnless(ctx context.Context, reached func() (bool, error)) {
+	ctx, cancel := context.WithTimeout(ctx, abandonAfter)
+	defer cancel()
+	if wait.Until(ctx, reached, s.sleep) == nil {
+		return
+	}
+	for _, l := range s.copyLinks(nil) {
+		if waiter, ok := l.dependency.(Waiter); ok {
+			waiter.Abandon()
+		}
+	}
 }
 
 // sleep waits for the stream to pass its next mark.

@@ -35,6 +35,7 @@ type Stream struct {
 	pieces   []driver.Piece // scratch for a batch
 	args     []uint64       // scratch for a launch
 	drained  atomic.Bool    // closed and idle
+	gaveUp   atomic.Bool    // the last Wait ended with its context
 
 	// alive ends, with the failure as its cause, when the stream fails.
 	alive    context.Context
@@ -159,11 +160,26 @@ func (s *Stream) fence() (uint64, error) {
 }
 
 // Wait returns when all the work queued so far has finished, the stream has failed,
-// or ctx ends. In the last two cases the work may still be running.
+// or ctx ends. In the last two cases the work may still be running. If ctx ends behind a
+// collective, the error names the rank that is behind, and a Close that the collective
+// then holds up aborts it.
 func (s *Stream) Wait(ctx context.Context) error {
 	work, err := s.fence()
-	if err == nil {
-		err = wait.Until(ctx, func() (bool, error) { return s.outcome(work) }, s.sleep)
+	if err != nil {
+		return s.device.wrap("Wait", err)
+	}
+	links := make([]link, 0, 8)
+	if s.linked.Load() {
+		links = s.copyLinks(links) // first, since the wait drops those whose work is done
+	}
+	err = wait.Until(ctx, func() (bool, error) { return s.outcome(work) }, s.sleep)
+	if gaveUp := err != nil && ctx.Err() != nil; gaveUp != s.gaveUp.Load() {
+		s.gaveUp.Store(gaveUp)
+	}
+	for _, l := range links {
+		if waiter, ok := l.dependency.(Waiter); ok {
+			err = waiter.Waited(ctx, err)
+		}
 	}
 	return s.device.wrap("Wait", err)
 }

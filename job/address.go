@@ -57,15 +57,27 @@ func hubAddress(given string, place launchenv.Place, cfg config) (string, error)
 		return "", invalid("the job spans machines (%s), and %s; name its host in %s:%s",
 			cfg.origin, cmp.Or(place.Leader.Doubt, "the launcher does not say where rank 0 is"), addressVariable, howToPassAddress)
 	}
-	host, port, ok := splitAddress(given)
+	host, port, err := checkAddress(given, variable, cfg.secret)
+	if err != nil {
+		return "", err
+	}
+	return net.JoinHostPort(host, strconv.Itoa(cmp.Or(port, defaultPort(cfg.identity)))), nil
+}
+
+func defaultPort(identity string) int {
+	return firstPort + int(crc32.ChecksumIEEE([]byte(identity))%portCount)
+}
+
+// checkAddress returns port 0 if there is none.
+func checkAddress(address, variable, secret string) (host string, port int, err error) {
+	host, port, ok := splitAddress(address)
 	switch {
 	case !ok:
-		return "", invalid("the address (%s) %s is not HOST or HOST:PORT, with a port from 1 to 65535", variable, input.Quote(given))
-	case cfg.secret == "" && !isLoopback(host):
-		return "", invalid("the ranks meet at %s (%s), over the network, so all need one secret in %s:%s", host, variable, secretVariable, howToPassSecret)
+		return "", 0, invalid("the address (%s) %s is not HOST or HOST:PORT, with a port from 1 to 65535", variable, input.Quote(address))
+	case secret == "" && !isLoopback(host):
+		return "", 0, invalid("the ranks meet at %s (%s), over the network, so all need one secret in %s:%s", host, variable, secretVariable, howToPassSecret)
 	default:
-		port = cmp.Or(port, firstPort+int(crc32.ChecksumIEEE([]byte(cfg.identity))%portCount))
-		return net.JoinHostPort(host, strconv.Itoa(port)), nil
+		return host, port, nil
 	}
 }
 

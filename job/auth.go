@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -21,6 +22,8 @@ import (
 // Version 2 is encrypted on TCP.
 var protocol = netconn.Protocol{Name: "job", Magic: [4]byte{'H', 'Y', 'J', 'B'}, Version: 2}
 
+func (cfg config) speaks() netconn.Protocol { return *cmp.Or(cfg.protocol, &protocol) }
+
 // key is what a connection must prove. After the job's bootstrap the identity is a
 // random token that only the ranks know, so every later listener is closed to others.
 func (cfg config) key() []byte { return []byte(cfg.identity + "\x00" + cfg.secret) }
@@ -37,7 +40,7 @@ type authenticator struct {
 }
 
 func newAuthenticator(cfg config, at net.Addr) (a authenticator, err error) {
-	a = authenticator{protocol: protocol, key: cfg.key(), close: func() {}}
+	a = authenticator{protocol: cfg.speaks(), key: cfg.key(), close: func() {}}
 	if cfg.address == "" {
 		return a, nil
 	}
@@ -71,12 +74,12 @@ func (a authenticator) check(conn net.Conn) (net.Conn, error) {
 func (cfg config) prove(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	local, isLocal := conn.(*net.UnixConn)
 	if !isLocal {
-		return protocol.Connect(conn, func(instance uint64) ([]byte, error) { return cfg.keyFor(ctx, conn.RemoteAddr(), instance) })
+		return cfg.speaks().Connect(conn, func(instance uint64) ([]byte, error) { return cfg.keyFor(ctx, conn.RemoteAddr(), instance) })
 	}
 	if _, err := sys.CheckUser(local); err != nil {
 		return nil, err
 	}
-	return conn, protocol.Prove(conn, cfg.key())
+	return conn, cfg.speaks().Prove(conn, cfg.key())
 }
 
 func (cfg config) keyFor(ctx context.Context, hub net.Addr, instance uint64) ([]byte, error) {

@@ -110,9 +110,11 @@ func (h *hub) giveUpBootstrap(rank int, why string) {
 	h.abortBootstrap(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", format.Ranks(missingRanks(h.members)), why, h.hints())))
 }
 
-func (h *hub) sendAwaited(conn net.Conn) {
-	if !h.bootstrap.over {
+func (h *hub) sendAwaited(conn net.Conn, number uint64) {
+	if number == 0 && !h.bootstrap.over {
 		sendResult([]net.Conn{conn}, result{Awaited: format.Ranks(missingRanks(h.members)) + h.hints()}, nil)
+	} else if r := h.rounds[number]; r != nil && r.result == nil {
+		sendResult([]net.Conn{conn}, result{Awaited: format.Ranks(missingRanks(r.requests))}, nil)
 	}
 }
 

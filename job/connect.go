@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,21 +70,24 @@ func (g *Group) bootstrap(ctx context.Context) error {
 // the port has until portDeadline to give it up.
 func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	if g.rank != 0 || g.hub != nil {
-		return g.dial(ctx)
+		return g.dialHub(ctx)
 	}
 	listener, err := g.listen()
 	if err == nil {
 		g.hub, err = startHub(listener, g.config)
 	}
+	if err == nil {
+		g.accepting.Store(g.hub.server)
+	}
 	if err != nil && !errors.Is(err, unix.EADDRINUSE) {
 		return sys.Error("opening the job's socket", err)
 	}
 	if err == nil || g.address == "" {
-		return g.dial(ctx)
+		return g.dialHub(ctx)
 	}
 	limited, cancel := context.WithDeadline(ctx, portDeadline)
 	defer cancel()
-	cause := g.dial(limited)
+	cause := g.dialHub(limited)
 	if _, again := errors.AsType[retryableError](cause); again && limited.Err() != nil && ctx.Err() == nil {
 		cause = invalid("%w", err) // ends the tries
 	} else if cause == nil {
@@ -92,20 +96,27 @@ func (g *Group) connect(ctx context.Context, portDeadline time.Time) error {
 	return fmt.Errorf("something else holds the port of %s; choose another in %s: %w", g.address, addressVariable, cause)
 }
 
-func (g *Group) listen() (net.Listener, error) {
-	if g.address != "" {
-		return listenTCP(g.address)
+func (cfg config) listen() (net.Listener, error) {
+	if cfg.address != "" {
+		return listenTCP(cfg.address)
 	}
-	return net.Listen("unix", g.socket())
+	return net.Listen("unix", cfg.socket())
 }
 
-func (g *Group) dial(ctx context.Context) error {
-	network, address := "unix", g.socket()
-	if g.address != "" {
-		network, address = "tcp", g.address
-	}
+func (g *Group) dialHub(ctx context.Context) (err error) {
+	address := cmp.Or(g.address, g.socket())
 	if g.hub != nil {
 		address = g.hub.listener.Addr().String()
+	}
+	g.conn, err = g.dial(ctx, address)
+	return err
+}
+
+// dial returns a connection that has passed the handshake.
+func (cfg config) dial(ctx context.Context, address string) (net.Conn, error) {
+	network := "unix"
+	if cfg.address != "" {
+		network = "tcp"
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -113,33 +124,32 @@ func (g *Group) dial(ctx context.Context) error {
 	if err != nil {
 		err = sys.Error("dialling rank 0", err)
 		if errors.Is(err, errs.ErrOutOfMemory) {
-			return err
+			return nil, err
 		}
-		return retryableError{err} // even a name that is unknown: it may not be published yet
+		return nil, retryableError{err} // even a name that is unknown: it may not be published yet
 	}
 	var checked net.Conn
 	err = netconn.Within(ctx, netconn.Expire(conn), func() (err error) {
-		checked, err = g.prove(ctx, conn)
+		checked, err = cfg.prove(ctx, conn)
 		return err
 	})
 	if err == nil {
-		g.conn = checked
-		return nil
+		return checked, nil
 	}
 	_ = conn.Close()
 	switch {
 	case ctx.Err() != nil:
-		return retryableError{errors.New("it does not answer")}
-	case errors.Is(err, netconn.ErrWrongSecret) && g.ownUserOnly:
-		return invalid("the job at %s is another user's, has a secret or has another name; without a secret (%s), a job admits only its own user", g.address, secretVariable)
+		return nil, retryableError{errors.New("it does not answer")}
+	case errors.Is(err, netconn.ErrWrongSecret) && cfg.ownUserOnly:
+		return nil, invalid("the job at %s is another user's, has a secret or has another name; without a secret (%s), a job admits only its own user", cfg.address, secretVariable)
 	case errors.Is(err, netconn.ErrWrongSecret):
-		return invalid("the secret (%s) differs from rank 0's, or that is another job", secretVariable)
+		return nil, invalid("the secret (%s) differs from rank 0's, or that is another job", secretVariable)
 	case errors.Is(err, errs.ErrNotSupported):
-		return fmt.Errorf("%w; all ranks of a job must run one release of Halyard", err)
+		return nil, fmt.Errorf("%w; all ranks of a job must run one release of Halyard", err)
 	case errors.Is(err, errs.ErrInvalidArgument) || errors.Is(err, errs.ErrOutOfMemory):
-		return fmt.Errorf("at %s: %w", address, err)
+		return nil, fmt.Errorf("at %s: %w", address, err)
 	default:
-		return retryableError{err}
+		return nil, retryableError{err}
 	}
 }
 
@@ -157,4 +167,44 @@ func (g *Group) sendHello(ctx context.Context) error {
 	default:
 		return g.hubFailure(ctx, err)
 	}
+}
+
+// enter bootstraps a group whose hub is known to listen.
+func (g *Group) enter(ctx context.Context) error {
+	if g.conn == nil {
+		if err := g.connectOnce(ctx); err != nil {
+			return err
+		}
+	}
+	return g.whileAccepting(ctx, g.sendHello)
+}
+
+// connectOnce is for a hub that is known to listen, so a failure to reach it is final.
+func (g *Group) connectOnce(ctx context.Context) error {
+	err := g.whileAccepting(ctx, func(ctx context.Context) error { return g.connect(ctx, time.Time{}) }) // its port is one that the kernel picks
+	if _, unreached := errors.AsType[retryableError](err); unreached {
+		return errs.New(errs.ErrAborted, "%w", err)
+	}
+	return err
+}
+
+// whileAccepting ends a step of rank 0 once its hub has long been unable to take connections.
+// The ranks that it waits for are not at fault then.
+func (g *Group) whileAccepting(ctx context.Context, step func(context.Context) error) error {
+	if g.rank != 0 {
+		return step(ctx)
+	}
+	var stuck error
+	watched, stop := wait.Watch(ctx, func() error {
+		if server := g.accepting.Load(); server != nil {
+			stuck = server.Stuck()
+		}
+		return stuck
+	})
+	err := step(watched)
+	stop()
+	if err != nil && stuck != nil {
+		return &errs.RankError{Rank: 0, Err: stuck}
+	}
+	return err
 }

@@ -5,5 +5,6 @@
 // the same order. All of them get the same result. If one rank's context ends, or
 // ranks make different calls, that call fails on every rank and the group stays
 // usable. If a rank dies or leaves, every call fails with an error that names it.
-// In a group that spans machines, so it does if a rank stays silent for too long.
+// So it does if a rank stays silent for too long, as one that is suspended or cut off.
+// The others can then go on with [Group.Shrink], and take new ranks with [Group.Grow].
 package job

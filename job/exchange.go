@@ -11,6 +11,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
@@ -73,6 +74,8 @@ func (g *Group) runRound(ctx context.Context, req request, attached []*os.File, 
 	if ctx.Err() != nil {
 		req.GiveUp = context.Cause(ctx).Error()
 	}
+	g.waitingIn.Store(&health.Round{Step: req.Step, Number: g.round, Since: time.Now()})
+	defer g.waitingIn.Store(nil)
 	res, files, err := g.roundTrip(ctx, g.round, func() error { return send(g.conn, req, req.Data, attached...) }, new(bool))
 	switch {
 	case err == nil:
@@ -107,11 +110,14 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) { // a closed hub may have sent a result first
 		return result{}, nil, err
 	}
+	defer g.warnOfLongRound(ctx, round)()
 	for {
 		switch res, data, files, err := receive[result](g.conn, maxFrame, g.size); {
 		case err == nil && res.Admitted:
 			*admitted = true
 			wait.TrySend(g.warning.admitted, g.conn)
+		case err == nil && res.Awaited != "" && round != 0:
+			g.warner().WarnContext(ctx, "halyard: still waiting for other ranks", "rank", g.rank, "call", g.waitingIn.Load().Step, "awaiting", res.Awaited)
 		case err == nil && res.Awaited != "":
 			wait.TrySend(g.warning.awaited, res.Awaited)
 		case err == nil && res.Lost != nil:

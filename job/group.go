@@ -6,10 +6,12 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
-	"github.com/halyard/halyard/internal/cluster/health/lifeline"
+	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 // Group is one rank's membership in a job, or in a part of one. It serves one
@@ -17,13 +19,15 @@ import (
 // Close and the methods that take no context may be called from any goroutine.
 type Group struct {
 	config
-	life        lifetime.Handle
-	lifelines   lifeline.Detector // nil until bootstrap ends
-	sameProcess []bool
-	where       placement
-	conn        net.Conn
-	hub         *hub // on rank 0
-	warning     warning
+	subscription // unset until a new job has its health service
+	life         lifetime.Handle
+	where        placement
+	conn         net.Conn
+	hub          *hub // on rank 0
+	warning      warning
+	accepting    atomic.Pointer[netconn.Server] // the hub's
+	waitingIn    atomic.Pointer[health.Round]
+	changes      atomic.Uint64 // counts the calls of Shrink and Grow
 
 	// calling is held for a whole call, and guards the fields below. It is only ever tried.
 	calling   sync.Mutex
@@ -35,12 +39,6 @@ type Group struct {
 func newGroup(cfg config) *Group {
 	g := &Group{config: cfg, where: placement{localRank: cfg.rank, host: loopback}}
 	g.life.Init("group", 0)
-	g.life.Defer(func() error {
-		if g.lifelines != nil {
-			g.lifelines.Close()
-		}
-		return nil
-	})
 	return g
 }
 
@@ -51,7 +49,13 @@ func (g *Group) Rank() int { return g.rank }
 func (g *Group) Size() int { return g.size }
 
 // SameProcess reports whether the rank runs in this process.
-func (g *Group) SameProcess(rank int) bool { return rank >= 0 && rank < g.size && g.sameProcess[rank] }
+func (g *Group) SameProcess(rank int) bool {
+	return rank >= 0 && rank < g.size && g.view().Member(rank).SameProcess
+}
+
+// Name returns the name of the job, by which newcomers find it and halyard status lists it.
+// A job that was given none has a random one.
+func (g *Group) Name() string { return g.entrance.Name }
 
 // String keeps the secret out of logs.
 func (g *Group) String() string { return fmt.Sprintf("rank %d of %d", g.rank, g.size) }
@@ -119,8 +123,8 @@ func (g *Group) Exchange(ctx context.Context, step string, mine Parcel, failure 
 // fail from now on. Their watches report it lost once its own watches are closed.
 func (g *Group) Close() error {
 	g.life.Refuse()
-	if g.lifelines != nil {
-		g.lifelines.Leave()
+	if view := g.view(); view != nil {
+		view.Leave()
 	}
 	if g.conn != nil {
 		_ = g.conn.Close() // may be closed already

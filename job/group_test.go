@@ -266,5 +266,6 @@ func TestASubGroupNamesALostRankByItsNumberInTheJob(t *testing.T) {
 		return err
 	})
 	require.NoError(t, subs[2].Close())
-	assert.EqualError(t, subs[1].Barrier(t.Context()), "Barrier: rank 1: has left the group (it is rank 2 of the job)")
+	host := testutil.Must(os.Hostname())(t)
+	assert.EqualError(t, subs[1].Barrier(t.Context()), fmt.Sprintf("Barrier: rank 1: has left the group (it is rank 2 of the job; host %s, process %d)", host, os.Getpid()))
 }

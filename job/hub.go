@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/internal/base/sys"
-	"github.com/halyard/halyard/internal/cluster/health/pulse"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
@@ -74,11 +74,11 @@ func (h *hub) serve(ctx context.Context, rank int, conn net.Conn) {
 			return
 		}
 		switch {
+		case req.AskAwaited:
+			h.sendAwaited(conn, req.Round)
 		case req.Round != 0:
 			h.submit(rank, req, files)
 			files = nil
-		case req.AskAwaited:
-			h.sendAwaited(conn)
 		default:
 			h.giveUpBootstrap(rank, req.GiveUp)
 		}
@@ -111,7 +111,7 @@ func (h *hub) markLost(rank int) {
 		h.gone = &rank
 		sendResult(h.members, result{Lost: h.gone}, nil)
 	}
-	h.failBootstrap(blame(rank, pulse.ErrDied))
+	h.failBootstrap(blame(rank, health.ErrDied))
 	for number, r := range h.rounds {
 		r.decide(result{Culprit: h.gone})
 		h.answer(number)

@@ -13,11 +13,18 @@ import (
 
 // Join waits until every rank of the job has come, and returns this rank's group.
 // Ranks may start in any order. One that is missing, claimed twice or dead is named
-// in every other rank's error.
-func Join(ctx context.Context, options Options) (*Group, error) {
+// in every other rank's error. With [Options.Join] it waits until a running job grows.
+func Join(ctx context.Context, options Options) (*Group, error) { return JoinWith(ctx, options, nil) }
+
+// JoinWith is [Join] followed by a set-up. It is for a newcomer to a job that passes a set-up to [Group.Grow].
+func JoinWith(ctx context.Context, options Options, setUp SetUp) (*Group, error) {
 	cfg, err := options.resolve(ctx)
 	if err != nil {
 		return nil, errs.Wrap("Join", "", err)
+	}
+	if cfg.newcomer {
+		g, err := joinRunning(ctx, cfg, setUp)
+		return g, errs.Wrap("Join", "", err)
 	}
 	if cfg.address != "" && cfg.secret != "" {
 		stretched, err := netconn.Stretch(cfg.secret, cfg.identity)
@@ -27,7 +34,13 @@ func Join(ctx context.Context, options Options) (*Group, error) {
 		cfg.secret = string(stretched)
 	}
 	g, err := join(ctx, cfg)
-	return g, errs.Wrap("Join", "", err)
+	if err != nil || setUp == nil {
+		return g, errs.Wrap("Join", "", err)
+	}
+	if _, err := setUp(ctx, g); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
 }
 
 // Local makes a job of size ranks within this process, one group for each. Give
@@ -45,7 +58,7 @@ func Local(ctx context.Context, size int) ([]*Group, error) {
 	for rank := range size {
 		ranks.Go(func() {
 			var err error
-			groups[rank], err = join(ctx, config{rank: rank, size: size, identity: identity, origin: "the program", timeout: defaultTimeout, silence: defaultSilence})
+			groups[rank], err = join(ctx, config{rank: rank, size: size, identity: identity, origin: "the program", whole: true, timeout: defaultTimeout, silence: defaultSilence})
 			if err != nil {
 				once.Do(func() { first = err; fail(err) })
 			}
@@ -67,20 +80,35 @@ func join(ctx context.Context, cfg config) (*Group, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, cfg.timeout, fmt.Errorf("timed out after %v", cfg.timeout))
 	defer cancel()
 	g := newGroup(cfg)
-	err := g.bootstrap(ctx)
-	if err == nil && (cfg.address != "" || cfg.apart) {
-		err = g.locate(ctx)
-	}
+	err := g.whileAccepting(ctx, g.bootstrap)
 	if err == nil {
-		err = g.shareLifelines(ctx)
+		g, err = g.complete(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
-	if cfg.address == "" || g.Machines() > 1 {
-		return g, nil
+	return g, nil
+}
+
+// complete follows the bootstrap of a job. It returns the group to use, or with an error the group to close.
+func (g *Group) complete(ctx context.Context) (*Group, error) {
+	err := g.shareSettings(ctx)
+	if err == nil && (g.address != "" || g.apart) {
+		err = g.locate(ctx)
+	}
+	if err == nil {
+		err = g.startHealth(ctx)
+	}
+	if err != nil || g.address == "" || g.Machines() > 1 {
+		return g, err
 	}
 	// The ranks connected over TCP, but are on one machine, where they can pass descriptors.
 	local, err := g.split(ctx, 0, 0)
-	return local, errors.Join(err, g.Close())
+	if err != nil {
+		return g, err
+	}
+	local.becomeJob(g)
+	local.previous = g.previous
+	local.view().MakeJob()
+	return local, g.Close()
 }

@@ -2,12 +2,15 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +22,7 @@ import (
 // placement is where a group's ranks are. Its zero value is one machine.
 type placement struct {
 	machines  []int // by rank, numbered in order of their lowest ranks
+	nodes     []int // the same, as if the ranks were not Apart; only while a job starts
 	count     int
 	localRank int
 	host      netip.Addr
@@ -67,9 +71,10 @@ func (g *Group) Silence() time.Duration { return g.silence }
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// settings is what rank 0 decides for a job that may span machines.
+// settings is what rank 0 decides for a job.
 type settings struct {
 	Token   string        `json:"token"`
+	Name    string        `json:"name"`
 	Silence time.Duration `json:"silence"`
 	// Host is for the ranks that reached rank 0 over loopback.
 	Host netip.Addr `json:"host"`
@@ -77,9 +82,6 @@ type settings struct {
 
 // locate finds out which ranks share a machine, by trying: those that do can reach one abstract socket.
 func (g *Group) locate(ctx context.Context) error {
-	if err := g.shareSettings(ctx); err != nil {
-		return err
-	}
 	name, stop, err := g.nameMachine(ctx)
 	defer stop()
 	parcels, err := g.exchange(ctx, "Locate", Parcel{Data: name}, err)
@@ -96,6 +98,9 @@ func (g *Group) locate(ctx context.Context) error {
 		if rank < g.rank && bytes.Equal(parcel.Data, name) {
 			g.where.localRank++
 		}
+	}
+	g.where.nodes = slices.Clone(names)
+	for rank := range names {
 		if g.apart {
 			names[rank] = rank
 		}
@@ -109,7 +114,7 @@ func (g *Group) shareSettings(ctx context.Context) error {
 	var mine Parcel
 	var err error
 	if g.hub != nil {
-		mine.Data, err = json.Marshal(settings{Token: rand.Text(), Silence: g.silence, Host: g.hub.sharedHost()})
+		mine.Data, err = json.Marshal(settings{Token: rand.Text(), Name: cmp.Or(g.entrance.Name, strings.ToLower(rand.Text()[:10])), Silence: g.silence, Host: g.hub.sharedHost()})
 	}
 	parcels, err := g.exchange(ctx, "Settings", mine, err)
 	if err != nil {
@@ -119,6 +124,7 @@ func (g *Group) shareSettings(ctx context.Context) error {
 		return invalid("the settings of rank 0 are malformed")
 	}
 	g.identity, g.silence = c.Token, c.Silence
+	g.entrance.Name = c.Name
 	if own := hostOf(g.conn.LocalAddr()); own.IsLoopback() && c.Host.IsValid() {
 		g.where.host = c.Host // this rank is on rank 0's machine
 	} else if own.IsValid() {

@@ -14,11 +14,14 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cluster/launchenv"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 const (
 	// MaxSize is the greatest number of ranks in a job.
 	MaxSize = 1 << 16
+
+	maxName = 1 << 10
 
 	defaultTimeout = 2 * time.Minute
 	defaultSilence = 30 * time.Second
@@ -45,17 +48,21 @@ type Options struct {
 	// unless the ranks are one user's and meet on one machine. White space around it,
 	// or around Name or Address, is dropped.
 	Secret string
-	// Timeout bounds the wait for the other ranks to arrive (default 2 minutes).
+	// Join makes this rank a newcomer to a running job (default HALYARD_JOIN=1), which admits
+	// it in [Group.Grow]. Name finds that job on this machine, and Address on the machine
+	// of any of its ranks. Rank, Size and the launcher play no part.
+	Join bool
+	// Timeout bounds the wait for the other ranks to arrive, or for a running job to grow (default 2 minutes).
 	Timeout time.Duration
-	// Silence is how long a rank may go unheard in a group that spans machines before
-	// it counts as lost (default HALYARD_SILENCE, such as "10" or "500ms", else 30 seconds).
+	// Silence is how long a rank may go unheard, as one that is suspended or cut off does,
+	// before it counts as lost (default HALYARD_SILENCE, such as "10" or "500ms", else 30 seconds).
 	// Rank 0's holds for all.
 	Silence time.Duration
 	// Apart treats each rank as a machine of its own, so that all traffic takes the
 	// network. All ranks must agree on it.
 	Apart bool
 	// Logger is warned once if this rank has waited 10 seconds for the others to
-	// arrive, or cannot accept them (default [slog.Default]).
+	// arrive, or a minute in a later call, or cannot accept them (default [slog.Default]).
 	Logger *slog.Logger
 }
 
@@ -68,9 +75,15 @@ type config struct {
 	apart      bool
 	timeout    time.Duration
 	silence    time.Duration
-	jobRanks   []int // of a sub-group's ranks
 	// ownUserOnly is for a hub on TCP with no secret, whose identity anyone may know.
 	ownUserOnly bool
+	protocol    *netconn.Protocol // if it is not the hub's
+
+	entrance entrance
+	newcomer bool
+	whole    bool // the group is the job, not a part of it
+	epoch    int
+	previous []int // each rank's number in the epoch before
 
 	logger    *slog.Logger
 	origin    string // what gave the place and the address
@@ -82,13 +95,20 @@ func invalid(format string, args ...any) error {
 	return errs.New(errs.ErrInvalidArgument, format, args...)
 }
 
+// warner returns where the warnings go that a person must see.
+func (cfg config) warner() *slog.Logger { return cmp.Or(cfg.logger, slog.Default()) }
+
 func (o Options) resolve(ctx context.Context) (config, error) {
-	place, err := o.place(ctx)
+	newcomer, err := o.isNewcomer()
+	place := launchenv.Place{Size: 1}
+	if err == nil && !newcomer {
+		place, err = o.place(ctx)
+	}
 	if err != nil {
 		return config{}, err
 	}
 	cfg := config{
-		rank: place.Rank, size: place.Size, apart: o.Apart,
+		rank: place.Rank, size: place.Size, apart: o.Apart, newcomer: newcomer, whole: true,
 		logger: o.Logger, origin: o.origin(place), hint: place.Hint,
 		secret: setting(o.Secret, secretVariable), timeout: cmp.Or(o.Timeout, defaultTimeout),
 	}
@@ -97,9 +117,15 @@ func (o Options) resolve(ctx context.Context) (config, error) {
 		return cfg, err
 	}
 	name, address := setting(o.Name, launchenv.JobVariable), setting(o.Address, addressVariable)
+	cfg.entrance = entrance{Name: name, Address: address, secret: cfg.secret}
 	switch {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
+	case len(name) > maxName:
+		err = invalid("the job's name (%s) has %d bytes, which is over the limit of %d", launchenv.JobVariable, len(name), maxName)
+	case newcomer && name+address == "":
+		err = invalid("a newcomer (%s) needs the job's name in %s, or the host of one of its ranks in %s", launchenv.JoinVariable, launchenv.JobVariable, addressVariable)
+	case newcomer:
 	case place.Size < 1 || place.Size > MaxSize:
 		err = invalid("a job has 1 to %d ranks, not %d (%s)", MaxSize, place.Size, cfg.origin)
 	case place.Rank < 0 || place.Rank >= place.Size:
@@ -115,6 +141,7 @@ func (o Options) resolve(ctx context.Context) (config, error) {
 		cfg.ownUserOnly = cfg.secret == ""
 		if address == "" {
 			cfg.origin += ", with the host in " + place.Leader.Variable
+			cfg.entrance.Address = place.Leader.Host
 		}
 	case place.Identity+name == "":
 		err = invalid("nothing tells this job of %d ranks (%s) from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",
@@ -123,6 +150,21 @@ func (o Options) resolve(ctx context.Context) (config, error) {
 		cfg.identity = fmt.Sprintf("%q %q", name, place.Identity)
 	}
 	return cfg, err
+}
+
+func (o Options) isNewcomer() (bool, error) {
+	text := launchenv.Getenv(launchenv.JoinVariable)
+	if o.Join || text == "" {
+		return o.Join, nil
+	}
+	switch input.Keyword(text) {
+	case "1", "true", "yes", "on":
+		return true, nil
+	case "0", "false", "no", "off":
+		return false, nil
+	default:
+		return false, invalid("%s is %s, and must be 1 or 0", launchenv.JoinVariable, input.Quote(text))
+	}
 }
 
 func (o Options) place(ctx context.Context) (launchenv.Place, error) {

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
@@ -58,19 +59,30 @@ func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
 	return nil, errors.Join(err, sub.Close())
 }
 
+// subgroup returns a group of some of this one's ranks, which is yet to bootstrap.
 func (g *Group) subgroup(members []int, identity string) *Group {
-	cfg := config{rank: slices.Index(members, g.rank), size: len(members), identity: identity, secret: g.secret, silence: g.silence, logger: g.logger}
+	sub := newGroup(config{
+		rank: slices.Index(members, g.rank), size: len(members), identity: identity, secret: g.secret,
+		silence: g.silence, logger: g.logger, warnAfter: g.warnAfter, epoch: g.epoch, entrance: entrance{Name: g.entrance.Name},
+	})
 	machines := make([]int, len(members))
 	for i, rank := range members {
-		cfg.jobRanks, machines[i] = append(cfg.jobRanks, g.jobRank(rank)), g.Machine(rank)
+		machines[i] = g.Machine(rank)
 	}
-	sub := newGroup(cfg)
-	sub.where = g.where
+	sub.where = placement{localRank: g.where.localRank, host: g.where.host}
 	sub.where.place(machines)
 	if sub.Machines() > 1 {
 		sub.address = netip.AddrPortFrom(g.where.host, 0).String() // on its rank 0; the others are told
 	}
+	topic := sha256.Sum256([]byte(identity))
+	sub.subscribe(g.view().Sub(base64.RawStdEncoding.EncodeToString(topic[:12]), members))
 	return sub
+}
+
+// becomeJob makes a new sub-group the successor of a whole job.
+func (g *Group) becomeJob(old *Group) {
+	g.whole, g.apart = true, old.apart
+	g.entrance = old.entrance
 }
 
 // form bootstraps the new group, if this rank is in one. All ranks vote after
@@ -85,7 +97,7 @@ func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 			mine.Data = []byte(sub.hub.listener.Addr().String())
 		}
 	}
-	hubs, err := g.exchange(ctx, "Split: hubs", mine, err)
+	hubs, err := g.exchange(ctx, "Split: hubs", mine, own(err))
 	if err != nil {
 		return err
 	}
@@ -93,23 +105,22 @@ func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 		sub.address = string(hubs[leader].Data)
 		err = sub.connectOnce(watched)
 	}
-	if err := g.Vote(ctx, err); err != nil {
+	if err := g.Vote(ctx, own(err)); err != nil {
 		return err
 	}
 	if sub != nil {
-		err = sub.sendHello(watched)
+		err = sub.enter(watched)
 		if err == nil {
-			err = sub.shareLifelines(watched)
+			sub.watchHub()
 		}
 	}
 	return g.Vote(ctx, err)
 }
 
-// connectOnce is for a hub that is known to listen, so a failure to reach it is final.
-func (g *Group) connectOnce(ctx context.Context) error {
-	err := g.connect(ctx, time.Time{}) // its port is one that the kernel picks
-	if _, unreached := errors.AsType[retryableError](err); unreached {
-		return errs.New(errs.ErrAborted, "%w", err)
+// own strips the number that a rank has in a sub-group from a failure of its own.
+func own(err error) error {
+	if blame, ok := errors.AsType[*errs.RankError](err); ok {
+		return blame.Err
 	}
 	return err
 }

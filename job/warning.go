@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 const (
@@ -52,8 +54,19 @@ func (g *Group) warnOfLongWait(ctx context.Context) (stop func()) {
 			}
 		default:
 		}
-		cmp.Or(g.logger, slog.Default()).WarnContext(ctx, "halyard: still waiting for other ranks to join the job",
+		g.warner().WarnContext(ctx, "halyard: still waiting for other ranks to join the job",
 			"rank", g.rank, "size", g.size, "awaiting", awaited, "at", cmp.Or(g.address, "this machine"), "from", g.origin, "timeout", g.timeout, hint)
 	})
 	return func() { cancel(); running.Wait() }
+}
+
+// warnOfLongRound asks the hub whom the round awaits, unless stop comes first. [Group.roundTrip] logs the answer.
+func (g *Group) warnOfLongRound(ctx context.Context, round uint64) (stop func() bool) {
+	if round == 0 || health.IsInner(ctx) {
+		return func() bool { return true }
+	}
+	conn := g.conn
+	return time.AfterFunc(cmp.Or(g.warnAfter, health.WarnAfter), func() {
+		_ = send(conn, request{Round: round, AskAwaited: true}, nil) // the round reports a failure
+	}).Stop
 }

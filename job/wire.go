@@ -48,7 +48,7 @@ type request struct {
 	Failure *remoteerr.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
-	// AskAwaited asks which ranks bootstrap waits for. It has no answer once bootstrap is over.
+	// AskAwaited asks which ranks the round waits for. It has no answer once that is over.
 	AskAwaited bool `json:"ask_awaited,omitempty"`
 
 	dropped bool // the hub had no room for its descriptor

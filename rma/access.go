@@ -51,7 +51,7 @@ func (a access) refuse(ranks []int, timeout time.Duration) error {
 	a.closed(own).Store(true)
 	for islandRank, rank := range ranks {
 		copies := a.copies(islandRank, own)
-		err := wait.For(ctx, func() bool { return copies.Load() == 0 || a.memory.Lost(islandRank) != nil })
+		err := wait.For(ctx, func() bool { return copies.Load() == 0 || !a.memory.MayWrite(islandRank) })
 		if err != nil {
 			return errs.New(errs.ErrBusy, "rank %d has a copy in flight with this rank's memory; Close may be tried again", rank)
 		}

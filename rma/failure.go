@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
@@ -85,40 +87,45 @@ func (s *Segment) fail(rank int, err error) {
 		return
 	}
 	blame := cmp.Or(fromIsland, &errs.RankError{Rank: rank, Err: err})
-	served, better := s.board.AwaitCauseOrFinalize(context.Background(), blame.Rank)
+	served, better := s.board.AwaitCauseOr(context.Background(), func() bool { return s.board.HasServed(blame.Rank) })
 	if served {
 		blame = &errs.RankError{Rank: blame.Rank, Err: errLeft}
 	}
 	s.abort(cmp.Or(better, error(blame)))
 }
 
-// watch has a failure end every wait, in a call or not, and releases the memory of peers that close. It
-// returns when open ends.
-func (s *Segment) watch(open context.Context) {
-	ticker := wait.NewTicker()
-	failed := s.alive.Done()
-	for {
-		select {
-		case <-ticker.Next():
-			s.endQueuedCopies(false)
-			if s.alive.Err() == nil {
-				s.check()
-			}
-		case <-failed:
-			failed = nil
-			if s.network.mesh != nil {
-				_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
-			}
-		case <-open.Done():
-			return
+// watch has a failure end every wait, in a call or not, and releases the memory of peers that close.
+func (s *Segment) watch(view *health.View) (stop func()) {
+	var checking health.Task // a check may wait for the device, or for the cause of a loss
+	closeMesh := sync.OnceFunc(func() {
+		if s.network.mesh != nil {
+			_ = s.network.mesh.Close() // fails what is pending; the segment's Close tries again
+		}
+	})
+	check := func() {
+		s.endQueuedCopies(false)
+		if s.alive.Err() == nil {
+			s.check()
+		}
+		if s.alive.Err() != nil {
+			closeMesh()
 		}
 	}
+	stopWaking := context.AfterFunc(s.alive, view.Wake)
+	unsubscribe := view.Watch(func() { checking.Try(check) })
+	return func() { stopWaking(); unsubscribe(); checking.Wait() }
 }
 
 func (s *Segment) check() {
 	if err := cmp.Or(s.board.Check(), s.device.Err()); err != nil {
 		s.abort(err)
 		return
+	}
+	if s.network.mesh != nil {
+		if err := s.network.mesh.Starved(); err != nil {
+			s.abort(err)
+			return
+		}
 	}
 	if blame := s.island.blame(); blame != nil {
 		s.fail(blame.Rank, blame.Err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/halyard/halyard/device"
@@ -117,10 +116,9 @@ func (s *setup) run(ctx context.Context, obtain func(*Segment) (device.Span, err
 	}
 	s.life.Defer(s.board.Close)
 	// The watcher is stopped last: what is closed before it may wait for a rank that goes silent.
-	var watcher sync.WaitGroup
-	open, stop := context.WithCancel(context.Background())
+	stopWatching := func() {}
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
-	s.life.Defer(func() error { stop(); watcher.Wait(); s.network.workers.Wait(); return nil })
+	s.life.Defer(func() error { stopWatching(); s.network.workers.Wait(); return nil })
 	whyNot, err := s.formIsland(ctx)
 	if err != nil {
 		return err
@@ -132,7 +130,7 @@ func (s *setup) run(ctx context.Context, obtain func(*Segment) (device.Span, err
 	}
 	s.assignRoutes(whyNot)
 	s.life.Settle = s.finish
-	watcher.Go(func() { s.watch(open) })
+	stopWatching = s.watch(s.board.View())
 	return nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/job"
 )
 
@@ -110,8 +111,8 @@ func (m *Memory) Multicast() device.Span {
 	return m.multicast.Span()
 }
 
-// Lost returns nil while the rank can still write, and an error of class
-// [errs.ErrPeerLost] once it has died, or has drained or closed its Memory.
+// Lost returns nil while the rank is there, and an error of class [errs.ErrPeerLost] once it
+// has died, has been silent for too long, or has drained or closed its Memory.
 func (m *Memory) Lost(rank int) error {
 	if err := m.checkRank(rank); err != nil {
 		return errs.Wrap("symmem.Lost", "", err)
@@ -121,6 +122,20 @@ func (m *Memory) Lost(rank int) error {
 	}
 	defer m.life.Release()
 	return m.lost(rank)
+}
+
+// MayWrite reports whether the rank can still write to this one's memory. One that is
+// lost for its silence can, since it may only be suspended.
+func (m *Memory) MayWrite(rank int) bool {
+	if m.checkRank(rank) != nil || m.life.Hold() != nil {
+		return false
+	}
+	defer m.life.Release()
+	return m.mayWrite(rank)
+}
+
+func (m *Memory) mayWrite(rank int) bool {
+	return m.pad.member(rank).left.Load() == 0 && health.Of(m.watch).MayWrite(rank)
 }
 
 var errLeft = errs.New(errs.ErrPeerLost, "has closed its symmetric memory")
@@ -165,7 +180,7 @@ func (m *Memory) Drain(ctx context.Context) error {
 		}
 		m.pad.member(m.rank).left.Store(1)
 		for rank := range m.ranks {
-			if m.lost(rank) == nil {
+			if m.mayWrite(rank) {
 				return false, nil
 			}
 		}

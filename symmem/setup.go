@@ -211,7 +211,6 @@ func (s *setup) openPad(file *os.File) (err error) {
 	}
 	s.life.Defer(s.pad.buffer.Close)
 	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
-	s.stop = make(chan struct{})
 	s.signalling, err = s.device.Borrow(s.pad.buffer.Span())
 	if err != nil || !s.device.Supports(device.CapStreamValues).Supported {
 		return err
@@ -228,8 +227,7 @@ func (s *setup) openPad(file *os.File) (err error) {
 
 // leave tells the other ranks that no more signals or writes will come from here.
 func (m *Memory) leave() error {
-	close(m.stop)
-	m.monitors.Wait()
+	m.stopMonitoring()
 	m.pad.member(m.rank).left.Store(1)
 	return nil
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 // awaited is a total that each of a range of ranks must reach on a channel.
@@ -16,13 +18,13 @@ type awaited struct {
 }
 
 // waiters keeps the waits that a device carries out. Those cannot be cancelled, so
-// a monitor goroutine releases them after a failure.
+// the health service's watcher releases them after a failure.
 type waiters struct {
-	waitMu    sync.Mutex
-	pending   []streamWait
-	monitored bool
-	monitors  sync.WaitGroup
-	stop      chan struct{}
+	waitMu       sync.Mutex
+	pending      []streamWait
+	anyPending   atomic.Bool
+	checking     health.Task
+	stopWatching func() // nil until a stream first waits
 }
 
 type streamWait struct {
@@ -95,28 +97,32 @@ func (m *Memory) failIfPeerLost(w awaited) error {
 func (m *Memory) monitor(w streamWait) {
 	m.waitMu.Lock()
 	defer m.waitMu.Unlock()
-	m.pending = append(m.pending, w)
-	if m.monitored {
-		return
-	}
-	m.monitored = true
-	m.monitors.Go(func() {
+	if len(m.pending) == 0 {
 		// A device that sleeps on a signal cannot announce it, so senders always wake us.
 		m.pad.member(m.rank).sleepers.Add(1)
-		defer m.pad.member(m.rank).sleepers.Add(-1)
-		ticker := wait.NewTicker()
-		for more := true; more; more = m.checkPending() {
-			select {
-			case <-m.stop:
-				return
-			case <-ticker.Next():
+	}
+	m.pending = append(m.pending, w)
+	m.anyPending.Store(true)
+	if m.stopWatching == nil {
+		check := m.checkPending
+		m.stopWatching = health.Of(m.watch).Watch(func() {
+			if m.anyPending.Load() {
+				m.checking.Try(check)
 			}
-		}
-	})
+		})
+	}
 }
 
-// checkPending looks at every pending wait, and says whether any is left.
-func (m *Memory) checkPending() bool {
+// stopMonitoring follows the last wait on a stream.
+func (m *Memory) stopMonitoring() {
+	if m.stopWatching != nil {
+		m.stopWatching()
+		m.checking.Wait()
+	}
+}
+
+// checkPending looks at every pending wait.
+func (m *Memory) checkPending() {
 	m.waitMu.Lock()
 	defer m.waitMu.Unlock()
 	if m.Err() == nil {
@@ -127,8 +133,9 @@ func (m *Memory) checkPending() bool {
 			m.release(w)
 		}
 	}
-	m.monitored = len(m.pending) > 0
-	return m.monitored
+	if len(m.pending) == 0 && m.anyPending.Swap(false) {
+		m.pad.member(m.rank).sleepers.Add(-1)
+	}
 }
 
 // release fails the stream and then stores the totals that it waits for. A rank that

@@ -58,6 +58,9 @@ type Library struct {
 	Capabilities map[device.Capability]device.Support
 	// SpansMachines says that one communicator can have ranks on several.
 	SpansMachines bool
+	// ChecksCalls says that the library itself refuses calls that differ between ranks, before
+	// any has a wrong result. Otherwise package ccl compares them.
+	ChecksCalls bool
 }
 
 // Transport is the type of that name in package p2p.
@@ -73,10 +76,28 @@ type Config struct {
 	// Blocking asks for the cheapest calls, at the price of [CapSafeAbort].
 	Blocking bool
 
+	// Explainer serves [Config.Explain].
+	Explainer Explainer
+
 	// These are for the bridge alone. Native is this rank's own library, if it has one,
 	// and Transport is set if the user has named one.
 	Native    Driver
 	Transport Transport
+}
+
+// Explainer is the recorder of package ccl, which knows every rank's calls.
+type Explainer interface {
+	Explain(ctx context.Context, cause error) error
+}
+
+// Explain returns the cause to abort with, for a call that has failed with cause under ctx. If
+// ctx has ended or the ranks' calls differ, that is an [*errs.RankError] which names the rank at
+// fault, and which Abort should pass to all ranks with its classes. It may take about a second.
+func (c Config) Explain(ctx context.Context, cause error) error {
+	if c.Explainer == nil {
+		return cause
+	}
+	return c.Explainer.Explain(ctx, cause)
 }
 
 // Comm is one rank of a communicator.
@@ -134,6 +155,14 @@ type Window interface {
 	Drain(ctx context.Context) error
 	// Close is local. If it fails, it may be called again.
 	Close() error
+}
+
+// Tracker is for a library that can tell how far its calls on streams have come. It needs no
+// capability. Without it, a call counts as finished once it is queued, so nobody is named for its hang.
+type Tracker interface {
+	// Progress counts the successful calls of Run with a stream: those that their streams have
+	// reached, and those that have finished without a failure. Any goroutine may call it.
+	Progress() (begun, finished uint64)
 }
 
 // Announcer is for a library that detects ranks that make different calls. It needs

@@ -2,14 +2,12 @@ package host
 
 import (
 	"context"
-	"fmt"
 	"math/bits"
 	"time"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/simd"
 )
 
@@ -17,6 +15,8 @@ const (
 	// maxInlineInWindow is where working in place starts to beat saving a round,
 	// unless ranks share cores, which makes a round cost a switch of processes.
 	maxInlineInWindow = 1 << 10
+	// maxBrief is the largest buffer whose size hardly shows in the time of a call.
+	maxBrief = 256
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
 	// From streamedStage bytes, so do stores to a stage or a ring: a peer reads a line
@@ -49,31 +49,13 @@ func signatureOf(call *driver.Call) signature {
 	return signature{uint64(call.Kind) | uint64(call.Type)<<8 | uint64(call.Op)<<16 | uint64(call.Peer)<<24, call.Count}
 }
 
-func (s signature) String() string {
-	kind, dataType := driver.Kind(s.what), driver.DataType(s.what>>8)
-	text := kind.String()
-	switch {
-	case kind == driver.AllToAllV:
-		text += fmt.Sprintf(" of %s", dataType)
-	case kind < driver.Barrier:
-		text += fmt.Sprintf(" of %d %s", s.count, dataType)
-	}
-	if kind.Reduces() {
-		text += fmt.Sprintf(" by %s", driver.Op(s.what>>16))
-	}
-	if kind.Rooted() {
-		text += fmt.Sprintf(" with root %d", s.what>>24)
-	}
-	return text
-}
-
 func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 	progress := &c.area(c.rank).progress
 	c.progress++
 	progress.Store(c.progress)
 	err := c.runCollective(ctx, call)
 	if err != nil {
-		c.Abort(err) // before we count as finished, or our leaving would seem harmless
+		c.fail(ctx, err) // before we count as finished, or our leaving would seem harmless
 	}
 	c.from[c.rank] = nil // it may point into a Go slice
 	c.throughCache = false
@@ -95,6 +77,9 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 	case err != nil:
 		return err
 	case routes&routeInline != 0:
+		if !c.yielded && bufferSize(call) <= maxBrief {
+			c.recorder.Brief()
+		}
 		for peer := range c.ranks {
 			c.from[peer] = unsafe.Pointer(&c.posted(peer).inline)
 		}
@@ -198,7 +183,7 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 		}
 		s := c.posted(peer)
 		if s.signature != mine {
-			return 0, c.mismatch()
+			return 0, errMismatch
 		}
 		routes, c.contended = routes&s.routes, c.contended || s.contended
 	}
@@ -208,21 +193,8 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 	return routes, nil
 }
 
-func (c *comm) mismatch() error {
-	calls := make([]string, c.ranks)
-	callers := map[string]int{}
-	for peer := range c.ranks {
-		calls[peer] = c.posted(peer).signature.String()
-		callers[calls[peer]]++
-	}
-	odd := 0 // the last of those whose call is the rarest
-	for peer, call := range calls {
-		if callers[call] <= callers[calls[odd]] {
-			odd = peer
-		}
-	}
-	return &errs.RankError{Rank: odd, Err: errs.New(errs.ErrInvalidArgument, "made a different call: %s", format.Disagreement(calls))}
-}
+// errMismatch is completed by [driver.Config.Explain], from the calls that package ccl has recorded.
+var errMismatch = errs.New(errs.ErrInvalidArgument, "made a different call")
 
 // streams reports whether the call's output is too large to be worth caching.
 func (c *comm) streams(call *driver.Call) bool {
@@ -233,7 +205,7 @@ func (c *comm) streams(call *driver.Call) bool {
 func (c *comm) inSteps(ctx context.Context, size int, do func(offset, size int)) error {
 	for offset := 0; offset < size; offset += directStep {
 		if offset > 0 {
-			if err := c.checkContext(ctx); err != nil {
+			if err := ctx.Err(); err != nil {
 				return err
 			}
 			if err := c.checkPeers(); err != nil {

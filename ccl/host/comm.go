@@ -10,6 +10,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -19,15 +20,18 @@ type comm struct {
 	config      driver.Config
 	rank, ranks int
 	layout
-	control *symmem.Memory
-	areas   []unsafe.Pointer
-	policy  wait.Policy
+	control  *symmem.Memory
+	areas    []unsafe.Pointer
+	policy   wait.Policy
+	recorder *recorder.Recorder // or nil
 
 	// Calls take numbered turns when they are made, and run in that order.
 	turns    atomic.Uint64
 	finished wait.Counter
 	queueMu  sync.Mutex
 	spare    []*batch
+	// These count batches.
+	begun, succeeded atomic.Uint64
 
 	windowsMu sync.Mutex
 	windowIDs uint64
@@ -39,6 +43,7 @@ type comm struct {
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
 	sources, targets []unsafe.Pointer
+	yielded          bool // in the latest round
 	throughCache     bool
 	contended        bool // some rank said so in the last call, which all ranks know alike
 	saidContended    bool
@@ -53,6 +58,7 @@ var _ interface {
 	driver.Registrar
 	driver.WindowRegistrar
 	driver.Announcer
+	driver.Tracker
 } = (*comm)(nil)
 
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
@@ -73,7 +79,7 @@ func (c *comm) runInTurn(ctx context.Context, turn uint64, calls []driver.Call) 
 		err = c.run(ctx, calls)
 	}
 	if err != nil {
-		c.Abort(err)
+		c.fail(ctx, err)
 		return wait.Ended(ctx, c.Err())
 	}
 	return nil
@@ -116,6 +122,14 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 func (c *comm) idle(ctx context.Context) error {
 	turns := c.turns.Load()
 	return wait.For(ctx, func() bool { return c.finished.Load() >= turns })
+}
+
+// fail aborts the communicator for a call that has begun.
+func (c *comm) fail(ctx context.Context, err error) {
+	if c.Err() == nil {
+		err = c.config.Explain(ctx, err)
+	}
+	c.Abort(err)
 }
 
 func (c *comm) Abort(cause error) {

@@ -4,7 +4,7 @@
 // Reductions fold the ranks in order, and 16-bit floats accumulate in float32, so
 // every rank gets the same bits, run after run, wherever the buffers lie. Ranks that
 // call different collectives, or whose Send and Recv differ in length or type, get an
-// error, not a hang. Two ranks that each wait in a Recv for the other wait until a context ends.
+// error, not a hang.
 //
 // A collective is a series of rounds, in each of which every rank fills a slot and
 // waits for the others'. The first round compares the calls and picks a route:
@@ -24,6 +24,7 @@ import (
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -41,7 +42,7 @@ func (library) Backend() string { return devicehost.Name }
 func (library) Probe() (driver.Library, error) {
 	yes := device.Support{Supported: true}
 	return driver.Library{
-		Version: "built in, " + simd.Name() + " kernels",
+		Version: "built in, " + simd.Name() + " kernels", ChecksCalls: true,
 		Capabilities: map[device.Capability]device.Support{
 			driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes, driver.CapSafeAbort: yes,
 			driver.CapFP8: {Reason: "8-bit floats are moved, but not reduced, on the CPU"},
@@ -54,7 +55,7 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	if group.Size() > maxRanks {
 		return nil, errs.New(errs.ErrNotSupported, "a communicator on one machine has at most %d ranks, not %d", maxRanks, group.Size())
 	}
-	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
+	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size()), recorder: recorder.From(ctx)}
 	var err error
 	c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions())
 	if err != nil {

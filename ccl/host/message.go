@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"unsafe"
@@ -46,7 +47,7 @@ func (c *comm) exchangeMessages(ctx context.Context) (err error) {
 		case advanced():
 			spinner = c.policy.Spinner()
 			if err == nil && len(c.transfers) > 0 {
-				err = c.checkContext(ctx)
+				err = ctx.Err()
 			}
 		case spinner.Spin() || c.sleep(anyRank, advanced):
 		default:
@@ -137,7 +138,6 @@ func (c *comm) read(t *transfer) (bool, error) {
 
 // checkTransfers says why some transfer that is stuck will stay so, if one will.
 func (c *comm) checkTransfers(ctx context.Context) error {
-	var awaited []int
 	for _, t := range c.transfers {
 		peer := t.call.Peer
 		if err := c.gone(peer); err != nil {
@@ -149,13 +149,6 @@ func (c *comm) checkTransfers(ctx context.Context) error {
 		if c.area(peer).progress.Load() > c.progress {
 			return errs.New(errs.ErrInvalidArgument, "waits in %s for rank %d, which waits in a collective", t.call.Kind, peer)
 		}
-		if ctx.Err() != nil {
-			awaited = append(awaited, peer)
-		}
 	}
-	if awaited != nil {
-		slices.Sort(awaited)
-		return gaveUp(ctx, slices.Compact(awaited)...)
-	}
-	return c.Err()
+	return cmp.Or(ctx.Err(), c.Err())
 }

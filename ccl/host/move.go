@@ -101,7 +101,7 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {
 			copyIn(recv, own, unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset), c.streams(call))
 		}
-		if err := c.checkContext(ctx); err != nil {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		if err := c.syncRound(ctx); err != nil {

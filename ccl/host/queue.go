@@ -53,7 +53,11 @@ func (b *batch) keep(parts []driver.Part) []driver.Part {
 
 func (b *batch) run(ctx context.Context) error {
 	c := b.comm
+	c.begun.Add(1)
 	err := c.runInTurn(ctx, b.turn, b.calls)
+	if err == nil {
+		c.succeeded.Add(1)
+	}
 	clear(b.calls)
 	b.calls, b.parts = b.calls[:0], b.parts[:0]
 	c.queueMu.Lock()
@@ -61,3 +65,5 @@ func (b *batch) run(ctx context.Context) error {
 	c.spare = append(c.spare, b)
 	return err
 }
+
+func (c *comm) Progress() (begun, finished uint64) { return c.begun.Load(), c.succeeded.Load() }

@@ -86,7 +86,7 @@ func (c *comm) reduceStaged(ctx context.Context, call *driver.Call) error {
 				c.copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
 			}
 		}
-		if err := c.checkContext(ctx); err != nil {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		if err := c.syncRound(ctx); err != nil {

@@ -2,10 +2,8 @@ package host
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
@@ -25,6 +23,9 @@ func (c *comm) syncRound(ctx context.Context) error {
 	spinner := c.policy.Spinner()
 	for peer := range c.ranks {
 		for !c.arrived(peer) {
+			if err := c.checkFailed(); err != nil {
+				return err
+			}
 			if spinner.Spin() {
 				continue
 			}
@@ -36,6 +37,7 @@ func (c *comm) syncRound(ctx context.Context) error {
 			}
 		}
 	}
+	c.yielded = spinner.Yielded()
 	// A rank that gave up may have reused its buffers, so what we read from them is invalid.
 	return c.checkFailed()
 }
@@ -94,16 +96,12 @@ func (c *comm) checkRound(ctx context.Context) error {
 	if err := c.checkPeers(); err != nil || ctx.Err() == nil {
 		return err
 	}
-	var absent []int
 	for peer := range c.ranks {
 		if !c.arrived(peer) {
-			absent = append(absent, peer)
+			return ctx.Err()
 		}
 	}
-	if absent == nil {
-		return nil
-	}
-	return gaveUp(ctx, absent...)
+	return nil
 }
 
 // checkPeers fails if any rank is gone without having finished this collective. One
@@ -117,14 +115,6 @@ func (c *comm) checkPeers() error {
 	return c.Err()
 }
 
-// checkContext is for long work, in which a rank may never have to sleep.
-func (c *comm) checkContext(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return gaveUp(ctx)
-	}
-	return nil
-}
-
 var errClosed = errs.New(errs.ErrPeerLost, "has closed the communicator")
 
 func (c *comm) gone(peer int) error {
@@ -132,11 +122,4 @@ func (c *comm) gone(peer int) error {
 		return &errs.RankError{Rank: peer, Err: errClosed}
 	}
 	return c.control.Lost(peer)
-}
-
-func gaveUp(ctx context.Context, awaited ...int) error {
-	if awaited == nil {
-		return fmt.Errorf("gave up: %w", context.Cause(ctx))
-	}
-	return fmt.Errorf("gave up waiting for %s: %w", format.Ranks(awaited), context.Cause(ctx))
 }

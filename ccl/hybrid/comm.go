@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/internal/cluster/peers"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
@@ -28,14 +29,14 @@ type comm struct {
 	device      *device.Device
 	rank, ranks int
 	topology
-	island *ccl.Comm // nil on an island of one
-	mesh   *peers.Mesh
-	board  *board.Board
-	gates  *streamq.Pool
+	island   *ccl.Comm // nil on an island of one
+	mesh     *peers.Mesh
+	board    *board.Board
+	gates    *streamq.Pool
+	recorder *recorder.Recorder
 
 	// alive is cancelled once the watcher has seen a failure and stopped all traffic.
 	alive context.Context
-	wake  chan struct{}
 
 	// Calls take numbered turns when they are made, and run in that order.
 	turns    atomic.Uint64
@@ -56,6 +57,7 @@ var _ interface {
 	driver.Registrar
 	driver.WindowRegistrar
 	driver.Announcer
+	driver.Tracker
 	driver.Transporter
 } = (*comm)(nil)
 
@@ -85,11 +87,9 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 	for i := range calls {
 		switch call := &calls[i]; call.Kind {
 		case driver.Send:
-			c.board.CountSend(call.Peer)
-			c.messages = append(c.messages, message{peer: call.Peer, span: call.Send, outgoing: true})
+			c.messages = append(c.messages, message{peer: call.Peer, span: call.Send, signature: recorder.Signature(call), outgoing: true})
 		case driver.Recv:
-			c.board.CountReceive(call.Peer)
-			c.messages = append(c.messages, message{peer: call.Peer, span: call.Recv})
+			c.messages = append(c.messages, message{peer: call.Peer, span: call.Recv, signature: recorder.Signature(call)})
 		default:
 		}
 	}
@@ -106,20 +106,27 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 	return nil
 }
 
+// collective has every rank hear from every other, directly or not, so that none succeeds if their
+// calls differ. Within a machine, package ccl has compared them.
 func (c *comm) collective(ctx context.Context, call driver.Call) error {
-	switch call.Kind {
-	case driver.Barrier, driver.Split, driver.WindowRegister:
+	signature := recorder.Signature(&call)
+	movesNothing := call.Count == 0 && call.Kind != driver.AllToAllV
+	partial := call.Kind == driver.Broadcast || call.Kind == driver.Gather || call.Kind == driver.Scatter
+	if call.Kind >= driver.Barrier || (movesNothing || partial) && c.config.Group.Machines() > 1 {
 		word := c.slots[0].scratch.Slice(0, 1)
-		call.Send, call.Recv = word, word
-		call.Type, call.Count = driver.Uint8, 1
-	default:
+		if err := c.move(ctx, driver.Call{Kind: driver.Barrier, Type: driver.Uint8, Count: 1, Send: word, Recv: word}, signature); err != nil {
+			return err
+		}
 	}
-	if call.Count == 0 && call.Kind != driver.AllToAllV {
+	if movesNothing {
 		return nil
 	}
-	c.board.CountCollective()
+	return c.move(ctx, call, signature)
+}
+
+func (c *comm) move(ctx context.Context, call driver.Call, signature uint64) error {
 	for i := range c.slots {
-		c.slots[i].call, c.slots[i].digest = call, digest(&call)
+		c.slots[i].call, c.slots[i].signature = call, signature
 	}
 	switch call.Kind {
 	case driver.Gather, driver.Scatter, driver.AllToAll, driver.AllToAllV:

@@ -12,9 +12,10 @@ import (
 
 // message is a send to, or a receive from, any rank.
 type message struct {
-	peer     int
-	span     device.Span
-	outgoing bool
+	peer      int
+	span      device.Span
+	signature uint64
+	outgoing  bool
 }
 
 // sendRecv runs the pending messages concurrently: by the island's library inside it, by p2p outside.
@@ -30,9 +31,9 @@ func (c *comm) sendRecv(ctx context.Context, channel uint64) error {
 		switch {
 		case c.island != nil && c.places[m.peer].island == c.ownIsland:
 		case m.outgoing:
-			p.send(m.peer, m.span)
+			p.postSend(m.peer, m.span, m.signature)
 		default:
-			p.receive(m.peer, m.span)
+			p.postRecv(m.peer, m.span, m.signature)
 		}
 	}
 	local := func(m message) bool { return c.places[m.peer].island == c.ownIsland && m.span.Len() > 0 }
@@ -68,7 +69,7 @@ func (c *comm) onIsland(ctx context.Context, record func(*ccl.Group)) error {
 // exchange is for the collectives in which each block has one destination. It goes in
 // rounds, so that a rank whose output is its input can save what a round overwrites.
 func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
-	scratch := c.slots[0].scratch
+	scratch, signature := c.slots[0].scratch, c.slots[0].signature
 	piece := max(scratch.Len()/c.ranks, 1)
 	saves := call.Send.Overlaps(call.Recv) && (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV)
 	from, to := c.blocks(call, c.rank)
@@ -82,8 +83,11 @@ func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
 		for step := 1; step < c.ranks; step++ { // so that not all begin with the same peer
 			peer := (c.rank + step) % c.ranks
 			from, to := c.blocks(call, peer)
+			// Only the two ends of a part know its length, so they compare that even if it is 0.
+			compares := call.Kind == driver.AllToAllV && offset == 0
+			sent, received := signature+uint64(from.Len()), signature+uint64(to.Len())
 			from = clip(from, offset, piece)
-			if from.Len() > 0 {
+			if from.Len() > 0 || compares {
 				if saves {
 					saved := scratch.Slice(peer*piece, from.Len())
 					if err := c.copy(saved, from); err != nil {
@@ -91,11 +95,11 @@ func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
 					}
 					from = saved
 				}
-				c.messages = append(c.messages, message{peer: peer, span: from, outgoing: true})
+				c.messages = append(c.messages, message{peer: peer, span: from, signature: sent, outgoing: true})
 			}
 			to = clip(to, offset, piece)
-			if to.Len() > 0 {
-				c.messages = append(c.messages, message{peer: peer, span: to})
+			if to.Len() > 0 || compares {
+				c.messages = append(c.messages, message{peer: peer, span: to, signature: received})
 			}
 		}
 		if len(c.messages) == 0 {

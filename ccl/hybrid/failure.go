@@ -4,29 +4,46 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
-	wait.TrySend(c.wake, struct{}{})
+	c.board.View().Wake()
 }
 
 func (c *comm) Err() error { return c.board.Err() }
 
+const islandCauseWaits = 4
+
 // fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
 func (c *comm) fail(ctx context.Context, err error) error {
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		err = fmt.Errorf("gave up: %w", context.Cause(ctx))
-	} else if errors.Is(err, errs.ErrPeerLost) || errors.Is(err, errs.ErrAborted) {
+	switch {
+	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+	case errors.Is(err, errs.ErrPeerLost):
 		err = cmp.Or(c.board.AwaitCause(ctx), err)
+	case c.abortedByAnother(err): // it may be asking the others who is at fault
+		for range islandCauseWaits {
+			if cause := c.board.AwaitCause(ctx); cause != nil {
+				err = cause
+				break
+			}
+		}
+	}
+	if c.Err() == nil {
+		err = c.config.Explain(ctx, err)
 	}
 	c.Abort(err)
 	return wait.Ended(ctx, c.Err())
+}
+
+// abortedByAnother reports whether the island has failed because of another of its ranks.
+func (c *comm) abortedByAnother(err error) bool {
+	blame, ok := errors.AsType[*errs.RankError](err)
+	return ok && blame.Rank != c.rank && c.island != nil && c.island.Err() != nil
 }
 
 // fromIsland translates the island rank in an error to a rank of this communicator.
@@ -53,38 +70,41 @@ func (c *comm) ownVote(result error) error {
 	}
 }
 
-// startWatching starts the goroutine that ends every wait after a failure, even between calls.
+// startWatching subscribes to the health service, so that a failure ends every wait, even between calls.
 func (c *comm) startWatching() {
 	var cancel context.CancelCauseFunc
 	c.alive, cancel = context.WithCancelCause(context.Background())
-	c.wake = make(chan struct{}, 1)
-	open, stop := context.WithCancel(context.Background())
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		if err := c.watch(open); err != nil {
-			c.Abort(err)
-			if c.island != nil {
-				c.island.Abort(c.Err())
-			}
-			_ = c.mesh.Close() // fails what is pending; the communicator's Close tries again
+	var stopping health.Task
+	stop := func(cause error) {
+		c.Abort(cause)
+		if c.island != nil {
+			c.island.Abort(c.Err())
 		}
-		cancel(cmp.Or(c.Err(), errs.ErrClosed))
+		_ = c.mesh.Close() // fails what is pending; the communicator's Close tries again
+		cancel(c.Err())
+	}
+	unsubscribe := c.board.View().Watch(func() {
+		if c.alive.Err() != nil {
+			return
+		}
+		if err := cmp.Or(c.Err(), c.device.Err(), c.mesh.Starved()); err != nil {
+			stopping.Try(func() { stop(err) })
+		}
 	})
-	c.life.Settle = func(context.Context) error { stop(); watcher.Wait(); return nil }
+	c.life.Settle = func(context.Context) error {
+		unsubscribe()
+		stopping.Wait()
+		cancel(cmp.Or(c.Err(), errs.ErrClosed))
+		return nil
+	}
 }
 
-// watch returns a failure, or nil when open ends.
-func (c *comm) watch(open context.Context) error {
-	ticker := wait.NewTicker()
-	for {
-		select {
-		case <-c.wake:
-		case <-ticker.Next():
-		case <-open.Done():
-			return nil
-		}
-		if err := cmp.Or(c.board.Check(), c.device.Err()); err != nil {
-			return err
+// awaits reports whether a call is waiting for the rank's message, or for it to take one.
+func (c *comm) awaits(rank int) bool {
+	for i := range c.slots {
+		if c.slots[i].awaited.Load() == int64(rank)+1 {
+			return true
 		}
 	}
+	return false
 }

@@ -18,10 +18,10 @@ import (
 
 func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
 	for want, call := range map[string]func(context.Context, *ccl.Comm) error{
-		"differs from the call of rank": func(ctx context.Context, c *ccl.Comm) error {
+		"by sum on rank 0; AllReduce of 4 int64 by prod on rank 1": func(ctx context.Context, c *ccl.Comm) error {
 			return ccl.AllReduce(ctx, c, make([]int, 4), make([]int, 4), ccl.Op(c.Rank()))
 		},
-		"expects 8 bytes from rank 0, which sent 16": func(ctx context.Context, c *ccl.Comm) error {
+		"rank 1: expects 8 uint8 from rank 0, which sends 16 uint8": func(ctx context.Context, c *ccl.Comm) error {
 			// The barrier gives the result, since the send may be done before the refusal.
 			if c.Rank() == 1 {
 				_ = c.Recv(ctx, device.SpanOf(make([]byte, 8)), ccl.Uint8, 0, nil)

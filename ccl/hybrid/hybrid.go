@@ -18,8 +18,10 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/binding/average"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/internal/cluster/peers"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/internal/cluster/streamq"
 )
 
@@ -41,7 +43,7 @@ func (bridge) Probe() (driver.Library, error) {
 }
 
 func (bridge) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {
-	c := &comm{config: config, device: config.Device, rank: config.Group.Rank(), ranks: config.Group.Size()}
+	c := &comm{config: config, device: config.Device, rank: config.Group.Rank(), ranks: config.Group.Size(), recorder: recorder.From(ctx)}
 	c.life.Init("communicator", c.device.Options().CloseTimeout)
 	if err := c.setUp(ctx); err != nil {
 		return nil, c.life.Fail(err)
@@ -76,6 +78,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	}
 	c.life.Defer(c.mesh.Close)
 	c.startWatching()
+	c.recorder.OnAwaits(c.awaits)
 	return nil
 }
 
@@ -127,7 +130,7 @@ func (c *comm) formIsland(ctx context.Context) error {
 		return err
 	}
 	if group != nil {
-		c.island, err = ccl.New(ctx, group, c.device, ccl.Options{Driver: c.config.Native, Logger: c.config.Logger, Blocking: c.config.Blocking})
+		c.island, err = ccl.New(health.Inner(ctx), group, c.device, ccl.Options{Driver: c.config.Native, Logger: c.config.Logger, Blocking: c.config.Blocking})
 		if err == nil {
 			c.life.Defer(c.island.Close)
 		}

@@ -3,6 +3,7 @@ package hybrid
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -19,6 +20,8 @@ type queue struct {
 	mu      sync.Mutex
 	batches []*batch // the first is the worker's
 	worker  sync.WaitGroup
+
+	begun, succeeded atomic.Uint64
 }
 
 type batch struct {
@@ -83,12 +86,16 @@ func (c *comm) release(b *batch) {
 func (c *comm) work(b *batch) {
 	for ; b != nil; b = c.queue.next() {
 		// The stream learns of a failure from the communicator.
-		_ = c.inTurn(c.alive, b.turn, func() error {
+		err := c.inTurn(c.alive, b.turn, func() error {
 			if err := b.gate.Await(c.alive); err != nil {
 				return err
 			}
+			c.queue.begun.Add(1)
 			return c.run(c.alive, b.calls)
 		})
+		if err == nil {
+			c.queue.succeeded.Add(1)
+		}
 		b.gate.Open()
 		c.release(b)
 	}
@@ -102,4 +109,8 @@ func (q *queue) next() *batch {
 		return nil
 	}
 	return q.batches[0]
+}
+
+func (c *comm) Progress() (begun, finished uint64) {
+	return c.queue.begun.Load(), c.queue.succeeded.Load()
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -12,12 +12,12 @@ import (
 	"github.com/halyard/halyard/p2p"
 )
 
-// A tag is a channel, in which messages match in order, above a digest of the call.
+// A tag is a channel, in which messages match in order, above the signature of the call.
 const (
 	userChannel = iota // for Send and Recv
 	firstSlotChannel
-	channelShift = 56
-	digestMask   = 1<<channelShift - 1
+	channelShift  = 56
+	signatureMask = 1<<channelShift - 1
 )
 
 // pipelineSlot holds the buffers and p2p operations of one chunk in flight. One goroutine uses it at a time.
@@ -28,16 +28,17 @@ type pipelineSlot struct {
 	// Host memory for a slice: what arrives, and on a GPU what it is reduced into.
 	inbox, staged device.Span
 
-	call     driver.Call
-	digest   uint64 // of the user's call, which call may be a step of
-	chunk    extent
-	segments []extent
+	call      driver.Call
+	signature uint64 // of the user's call, which call may be a step of
+	chunk     extent
+	segments  []extent
 	// notFinite says that this rank's slice of an average has an infinity or a NaN.
 	notFinite bool
 
 	sends    []sending
 	receives []receiving
-	postErr  error // the first post that failed
+	postErr  error        // the first post that failed
+	awaited  atomic.Int64 // 1 + the rank that complete waits for, or 0
 }
 
 type sending struct {
@@ -48,31 +49,32 @@ type sending struct {
 type receiving struct {
 	*p2p.Receiving
 	peer, size int
+	tag        p2p.Tag
 }
 
-// tag includes the digest, so that ranks whose messages match detect that their calls differ.
-func (p *pipelineSlot) tag() uint64 {
-	if p.channel == userChannel {
-		return 0
-	}
-	return p.channel<<channelShift | p.digest>>(64-channelShift)
+// tag includes the signature, so that ranks whose messages match detect that their calls differ.
+func (p *pipelineSlot) tag(signature uint64) p2p.Tag {
+	return p2p.Tagged(p.channel<<channelShift | signature&signatureMask)
 }
 
-func digest(call *driver.Call) (sum uint64) {
-	for _, field := range [...]int{int(call.Kind), int(call.Type), int(call.Op), call.Peer, call.Count} {
-		sum = (sum + uint64(field) + 1) * 0x9e3779b97f4a7c15
-	}
-	return sum
-}
-
+// send is for a step of a collective, whose length both ends know.
 func (p *pipelineSlot) send(rank int, from device.Span) {
-	if from.Len() == 0 {
-		return
+	if from.Len() > 0 {
+		p.postSend(rank, from, p.signature)
 	}
+}
+
+func (p *pipelineSlot) receive(rank int, into device.Span) {
+	if into.Len() > 0 {
+		p.postRecv(rank, into, p.signature)
+	}
+}
+
+func (p *pipelineSlot) postSend(rank int, from device.Span, signature uint64) {
 	s := sending{peer: rank}
 	peer, err := p.mesh.Peer(rank)
 	if err == nil {
-		s.Sending, err = peer.PostSend(p2p.Tagged(p.tag()), from, p2p.SendOptions{})
+		s.Sending, err = peer.PostSend(p.tag(signature), from, p2p.SendOptions{})
 	}
 	if err == nil {
 		p.sends = append(p.sends, s)
@@ -80,14 +82,11 @@ func (p *pipelineSlot) send(rank int, from device.Span) {
 	p.postErr = cmp.Or(p.postErr, withRank(rank, err))
 }
 
-func (p *pipelineSlot) receive(rank int, into device.Span) {
-	if into.Len() == 0 {
-		return
-	}
-	r := receiving{peer: rank, size: into.Len()}
+func (p *pipelineSlot) postRecv(rank int, into device.Span, signature uint64) {
+	r := receiving{peer: rank, size: into.Len(), tag: p.tag(signature)}
 	peer, err := p.mesh.Peer(rank)
 	if err == nil {
-		r.Receiving, err = p.mesh.PostRecv(peer, p2p.Tagged(p.tag()).Ignoring(digestMask), into, p2p.Report{})
+		r.Receiving, err = p.mesh.PostRecv(peer, r.tag.Ignoring(signatureMask), into, p2p.Report{})
 	}
 	if err == nil {
 		p.receives = append(p.receives, r)
@@ -107,11 +106,14 @@ func withRank(rank int, err error) error {
 func (p *pipelineSlot) complete(ctx context.Context) error {
 	err := p.postErr
 	for i := 0; i < len(p.receives) && err == nil; i++ {
+		p.awaited.Store(int64(p.receives[i].peer) + 1)
 		err = p.received(ctx, p.receives[i])
 	}
 	for i := 0; i < len(p.sends) && err == nil; i++ {
+		p.awaited.Store(int64(p.sends[i].peer) + 1)
 		err = p.sent(ctx, p.sends[i])
 	}
+	p.awaited.Store(0)
 	if err != nil {
 		err = p.fail(ctx, err) // the watcher then fails the other operations
 		for _, r := range p.receives {
@@ -128,11 +130,15 @@ func (p *pipelineSlot) complete(ctx context.Context) error {
 	return err
 }
 
-// sent allows for a peer that finished and closed before its acknowledgement was sent.
+// sent allows for a peer that has finished and gone before its acknowledgement was sent. In
+// a collective this rank's result does not depend on that.
 func (p *pipelineSlot) sent(ctx context.Context, s sending) error {
 	err := s.Wait(ctx)
+	if errors.Is(err, errs.ErrPeerLost) && p.channel != userChannel {
+		return p.Err()
+	}
 	if errors.Is(err, errs.ErrPeerLost) {
-		if served, cause := p.board.AwaitCauseOrFinalize(ctx, s.peer); served || cause != nil {
+		if served, cause := p.board.AwaitCauseOr(ctx, func() bool { return p.recorder.HasServed(s.peer) }); served || cause != nil {
 			return cause
 		}
 	}
@@ -141,16 +147,13 @@ func (p *pipelineSlot) sent(ctx context.Context, s sending) error {
 
 func (p *pipelineSlot) received(ctx context.Context, r receiving) error {
 	if err := r.Wait(ctx); err != nil && !errors.Is(err, p2p.ErrTruncated) {
-		if ctx.Err() != nil {
-			return fmt.Errorf("%w, waiting for rank %d", ctx.Err(), r.peer)
-		}
-		return withRank(r.peer, err)
+		return cmp.Or(ctx.Err(), withRank(r.peer, err))
 	}
 	switch got := r.Envelope(); {
-	case got.Tag != p2p.Tagged(p.tag()):
-		return errs.New(errs.ErrInvalidArgument, "its %s differs from the call of rank %d, in kind, count, type, operator or root", p.call.Kind, r.peer)
 	case got.Len != r.size:
 		return errs.New(errs.ErrInvalidArgument, "expects %d bytes from rank %d, which sent %d", r.size, r.peer, got.Len)
+	case got.Tag != r.tag:
+		return errs.New(errs.ErrInvalidArgument, "its call differs from that of rank %d, in kind, count, type, operator or root", r.peer)
 	default:
 		return nil
 	}

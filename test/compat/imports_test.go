@@ -15,10 +15,10 @@ var layers = [][]string{
 	{"internal/base/..."},
 
 	// Devices and jobs, which know nothing of each other.
-	{"device/driver", "internal/binding/dl", "internal/cluster/health", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
+	{"device/driver", "internal/binding/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
 	{"internal/binding/shim", "internal/cluster/netconn"},
-	{"internal/binding/gpu", "internal/cluster/health/pulse"},
-	{"device", "device/cuda", "device/host", "device/maca", "internal/cluster/health/lifeline"},
+	{"internal/binding/gpu", "internal/cluster/health"},
+	{"device", "device/cuda", "device/host", "device/maca"},
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
 
 	// Memory that is shared or moved between ranks.
@@ -27,6 +27,7 @@ var layers = [][]string{
 
 	// One-sided access and collectives.
 	{"rma", "ccl/driver"},
+	{"internal/cluster/recorder"},
 	{"ccl", "internal/binding/average"},
 	{"ccl/host", "ccl/hybrid", "internal/binding/gpuccl"},
 	{"ccl/nccl", "ccl/mccl"},

@@ -23,6 +23,13 @@ func NewMemory(size int) (*os.File, error) {
 	if err := CheckRoom(size); err != nil {
 		return nil, err
 	}
+	return newMemory(size, true)
+}
+
+// NewSparseMemory is [NewMemory] whose pages are taken only when they are first touched, as those of the heap are.
+func NewSparseMemory(size int) (*os.File, error) { return newMemory(size, false) }
+
+func newMemory(size int, committed bool) (*os.File, error) {
 	fd, err := unix.MemfdCreate("halyard", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, Error("memfd_create", err)
@@ -31,10 +38,10 @@ func NewMemory(size int) (*os.File, error) {
 	if err := unix.Ftruncate(fd, int64(size)); err != nil {
 		return nil, errors.Join(Error("ftruncate", err), file.Close())
 	}
-	if size >= hugeFrom {
+	if committed && size >= hugeFrom {
 		commitHugePages(fd, size)
 	}
-	for offset := 0; offset < size; offset += commitStep {
+	for offset := 0; committed && offset < size; offset += commitStep {
 		err := Retry(func() error { return unix.Fallocate(fd, 0, int64(offset), int64(min(commitStep, size-offset))) })
 		if err != nil {
 			return nil, errors.Join(Error("fallocate", err), file.Close())

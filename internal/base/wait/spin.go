@@ -85,6 +85,9 @@ func (s *Spinner) Spin() bool {
 	return !s.spent
 }
 
+// Yielded reports whether the wait has gone beyond its first few microseconds.
+func (s *Spinner) Yielded() bool { return s.began != 0 }
+
 func (s *Spinner) yield() bool {
 	if s.began == 0 {
 		s.began = now()

@@ -82,11 +82,16 @@ func (c *comm) averageWide(ctx context.Context, call *driver.Call, target C.hy_h
 	if target == 0 {
 		stream = devicedriver.DefaultStream
 	}
-	if c.stream != target {
-		if err := gpu.WaitEvent(stream, c.event); err != nil {
+	queue := c.nextQueue(target)
+	if queue.follow != 0 {
+		if err := gpu.WaitEvent(stream, devicedriver.Event(queue.follow)); err != nil {
 			return err
 		}
-		c.stream = target
+	}
+	if queue.before != 0 {
+		if err := gpu.RecordEvent(devicedriver.Event(queue.before), stream); err != nil {
+			return err
+		}
 	}
 	for piece := range average.Pieces(c.planner.stage, *call, c.planner.rank, 0, call.Send.Len()/call.Type.Size()) {
 		if err := c.averagePiece(ctx, piece, stream, target); err != nil {

@@ -112,7 +112,8 @@ static int64_t now(void) {
 }
 
 static int run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue queue) {
-	int code = queue.follow ? DRIVER(wait_event, queue.stream, queue.event, 0) : 0;
+	int code = queue.follow ? DRIVER(wait_event, queue.stream, queue.follow, 0) : 0;
+	if (!code && queue.before) code = DRIVER(record_event, queue.before, queue.stream);
 	if (code) return code;
 	code = count == 1 ? issue(cc, steps, queue.stream) : issue_group(cc, steps, count, queue.stream);
 	if (code == HY_CCL_IN_PROGRESS) {

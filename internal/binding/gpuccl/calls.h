@@ -36,7 +36,7 @@ typedef struct {
 // queued them, and first waited for if follow is set.
 typedef struct {
 	hy_handle stream, event;
-	int follow;
+	hy_handle follow, before; // events to wait for and then to record, if set, ahead of the work
 } hy_queue;
 
 #define HY_CCL_LIST(...) __VA_ARGS__

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -40,6 +39,7 @@ type comm struct {
 	cc     *callContext
 	thread *thread
 
+	progress progress
 	windowed sync.Map // the allocation of each open window, by its registration
 
 	// turn is held from the start of a call until the library has left "in progress".
@@ -47,6 +47,9 @@ type comm struct {
 	turn chan struct{}
 	// event follows all work that the library has queued. stream is where the latest went.
 	event     devicedriver.Event
+	previous  devicedriver.Event // does so if a call has failed before it could record event
+	upcoming  marks
+	ownEvent  devicedriver.Event // follows blocking calls
 	stream    C.hy_handle
 	ownStream devicedriver.Stream // for calls that are given none
 	planner   planner
@@ -57,29 +60,27 @@ type comm struct {
 
 var _ interface {
 	driver.Comm
+	driver.Tracker
 	driver.Allocator
 	driver.Registrar
 	driver.WindowRegistrar
-	driver.Announcer
 } = (*comm)(nil)
 
 func (c *comm) Abort(cause error) {
 	c.board.Abort(cause)
-	wait.TrySend(c.wake, struct{}{})
+	c.board.View().Wake()
 }
 
 func (c *comm) Err() error { return c.board.Err() }
 
 // fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
 func (c *comm) fail(ctx context.Context, err error) error {
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		err = gaveUp(ctx)
+	if c.Err() == nil {
+		err = c.config.Explain(ctx, err)
 	}
 	c.Abort(err)
 	return wait.Ended(ctx, c.Err())
 }
-
-func gaveUp(ctx context.Context) error { return fmt.Errorf("gave up: %w", context.Cause(ctx)) }
 
 // takeTurn must be followed by endTurn, if it succeeds.
 func (c *comm) takeTurn(ctx context.Context) error {
@@ -175,13 +176,6 @@ func (c *comm) whenIdle(ctx context.Context, step func() error) error {
 		return c.awaitMonitor(ctx)
 	}
 	return err
-}
-
-// Announce only counts the call, so that the monitor detects a rank that has closed. The
-// set-up that follows synchronizes the ranks itself.
-func (c *comm) Announce(context.Context, driver.Kind) error {
-	c.board.CountCollective()
-	return nil
 }
 
 func (c *comm) Finalize(ctx context.Context) error {

@@ -180,16 +180,16 @@ func TestAnAsynchronousErrorAborts(t *testing.T) {
 	})
 }
 
-func TestMismatchedCallsWaitUntilAContextEnds(t *testing.T) {
+func TestTheLibraryNeverSeesCallsThatDiffer(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
-		soon := r.endingAfter(len(comms), "AllReduce")
+		before := r.count("AllReduce")
 		failures := each(comms, func(c *ccl.Comm) error {
 			values := make([]int32, 1+c.Rank())
-			return ccl.AllReduce([]context.Context{t.Context(), soon, t.Context()}[c.Rank()], c, values, values, ccl.Sum)
+			return ccl.AllReduce(t.Context(), c, values, values, ccl.Sum)
 		})
-		assert.Contains(t, testutil.SameError(t, failures, errs.ErrAborted), "rank 1: gave up")
-		require.ErrorIs(t, failures[1], context.Canceled)
+		assert.Contains(t, testutil.SameError(t, failures, errs.ErrInvalidArgument), "AllReduce of 2 int32 by sum on rank 1")
+		assert.LessOrEqual(t, r.count("AllReduce")-before, 1)
 	})
 }
 
@@ -200,7 +200,7 @@ func TestACallThatWaitsInsideTheLibraryCanBeCancelled(t *testing.T) {
 		stream, span := r.stream(0), r.alloc(0, 8)
 		ctx := r.endingAfter(1, "Send")
 		require.ErrorIs(t, comms[0].Send(ctx, span, ccl.Uint8, 1, stream), context.Canceled)
-		r.requireAborted([]func(context.Context) error{stream.Wait}, "rank 0: gave up")
+		r.requireAborted([]func(context.Context) error{stream.Wait}, "rank 1: is behind")
 	})
 }
 

@@ -9,11 +9,13 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 )
 
@@ -27,10 +29,12 @@ const (
 	finalizeTimeout = time.Second
 )
 
-// monitor is the state of the goroutine that watches a communicator and ends it.
+// monitor is the communicator's subscription to the health service. Its task looks for a failure, and
+// ends the library's communicator.
 type monitor struct {
-	wake    chan struct{}
-	closing chan struct{}
+	task    health.Task
+	formed  atomic.Bool // from then on, package ccl knows whether a lost rank is needed
+	closing atomic.Bool
 	failed  chan struct{} // closed when the monitor has seen a failure
 	ended   chan struct{} // closed when the library's communicator is gone, and its kernels too
 	endErr  error         // from ending it; read after ended is closed
@@ -51,19 +55,28 @@ func (w *watchedContext) set(ctx context.Context) {
 }
 
 // ifEnded holds the lock, so that the call cannot return success meanwhile.
-func (w *watchedContext) ifEnded(abort func(error)) {
+func (w *watchedContext) ifEnded(fail func(context.Context)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ctx != nil && w.ctx.Err() != nil {
-		abort(gaveUp(w.ctx))
+		fail(w.ctx)
 	}
 }
 
 func (c *comm) startMonitor() {
-	stop := sync.OnceFunc(func() { close(c.closing) })
-	c.life.Settle = func(ctx context.Context) error { stop(); return c.awaitMonitor(ctx) }
-	c.life.Defer(func() (err error) { err, c.endErr = c.endErr, nil; return err })
-	go c.watch()
+	check := c.check
+	unsubscribe := c.board.View().Watch(func() { c.task.Try(check) })
+	c.life.Settle = func(ctx context.Context) error {
+		c.closing.Store(true)
+		c.task.Try(check)
+		return c.awaitMonitor(ctx)
+	}
+	c.life.Defer(func() (err error) {
+		unsubscribe()
+		c.task.Wait()
+		err, c.endErr = c.endErr, nil
+		return err
+	})
 }
 
 func (c *comm) awaitMonitor(ctx context.Context) error {
@@ -75,33 +88,35 @@ func (c *comm) awaitMonitor(ctx context.Context) error {
 	}
 }
 
-func (c *comm) watch() {
-	defer close(c.ended)
-	ticker := wait.NewTicker()
-	for c.Err() == nil {
-		select {
-		case <-c.wake:
-		case <-ticker.Next():
-			c.blockedCall.ifEnded(c.Abort)
-			if err := c.checkHealth(); err != nil {
-				c.Abort(err)
-			}
-		case <-c.closing:
-			if c.Err() == nil {
-				c.endErr = c.leave()
-				return
-			}
+func (c *comm) check() {
+	if wait.IsClosed(c.ended) {
+		return
+	}
+	if c.Err() == nil && c.closing.Load() {
+		c.endErr = c.leave()
+		close(c.ended)
+		return
+	}
+	if c.Err() == nil {
+		c.blockedCall.ifEnded(func(ctx context.Context) { _ = c.fail(ctx, ctx.Err()) }) // the call returns it
+		if err := c.checkHealth(); err != nil {
+			c.Abort(err)
 		}
 	}
-	close(c.failed)
-	c.endErr = c.abortLibrary()
-	c.awaitKernels()
-	c.board.SetQuiet()
+	if c.Err() != nil {
+		close(c.failed)
+		c.endErr = c.abortLibrary()
+		c.awaitKernels()
+		c.board.SetQuiet()
+		close(c.ended)
+	}
 }
 
 func (c *comm) checkHealth() error {
-	if err := c.board.Check(); err != nil {
-		return err
+	if !c.formed.Load() {
+		if err := c.board.Check(); err != nil {
+			return err
+		}
 	}
 	if err := c.config.Device.Err(); err != nil || !c.callMu.TryLock() {
 		return err
@@ -193,6 +208,7 @@ func (c *comm) awaitKernels() {
 	defer c.held.release()
 	gpu := c.cc.gpu
 	passed := func() (bool, error) { return gpu.QueryEvent(c.event) }
+	pollUntilDone(func() (bool, error) { return gpu.QueryEvent(c.previous) })
 	pollUntilDone(passed)
 	if len(c.held.spans) > 0 { // a failed call recorded no event after the work that it queued
 		stream := devicedriver.Stream(c.target(c.held.stream))

@@ -46,23 +46,21 @@ func (c *comm) checkReductions(calls []driver.Call) error {
 }
 
 func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	for i := range calls {
-		switch call := &calls[i]; {
-		case isEmpty(call):
-		case call.Kind == driver.Send:
-			c.board.CountSend(call.Peer)
-		case call.Kind == driver.Recv:
-			c.board.CountReceive(call.Peer)
-		default:
-			c.board.CountCollective()
-		}
-	}
 	if err := c.makeScaledSums(ctx, calls); err != nil {
 		return err
 	}
 	groups, err := c.planner.plan(calls)
 	if err != nil {
 		return err
+	}
+	var pair *eventPair
+	c.upcoming = marks{after: c.ownEvent}
+	if stream != nil {
+		pair, err = c.nextPair()
+		if err != nil {
+			return err
+		}
+		c.upcoming = marks{pair.before, pair.after}
 	}
 	target := c.target(stream)
 	for _, steps := range groups {
@@ -83,14 +81,15 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	if stream == nil {
 		return c.awaitWork(ctx)
 	}
+	if c.upcoming != (marks{}) {
+		pair = nil
+	}
+	c.progress.queued(pair)
 	return nil
 }
 
 func (c *comm) launch(ctx context.Context, steps []C.hy_step, target C.hy_handle) error {
-	c.next = launch{steps, C.hy_queue{stream: target, event: C.hy_handle(c.event)}}
-	if c.stream != target { // calls run in order, on whichever streams
-		c.stream, c.next.queue.follow = target, 1
-	}
+	c.next = launch{steps, c.nextQueue(target)}
 	return c.call(ctx, c.next.queue, c.issue)
 }
 

@@ -27,11 +27,12 @@ func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm
 	c := &comm{config: config, library: l, turn: make(chan struct{}, 1)}
 	c.blocking = config.Blocking && !l.constants.NeverBlocks || !l.support[NonBlocking].Supported
 	c.issue = c.next.issue
-	c.monitor = monitor{wake: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}), ended: make(chan struct{})}
+	c.failed, c.ended = make(chan struct{}), make(chan struct{})
 	c.life.Init("communicator", config.Device.Options().CloseTimeout)
 	if err := c.setUp(ctx); err != nil {
 		return nil, c.life.Fail(err)
 	}
+	c.formed.Store(true)
 	return c, nil
 }
 
@@ -100,11 +101,14 @@ func (c *comm) openCallContext() (err error) {
 	}
 	steps.Defer(func() error { return gpu.DestroyStream(c.ownStream) })
 	c.stream = C.hy_handle(c.ownStream)
-	c.event, err = gpu.NewEvent(false)
-	if err == nil {
-		steps.Defer(func() error { return gpu.DestroyEvent(c.event) })
+	c.ownEvent, err = gpu.NewEvent(false)
+	if err != nil {
+		return err
 	}
-	return err
+	c.event, c.previous = c.ownEvent, c.ownEvent
+	steps.Defer(func() error { return gpu.DestroyEvent(c.ownEvent) })
+	steps.Defer(func() error { return c.progress.destroy(gpu) })
+	return nil
 }
 
 // rankInfo is what a rank tells the others before any of them calls the library.

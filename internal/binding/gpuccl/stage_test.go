@@ -69,7 +69,7 @@ func TestASliceIsNotTouchedAfterACancelledCall(t *testing.T) {
 		comms := r.connect()
 		values := slices.Repeat([]int32{7}, 1<<19)
 		require.ErrorIs(t, ccl.AllReduce(r.endingAfter(1, "AllReduce"), comms[0], values, values, ccl.Sum), context.Canceled)
-		testutil.Refused(t, ccl.AllReduce(t.Context(), comms[1], []int32{1}, []int32{0}, ccl.Sum), errs.ErrAborted, "rank 0: gave up")
+		testutil.Refused(t, ccl.AllReduce(t.Context(), comms[1], []int32{1}, []int32{0}, ccl.Sum), errs.ErrAborted, "rank 0 gave up in AllReduce")
 		closeTogether(t, comms)
 		assert.False(t, slices.ContainsFunc(values, func(v int32) bool { return v != 7 }))
 	})

@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	joinVariable     = "HALYARD_JOIN"
 	restartsVariable = "HALYARD_RESTARTS"
 )
 
@@ -36,9 +35,9 @@ type rank struct {
 }
 
 func (s *supervisor) environment(slot int, joins bool) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, joinVariable+"=") })
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, launchenv.JoinVariable+"=") })
 	if joins {
-		env = append(env, joinVariable+"=1")
+		env = append(env, launchenv.JoinVariable+"=1")
 	}
 	return append(env,
 		launchenv.RankVariable+"="+strconv.Itoa(slot),

@@ -1,9 +1,8 @@
-// Package health holds the parts that tell which ranks have failed. It has no code of its own.
+// Package health is the failure detector of a job. Each rank runs one [Service], which
+// knows no device and needs no particular rank. Groups, communicators and segments
+// subscribe to it through a [View], and open no listener and start no watcher of their own.
 //
-//   - pulse sends heartbeats between machines, and with them each rank's status and latest note.
-//   - lifeline tells a job.Group which of its ranks are gone: by pipes on one machine, by pulse between several.
-//   - board tells the ranks of a communicator or segment that it has failed, and why, and which
-//     ranks have finalized: by shared memory on one machine, by pulse between several.
-//
-// Package job imports lifeline and pulse, and board imports job.
+// The ranks form a tree of connections, which mends itself when one goes. It carries
+// heartbeats, each change of a rank's status, and the notes that ranks post. A question
+// takes a connection of its own, so that it is answered while a rank in the tree is suspended.
 package health

@@ -23,6 +23,8 @@ const (
 	RankVariable = "HALYARD_RANK"
 	SizeVariable = "HALYARD_SIZE"
 	JobVariable  = "HALYARD_JOB"
+	// JoinVariable makes a process a newcomer to a running job.
+	JoinVariable = "HALYARD_JOIN"
 	// These two tell its ranks from ranks that are started by hand, and from those of another run.
 	LocalSizeVariable = "HALYARD_LOCAL_SIZE"
 	RunVariable       = "HALYARD_RUN_ID"

@@ -1,4 +1,4 @@
-// Package netconn is the socket code that job, health/pulse and p2p share: the accept loop
+// Package netconn is the socket code that job, health and p2p share: the accept loop
 // ([Serve]), length-prefixed JSON records ([WriteRecord]), and the handshake ([Protocol]).
 //
 // In the handshake both ends prove that they know a secret, which is never sent.
@@ -30,6 +30,9 @@ var ErrWrongSecret = errs.New(errs.ErrInvalidArgument, "the secret is wrong")
 
 // ErrOtherInstance is returned to a dialler, which has then sent nothing.
 var ErrOtherInstance = errors.New("another instance listens there")
+
+// ErrOtherProtocol is wrapped by the error for an end that speaks no version of the protocol.
+var ErrOtherProtocol = errors.New("the other end is not a Halyard")
 
 // Protocol is what a connection is for.
 type Protocol struct {
@@ -101,7 +104,7 @@ func (p Protocol) readPreamble(r io.Reader) ([]byte, error) {
 	}
 	switch version := preamble[magicSize]; {
 	case [magicSize]byte(preamble) != p.Magic:
-		return nil, errs.New(errs.ErrInvalidArgument, "the other end is not a Halyard %s", p.Name)
+		return nil, errs.New(errs.ErrInvalidArgument, "%w %s", ErrOtherProtocol, p.Name)
 	case version != p.Version:
 		return nil, errs.New(errs.ErrNotSupported, "the other end speaks version %d of the %s protocol, not %d", version, p.Name, p.Version)
 	default:

@@ -35,6 +35,8 @@ type Mesh struct {
 	metadata []job.Parcel
 	peers    []atomic.Pointer[p2p.Peer]
 
+	starved int
+
 	adding  sync.Mutex
 	callers map[string]*p2p.Peer // the first of each name to connect
 }
@@ -62,6 +64,24 @@ func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) 
 		err = errors.Join(err, engine.Close())
 	}
 	return nil, err
+}
+
+// starvedChecks is about a second of the health service's checks.
+const starvedChecks = 40
+
+// Starved is for a periodic check by one goroutine at a time. It returns an error once this rank has
+// been unable to accept a connection for a while. Peers would only see a wait, and blame each other.
+func (m *Mesh) Starved() error {
+	err := m.AcceptErr()
+	if err == nil {
+		m.starved = 0
+		return nil
+	}
+	m.starved++
+	if m.starved < starvedChecks {
+		return nil
+	}
+	return err
 }
 
 // Peer returns the same peer for a rank each time, even once it is lost. Until then it

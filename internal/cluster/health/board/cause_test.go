@@ -26,18 +26,18 @@ func TestALossWaitsForWhatTheBoardSaysOfIt(t *testing.T) {
 			for _, b := range boards {
 				testutil.Closing(t, b)
 			}
-			served, cause := boards[0].AwaitCauseOrFinalize(ctx, 1)
+			served, cause := boards[0].AwaitCauseOr(ctx, func() bool { return boards[0].HasServed(1) })
 			require.NoError(t, cause)
 			assert.False(t, served, "nothing has happened")
 
 			time.AfterFunc(10*time.Millisecond, boards[1].Finalize)
-			served, cause = boards[0].AwaitCauseOrFinalize(ctx, 1)
+			served, cause = boards[0].AwaitCauseOr(ctx, func() bool { return boards[0].HasServed(1) })
 			require.NoError(t, cause)
 			assert.True(t, served)
 
 			time.AfterFunc(10*time.Millisecond, func() { boards[2].Abort(errors.New("bad weights")) })
 			require.ErrorContains(t, boards[0].AwaitCause(ctx), "rank 2: bad weights")
-			served, cause = boards[0].AwaitCauseOrFinalize(ctx, 1)
+			served, cause = boards[0].AwaitCauseOr(ctx, func() bool { return boards[0].HasServed(1) })
 			require.ErrorContains(t, cause, "rank 2: bad weights")
 			assert.False(t, served)
 		})

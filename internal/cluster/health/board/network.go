@@ -4,118 +4,141 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
-	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/wait"
-	"github.com/halyard/halyard/internal/cluster/health/pulse"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/job"
 )
 
-// flushTime is how long a rank that leaves gives the others to finish. What it has sent
-// may still lie with a library that drops it when the communicator ends.
-const flushTime = time.Second
+const (
+	// flushTime is how long a rank that leaves gives the others to finish. What it has sent
+	// may still lie with a library that drops it when the communicator ends.
+	flushTime = time.Second
+	// decisionTime is how long a failure waits for the lowest rank, which may be suspended.
+	decisionTime = 500 * time.Millisecond
+)
 
-// network is the board of several machines. Each rank keeps the first failure that
-// it receives, so two that happen at once may give different ranks different causes.
-//
-// mu guards the fields below it, and is taken before the pulse's lock.
+// The notes. A rank proposes a failure, and the lowest that is there decides for the first that
+// it sees, so that all get the same.
+const (
+	proposalNote  = "proposal"
+	decisionNote  = "decision"
+	finalizedNote = "finalized"
+	quietNote     = "quiet"
+)
+
+// network is the board of several machines, on the notes of a view of its own. mu guards the
+// fields below it, and is taken before the health service's lock.
 type network struct {
-	pulse       *pulse.Pulse
-	rank, ranks int
-	silence     time.Duration
-	failure     atomic.Pointer[errs.Error]
+	view    *health.View
+	failure atomic.Pointer[errs.Error]
+	stop    func()
 
-	mu    sync.Mutex
-	notes map[int]note // of each rank that has posted one or is gone
-	noted []int        // their ranks, in order of arrival; it is only appended to
+	mu         sync.Mutex
+	closed     bool
+	seen       uint64    // the view's changes that have been read
+	proposal   []byte    // that of the lowest rank so far
+	proposedAt time.Time // when the first came
 }
 
-// note is the state that one rank publishes.
-type note struct {
-	Failure   *remoteerr.Error `json:"failure,omitempty"`
-	Culprit   int              `json:"culprit,omitempty"`
-	Quiet     bool             `json:"quiet,omitempty"`
-	Finalized bool             `json:"finalized,omitempty"`
-
-	Collectives uint64            `json:"collectives,omitempty"`
-	Messages    map[int][2]uint64 `json:"messages,omitempty"` // sent and received, by peer
+// failure is a failure as it travels.
+type failure struct {
+	Rank  int             `json:"rank"`
+	Error remoteerr.Error `json:"error"`
 }
 
-func newNetwork(ctx context.Context, group *job.Group, logger *slog.Logger) (backing, error) {
-	secret, err := group.Broadcast(ctx, []byte(rand.Text()), 0)
+func newNetwork(ctx context.Context, group *job.Group) (backing, error) {
+	topic, err := group.Broadcast(ctx, []byte(rand.Text()), 0)
 	if err != nil {
 		return nil, err
 	}
-	n := &network{rank: group.Rank(), ranks: group.Size(), silence: group.Silence(), notes: map[int]note{}}
-	n.pulse, err = pulse.Listen(pulse.Config{
-		Rank: n.rank, Size: n.ranks, Host: group.Host(), Secret: string(secret), Silence: n.silence, Logger: logger, OnChange: n.receive,
-	})
-	var mine job.Parcel
-	if err == nil {
-		mine.Data = n.pulse.Address()
+	ranks := make([]int, group.Size())
+	for rank := range ranks {
+		ranks[rank] = rank
 	}
-	parcels, err := group.Exchange(ctx, "board", mine, err)
-	if err == nil {
-		err = n.pulse.Start(ctx, func(rank int) []byte { return parcels[rank].Data })
-	}
-	if err == nil {
-		return n, nil
-	}
-	if n.pulse != nil {
-		n.pulse.Close()
-	}
-	return nil, err
+	n := &network{view: health.Of(group).Sub(string(topic), ranks)}
+	n.stop = n.view.Watch(n.update)
+	return n, nil
 }
 
-func (n *network) receive(rank int) {
+// update reads the notes, and decides if that falls to this rank.
+func (n *network) update() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	var received note
-	if _, data := n.pulse.Lookup(rank); data != nil {
-		if err := json.Unmarshal(data, &received); err != nil {
-			received = note{Culprit: rank, Failure: remoteerr.Pack(fmt.Errorf("sent a malformed note: %w", err))}
-		}
-	}
-	if _, known := n.notes[rank]; !known {
-		n.noted = append(n.noted, rank)
-	}
-	n.notes[rank] = received
-	if received.Failure != nil {
-		n.failure.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: received.Culprit, Err: received.Failure.Unpack()}))
-	}
-}
-
-func (n *network) publish(change func(*note)) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	own := n.notes[n.rank]
-	change(&own)
-	n.notes[n.rank] = own
-	data, _ := json.Marshal(own) // texts and numbers always encode
-	n.pulse.Post(data)
-}
-
-func (n *network) noteOf(rank int) note {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.notes[rank]
-}
-
-// Abort waits briefly until the failure is sent, since the caller may exit next.
-func (n *network) Abort(cause error) {
-	blame := remoteerr.Blame(n.rank, n.ranks, cause)
-	if !n.failure.CompareAndSwap(nil, remoteerr.Aborted(blame)) {
+	changes := n.view.Changes()
+	if n.failure.Load() != nil || changes == n.seen && n.proposal == nil {
 		return
 	}
-	n.publish(func(own *note) { own.Culprit, own.Failure = blame.Rank, remoteerr.Pack(blame.Err) })
-	wait.AtMost(wait.MaxSleep, n.pulse.Sent)
+	n.seen = changes
+	var proposal []byte
+	for _, rank := range slices.Sorted(slices.Values(n.view.Suspects())) {
+		if decision := n.view.Note(rank, decisionNote); decision != nil {
+			n.adopt(decision)
+			return
+		}
+		if proposal == nil {
+			proposal = n.view.Note(rank, proposalNote)
+		}
+	}
+	if proposal == nil {
+		return
+	}
+	if n.proposal == nil {
+		n.proposedAt = time.Now()
+	}
+	n.proposal = proposal
+	if n.decides() || time.Since(n.proposedAt) >= decisionTime {
+		n.view.Post(decisionNote, proposal)
+		n.adopt(proposal)
+	}
 }
+
+func (n *network) decides() bool {
+	for rank := range n.view.Rank() {
+		if n.view.Status(rank) == health.Alive {
+			return false
+		}
+	}
+	return true
+}
+
+func (n *network) adopt(note []byte) {
+	var f failure
+	if err := json.Unmarshal(note, &f); err != nil {
+		f = failure{Error: *remoteerr.Pack(err)}
+	}
+	n.failure.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: f.Rank, Err: f.Error.Unpack()}))
+}
+
+// Abort waits briefly for the decision, and until that is sent, since the caller may exit next.
+func (n *network) Abort(cause error) {
+	blame := remoteerr.Blame(n.view.Rank(), n.view.Size(), cause)
+	own, _ := json.Marshal(failure{blame.Rank, *remoteerr.Pack(blame.Err)}) // it is plain data
+	n.mu.Lock()
+	closed := n.closed
+	if !closed && n.proposal == nil && n.failure.Load() == nil {
+		n.view.Post(proposalNote, own)
+	}
+	n.mu.Unlock()
+	if closed {
+		n.adopt(own)
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), decisionTime+decisionTime/4)
+	defer cancel()
+	if n.view.Await(ctx, func() bool { n.update(); return n.Err() != nil }) != nil {
+		n.update()
+		n.adopt(own)
+	}
+	n.view.Flush()
+}
+
+func (n *network) View() *health.View { return n.view }
 
 func (n *network) Err() error {
 	if err := n.failure.Load(); err != nil {
@@ -125,58 +148,47 @@ func (n *network) Err() error {
 }
 
 func (n *network) Lost(rank int) error {
-	status, _ := n.pulse.Lookup(rank)
-	if status == pulse.Alive {
+	switch n.view.Status(rank) {
+	case health.Alive:
 		return nil
-	}
-	n.receive(rank) // so that its last note is known no later than its loss
-	switch status {
-	case pulse.Left:
-		return &errs.RankError{Rank: rank, Err: errClosed}
-	case pulse.Silent:
-		return &errs.RankError{Rank: rank, Err: pulse.Silenced(n.silence)}
+	case health.Left:
+		return n.view.Blame(rank, errClosed)
 	default:
-		return &errs.RankError{Rank: rank, Err: pulse.ErrDied}
+		return n.view.Explain(rank)
 	}
 }
 
-func (n *network) finalize(with func(peer int) counters) {
-	n.publish(func(own *note) {
-		own.Finalized = true
-		own.Collectives, own.Messages = with(n.rank).Collectives, map[int][2]uint64{}
-		for peer := range n.ranks {
-			if t := with(peer); t.Sent+t.Received > 0 {
-				own.Messages[peer] = [2]uint64{t.Sent, t.Received}
-			}
-		}
-	})
-}
-
-func (n *network) finalCounts(rank int) (counters, bool) {
-	theirs := n.noteOf(rank)
-	messages := theirs.Messages[n.rank]
-	return counters{theirs.Collectives, messages[0], messages[1]}, theirs.Finalized
-}
-
-func (n *network) suspects() []int {
+// failing reports whether a failure is on its way, which a loss may only be the effect of.
+func (n *network) failing() bool {
+	n.update()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.noted
+	return n.proposal != nil
 }
 
-func (n *network) SetQuiet() { n.publish(func(own *note) { own.Quiet = true }) }
+func (n *network) Finalize() { n.view.Post(finalizedNote, []byte{1}) }
 
-func (n *network) isQuiet(rank int) bool { return n.noteOf(rank).Quiet }
+func (n *network) isFinalized(rank int) bool { return n.view.Note(rank, finalizedNote) != nil }
+
+func (n *network) suspects() []int { return n.view.Suspects() }
+
+func (n *network) SetQuiet() { n.view.Post(quietNote, []byte{1}) }
+
+func (n *network) isQuiet(rank int) bool {
+	return n.view.Note(rank, quietNote) != nil || !n.view.MayWrite(rank)
+}
 
 // Arrive waits up to flushTime for the other ranks to finalize, and returns false:
 // between machines, no rank coordinates teardown.
 func (n *network) Arrive(Barrier, time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	defer cancel()
 	next := 0
-	wait.AtMost(flushTime, func() bool {
-		for next < n.ranks && (n.noteOf(next).Finalized || n.Lost(next) != nil) {
+	_ = n.view.Await(ctx, func() bool { // the answer is the same after a timeout
+		for next < n.view.Size() && (n.isFinalized(next) || n.view.Status(next) != health.Alive) {
 			next++
 		}
-		return next == n.ranks || n.Err() != nil
+		return next == n.view.Size() || n.failing()
 	})
 	return false
 }
@@ -184,6 +196,13 @@ func (n *network) Arrive(Barrier, time.Duration) bool {
 func (*network) Cancel(Barrier) {}
 
 func (n *network) Close() error {
-	n.pulse.Close()
+	n.stop()
+	n.mu.Lock()
+	closed := n.closed
+	n.closed = true
+	n.mu.Unlock()
+	if !closed {
+		n.view.Close()
+	}
 	return nil
 }

@@ -11,19 +11,20 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/symmem"
 )
 
-// shared is the board of one machine. It takes no lock: a rank writes its counters before it
-// sets finalized, and the others read them only after.
+// shared is the board of one machine. It takes no lock.
 type shared struct {
 	*symmem.Memory
+	view   *health.View
 	states []*rankState
 	all    []int
 }
 
-// rankState is the state that one rank publishes. Its counters, one for each peer, follow it.
+// rankState is the state that one rank publishes.
 type rankState struct {
 	finalized, quiet atomic.Bool
 	arrivals         [barrierCount]atomic.Uint32 // rank 0's serve all
@@ -49,41 +50,30 @@ func AllocShared(ctx context.Context, group *job.Group, size int, logger *slog.L
 }
 
 func newShared(ctx context.Context, group *job.Group, logger *slog.Logger) (backing, error) {
-	size := int(unsafe.Sizeof(rankState{})) + group.Size()*int(unsafe.Sizeof(counters{}))
-	memory, err := AllocShared(ctx, group, size, logger)
+	memory, err := AllocShared(ctx, group, int(unsafe.Sizeof(rankState{})), logger)
 	if err != nil {
 		return nil, err
 	}
-	s := &shared{Memory: memory}
+	s := &shared{Memory: memory, view: health.Of(group)}
 	for rank := range group.Size() {
 		s.states, s.all = append(s.states, (*rankState)(memory.Peer(rank).UnsafePointer())), append(s.all, rank)
 	}
 	return s, nil
 }
 
-func (s *shared) peerCounters(rank int) []counters {
-	return unsafe.Slice((*counters)(unsafe.Add(unsafe.Pointer(s.states[rank]), unsafe.Sizeof(rankState{}))), len(s.states))
-}
+func (s *shared) View() *health.View { return s.view }
 
-func (s *shared) finalize(with func(peer int) counters) {
-	for peer := range s.states {
-		s.peerCounters(s.Rank())[peer] = with(peer)
-	}
-	s.states[s.Rank()].finalized.Store(true)
-}
+func (s *shared) Finalize() { s.states[s.Rank()].finalized.Store(true) }
 
-func (s *shared) finalCounts(rank int) (counters, bool) {
-	if !s.states[rank].finalized.Load() {
-		return counters{}, false
-	}
-	return s.peerCounters(rank)[s.Rank()], true
-}
+func (s *shared) isFinalized(rank int) bool { return s.states[rank].finalized.Load() }
+
+func (*shared) failing() bool { return false }
 
 func (s *shared) suspects() []int { return s.all }
 
 func (s *shared) SetQuiet() { s.states[s.Rank()].quiet.Store(true) }
 
-func (s *shared) isQuiet(rank int) bool { return s.states[rank].quiet.Load() }
+func (s *shared) isQuiet(rank int) bool { return s.states[rank].quiet.Load() || !s.MayWrite(rank) }
 
 func (s *shared) Arrive(m Barrier, timeout time.Duration) bool {
 	arrivals, all := &s.states[0].arrivals[m], uint32(len(s.states))

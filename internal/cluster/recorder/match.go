@@ -1,0 +1,146 @@
+package recorder
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
+)
+
+// slot is where the ranks that take part in a call compare it. The first to come leaves its
+// signature, and a rank that finds another's there does not go on. So a library only ever sees
+// calls that agree, and no rank has to wait for that.
+type slot struct {
+	// word is a signature above the low byte of the lap in which it was left.
+	word atomic.Uint64
+	// arrivals counts the ranks that have come and agreed, over all laps.
+	arrivals atomic.Uint64
+}
+
+// claim is a call's visit to one slot.
+type claim struct {
+	slot         *slot
+	lap, parties uint64
+	signature    uint64
+	// These are set for a message or part.
+	sender, receiver int
+	isPair           bool
+	// awaited says that a blocking call is not done until all parties have come.
+	awaited, entered bool
+}
+
+// enter returns the signature that it has found, or does nothing if the last lap is not over.
+func (c *claim) enter() (found uint64) {
+	if c.slot.arrivals.Load() < c.lap*c.parties {
+		return c.signature
+	}
+	mine := c.signature<<8 | (c.lap+1)&0xff
+	for {
+		word := c.slot.word.Load()
+		if word != mine && word&0xff == mine&0xff {
+			return word >> 8
+		}
+		if word == mine || c.slot.word.CompareAndSwap(word, mine) {
+			c.slot.arrivals.Add(1)
+			c.entered = true
+			return c.signature
+		}
+	}
+}
+
+func (c *claim) isComplete() bool { return c.slot.arrivals.Load() >= (c.lap+1)*c.parties }
+
+// addClaims lists the slots of a call with that number in its sequence. The caller holds mu.
+func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
+	m, depth := r.memory, uint64(r.memory.depth)
+	pair := func(sender, receiver int, index uint64, count int) {
+		if m.isLocal(sender) && m.isLocal(receiver) {
+			t.claims = append(t.claims, claim{
+				slot: m.slot(m.pairRing(sender, receiver, call.Kind == driver.AllToAllV), index), lap: index / depth, parties: 2,
+				signature: MessageSignature(call.Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
+			})
+		}
+	}
+	switch call.Kind {
+	case driver.Send:
+		pair(r.rank, call.Peer, number-1, call.Count)
+		return
+	case driver.Recv:
+		pair(call.Peer, r.rank, number-1, call.Count)
+		return
+	default:
+	}
+	t.claims = append(t.claims, claim{
+		slot: m.slot(0, number-1), lap: (number - 1) / depth, parties: uint64(len(m.local)), signature: Signature(call) >> 8, awaited: true,
+	})
+	if call.Kind == driver.AllToAllV {
+		for _, peer := range m.local {
+			pair(r.rank, peer, r.log.exchanges, call.SendParts[peer].Count)
+			pair(peer, r.rank, r.log.exchanges, call.RecvParts[peer].Count)
+		}
+		r.log.exchanges++
+	}
+}
+
+// match compares the calls with those that other ranks of this machine have made. It waits
+// only if this rank is a whole ring ahead of another.
+func (r *Recorder) match(ctx context.Context, t *Ticket) error {
+	return r.await(ctx, func() (bool, error) {
+		all := true
+		for i := range t.claims {
+			c := &t.claims[i]
+			if c.entered {
+				continue
+			}
+			if found := c.enter(); found != c.signature {
+				return false, r.difference(c, found)
+			}
+			all = all && c.entered
+		}
+		return all, nil
+	})
+}
+
+// awaitMatch waits for the counterparts of a blocking call that the library has finished without
+// them, as it may a Broadcast on its root, or an empty call.
+func (r *Recorder) awaitMatch(ctx context.Context, t *Ticket) error {
+	next := 0
+	return r.await(ctx, func() (bool, error) {
+		for next < len(t.claims) && (!t.claims[next].awaited || t.claims[next].isComplete()) {
+			next++
+		}
+		return next == len(t.claims), nil
+	})
+}
+
+// await fails the communicator if done does, or if ctx ends.
+func (r *Recorder) await(ctx context.Context, done func() (bool, error)) error {
+	err := wait.Poll(ctx, func() (bool, error) {
+		ok, err := done()
+		if !ok && err == nil {
+			err = r.comm.Err()
+		}
+		return ok, err
+	})
+	if err == nil {
+		return nil
+	}
+	return r.fail(ctx, err)
+}
+
+var errDiffers = errs.New(errs.ErrInvalidArgument, "made a different call")
+
+func (r *Recorder) difference(c *claim, found uint64) error {
+	if !c.isPair {
+		return errDiffers
+	}
+	sent, expected := c.signature, found
+	if c.sender != r.rank || c.sender == c.receiver && c.awaited {
+		sent, expected = expected, sent
+	}
+	describe := func(signature uint64) string { return fmt.Sprint(signature>>4, " ", driver.DataType(signature&15)) }
+	return &errs.RankError{Rank: c.receiver, Err: errs.New(errs.ErrInvalidArgument, "expects %s from rank %d, which sends %s", describe(expected), c.sender, describe(sent))}
+}

@@ -1,0 +1,300 @@
+package recorder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/job"
+)
+
+// Checks says how much of the comparing of calls a library does by itself.
+type Checks int
+
+// What libraries compare.
+const (
+	ChecksNothing Checks = iota
+	// ChecksBetweenMachines is for the bridge, whose messages carry signatures. It also
+	// notices by itself whether it needs a lost rank.
+	ChecksBetweenMachines
+	ChecksAll
+)
+
+// Config describes a communicator.
+type Config struct {
+	Group   *job.Group
+	Library string
+	Checks  Checks
+	// Watchdog, if positive, is how long a call may take.
+	Watchdog time.Duration
+	// WarnAfter is how long a call waits before the logger is warned (default [health.WarnAfter]).
+	WarnAfter time.Duration
+	Logger    *slog.Logger
+}
+
+// Recorder is one rank's. Its methods are safe for concurrent use.
+//
+// Lock order: turn, the tracker's lock, then mu. mu guards the writing of log,
+// and is held for nothing else. Whoever reads the shared memory outside a call holds readers.
+type Recorder struct {
+	config Config
+	view   *health.View
+	rank   int
+	comm   driver.Comm // nil until Start
+	memory *memory
+	log    *log
+	// turn is held for a whole call, where the library does not compare calls: it must get them in the log's order.
+	turn chan struct{}
+
+	mu wait.SpinLock
+
+	life     lifetime.Handle
+	readers  lifetime.Holds
+	tracker  tracker
+	monitor  monitor
+	examiner examiner
+	// givenUp is set while the last wait on a stream has ended before the call that it awaited.
+	givenUp atomic.Pointer[givenUp]
+	final   atomic.Pointer[[]Total]
+}
+
+// New is collective. A failure may be this rank's alone.
+func New(ctx context.Context, config Config) (*Recorder, error) {
+	config.WarnAfter = cmp.Or(config.WarnAfter, health.WarnAfter)
+	r := &Recorder{config: config, view: health.Of(config.Group), rank: config.Group.Rank()}
+	r.life.Init("recorder", 0)
+	var err error
+	r.memory, err = share(ctx, config.Group, config.Checks != ChecksAll)
+	if err != nil {
+		return nil, errors.Join(err, r.memory.close())
+	}
+	r.log = r.memory.log(r.rank)
+	r.log.beat.Store(wait.Cycles())
+	r.life.Defer(r.memory.close)
+	r.life.Defer(func() error {
+		r.final.Store(new(r.Totals()))
+		r.readers.Drain(errs.ErrClosed)
+		return nil
+	})
+	if config.Checks == ChecksNothing {
+		r.turn = make(chan struct{}, 1)
+	}
+	return r, nil
+}
+
+// Start begins to watch the calls on the library's communicator, until Stop.
+func (r *Recorder) Start(comm driver.Comm) (stop func() error) {
+	r.comm = comm
+	r.tracker.library, _ = comm.(driver.Tracker)
+	r.tracker.queued = make([]group, 0, Capacity)
+	stops := []func(){r.view.Handle(CallsHandler, r.answerCalls), r.view.Handle(examineHandler, r.answerExamine), r.startMonitor()}
+	return func() error {
+		for _, stop := range stops {
+			stop()
+		}
+		r.tracker.poll(r)
+		r.tracker.asking.Drain(errs.ErrClosed)
+		return nil
+	}
+}
+
+// Close frees the log. It follows the library's Close.
+func (r *Recorder) Close() error { return r.life.Close() }
+
+type contextKey struct{}
+
+// With passes the recorder to the set-up of a built-in library.
+func With(ctx context.Context, r *Recorder) context.Context {
+	return context.WithValue(ctx, contextKey{}, r)
+}
+
+// From returns what was passed to With, or nil.
+func From(ctx context.Context) *Recorder {
+	r, _ := ctx.Value(contextKey{}).(*Recorder)
+	return r
+}
+
+// Ticket is a group of calls while it is being issued. It can be used again, and then allocates nothing.
+type Ticket struct {
+	first, last uint64
+	claims      []claim
+}
+
+func (r *Recorder) begin(t *Ticket, calls []driver.Call, flags what) {
+	now := wait.Cycles()
+	t.claims = t.claims[:0]
+	r.mu.Lock()
+	t.first = r.log.made
+	for i := range calls {
+		number := r.log.append(&calls[i], flags, r.rank, now)
+		flags |= grouped
+		if r.memory.depth > 0 {
+			r.addClaims(t, &calls[i], number)
+		}
+	}
+	t.last = r.log.made
+	r.mu.Unlock()
+}
+
+func (r *Recorder) end(first, last uint64) {
+	now := wait.Cycles()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.end(first, last, now)
+}
+
+// Brief is for a library that knows that the running call was small and has hardly waited. Most
+// such calls are given the time of an earlier one, since reading the clock would show in theirs.
+func (r *Recorder) Brief() {
+	if r != nil {
+		r.log.brief = r.log.made
+	}
+}
+
+// RunsAlone reports whether [Recorder.RunOne] can take the place of Begin, the library's Run and End.
+func (r *Recorder) RunsAlone(calls []driver.Call) bool {
+	return len(calls) == 1 && r.config.Checks == ChecksAll
+}
+
+// RunOne is written out, since the steps that it needs not would show in the latency of a small call.
+func (r *Recorder) RunOne(ctx context.Context, calls []driver.Call) error {
+	l, now := r.log, wait.Cycles()
+	r.mu.Lock()
+	number := l.made
+	l.append(&calls[0], 0, r.rank, now)
+	r.mu.Unlock()
+	if err := r.comm.Run(ctx, calls, nil); err != nil {
+		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
+	}
+	if l.made != number+1 { // another goroutine has made a call
+		r.end(number, number+1)
+	} else if l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0 {
+		l.entry(number).ended = now + l.briefCycles
+	} else {
+		l.endOne(number)
+	}
+	return nil
+}
+
+// Begin logs blocking calls, and compares them with other ranks'. If it succeeds, the caller runs them and calls End.
+func (r *Recorder) Begin(ctx context.Context, t *Ticket, calls []driver.Call) error {
+	if err := r.takeTurn(ctx); err != nil {
+		return err
+	}
+	r.begin(t, calls, 0)
+	err := r.match(ctx, t)
+	if err != nil {
+		r.endTurn()
+	}
+	return err
+}
+
+// End returns the result of blocking calls, given the library's.
+func (r *Recorder) End(ctx context.Context, t *Ticket, err error) error {
+	if err == nil && len(t.claims) > 0 {
+		err = r.awaitMatch(ctx, t)
+	}
+	if err == nil || r.isRefusal(err) {
+		r.end(t.first, t.last)
+	}
+	r.endTurn()
+	return err
+}
+
+// EndSetUp is End for a set-up, whose refusal is a result that all ranks get.
+func (r *Recorder) EndSetUp(t *Ticket) {
+	if r.comm.Err() == nil {
+		r.end(t.first, t.last)
+	}
+	r.endTurn()
+}
+
+// isRefusal reports whether the library has refused calls as it does on all ranks. If it has
+// refused them on this one alone, the ranks' numbers no longer agree, so the communicator fails.
+func (r *Recorder) isRefusal(err error) bool {
+	if r.comm.Err() != nil {
+		return false
+	}
+	if errors.Is(err, errs.ErrNotSupported) {
+		return true
+	}
+	r.comm.Abort(fmt.Errorf("%w", err))
+	return false
+}
+
+// Queue logs the calls, compares them with other ranks', and has the library queue them on the stream.
+func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span) error {
+	if err := r.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer r.endTurn()
+	return stream.Submit((*dependency)(r), spans, func() error {
+		r.begin(t, calls, onStream)
+		if err := r.match(ctx, t); err != nil {
+			return err
+		}
+		err := r.comm.Run(ctx, calls, stream)
+		if err == nil {
+			r.tracker.add(r, group{t.first, t.last})
+		} else if r.isRefusal(err) {
+			r.end(t.first, t.last)
+		}
+		return err
+	})
+}
+
+func (r *Recorder) takeTurn(ctx context.Context) error {
+	if r.turn == nil {
+		return nil
+	}
+	select {
+	case r.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	watched, stop := wait.Watch(ctx, r.comm.Err)
+	defer stop()
+	select {
+	case r.turn <- struct{}{}:
+		return nil
+	case <-watched.Done():
+		return r.fail(ctx, context.Cause(watched))
+	}
+}
+
+func (r *Recorder) endTurn() {
+	if r.turn != nil {
+		<-r.turn
+	}
+}
+
+// fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
+func (r *Recorder) fail(ctx context.Context, err error) error {
+	if r.comm.Err() == nil {
+		r.comm.Abort(r.Explain(ctx, err))
+	}
+	return wait.Ended(ctx, cmp.Or(r.comm.Err(), err))
+}
+
+// Totals returns the counts by kind of call. After Close they are the last.
+func (r *Recorder) Totals() []Total {
+	if r.readers.Hold() != nil {
+		return *r.final.Load()
+	}
+	defer r.readers.Release()
+	r.tracker.poll(r)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.advance()
+	return r.log.readTotals(wait.NewClock())
+}

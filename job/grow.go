@@ -1,0 +1,211 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
+)
+
+// ticket is what a rank needs to bootstrap with a job that grows.
+type ticket struct {
+	Rank     int           `json:"rank"`
+	Size     int           `json:"size"`
+	Members  int           `json:"members"` // the size before
+	Epoch    int           `json:"epoch"`
+	Identity string        `json:"identity"` // random, so it serves as the secret too
+	Address  string        `json:"address,omitempty"`
+	Apart    bool          `json:"apart,omitempty"`
+	Silence  time.Duration `json:"silence"`
+	Entrance entrance      `json:"entrance"`
+}
+
+// group returns the ticket's group, which is yet to bootstrap. own has this rank's logger and secret.
+func (t ticket) group(own config) *Group {
+	cfg := config{
+		rank: t.Rank, size: t.Size, identity: t.Identity, address: t.Address, apart: t.Apart, silence: t.Silence,
+		logger: own.logger, entrance: t.Entrance, whole: true, epoch: t.Epoch, previous: make([]int, t.Members),
+	}
+	cfg.entrance.secret = own.entrance.secret
+	for rank := range cfg.previous {
+		cfg.previous[rank] = rank
+	}
+	return newGroup(cfg)
+}
+
+// Grow waits for newcomers, who call [Join] with [Options.Join], and returns a new group of size
+// ranks. The present ranks keep their numbers. All ranks of the job call it, and all get the new
+// group or all an error, as do the newcomers that were admitted. This group must still be closed.
+//
+// A job that has lost a rank must [Group.Shrink] first.
+func (g *Group) Grow(ctx context.Context, size int, setUp SetUp) (*Group, error) {
+	c, end, err := g.beginChange("grow")
+	if err != nil {
+		return nil, errs.Wrap("Grow", "", err)
+	}
+	defer end()
+	c.log("begun")
+	door, err := g.openDoor(size)
+	defer door.close()
+	next, err := c.admit(ctx, door, size, err)
+	if err == nil {
+		next, err = c.grow(ctx, next, door, setUp)
+	}
+	if err == nil {
+		g.view().Retire()
+		return next, nil
+	}
+	err = c.agreeOnError(ctx, err)
+	door.dismiss(c.packFailure(err))
+	return nil, ended(ctx, "Grow", err)
+}
+
+// admit returns this rank's new group, once enough newcomers wait and have their tickets.
+func (c *change) admit(ctx context.Context, door *door, size int, failure error) (*Group, error) {
+	g := c.group
+	first, count, err := g.awaitNewcomers(ctx, door, size, failure)
+	if err != nil {
+		return nil, err
+	}
+	c.log("counted")
+	t := ticket{Size: size, Members: g.size, Epoch: g.epoch + 1, Apart: g.apart, Silence: g.silence, Entrance: g.entrance}
+	var next *Group
+	var mine Parcel
+	if g.rank == 0 {
+		next, err = g.openGrownHub(ctx, &t)
+		mine.Data, _ = json.Marshal(t) // it is plain data
+	}
+	parcels, err := g.exchange(ctx, "Grow: hub", mine, err)
+	if err == nil && json.Unmarshal(parcels[0].Data, &t) != nil {
+		err = invalid("the ticket of rank 0 is malformed")
+	}
+	if err != nil {
+		if next != nil {
+			err = errors.Join(err, next.Close())
+		}
+		return nil, err
+	}
+	c.log("opened")
+	door.admit(t, first, count, func(rank int, err error) { _ = c.giveUp(&errs.RankError{Rank: rank, Err: err}) })
+	c.log("admitted")
+	t.Rank = g.rank
+	if next == nil {
+		next = t.group(g.config)
+	}
+	return next, nil
+}
+
+// awaitNewcomers returns the first rank, and the number of ranks, that go to those at this rank's door.
+func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failure error) (first, count int, err error) {
+	const longestPause = 100 * time.Millisecond
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		parcels, err := g.exchange(ctx, fmt.Sprint("Grow to ", size), Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
+		if err != nil {
+			return 0, 0, err
+		}
+		next := g.size
+		for rank, parcel := range parcels {
+			waiting, _ := strconv.Atoi(string(parcel.Data)) // or else none
+			taken := min(max(waiting, 0), size-next)
+			if rank == g.rank {
+				first, count = next, taken
+			}
+			next += taken
+		}
+		if next == size {
+			return first, count, nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			// The round goes on without ctx, so that every rank gets this cause.
+			graceful, cancel := withGrace(ctx)
+			defer cancel()
+			cause := errs.New(errs.ErrAborted, "gave up waiting for newcomers, with %d of %d: %v", next-g.size, size-g.size, context.Cause(ctx))
+			_, err := g.exchange(graceful, fmt.Sprint("Grow to ", size), Parcel{}, cause)
+			return 0, 0, err
+		}
+	}
+}
+
+// openGrownHub completes the ticket.
+func (g *Group) openGrownHub(ctx context.Context, t *ticket) (*Group, error) {
+	host, _, _ := splitAddress(g.entrance.Address) // the door has checked it
+	if host != "" && !g.where.host.IsLoopback() {
+		host = g.where.host.String()
+	}
+	t.Identity = rand.Text()
+	if host != "" {
+		t.Address = net.JoinHostPort(host, "0")
+	}
+	next := t.group(g.config)
+	err := next.connectOnce(ctx)
+	if err == nil && host != "" {
+		_, port, _ := net.SplitHostPort(next.hub.listener.Addr().String())
+		t.Address = net.JoinHostPort(host, port)
+	}
+	return next, err
+}
+
+// grow is a member's part in forming the new group, which it closes on a failure.
+func (c *change) grow(ctx context.Context, next *Group, door *door, setUp SetUp) (*Group, error) {
+	check := func() error { return cmp.Or(c.failure(), c.group.anyLost()) }
+	watched, stop := c.watch(ctx, check)
+	defer stop()
+	return formGrown(ctx, watched, next, setUp, door.settle, func(err error) error { return c.explain(ctx, err, check) })
+}
+
+// formGrown bootstraps the group of members and newcomers, and has them decide whether it stands.
+// watched also ends when that cannot be. voting is called before the last vote, after which a rank may
+// return. explain turns a failure into its cause, before this rank leaves.
+func formGrown(ctx, watched context.Context, first *Group, setUp SetUp, voting func(), explain func(error) error) (*Group, error) {
+	err := first.enter(watched)
+	next := first
+	if err == nil {
+		next, err = first.complete(watched)
+	}
+	if err != nil {
+		return nil, errors.Join(explain(err), next.Close())
+	}
+	c := &change{group: next, view: next.view(), name: "grown"}
+	undo, voted, err := c.build(watched, next, func(ctx context.Context, next *Group) (undo func() error, err error) {
+		if setUp != nil {
+			undo, err = setUp(ctx, next)
+		}
+		if err == nil {
+			voting()
+		}
+		return undo, err
+	})
+	if voted {
+		stands, undecided := c.commit(ctx, "result", err == nil)
+		c.view.Flush()
+		if stands {
+			return next, nil
+		}
+		err = cmp.Or(undecided, err, next.anyLost())
+	}
+	return nil, errors.Join(explain(err), undo(), next.Close())
+}
+
+// agreeOnError returns the error of the lowest member, or this rank's own if that does not come in time.
+func (c *change) agreeOnError(ctx context.Context, own error) error {
+	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*causeTimeout)
+	defer cancel()
+	if _, blames := errors.AsType[*errs.RankError](own); !blames {
+		return own // all have refused the call alike, or the group is closed
+	}
+	agreed, err := decide(limited, c, "error", func() failure { return c.packFailure(own) }, c.group.life.Err)
+	if err != nil || agreed.Error == nil {
+		return own
+	}
+	return wait.Ended(ctx, agreed.unpack())
+}

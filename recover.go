@@ -1,0 +1,131 @@
+package halyard
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/job"
+)
+
+func (r *Rank) checkWhole() error {
+	if r.Job == nil || r.Comm == nil {
+		return errs.New(errs.ErrInvalidArgument, "the rank has no job or no communicator")
+	}
+	return nil
+}
+
+// Rebuild closes Comm and replaces it with a new one of the same options, as after a
+// collective has failed. Every rank must call it, and all get one result. After an
+// error Comm is still the old one. Nothing else may use r meanwhile.
+//
+// Ranks may have seen the failure in different calls, so they must agree on where to
+// resume. Windows, registrations and streams that failed must be made again.
+func (r *Rank) Rebuild(ctx context.Context) error {
+	if err := r.checkWhole(); err != nil {
+		return errs.Wrap("Rebuild", "", err)
+	}
+	// A rank that cannot close must not leave the others waiting for it.
+	if err := r.Job.Vote(ctx, r.Comm.Close()); err != nil {
+		return errs.Wrap("Rebuild", "", err)
+	}
+	comm, err := r.newComm(ctx, r.Job)
+	if err != nil {
+		return errs.Wrap("Rebuild", "", err)
+	}
+	r.Comm = comm
+	return nil
+}
+
+// Shrink is [Rank.Rebuild] for a job that has lost ranks: it replaces Job and Comm with ones
+// of the survivors, in their order. All of those must call it. They agree on who they are,
+// whichever ranks die before or during the call, and [job.Group.PreviousRank] says what each was.
+//
+// Across a cut in the network only the larger side goes on, and the other gets
+// [errs.ErrPeerLost]. After an error Job is still the old one, and Comm is closed.
+func (r *Rank) Shrink(ctx context.Context) error {
+	if err := r.checkWhole(); err != nil {
+		return errs.Wrap("Shrink", "", err)
+	}
+	closeErr := r.Comm.Close()
+	var comm *ccl.Comm
+	group, err := r.Job.Shrink(ctx, func(ctx context.Context, group *job.Group) (undo func() error, err error) {
+		if closeErr != nil {
+			return nil, closeErr
+		}
+		comm, err = r.newComm(ctx, group)
+		return comm.Close, err
+	})
+	if err != nil {
+		return err
+	}
+	return errs.Wrap("Shrink", "", r.replace(group, comm))
+}
+
+// Grow waits for newcomers, who call [Init] with [Options.Join], and replaces Job and Comm with ones
+// of size ranks. Every rank must call it, and all get one result. The present ranks keep their
+// numbers. A newcomer takes a device that the fewest ranks have.
+//
+// After an error Job and Comm are as they were, so a job can go on if no newcomer has come
+// before ctx ends. One that has lost a rank must [Rank.Shrink] first.
+func (r *Rank) Grow(ctx context.Context, size int) error {
+	if err := r.checkWhole(); err != nil {
+		return errs.Wrap("Grow", "", err)
+	}
+	var comm *ccl.Comm
+	group, err := r.Job.Grow(ctx, size, func(ctx context.Context, group *job.Group) (undo func() error, err error) {
+		_, err = r.shareDevices(ctx, group)
+		if err == nil {
+			err = r.agreeOnBackends(ctx, group, nil)
+		}
+		if err == nil {
+			comm, err = r.newComm(ctx, group)
+		}
+		return comm.Close, err
+	})
+	if err != nil {
+		return err
+	}
+	return errs.Wrap("Grow", "", r.replace(group, comm))
+}
+
+func (r *Rank) replace(group *job.Group, comm *ccl.Comm) error {
+	old := Rank{Job: r.Job, Comm: r.Comm}
+	r.Job, r.Comm = group, comm
+	return errors.Join(old.Comm.Close(), old.Job.Close())
+}
+
+// shareDevices tells newcomers which devices are taken. It returns the index of the one that a newcomer
+// should open: its number on the machine may be that of a survivor's device.
+func (r *Rank) shareDevices(ctx context.Context, group *job.Group) (index int, err error) {
+	var mine job.Parcel
+	if r.Device != nil {
+		mine.Data = []byte(r.Device.Info().UUID)
+	}
+	parcels, err := group.Exchange(ctx, "halyard: devices in use", mine, nil)
+	if err != nil || r.Device != nil {
+		return 0, err
+	}
+	_, infos, err := r.options.selection().List()
+	if err != nil {
+		return 0, nil //nolint:nilerr // opening the device fails likewise, and that is voted on
+	}
+	users := make([]int, len(infos))
+	for rank := 0; rank <= group.Rank(); rank++ {
+		if !health.Of(group).SharesNode(rank) {
+			continue
+		}
+		index = slices.IndexFunc(infos, func(info device.Info) bool { return info.UUID == string(parcels[rank].Data) })
+		if group.PreviousRank(rank) < 0 {
+			index = slices.Index(users, slices.Min(users))
+		}
+		if index >= 0 {
+			users[index]++
+		}
+	}
+	return index, nil
+}
