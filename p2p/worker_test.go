@@ -112,7 +112,7 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 		content := make([]byte, pool.Span().Len())
 		return fmt.Sprint(copySpan(device.SpanOf(content), pool.Span()), crc32.ChecksumIEEE(content))
 	case "fork":
-		child, errno := forkSleeper()
+		child, errno := testutil.ForkSleeper()
 		if errno != 0 {
 			return errno.Error()
 		}
