@@ -29,6 +29,9 @@ func TestMain(m *testing.M) {
 			}
 			return err
 		}),
+		"forks": inJob(forkThenBarriers),
+		"busy":  inJob(busyThenBarrier),
+		"exits": inJob(barrierThenExit),
 		"idle": inJob(func(context.Context, *job.Group) error {
 			fmt.Println("ready")
 			time.Sleep(time.Hour)

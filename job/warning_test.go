@@ -3,6 +3,7 @@ package job_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
@@ -77,5 +79,27 @@ func TestARankClaimedTwiceNamesItsVariables(t *testing.T) {
 		return err
 	}) {
 		assert.Regexp(t, `claimed twice.*HALYARD_RANK="0"`, err)
+	}
+}
+
+func TestALongRoundIsToldOnce(t *testing.T) {
+	t.Parallel()
+	const warnAfter = 2 * time.Second
+	logs, name := make([]recording, 3), rand.Text()
+	testutil.All(t, len(logs), func(rank int) error {
+		logger := slog.New(slog.NewTextHandler(&logs[rank], nil))
+		g, err := job.JoinWarningAfter(t.Context(), job.Options{Rank: rank, Size: len(logs), Name: name, Logger: logger}, warnAfter)
+		if err != nil {
+			return err
+		}
+		if rank == 1 {
+			wait.Forever(func() bool {
+				return strings.Contains(logs[0].String(), "Barrier") && strings.Contains(logs[2].String(), "Barrier")
+			})
+		}
+		return errors.Join(g.Barrier(t.Context()), g.Close())
+	})
+	for rank, want := range []int{1, 0, 1} {
+		assert.Equal(t, want, strings.Count(logs[rank].String(), `call=Barrier awaiting="rank 1"`))
 	}
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-func TestMain(m *testing.M) { testutil.Main(m, nil) }
-
 func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 	const size = 4 * stageSize
 	groups, dev := testutil.Groups(t, 2), testutil.Open(t, devicehost.Driver(), 0)

@@ -85,7 +85,7 @@ func (w *window) Drain(ctx context.Context) error {
 	c.wakeAll() // a rank that enters a call from now on sees the failure before it writes
 	return wait.Poll(ctx, func() (bool, error) {
 		for peer := range c.ranks {
-			if inCall := c.area(peer).progress.Load()%2 == 1; inCall && c.gone(peer) == nil {
+			if inCall := c.area(peer).progress.Load()%2 == 1; inCall && c.control.MayWrite(peer) {
 				return false, nil
 			}
 		}
