@@ -46,7 +46,7 @@ func share(ctx context.Context, options halyard.Options) (s shared, err error) {
 }
 
 func waitInABarrier(ctx context.Context) error {
-	s, err := share(ctx, halyard.Options{})
+	s, err := share(ctx, halyard.Options{Rank: 1, Size: 2})
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func waitInABarrier(ctx context.Context) error {
 
 func TestMemoryIsNotQuietWhileALostRankMayResume(t *testing.T) {
 	ctx, name := t.Context(), rand.Text()
-	other := testutil.Start(t, "wait", testutil.Place(name, 1, 2))
+	other := testutil.Start(t, "wait", []string{"HALYARD_JOB=" + name})
 	s := testutil.Must(share(ctx, halyard.Options{Size: 2, Job: name, Silence: 2 * time.Second}))(t)
 	other.Line()
 	other.Signal(syscall.SIGSTOP)
