@@ -86,7 +86,7 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if f.junit != "" { // now, so that a bad path does not cost a run
 		junit, err = os.Create(f.junit)
 		if err != nil {
-			return cannotWrite(f.junit, err)
+			return cmdline.CannotWrite(f.junit, err)
 		}
 	}
 	fmt.Fprintf(stderr, "checking backend %s%s\n", cmdline.Printable(backend.Name()), why)

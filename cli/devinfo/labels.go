@@ -42,11 +42,11 @@ feature file for the local source of node-feature-discovery.`,
 			for _, name := range slices.Sorted(maps.Keys(all)) {
 				fmt.Fprintf(&text, "%s/%s=%s\n", namespace, name, all[name])
 			}
-			return writeOutput(command.OutOrStdout(), output, text.String())
+			return cmdline.WriteOutput(command.OutOrStdout(), output, text.String())
 		},
 	}
 	flags := command.Flags()
-	flags.Var(cmdline.NewFlag(&output, "FILE", standardOutput, parsePath), "output", "replace this file, atomically")
+	flags.Var(cmdline.NewFlag(&output, "FILE", cmdline.StandardOutput, parsePath), "output", "replace this file, atomically")
 	flags.Var(cmdline.NewFlag(&namespace, "NAME", "halyard.feature.node.kubernetes.io", parseNamespace), "namespace", "the labels' prefix")
 	flags.Var(cmdline.NewFlag(&lifetime, "TIME", "", parseTimeout), "expire", "let the labels lapse after this long")
 	scope.declare(command)

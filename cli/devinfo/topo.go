@@ -24,7 +24,7 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
   devinfo topo --json | jq -r '.devices[] | select(.kind == "gpu") | .nearest_nic'`,
 		Args: cmdline.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if asJSON && picture == standardOutput {
+			if asJSON && picture == cmdline.StandardOutput {
 				return cmdline.Usage("--json and --svg - cannot share the standard output")
 			}
 			m, err := scope.collect(command, inventory.ListsOnly)
@@ -33,7 +33,7 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
 			}
 			w := newWiring(m)
 			if picture != "" {
-				if err := writeOutput(command.OutOrStdout(), picture, draw(w)); err != nil || picture == standardOutput {
+				if err := cmdline.WriteOutput(command.OutOrStdout(), picture, draw(w)); err != nil || picture == cmdline.StandardOutput {
 					return err
 				}
 			}

@@ -2,10 +2,12 @@ package cmdline
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 )
 
 // Printable spells out, as Go escapes, the characters that could steer a terminal
@@ -22,10 +24,24 @@ func Printable(text string) string {
 	return safe.String()
 }
 
-// PrintJSON writes the output of a --json flag.
+// PrintJSON writes the output of a --json flag. It also escapes the control characters that JSON allows as they are.
 func PrintJSON[Document any](w io.Writer, document Document) error {
-	encoder := json.NewEncoder(w)
+	var text, safe strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(document)
+	if err := encoder.Encode(document); err != nil {
+		return err
+	}
+	for _, r := range text.String() {
+		if r == '\n' || unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, safe.String())
+	return err
 }

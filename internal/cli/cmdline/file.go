@@ -1,4 +1,4 @@
-package devinfo
+package cmdline
 
 import (
 	"errors"
@@ -12,21 +12,23 @@ import (
 	"github.com/halyard/halyard/internal/base/input"
 )
 
-const standardOutput = "-"
+// StandardOutput is the path that stands for standard output.
+const StandardOutput = "-"
 
-func writeOutput(stdout io.Writer, path, content string) error {
-	if path == standardOutput {
+// WriteOutput replaces a file as a whole. A failure leaves it as it was.
+func WriteOutput(stdout io.Writer, path, content string) error {
+	if path == StandardOutput {
 		_, err := io.WriteString(stdout, content)
 		return err
 	}
 	if err := replaceFile(path, content); err != nil {
-		return cannotWrite(path, err)
+		return CannotWrite(path, err)
 	}
 	return nil
 }
 
-// cannotWrite drops the paths of package os, which may name a temporary file.
-func cannotWrite(path string, err error) error {
+// CannotWrite drops the paths of package os, which may name a temporary file.
+func CannotWrite(path string, err error) error {
 	if cause, ok := errors.AsType[syscall.Errno](err); ok {
 		err = cause
 	}
@@ -46,7 +48,7 @@ func replaceFile(path, content string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".devinfo-")
+	temp, err := os.CreateTemp(filepath.Dir(path), ".halyard-")
 	if err != nil {
 		return err
 	}
