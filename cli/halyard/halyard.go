@@ -14,11 +14,12 @@ func Main() { cmdline.Main(newCommand()) }
 func newCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "halyard",
-		Short: "Launch the ranks of a job, and measure collectives",
+		Short: "Launch the ranks of a job, see what they wait for, and measure collectives",
 		Example: `  halyard run --np 4 -- ./train --epochs 3
+  halyard status
   halyard bench all_reduce --np 2 -b 8 -e 64M -f 2`,
-		RunE: func(*cobra.Command, []string) error { return cmdline.Usage("name a command: run or bench") },
+		RunE: func(*cobra.Command, []string) error { return cmdline.Usage("name a command: run, status or bench") },
 	}
-	root.AddCommand(newRunCommand(), newBenchCommand())
+	root.AddCommand(newRunCommand(), newStatusCommand(), newBenchCommand())
 	return cmdline.Program(root)
 }

@@ -8,7 +8,9 @@ import (
 	"github.com/halyard/halyard/internal/testutil/script"
 )
 
-func TestMain(m *testing.M) { script.Main(m, map[string]func(){"halyard": Main}) }
+func TestMain(m *testing.M) {
+	script.Main(m, map[string]func(){"halyard": Main, "scenario": scenarioMain})
+}
 
 func TestScripts(t *testing.T) { testscript.Run(t, script.Params("halyard")) }
 
@@ -16,6 +18,7 @@ func TestLongValuesAreCut(t *testing.T) {
 	script.QuotesLittle(t,
 		"halyard LONG", "halyard help LONG", "halyard --LONG", "halyard -LONG", "halyard ---LONG", "halyard --LONG=1",
 		"halyard run -n LONG true", "halyard run -n 1 LONG", "halyard run -n 1 ./LONG",
+		"halyard status a LONG", "halyard status LONG", "halyard status LONG --trace LONG",
 		"halyard bench LONG", "halyard bench reduce LONG", "halyard bench reduce -bLONG", "halyard bench reduce -e=LONG",
 		"halyard bench reduce --json=LONG", "halyard bench reduce -d half,LONG", "halyard bench reduce -g LONG",
 		"halyard bench reduce --backend LONG", "halyard bench reduce --backend host:LONG", "halyard bench reduce --transport LONG",

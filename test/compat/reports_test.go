@@ -6,6 +6,7 @@ import (
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/internal/cli/bench"
 	"github.com/halyard/halyard/internal/cli/inventory"
+	"github.com/halyard/halyard/internal/cli/status"
 	"github.com/halyard/halyard/internal/testutil"
 )
 
@@ -15,4 +16,5 @@ func TestReportsOfSchema1OpenWhole(t *testing.T) {
 	testutil.OpensWhole[conformance.Report](t, "testdata/v1/check.json")
 	testutil.OpensWhole[bench.Report](t, "testdata/v1/all_reduce.json")
 	testutil.OpensWhole[bench.Report](t, "testdata/v1/kv.json")
+	testutil.OpensWhole[status.Report](t, "testdata/v1/status.json")
 }

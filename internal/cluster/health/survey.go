@@ -10,22 +10,35 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
-// surveyTimeout bounds a rank's asking of all the others.
-const surveyTimeout = 10 * time.Second
+const (
+	// surveyTimeout bounds a rank's asking of all the others.
+	surveyTimeout = 10 * time.Second
+	// probeTimeout is how long an outsider waits for any rank of a job to show that it is not suspended.
+	probeTimeout = 1200 * time.Millisecond
+)
 
 // Survey is the state of a job, as one of its ranks has gathered it.
 type Survey struct {
 	Name string `json:"name"`
+	// ID tells jobs of one name apart. It changes when the job grows.
+	ID string `json:"-"`
+	// Time is when the gathering began.
+	Time time.Time `json:"time"`
 	// Ranks is by rank. If Err is set, it has only those on this machine, by id.
 	Ranks []SurveyedRank `json:"ranks"`
-	// Err says why no rank on this machine gave a survey. Name is then the start of their sockets' names.
+	// Retired marks the service of a job that has grown since, which lasts as long as its groups do.
+	Retired bool `json:"retired,omitempty"`
+	// Err says why no rank on this machine gave a survey. Name is then known only if it was asked for.
 	Err error `json:"-"`
 }
 
@@ -54,19 +67,31 @@ func (s *Service) survey(q question) *Survey {
 	s.mu.Lock()
 	job := s.job
 	s.mu.Unlock()
-	if job == nil || s.status(s.config.ID) != Alive {
+	if s.status(s.config.ID) != Alive {
 		return nil
+	}
+	survey := &Survey{Name: s.config.Name, Time: time.Now(), Retired: job == nil}
+	var questions []question
+	add := func(id int) { questions = append(questions, question{About: id, Names: q.Names, Body: q.Body}) }
+	if survey.Retired {
+		for id := range s.members {
+			add(id)
+		}
+	} else {
+		for _, id := range job.ids {
+			add(id)
+		}
 	}
 	ctx, cancel := context.WithTimeout(s.alive, surveyTimeout)
 	defer cancel()
-	questions := make([]question, len(job.ids))
-	for rank, id := range job.ids {
-		questions[rank] = question{About: id, Names: q.Names, Body: q.Body}
-	}
 	answers, answered := s.gather(ctx, questions)
-	survey := &Survey{Name: s.config.Name}
-	for rank, id := range job.ids {
-		survey.Ranks = append(survey.Ranks, SurveyedRank{Process: s.members[id].Process, ID: id, Status: s.status(id), Answered: answered[rank], Answers: answers[rank]})
+	if s.alive.Err() != nil {
+		return nil // the others would seem not to answer
+	}
+	for rank, q := range questions {
+		survey.Ranks = append(survey.Ranks, SurveyedRank{
+			Process: s.members[q.About].Process, ID: q.About, Status: s.status(q.About), Answered: answered[rank], Answers: answers[rank],
+		})
 	}
 	return survey
 }
@@ -94,13 +119,14 @@ func IsRunning(name string) bool {
 	return err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(jobs)), func(job string) bool { return strings.HasPrefix(job, nameDigest(name)) })
 }
 
-// SurveyAll asks each of this user's jobs on this machine, and through it all its ranks, and returns
-// what their handlers of those names answer. It is for a program outside the jobs.
-func SurveyAll(ctx context.Context, names []string, body any) ([]Survey, error) {
+// SurveyAll asks each of this user's jobs on this machine, and through it all its ranks, and returns what their
+// handlers of those names answer. Given a job's name, it contacts no other. It is for a program outside the jobs.
+func SurveyAll(ctx context.Context, name string, names []string, body any) ([]Survey, error) {
 	jobs, err := localJobs()
 	if err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(jobs, func(job string, _ []int) bool { return name != "" && !strings.HasPrefix(job, nameDigest(name)) })
 	q := question{Names: names}
 	q.Body, err = json.Marshal(body)
 	if err != nil {
@@ -109,44 +135,95 @@ func SurveyAll(ctx context.Context, names []string, body any) ([]Survey, error) 
 	keys := slices.Sorted(maps.Keys(jobs))
 	found := make([]*Survey, len(keys))
 	inParallel(len(keys), func(i int) { found[i] = surveyJob(ctx, keys[i], slices.Sorted(slices.Values(jobs[keys[i]])), q) })
-	var surveys []Survey
-	for _, survey := range found {
-		if survey != nil {
+	var surveys, retired []Survey
+	for i, survey := range found {
+		if survey == nil {
+			continue
+		}
+		const idLength = 12
+		survey.Name, survey.ID = cmp.Or(survey.Name, name), keys[i][max(len(keys[i])-idLength, 0):]
+		if survey.Retired {
+			retired = append(retired, *survey)
+		} else {
 			surveys = append(surveys, *survey)
+		}
+	}
+	for _, old := range retired {
+		for i := range surveys {
+			if surveys[i].Name == old.Name {
+				surveys[i].adopt(old)
+			}
 		}
 	}
 	slices.SortStableFunc(surveys, func(a, b Survey) int { return cmp.Compare(a.Name, b.Name) })
 	return surveys, ctx.Err()
 }
 
-// surveyJob returns nil for a job that has ended meanwhile.
-func surveyJob(ctx context.Context, job string, ids []int, q question) *Survey {
-	socket := func(id int) string { return socketPrefix() + job + "/" + strconv.Itoa(id) }
-	host, _ := os.Hostname() // it is only shown
-	ranks, failures := make([]SurveyedRank, len(ids)), make([]error, len(ids))
-	inParallel(len(ids), func(i int) {
-		ranks[i] = SurveyedRank{Process: Process{Host: host}, ID: ids[i]}
-		var c *connection
-		c, ranks[i].PID, failures[i] = dialAsOutsider(ctx, socket(ids[i]), hello{Purpose: probing})
-		if c != nil {
-			c.close()
+// adopt adds the answers of groups from before the job grew. The two services share no ids, so
+// ranks are matched by process, and within one by their order. A rank that has no match gets the id -1.
+func (s *Survey) adopt(old Survey) {
+	unmatched := map[Process][]*SurveyedRank{}
+	for i, rank := range s.Ranks {
+		unmatched[rank.Process] = append(unmatched[rank.Process], &s.Ranks[i])
+	}
+	successors := map[int]*SurveyedRank{}
+	for _, rank := range old.Ranks {
+		if same := unmatched[rank.Process]; len(same) > 0 && !rank.Status.Ended() {
+			successors[rank.ID], unmatched[rank.Process] = same[0], same[1:]
 		}
-	})
-	failed := &Survey{Name: job[:min(len(job), 8)]}
-	for i, id := range ids {
-		if failures[i] == nil {
-			var c *connection
-			c, _, failures[i] = dialAsOutsider(ctx, socket(id), hello{Purpose: surveying, Question: q})
-			if c != nil {
-				var survey *Survey
-				survey, failures[i] = receiveAnswer[*Survey](ctx, c, surveyTimeout+answerTimeout)
-				if survey != nil {
-					return survey
+	}
+	for _, rank := range old.Ranks {
+		for _, answer := range rank.Answers {
+			ids := slices.Repeat([]int{-1}, len(answer.IDs))
+			for i, id := range answer.IDs {
+				if successor := successors[id]; successor != nil {
+					ids[i] = successor.ID
 				}
 			}
+			answer.Topic, answer.IDs = old.ID+"/"+answer.Topic, ids
+			if successor := successors[rank.ID]; successor != nil {
+				successor.Answers = append(successor.Answers, answer)
+			}
 		}
+	}
+}
+
+// surveyJob returns nil for a job that has ended meanwhile. It probes all ranks at once and asks the
+// first that responds, so that suspended ones cost no time, and find no question when they resume.
+func surveyJob(ctx context.Context, job string, ids []int, q question) *Survey {
+	socket := func(i int) string { return socketPrefix() + job + "/" + strconv.Itoa(ids[i]) }
+	pids, failures := make([]int, len(ids)), make([]error, len(ids))
+	probed := make(chan int, len(ids))
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for i := range ids {
+		probes.Go(func() {
+			var c *connection
+			c, pids[i], failures[i] = dialAsOutsider(ctx, socket(i), hello{Purpose: probing})
+			if c != nil {
+				c.close()
+			}
+			probed <- i
+		})
+	}
+	for range ids {
+		i := <-probed
+		if failures[i] != nil {
+			continue
+		}
+		var survey *Survey
+		survey, failures[i] = requestSurvey(ctx, socket(i), q)
+		if survey != nil {
+			return survey
+		}
+	}
+	host, _ := os.Hostname() // it is only shown
+	failed := &Survey{Time: time.Now()}
+	for i, id := range ids {
 		if isStuck(failures[i]) {
-			failed.Ranks, failed.Err = append(failed.Ranks, ranks[i]), failures[i]
+			failed.Ranks, failed.Err = append(failed.Ranks, SurveyedRank{Process: Process{host, pids[i]}, ID: id}), failures[i]
 		}
 	}
 	if failed.Err == nil {
@@ -155,10 +232,18 @@ func surveyJob(ctx context.Context, job string, ids []int, q question) *Survey {
 	return failed
 }
 
+func requestSurvey(ctx context.Context, socket string, q question) (*Survey, error) {
+	c, _, err := dialAsOutsider(ctx, socket, hello{Purpose: surveying, Question: q})
+	if err != nil {
+		return nil, err
+	}
+	return receiveAnswer[*Survey](ctx, c, surveyTimeout+answerTimeout)
+}
+
 func dialAsOutsider(ctx context.Context, socket string, greeting hello) (c *connection, pid int, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(welcomeTimeout, func() { cancel(errNoAnswer) }).Stop()
+	defer time.AfterFunc(probeTimeout, func() { cancel(errNoAnswer) }).Stop()
 	conn, pid, err := dialLocal(ctx, socket)
 	if err != nil {
 		return nil, 0, err
@@ -176,7 +261,8 @@ func dialAsOutsider(ctx context.Context, socket string, greeting hello) (c *conn
 	return c, pid, nil
 }
 
-// isStuck tells a rank that cannot answer from one that has just ended.
+// isStuck tells a rank that cannot answer from one that has just ended. EAGAIN is for a full backlog.
 func isStuck(err error) bool {
-	return errors.Is(err, errNoAnswer) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrNotSupported) || errors.Is(err, errs.ErrOutOfMemory)
+	return errors.Is(err, errNoAnswer) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, unix.EAGAIN) ||
+		errors.Is(err, errs.ErrNotSupported) || errors.Is(err, errs.ErrOutOfMemory)
 }
