@@ -1,8 +1,10 @@
 package halyard
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 
 	"github.com/halyard/halyard/ccl"
@@ -60,10 +62,10 @@ func (r *Rank) Shrink(ctx context.Context) error {
 		comm, err = r.newComm(ctx, group)
 		return comm.Close, err
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		r.replace(group, comm)
 	}
-	return errs.Wrap("Shrink", "", r.replace(group, comm))
+	return err
 }
 
 // Grow waits for newcomers, who call [Init] with [Options.Join], and replaces Job and Comm with ones
@@ -87,45 +89,48 @@ func (r *Rank) Grow(ctx context.Context, size int) error {
 		}
 		return comm.Close, err
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		r.replace(group, comm)
 	}
-	return errs.Wrap("Grow", "", r.replace(group, comm))
+	return err
 }
 
-func (r *Rank) replace(group *job.Group, comm *ccl.Comm) error {
-	old := Rank{Job: r.Job, Comm: r.Comm}
+// replace cannot fail, since the other ranks go on with the new group.
+func (r *Rank) replace(group *job.Group, comm *ccl.Comm) {
+	if err := errors.Join(r.Comm.Close(), r.Job.Close()); err != nil {
+		cmp.Or(r.options.Logger, slog.Default()).Warn("halyard: the replaced communicator has not closed well", "rank", group.Rank(), "error", err)
+	}
 	r.Job, r.Comm = group, comm
-	return errors.Join(old.Comm.Close(), old.Job.Close())
 }
 
 // shareDevices tells newcomers which devices are taken. It returns the index of the one that a newcomer
 // should open: its number on the machine may be that of a survivor's device.
 func (r *Rank) shareDevices(ctx context.Context, group *job.Group) (index int, err error) {
-	var mine job.Parcel
+	var infos []device.Info
+	var mine job.Parcel // a member's device, or a newcomer's first, which stands for its backend
 	if r.Device != nil {
 		mine.Data = []byte(r.Device.Info().UUID)
+	} else {
+		_, infos, _ = r.options.selection().List() // opening the device fails likewise, and that is voted on
+	}
+	if len(infos) > 0 {
+		mine.Data = []byte(infos[0].UUID)
 	}
 	parcels, err := group.Exchange(ctx, "halyard: devices in use", mine, nil)
-	if err != nil || r.Device != nil {
+	if err != nil {
 		return 0, err
 	}
-	_, infos, err := r.options.selection().List()
-	if err != nil {
-		return 0, nil //nolint:nilerr // opening the device fails likewise, and that is voted on
-	}
 	users := make([]int, len(infos))
-	for rank := 0; rank <= group.Rank(); rank++ {
-		if !health.Of(group).SharesNode(rank) {
+	for rank, parcel := range parcels[:group.Rank()+1] {
+		taken := slices.IndexFunc(infos, func(info device.Info) bool { return info.UUID == string(parcel.Data) })
+		if taken < 0 || !health.Of(group).SharesNode(rank) {
 			continue
 		}
-		index = slices.IndexFunc(infos, func(info device.Info) bool { return info.UUID == string(parcels[rank].Data) })
 		if group.PreviousRank(rank) < 0 {
-			index = slices.Index(users, slices.Min(users))
+			taken = slices.Index(users, slices.Min(users))
 		}
-		if index >= 0 {
-			users[index]++
-		}
+		users[taken]++
+		index = taken
 	}
 	return index, nil
 }

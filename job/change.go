@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/errs"
@@ -32,18 +33,29 @@ type change struct {
 	name  string // is equal on all ranks, and starts the names of the notes
 }
 
+// changes is what a group remembers of its calls of Shrink and Grow.
+type changes struct {
+	// These are counted apart, since a loss may keep some ranks from a Grow that others have begun.
+	shrinks, grows atomic.Uint64
+	// doubt is set if a Grow that has failed here may have succeeded beyond a cut.
+	doubt atomic.Pointer[error]
+}
+
 // beginChange keeps the group's view open until end.
-func (g *Group) beginChange(kind string) (c *change, end func(), err error) {
+func (g *Group) beginChange(kind string, calls *atomic.Uint64) (c *change, end func(), err error) {
 	watch, err := g.Watch()
 	if err != nil {
 		return nil, nil, err
 	}
-	c = &change{group: g, view: g.view(), name: fmt.Sprint(kind, " ", g.changes.Add(1))}
+	c = &change{group: g, view: g.view(), name: fmt.Sprint(kind, " ", calls.Add(1))}
+	c.log("begun")
 	return c, func() { c.view.Flush(); _ = watch.Close() }, nil // closing a view cannot fail
 }
 
-func (c *change) log(step string) {
-	cmp.Or(c.group.logger, slog.New(slog.DiscardHandler)).Debug("changing the membership", "change", c.name, "step", step, "rank", c.group.rank)
+func (c *change) log(step string) { c.group.logStep(c.name, step) }
+
+func (cfg config) logStep(change, step string) {
+	cmp.Or(cfg.logger, slog.New(slog.DiscardHandler)).Debug("changing the membership", "change", change, "step", step, "rank", cfg.rank)
 }
 
 // isGone reports whether the rank will take no more part.
@@ -51,18 +63,47 @@ func (c *change) isGone(rank int) bool {
 	return c.view.Status(rank) != health.Alive || c.view.IsLeaving(rank)
 }
 
+// isUnheard reports whether the rank is lost, but may go on beyond a cut. One that is suspended
+// on this machine cannot: it learns on resuming that it was lost.
+func (c *change) isUnheard(rank int) bool {
+	status := c.view.Status(rank)
+	return status != health.Alive && !status.Ended() && !c.view.IsLeaving(rank) && !c.view.SharesNode(rank)
+}
+
+// ranks returns those for which is holds.
+func (c *change) ranks(is func(rank int) bool) (ranks []int) {
+	for rank := range c.view.Size() {
+		if is(rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// outnumber reports whether one side of a cut goes on in place of the other. Both are sorted.
+func outnumber(side, other []int) bool {
+	return len(side) > len(other) || len(side) == len(other) && slices.Compare(side, other) < 0
+}
+
+// replacedNote is posted by a rank that has gone on in the group's successor.
+const replacedNote = "replaced"
+
+func (c *change) markReplaced() { c.view.Post(replacedNote, []byte{1}) }
+
+func (c *change) isReplaced(rank int) bool { return c.view.Note(rank, replacedNote) != nil }
+
 // failure is an error as it travels, with the rank at fault.
 type failure struct {
 	Rank  int              `json:"rank"`
 	Error *remoteerr.Error `json:"error"`
 }
 
-// packFailure lays an error that names no rank to this one.
-func (c *change) packFailure(err error) failure {
+// packFailure lays an error that names no rank to the rank own.
+func packFailure(own int, err error) failure {
 	if blame, ok := errors.AsType[*errs.RankError](err); ok {
 		return failure{blame.Rank, remoteerr.Pack(blame.Err)}
 	}
-	return failure{c.group.rank, remoteerr.Pack(err)}
+	return failure{own, remoteerr.Pack(err)}
 }
 
 func (f failure) unpack() error { return &errs.RankError{Rank: f.Rank, Err: f.Error.Unpack()} }
@@ -72,7 +113,7 @@ func (c *change) giveUp(err error) error {
 	if earlier := c.failure(); earlier != nil {
 		return earlier
 	}
-	post(c, "failure", c.packFailure(err))
+	post(c, "failure", packFailure(c.group.rank, err))
 	return c.failure()
 }
 
@@ -135,10 +176,14 @@ func decide[T any](ctx context.Context, c *change, step string, propose func() T
 	return value, nil
 }
 
+func (c *change) hasTaken(rank int, step string) bool {
+	return c.view.Note(rank, c.name+" "+step) != nil
+}
+
 // firstAwaited returns the lowest rank that is there but has yet to take the step, or -1.
 func (c *change) firstAwaited(step string, from int) int {
 	for rank := from; rank < c.view.Size(); rank++ {
-		if !c.isGone(rank) && c.view.Note(rank, c.name+" "+step) == nil {
+		if !c.isGone(rank) && !c.hasTaken(rank, step) {
 			return rank
 		}
 	}
@@ -183,7 +228,7 @@ func (c *change) watch(ctx context.Context, check func() error) (context.Context
 // explain returns what has made a step fail with err: what check returns, or else err, which
 // then fails the change. An error that only says that a rank gave up or left waits for its cause.
 func (c *change) explain(ctx context.Context, err error, check func() error) error {
-	if ctx.Err() == nil && (err == nil || errors.Is(err, errs.ErrPeerLost) || errors.Is(err, errs.ErrAborted)) {
+	if ctx.Err() == nil && hasCause(err) {
 		limited, cancel := context.WithTimeout(ctx, causeTimeout)
 		defer cancel()
 		_ = c.view.Await(limited, func() bool { return check() != nil }) // on a timeout, err stands
@@ -191,7 +236,14 @@ func (c *change) explain(ctx context.Context, err error, check func() error) err
 	if cause := check(); cause != nil {
 		return cause
 	}
-	return c.giveUp(cmp.Or(err, errs.New(errs.ErrAborted, "the new group has failed on another rank")))
+	return c.giveUp(cmp.Or(err, errFailedElsewhere))
+}
+
+var errFailedElsewhere = errs.New(errs.ErrAborted, "the new group has failed on another rank")
+
+// hasCause reports whether err may only say that a rank gave up or left.
+func hasCause(err error) bool {
+	return err == nil || errors.Is(err, errs.ErrPeerLost) || errors.Is(err, errs.ErrAborted)
 }
 
 // build runs the set-up on a group that has formed, and takes a last vote. It reports whether

@@ -51,21 +51,11 @@ func (e entrance) remote(host string, port int) (config, error) {
 // leaves out the launcher's identity, since newcomers have another.
 func portOf(name string) int { return defaultPort(fmt.Sprintf("%q %q", name, "")) }
 
-// knock is a newcomer's first message.
-type knock struct {
-	Name string `json:"name,omitempty"`
-}
-
-// notice goes either way after that. The last is a failure, or the end of the connection.
-type notice struct {
-	Ticket  *ticket  `json:"ticket,omitempty"`
-	Failure *failure `json:"failure,omitempty"`
-}
-
 // door is where newcomers wait during a Grow. The lowest rank of each machine listens; the
 // door of any other has no listener. mu guards the fields below it, and is a leaf lock.
 type door struct {
 	name    string
+	silence time.Duration
 	closers []func()
 
 	mu        sync.Mutex
@@ -74,13 +64,13 @@ type door struct {
 }
 
 type newcomer struct {
-	conn net.Conn
+	*doorConn
 	rank int // 0 until it is admitted
 }
 
 // openDoor returns a door that must be closed, even with an error.
 func (g *Group) openDoor(size int) (*door, error) {
-	d := &door{name: g.entrance.Name}
+	d := &door{name: g.entrance.Name, silence: g.silence}
 	switch {
 	case !g.whole:
 		return d, invalid("only a whole job can grow, not a group that Split has made")
@@ -149,7 +139,7 @@ func (d *door) serve(ctx context.Context, auth authenticator, raw net.Conn) {
 		return
 	}
 	if k.Name != "" && k.Name != d.name {
-		refusal := packOwn(invalid("the job there is named %s, not %s", input.Quote(d.name), input.Quote(k.Name)))
+		refusal := packFailure(0, invalid("the job there is named %s, not %s", input.Quote(d.name), input.Quote(k.Name)))
 		_ = netconn.WriteRecord(conn, notice{Failure: &refusal})
 		return
 	}
@@ -157,25 +147,31 @@ func (d *door) serve(ctx context.Context, auth authenticator, raw net.Conn) {
 		pid, _ := sys.CheckUser(local) // it has just passed that
 		defer sys.WatchProcess(pid, func() { netconn.Shutdown(raw) })()
 	}
-	n := &newcomer{conn: conn}
+	if netconn.WriteRecord(conn, notice{Silence: d.silence}) != nil {
+		return
+	}
+	n := &newcomer{doorConn: keepAlive(conn, d.silence)}
+	defer n.close()
 	d.mu.Lock()
 	d.newcomers = append(d.newcomers, n)
 	d.mu.Unlock()
 
-	last, _ := netconn.ReadRecord[notice](conn, maxNotice) // without one, it has died
+	last, lost := n.receive()
 	d.mu.Lock()
-	d.newcomers = slices.DeleteFunc(d.newcomers, func(other *newcomer) bool { return other == n })
 	rank, failed := n.rank, d.failed
+	if rank == 0 {
+		d.newcomers = slices.DeleteFunc(d.newcomers, func(other *newcomer) bool { return other == n })
+	}
 	d.mu.Unlock()
 	switch {
-	case rank == 0 || failed == nil || ctx.Err() != nil:
-	case last.Failure == nil || last.Failure.Error == nil:
-		failed(rank, health.ErrDied)
-	case last.Failure.Rank < 0:
-		failed(rank, last.Failure.Error.Unpack())
+	case rank == 0 || ctx.Err() != nil:
+		return
+	case last.Failure == nil:
+		failed(rank, cmp.Or(lost, health.ErrDied))
 	default:
 		failed(last.Failure.Rank, last.Failure.Error.Unpack())
 	}
+	<-ctx.Done() // it is yet to be dismissed
 }
 
 func (d *door) waiting() int {
@@ -184,7 +180,8 @@ func (d *door) waiting() int {
 	return len(d.newcomers)
 }
 
-// admit gives count newcomers the ranks from first on. It calls failed for one that fails or is gone, until settle.
+// admit gives count newcomers the ranks from first on. It calls failed for one that fails or is gone.
+// One that has succeeded is gone too, but by then all ranks have voted, and the failure changes nothing.
 func (d *door) admit(t ticket, first, count int, failed func(rank int, err error)) {
 	d.mu.Lock()
 	d.failed = failed
@@ -195,34 +192,25 @@ func (d *door) admit(t ticket, first, count int, failed func(rank int, err error
 	d.mu.Unlock()
 	for i, n := range admitted {
 		t.Rank = first + i
-		_ = netconn.WriteRecord(n.conn, notice{Ticket: &t}) // its reader reports a failure
+		n.send(notice{Ticket: &t})
 	}
 	if len(admitted) < count {
 		failed(first+len(admitted), health.ErrDied)
 	}
 }
 
-// settle leaves the newcomers to the health service of the new group.
-func (d *door) settle() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.failed = nil
-}
-
 // dismiss tells the admitted newcomers why the job has not grown. The others try again.
 func (d *door) dismiss(f failure) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.failed = nil
 	for _, n := range d.newcomers {
 		if n.rank != 0 {
-			_ = netconn.WriteRecord(n.conn, notice{Failure: &f}) // it has an error of its own otherwise
+			n.send(notice{Failure: &f})
 		}
 	}
 }
 
 func (d *door) close() {
-	d.settle()
 	for _, closer := range d.closers {
 		closer()
 	}

@@ -27,7 +27,7 @@ type Group struct {
 	warning      warning
 	accepting    atomic.Pointer[netconn.Server] // the hub's
 	waitingIn    atomic.Pointer[health.Round]
-	changes      atomic.Uint64 // counts the calls of Shrink and Grow
+	changes      changes
 
 	// calling is held for a whole call, and guards the fields below. It is only ever tried.
 	calling   sync.Mutex

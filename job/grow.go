@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/format"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 // ticket is what a rank needs to bootstrap with a job that grows.
@@ -20,6 +23,7 @@ type ticket struct {
 	Rank     int           `json:"rank"`
 	Size     int           `json:"size"`
 	Members  int           `json:"members"` // the size before
+	Door     int           `json:"door"`    // the member that gave it
 	Epoch    int           `json:"epoch"`
 	Identity string        `json:"identity"` // random, so it serves as the secret too
 	Address  string        `json:"address,omitempty"`
@@ -47,24 +51,24 @@ func (t ticket) group(own config) *Group {
 //
 // A job that has lost a rank must [Group.Shrink] first.
 func (g *Group) Grow(ctx context.Context, size int, setUp SetUp) (*Group, error) {
-	c, end, err := g.beginChange("grow")
+	c, end, err := g.beginChange("grow", &g.changes.grows)
 	if err != nil {
 		return nil, errs.Wrap("Grow", "", err)
 	}
 	defer end()
-	c.log("begun")
 	door, err := g.openDoor(size)
 	defer door.close()
 	next, err := c.admit(ctx, door, size, err)
 	if err == nil {
-		next, err = c.grow(ctx, next, door, setUp)
+		next, err = c.grow(ctx, next, setUp)
 	}
 	if err == nil {
-		g.view().Retire()
+		c.markReplaced()
+		c.view.Retire()
 		return next, nil
 	}
 	err = c.agreeOnError(ctx, err)
-	door.dismiss(c.packFailure(err))
+	door.dismiss(packFailure(g.rank, err))
 	return nil, ended(ctx, "Grow", err)
 }
 
@@ -94,6 +98,7 @@ func (c *change) admit(ctx context.Context, door *door, size int, failure error)
 		return nil, err
 	}
 	c.log("opened")
+	t.Door = g.rank
 	door.admit(t, first, count, func(rank int, err error) { _ = c.giveUp(&errs.RankError{Rank: rank, Err: err}) })
 	c.log("admitted")
 	t.Rank = g.rank
@@ -106,8 +111,10 @@ func (c *change) admit(ctx context.Context, door *door, size int, failure error)
 // awaitNewcomers returns the first rank, and the number of ranks, that go to those at this rank's door.
 func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failure error) (first, count int, err error) {
 	const longestPause = 100 * time.Millisecond
+	graceful, cancel := withGrace(ctx) // a round outlasts ctx, so that every rank gets the cause below
+	defer cancel()
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
-		parcels, err := g.exchange(ctx, fmt.Sprint("Grow to ", size), Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
+		parcels, err := g.exchange(graceful, fmt.Sprint("Grow to ", size), Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -126,12 +133,7 @@ func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failur
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			// The round goes on without ctx, so that every rank gets this cause.
-			graceful, cancel := withGrace(ctx)
-			defer cancel()
-			cause := errs.New(errs.ErrAborted, "gave up waiting for newcomers, with %d of %d: %v", next-g.size, size-g.size, context.Cause(ctx))
-			_, err := g.exchange(graceful, fmt.Sprint("Grow to ", size), Parcel{}, cause)
-			return 0, 0, err
+			failure = errs.New(errs.ErrAborted, "gave up waiting for newcomers, with %d of %d: %v", next-g.size, size-g.size, context.Cause(ctx))
 		}
 	}
 }
@@ -156,44 +158,64 @@ func (g *Group) openGrownHub(ctx context.Context, t *ticket) (*Group, error) {
 }
 
 // grow is a member's part in forming the new group, which it closes on a failure.
-func (c *change) grow(ctx context.Context, next *Group, door *door, setUp SetUp) (*Group, error) {
+func (c *change) grow(ctx context.Context, next *Group, setUp SetUp) (*Group, error) {
 	check := func() error { return cmp.Or(c.failure(), c.group.anyLost()) }
 	watched, stop := c.watch(ctx, check)
 	defer stop()
-	return formGrown(ctx, watched, next, setUp, door.settle, func(err error) error { return c.explain(ctx, err, check) })
+	return formGrown(ctx, watched, next, setUp, func(err error) error {
+		if errors.Is(err, errMayHaveGrown) {
+			c.group.changes.doubt.Store(new(err))
+		}
+		return c.explain(ctx, err, check)
+	})
 }
 
+// grownChange names the steps that members and newcomers take together.
+const grownChange = "grown"
+
 // formGrown bootstraps the group of members and newcomers, and has them decide whether it stands.
-// watched also ends when that cannot be. voting is called before the last vote, after which a rank may
-// return. explain turns a failure into its cause, before this rank leaves.
-func formGrown(ctx, watched context.Context, first *Group, setUp SetUp, voting func(), explain func(error) error) (*Group, error) {
-	err := first.enter(watched)
-	next := first
+// watched also ends when that cannot be. explain turns a failure into its cause, before this rank leaves.
+func formGrown(ctx, watched context.Context, next *Group, setUp SetUp, explain func(error) error) (*Group, error) {
+	err := next.enter(watched)
 	if err == nil {
-		next, err = first.complete(watched)
+		next.logStep(grownChange, "entered")
+		next, err = next.complete(watched)
 	}
 	if err != nil {
 		return nil, errors.Join(explain(err), next.Close())
 	}
-	c := &change{group: next, view: next.view(), name: "grown"}
-	undo, voted, err := c.build(watched, next, func(ctx context.Context, next *Group) (undo func() error, err error) {
-		if setUp != nil {
-			undo, err = setUp(ctx, next)
-		}
-		if err == nil {
-			voting()
-		}
-		return undo, err
-	})
+	c := &change{group: next, view: next.view(), name: grownChange}
+	undo, voted, err := c.build(watched, next, setUp)
 	if voted {
 		stands, undecided := c.commit(ctx, "result", err == nil)
 		c.view.Flush()
 		if stands {
 			return next, nil
 		}
-		err = cmp.Or(undecided, err, next.anyLost())
+		err = cmp.Or(c.doubt(ctx), undecided, err, next.anyLost())
 	}
 	return nil, errors.Join(explain(err), undo(), next.Close())
+}
+
+var errMayHaveGrown = errs.New(errs.ErrPeerLost, "the job may have grown beyond a cut in the network")
+
+// doubt returns an error if the grown group, for which this rank has voted in vain, may stand on
+// ranks that it cannot hear, and go on there. A majority of the old group is then no quorum.
+func (c *change) doubt(ctx context.Context) error {
+	if c.ranks(c.isUnheard) == nil {
+		return nil
+	}
+	ctx, cancel := withGrace(ctx)
+	defer cancel()
+	_ = c.awaitAll(ctx, "result") // a rank that has yet to be heard counts for the other side
+	away := c.ranks(func(rank int) bool {
+		return c.isUnheard(rank) || !c.isGone(rank) && !c.hasTaken(rank, "result")
+	})
+	here := c.ranks(func(rank int) bool { return c.view.Status(rank) != health.Died && !slices.Contains(away, rank) })
+	if away == nil || outnumber(here, away) {
+		return nil
+	}
+	return c.view.Blame(away[0], fmt.Errorf("cannot be reached: %w, and go on with %s", errMayHaveGrown, format.Ranks(away)))
 }
 
 // agreeOnError returns the error of the lowest member, or this rank's own if that does not come in time.
@@ -203,7 +225,7 @@ func (c *change) agreeOnError(ctx context.Context, own error) error {
 	if _, blames := errors.AsType[*errs.RankError](own); !blames {
 		return own // all have refused the call alike, or the group is closed
 	}
-	agreed, err := decide(limited, c, "error", func() failure { return c.packFailure(own) }, c.group.life.Err)
+	agreed, err := decide(limited, c, "error", func() failure { return packFailure(c.group.rank, own) }, c.group.life.Err)
 	if err != nil || agreed.Error == nil {
 		return own
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"github.com/halyard/halyard/errs"
@@ -14,58 +13,51 @@ import (
 	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/launchenv"
 	"github.com/halyard/halyard/internal/cluster/netconn"
-	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
-const (
-	maxNotice = 64 << 10
-	// endedAfter is how long a job on this machine must be gone before a newcomer stops waiting for it.
-	endedAfter = time.Second
-)
-
-// packOwn is for an error that the receiver lays to the sender.
-func packOwn(err error) failure { return failure{Rank: -1, Error: remoteerr.Pack(err)} }
+// endedAfter is how long a job on this machine must be gone before a newcomer stops waiting for it.
+const endedAfter = time.Second
 
 // joinRunning waits until the job grows, and takes part in that.
 func joinRunning(ctx context.Context, cfg config, setUp SetUp) (*Group, error) {
-	conn, t, err := awaitTicket(ctx, cfg)
+	door, t, err := awaitTicket(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
 	// The door ends the connection when the members are done, and says first if they have failed.
+	dismissed, dismiss := context.WithCancelCause(context.Background())
 	watched, cancel := context.WithCancelCause(ctx)
-	var dismissal error
-	dismissed := make(chan struct{})
 	go func() {
-		defer close(dismissed)
-		if last, _ := netconn.ReadRecord[notice](conn, maxNotice); last.Failure != nil && last.Failure.Error != nil {
-			dismissal = last.Failure.unpack()
+		last, lost := door.receive()
+		var cause error = &errs.RankError{Rank: t.Door, Err: cmp.Or(lost, health.ErrDied)}
+		if last.Failure != nil {
+			cause = last.Failure.unpack()
 		}
-		cancel(cmp.Or(dismissal, errs.New(errs.ErrPeerLost, "the rank that admitted this one is gone")))
+		cancel(cause)
+		dismiss(cause)
 	}()
-	defer func() { _ = conn.Close(); <-dismissed }()
-
-	first := t.group(cfg)
-	(&change{group: first, name: "grown"}).log("admitted")
-	return formGrown(ctx, watched, first, setUp, func() {}, func(err error) error {
-		err = cmp.Or(err, errs.New(errs.ErrAborted, "the new group has failed on another rank"))
-		own := packOwn(err)
-		if blame, ok := errors.AsType[*errs.RankError](err); ok {
-			own = failure{blame.Rank, remoteerr.Pack(blame.Err)}
-		}
-		if ctx.Err() != nil || !errors.Is(err, errs.ErrPeerLost) && !errors.Is(err, errs.ErrAborted) { // or else the members know more
-			_ = netconn.WriteRecord(conn, notice{Failure: &own}) // they notice its leaving otherwise
-		}
+	defer func() { door.close(); <-dismissed.Done() }()
+	awaitDismissal := func(limit time.Duration) {
 		select {
-		case <-dismissed:
-			return wait.Ended(ctx, cmp.Or(dismissal, err))
-		case <-time.After(4 * causeTimeout):
-			return err
+		case <-dismissed.Done():
+		case <-time.After(limit):
 		}
+	}
+
+	next := t.group(cfg)
+	next.logStep(grownChange, "admitted")
+	return formGrown(ctx, watched, next, setUp, func(err error) error {
+		if ctx.Err() == nil && hasCause(err) {
+			awaitDismissal(causeTimeout) // the members know more
+		}
+		err = cmp.Or(err, errFailedElsewhere)
+		door.send(notice{Failure: new(packFailure(t.Rank, err))})
+		awaitDismissal(4 * causeTimeout)
+		return wait.Ended(ctx, cmp.Or(context.Cause(dismissed), err))
 	})
 }
 
-func awaitTicket(ctx context.Context, cfg config) (conn net.Conn, t *ticket, err error) {
+func awaitTicket(ctx context.Context, cfg config) (door *doorConn, t *ticket, err error) {
 	e := cfg.entrance
 	at, job := e.local(), "the job "+input.Quote(e.Name)
 	if e.Address != "" {
@@ -79,6 +71,7 @@ func awaitTicket(ctx context.Context, cfg config) (conn net.Conn, t *ticket, err
 		}
 		job = "the job at " + at.address
 	}
+	at.logger = cfg.logger
 	ctx, cancel := context.WithTimeoutCause(ctx, cfg.timeout, fmt.Errorf("timed out after %v", cfg.timeout))
 	defer cancel()
 	defer time.AfterFunc(defaultWarnAfter, func() {
@@ -86,9 +79,9 @@ func awaitTicket(ctx context.Context, cfg config) (conn net.Conn, t *ticket, err
 	}).Stop()
 	hasEnded := endOf(e)
 	for delay := time.Millisecond; ; delay = min(2*delay, networkRetry/2) {
-		conn, t, err = knockAt(ctx, at, e.Name)
+		door, t, err = knockAt(ctx, at, e.Name)
 		if _, again := errors.AsType[retryableError](err); !again {
-			return conn, t, err
+			return door, t, err
 		}
 		if hasEnded() {
 			return nil, nil, errs.New(errs.ErrPeerLost, "%s has ended without admitting this rank", job)
@@ -119,7 +112,7 @@ func endOf(e entrance) func() bool {
 	}
 }
 
-func knockAt(ctx context.Context, at config, name string) (net.Conn, *ticket, error) {
+func knockAt(ctx context.Context, at config, name string) (door *doorConn, t *ticket, err error) {
 	conn, err := at.dial(ctx, cmp.Or(at.address, at.socket()))
 	if errors.Is(err, netconn.ErrOtherProtocol) {
 		err = retryableError{err}
@@ -133,13 +126,22 @@ func knockAt(ctx context.Context, at config, name string) (net.Conn, *ticket, er
 			return err
 		}
 		answer, err = netconn.ReadRecord[notice](conn, maxNotice)
+		if err == nil && answer.Silence >= minSilence {
+			door = keepAlive(conn, answer.Silence)
+			at.logStep(grownChange, "waiting")
+			answer, err = door.receive()
+		}
 		return err
 	})
-	if err == nil && answer.Ticket != nil {
-		return conn, answer.Ticket, nil
+	switch {
+	case door == nil:
+		_ = conn.Close() // nothing more is to be sent
+	case err == nil && answer.Ticket != nil:
+		return door, answer.Ticket, nil
+	default:
+		door.close()
 	}
-	_ = conn.Close()
-	if err == nil && answer.Failure != nil && answer.Failure.Error != nil {
+	if door == nil && err == nil && answer.Failure != nil && answer.Failure.Error != nil {
 		return nil, nil, answer.Failure.Error.Unpack()
 	}
 	return nil, nil, retryableError{errors.New("the job needed no more ranks")}

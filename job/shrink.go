@@ -21,12 +21,14 @@ const quorumTimeout = 250 * time.Millisecond
 // Where lost ranks may still run, as beyond a cut in the network, the survivors must outnumber
 // them. Of two halves, the one with the lowest rank goes on. The others get [errs.ErrPeerLost].
 func (g *Group) Shrink(ctx context.Context, setUp SetUp) (*Group, error) {
-	c, end, err := g.beginChange("shrink")
+	c, end, err := g.beginChange("shrink", &g.changes.shrinks)
 	if err != nil {
 		return nil, errs.Wrap("Shrink", "", err)
 	}
 	defer end()
-	c.log("begun")
+	if doubt := g.changes.doubt.Load(); doubt != nil {
+		return nil, errs.Wrap("Shrink", "", c.giveUp(*doubt))
+	}
 	for attempt := 1; ; attempt++ { // each but the last has lost a rank
 		next, err := c.shrink(ctx, fmt.Sprint("attempt ", attempt), setUp)
 		if next != nil || err != nil {
@@ -49,6 +51,7 @@ func (c *change) shrink(ctx context.Context, attempt string, setUp SetUp) (*Grou
 	if err != nil {
 		return nil, err
 	}
+	c.log("agreed")
 	check := func() error {
 		err := c.failure()
 		if err == nil && slices.ContainsFunc(members, c.isGone) {
@@ -72,6 +75,7 @@ func (c *change) shrink(ctx context.Context, attempt string, setUp SetUp) (*Grou
 	}
 	stands, undecided := c.commit(ctx, attempt+" result", err == nil)
 	if stands {
+		c.markReplaced()
 		if next.whole {
 			next.view().MakeJob()
 		}
@@ -150,22 +154,17 @@ func (c *change) propose(ctx context.Context, attempt string) (next *Group, p pr
 	return next, p, err
 }
 
-// quorum returns the survivors, unless another part of the group might go on too. A rank that is
-// suspended on this machine cannot: it learns on resuming that it was lost.
-func (c *change) quorum() (survivors []int, err error) {
-	var unheard []int
-	for rank := range c.view.Size() {
-		switch {
-		case !c.isGone(rank):
-			survivors = append(survivors, rank)
-		case !c.view.Status(rank).Ended() && !c.view.IsLeaving(rank) && !c.view.SharesNode(rank):
-			unheard = append(unheard, rank)
-		}
+// quorum returns the survivors, unless another part of the group has gone on, or might.
+func (c *change) quorum() ([]int, error) {
+	own := c.group.rank
+	survivors, unheard := c.ranks(func(rank int) bool { return !c.isGone(rank) }), c.ranks(c.isUnheard)
+	if !slices.Contains(survivors, own) {
+		return nil, c.view.Explain(own)
 	}
-	if !slices.Contains(survivors, c.group.rank) {
-		return nil, c.view.Explain(c.group.rank)
+	if others := c.ranks(c.isReplaced); others != nil && !c.isReplaced(own) {
+		return nil, c.view.Blame(own, errs.New(errs.ErrPeerLost, "has missed a change of membership, which took effect on %s", format.Ranks(others)))
 	}
-	if len(survivors) > len(unheard) || len(survivors) == len(unheard) && survivors[0] < unheard[0] {
+	if outnumber(survivors, unheard) {
 		return survivors, nil
 	}
 	return nil, c.view.Blame(unheard[0], errs.New(errs.ErrPeerLost,
@@ -174,7 +173,8 @@ func (c *change) quorum() (survivors []int, err error) {
 
 func (c *change) survivors(members []int, attempt string) *Group {
 	g := c.group
-	next := g.subgroup(members, g.identity+" "+c.name+" "+attempt)
+	// A rank that was lost as it proposed may still hold its socket.
+	next := g.subgroup(members, fmt.Sprint(g.identity, " ", c.name, " ", attempt, " of ", members[0]))
 	next.epoch, next.previous = g.epoch+1, members
 	if g.whole {
 		next.becomeJob(g)

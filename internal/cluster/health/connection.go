@@ -38,6 +38,8 @@ type hello struct {
 	From     int      `json:"from"` // an id, or outsider
 	Purpose  purpose  `json:"purpose"`
 	Question question `json:"question,omitzero"`
+	// Yours tells a suspended rank that it is lost. It may have no link left that would.
+	Yours Status `json:"yours,omitempty"`
 }
 
 // outsider is a program of the job's user that is none of its ranks.
@@ -157,6 +159,11 @@ func (s *Service) handle(_ context.Context, conn net.Conn) {
 	greeting, err := s.receiveHello(c)
 	if err != nil {
 		return
+	}
+	if greeting.From != outsider {
+		s.mu.Lock()
+		s.learnOwnStatus(greeting.Yours)
+		s.mu.Unlock()
 	}
 	reply := welcome{Version: protocol.Version, Now: time.Now()}
 	if greeting.From != outsider && !s.expelled() {

@@ -166,15 +166,20 @@ func (s *Service) useConnection(c *connection, id int, purpose purpose) {
 	s.dialErr.Store(nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.welcome.Yours != Alive && c.welcome.Yours != Left && !s.leaving {
-		s.setStatus(s.config.ID, c.welcome.Yours, nil)
-		s.mend(firstRetry)
-	}
+	s.learnOwnStatus(c.welcome.Yours)
 	if purpose != linking || s.expelled() || s.alive.Err() != nil {
 		c.close()
 		return
 	}
 	s.spawn(s.addLink(c, id).run)
+}
+
+// learnOwnStatus applies what another rank says of this one. The caller holds mu.
+func (s *Service) learnOwnStatus(status Status) {
+	if status != Alive && status != Left && !s.leaving {
+		s.setStatus(s.config.ID, status, nil)
+		s.mend(firstRetry)
+	}
 }
 
 // refusal says what it means that the peer refuses a connection.
@@ -199,7 +204,7 @@ func (s *Service) awaitEnd(id int) {
 			c := &connection{Conn: conn}
 			stopWatching := sys.WatchProcess(pid, func() { s.conclude(id, Died); c.close() })
 			stopClosing := context.AfterFunc(s.alive, c.close)
-			if c.send(hello{From: s.config.ID, Purpose: holding}) == nil {
+			if c.send(hello{From: s.config.ID, Purpose: holding, Yours: s.status(id)}) == nil {
 				_, _ = io.Copy(io.Discard, c) // however it ends, the next dial tells why
 			}
 			stopClosing()

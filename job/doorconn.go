@@ -1,0 +1,82 @@
+package job
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+)
+
+const (
+	maxNotice = 64 << 10
+	// Silence is counted in heartbeats, so that a stop of this process uses up only one.
+	beatsPerSilence = 4
+)
+
+// knock is a newcomer's first message.
+type knock struct {
+	Name string `json:"name,omitempty"`
+}
+
+// notice goes either way after that. The door's first has the job's limit of silence, or a
+// failure. The last is a failure, or the end of the connection. An empty one is a heartbeat.
+type notice struct {
+	Silence time.Duration `json:"silence,omitempty"`
+	Ticket  *ticket       `json:"ticket,omitempty"`
+	Failure *failure      `json:"failure,omitempty"`
+}
+
+// doorConn is either end of the connection between a door and a newcomer. It has heartbeats of
+// its own, since no health service knows the newcomer yet. It takes no lock, and has one reader.
+type doorConn struct {
+	conn    net.Conn
+	silence time.Duration
+	missed  atomic.Int32
+	closed  chan struct{}
+}
+
+func keepAlive(conn net.Conn, silence time.Duration) *doorConn {
+	c := &doorConn{conn: conn, silence: silence, closed: make(chan struct{})}
+	go func() {
+		for {
+			if c.missed.Add(1) > beatsPerSilence {
+				_ = conn.SetReadDeadline(time.Unix(1, 0)) // it fails only if the connection is closed
+			}
+			select {
+			case <-c.closed:
+				return
+			case <-time.After(silence / beatsPerSilence):
+				c.send(notice{})
+			}
+		}
+	}()
+	return c
+}
+
+func (c *doorConn) send(n notice) { _ = netconn.WriteRecord(c.conn, n) } // receive reports a failure
+
+// receive returns the next ticket or failure, or else what has become of the other end.
+func (c *doorConn) receive() (notice, error) {
+	for {
+		n, err := netconn.ReadRecord[notice](c.conn, maxNotice)
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return notice{}, errs.New(errs.ErrPeerLost, "has been silent for %v (%s) while the job was growing", c.silence, silenceVariable)
+		case err != nil || n.Failure != nil && n.Failure.Error == nil:
+			return notice{}, health.ErrDied
+		case n.Ticket != nil || n.Failure != nil:
+			return n, nil
+		}
+		c.missed.Store(0)
+	}
+}
+
+func (c *doorConn) close() {
+	close(c.closed)
+	_ = c.conn.Close() // nothing more is to be sent
+}
