@@ -1,16 +1,19 @@
 package launch
 
 import (
+	"cmp"
 	"crypto/rand"
 	"os"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/halyard/halyard/internal/cluster/launchenv"
 )
 
 const (
-	// replaceDelay lets failures that bring down the whole job be seen first, as those of
-	// a job that never formed. Replacements would only use up its restarts.
+	// replaceDelay lets failures that bring down the whole job be seen first. Replacements
+	// would only use up its restarts.
 	replaceDelay = 250 * time.Millisecond
 	// Ranks that stay suspended for suspendedChecks after the others have ended are killed.
 	// Checks are counted, so that time for which the launcher was suspended too is left out.
@@ -33,6 +36,9 @@ type supervisor struct {
 	stopping bool
 	vacant   []int // slots that await a replacement
 	checks   int   // in a row that found all ranks suspended
+	// firstFailure is set while the job goes on without a rank, and replaced counts the replacements.
+	firstFailure *exit
+	replaced     int
 
 	terminate, kill, replace, check <-chan time.Time
 }
@@ -68,6 +74,7 @@ func (s *supervisor) supervise() {
 		case e := <-s.exits:
 			s.rankEnded(e)
 		case <-s.replace:
+			s.checkForming()
 			s.replaceRanks()
 		case <-s.check:
 			s.checkSuspended()
@@ -109,8 +116,23 @@ func (s *supervisor) rankFailed(e exit) {
 	}
 	s.output.note("%v; %d of %d are left (--min-np %d)", &RankError{e}, left, s.Size, s.MinSize)
 	time.AfterFunc(grace, s.ranks[e.rank].release) // its children may hold what a replacement needs
+	s.firstFailure = cmp.Or(s.firstFailure, &e)
 	s.vacant = append(s.vacant, e.rank)
 	s.replace = time.After(replaceDelay)
+}
+
+// checkForming fails a job that has lost a rank before it has formed, since the others would
+// wait for that rank. They may be long in coming to Init, so the check is repeated.
+func (s *supervisor) checkForming() {
+	switch {
+	case s.failed:
+	case launchenv.IsForming(s.job, s.Size):
+		s.failed, s.failures = true, []exit{*s.firstFailure}
+		s.restarts -= s.replaced // they had no job to join
+		s.stop(syscall.SIGTERM)
+	default:
+		s.replace = time.After(checkInterval)
+	}
 }
 
 // replaceRanks starts nothing if only replacements outlast a rank that has succeeded. The
@@ -122,6 +144,7 @@ func (s *supervisor) replaceRanks() {
 			break
 		}
 		s.restarts++
+		s.replaced++
 		r, err := s.startRank(slot, true)
 		if err != nil {
 			s.output.note("%v; the job goes on without a replacement", err)
