@@ -58,7 +58,7 @@ func setMachine(t *testing.T, state error) {
 func TestMain(m *testing.M) {
 	driver.Register(theGPU)
 	ccldriver.Register(gpuLibrary{cclhost.Driver()})
-	testutil.Main(m, testutil.Programs{"sum": sumWithoutLockedMemory, "recover": recoverOnce, "hold": holdJob})
+	testutil.Main(m, testutil.Programs{"sum": sumWithoutLockedMemory, "recover": recoverOnce, "hold": holdJob, "role": playRole})
 }
 
 func sum(ctx context.Context, rank *halyard.Rank) (int, error) {

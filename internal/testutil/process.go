@@ -30,10 +30,10 @@ type Programs map[string]func(ctx context.Context) error
 
 // Main is a TestMain that also serves [Start], and fails on goroutines left behind.
 func Main(m *testing.M, programs Programs) {
+	// Opens the runtime's poller now, so that its descriptors are not taken for a leak.
+	time.AfterFunc(time.Hour, func() {}).Stop()
 	name := os.Getenv(programVariable)
 	if name == "" {
-		// Opens the runtime's poller now, so that its descriptors are not taken for a leak.
-		time.AfterFunc(time.Hour, func() {}).Stop()
 		goleak.VerifyTestMain(m)
 	}
 	if err := programs[name](context.Background()); err != nil {
@@ -108,14 +108,21 @@ func (p *Process) Line() string {
 	return strings.TrimSuffix(line, "\n")
 }
 
-// Finish returns the rest of the output, and requires the exit status.
-func (p *Process) Finish(status int) string {
+// Rest returns the rest of the output, once the process has ended.
+func (p *Process) Rest() string {
 	p.tb.Helper()
 	rest, err := io.ReadAll(p.output)
 	require.NoError(p.tb, err)
 	_ = p.Wait()
-	require.Equal(p.tb, status, p.ProcessState.ExitCode(), "output: %s", rest)
 	return strings.TrimSpace(string(rest))
+}
+
+// Finish is Rest that requires the exit status.
+func (p *Process) Finish(status int) string {
+	p.tb.Helper()
+	rest := p.Rest()
+	require.Equal(p.tb, status, p.ProcessState.ExitCode(), "output: %s", rest)
+	return rest
 }
 
 // Signal sends the process a signal.

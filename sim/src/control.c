@@ -27,6 +27,7 @@ EXPORTED char *halyard_sim_report(const char *topic) {
 	if (!out) abort();
 	lock();
 	if (!strcmp(topic, "live")) live_report(out);
+	if (!strcmp(topic, "joining")) joining_report(out);
 	if (!strcmp(topic, "calls")) calls_report(out);
 	if (!strcmp(topic, "fired")) fired_report(out);
 	if (!strcmp(topic, "violations")) violations_report(out);

@@ -381,6 +381,7 @@ int modules_live(const struct device *owner);
 // ccl/
 
 int communicators_live(void);
+void joining_report(FILE *out);
 int records_live(bool windows);
 
 #endif

@@ -64,6 +64,12 @@ func (s *Simulator) Live() map[string]int {
 	return live
 }
 
+// Joining counts what the communicators hold that are still waiting for other ranks.
+func (s *Simulator) Joining() (descriptors, mappings int) {
+	_, _ = fmt.Sscan(s.library.report("joining"), &descriptors, &mappings) // the simulator writes both
+	return descriptors, mappings
+}
+
 // Trace starts the record of calls afresh, and cancels planned failures.
 func (s *Simulator) Trace() { s.library.plan("") }
 

@@ -89,3 +89,13 @@ int communicators_live(void) {
 	EACH(comm, comms) count++;
 	return count;
 }
+
+// joining_report counts the descriptors and the mappings of communicators that wait for other ranks.
+void joining_report(FILE *out) {
+	int sockets = 0, backings = 0;
+	EACH(comm, comms) {
+		sockets += !comm->joined && comm->socket >= 0;
+		backings += !comm->joined && comm->backing;
+	}
+	fprintf(out, "%d %d", sockets + backings, backings);
+}
