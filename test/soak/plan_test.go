@@ -19,12 +19,28 @@ const (
 	suspension   fault = "suspension"
 	cancellation fault = "cancellation"
 	driverFault  fault = "driver fault"
+	mismatch     fault = "mismatch"
+	busy         fault = "busy rank"
+	// After these the job shrinks, grows, and does its work again.
+	crash fault = "crash"
+	fork  fault = "crash behind a forked child"
+	stall fault = "suspension beyond the limit"
 )
 
-var faultKinds = []fault{kill, suspension, cancellation, driverFault, nothing}
+var faultKinds = []fault{kill, suspension, cancellation, driverFault, nothing, mismatch, busy, crash, fork, stall}
 
 // harmful says whether the job may fail for it.
-func (m fault) harmful() bool { return m != nothing && m != suspension }
+func (m fault) harmful() bool { return m == kill || m == cancellation || m == driverFault }
+
+// replaces says whether the victim is lost to a job that goes on.
+func (m fault) replaces() bool { return m == crash || m == fork || m == stall }
+
+func (m fault) silence() time.Duration {
+	if m == busy || m == stall {
+		return 2 * time.Second
+	}
+	return time.Hour // a death must be seen without it
+}
 
 // plan is one job. It follows from its seed, though where a fault lands also depends on timing.
 type plan struct {
@@ -67,11 +83,17 @@ type order struct {
 	plan
 	Job  string
 	Rank int
+	// Joins makes the worker the replacement of the victim, whose Rank it is given.
+	Joins bool
 }
 
 type outcome struct {
 	Failure  string
 	Verified int // bytes
+	// Child is the process that the worker has forked, just before its death.
+	Child int
+	// Blocked counts the threads that are left in a blocking set-up.
+	Blocked int
 	// Heap and Resident are the worker's private bytes afterwards.
 	Heap, Resident int
 }

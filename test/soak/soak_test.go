@@ -6,7 +6,9 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -47,7 +49,7 @@ func TestSoak(t *testing.T) {
 	require.NoError(t, sim.Install())
 	var workers [ranks]*worker // the first is never killed, so that it can show growth
 	var heaps, residences []int
-	verified := 0
+	verified, blocked := 0, 0
 	jobs := map[fault]int{}
 	failed := map[fault]int{}
 	for start := time.Now(); len(heaps) < len(faultKinds) || time.Since(start) < *duration; {
@@ -61,9 +63,10 @@ func TestSoak(t *testing.T) {
 		}
 		for _, o := range outcomes {
 			verified += o.Verified
+			blocked = max(blocked, o.Blocked)
 		}
 	}
-	t.Logf("jobs by fault: %v; of them ended by it: %v; %d MiB verified", jobs, failed, verified>>20)
+	t.Logf("jobs by fault: %v; of them ended by it: %v; %d MiB verified; at most %d blocked set-ups in a worker", jobs, failed, verified>>20, blocked)
 	require.NotZero(t, verified)
 	if len(heaps) >= enoughJobs {
 		assert.Len(t, failed, 3, "each harmful fault must have struck")
@@ -83,7 +86,7 @@ func assertSteady(t *testing.T, what string, sizes []int, slack int) {
 // runJob returns the outcomes by worker.
 func runJob(t *testing.T, p plan, workers *[ranks]*worker) (outcomes [ranks]outcome) {
 	name, victim := rand.Text(), int(p.Seed%(ranks-1))+1
-	if p.Fault != kill {
+	if p.Fault != kill && !p.Fault.replaces() {
 		victim = int(p.Seed % ranks)
 	}
 	for i := range workers {
@@ -92,7 +95,30 @@ func runJob(t *testing.T, p plan, workers *[ranks]*worker) (outcomes [ranks]outc
 		}
 	}
 	for i, w := range workers {
-		require.NoError(t, json.NewEncoder(w.orders).Encode(order{p, name, (p.Victim + ranks + i - victim) % ranks}))
+		require.NoError(t, json.NewEncoder(w.orders).Encode(order{plan: p, Job: name, Rank: (p.Victim + ranks + i - victim) % ranks}))
+	}
+	lost := workers[victim]
+	if p.Fault.replaces() {
+		workers[victim] = startWorker(t)
+		require.NoError(t, json.NewEncoder(workers[victim].orders).Encode(order{plan: p, Job: name, Rank: p.Victim, Joins: true}))
+		defer lost.end()
+	}
+	if p.Fault == fork {
+		var last outcome
+		require.NoError(t, lost.await(&last), "%+v", p)
+		require.Positive(t, last.Child)
+		child := testutil.Must(os.FindProcess(last.Child))(t)
+		defer func() {
+			assert.NoError(t, errors.Join(child.Kill(), child.Release()), "the child must outlast the job")
+		}()
+	}
+	for i, w := range workers {
+		if p.Fault.replaces() && i != victim {
+			require.NoError(t, w.await(new(outcome)), "%+v: it says when it has seen the loss", p)
+		}
+	}
+	if p.Fault == stall {
+		lost.signal(t, syscall.SIGCONT)
 	}
 	if p.Fault == kill || p.Fault == suspension {
 		time.Sleep(p.After)
@@ -105,18 +131,21 @@ func runJob(t *testing.T, p plan, workers *[ranks]*worker) (outcomes [ranks]outc
 			workers[victim].signal(t, syscall.SIGCONT)
 		}
 	}
-	deadline := time.Now().Add(hangAfter)
 	for i, w := range workers {
 		if w == nil {
 			continue
 		}
-		require.NoError(t, w.pipe.SetReadDeadline(deadline))
-		if err := w.outcomes.Decode(&outcomes[i]); err != nil {
+		if err := w.await(&outcomes[i]); err != nil {
 			for _, w := range workers {
 				w.showStacks()
 			}
 			t.Fatalf("%+v: a worker has failed or hangs: %v; so far %+v", p, err, outcomes)
 		}
+	}
+	if p.Fault == stall {
+		var last outcome
+		require.NoError(t, lost.await(&last), "%+v", p)
+		require.Contains(t, last.Failure, fmt.Sprintf("rank %d: has been silent", p.Victim), "%+v", p)
 	}
 	return outcomes
 }
@@ -143,6 +172,13 @@ func startWorker(t *testing.T) *worker {
 	require.NoError(t, theirs.Close())
 	require.NoError(t, w.outcomes.Decode(new(outcome)), "it says when it is ready")
 	return w
+}
+
+func (w *worker) await(o *outcome) error {
+	if err := w.pipe.SetReadDeadline(time.Now().Add(hangAfter)); err != nil {
+		return err
+	}
+	return w.outcomes.Decode(o)
 }
 
 func (w *worker) signal(t *testing.T, signal syscall.Signal) {

@@ -22,28 +22,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/halyard/halyard" // every backend and library
-	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/testutil/simleak"
 	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/job"
 )
 
-// serve takes orders. After each job, the process must hold exactly what it held before.
+// serve takes orders. After each job, the process must hold exactly what it held at first.
 func serve(t *testing.T) {
 	orders, outcomes := json.NewDecoder(os.Stdin), json.NewEncoder(os.NewFile(3, "outcomes"))
-	ccl.Libraries() // loading is for good
-	sim.Watch(t)
+	baseline := simleak.Take(t, "cuda", "maca")
 	for result := (outcome{}); ; {
 		require.NoError(t, outcomes.Encode(result))
-		r := new(rank)
+		r := &rank{outcomes: outcomes}
 		require.NoError(t, orders.Decode(&r.order))
 		result = outcome{}
 		if !t.Run("job", func(t *testing.T) {
-			testutil.NoLeaks(t)
-			sim.Watch(t)
 			r.t = t
 			if err := r.run(t.Context()); err != nil {
 				result.Failure = err.Error()
@@ -51,6 +48,7 @@ func serve(t *testing.T) {
 		}) {
 			t.Fatalf("rank %d, after: %s", r.Rank, result.Failure)
 		}
+		result.Blocked = baseline.Require(t)
 		result.Verified = int(r.verified.Load())
 		result.Heap, result.Resident = privateMemory(t)
 	}
@@ -73,7 +71,8 @@ type rank struct {
 	t        *testing.T
 	group    *job.Group
 	device   *device.Device
-	opened   []io.Closer
+	opened   []io.Closer // by the work
+	outcomes *json.Encoder
 	verified atomic.Int64
 }
 
@@ -89,12 +88,7 @@ func (r *rank) run(ctx context.Context) (err error) {
 	if r.struckBy(cancellation) {
 		defer time.AfterFunc(r.After, cancel).Stop()
 	}
-	defer func() {
-		for _, object := range slices.Backward(r.opened) {
-			r.close(object)
-		}
-	}()
-	options := job.Options{Name: r.Job, Rank: r.Rank, Size: ranks, Apart: r.Transport == "tcp"}
+	options := job.Options{Name: r.Job, Rank: r.Rank, Size: ranks, Apart: r.Transport == "tcp", Join: r.Joins, Silence: r.Fault.silence()}
 	if r.Fault.harmful() {
 		options.Timeout = 2 * time.Second // the victim may never come
 	}
@@ -102,10 +96,38 @@ func (r *rank) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.opened = append(r.opened, r.group)
-	if err := r.group.Vote(ctx, r.openDevice()); err != nil {
+	defer func() { r.close(r.group) }()
+	err = r.openDevice()
+	if err == nil {
+		defer r.close(r.device)
+	}
+	if err := r.group.Vote(ctx, err); err != nil {
 		return err
 	}
+	switch {
+	case r.Fault == mismatch:
+		err = r.mismatch(ctx)
+	case !r.Fault.replaces() || r.Joins:
+	case r.Rank == r.Victim:
+		return r.getLost(ctx)
+	default:
+		err = r.replaceVictim(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	r.Rank = r.group.Rank()
+	return r.work(ctx)
+}
+
+// work closes all that it opens.
+func (r *rank) work(ctx context.Context) error {
+	defer func() {
+		for _, object := range slices.Backward(r.opened) {
+			r.close(object)
+		}
+		r.opened = nil
+	}()
 	var activities []activity
 	for _, prepare := range []func(context.Context) (activity, error){r.collectives, r.oneSided, r.transfers} {
 		a, err := prepare(ctx)
@@ -114,8 +136,13 @@ func (r *rank) run(ctx context.Context) (err error) {
 		}
 		activities = append(activities, a)
 	}
+	if r.struckBy(busy) {
+		for start := time.Now(); time.Since(start) < busy.silence()*3/2; {
+			runtime.Gosched()
+		}
+	}
 	// None ends another's waits, so each must notice a lost rank by itself.
-	err = errors.Join(testutil.Each(len(activities), func(i int) error {
+	err := errors.Join(testutil.Each(len(activities), func(i int) error {
 		err := activities[i].run(ctx)
 		if err != nil {
 			activities[i].abandon(err)
@@ -147,9 +174,6 @@ func (r *rank) openDevice() (err error) {
 			simulator.FailAt(outOfMemory, r.FailedCall)
 		}
 		r.device, err = device.Open(backend, r.Rank, device.Options{})
-	}
-	if err == nil {
-		r.opened = append(r.opened, r.device)
 	}
 	return err
 }
