@@ -32,7 +32,7 @@ func build(t *testing.T) programs {
 		tags = "cuda,maca"
 	}
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-tags", tags, "-o", bin,
-		"./allreduce", "./moe", "./overlap", "./pipeline", "./tutorial", "../cmd/halyard").CombinedOutput()
+		"./allreduce", "./elastic", "./moe", "./overlap", "./pipeline", "./tutorial", "../cmd/halyard").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return programs(bin)
 }
@@ -84,6 +84,8 @@ func TestTheExamples(t *testing.T) {
 			assert.Equal(t, 2, strings.Count(output, ": sum 3\n"), output)
 		})
 	}
+
+	t.Run("elastic", func(t *testing.T) { testElastic(t, bin) })
 
 	t.Run("tutorial/prints what its page shows", func(t *testing.T) {
 		page := read(t, "../docs/tutorial.md")
