@@ -105,7 +105,13 @@ func (g *Group) form(ctx context.Context, sub *Group, leader int) (err error) {
 		sub.address = string(hubs[leader].Data)
 		err = sub.connectOnce(watched)
 	}
-	if err := g.Vote(ctx, own(err)); err != nil {
+	voting := ctx
+	if sub != nil && sub.hub != nil { // ranks that it cannot accept would dial until their timeout
+		var stop func()
+		voting, stop = wait.Watch(ctx, sub.hub.server.Stuck)
+		defer stop()
+	}
+	if err := g.Vote(voting, own(err)); err != nil {
 		return err
 	}
 	if sub != nil {

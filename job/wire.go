@@ -91,7 +91,7 @@ func unpack(packed []byte, parcels []Parcel) error {
 }
 
 // errDroppedFiles comes with a frame that arrived whole but for its descriptors.
-var errDroppedFiles = errs.New(errs.ErrOutOfMemory, "no room for the descriptors that a rank sent; raise the limit on open files (ulimit -n)")
+var errDroppedFiles = errs.New(errs.ErrOutOfMemory, "no room for the descriptors that a rank sent: too many open files; raise the limit (ulimit -n)")
 
 func send(conn net.Conn, message any, data []byte, files ...*os.File) error {
 	frame, err := encode(message, data, len(files))
