@@ -16,22 +16,21 @@ import (
 	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
-// trackedCalls is more than a driver's queue holds, so a pair of events is free when its turn comes again.
-const trackedCalls = 1024
+// usualPairs is as many as a driver's queue is known to hold. Up to there, the ring grows without asking for progress.
+const usualPairs = 1024
 
 // progress follows the calls on streams with an event before and after each. The one before tells
 // a rank whose stream is held up by other work from those that wait for it.
 //
-// The call whose turn it is writes all but the fields under mu, which is a leaf lock.
+// The call whose turn it is writes pairs, under mu, and the counts. mu is a leaf lock.
 type progress struct {
-	pairs [trackedCalls]eventPair
-	made  int // pairs that have their events
+	pairs []*eventPair // a ring
 	// used counts the calls that have taken a pair, and calls those that needed none too.
 	used, calls atomic.Uint64
 
 	mu       sync.Mutex
-	passed   uint64 // of used, those that are known to have finished
-	finished uint64 // of calls
+	passed   atomic.Uint64 // of used, those that are known to have finished
+	finished uint64        // of calls
 }
 
 type eventPair struct {
@@ -39,23 +38,45 @@ type eventPair struct {
 	call          atomic.Uint64 // the number of calls before its own
 }
 
-// nextPair makes events many at a time, so that most calls are one crossing.
-func (c *comm) nextPair() (pair *eventPair, err error) {
-	p, index := &c.progress, int(c.progress.used.Load()%trackedCalls)
-	if index < p.made {
-		return &p.pairs[index], nil
+func (p *progress) pair(index uint64) *eventPair { return p.pairs[index%uint64(len(p.pairs))] }
+
+// nextPair returns one that no unfinished call has.
+func (c *comm) nextPair() (*eventPair, error) {
+	p := &c.progress
+	used, size := p.used.Load(), uint64(len(p.pairs))
+	grows := size < usualPairs && used == size
+	if !grows && used-p.passed.Load() == size {
+		c.Progress()
+		grows = used-p.passed.Load() > size/2
 	}
-	for ; p.made < min(2*index+1, trackedCalls); p.made++ {
-		for _, event := range [...]*devicedriver.Event{&p.pairs[p.made].before, &p.pairs[p.made].after} {
-			if *event == 0 && err == nil {
-				*event, err = c.cc.gpu.NewEvent(false)
-			}
-		}
-		if err != nil {
+	if grows {
+		if err := p.grow(c.cc.gpu); err != nil {
 			return nil, err
 		}
 	}
-	return &p.pairs[index], nil
+	return p.pair(used), nil
+}
+
+// grow makes events many at a time, so that most calls are one crossing.
+func (p *progress) grow(attachment gpu.Attachment) (err error) {
+	used, size := p.used.Load(), uint64(len(p.pairs))
+	added := make([]eventPair, max(size, 1))
+	ring := make([]*eventPair, len(p.pairs)+len(added))
+	for index := used - size; index < used; index++ {
+		ring[index%uint64(len(ring))] = p.pair(index)
+	}
+	for i := range added {
+		ring[(used+uint64(i))%uint64(len(ring))] = &added[i]
+		for _, event := range [...]*devicedriver.Event{&added[i].before, &added[i].after} {
+			if err == nil {
+				*event, err = attachment.NewEvent(false)
+			}
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pairs = ring
+	return err
 }
 
 // queued follows a call on a stream. The pair is nil if it has queued no work.
@@ -77,20 +98,21 @@ func (c *comm) Progress() (begun, finished uint64) {
 		return done
 	}
 	calls, used := p.calls.Load(), p.used.Load()
-	first := max(p.passed, max(used, trackedCalls)-trackedCalls)
-	passed := first + uint64(sort.Search(int(used-first), func(i int) bool { return !isDone(p.pairs[(first+uint64(i))%trackedCalls].after) }))
+	first := p.passed.Load()
+	passed := first + uint64(sort.Search(int(used-first), func(i int) bool { return !isDone(p.pair(first + uint64(i)).after) }))
 	begun, finished = calls, calls
-	if pair := &p.pairs[passed%trackedCalls]; passed < used {
-		finished = min(pair.call.Load(), calls)
+	if passed < used {
+		finished = min(p.pair(passed).call.Load(), calls)
 		begun = finished
-		if isDone(pair.before) {
+		if isDone(p.pair(passed).before) {
 			begun++
 		}
 	}
-	if c.Err() != nil || passed == first && first > p.passed { // the latter has overrun the events
+	if c.Err() != nil {
 		return p.finished, p.finished
 	}
-	p.passed, p.finished = passed, finished
+	p.passed.Store(passed)
+	p.finished = finished
 	return begun, finished
 }
 

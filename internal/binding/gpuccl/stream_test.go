@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"testing"
@@ -20,10 +21,10 @@ import (
 	"github.com/halyard/halyard/internal/verify/workload"
 )
 
-const measuredCalls = 1000
+const measuredCalls, measuredRounds = 500, 5
 
 // measureCost prints what each collective costs on a stream: its name, the allocations
-// of all the calls, and the median and mean of their crossings.
+// of its best round, and the median and mean of their crossings.
 func measureCost(ctx context.Context, p *process) error {
 	c, err := p.newComm(ctx)
 	if err != nil {
@@ -38,18 +39,24 @@ func measureCost(ctx context.Context, p *process) error {
 	for _, collective := range workload.Collectives {
 		call := workload.NewCall(workload.Trial{Collective: collective, Type: ccl.Float32, Count: 16}, c, stream, buffer.Span().Slice(0, room), buffer.Span().Slice(room, room))
 		var total int64
-		// It runs twice, and measures the second time.
-		allocations := testing.AllocsPerRun(1, func() {
+		// The count is the whole process's. What a call allocates shows in every round, while first
+		// uses and other goroutines show only in some.
+		allocations := math.Inf(1)
+		for range measuredRounds {
+			var before, after runtime.MemStats
 			total = 0
+			runtime.ReadMemStats(&before)
 			for i := 0; i < len(crossings) && err == nil; i++ {
 				before := runtime.NumCgoCall()
 				err = call.Issue(ctx)
 				crossings[i] = runtime.NumCgoCall() - before
 				total += crossings[i]
 			}
-		})
-		if err := errors.Join(err, stream.Wait(ctx)); err != nil {
-			return err
+			runtime.ReadMemStats(&after)
+			allocations = min(allocations, float64(after.Mallocs-before.Mallocs))
+			if err := errors.Join(err, stream.Wait(ctx)); err != nil {
+				return err
+			}
 		}
 		slices.Sort(crossings)
 		fmt.Println(collective, allocations, crossings[len(crossings)/2], float64(total)/measuredCalls)
@@ -73,7 +80,7 @@ func TestACollectiveOnAStreamIsOneCrossingAndNoAllocation(t *testing.T) {
 				_, err := fmt.Sscan(ranks[0].Line(), &name, &allocations, &median, &mean)
 				require.NoError(t, err)
 				t.Logf("%d calls of %s: %v allocations; crossings: median %v, mean %v", measuredCalls, name, allocations, median, mean)
-				assert.Less(t, allocations, measuredCalls/50, "%s: more than the stream's own records", name)
+				assert.Zero(t, allocations, name)
 				assert.Equal(t, 1, median, name)
 			}
 			for _, p := range ranks {
