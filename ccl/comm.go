@@ -94,7 +94,9 @@ func (c *Comm) Err() error { return c.drv.Err() }
 // Between machines, it returns a difference between the ranks' last calls that no call has
 // reported. The communicator is closed even so.
 func (c *Comm) Close() error {
-	c.abandon()
+	if c.recorder != nil {
+		c.recorder.Abandon(c.abandonAfter())
+	}
 	err := c.life.Close()
 	if found := c.closeErr.Swap(nil); found != nil {
 		err = errors.Join(err, *found)
@@ -105,10 +107,16 @@ func (c *Comm) Close() error {
 // abandonAfter is how long a Close waits for a call that a wait on its stream has given up on.
 const abandonAfter = 500 * time.Millisecond
 
-func (c *Comm) abandon() {
+func (c *Comm) abandonAfter() time.Duration {
+	return min(abandonAfter, cmp.Or(c.device.Options().CloseTimeout/2, abandonAfter))
+}
+
+// closeChild abandons such a call only if it does hold up the closing.
+func (c *Comm) closeChild(child *lifetime.Handle) error {
 	if c.recorder != nil {
-		c.recorder.Abandon(min(abandonAfter, cmp.Or(c.device.Options().CloseTimeout, abandonAfter)))
+		defer time.AfterFunc(c.abandonAfter(), func() { c.recorder.Abandon(0) }).Stop()
 	}
+	return c.wrap("Close", child.Close())
 }
 
 // finalize follows the last call.

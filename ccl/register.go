@@ -79,10 +79,7 @@ func (r *Registration) register(span device.Span) error {
 }
 
 // Close ends the registration.
-func (r *Registration) Close() error {
-	r.comm.abandon()
-	return r.comm.wrap("Close", r.life.Close())
-}
+func (r *Registration) Close() error { return r.comm.closeChild(&r.life) }
 
 // Window is memory that all ranks have registered together. Collectives on spans
 // within it work on the memory in place.
@@ -140,10 +137,7 @@ func (w *Window) Drain(ctx context.Context) error {
 }
 
 // Close ends the window on this rank. It waits for no other rank.
-func (w *Window) Close() error {
-	w.comm.abandon()
-	return w.comm.wrap("Close", w.life.Close())
-}
+func (w *Window) Close() error { return w.comm.closeChild(&w.life) }
 
 // registered is the memory that a communicator's library has been told of.
 type registered struct {

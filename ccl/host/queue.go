@@ -53,7 +53,9 @@ func (b *batch) keep(parts []driver.Part) []driver.Part {
 
 func (b *batch) run(ctx context.Context) error {
 	c := b.comm
-	c.begun.Add(1)
+	if c.awaitTurn(ctx, b.turn) == nil { // an earlier call's stream may be held up
+		c.begun.Add(1)
+	}
 	err := c.runInTurn(ctx, b.turn, b.calls)
 	if err == nil {
 		c.succeeded.Add(1)

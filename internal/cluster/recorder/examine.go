@@ -13,6 +13,7 @@ import (
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health"
 )
 
@@ -21,7 +22,7 @@ const (
 	// gatherTimeout bounds one round of asking all ranks.
 	gatherTimeout = time.Second
 	// majorityTimeout is how long ranks that differ wait for the others, to see who is in the minority.
-	majorityTimeout = 500 * time.Millisecond
+	majorityTimeout = 2 * time.Second
 	// provenAfter is how long ranks must have waited for each other in calls that a library may finish alone.
 	provenAfter = time.Second
 )
@@ -53,6 +54,8 @@ type examiner struct {
 	began    time.Time
 	reports  []*Report
 	mismatch *mismatch
+	// decideBy ends the wait for a majority, from when calls were first seen to differ.
+	decideBy time.Time
 }
 
 // examine has the lowest rank that answers do the work, if the ranks are on several machines.
@@ -126,7 +129,11 @@ func (r *Recorder) compareAll() ([]*Report, *mismatch) {
 		}
 	}
 	found := compare(marks).firstMismatch()
-	for deadline := time.Now().Add(majorityTimeout); found != nil; time.Sleep(majorityTimeout / 20) {
+	e := &r.examiner
+	if found != nil && e.decideBy.IsZero() {
+		e.decideBy = time.Now().Add(majorityTimeout)
+	}
+	for ; found != nil; time.Sleep(2 * wait.MaxSleep) {
 		whole := r.gather(func(rank int) *Query {
 			if reports[rank] == nil {
 				return nil
@@ -138,7 +145,7 @@ func (r *Recorder) compareAll() ([]*Report, *mismatch) {
 			break // a rank has stopped answering
 		}
 		reports, found = whole, better
-		if !found.open || time.Now().After(deadline) {
+		if !found.open || time.Now().After(e.decideBy) || r.comm.Err() != nil {
 			break
 		}
 	}
@@ -209,8 +216,8 @@ func isProven(reports []*Report, circle []int) bool {
 		return c.Kind == driver.Recv || c.Kind == driver.Barrier || c.Kind == driver.AllReduce && c.Count > 0
 	}
 	return !slices.ContainsFunc(circle, func(rank int) bool {
-		current := reports[rank].Current
-		return reports[rank].Waited < provenAfter && (len(current) > 1 || !needsCounterparts(current[0]))
+		report := reports[rank]
+		return (report.Waited < provenAfter || report.Stale) && (len(report.Current) > 1 || !needsCounterparts(report.Current[0]))
 	})
 }
 
@@ -325,6 +332,11 @@ func (r *Recorder) blameWait(what string, why error) error {
 // blameDifference keeps what the library has found, unless the logs tell more.
 func (r *Recorder) blameDifference(cause error) error {
 	f := r.examine(inquiry{Certain: true})
+	// A rank that has overwritten the call shows it again once its earlier calls have finished.
+	for deadline := time.Now().Add(majorityTimeout); errors.Is(cause, errDiffers) && !f.Fatal && r.comm.Err() == nil && time.Now().Before(deadline); {
+		time.Sleep(wait.MaxSleep)
+		f = r.examine(inquiry{Certain: true})
+	}
 	if f.Fatal && (!f.Vague || errors.Is(cause, errDiffers)) {
 		return f.err()
 	}

@@ -31,6 +31,10 @@ type log struct {
 	// brief is the count of calls as of the latest brief one, and briefCycles what one has taken.
 	brief, briefCycles uint64
 	totals             [kinds]total
+	// head is the entry of oldest, once later calls have overwritten that.
+	head entry
+	// moved is when a stream was last seen to finish a call, or to be busy with other work.
+	moved uint64
 
 	_ [64]byte // other ranks read the rest often
 	// beat is when the rank's watcher last ran.
@@ -207,6 +211,19 @@ func (l *log) endOne(number uint64) {
 	}
 }
 
+// keepHead comes before an append that may overwrite a call which has not ended.
+func (l *log) keepHead() {
+	if l.made-l.oldest == Capacity {
+		l.head = *l.entry(l.oldest)
+	}
+}
+
+// skipTo counts the overwritten calls before that number as ended.
+func (l *log) skipTo(number uint64) {
+	l.oldest = max(l.oldest, min(number, max(l.made, Capacity)-Capacity))
+	l.advance()
+}
+
 // end marks the calls from first to before last as ended. Some may have been overwritten.
 func (l *log) end(first, last, now uint64) {
 	kept := max(l.made, Capacity) - Capacity
@@ -214,7 +231,8 @@ func (l *log) end(first, last, now uint64) {
 		l.entry(number).ended = now
 	}
 	if first <= l.oldest || l.oldest < kept {
-		l.oldest = max(l.oldest, min(last, kept))
+		l.skipTo(last)
+	} else {
+		l.advance()
 	}
-	l.advance()
 }

@@ -111,8 +111,8 @@ func (r *Recorder) checkLosses(step time.Duration) {
 		return
 	}
 	m.unexplained += step
-	oldest := m.oldest
-	if m.unexplained >= grace && m.examining.Try(func() { r.abortIfStuck(doubted, oldest) }) {
+	peer, oldest := doubted, m.oldest // copies, or the closure would have each check allocate
+	if m.unexplained >= grace && m.examining.Try(func() { r.abortIfStuck(peer, oldest) }) {
 		m.unexplained = 0
 	}
 }
@@ -176,7 +176,7 @@ func (r *Recorder) hasPendingWith(peer int) bool {
 // abortIfStuck follows the grace. The bridge's collectives need every rank to begin them, and
 // may go on among the living for long after the peer has finished its part.
 func (r *Recorder) abortIfStuck(peer int, number uint64) {
-	if awaits := r.monitor.awaits.Load(); awaits != nil && !r.memory.isLocal(peer) && !(*awaits)(peer) && !r.abortIfFatal(inquiry{}).Behind {
+	if awaits := r.monitor.awaits.Load(); awaits != nil && !r.memory.isLocal(peer) && !(*awaits)(peer) && !r.abortIfFatal().Behind {
 		return
 	}
 	if r.stillWaits(number) {

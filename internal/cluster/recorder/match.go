@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -28,6 +29,7 @@ type claim struct {
 	// These are set for a message or part.
 	sender, receiver int
 	isPair           bool
+	message          uint64 // its number, or 0 for a part
 	// awaited says that a blocking call is not done until all parties have come.
 	awaited, entered bool
 }
@@ -56,20 +58,25 @@ func (c *claim) isComplete() bool { return c.slot.arrivals.Load() >= (c.lap+1)*c
 // addClaims lists the slots of a call with that number in its sequence. The caller holds mu.
 func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 	m, depth := r.memory, uint64(r.memory.depth)
-	pair := func(sender, receiver int, index uint64, count int) {
+	pair := func(sender, receiver int, message uint64, count int) {
+		index := message - 1
+		if message == 0 {
+			index = r.log.exchanges
+		}
 		if m.isLocal(sender) && m.isLocal(receiver) {
 			t.claims = append(t.claims, claim{
 				slot: m.slot(m.pairRing(sender, receiver, call.Kind == driver.AllToAllV), index), lap: index / depth, parties: 2,
 				signature: MessageSignature(call.Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
+				message: message,
 			})
 		}
 	}
 	switch call.Kind {
 	case driver.Send:
-		pair(r.rank, call.Peer, number-1, call.Count)
+		pair(r.rank, call.Peer, number, call.Count)
 		return
 	case driver.Recv:
-		pair(call.Peer, r.rank, number-1, call.Count)
+		pair(call.Peer, r.rank, number, call.Count)
 		return
 	default:
 	}
@@ -78,30 +85,57 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 	})
 	if call.Kind == driver.AllToAllV {
 		for _, peer := range m.local {
-			pair(r.rank, peer, r.log.exchanges, call.SendParts[peer].Count)
-			pair(peer, r.rank, r.log.exchanges, call.RecvParts[peer].Count)
+			pair(r.rank, peer, 0, call.SendParts[peer].Count)
+			pair(peer, r.rank, 0, call.RecvParts[peer].Count)
 		}
 		r.log.exchanges++
 	}
 }
 
 // match compares the calls with those that other ranks of this machine have made. It waits
-// only if this rank is a whole ring ahead of another.
+// only if this rank is a whole ring ahead of another. If it succeeds, finishMatch must follow.
+//
+// The peer of an oversize group may need its first messages before it makes the counterparts
+// of the last, so those are matched while the library runs.
 func (r *Recorder) match(ctx context.Context, t *Ticket) error {
-	return r.await(ctx, func() (bool, error) {
-		all := true
-		for i := range t.claims {
-			c := &t.claims[i]
-			if c.entered {
-				continue
-			}
+	err := r.await(ctx, func() (bool, error) { return r.enter(t, t.oversize) })
+	if err == nil && t.oversize {
+		t.matching = make(chan error, 1)
+		go func() { t.matching <- r.await(ctx, func() (bool, error) { return r.enter(t, false) }) }()
+	}
+	return err
+}
+
+// finishMatch returns the result of the calls, given the library's.
+func (r *Recorder) finishMatch(t *Ticket, err error) error {
+	if t.matching == nil {
+		return err
+	}
+	if err != nil && r.comm.Err() == nil { // the peers' counterparts will not come
+		r.comm.Abort(fmt.Errorf("%w", err))
+	}
+	err, t.matching = cmp.Or(err, <-t.matching), nil
+	return err
+}
+
+// enter visits every slot that is free, and reports whether no call has to wait any more.
+func (r *Recorder) enter(t *Ticket, skipMessages bool) (all bool, err error) {
+	all = true
+	for i := range t.claims {
+		c := &t.claims[i]
+		if !c.entered {
 			if found := c.enter(); found != c.signature {
 				return false, r.difference(c, found)
 			}
-			all = all && c.entered
 		}
-		return all, nil
-	})
+		all = all && (c.entered && !r.mayBeUnderWay(c) || skipMessages && !c.entered && c.message > 0)
+	}
+	return all, nil
+}
+
+// mayBeUnderWay reports whether a Recv's sender has made the Send and not matched it yet, as in an oversize group.
+func (r *Recorder) mayBeUnderWay(c *claim) bool {
+	return c.message > 0 && c.awaited && !c.isComplete() && r.memory.log(c.sender).messages(driver.Send, c.receiver).load().count >= c.message
 }
 
 // awaitMatch waits for the counterparts of a blocking call that the library has finished without

@@ -30,25 +30,28 @@ func meetingOf(rank int, place Place) meeting {
 
 func (m meeting) isCollective() bool { return m.sender < 0 }
 
-// placesToCompare returns, for each rank that is ahead in a sequence, where the slowest of its counterparts is.
+// placesToCompare returns, for each rank that is ahead in a sequence, where the nearest counterpart
+// behind it is. Digests cover all earlier calls, so that compares every rank with every other.
 func placesToCompare(reports []*Report) [][]Place {
-	slowest := ^uint64(0)
+	counts := []uint64{0}
 	for _, report := range reports {
-		if report != nil && report.In(Track{}).Made > 0 {
-			slowest = min(slowest, report.In(Track{}).Made)
+		if report != nil {
+			counts = append(counts, report.In(Track{}).Made)
 		}
 	}
+	slices.Sort(counts)
 	places := make([][]Place, len(reports))
 	for rank, report := range reports {
 		if report == nil {
 			continue
 		}
 		for _, own := range report.Progress {
-			theirs := slowest
-			if own.IsMessages() && own.Peer < len(reports) && reports[own.Peer] != nil {
+			var theirs uint64
+			if !own.IsMessages() {
+				at, _ := slices.BinarySearch(counts, own.Made)
+				theirs = counts[max(at-1, 0)]
+			} else if own.Peer < len(reports) && reports[own.Peer] != nil {
 				theirs = reports[own.Peer].In(own.counterpart(rank)).Made
-			} else if own.IsMessages() {
-				continue
 			}
 			if theirs > 0 && theirs < own.Made {
 				places[rank] = append(places[rank], Place{own.Track, theirs})

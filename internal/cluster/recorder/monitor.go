@@ -80,7 +80,7 @@ func (r *Recorder) check() {
 		m.examining.Try(func() { r.expire(oldest) })
 	case m.waited >= r.config.WarnAfter && !m.warned:
 		m.warned = m.examining.Try(func() { r.warn(oldest) })
-	case m.waited >= m.nextExam && m.examining.Try(func() { r.abortIfFatal(inquiry{}) }):
+	case m.waited >= m.nextExam && m.examining.Try(func() { r.abortIfFatal() }):
 		m.nextExam = min(4*m.nextExam+firstExam, m.nextExam+health.WarnAfter)
 	case r.needsAudit() && now.Sub(m.auditedAt) >= r.auditPeriod() && m.examining.Try(func() { _ = r.audit() }):
 		m.auditedAt = now
@@ -92,8 +92,8 @@ func (r *Recorder) stillWaits(number uint64) bool {
 	return pending && oldest == number
 }
 
-func (r *Recorder) abortIfFatal(q inquiry) finding {
-	f := r.examine(q)
+func (r *Recorder) abortIfFatal() finding {
+	f := r.examine(inquiry{})
 	if f.Fatal {
 		r.comm.Abort(f.err())
 	}
@@ -108,7 +108,7 @@ func (r *Recorder) expire(number uint64) {
 }
 
 func (r *Recorder) warn(number uint64) {
-	f := r.abortIfFatal(inquiry{})
+	f := r.abortIfFatal()
 	current := r.report(r.rank, Query{}).Current
 	if f.Fatal || !r.stillWaits(number) {
 		return
@@ -140,7 +140,7 @@ func (r *Recorder) auditPeriod() time.Duration {
 // all taken after it began, so they have this rank's calls.
 func (r *Recorder) audit() error {
 	r.monitor.audited.Store(atomic.LoadUint64(&r.log.made))
-	if r.abortIfFatal(inquiry{}).Fatal {
+	if r.abortIfFatal().Fatal {
 		return r.comm.Err()
 	}
 	return nil

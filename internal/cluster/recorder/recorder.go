@@ -127,16 +127,25 @@ func From(ctx context.Context) *Recorder {
 // Ticket is a group of calls while it is being issued. It can be used again, and then allocates nothing.
 type Ticket struct {
 	first, last uint64
+	head        entry // that of first
 	claims      []claim
+	// oversize says that the group may have more messages for one peer than a ring has slots.
+	oversize bool
+	// matching gives the result of those that are matched while the library runs.
+	matching chan error
 }
 
 func (r *Recorder) begin(t *Ticket, calls []driver.Call, flags what) {
 	now := wait.Cycles()
-	t.claims = t.claims[:0]
+	t.claims, t.oversize = t.claims[:0], r.memory.depth > 0 && len(calls) > r.memory.depth
 	r.mu.Lock()
 	t.first = r.log.made
 	for i := range calls {
+		r.log.keepHead()
 		number := r.log.append(&calls[i], flags, r.rank, now)
+		if i == 0 {
+			t.head = *r.log.entry(t.first)
+		}
 		flags |= grouped
 		if r.memory.depth > 0 {
 			r.addClaims(t, &calls[i], number)
@@ -201,11 +210,14 @@ func (r *Recorder) Begin(ctx context.Context, t *Ticket, calls []driver.Call) er
 
 // End returns the result of blocking calls, given the library's.
 func (r *Recorder) End(ctx context.Context, t *Ticket, err error) error {
+	err = r.finishMatch(t, err)
 	if err == nil && len(t.claims) > 0 {
 		err = r.awaitMatch(ctx, t)
 	}
 	if err == nil || r.isRefusal(err) {
 		r.end(t.first, t.last)
+	} else {
+		err = wait.Ended(ctx, err)
 	}
 	r.endTurn()
 	return err
@@ -245,11 +257,11 @@ func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, st
 		}
 		err := r.comm.Run(ctx, calls, stream)
 		if err == nil {
-			r.tracker.add(r, group{t.first, t.last})
+			r.tracker.add(r, group{t.first, t.last, t.head})
 		} else if r.isRefusal(err) {
 			r.end(t.first, t.last)
 		}
-		return err
+		return r.finishMatch(t, err)
 	})
 }
 

@@ -191,35 +191,55 @@ func (r *Recorder) report(rank int, query Query) *Report {
 	report.Progress = l.readProgress(r.view.Size())
 	made := atomic.LoadUint64(&l.made)
 	pending := l.readPending(oldest, made, clock)
-	if made-oldest <= Capacity && len(pending) > 0 {
-		first := pending[0]
+	if made-oldest > Capacity { // only the first is known, so the others count as begun
+		pending = nil
+		if first, ok := l.head.read(oldest, clock); ok && first.Ended == 0 {
+			pending = []Call{first}
+		}
+	}
+	if len(pending) > 0 {
 		length := 1
 		for length < len(pending) && pending[length].grouped {
 			length++
 		}
 		report.Current = pending[:length]
-		report.Begun = atomic.LoadUint64(&l.blocked) != first.Number
-		report.Waited = max(time.Duration(clock.Now.UnixNano()-first.Began), 0)
-		if before, ok := l.read(first.Number-2, clock); ok && before.Ended != 0 {
-			report.Waited = min(report.Waited, max(time.Duration(clock.Now.UnixNano()-before.Ended), 0))
-		}
+		report.Begun = atomic.LoadUint64(&l.blocked) != pending[0].Number
+		report.Waited = l.waited(pending[0], report.Begun, clock)
 	}
 	for i, call := range pending {
 		if at, found := slices.BinarySearchFunc(report.Progress, call.Place().Track, compareProgress); found {
 			p := &report.Progress[at]
 			p.Ended = min(p.Ended, call.Index-1)
-			if report.Current != nil && (!report.Begun || i >= len(report.Current)) {
+			if !report.Begun || i >= len(report.Current) {
 				p.Begun = min(p.Begun, call.Index-1)
 			}
 		}
 	}
 	report.Calls = l.readCalls(made, query, clock)
+	if made-oldest > Capacity && pending != nil && (query.Last >= Capacity || slices.Contains(query.At, pending[0].Place())) {
+		report.Calls = slices.Insert(report.Calls, 0, pending[0])
+	}
 	return report
+}
+
+// waited leaves out the time that a call has spent behind others, and once it has begun, behind other work.
+func (l *log) waited(call Call, begun bool, clock wait.Clock) time.Duration {
+	since := call.Began
+	if before, ok := l.read(call.Number-2, clock); ok {
+		since = max(since, before.Ended)
+	}
+	if moved := atomic.LoadUint64(&l.moved); begun && moved != 0 {
+		since = max(since, clock.UnixNano(moved))
+	}
+	return max(time.Duration(clock.Now.UnixNano()-since), 0)
 }
 
 // read returns the call that was logged after that many others, unless it is being written or has been overwritten.
 func (l *log) read(number uint64, clock wait.Clock) (Call, bool) {
-	e := *l.entry(number)
+	return l.entry(number).read(number, clock)
+}
+
+func (e entry) read(number uint64, clock wait.Clock) (Call, bool) {
 	if e.began == 0 || e.check != e.checksum(number) {
 		return Call{}, false
 	}

@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,7 +27,10 @@ type tracker struct {
 }
 
 // group is the calls from first to before last.
-type group struct{ first, last uint64 }
+type group struct {
+	first, last uint64
+	head        entry // that of first, which the log may overwrite
+}
 
 func (k *tracker) add(r *Recorder, g group) {
 	if k.library == nil {
@@ -54,17 +58,32 @@ func (k *tracker) poll(r *Recorder) {
 	}
 	k.queued, k.finished = slices.Delete(k.queued, 0, int(done)), k.finished+done
 	k.active.Store(len(k.queued) > 0)
-	if len(k.queued) > 0 && begun <= k.finished {
-		atomic.StoreUint64(&r.log.blocked, k.queued[0].first+1)
-	} else {
-		atomic.StoreUint64(&r.log.blocked, 0)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	l, next, blocked := r.log, r.log.made, uint64(0)
+	if len(k.queued) > 0 {
+		next = k.queued[0].first
+		if begun <= k.finished {
+			blocked = next + 1
+		}
 	}
+	if done > 0 {
+		l.skipTo(next) // blocking calls may have overwritten each other since
+	}
+	if len(k.queued) > 0 && l.oldest == next {
+		l.head = k.queued[0].head
+	}
+	if done > 0 || blocked != 0 {
+		atomic.StoreUint64(&l.moved, wait.Cycles())
+	}
+	atomic.StoreUint64(&l.blocked, blocked)
 }
 
 // givenUp is a wait on a stream that has ended before a call.
 type givenUp struct {
 	number uint64 // of the call
 	cause  error
+	at     time.Time
 }
 
 // dependency is the recorder as a stream knows it.
@@ -86,9 +105,13 @@ func (d *dependency) Waited(ctx context.Context, result error) error {
 		r.givenUp.Store(nil)
 		return result
 	}
-	cause := r.Explain(ctx, result)
-	r.givenUp.Store(&givenUp{oldest, cause})
-	return wait.Ended(ctx, cause)
+	// A program that polls with short timeouts must not have all ranks asked each time.
+	last := r.givenUp.Load()
+	if last == nil || last.number != oldest || time.Since(last.at) > firstExam || !errors.Is(last.cause, context.Cause(ctx)) {
+		last = &givenUp{oldest, r.Explain(ctx, result), time.Now()}
+		r.givenUp.Store(last)
+	}
+	return wait.Ended(ctx, last.cause)
 }
 
 func (d *dependency) Abandon() { (*Recorder)(d).Abandon(0) }
