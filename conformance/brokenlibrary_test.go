@@ -90,6 +90,10 @@ var brokenLibraries = []struct {
 	{altered{name: "early drain", comm: wrapped(func(c cpuComm) driver.Comm { return &earlyDrain{c} })}, "ccl/window", "is drained while"},
 	{altered{name: "leaking close", comm: wrapped(func(c cpuComm) driver.Comm { return &leakingClose{c} })}, "ccl/leak", "a communicator leaks.*descriptors rose"},
 	{altered{name: "lost cause", comm: wrapped(func(c cpuComm) driver.Comm { return &lostCause{c} })}, "ccl/abort", "lacks the cause"},
+	{editing("unchecked type", retype(driver.Float32, driver.Int32)), "ccl/mismatch", "types differ.*the call returned nil"},
+	{altered{name: "lost class", probe: checkingNothing, comm: wrapped(func(c cpuComm) driver.Comm { return &lostCause{c} })}, "ccl/mismatch", "want an error of class"},
+	{altered{name: "lost rank", probe: checkingNothing, comm: wrapped(func(c cpuComm) driver.Comm { return &lostRank{c} })}, "ccl/mismatch", "the error names rank . instead of rank 1"},
+	{running("no progress", group.run), "ccl/late-rank", "on a stream: the error names no rank"},
 	{running("swallowed error", swallowErrors), "ccl/abort", "a call on an aborted communicator: want an error"},
 	{running("swallowed cancellation", swallowErrors), "ccl/cancel", "a call whose context ended: want an error"},
 	{running("unnoticed departure", swallowErrors), "ccl/close", "a rank that has closed: want an error"},
@@ -101,6 +105,11 @@ func claimingIn(c device.Capability, supported bool) func(*driver.Library) error
 		l.Capabilities[c] = device.Support{Supported: supported}
 		return nil
 	}
+}
+
+func checkingNothing(l *driver.Library) error {
+	l.ChecksCalls = false
+	return nil
 }
 
 func oneRankOnly(refusal error) func(driver.Config) error {
@@ -305,6 +314,11 @@ func (c *leakingClose) Close() error {
 type lostCause struct{ cpuComm }
 
 func (c *lostCause) Abort(error) { c.cpuComm.Abort(errors.New("something happened")) }
+
+// lostRank sends the cause as its own, as a library does that names the rank which noticed.
+type lostRank struct{ cpuComm }
+
+func (c *lostRank) Abort(cause error) { c.cpuComm.Abort(errors.Join(cause)) }
 
 type decliningWindows struct{ cpuComm }
 

@@ -141,6 +141,8 @@ func collectiveCases() []testCase {
 
 		{name: "ccl/close", run: closeIsLocal, needs: library, ranks: 3},
 		{name: "ccl/abort", run: abortEndsCollectives, needs: library, ranks: 3},
+		{name: "ccl/mismatch", run: refuseMismatches, needs: library, ranks: 3, twoRanks: true},
+		{name: "ccl/late-rank", run: nameLateRank, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/cancel", run: cancelWaitingCall, needs: library, ranks: 2, twoRanks: true},
 		{name: "ccl/cancel-first-call", run: cancelFirstCall, needs: with(ccl.CapSafeAbort), ranks: 2, twoRanks: true},
 		{name: "ccl/dead-rank", run: surviveKilledRank, needs: library, ranks: 3, twoRanks: true, losesRank: true},

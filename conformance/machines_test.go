@@ -23,3 +23,7 @@ func TestClusterOfThreeUnevenMachines(t *testing.T) {
 	t.Setenv("HALYARD_SECRET", rand.Text())
 	requireMixedCases(t, all, conformance.MixedCases()...)
 }
+
+func TestClusterOnNCCLAloneReportsMismatches(t *testing.T) {
+	requireMixedCases(t, apart(placements("cuda", "cuda", "cuda")), "ccl/mismatch")
+}

@@ -43,10 +43,13 @@ func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
 }
 
-func TestNCCLSpansMachinesAlone(t *testing.T) {
-	apart := placements("cuda", "cuda", "cuda")
-	for rank := range apart {
-		apart[rank].Apart = true
+func apart(all []conformance.Placement) []conformance.Placement {
+	for rank := range all {
+		all[rank].Apart = true
 	}
-	requireMixedCases(t, apart, "ccl/split", "ccl/close", "ccl/abort", "ccl/cancel", "ccl/dead-rank")
+	return all
+}
+
+func TestNCCLSpansMachinesAlone(t *testing.T) {
+	requireMixedCases(t, apart(placements("cuda", "cuda", "cuda")), "ccl/split", "ccl/close", "ccl/abort", "ccl/cancel", "ccl/dead-rank", "ccl/late-rank")
 }

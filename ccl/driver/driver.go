@@ -92,7 +92,7 @@ type Explainer interface {
 
 // Explain returns the cause to abort with, for a call that has failed with cause under ctx. If
 // ctx has ended or the ranks' calls differ, that is an [*errs.RankError] which names the rank at
-// fault, and which Abort should pass to all ranks with its classes. It may take about a second.
+// fault, and which Abort should pass to all ranks with its classes. It may take two seconds.
 func (c Config) Explain(ctx context.Context, cause error) error {
 	if c.Explainer == nil {
 		return cause

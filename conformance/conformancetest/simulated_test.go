@@ -40,7 +40,7 @@ func TestSimulatedCollectives(t *testing.T) {
 		"mccl": {maca.Driver(), "HALYARD_SIM_MCCL_VERSION", "23004", "2.30.4", 4, []string{"ccl/fp8", "ccl/cancel-first-call"}},
 		"nccl on one GPU": {
 			cuda.Driver(), "HALYARD_SIM_DEVICES", "1", "2.32.3", 1,
-			[]string{"ccl/odd-team", "ccl/messages", "ccl/one-process", "ccl/cancel", "ccl/cancel-first-call", "ccl/dead-rank"},
+			[]string{"ccl/odd-team", "ccl/messages", "ccl/one-process", "ccl/mismatch", "ccl/late-rank", "ccl/cancel", "ccl/cancel-first-call", "ccl/dead-rank"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

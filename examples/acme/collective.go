@@ -22,9 +22,13 @@ func (c *comm) runGroup(calls []driver.Call) error {
 
 // exchange sends each rank its piece and then takes each one's, so it also works in place.
 func (c *comm) exchange(call driver.Call) error {
+	channel := 0
+	if call.Kind == driver.Send || call.Kind == driver.Recv {
+		channel = 1
+	}
 	for _, l := range c.links {
 		if call.Kind != driver.Recv && goes(call, c.rank, l.peer) {
-			if err := l.send(c.alive, outgoing(call, l.peer)); err != nil {
+			if err := l.send(c.alive, message{channel, outgoing(call, l.peer)}); err != nil {
 				return err
 			}
 		}
@@ -35,7 +39,7 @@ func (c *comm) exchange(call driver.Call) error {
 			continue
 		}
 		place := incoming(call, l.peer)
-		data, err := l.receive(c.alive, len(place))
+		data, err := l.receive(c.alive, channel, len(place))
 		if err != nil {
 			return err
 		}

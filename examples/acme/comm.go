@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -31,34 +32,46 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	if config.Group.Size() > math.MaxInt8 { // an average divides in the elements' type
 		return nil, errs.New(errs.ErrNotSupported, "a communicator has at most %d ranks", math.MaxInt8)
 	}
-	c := &comm{rank: config.Group.Rank(), last: make(chan struct{})}
+	c := &comm{config: config, rank: config.Group.Rank(), last: make(chan struct{})}
 	close(c.last)
 	var err error
-	c.links, err = connect(ctx, config.Group)
+	c.Failure, err = driver.ShareFailure(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	c.alive, c.end = context.WithCancelCause(context.Background())
-	for _, l := range c.links {
-		c.talking.Go(func() { l.listen(c.Abort) })
-		c.talking.Go(func() { <-c.alive.Done(); l.hangUp(c.Err()) })
+	c.links, err = connect(ctx, config.Group)
+	if err != nil {
+		return nil, errors.Join(err, c.Failure.Close())
 	}
+	c.alive, c.leave = context.WithCancel(c.Context())
+	for _, l := range c.links {
+		c.talking.Go(l.listen)
+	}
+	c.talking.Go(func() { <-c.alive.Done(); c.closeErr = closeAll(c.links) }) // which ends every call on them
 	return c, nil
 }
 
-// comm is one rank of a communicator.
+// comm is one rank of a communicator. mu is its only lock.
 type comm struct {
-	rank    int
-	links   []*link // by rank, this one included
-	talking sync.WaitGroup
+	*driver.Failure // has Abort and Err
 
-	// alive ends with the first failure, or with errLeft.
+	config   driver.Config
+	rank     int
+	links    []*link // by rank, this one included
+	talking  sync.WaitGroup
+	closeErr error
+
+	// alive ends with the first failure, or when this rank leaves.
 	alive context.Context
-	end   context.CancelCauseFunc
+	leave context.CancelFunc
+
+	begun, finished atomic.Uint64 // calls on streams
 
 	mu   sync.Mutex
 	last chan struct{} // closed when the calls so far have ended
 }
+
+var _ driver.Tracker = (*comm)(nil)
 
 // Run keeps the calls in the order in which they were made, on whichever streams.
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
@@ -71,7 +84,7 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	c.last = done
 	run := func(ctx context.Context) error {
 		defer close(done)
-		return c.runAfter(ctx, previous, calls)
+		return c.runAfter(ctx, previous, calls, stream != nil)
 	}
 	if stream == nil {
 		c.mu.Unlock()
@@ -86,39 +99,33 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	return err
 }
 
-func (c *comm) runAfter(ctx context.Context, previous <-chan struct{}, calls []driver.Call) error {
-	abort := func() { c.Abort(context.Cause(ctx)) }
-	stop := context.AfterFunc(ctx, abort)
+func (c *comm) runAfter(ctx context.Context, previous <-chan struct{}, calls []driver.Call, queued bool) error {
+	giveUp := func() { c.Abort(c.config.Explain(ctx, ctx.Err())) } // names the rank that is behind
+	stop := context.AfterFunc(ctx, giveUp)
 	select {
 	case <-previous:
 	case <-c.alive.Done():
 	}
+	if queued {
+		c.begun.Add(1)
+	}
 	if c.Err() == nil {
 		if err := c.runGroup(calls); err != nil {
-			c.Abort(err)
+			c.Abort(c.config.Explain(ctx, err))
 		}
 	}
 	if !stop() {
-		abort() // AfterFunc's own call may not have finished
+		giveUp() // AfterFunc's own call may not have finished
 	}
-	return c.Err()
+	err := c.Err()
+	if queued && err == nil {
+		c.finished.Add(1)
+	}
+	return err
 }
 
-func (c *comm) Abort(cause error) {
-	if cause == nil {
-		cause = errs.ErrAborted
-	}
-	c.end(errs.New(errs.ErrAborted, "%w", cause))
-}
-
-var errLeft = errors.New("left in good order")
-
-func (c *comm) Err() error {
-	if err := context.Cause(c.alive); !errors.Is(err, errLeft) {
-		return err
-	}
-	return nil
-}
+// Progress lets package ccl see which rank a call on a stream waits for.
+func (c *comm) Progress() (begun, finished uint64) { return c.begun.Load(), c.finished.Load() }
 
 func (c *comm) Finalize(ctx context.Context) error {
 	c.mu.Lock()
@@ -126,7 +133,7 @@ func (c *comm) Finalize(ctx context.Context) error {
 	c.mu.Unlock()
 	select {
 	case <-last:
-		c.end(errLeft)
+		c.leave()
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -135,5 +142,5 @@ func (c *comm) Finalize(ctx context.Context) error {
 
 func (c *comm) Close() error {
 	c.talking.Wait()
-	return nil
+	return errors.Join(c.closeErr, c.Failure.Close())
 }

@@ -8,14 +8,14 @@ import (
 	"os"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/job"
 )
 
 // link is a socket to one rank and another from it. What arrives is read at once and
-// kept, so a send never waits for its receive.
+// kept, so a send never waits for its receive. A call on a broken link waits for the abort:
+// package ccl knows who has died or left, and whether this rank needs it.
 type link struct {
 	peer    int
 	in, out net.Conn
@@ -24,24 +24,21 @@ type link struct {
 	encoder *gob.Encoder
 
 	mu      sync.Mutex
-	inbox   [][]byte
+	inboxes [2][][]byte // by channel
 	arrival chan struct{}
-	silent  chan struct{} // closed when no more will arrive
 }
 
-// message is data, or else the last on its link.
+// message is data in a channel: 0 for collectives, and 1 for Send and Recv, which those may overtake.
 type message struct {
-	Data     []byte
-	Last     bool
-	Failure  string // empty if the rank leaves in good order
-	PeerLost bool
+	Channel int
+	Data    []byte
 }
 
 // connect has every rank offer a socket to each in turn. A step that fails carries its
 // error into the exchange, so that all ranks return it.
 func connect(ctx context.Context, group *job.Group) (links []*link, err error) {
 	for peer := range group.Size() {
-		links = append(links, &link{peer: peer, arrival: make(chan struct{}, 1), silent: make(chan struct{})})
+		links = append(links, &link{peer: peer, arrival: make(chan struct{}, 1)})
 	}
 	var failure error
 	for _, from := range links {
@@ -89,25 +86,15 @@ func closeAll(links []*link) (err error) {
 	return err
 }
 
-// listen reads until the peer hangs up or dies, or this rank hangs up.
-func (l *link) listen(abort func(error)) {
-	defer close(l.silent)
+// listen reads until either end has closed.
+func (l *link) listen() {
 	for decoder := gob.NewDecoder(l.in); ; {
 		var m message
-		switch err := decoder.Decode(&m); {
-		case err != nil:
-			abort(errs.New(errs.ErrPeerLost, "rank %d has died", l.peer))
-			return
-		case m.PeerLost:
-			abort(errs.New(errs.ErrPeerLost, "%s", m.Failure))
-		case m.Failure != "":
-			abort(errors.New(m.Failure))
-		}
-		if m.Last {
+		if decoder.Decode(&m) != nil {
 			return
 		}
 		l.mu.Lock()
-		l.inbox = append(l.inbox, m.Data)
+		l.inboxes[m.Channel] = append(l.inboxes[m.Channel], m.Data)
 		l.mu.Unlock()
 		select {
 		case l.arrival <- struct{}{}:
@@ -116,64 +103,41 @@ func (l *link) listen(abort func(error)) {
 	}
 }
 
-func (l *link) write(m message) error {
+func (l *link) send(ctx context.Context, m message) error {
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	return l.encoder.Encode(m)
-}
-
-func (l *link) send(ctx context.Context, data []byte) error {
-	if l.write(message{Data: data}) == nil {
+	if l.encoder.Encode(m) == nil {
 		return nil
 	}
-	select { // its last message says why
-	case <-l.silent:
-	case <-ctx.Done():
-	}
-	return l.left()
+	<-ctx.Done()
+	return ctx.Err()
 }
 
-func (l *link) receive(ctx context.Context, size int) ([]byte, error) {
-	for silent := false; ; {
-		data, found := l.take()
-		switch {
-		case found && len(data) != size:
+func (l *link) receive(ctx context.Context, channel, size int) ([]byte, error) {
+	for {
+		data, found := l.take(channel)
+		if found && len(data) != size {
 			return nil, errs.New(errs.ErrInvalidArgument, "rank %d sent %d bytes, not %d", l.peer, len(data), size)
-		case found:
+		}
+		if found {
 			return data, nil
-		case silent:
-			return nil, l.left()
 		}
 		select {
 		case <-l.arrival:
-		case <-l.silent:
-			silent = true
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func (l *link) take() (data []byte, found bool) {
+func (l *link) take(channel int) (data []byte, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	found = len(l.inbox) > 0
-	if found {
-		data, l.inbox[0] = l.inbox[0], nil
-		l.inbox = l.inbox[1:]
+	inbox := l.inboxes[channel]
+	if len(inbox) == 0 {
+		return nil, false
 	}
-	return data, found
-}
-
-func (l *link) left() error { return errs.New(errs.ErrPeerLost, "rank %d has left", l.peer) }
-
-// hangUp tells the peer why, if it is still there to listen, and ends every call on the link.
-func (l *link) hangUp(failure error) {
-	last := message{Last: true, PeerLost: errors.Is(failure, errs.ErrPeerLost)}
-	if failure != nil {
-		last.Failure = failure.Error()
-	}
-	_ = l.out.SetWriteDeadline(time.Now().Add(5 * time.Second))
-	_ = l.write(last)
-	_ = closeAll([]*link{l})
+	data, inbox[0] = inbox[0], nil
+	l.inboxes[channel] = inbox[1:]
+	return data, true
 }
