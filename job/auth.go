@@ -50,7 +50,10 @@ func newAuthenticator(cfg config, at net.Addr) (a authenticator, err error) {
 	}
 	a.protocol.Instance, cfg.secret = mathrand.Uint64(), rand.Text()
 	a.key = cfg.key()
-	a.close, err = serveLocal(secretSocket(at, a.protocol.Instance), []byte(cfg.secret), cfg.logger)
+	server, err := serveLocal(secretSocket(at, a.protocol.Instance), []byte(cfg.secret), cfg.logger)
+	if err == nil {
+		a.close = server.Close
+	}
 	return a, err
 }
 
@@ -95,8 +98,8 @@ func (cfg config) keyFor(ctx context.Context, hub net.Addr, instance uint64) ([]
 	return cfg.key(), sys.Error("asking for the job's key", err)
 }
 
-// serveLocal sends a short message to each process of this user that connects, until stop.
-func serveLocal(socket string, message []byte, logger *slog.Logger) (stop func(), err error) {
+// serveLocal sends a short message to each process of this user that connects.
+func serveLocal(socket string, message []byte, logger *slog.Logger) (*netconn.Server, error) {
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return nil, err
@@ -106,7 +109,7 @@ func serveLocal(socket string, message []byte, logger *slog.Logger) (stop func()
 			_, _ = conn.Write(message) // the reader reports a failure
 		}
 		_ = conn.Close()
-	}).Close, nil
+	}), nil
 }
 
 // fetchLocal returns what a process of this user offers with serveLocal.

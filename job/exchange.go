@@ -97,7 +97,9 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		// If either fails, so does the read below.
 		_ = g.conn.SetDeadline(time.Now().Add(withdrawalGrace))
 		<-written
-		_ = send(g.conn, request{Round: round, GiveUp: context.Cause(ctx).Error()}, nil)
+		cause := context.Cause(ctx)
+		starved := errors.Is(cause, errs.ErrOutOfMemory) && !errors.Is(cause, errs.ErrAborted) // an abort may be another rank's
+		_ = send(g.conn, request{Round: round, GiveUp: cause.Error(), Starved: starved}, nil)
 	})
 	defer func() {
 		if !stop() {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 )
 
 // placement is where a group's ranks are. Its zero value is one machine.
@@ -82,8 +83,13 @@ type settings struct {
 
 // locate finds out which ranks share a machine, by trying: those that do can reach one abstract socket.
 func (g *Group) locate(ctx context.Context) error {
-	name, stop, err := g.nameMachine(ctx)
-	defer stop()
+	name, server, err := g.nameMachine(ctx)
+	if server != nil {
+		defer server.Close()
+		var stop func()
+		ctx, stop = wait.Watch(ctx, server.Stuck) // ranks that it cannot accept would wait for their name
+		defer stop()
+	}
 	parcels, err := g.exchange(ctx, "Locate", Parcel{Data: name}, err)
 	if err != nil {
 		return err
@@ -134,16 +140,16 @@ func (g *Group) shareSettings(ctx context.Context) error {
 }
 
 // nameMachine names this machine after the first rank to listen on its socket. That rank
-// serves the name to the others until stop.
-func (g *Group) nameMachine(ctx context.Context) (name []byte, stop func(), err error) {
+// gets the server that gives the name to the others.
+func (g *Group) nameMachine(ctx context.Context) (name []byte, server *netconn.Server, err error) {
 	socket := abstractSocket(g.identity + " machine")
 	name = binary.LittleEndian.AppendUint32(nil, uint32(g.rank))
-	stop, err = serveLocal(socket, name, g.logger)
+	server, err = serveLocal(socket, name, g.logger)
 	if err == nil {
-		return name, stop, nil
+		return name, server, nil
 	}
 	if !errors.Is(err, unix.EADDRINUSE) {
-		return nil, func() {}, sys.Error("opening the machine's socket", err)
+		return nil, nil, sys.Error("opening the machine's socket", err)
 	}
 	err = wait.Poll(ctx, func() (bool, error) {
 		name, err = fetchLocal(ctx, socket)
@@ -152,5 +158,5 @@ func (g *Group) nameMachine(ctx context.Context) (name []byte, stop func(), err 
 		}
 		return true, err
 	})
-	return name, func() {}, sys.Error("asking which machine this is", err)
+	return name, nil, sys.Error("asking which machine this is", err)
 }

@@ -30,6 +30,8 @@ func (r *round) enter(rank int, req request, files []*os.File) {
 	switch absent := missingRanks(r.requests); {
 	case req.dropped:
 		r.decide(blame(0, errDroppedFiles))
+	case req.Starved:
+		r.decide(blame(rank, errs.New(errs.ErrOutOfMemory, "%s", req.GiveUp)))
 	case req.GiveUp != "" && absent != nil:
 		r.decide(blame(rank, errs.New(errs.ErrAborted, "gave up waiting for %s: %s", format.Ranks(absent), req.GiveUp)))
 	case req.GiveUp != "":

@@ -48,6 +48,8 @@ type request struct {
 	Failure *remoteerr.Error `json:"failure,omitempty"`
 	// GiveUp says why the rank will wait no longer.
 	GiveUp string `json:"give_up,omitempty"`
+	// Starved says that the reason is the rank's own lack of memory or descriptors, and no other's delay.
+	Starved bool `json:"starved,omitempty"`
 	// AskAwaited asks which ranks the round waits for. It has no answer once that is over.
 	AskAwaited bool `json:"ask_awaited,omitempty"`
 

@@ -3,6 +3,9 @@ package hybrid_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -78,6 +81,35 @@ func TestATransportMustBeKnown(t *testing.T) {
 	_, err := halyard.Init(t.Context(), halyard.Options{Backend: "host", Transport: "udp"})
 	require.ErrorIs(t, err, errs.ErrInvalidArgument)
 	assert.ErrorContains(t, err, `"udp" is none of`)
+}
+
+// starve has rank 0 start with only as many descriptors to spare as SPARE says.
+func starve(ctx context.Context) error {
+	open, err := os.ReadDir("/proc/self/fd")
+	if spare, _ := strconv.Atoi(os.Getenv("SPARE")); err == nil && os.Getenv("HALYARD_RANK") == "0" {
+		limit := uint64(len(open) + spare)
+		err = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit})
+	}
+	if err != nil {
+		return err
+	}
+	rank, err := halyard.Init(ctx, halyard.Options{Backend: "host", Transport: "tcp", Logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		err = ccl.AllToAll(ctx, rank.Comm, make([]int, 3), make([]int, 3))
+	}
+	return err
+}
+
+func TestARankThatRunsOutOfDescriptorsBlamesNoOther(t *testing.T) {
+	var starved []*testutil.Process
+	for spare := 6; spare < 18; spare++ {
+		starved = append(starved, testutil.StartJob(t, "starve", 3, fmt.Sprint("SPARE=", spare))[0])
+	}
+	for _, p := range starved {
+		output := p.Finish(1)
+		assert.Regexp(t, "rank 0: .*too many open files", output)
+		assert.NotRegexp(t, "rank [12]:", output)
+	}
 }
 
 const (

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp")})
+	testutil.Main(m, testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp"), "starve": starve})
 }
 
 // loop reduces until that fails, and must then be able to close.
