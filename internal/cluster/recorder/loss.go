@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -176,8 +177,12 @@ func (r *Recorder) hasPendingWith(peer int) bool {
 // abortIfStuck follows the grace. The bridge's collectives need every rank to begin them, and
 // may go on among the living for long after the peer has finished its part.
 func (r *Recorder) abortIfStuck(peer int, number uint64) {
-	if awaits := r.monitor.awaits.Load(); awaits != nil && !r.memory.isLocal(peer) && !(*awaits)(peer) && !r.abortIfFatal().Behind {
-		return
+	if awaits := r.monitor.awaits.Load(); awaits != nil && !r.memory.isLocal(peer) && !(*awaits)(peer) {
+		// A rank that is behind in messages with others says nothing of the peer's.
+		inCollective := slices.ContainsFunc(r.report(r.rank, Query{}).Current, func(c Call) bool { return !c.Place().IsMessages() })
+		if !inCollective || !r.abortIfFatal().Behind {
+			return
+		}
 	}
 	if r.stillWaits(number) {
 		r.abortFor(peer)

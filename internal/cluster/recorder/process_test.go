@@ -44,7 +44,7 @@ func exitAfterCall(ctx context.Context, m *member) (err error) {
 }
 
 func TestARankMayExitRightAfterItsCall(t *testing.T) {
-	names := []string{"send", "broadcast"}
+	names := []string{"sendrecv", "broadcast"}
 	if !testing.Short() {
 		names = []string{"send", "recv", "barrier"}
 		for _, collective := range workload.Collectives {
