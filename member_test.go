@@ -54,25 +54,13 @@ type report struct {
 	Steps     []string
 }
 
-// member is a process that plays a role. It is the handler of its own log.
+// member is a process that plays a role.
 type member struct {
-	slog.Handler
 	role
 	report
 	admitted atomic.Bool
 	resumed  chan os.Signal
 	ids      []int // by rank, as PreviousRank tells them; -1 for those that have joined
-}
-
-func (*member) Enabled(context.Context, slog.Level) bool { return true }
-
-func (m *member) Handle(_ context.Context, record slog.Record) error {
-	for attr := range record.Attrs {
-		if attr.Key == "step" && record.Message == "changing the membership" {
-			m.takeStep(attr.Value.String())
-		}
-	}
-	return nil
 }
 
 func (m *member) takeStep(step string) {
@@ -110,7 +98,7 @@ func (program) Errorf(format string, args ...any) {
 }
 
 func playRole(ctx context.Context) error {
-	m := &member{Handler: slog.DiscardHandler, resumed: make(chan os.Signal, 1)}
+	m := &member{resumed: make(chan os.Signal, 1)}
 	if err := json.Unmarshal([]byte(os.Getenv(roleVariable)), &m.role); err != nil {
 		return err
 	}
@@ -142,7 +130,7 @@ func playRole(ctx context.Context) error {
 }
 
 func (m *member) play(ctx context.Context) (err error) {
-	rank, err := halyard.Init(ctx, halyard.Options{Transport: m.Transport, Logger: slog.New(m)})
+	rank, err := halyard.Init(ctx, halyard.Options{Transport: m.Transport, Logger: slog.New(onStep(m.takeStep))})
 	if err != nil {
 		if m.admitted.Load() {
 			m.record(nil, err)

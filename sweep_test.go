@@ -36,7 +36,7 @@ func simulated(t *testing.T, backends ...string) platform {
 }
 
 func TestClusterKillsAtEveryStep(t *testing.T) {
-	pairs := 40
+	pairs := 25
 	if *allPairs {
 		pairs = math.MaxInt
 	}

@@ -236,10 +236,22 @@ func (c *change) explain(ctx context.Context, err error, check func() error) err
 	if cause := check(); cause != nil {
 		return cause
 	}
-	return c.giveUp(cmp.Or(err, errFailedElsewhere))
+	return c.giveUp(ownFailure(ctx, c.group.rank, err))
 }
 
-var errFailedElsewhere = errs.New(errs.ErrAborted, "the new group has failed on another rank")
+// ownFailure is what a rank reports if it knows no cause for err. The end of its context loses no rank,
+// though a bootstrap says so of those that it awaited.
+func ownFailure(ctx context.Context, own int, err error) error {
+	switch {
+	case err == nil:
+		return errs.New(errs.ErrAborted, "the new group has failed on another rank")
+	case ctx.Err() != nil && (hasCause(err) || errors.Is(err, ctx.Err())):
+		f := packFailure(own, err)
+		return &errs.RankError{Rank: f.Rank, Err: errs.New(errs.ErrAborted, "%s", f.Error.Text)}
+	default:
+		return err
+	}
+}
 
 // hasCause reports whether err may only say that a rank gave up or left.
 func hasCause(err error) bool {
@@ -270,7 +282,11 @@ func (c *change) commit(ctx context.Context, step string, succeeded bool) (bool,
 	c.log("voted")
 	ctx, cancel := withGrace(ctx)
 	defer cancel()
-	return decide(ctx, c, step, func() bool { return succeeded }, c.failure)
+	stands, err := decide(ctx, c, step, func() bool { return succeeded && c.failure() == nil }, c.failure)
+	if err != nil {
+		err = c.giveUp(err)
+	}
+	return stands, err
 }
 
 // Epoch returns how often the job has shrunk or grown.

@@ -192,7 +192,7 @@ func formGrown(ctx, watched context.Context, next *Group, setUp SetUp, explain f
 		if stands {
 			return next, nil
 		}
-		err = cmp.Or(c.doubt(ctx), undecided, err, next.anyLost())
+		err = cmp.Or(c.doubt(ctx), undecided, err, c.failure(), next.anyLost())
 	}
 	return nil, errors.Join(explain(err), undo(), next.Close())
 }

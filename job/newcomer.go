@@ -50,7 +50,7 @@ func joinRunning(ctx context.Context, cfg config, setUp SetUp) (*Group, error) {
 		if ctx.Err() == nil && hasCause(err) {
 			awaitDismissal(causeTimeout) // the members know more
 		}
-		err = cmp.Or(err, errFailedElsewhere)
+		err = ownFailure(ctx, t.Rank, err)
 		door.send(notice{Failure: new(packFailure(t.Rank, err))})
 		awaitDismissal(4 * causeTimeout)
 		return wait.Ended(ctx, cmp.Or(context.Cause(dismissed), err))

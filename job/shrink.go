@@ -82,7 +82,7 @@ func (c *change) shrink(ctx context.Context, attempt string, setUp SetUp) (*Grou
 		return next, nil
 	}
 	if undecided != nil {
-		err = c.giveUp(undecided)
+		err = undecided
 	} else if voted {
 		err = c.explain(ctx, err, check)
 	}
