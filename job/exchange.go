@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -119,7 +120,7 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 			*admitted = true
 			wait.TrySend(g.warning.admitted, g.conn)
 		case err == nil && res.Awaited != "" && round != 0:
-			g.warner().WarnContext(ctx, "halyard: still waiting for other ranks", "rank", g.rank, "call", g.waitingIn.Load().Step, "awaiting", res.Awaited)
+			g.warner().WarnContext(ctx, "halyard: still waiting for other ranks", "rank", g.rank, "call", cmp.Or(g.waitingIn.Load(), &health.Round{}).Step, "awaiting", res.Awaited)
 		case err == nil && res.Awaited != "":
 			wait.TrySend(g.warning.awaited, res.Awaited)
 		case err == nil && res.Lost != nil:

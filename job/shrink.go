@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
+	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 // quorumTimeout is how long a rank without a quorum waits for proof that more of the lost have died.
@@ -26,6 +28,8 @@ func (g *Group) Shrink(ctx context.Context, setUp SetUp) (*Group, error) {
 		return nil, errs.Wrap("Shrink", "", err)
 	}
 	defer end()
+	g.waitingIn.Store(&health.Round{Step: "Shrink", Since: time.Now(), Survivors: true})
+	defer g.waitingIn.Store(nil)
 	if doubt := g.changes.doubt.Load(); doubt != nil {
 		return nil, errs.Wrap("Shrink", "", c.giveUp(*doubt))
 	}
@@ -98,6 +102,11 @@ func (c *change) shrink(ctx context.Context, attempt string, setUp SetUp) (*Grou
 // agreeOnSurvivors returns a group that is yet to bootstrap, once all its ranks have come or are lost.
 func (c *change) agreeOnSurvivors(ctx context.Context, attempt string) (next *Group, members []int, err error) {
 	step := attempt + " members"
+	defer time.AfterFunc(cmp.Or(c.group.warnAfter, health.WarnAfter), func() {
+		if rank := c.firstAwaited(step, 0); rank >= 0 {
+			c.group.warner().WarnContext(ctx, "halyard: still waiting for other ranks", "rank", c.group.rank, "call", "Shrink", "awaiting", format.Ranks([]int{rank}))
+		}
+	}).Stop()
 	p, err := decide(ctx, c, step, func() (p proposal) {
 		var err error
 		next, p, err = c.propose(ctx, attempt)

@@ -82,7 +82,23 @@ func TestARankClaimedTwiceNamesItsVariables(t *testing.T) {
 	}
 }
 
-func TestALongRoundIsToldOnce(t *testing.T) {
+func TestALongCallIsToldOnce(t *testing.T) {
+	t.Parallel()
+	for name, call := range map[string]func(*job.Group) error{
+		"Barrier": func(g *job.Group) error { return g.Barrier(t.Context()) },
+		"Shrink": func(g *job.Group) error {
+			next, err := g.Shrink(t.Context(), nil)
+			if err != nil {
+				return err
+			}
+			return next.Close()
+		},
+	} {
+		t.Run(name, func(t *testing.T) { requireOneWarning(t, name, call) })
+	}
+}
+
+func requireOneWarning(t *testing.T, step string, call func(*job.Group) error) {
 	t.Parallel()
 	const warnAfter = 2 * time.Second
 	logs, name := make([]recording, 3), rand.Text()
@@ -94,12 +110,12 @@ func TestALongRoundIsToldOnce(t *testing.T) {
 		}
 		if rank == 1 {
 			wait.Forever(func() bool {
-				return strings.Contains(logs[0].String(), "Barrier") && strings.Contains(logs[2].String(), "Barrier")
+				return strings.Contains(logs[0].String(), step) && strings.Contains(logs[2].String(), step)
 			})
 		}
-		return errors.Join(g.Barrier(t.Context()), g.Close())
+		return errors.Join(call(g), g.Close())
 	})
 	for rank, want := range []int{1, 0, 1} {
-		assert.Equal(t, want, strings.Count(logs[rank].String(), `call=Barrier awaiting="rank 1"`))
+		assert.Equal(t, want, strings.Count(logs[rank].String(), "call="+step+` awaiting="rank 1"`))
 	}
 }

@@ -99,8 +99,12 @@ func (c *comm) startWatching() {
 	}
 }
 
-// awaits reports whether a call is waiting for the rank's message, or for it to take one.
+// awaits reports whether a call is waiting for the rank's message, or for it to take one. The
+// island's library does not tell, so there it may be.
 func (c *comm) awaits(rank int) bool {
+	if c.places[rank].island == c.ownIsland {
+		return true
+	}
 	for i := range c.slots {
 		if c.slots[i].awaited.Load() == int64(rank)+1 {
 			return true

@@ -13,6 +13,7 @@ package hybrid
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
@@ -78,7 +79,8 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	}
 	c.life.Defer(c.mesh.Close)
 	c.startWatching()
-	c.recorder.OnAwaits(c.awaits)
+	isRemote := func(rank int) bool { return group.Machine(rank) != group.Machine(c.rank) }
+	c.recorder.SetBridge(recorder.Bridge{Awaits: c.awaits, WideIsland: slices.ContainsFunc(c.islandRanks(), isRemote)})
 	return nil
 }
 

@@ -120,6 +120,18 @@ var scenarios = map[string]func(context.Context, *halyard.Rank) error{
 		}
 		return sumWithout(ctx, r, r.Comm, 1)
 	},
+	// Rank 0 exits, and rank 2 never comes to the Shrink.
+	"late for shrink": func(ctx context.Context, r *halyard.Rank) error {
+		ready()
+		_ = r.Job.Barrier(ctx) // the next call fails instead
+		switch r.Job.Rank() {
+		case 0:
+			os.Exit(0)
+		case 2:
+			time.Sleep(time.Hour)
+		}
+		return r.Shrink(ctx)
+	},
 	// The first two ranks wait in a communicator from before the third came.
 	"grow": func(ctx context.Context, r *halyard.Rank) error {
 		ready()

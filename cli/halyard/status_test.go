@@ -204,6 +204,13 @@ func TestStatusNamesABusyStream(t *testing.T) {
 	})
 }
 
+func TestStatusNamesTheRankThatAShrinkAwaits(t *testing.T) {
+	t.Parallel()
+	j := startJob(t, "late for shrink", 3)
+	assert.Equal(t, []int{2}, j.await("died waiting behind").WaitingFor)
+	assert.Contains(t, j.status(), "for rank 2 in job.Group's Shrink")
+}
+
 func TestStatusAfterShrink(t *testing.T) {
 	t.Parallel()
 	j := startJob(t, "shrink", 4)

@@ -123,7 +123,11 @@ func (g *group) addRoundWaits(job *Job, waits [][]wait) {
 		}
 		var absent []int
 		for other, theirs := range g.rounds {
-			if theirs == nil || theirs.Number < round.Number {
+			rank := g.ranks[other]
+			if round.Survivors && (job.is(rank, Died) || job.is(rank, Silent) || job.is(rank, Unreachable)) {
+				continue
+			}
+			if theirs == nil || theirs.Number < round.Number || round.Survivors && !theirs.Survivors {
 				absent = append(absent, other)
 			}
 		}

@@ -18,6 +18,8 @@ const (
 	answerTimeout = 3 * time.Second
 	// parallelQuestions bounds the descriptors that asking all ranks takes.
 	parallelQuestions = 64
+	// maxNeighbours is how many ranks of its machine are asked about one that does not answer.
+	maxNeighbours = 8
 )
 
 // Handler answers a question about a rank of its view, which may be another on this machine.
@@ -144,11 +146,13 @@ func (s *Service) gather(ctx context.Context, questions []question) (answers [][
 	})
 	inParallel(len(ids), func(i int) {
 		q := questions[i]
+		asked := 0
 		for j, other := range ids {
-			if answered[i] || q.Topic != "" && answers[i] != nil {
+			if answered[i] || q.Topic != "" && answers[i] != nil || asked == maxNeighbours {
 				return
 			}
 			if answered[j] && s.members[other].Machine == s.members[ids[i]].Machine {
+				asked++
 				more, _ := s.ask(ctx, other, q) // then nothing is known of that rank
 				answers[i] = append(answers[i], slices.DeleteFunc(more, func(a Answer) bool {
 					return slices.ContainsFunc(answers[i], func(b Answer) bool { return a.Topic == b.Topic && a.Name == b.Name })

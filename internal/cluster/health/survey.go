@@ -60,6 +60,8 @@ type Round struct {
 	Step   string    `json:"step"`
 	Number uint64    `json:"number"`
 	Since  time.Time `json:"since"`
+	// Survivors says that the call awaits only the ranks that are not lost.
+	Survivors bool `json:"survivors,omitempty"`
 }
 
 // survey returns nil if this rank no longer belongs to a job.

@@ -66,8 +66,16 @@ func (r *Recorder) HasServed(peer int) bool {
 	return report != nil && !r.isAheadOf(peer, func(track Track) uint64 { return report.In(track).Made })
 }
 
-// OnAwaits is for the bridge, which knows whether it is waiting for data from a rank.
-func (r *Recorder) OnAwaits(awaits func(rank int) bool) { r.monitor.awaits.Store(&awaits) }
+// Bridge is what only the bridge knows.
+type Bridge struct {
+	// Awaits reports whether a call may be waiting for data from a rank of another machine.
+	Awaits func(rank int) bool
+	// WideIsland says that a vendor's library joins this rank with others between machines.
+	WideIsland bool
+}
+
+// SetBridge is for the bridge's set-up.
+func (r *Recorder) SetBridge(bridge Bridge) { r.monitor.bridge.Store(&bridge) }
 
 // isAheadOf reports whether this rank has made a call beyond the peer's count in its sequence.
 func (r *Recorder) isAheadOf(peer int, theirs func(Track) uint64) bool {
@@ -177,7 +185,7 @@ func (r *Recorder) hasPendingWith(peer int) bool {
 // abortIfStuck follows the grace. The bridge's collectives need every rank to begin them, and
 // may go on among the living for long after the peer has finished its part.
 func (r *Recorder) abortIfStuck(peer int, number uint64) {
-	if awaits := r.monitor.awaits.Load(); awaits != nil && !r.memory.isLocal(peer) && !(*awaits)(peer) {
+	if bridge := r.monitor.bridge.Load(); bridge != nil && !r.memory.isLocal(peer) && !bridge.Awaits(peer) {
 		// A rank that is behind in messages with others says nothing of the peer's.
 		inCollective := slices.ContainsFunc(r.report(r.rank, Query{}).Current, func(c Call) bool { return !c.Place().IsMessages() })
 		if !inCollective || !r.abortIfFatal().Behind {

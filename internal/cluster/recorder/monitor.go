@@ -38,7 +38,7 @@ type monitor struct {
 	audited   atomic.Uint64 // the calls that were made by the latest audit
 	auditedAt time.Time
 
-	awaits atomic.Pointer[func(rank int) bool]
+	bridge atomic.Pointer[Bridge]
 }
 
 func (r *Recorder) startMonitor() (stop func()) {
@@ -129,7 +129,9 @@ func (r *Recorder) warn(number uint64) {
 
 // needsAudit reports whether calls have been made that nothing has compared between machines.
 func (r *Recorder) needsAudit() bool {
-	return r.config.Checks == ChecksNothing && len(r.memory.local) < r.view.Size() && atomic.LoadUint64(&r.log.made) > r.monitor.audited.Load()
+	bridge := r.monitor.bridge.Load()
+	unchecked := r.config.Checks == ChecksNothing && len(r.memory.local) < r.view.Size() || bridge != nil && bridge.WideIsland
+	return unchecked && atomic.LoadUint64(&r.log.made) > r.monitor.audited.Load()
 }
 
 func (r *Recorder) auditPeriod() time.Duration {

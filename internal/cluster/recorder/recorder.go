@@ -175,7 +175,7 @@ func (r *Recorder) RunsAlone(calls []driver.Call) bool {
 	return len(calls) == 1 && r.config.Checks == ChecksAll
 }
 
-// RunOne is written out, since the steps that it needs not would show in the latency of a small call.
+// RunOne is written out, since the steps that it leaves out would show in the latency of a small call.
 func (r *Recorder) RunOne(ctx context.Context, calls []driver.Call) error {
 	l, now := r.log, wait.Cycles()
 	r.mu.Lock()
@@ -185,11 +185,12 @@ func (r *Recorder) RunOne(ctx context.Context, calls []driver.Call) error {
 	if err := r.comm.Run(ctx, calls, nil); err != nil {
 		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
 	}
-	if l.made != number+1 { // another goroutine has made a call
+	switch {
+	case l.made != number+1: // another goroutine has made a call
 		r.end(number, number+1)
-	} else if l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0 {
+	case l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0:
 		l.entry(number).ended = now + l.briefCycles
-	} else {
+	default:
 		l.endOne(number)
 	}
 	return nil
