@@ -22,7 +22,7 @@ type scope struct {
 
 func (s *scope) declare(command *cobra.Command) {
 	flags := command.Flags()
-	flags.Var(cmdline.NewFlag(&s.Sysfs, "DIR", "", parsePath), "sysfs", "read this in place of /sys")
+	flags.Var(cmdline.NewFlag(&s.Sysfs, "DIR", "", cmdline.Path), "sysfs", "read this in place of /sys")
 	flags.BoolVar(&s.sysfsOnly, "sysfs-only", false, "ask no driver, as for a tree that was saved elsewhere")
 	flags.Var(cmdline.NewFlag(&s.Timeout, "TIME", "30s", parseTimeout), "timeout", "give up on a driver after this long")
 }
@@ -37,14 +37,6 @@ func (s *scope) collect(command *cobra.Command, depth inventory.Depth) (*invento
 		return nil, cmdline.Usage("--sysfs: %w", errors.Unwrap(err))
 	}
 	return m, nil
-}
-
-// parsePath keeps a variable that is unset in a script from passing for no flag.
-func parsePath(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("want a path")
-	}
-	return text, nil
 }
 
 func parseTimeout(text string) (time.Duration, error) {

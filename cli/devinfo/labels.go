@@ -46,7 +46,7 @@ feature file for the local source of node-feature-discovery.`,
 		},
 	}
 	flags := command.Flags()
-	flags.Var(cmdline.NewFlag(&output, "FILE", cmdline.StandardOutput, parsePath), "output", "replace this file, atomically")
+	flags.Var(cmdline.NewFlag(&output, "FILE", cmdline.StandardOutput, cmdline.Path), "output", "replace this file, atomically")
 	flags.Var(cmdline.NewFlag(&namespace, "NAME", "halyard.feature.node.kubernetes.io", parseNamespace), "namespace", "the labels' prefix")
 	flags.Var(cmdline.NewFlag(&lifetime, "TIME", "", parseTimeout), "expire", "let the labels lapse after this long")
 	scope.declare(command)

@@ -48,7 +48,7 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
 		},
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON instead of the matrix")
-	command.Flags().Var(cmdline.NewFlag(&picture, "FILE", "", parsePath), "svg", "also draw a picture into this file; with -, print only that")
+	command.Flags().Var(cmdline.NewFlag(&picture, "FILE", "", cmdline.Path), "svg", "also draw a picture into this file; with -, print only that")
 	scope.declare(command)
 	return command
 }

@@ -31,8 +31,6 @@ command.`,
 				return cmdline.Usage("--np is missing: say how many ranks to start")
 			case options.MinSize > options.Size:
 				return cmdline.Usage("--min-np %d is more than --np %d", options.MinSize, options.Size)
-			case options.LogDir == "" && command.Flags().Changed("log-dir"):
-				return cmdline.Usage("--log-dir is empty: name a folder")
 			case len(program) == 0 || program[0] == "":
 				return cmdline.Usage("name the program to start")
 			}
@@ -45,7 +43,7 @@ command.`,
 	flags.Var(cmdline.NewFlag(&options.MinSize, "M", "", cmdline.Between(1, job.MaxSize)), "min-np", "go on after a failure while at least M ranks are left")
 	flags.Var(cmdline.NewFlag(&options.MaxRestarts, "K", "0", cmdline.AtLeast(0)), "max-restarts", "how often in all to replace a rank or start the job again")
 	flags.BoolVar(&options.TagOutput, "tag-output", false, "begin each line of a rank's output with [N]")
-	flags.Var(cmdline.NewFlag(&options.LogDir, "DIR", "", cmdline.Text), "log-dir", "also write each process's output to files in DIR")
+	flags.Var(cmdline.NewFlag(&options.LogDir, "DIR", "", cmdline.Path), "log-dir", "also write each process's output to files in DIR")
 	return command
 }
 

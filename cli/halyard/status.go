@@ -41,8 +41,6 @@ JOB is a job's name (HALYARD_JOB). Without it, all are shown.`,
 				return cmdline.Usage("the job's name is empty: leave it out to see all jobs")
 			case o.json && o.prometheus:
 				return cmdline.Usage("--json and --prometheus both print to standard output: choose one")
-			case o.trace == "" && command.Flags().Changed("trace"):
-				return cmdline.Usage("--trace is empty: name a file")
 			case o.trace == cmdline.StandardOutput && (o.json || o.prometheus):
 				return cmdline.Usage("--trace - needs standard output to itself: name a file")
 			}
@@ -52,7 +50,7 @@ JOB is a job's name (HALYARD_JOB). Without it, all are shown.`,
 	flags := command.Flags()
 	flags.BoolVar(&o.json, "json", false, "print JSON")
 	flags.BoolVar(&o.prometheus, "prometheus", false, "print calls, bytes, time and lateness in Prometheus's text format")
-	flags.Var(cmdline.NewFlag(&o.trace, "FILE", "", cmdline.Text), "trace", "also write the recorded calls of all ranks as a timeline for Perfetto")
+	flags.Var(cmdline.NewFlag(&o.trace, "FILE", "", cmdline.Path), "trace", "also write the recorded calls of all ranks as a timeline for Perfetto")
 	return command
 }
 

@@ -3,6 +3,7 @@ package cmdline
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -82,6 +83,9 @@ func shortened(err error, args []string) string {
 	values = append(values, args...)
 	slices.SortStableFunc(values, func(a, b string) int { return len(b) - len(a) })
 	message := err.Error()
+	if bad, ok := errors.AsType[*strconv.NumError](err); ok && bad.Func == "ParseBool" {
+		message = strings.Replace(message, bad.Error(), "it takes no value, or else true or false", 1)
+	}
 	for _, value := range values {
 		message = input.Shorten(message, value)
 	}

@@ -43,6 +43,15 @@ func TestRunTurnsErrorsIntoOneLineAndAStatus(t *testing.T) {
 	}
 }
 
+func TestPath(t *testing.T) {
+	t.Setenv("HOME", "/home/me")
+	for text, want := range map[string]string{"-": "-", "./-x": "./-x", "~": "/home/me", "~/logs": "/home/me/logs", "~logs": "~logs", "": "", "--": "", "-json": ""} {
+		path, err := Path(text)
+		assert.Equal(t, want, path)
+		assert.Equal(t, want == "", err != nil, text)
+	}
+}
+
 func TestPrintable(t *testing.T) {
 	assert.Equal(t, `曦云 C500 "it's" \`, Printable(`曦云 C500 "it's" \`))
 	assert.Equal(t, `a\tb\r\n\x00\u009b\u202e`+"\ufffd", Printable("a\tb\r\n\x00\u009b\u202e\xff"))

@@ -1,8 +1,10 @@
 package cmdline
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strconv"
 	"strings"
 
@@ -97,6 +99,21 @@ func ListOf[T any](parse func(string) (T, error)) func(string) ([]T, error) {
 
 // Text is the parser of a value that can be anything.
 func Text(text string) (string, error) { return text, nil }
+
+// Path is the parser of a file's or folder's name. It keeps a variable that is unset in a script
+// from passing for no flag, or from making a name of the next flag.
+func Path(text string) (string, error) {
+	switch {
+	case text == "":
+		return "", errors.New("want a path")
+	case strings.HasPrefix(text, "-") && text != StandardOutput:
+		return "", errors.New("want a path, and this looks like a flag; put ./ before a name that begins with a dash")
+	case text == "~" || strings.HasPrefix(text, "~/"): // a shell leaves it alone after --flag=
+		home, err := os.UserHomeDir()
+		return home + text[1:], err
+	}
+	return text, nil
+}
 
 // WantOneOf is the error for a word that is none of these.
 func WantOneOf[Word ~string](words []Word) error {
