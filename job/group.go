@@ -27,6 +27,7 @@ type Group struct {
 	warning      warning
 	accepting    atomic.Pointer[netconn.Server] // the hub's
 	waitingIn    atomic.Pointer[health.Round]
+	admitting    atomic.Pointer[health.Round] // a Grow, which polls in rounds that are each too short to show
 	changes      changes
 
 	// calling is held for a whole call, and guards the fields below. It is only ever tried.

@@ -51,6 +51,23 @@ func TestVoteGivesAllTheLowestFailure(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, []int{blame.Rank, cause.Code})
 }
 
+func TestTheRankWhoseCallDiffersIsNamed(t *testing.T) {
+	groups := testutil.Groups(t, 3)
+	for odd := range groups {
+		for _, err := range testutil.Each(len(groups), func(rank int) error {
+			if rank == odd {
+				return groups[rank].Vote(t.Context(), nil)
+			}
+			return groups[rank].Barrier(t.Context())
+		}) {
+			var blame *errs.RankError
+			require.ErrorIs(t, err, errs.ErrInvalidArgument)
+			require.ErrorAs(t, err, &blame)
+			assert.Equal(t, odd, blame.Rank)
+		}
+	}
+}
+
 func TestRefusedCallsLeaveTheGroupUsable(t *testing.T) {
 	testutil.NoLeaks(t)
 	groups, ctx := testutil.Groups(t, 3), t.Context()

@@ -113,8 +113,10 @@ func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failur
 	const longestPause = 100 * time.Millisecond
 	graceful, cancel := withGrace(ctx) // a round outlasts ctx, so that every rank gets the cause below
 	defer cancel()
+	step, since, warned := fmt.Sprint("Grow to ", size), time.Now(), false
+	defer g.admitting.Store(nil)
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
-		parcels, err := g.exchange(graceful, fmt.Sprint("Grow to ", size), Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
+		parcels, err := g.exchange(graceful, step, Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -129,6 +131,12 @@ func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failur
 		}
 		if next == size {
 			return first, count, nil
+		}
+		// It has no number, since members may be seen in different rounds.
+		g.admitting.Store(&health.Round{Step: step, Since: since, Newcomers: size - next})
+		if !warned && time.Since(since) > cmp.Or(g.warnAfter, health.WarnAfter) {
+			warned = true
+			g.warner().WarnContext(ctx, "halyard: still waiting for other ranks", "rank", g.rank, "call", "Grow", "awaiting", format.Count(size-next, "newcomer"))
 		}
 		select {
 		case <-time.After(pause):

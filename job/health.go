@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -78,7 +79,7 @@ func (g *Group) readMembers(parcels []Parcel) ([]health.Member, error) {
 func (g *Group) subscribe(view *health.View) {
 	health.Bind(g, view)
 	stop := view.Handle(health.RoundHandler, func(about int, _ json.RawMessage) any {
-		if round := g.waitingIn.Load(); round != nil && about == g.rank {
+		if round := cmp.Or(g.admitting.Load(), g.waitingIn.Load()); round != nil && about == g.rank {
 			return round
 		}
 		return nil

@@ -67,7 +67,8 @@ func (r *round) evaluate() result {
 		}
 	}
 	if calls := format.Disagreement(steps); calls != "" {
-		return result{Failure: remoteerr.Pack(errs.New(errs.ErrInvalidArgument, "ranks made different calls: %s", calls))}
+		failure := errs.New(errs.ErrInvalidArgument, "made a different call: %s", calls)
+		return result{Failure: remoteerr.Pack(failure), Culprit: new(format.LastOfRarest(steps))}
 	}
 	if total > MaxData {
 		return result{Failure: remoteerr.Pack(tooMuchData(total))}

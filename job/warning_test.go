@@ -98,6 +98,20 @@ func TestALongCallIsToldOnce(t *testing.T) {
 	}
 }
 
+func TestALongWaitForNewcomersIsToldOnce(t *testing.T) {
+	t.Parallel()
+	const warnAfter = 100 * time.Millisecond
+	var log recording
+	options := job.Options{Size: 1, Name: rand.Text(), Logger: slog.New(slog.NewTextHandler(&log, nil))}
+	g := testutil.Must(job.JoinWarningAfter(t.Context(), options, warnAfter))(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*warnAfter)
+	defer cancel()
+	_, err := g.Grow(ctx, 3, nil)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NoError(t, g.Close())
+	assert.Equal(t, 1, strings.Count(log.String(), `call=Grow awaiting="2 newcomers"`))
+}
+
 func requireOneWarning(t *testing.T, step string, call func(*job.Group) error) {
 	t.Parallel()
 	const warnAfter = 2 * time.Second

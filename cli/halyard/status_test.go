@@ -222,6 +222,11 @@ func TestStatusAfterShrink(t *testing.T) {
 func TestStatusAfterGrow(t *testing.T) {
 	t.Parallel()
 	j := startJob(t, "grow", 2)
+	assert.Equal(t, 1, j.await("growing growing").Newcomers)
+	assert.Regexp(t, `: waiting for 1 newcomer\n  ranks 0 and 1: waiting .* in job.Group's Grow to 3\n`, j.status())
+	j.signal(1, syscall.SIGSTOP)
+	assert.Equal(t, []int{1}, j.await("waiting suspended").WaitingFor)
+	j.signal(1, syscall.SIGCONT)
 	j.startRank("grow", "HALYARD_JOIN=1", "HALYARD_JOB="+j.name)
 	j.firstLines()
 	job := j.await("waiting behind waiting")

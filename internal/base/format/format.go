@@ -62,6 +62,28 @@ func Disagreement(byRank []string) string {
 	return strings.Join(values, "; ")
 }
 
+// Count is for nouns whose plural ends in s, as in "1 rank" and "2 ranks".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+// LastOfRarest returns the index of the value that a disagreement is laid to.
+func LastOfRarest(values []string) (odd int) {
+	holders := map[string]int{}
+	for _, value := range values {
+		holders[value]++
+	}
+	for i, value := range values {
+		if holders[value] <= holders[values[odd]] {
+			odd = i
+		}
+	}
+	return odd
+}
+
 // Names joins the names that differ only in their last number, as in "cuda:0-3,6, host:0".
 func Names(names []string) string {
 	stems, numbers := make([]string, len(names)), make([]int, len(names))

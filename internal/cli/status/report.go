@@ -27,6 +27,8 @@ type Job struct {
 	Deadlock      []int          `json:"deadlock"`
 	Ranks         []Rank         `json:"ranks"`
 	Communicators []Communicator `json:"communicators"`
+	// Newcomers is how many ranks a Grow has awaited for a noticeable time.
+	Newcomers int `json:"newcomers,omitempty"`
 	// Error says why no rank on this machine has answered. Size and Ranks then cover only those.
 	Error string `json:"error,omitempty"`
 
@@ -43,6 +45,7 @@ const (
 	Behind      State = "behind"
 	InCall      State = "in_call"
 	StreamBusy  State = "stream_busy"
+	Growing     State = "growing"
 	Failed      State = "failed"
 	Suspended   State = "suspended"
 	Silent      State = "silent"

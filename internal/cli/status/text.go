@@ -28,7 +28,7 @@ const leastLateness = time.Millisecond
 // Text returns the report for people. The name is the one that was asked for, if any.
 func (r *Report) Text(name string) string {
 	if len(r.Jobs) == 0 && name != "" {
-		return fmt.Sprintf("No job of yours named %s is running on this machine.\n", input.Quote(name))
+		return fmt.Sprintf("No job of yours named %s is running on this machine. Leave out the name to see all; halyard run gives each job a random one.\n", input.Quote(name))
 	}
 	if len(r.Jobs) == 0 {
 		return "No job of yours is running on this machine.\n"
@@ -57,14 +57,12 @@ func (j *Job) lines() []string {
 	summary := "no rank is waiting for another"
 	if len(j.WaitingFor) > 0 {
 		summary = "waiting for " + someRanks(j.WaitingFor)
+	} else if j.Newcomers > 0 {
+		summary = "waiting for " + format.Count(j.Newcomers, "newcomer")
 	} else if lost := numbers(slices.DeleteFunc(slices.Clone(j.Ranks), func(r Rank) bool { return !r.isLost() })); lost != nil {
 		summary = "has lost " + someRanks(lost)
 	}
-	size := fmt.Sprintf("%d ranks", j.Size)
-	if j.Size == 1 {
-		size = "1 rank"
-	}
-	lines := []string{fmt.Sprintf("%s, %s: %s", j.title(), size, summary)}
+	lines := []string{fmt.Sprintf("%s, %s: %s", j.title(), format.Count(j.Size, "rank"), summary)}
 	if len(j.Deadlock) > 0 {
 		lines = append(lines, "  deadlock, unless another goroutine or stream ends it: the waits of "+someRanks(j.Deadlock)+" form a circle")
 	}
@@ -131,6 +129,8 @@ func (j *Job) describe(r row) []string {
 		text = fmt.Sprintf("waiting %s for %s in %s", longest, someRanks(first.WaitingFor), first.Call)
 	case first.State == InCall:
 		text = fmt.Sprintf("%s in %s, which all its ranks have begun", longest, first.Call)
+	case first.State == Growing:
+		text = fmt.Sprintf("waiting %s for newcomers in %s", longest, first.Call)
 	case first.State == StreamBusy:
 		text = fmt.Sprintf("stream busy for %s with other work before %s", longest, first.Call)
 	case first.State == Suspended && len(first.Calls) == 0:

@@ -17,6 +17,8 @@ type wait struct {
 	call    string
 	waited  time.Duration
 	awaited []int
+	// newcomers is how many ranks a Grow still lacks.
+	newcomers int
 	// queued says that the call is behind other work on its stream.
 	onStream, queued bool
 }
@@ -133,7 +135,9 @@ func (g *group) addRoundWaits(job *Job, waits [][]wait) {
 		}
 		rank, call := &job.Ranks[g.ranks[member]], g.describeRound(round)
 		rank.logged = append(rank.logged, Call{Number: round.Number, Call: "job.Group's " + round.Step, Text: call, Began: round.Since})
-		waits[rank.Rank] = append(waits[rank.Rank], wait{call: call, waited: job.time.Sub(round.Since), awaited: g.awaitable(job, absent)})
+		waits[rank.Rank] = append(waits[rank.Rank], wait{
+			call: call, waited: job.time.Sub(round.Since), awaited: g.awaitable(job, absent), newcomers: round.Newcomers,
+		})
 	}
 }
 
@@ -163,6 +167,8 @@ func (j *Job) setState(rank *Rank, waits []wait) {
 	switch {
 	case len(rank.WaitingFor) > 0:
 		rank.State = Waiting
+	case shown.newcomers > 0:
+		rank.State, j.Newcomers = Growing, max(j.Newcomers, shown.newcomers)
 	case shown.queued:
 		rank.State = StreamBusy
 	default:

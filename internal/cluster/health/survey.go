@@ -62,6 +62,8 @@ type Round struct {
 	Since  time.Time `json:"since"`
 	// Survivors says that the call awaits only the ranks that are not lost.
 	Survivors bool `json:"survivors,omitempty"`
+	// Newcomers is how many ranks have yet to come, once all members are in a Grow.
+	Newcomers int `json:"newcomers,omitempty"`
 }
 
 // survey returns nil if this rank no longer belongs to a job.

@@ -75,7 +75,7 @@ func TestTheWatchdogAbortsACallAndNamesTheRank(t *testing.T) {
 			results = each(without(members, 1), func(m *member) error { return m.stream.Wait(t.Context()) })
 		}
 		results = append(results, members[1].finish(t.Context(), members[1].sum(t.Context(), 1)))
-		requireNamed(t, results, 1, "is behind", lastWarmUp, "watchdog", "2s have passed")
+		requireNamed(t, results, 1, "is behind", lastWarmUp, "watchdog", "its limit is 2s")
 		for _, err := range results {
 			assert.ErrorIs(t, err, errs.ErrAborted)
 		}

@@ -191,18 +191,5 @@ func (c comparison) rarest(m meeting, value func(Call) string) int {
 	if !slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
 		return -1
 	}
-	return ranks[lastOfRarest(values)]
-}
-
-func lastOfRarest(values []string) (odd int) {
-	holders := map[string]int{}
-	for _, value := range values {
-		holders[value]++
-	}
-	for i, value := range values {
-		if holders[value] <= holders[values[odd]] {
-			odd = i
-		}
-	}
-	return odd
+	return ranks[format.LastOfRarest(values)]
 }

@@ -101,7 +101,7 @@ func (r *Recorder) abortIfFatal() finding {
 }
 
 func (r *Recorder) expire(number uint64) {
-	cause := r.blameWait("was stopped by the watchdog", fmt.Errorf("%v have passed (HALYARD_WATCHDOG)", r.config.Watchdog))
+	cause := r.blameWait("was stopped by the watchdog", fmt.Errorf("its limit is %v (HALYARD_WATCHDOG)", r.config.Watchdog))
 	if r.stillWaits(number) {
 		r.comm.Abort(cause)
 	}
