@@ -25,7 +25,7 @@ command.`,
   halyard run --np 2 -- go run ./examples/allreduce
   halyard run --np 2 -- sh -c 'echo rank $HALYARD_RANK of $HALYARD_SIZE'`,
 		DisableFlagsInUseLine: true,
-		RunE: func(command *cobra.Command, program []string) error {
+		RunE: func(_ *cobra.Command, program []string) error {
 			switch {
 			case options.Size == 0:
 				return cmdline.Usage("--np is missing: say how many ranks to start")
