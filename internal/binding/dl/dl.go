@@ -32,6 +32,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
@@ -62,6 +63,9 @@ type Library struct {
 func (s Search) Open() (*Library, error) {
 	if path := input.Clean(os.Getenv(s.Variable)); path != "" {
 		library, why := s.try(path)
+		if err := outOfDescriptors(why); err != nil {
+			return nil, err
+		}
 		if library == nil {
 			return nil, errs.New(errs.ErrInvalidArgument, "%s names a library that cannot be loaded: %s; correct the variable, or unset it", s.Variable, why)
 		}
@@ -77,6 +81,9 @@ func (s Search) Open() (*Library, error) {
 		if library != nil {
 			return library, nil
 		}
+		if err := outOfDescriptors(why); err != nil {
+			return nil, err
+		}
 		if _, err := os.Stat(path); broken == "" && (path != s.File && err == nil || path == s.File && !strings.HasPrefix(why, s.File+":")) {
 			broken = why
 		}
@@ -85,6 +92,14 @@ func (s Search) Open() (*Library, error) {
 		return nil, errs.New(errs.ErrInvalidArgument, "%s is there but cannot be loaded: %s; install it again with what it needs, or name another in %s", s.File, broken, s.Variable)
 	}
 	return nil, errs.New(errs.ErrNotSupported, "%s was not found (tried %s); install it, or name it in %s", s.File, strings.Join(places, ", "), s.Variable)
+}
+
+// outOfDescriptors reads the loader's text, since dlopen does not set errno.
+func outOfDescriptors(why string) error {
+	if !strings.Contains(strings.ToLower(why), syscall.EMFILE.Error()) {
+		return nil
+	}
+	return errs.New(errs.ErrOutOfMemory, "%s; raise the limit (ulimit -n)", why)
 }
 
 func (s Search) try(path string) (*Library, string) {
