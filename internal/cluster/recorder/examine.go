@@ -25,6 +25,9 @@ const (
 	majorityTimeout = 2 * time.Second
 	// provenAfter is how long ranks must have waited for each other in calls that a library may finish alone.
 	provenAfter = time.Second
+	// settledAfter is how long they must have waited in any call. A log is read while its rank
+	// runs, so the counts in a report may lack what the rank did just before a younger call.
+	settledAfter = wait.MaxSleep
 )
 
 // finding is what all ranks' logs say about one rank's wait.
@@ -217,7 +220,8 @@ func isProven(reports []*Report, circle []int) bool {
 	}
 	return !slices.ContainsFunc(circle, func(rank int) bool {
 		report := reports[rank]
-		return (report.Waited < provenAfter || report.Stale) && (len(report.Current) > 1 || !needsCounterparts(report.Current[0]))
+		mayFinishAlone := len(report.Current) > 1 || !needsCounterparts(report.Current[0])
+		return report.Waited < settledAfter || mayFinishAlone && (report.Waited < provenAfter || report.Stale)
 	})
 }
 

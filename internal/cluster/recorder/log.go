@@ -104,8 +104,8 @@ type what uint64
 
 const (
 	onStream what = 1 << (48 + iota)
-	// grouped marks each call of a group but the first.
-	grouped
+	// continued marks each call of a group but the last.
+	continued
 )
 
 func whatOf(call *driver.Call) what {

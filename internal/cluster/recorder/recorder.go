@@ -142,11 +142,14 @@ func (r *Recorder) begin(t *Ticket, calls []driver.Call, flags what) {
 	t.first = r.log.made
 	for i := range calls {
 		r.log.keepHead()
-		number := r.log.append(&calls[i], flags, r.rank, now)
+		own := flags
+		if i < len(calls)-1 {
+			own |= continued
+		}
+		number := r.log.append(&calls[i], own, r.rank, now)
 		if i == 0 {
 			t.head = *r.log.entry(t.first)
 		}
-		flags |= grouped
 		if r.memory.depth > 0 {
 			r.addClaims(t, &calls[i], number)
 		}

@@ -67,7 +67,7 @@ type Call struct {
 	Digest  uint64    `json:"digest"`
 	Balance [2]uint32 `json:"balance,omitzero"`
 
-	grouped bool
+	continued bool
 }
 
 // Place returns where the call stands among those that must match other ranks'.
@@ -194,14 +194,12 @@ func (r *Recorder) report(rank int, query Query) *Report {
 	if made-oldest > Capacity { // only the first is known, so the others count as begun
 		pending = nil
 		if first, ok := l.head.read(oldest, clock); ok && first.Ended == 0 {
+			first.continued = false
 			pending = []Call{first}
 		}
 	}
-	if len(pending) > 0 {
-		length := 1
-		for length < len(pending) && pending[length].grouped {
-			length++
-		}
+	// A group without its last call is being logged, or is ending, so the rank does not wait in it.
+	if length := 1 + slices.IndexFunc(pending, func(c Call) bool { return !c.continued }); length > 0 {
 		report.Current = pending[:length]
 		report.Begun = atomic.LoadUint64(&l.blocked) != pending[0].Number
 		report.Waited = l.waited(pending[0], report.Begun, clock)
@@ -245,7 +243,7 @@ func (e entry) read(number uint64, clock wait.Clock) (Call, bool) {
 	}
 	call := Call{
 		Number: number + 1, Index: e.sequence.count, Kind: driver.Kind(e.what), Type: driver.DataType(e.what >> 8), Op: driver.Op(e.what >> 16),
-		Peer: int(e.what >> 24 & (1<<24 - 1)), Count: int(e.count), OnStream: e.what&onStream != 0, grouped: e.what&grouped != 0,
+		Peer: int(e.what >> 24 & (1<<24 - 1)), Count: int(e.count), OnStream: e.what&onStream != 0, continued: e.what&continued != 0,
 		Began: clock.UnixNano(e.began), Digest: e.sequence.digest, Balance: [2]uint32{e.balance.plain, e.balance.weighted},
 	}
 	if e.ended != 0 {
