@@ -57,8 +57,13 @@ func (s *Service) conclude(id int, status Status) {
 }
 
 // probeAll follows a silence, since ranks are often cut off together. Turning to one new
-// parent after another would take the limit of silence for each. The caller holds mu.
+// parent after another would take the limit of silence for each. The silences that one round
+// finds come together, and share the next. The caller holds mu.
 func (s *Service) probeAll() {
+	if time.Since(s.lastProbes) < s.beat() {
+		return
+	}
+	s.lastProbes = time.Now()
 	for id := range s.members {
 		if id != s.config.ID && s.status(id) == Alive && s.peers[id].links == 0 && !s.members[id].SameProcess {
 			s.spawn(func() { s.reach(id, probing) })

@@ -6,10 +6,13 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
 	mathrand "math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +22,7 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/internal/testutil"
 )
 
@@ -208,4 +212,43 @@ func TestASubscriberIsCalledOnChangesUntilItStops(t *testing.T) {
 		<-ticked
 	}
 	assert.Len(t, seen, calls)
+}
+
+// countConnections has the others reach a rank through a proxy.
+func (c *cluster) countConnections(id int) *atomic.Int32 {
+	count, target := new(atomic.Int32), c.members[id].Address.String()
+	listener := testutil.Must(net.Listen("tcp", "127.0.0.1:0"))(c.t)
+	c.members[id].Address = netip.MustParseAddrPort(listener.Addr().String())
+	proxy := netconn.Serve(listener, nil, func(ctx context.Context, from net.Conn) {
+		count.Add(1)
+		to, err := net.Dial("tcp", target)
+		if err != nil {
+			_ = from.Close()
+			return
+		}
+		disconnect := func() { _, _ = from.Close(), to.Close() }
+		defer context.AfterFunc(ctx, disconnect)()
+		var copies sync.WaitGroup
+		for _, ends := range [][2]net.Conn{{to, from}, {from, to}} { // wrapped, or io.Copy would keep pipes in a pool
+			copies.Go(func() { _, _ = io.Copy(ends[0], struct{ io.Reader }{ends[1]}); disconnect() })
+		}
+		copies.Wait()
+	})
+	c.t.Cleanup(proxy.Close)
+	return count
+}
+
+// A probe of every rank for each silent one would use up the descriptors after a cut in a large job.
+func TestManySilencesShareOneRoundOfProbes(t *testing.T) {
+	silent := make([]int, 60)
+	for id := range silent {
+		silent[id] = id
+	}
+	c := listen(t, 63, 3*time.Second)
+	connections := c.countConnections(62)
+	for _, v := range c.start(silent...).views[60:] {
+		await(t, v, func() bool { return len(v.Suspects()) == len(silent) })
+	}
+	time.Sleep(200 * time.Millisecond) // for the last probes to arrive
+	assert.Less(t, int(connections.Load()), 20)
 }

@@ -79,6 +79,7 @@ type Service struct {
 	topics     map[string]*topic
 	version    uint64 // of this rank's latest note
 	lastExpiry time.Time
+	lastProbes time.Time
 	links      map[*link]struct{}
 	peers      []peer
 	neighbours []int
