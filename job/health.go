@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"strconv"
@@ -87,23 +88,32 @@ func (g *Group) subscribe(view *health.View) {
 	g.life.Defer(func() error { stop(); view.Close(); return nil })
 }
 
-// hangUpDelay lets the result of a round arrive from a rank 0 that has exited right after it.
-const hangUpDelay = 100 * time.Millisecond
+// The result of a round must still arrive from a rank 0 that has exited right after it.
+const (
+	hangUpDelay = 100 * time.Millisecond
+	// networkHangUpDelay allows for packets that are sent again.
+	networkHangUpDelay = time.Second
+)
 
 // watchHub ends the connection to a lost rank, which stays open if that is only silent or has forked.
 // It follows bootstrap, after which the hub's members do not change.
 func (g *Group) watchHub() {
-	view, handled := g.view(), map[int]*time.Timer{}
+	view, handled := g.view(), map[int]bool{}
 	check := func(rank int) {
-		conn := g.conn
-		if g.hub != nil && view.Status(g.rank) == health.Alive {
-			conn = g.hub.members[rank]
-		} else if rank != 0 {
+		status := view.Status(rank)
+		switch {
+		case status == health.Alive || handled[rank]:
 			return
+		case g.hub != nil && view.Status(g.rank) == health.Alive:
+			hangUp(g.hub.members[rank], hangUpDelay)
+		case rank != 0:
+			return
+		case status.Ended() && g.address != "":
+			hangUp(g.conn, networkHangUpDelay)
+		default:
+			hangUp(g.conn, hangUpDelay)
 		}
-		if handled[rank] == nil && view.Status(rank) != health.Alive {
-			handled[rank] = time.AfterFunc(hangUpDelay, func() { netconn.Shutdown(conn) })
-		}
+		handled[rank] = true
 	}
 	stop := view.OnChange(func() {
 		check(0)
@@ -111,12 +121,17 @@ func (g *Group) watchHub() {
 			check(rank)
 		}
 	})
-	g.life.Defer(func() error {
-		stop()
-		for _, timer := range handled {
-			timer.Stop()
+	g.life.Defer(func() error { stop(); return nil })
+}
+
+// hangUp ends the connection after the delay, or later if data keeps coming. It does nothing to a closed one.
+func hangUp(conn net.Conn, delay time.Duration) {
+	time.AfterFunc(delay, func() {
+		if netconn.HasReceived(conn, delay) {
+			hangUp(conn, delay)
+		} else {
+			netconn.Shutdown(conn)
 		}
-		return nil
 	})
 }
 

@@ -2,10 +2,14 @@ package job_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -127,4 +131,33 @@ func listeners(t *testing.T) (count int) {
 		}
 	}
 	return count
+}
+
+func TestAResultOnASlowLinkOutlastsRankZero(t *testing.T) {
+	t.Parallel()
+	const pieces, pieceSize, pause = 30, 1 << 10, 50 * time.Millisecond
+	hub, data := testutil.FreeAddress(t), make([]byte, pieces*pieceSize)
+	proxy := serve(t, func(near net.Conn) {
+		far, err := net.Dial("tcp", hub)
+		if err != nil {
+			return // the rank tries again
+		}
+		var upward sync.WaitGroup
+		upward.Go(func() { _, _ = io.Copy(far, struct{ io.Reader }{near}) })
+		for piece := make([]byte, pieceSize); err == nil; time.Sleep(pause) {
+			var n int
+			n, err = far.Read(piece)
+			_, _ = near.Write(piece[:n])
+		}
+		_, _ = near.Close(), far.Close()
+		upward.Wait()
+	})
+	testutil.All(t, 2, func(rank int) error {
+		g, err := job.Join(t.Context(), job.Options{Rank: rank, Size: 2, Address: []string{hub, proxy}[rank], Secret: "long enough to be a secret", Apart: true})
+		if err != nil {
+			return err
+		}
+		_, err = g.Broadcast(t.Context(), data, 0)
+		return errors.Join(err, g.Close())
+	})
 }

@@ -118,6 +118,21 @@ func Shutdown(conn net.Conn) {
 	}
 }
 
+// HasReceived reports whether data has arrived on an open TCP connection within that time.
+func HasReceived(conn net.Conn, within time.Duration) (received bool) {
+	if e, ok := conn.(encrypted); ok {
+		conn = e.raw
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = sys.WithFD(tcp, func(fd int) error { // it fails only if the connection is closed
+			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+			received = err == nil && time.Duration(info.Last_data_recv)*time.Millisecond < within
+			return err
+		})
+	}
+	return received
+}
+
 // backlogListener fails an Accept only if a connection is waiting. Linux reports EMFILE
 // before it looks for one, as it does to a process that has just used its last descriptor.
 type backlogListener struct{ net.Listener }
