@@ -1,6 +1,7 @@
 package job
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -30,8 +31,13 @@ const causeTimeout = time.Second
 type change struct {
 	group *Group
 	view  *health.View
-	name  string // is equal on all ranks, and starts the names of the notes
+	// name is equal on all ranks, and starts the data of the notes. slot starts their names.
+	name, slot string
 }
+
+// keptGrows is how many calls of Grow have their notes kept, since a job may try one after each step.
+// A rank that is further behind than that reports its own error.
+const keptGrows = 32
 
 // changes is what a group remembers of its calls of Shrink and Grow.
 type changes struct {
@@ -41,13 +47,14 @@ type changes struct {
 	doubt atomic.Pointer[error]
 }
 
-// beginChange keeps the group's view open until end.
-func (g *Group) beginChange(kind string, calls *atomic.Uint64) (c *change, end func(), err error) {
+// beginChange keeps the group's view open until end. Its notes replace those from kept calls before.
+func (g *Group) beginChange(kind string, calls *atomic.Uint64, kept uint64) (c *change, end func(), err error) {
 	watch, err := g.Watch()
 	if err != nil {
 		return nil, nil, err
 	}
-	c = &change{group: g, view: g.view(), name: fmt.Sprint(kind, " ", calls.Add(1))}
+	number := calls.Add(1)
+	c = &change{group: g, view: g.view(), name: fmt.Sprint(kind, " ", number), slot: fmt.Sprint(kind, " ", number%kept)}
 	c.log("begun")
 	return c, func() { c.view.Flush(); _ = watch.Close() }, nil // closing a view cannot fail
 }
@@ -135,12 +142,17 @@ func (c *change) failure() error {
 
 func post[T any](c *change, step string, value T) {
 	data, _ := json.Marshal(value) // the values are plain data
-	c.view.Post(c.name+" "+step, data)
+	c.view.Post(c.slot+" "+step, append([]byte(c.name+" "), data...))
+}
+
+// note returns what the rank has posted for a step of this change.
+func (c *change) note(rank int, step string) (data []byte, posted bool) {
+	return bytes.CutPrefix(c.view.Note(rank, c.slot+" "+step), []byte(c.name+" "))
 }
 
 func read[T any](c *change, rank int, step string) (value T, ok bool) {
-	data := c.view.Note(rank, c.name+" "+step)
-	return value, data != nil && json.Unmarshal(data, &value) == nil
+	data, posted := c.note(rank, step)
+	return value, posted && json.Unmarshal(data, &value) == nil
 }
 
 // decide returns one value on all ranks that survive it, whoever dies meanwhile. Each takes
@@ -177,7 +189,8 @@ func decide[T any](ctx context.Context, c *change, step string, propose func() T
 }
 
 func (c *change) hasTaken(rank int, step string) bool {
-	return c.view.Note(rank, c.name+" "+step) != nil
+	_, posted := c.note(rank, step)
+	return posted
 }
 
 // firstAwaited returns the lowest rank that is there but has yet to take the step, or -1.

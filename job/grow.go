@@ -51,7 +51,7 @@ func (t ticket) group(own config) *Group {
 //
 // A job that has lost a rank must [Group.Shrink] first.
 func (g *Group) Grow(ctx context.Context, size int, setUp SetUp) (*Group, error) {
-	c, end, err := g.beginChange("grow", &g.changes.grows)
+	c, end, err := g.beginChange("grow", &g.changes.grows, keptGrows)
 	if err != nil {
 		return nil, errs.Wrap("Grow", "", err)
 	}
@@ -192,7 +192,7 @@ func formGrown(ctx, watched context.Context, next *Group, setUp SetUp, explain f
 	if err != nil {
 		return nil, errors.Join(explain(err), next.Close())
 	}
-	c := &change{group: next, view: next.view(), name: grownChange}
+	c := &change{group: next, view: next.view(), name: grownChange, slot: grownChange}
 	undo, voted, err := c.build(watched, next, setUp)
 	if voted {
 		stands, undecided := c.commit(ctx, "result", err == nil)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -23,7 +24,7 @@ const quorumTimeout = 250 * time.Millisecond
 // Where lost ranks may still run, as beyond a cut in the network, the survivors must outnumber
 // them. Of two halves, the one with the lowest rank goes on. The others get [errs.ErrPeerLost].
 func (g *Group) Shrink(ctx context.Context, setUp SetUp) (*Group, error) {
-	c, end, err := g.beginChange("shrink", &g.changes.shrinks)
+	c, end, err := g.beginChange("shrink", &g.changes.shrinks, math.MaxUint64) // a late rank needs every failure
 	if err != nil {
 		return nil, errs.Wrap("Shrink", "", err)
 	}
