@@ -56,7 +56,7 @@ func (g *Group) SameProcess(rank int) bool {
 
 // Name returns the name of the job, by which newcomers find it and halyard status lists it.
 // A job that was given none has a random one.
-func (g *Group) Name() string { return g.entrance.Name }
+func (g *Group) Name() string { return g.contact.Name }
 
 // String keeps the secret out of logs.
 func (g *Group) String() string { return fmt.Sprintf("rank %d of %d", g.rank, g.size) }

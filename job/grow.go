@@ -18,27 +18,27 @@ import (
 	"github.com/halyard/halyard/internal/cluster/health"
 )
 
-// ticket is what a rank needs to bootstrap with a job that grows.
-type ticket struct {
+// admission is what a rank needs to bootstrap with a job that grows.
+type admission struct {
 	Rank     int           `json:"rank"`
 	Size     int           `json:"size"`
-	Members  int           `json:"members"` // the size before
-	Door     int           `json:"door"`    // the member that gave it
+	Members  int           `json:"members"`  // the size before
+	Acceptor int           `json:"acceptor"` // the member that gave it
 	Epoch    int           `json:"epoch"`
 	Identity string        `json:"identity"` // random, so it serves as the secret too
 	Address  string        `json:"address,omitempty"`
 	Apart    bool          `json:"apart,omitempty"`
 	Silence  time.Duration `json:"silence"`
-	Entrance entrance      `json:"entrance"`
+	Contact  contact       `json:"contact"`
 }
 
-// group returns the ticket's group, which is yet to bootstrap. own has this rank's logger and secret.
-func (t ticket) group(own config) *Group {
+// group returns the admission's group, which is yet to bootstrap. own has this rank's logger and secret.
+func (a admission) group(own config) *Group {
 	cfg := config{
-		rank: t.Rank, size: t.Size, identity: t.Identity, address: t.Address, apart: t.Apart, silence: t.Silence,
-		logger: own.logger, entrance: t.Entrance, whole: true, epoch: t.Epoch, previous: make([]int, t.Members),
+		rank: a.Rank, size: a.Size, identity: a.Identity, address: a.Address, apart: a.Apart, silence: a.Silence,
+		logger: own.logger, contact: a.Contact, whole: true, epoch: a.Epoch, previous: make([]int, a.Members),
 	}
-	cfg.entrance.secret = own.entrance.secret
+	cfg.contact.secret = own.contact.secret
 	for rank := range cfg.previous {
 		cfg.previous[rank] = rank
 	}
@@ -56,9 +56,9 @@ func (g *Group) Grow(ctx context.Context, size int, setUp SetUp) (*Group, error)
 		return nil, errs.Wrap("Grow", "", err)
 	}
 	defer end()
-	door, err := g.openDoor(size)
-	defer door.close()
-	next, err := c.admit(ctx, door, size, err)
+	acceptor, err := g.openAcceptor(size)
+	defer acceptor.close()
+	next, err := c.admit(ctx, acceptor, size, err)
 	if err == nil {
 		next, err = c.grow(ctx, next, setUp)
 	}
@@ -68,28 +68,28 @@ func (g *Group) Grow(ctx context.Context, size int, setUp SetUp) (*Group, error)
 		return next, nil
 	}
 	err = c.agreeOnError(ctx, err)
-	door.dismiss(packFailure(g.rank, err))
+	acceptor.dismiss(packFailure(g.rank, err))
 	return nil, ended(ctx, "Grow", err)
 }
 
-// admit returns this rank's new group, once enough newcomers wait and have their tickets.
-func (c *change) admit(ctx context.Context, door *door, size int, failure error) (*Group, error) {
+// admit returns this rank's new group, once enough newcomers wait and have their admissions.
+func (c *change) admit(ctx context.Context, acceptor *acceptor, size int, failure error) (*Group, error) {
 	g := c.group
-	first, count, err := g.awaitNewcomers(ctx, door, size, failure)
+	first, count, err := g.awaitNewcomers(ctx, acceptor, size, failure)
 	if err != nil {
 		return nil, err
 	}
 	c.log("counted")
-	t := ticket{Size: size, Members: g.size, Epoch: g.epoch + 1, Apart: g.apart, Silence: g.silence, Entrance: g.entrance}
+	a := admission{Size: size, Members: g.size, Epoch: g.epoch + 1, Apart: g.apart, Silence: g.silence, Contact: g.contact}
 	var next *Group
 	var mine Parcel
 	if g.rank == 0 {
-		next, err = g.openGrownHub(ctx, &t)
-		mine.Data, _ = json.Marshal(t) // it is plain data
+		next, err = g.openGrownHub(ctx, &a)
+		mine.Data, _ = json.Marshal(a) // it is plain data
 	}
 	parcels, err := g.exchange(ctx, "Grow: hub", mine, err)
-	if err == nil && json.Unmarshal(parcels[0].Data, &t) != nil {
-		err = invalid("the ticket of rank 0 is malformed")
+	if err == nil && json.Unmarshal(parcels[0].Data, &a) != nil {
+		err = invalid("the admission of rank 0 is malformed")
 	}
 	if err != nil {
 		if next != nil {
@@ -98,25 +98,25 @@ func (c *change) admit(ctx context.Context, door *door, size int, failure error)
 		return nil, err
 	}
 	c.log("opened")
-	t.Door = g.rank
-	door.admit(t, first, count, func(rank int, err error) { _ = c.giveUp(&errs.RankError{Rank: rank, Err: err}) })
+	a.Acceptor = g.rank
+	acceptor.admit(a, first, count, func(rank int, err error) { _ = c.giveUp(&errs.RankError{Rank: rank, Err: err}) })
 	c.log("admitted")
-	t.Rank = g.rank
+	a.Rank = g.rank
 	if next == nil {
-		next = t.group(g.config)
+		next = a.group(g.config)
 	}
 	return next, nil
 }
 
-// awaitNewcomers returns the first rank, and the number of ranks, that go to those at this rank's door.
-func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failure error) (first, count int, err error) {
+// awaitNewcomers returns the first rank, and the number of ranks, that go to those at this rank's acceptor.
+func (g *Group) awaitNewcomers(ctx context.Context, acceptor *acceptor, size int, failure error) (first, count int, err error) {
 	const longestPause = 100 * time.Millisecond
 	graceful, cancel := withGrace(ctx) // a round outlasts ctx, so that every rank gets the cause below
 	defer cancel()
 	step, since, warned := fmt.Sprint("Grow to ", size), time.Now(), false
 	defer g.admitting.Store(nil)
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
-		parcels, err := g.exchange(graceful, step, Parcel{Data: []byte(strconv.Itoa(door.waiting()))}, failure)
+		parcels, err := g.exchange(graceful, step, Parcel{Data: []byte(strconv.Itoa(acceptor.waiting()))}, failure)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -146,21 +146,21 @@ func (g *Group) awaitNewcomers(ctx context.Context, door *door, size int, failur
 	}
 }
 
-// openGrownHub completes the ticket.
-func (g *Group) openGrownHub(ctx context.Context, t *ticket) (*Group, error) {
-	host, _, _ := splitAddress(g.entrance.Address) // the door has checked it
+// openGrownHub completes the admission.
+func (g *Group) openGrownHub(ctx context.Context, a *admission) (*Group, error) {
+	host, _, _ := splitAddress(g.contact.Address) // the acceptor has checked it
 	if host != "" && !g.where.host.IsLoopback() {
 		host = g.where.host.String()
 	}
-	t.Identity = rand.Text()
+	a.Identity = rand.Text()
 	if host != "" {
-		t.Address = net.JoinHostPort(host, "0")
+		a.Address = net.JoinHostPort(host, "0")
 	}
-	next := t.group(g.config)
+	next := a.group(g.config)
 	err := next.connectOnce(ctx)
 	if err == nil && host != "" {
 		_, port, _ := net.SplitHostPort(next.hub.listener.Addr().String())
-		t.Address = net.JoinHostPort(host, port)
+		a.Address = net.JoinHostPort(host, port)
 	}
 	return next, err
 }

@@ -26,7 +26,7 @@ func (g *Group) view() *health.View { return health.Of(g) }
 
 // startHealth starts the health service of a new job, which every group made from it shares.
 func (g *Group) startHealth(ctx context.Context) error {
-	cfg := health.Config{ID: g.rank, Name: g.entrance.Name, Secret: string(g.key()), Silence: g.silence, Logger: g.logger}
+	cfg := health.Config{ID: g.rank, Name: g.contact.Name, Secret: string(g.key()), Silence: g.silence, Logger: g.logger}
 	if g.Machines() > 1 {
 		cfg.Host = g.where.host
 	}

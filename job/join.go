@@ -27,7 +27,7 @@ func JoinWith(ctx context.Context, options Options, setUp SetUp) (*Group, error)
 		g, err := joinRunning(ctx, cfg, setUp)
 		return g, errs.Wrap("Join", "", err)
 	}
-	defer launchenv.MarkForming(cfg.entrance.Name, cfg.rank)()
+	defer launchenv.MarkForming(cfg.contact.Name, cfg.rank)()
 	if cfg.address != "" && cfg.secret != "" {
 		stretched, err := netconn.Stretch(cfg.secret, cfg.identity)
 		if err != nil {

@@ -120,7 +120,7 @@ func (g *Group) shareSettings(ctx context.Context) error {
 	var mine Parcel
 	var err error
 	if g.hub != nil {
-		mine.Data, err = json.Marshal(settings{Token: rand.Text(), Name: cmp.Or(g.entrance.Name, strings.ToLower(rand.Text()[:10])), Silence: g.silence, Host: g.hub.sharedHost()})
+		mine.Data, err = json.Marshal(settings{Token: rand.Text(), Name: cmp.Or(g.contact.Name, strings.ToLower(rand.Text()[:10])), Silence: g.silence, Host: g.hub.sharedHost()})
 	}
 	parcels, err := g.exchange(ctx, "Settings", mine, err)
 	if err != nil {
@@ -130,7 +130,7 @@ func (g *Group) shareSettings(ctx context.Context) error {
 		return invalid("the settings of rank 0 are malformed")
 	}
 	g.identity, g.silence = c.Token, c.Silence
-	g.entrance.Name = c.Name
+	g.contact.Name = c.Name
 	if own := hostOf(g.conn.LocalAddr()); own.IsLoopback() && c.Host.IsValid() {
 		g.where.host = c.Host // this rank is on rank 0's machine
 	} else if own.IsValid() {

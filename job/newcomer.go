@@ -20,23 +20,23 @@ const endedAfter = time.Second
 
 // joinRunning waits until the job grows, and takes part in that.
 func joinRunning(ctx context.Context, cfg config, setUp SetUp) (*Group, error) {
-	door, t, err := awaitTicket(ctx, cfg)
+	toAcceptor, a, err := awaitAdmission(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	// The door ends the connection when the members are done, and says first if they have failed.
+	// The acceptor ends the connection when the members are done, and says first if they have failed.
 	dismissed, dismiss := context.WithCancelCause(context.Background())
 	watched, cancel := context.WithCancelCause(ctx)
 	go func() {
-		last, lost := door.receive()
-		var cause error = &errs.RankError{Rank: t.Door, Err: cmp.Or(lost, health.ErrDied)}
+		last, lost := toAcceptor.receive()
+		var cause error = &errs.RankError{Rank: a.Acceptor, Err: cmp.Or(lost, health.ErrDied)}
 		if last.Failure != nil {
 			cause = last.Failure.unpack()
 		}
 		cancel(cause)
 		dismiss(cause)
 	}()
-	defer func() { door.close(); <-dismissed.Done() }()
+	defer func() { toAcceptor.close(); <-dismissed.Done() }()
 	awaitDismissal := func(limit time.Duration) {
 		select {
 		case <-dismissed.Done():
@@ -44,28 +44,28 @@ func joinRunning(ctx context.Context, cfg config, setUp SetUp) (*Group, error) {
 		}
 	}
 
-	next := t.group(cfg)
+	next := a.group(cfg)
 	next.logStep(grownChange, "admitted")
 	return formGrown(ctx, watched, next, setUp, func(err error) error {
 		if ctx.Err() == nil && hasCause(err) {
 			awaitDismissal(causeTimeout) // the members know more
 		}
-		err = ownFailure(ctx, t.Rank, err)
-		door.send(notice{Failure: new(packFailure(t.Rank, err))})
+		err = ownFailure(ctx, a.Rank, err)
+		toAcceptor.send(notice{Failure: new(packFailure(a.Rank, err))})
 		awaitDismissal(4 * causeTimeout)
 		return wait.Ended(ctx, cmp.Or(context.Cause(dismissed), err))
 	})
 }
 
-func awaitTicket(ctx context.Context, cfg config) (door *doorConn, t *ticket, err error) {
-	e := cfg.entrance
-	at, job := e.local(), "the job "+input.Quote(e.Name)
-	if e.Address != "" {
-		host, port, err := checkAddress(e.Address, addressVariable, e.secret)
+func awaitAdmission(ctx context.Context, cfg config) (toAcceptor *joinConn, a *admission, err error) {
+	c := cfg.contact
+	at, job := c.local(), "the job "+input.Quote(c.Name)
+	if c.Address != "" {
+		host, port, err := checkAddress(c.Address, addressVariable, c.secret)
 		if err != nil {
 			return nil, nil, err
 		}
-		at, err = e.remote(host, cmp.Or(port, portOf(e.Name)))
+		at, err = c.remote(host, cmp.Or(port, portOf(c.Name)))
 		if err != nil {
 			return nil, nil, err
 		}
@@ -77,11 +77,11 @@ func awaitTicket(ctx context.Context, cfg config) (door *doorConn, t *ticket, er
 	defer time.AfterFunc(defaultWarnAfter, func() {
 		cfg.warner().WarnContext(ctx, "halyard: still waiting for a running job to grow", "job", job, "timeout", cfg.timeout)
 	}).Stop()
-	hasEnded := endOf(e)
+	hasEnded := endOf(c)
 	for delay := time.Millisecond; ; delay = min(2*delay, networkRetry/2) {
-		door, t, err = knockAt(ctx, at, e.Name)
+		toAcceptor, a, err = requestAdmission(ctx, at, c.Name)
 		if _, again := errors.AsType[retryableError](err); !again {
-			return door, t, err
+			return toAcceptor, a, err
 		}
 		if hasEnded() {
 			return nil, nil, errs.New(errs.ErrPeerLost, "%s has ended without admitting this rank", job)
@@ -96,23 +96,23 @@ func awaitTicket(ctx context.Context, cfg config) (door *doorConn, t *ticket, er
 
 // endOf returns a function that reports whether a job on this machine has been there and is gone.
 // The job of halyard run has been there before it starts a newcomer.
-func endOf(e entrance) func() bool {
+func endOf(c contact) func() bool {
 	var seen time.Time
-	if launchenv.Getenv(launchenv.RunVariable) == e.Name {
+	if launchenv.Getenv(launchenv.RunVariable) == c.Name {
 		seen = time.Now()
 	}
 	return func() bool {
-		if e.Address != "" {
+		if c.Address != "" {
 			return false
 		}
-		if health.IsRunning(e.Name) {
+		if health.IsRunning(c.Name) {
 			seen = time.Now()
 		}
 		return !seen.IsZero() && time.Since(seen) > endedAfter
 	}
 }
 
-func knockAt(ctx context.Context, at config, name string) (door *doorConn, t *ticket, err error) {
+func requestAdmission(ctx context.Context, at config, name string) (toAcceptor *joinConn, a *admission, err error) {
 	conn, err := at.dial(ctx, cmp.Or(at.address, at.socket()))
 	if errors.Is(err, netconn.ErrOtherProtocol) {
 		err = retryableError{err}
@@ -122,26 +122,26 @@ func knockAt(ctx context.Context, at config, name string) (door *doorConn, t *ti
 	}
 	var answer notice
 	err = netconn.Within(ctx, netconn.Expire(conn), func() (err error) {
-		if err := netconn.WriteRecord(conn, knock{Name: name}); err != nil {
+		if err := netconn.WriteRecord(conn, joinRequest{Name: name}); err != nil {
 			return err
 		}
 		answer, err = netconn.ReadRecord[notice](conn, maxNotice)
 		if err == nil && answer.Silence >= minSilence {
-			door = keepAlive(conn, answer.Silence)
+			toAcceptor = keepAlive(conn, answer.Silence)
 			at.logStep(grownChange, "waiting")
-			answer, err = door.receive()
+			answer, err = toAcceptor.receive()
 		}
 		return err
 	})
 	switch {
-	case door == nil:
+	case toAcceptor == nil:
 		_ = conn.Close() // nothing more is to be sent
-	case err == nil && answer.Ticket != nil:
-		return door, answer.Ticket, nil
+	case err == nil && answer.Admission != nil:
+		return toAcceptor, answer.Admission, nil
 	default:
-		door.close()
+		toAcceptor.close()
 	}
-	if door == nil && err == nil && answer.Failure != nil && answer.Failure.Error != nil {
+	if toAcceptor == nil && err == nil && answer.Failure != nil && answer.Failure.Error != nil {
 		return nil, nil, answer.Failure.Error.Unpack()
 	}
 	return nil, nil, retryableError{errors.New("the job needed no more ranks")}

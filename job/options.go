@@ -79,7 +79,7 @@ type config struct {
 	ownUserOnly bool
 	protocol    *netconn.Protocol // if it is not the hub's
 
-	entrance entrance
+	contact  contact
 	newcomer bool
 	whole    bool // the group is the job, not a part of it
 	epoch    int
@@ -117,7 +117,7 @@ func (o Options) resolve(ctx context.Context) (config, error) {
 		return cfg, err
 	}
 	name, address := setting(o.Name, launchenv.JobVariable), setting(o.Address, addressVariable)
-	cfg.entrance = entrance{Name: name, Address: address, secret: cfg.secret}
+	cfg.contact = contact{Name: name, Address: address, secret: cfg.secret}
 	switch {
 	case o.Timeout < 0:
 		err = invalid("the timeout %v is negative", o.Timeout)
@@ -141,7 +141,7 @@ func (o Options) resolve(ctx context.Context) (config, error) {
 		cfg.ownUserOnly = cfg.secret == ""
 		if address == "" {
 			cfg.origin += ", with the host in " + place.Leader.Variable
-			cfg.entrance.Address = place.Leader.Host
+			cfg.contact.Address = place.Leader.Host
 		}
 	case place.Identity+name == "":
 		err = invalid("nothing tells this job of %d ranks (%s) from another; give all its ranks one name in %s or in the options, or, on several machines, rank 0's host in %s",

@@ -63,7 +63,7 @@ func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
 func (g *Group) subgroup(members []int, identity string) *Group {
 	sub := newGroup(config{
 		rank: slices.Index(members, g.rank), size: len(members), identity: identity, secret: g.secret,
-		silence: g.silence, logger: g.logger, warnAfter: g.warnAfter, epoch: g.epoch, entrance: entrance{Name: g.entrance.Name},
+		silence: g.silence, logger: g.logger, warnAfter: g.warnAfter, epoch: g.epoch, contact: contact{Name: g.contact.Name},
 	})
 	machines := make([]int, len(members))
 	for i, rank := range members {
@@ -82,7 +82,7 @@ func (g *Group) subgroup(members []int, identity string) *Group {
 // becomeJob makes a new sub-group the successor of a whole job.
 func (g *Group) becomeJob(old *Group) {
 	g.whole, g.apart = true, old.apart
-	g.entrance = old.entrance
+	g.contact = old.contact
 }
 
 // form bootstraps the new group, if this rank is in one. All ranks vote after

@@ -18,30 +18,30 @@ const (
 	beatsPerSilence = 4
 )
 
-// knock is a newcomer's first message.
-type knock struct {
+// joinRequest is a newcomer's first message.
+type joinRequest struct {
 	Name string `json:"name,omitempty"`
 }
 
-// notice goes either way after that. The door's first has the job's limit of silence, or a
+// notice goes either way after that. The acceptor's first has the job's limit of silence, or a
 // failure. The last is a failure, or the end of the connection. An empty one is a heartbeat.
 type notice struct {
-	Silence time.Duration `json:"silence,omitempty"`
-	Ticket  *ticket       `json:"ticket,omitempty"`
-	Failure *failure      `json:"failure,omitempty"`
+	Silence   time.Duration `json:"silence,omitempty"`
+	Admission *admission    `json:"admission,omitempty"`
+	Failure   *failure      `json:"failure,omitempty"`
 }
 
-// doorConn is either end of the connection between a door and a newcomer. It has heartbeats of
+// joinConn is either end of the connection between an acceptor and a newcomer. It has heartbeats of
 // its own, since no health service knows the newcomer yet. It takes no lock, and has one reader.
-type doorConn struct {
+type joinConn struct {
 	conn    net.Conn
 	silence time.Duration
 	missed  atomic.Int32
 	closed  chan struct{}
 }
 
-func keepAlive(conn net.Conn, silence time.Duration) *doorConn {
-	c := &doorConn{conn: conn, silence: silence, closed: make(chan struct{})}
+func keepAlive(conn net.Conn, silence time.Duration) *joinConn {
+	c := &joinConn{conn: conn, silence: silence, closed: make(chan struct{})}
 	go func() {
 		for {
 			if c.missed.Add(1) > beatsPerSilence {
@@ -58,10 +58,10 @@ func keepAlive(conn net.Conn, silence time.Duration) *doorConn {
 	return c
 }
 
-func (c *doorConn) send(n notice) { _ = netconn.WriteRecord(c.conn, n) } // receive reports a failure
+func (c *joinConn) send(n notice) { _ = netconn.WriteRecord(c.conn, n) } // receive reports a failure
 
-// receive returns the next ticket or failure, or else what has become of the other end.
-func (c *doorConn) receive() (notice, error) {
+// receive returns the next admission or failure, or else what has become of the other end.
+func (c *joinConn) receive() (notice, error) {
 	for {
 		n, err := netconn.ReadRecord[notice](c.conn, maxNotice)
 		switch {
@@ -69,14 +69,14 @@ func (c *doorConn) receive() (notice, error) {
 			return notice{}, errs.New(errs.ErrPeerLost, "has been silent for %v (%s) while the job was growing", c.silence, silenceVariable)
 		case err != nil || n.Failure != nil && n.Failure.Error == nil:
 			return notice{}, health.ErrDied
-		case n.Ticket != nil || n.Failure != nil:
+		case n.Admission != nil || n.Failure != nil:
 			return n, nil
 		}
 		c.missed.Store(0)
 	}
 }
 
-func (c *doorConn) close() {
+func (c *joinConn) close() {
 	close(c.closed)
 	_ = c.conn.Close() // nothing more is to be sent
 }
