@@ -21,7 +21,7 @@ const (
 // peer is this rank's state of contact with another.
 type peer struct {
 	links int
-	// hungUp says that it closed a link. A firewall may refuse connections, but rarely does that.
+	// hungUp says that it closed its latest link. A firewall may refuse and reset connections, but does not close them.
 	hungUp   bool
 	reaching bool // a goroutine is trying to reach it
 	watched  bool // a goroutine awaits its end

@@ -214,13 +214,17 @@ func TestASubscriberIsCalledOnChangesUntilItStops(t *testing.T) {
 	assert.Len(t, seen, calls)
 }
 
-// countConnections has the others reach a rank through a proxy.
-func (c *cluster) countConnections(id int) *atomic.Int32 {
+// proxy has the others reach a rank through a proxy, which counts their connections. Once it is
+// closed it refuses new ones, and ends those that it has: in good order, or else by a reset.
+func (c *cluster) proxy(id int, resets bool) (*netconn.Server, *atomic.Int32) {
 	count, target := new(atomic.Int32), c.members[id].Address.String()
 	listener := testutil.Must(net.Listen("tcp", "127.0.0.1:0"))(c.t)
 	c.members[id].Address = netip.MustParseAddrPort(listener.Addr().String())
 	proxy := netconn.Serve(listener, nil, func(ctx context.Context, from net.Conn) {
 		count.Add(1)
+		if resets {
+			_ = from.(*net.TCPConn).SetLinger(0)
+		}
 		to, err := net.Dial("tcp", target)
 		if err != nil {
 			_ = from.Close()
@@ -235,7 +239,7 @@ func (c *cluster) countConnections(id int) *atomic.Int32 {
 		copies.Wait()
 	})
 	c.t.Cleanup(proxy.Close)
-	return count
+	return proxy, count
 }
 
 // A probe of every rank for each silent one would use up the descriptors after a cut in a large job.
@@ -245,10 +249,24 @@ func TestManySilencesShareOneRoundOfProbes(t *testing.T) {
 		silent[id] = id
 	}
 	c := listen(t, 63, 3*time.Second)
-	connections := c.countConnections(62)
+	_, connections := c.proxy(62, false)
 	for _, v := range c.start(silent...).views[60:] {
 		await(t, v, func() bool { return len(v.Suspects()) == len(silent) })
 	}
 	time.Sleep(200 * time.Millisecond) // for the last probes to arrive
 	assert.Less(t, int(connections.Load()), 20)
+}
+
+// A firewall that rejects with resets must not have both sides of the cut go on.
+func TestOnlyAnOrderlyEndOfALinkProvesADeath(t *testing.T) {
+	for resets, want := range map[bool]health.Status{false: health.Died, true: health.Unreachable} {
+		t.Run(want.String(), func(t *testing.T) {
+			c := listen(t, 2, time.Minute)
+			proxy, _ := c.proxy(0, resets)
+			v := c.start().views[1]
+			proxy.Close()
+			await(t, v, func() bool { return v.Status(0) != health.Alive })
+			assert.Equal(t, want, v.Status(0))
+		})
+	}
 }

@@ -3,9 +3,12 @@ package health
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/netconn"
@@ -94,7 +97,8 @@ func (l *link) run() {
 	stopWatching := s.watchProcess(l.connection, l.peer, func() { netconn.Shutdown(l.Conn) })
 	ended := make(chan struct{})
 	var writer sync.WaitGroup
-	writer.Go(func() { l.writeLoop(ended) })
+	var writeErr error
+	writer.Go(func() { writeErr = l.writeLoop(ended) })
 	err := l.readLoop()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		s.conclude(l.peer, Silent)
@@ -109,7 +113,8 @@ func (l *link) run() {
 	defer s.mu.Unlock()
 	delete(s.links, l)
 	s.peers[l.peer].links--
-	s.peers[l.peer].hungUp = true
+	// A reset is reported once. If a write takes it, the read sees an orderly end.
+	s.peers[l.peer].hungUp = (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) && !errors.Is(writeErr, unix.ECONNRESET)
 	s.mend(0) // a new try tells a death from a broken connection
 }
 
@@ -155,8 +160,8 @@ func (l *link) apply(f frame) {
 	}
 }
 
-// writeLoop returns no error, since readLoop gets one too.
-func (l *link) writeLoop(ended <-chan struct{}) {
+// writeLoop leaves it to readLoop to end the link, since that fails too.
+func (l *link) writeLoop(ended <-chan struct{}) error {
 	var beats <-chan time.Time
 	if !l.service.members[l.peer].SameProcess {
 		ticker := time.NewTicker(l.service.beat())
@@ -168,7 +173,7 @@ func (l *link) writeLoop(ended <-chan struct{}) {
 		case <-l.wake:
 		case <-beats:
 		case <-ended:
-			return
+			return nil
 		}
 		f, last := l.next()
 		err := l.send(f)
@@ -177,7 +182,7 @@ func (l *link) writeLoop(ended <-chan struct{}) {
 		l.service.mu.Unlock()
 		if err != nil || last { // the peer closes first, or what it has yet to read could be reset
 			l.discard()
-			return
+			return err
 		}
 	}
 }
