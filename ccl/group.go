@@ -75,8 +75,8 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case stream == nil && !staged && c.recorder != nil && c.recorder.RunsAlone(g.calls):
-		return c.recorder.RunOne(ctx, g.calls)
+	case stream == nil && !staged && c.recorder != nil && c.recorder.IsDirect(g.calls):
+		return c.recorder.RunDirect(ctx, g.calls)
 	case stream == nil:
 		return c.run(ctx, g, staged)
 	case staged:

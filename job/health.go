@@ -174,8 +174,8 @@ func (g *Group) Watch() (*Watch, error) {
 }
 
 // Lost returns nil while the rank is there, and an error of class [errs.ErrPeerLost] within
-// milliseconds of its death or leaving, or once it has been silent for too long. It does not
-// block. A silent rank may be suspended, and write to shared memory when it resumes.
+// milliseconds of its death or leaving, or once it has been silent for too long. It waits for
+// no other rank. A silent rank may be suspended, and write to shared memory when it resumes.
 func (w *Watch) Lost(rank int) error {
 	if err := errors.Join(w.life.Err(), w.group.checkRank(rank)); err != nil {
 		return errs.Wrap("Lost", "", err)

@@ -7,8 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 )
 
 const (
@@ -77,9 +77,7 @@ func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
 	case err != nil:
 		return err
 	case routes&routeInline != 0:
-		if !c.yielded && bufferSize(call) <= maxBrief {
-			c.recorder.Brief()
-		}
+		c.brief = !c.yielded && bufferSize(call) <= maxBrief
 		for peer := range c.ranks {
 			c.from[peer] = unsafe.Pointer(&c.posted(peer).inline)
 		}
@@ -183,7 +181,7 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 		}
 		s := c.posted(peer)
 		if s.signature != mine {
-			return 0, errMismatch
+			return 0, recorder.ErrDiffers
 		}
 		routes, c.contended = routes&s.routes, c.contended || s.contended
 	}
@@ -192,9 +190,6 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 	}
 	return routes, nil
 }
-
-// errMismatch is completed by [driver.Config.Explain], from the calls that package ccl has recorded.
-var errMismatch = errs.New(errs.ErrInvalidArgument, "made a different call")
 
 // streams reports whether the call's output is too large to be worth caching.
 func (c *comm) streams(call *driver.Call) bool {

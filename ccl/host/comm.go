@@ -20,10 +20,9 @@ type comm struct {
 	config      driver.Config
 	rank, ranks int
 	layout
-	control  *symmem.Memory
-	areas    []unsafe.Pointer
-	policy   wait.Policy
-	recorder *recorder.Recorder // or nil
+	control *symmem.Memory
+	areas   []unsafe.Pointer
+	policy  wait.Policy
 
 	// Calls take numbered turns when they are made, and run in that order.
 	turns    atomic.Uint64
@@ -43,7 +42,10 @@ type comm struct {
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
 	sources, targets []unsafe.Pointer
-	yielded          bool // in the latest round
+	recorder         *recorder.Recorder
+	brief            bool         // the latest collective was small, and hardly waited
+	unlogged         *driver.Call // until its first round is posted
+	yielded          bool         // in the latest round
 	throughCache     bool
 	contended        bool // some rank said so in the last call, which all ranks know alike
 	saidContended    bool
@@ -59,6 +61,7 @@ var _ interface {
 	driver.WindowRegistrar
 	driver.Announcer
 	driver.Tracker
+	recorder.Direct
 } = (*comm)(nil)
 
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
@@ -66,6 +69,25 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		return c.queue(calls, stream)
 	}
 	return c.runInTurn(ctx, c.turns.Add(1)-1, calls)
+}
+
+// RunDirect puts off the logging only of a collective that can be offered at once.
+func (c *comm) RunDirect(ctx context.Context, calls []driver.Call, r *recorder.Recorder) error {
+	turn := c.turns.Add(1) - 1
+	if c.finished.Load() < turn || isMessage(&calls[0]) || c.area(c.rank).failed.Load() {
+		r.Log(&calls[0])
+		return c.runInTurn(ctx, turn, calls)
+	}
+	defer c.finished.Increment()
+	c.recorder, c.unlogged = r, &calls[0]
+	c.brief = false
+	if err := c.collective(ctx, &calls[0]); err != nil {
+		return wait.Ended(ctx, c.Err())
+	}
+	if c.brief {
+		r.Brief()
+	}
+	return nil
 }
 
 func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {

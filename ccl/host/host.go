@@ -24,7 +24,6 @@ import (
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
-	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -55,7 +54,7 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	if group.Size() > maxRanks {
 		return nil, errs.New(errs.ErrNotSupported, "a communicator on one machine has at most %d ranks, not %d", maxRanks, group.Size())
 	}
-	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size()), recorder: recorder.From(ctx)}
+	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
 	var err error
 	c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions())
 	if err != nil {

@@ -20,6 +20,10 @@ func (c *comm) syncRound(ctx context.Context) error {
 	for peer := range c.ranks {
 		c.wake(peer)
 	}
+	if c.unlogged != nil {
+		c.recorder.Log(c.unlogged)
+		c.unlogged = nil
+	}
 	spinner := c.policy.Spinner()
 	for peer := range c.ranks {
 		for !c.arrived(peer) {

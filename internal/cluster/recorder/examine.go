@@ -42,6 +42,8 @@ type finding struct {
 	Behind bool `json:"behind,omitempty"`
 	// Awaited names the ranks that the asker waits for.
 	Awaited string `json:"awaited,omitempty"`
+
+	skipped bool // nobody has looked
 }
 
 // inquiry is the question of a rank that wants a finding.
@@ -49,6 +51,8 @@ type inquiry struct {
 	Rank int `json:"rank"`
 	// Certain says that the library has found that the calls cannot go on.
 	Certain bool `json:"certain,omitempty"`
+	// routine says that the asker tries again later, and so need not gather by itself.
+	routine bool
 }
 
 // examiner keeps the latest reports, so that ranks that ask at once share them. mu is held while it gathers.
@@ -66,7 +70,8 @@ type examiner struct {
 func (r *Recorder) examine(q inquiry) (f finding) {
 	const tries = 2
 	q.Rank = r.rank
-	for rank, tried := 0, 0; rank < r.rank && tried < tries && len(r.memory.local) < r.view.Size(); rank++ {
+	tried := 0
+	for rank := 0; rank < r.rank && tried < tries && len(r.memory.local) < r.view.Size(); rank++ {
 		if r.view.Status(rank) != health.Alive || r.view.Note(rank, closingNote) != nil {
 			continue
 		}
@@ -74,6 +79,9 @@ func (r *Recorder) examine(q inquiry) (f finding) {
 			return f
 		}
 		tried++
+	}
+	if q.routine && tried > 0 { // they may be overloaded, which all ranks gathering would make worse
+		return finding{Rank: -1, skipped: true}
 	}
 	return r.find(q)
 }
@@ -336,12 +344,12 @@ func (r *Recorder) blameWait(what string, why error) error {
 // blameDifference keeps what the library has found, unless the logs tell more.
 func (r *Recorder) blameDifference(cause error) error {
 	f := r.examine(inquiry{Certain: true})
-	// A rank that has overwritten the call shows it again once its earlier calls have finished.
-	for deadline := time.Now().Add(majorityTimeout); errors.Is(cause, errDiffers) && !f.Fatal && r.comm.Err() == nil && time.Now().Before(deadline); {
+	// A rank may have yet to log the call, or have overwritten it until its earlier calls have finished.
+	for deadline := time.Now().Add(majorityTimeout); errors.Is(cause, ErrDiffers) && !f.Fatal && r.comm.Err() == nil && time.Now().Before(deadline); {
 		time.Sleep(wait.MaxSleep)
 		f = r.examine(inquiry{Certain: true})
 	}
-	if f.Fatal && (!f.Vague || errors.Is(cause, errDiffers)) {
+	if f.Fatal && (!f.Vague || errors.Is(cause, ErrDiffers)) {
 		return f.err()
 	}
 	blame := &errs.RankError{Rank: r.rank, Err: cause}

@@ -38,7 +38,7 @@ func (r *Recorder) Closing() (err error) {
 		return nil
 	}
 	if r.needsAudit() && r.comm.Err() == nil {
-		err = r.audit()
+		err = r.audit(inquiry{})
 	}
 	r.log.closing.Store(true)
 	if len(r.memory.local) < r.view.Size() {
@@ -188,7 +188,7 @@ func (r *Recorder) abortIfStuck(peer int, number uint64) {
 	if bridge := r.monitor.bridge.Load(); bridge != nil && !r.memory.isLocal(peer) && !bridge.Awaits(peer) {
 		// A rank that is behind in messages with others says nothing of the peer's.
 		inCollective := slices.ContainsFunc(r.report(r.rank, Query{}).Current, func(c Call) bool { return !c.Place().IsMessages() })
-		if !inCollective || !r.abortIfFatal().Behind {
+		if !inCollective || !r.abortIfFatal(inquiry{}).Behind {
 			return
 		}
 	}

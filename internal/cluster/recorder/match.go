@@ -165,11 +165,12 @@ func (r *Recorder) await(ctx context.Context, done func() (bool, error)) error {
 	return r.fail(ctx, err)
 }
 
-var errDiffers = errs.New(errs.ErrInvalidArgument, "made a different call")
+// ErrDiffers says that the ranks' collectives differ. [Recorder.Explain] adds how.
+var ErrDiffers = errs.New(errs.ErrInvalidArgument, "made a different call")
 
 func (r *Recorder) difference(c *claim, found uint64) error {
 	if !c.isPair {
-		return errDiffers
+		return ErrDiffers
 	}
 	sent, expected := c.signature, found
 	if c.sender != r.rank || c.sender == c.receiver && c.awaited {

@@ -80,9 +80,9 @@ func (r *Recorder) check() {
 		m.examining.Try(func() { r.expire(oldest) })
 	case m.waited >= r.config.WarnAfter && !m.warned:
 		m.warned = m.examining.Try(func() { r.warn(oldest) })
-	case m.waited >= m.nextExam && m.examining.Try(func() { r.abortIfFatal() }):
+	case m.waited >= m.nextExam && m.examining.Try(func() { r.abortIfFatal(inquiry{routine: true}) }):
 		m.nextExam = min(4*m.nextExam+firstExam, m.nextExam+health.WarnAfter)
-	case r.needsAudit() && now.Sub(m.auditedAt) >= r.auditPeriod() && m.examining.Try(func() { _ = r.audit() }):
+	case r.needsAudit() && now.Sub(m.auditedAt) >= r.auditPeriod() && m.examining.Try(func() { _ = r.audit(inquiry{routine: true}) }):
 		m.auditedAt = now
 	}
 }
@@ -92,8 +92,8 @@ func (r *Recorder) stillWaits(number uint64) bool {
 	return pending && oldest == number
 }
 
-func (r *Recorder) abortIfFatal() finding {
-	f := r.examine(inquiry{})
+func (r *Recorder) abortIfFatal(q inquiry) finding {
+	f := r.examine(q)
 	if f.Fatal {
 		r.comm.Abort(f.err())
 	}
@@ -108,7 +108,7 @@ func (r *Recorder) expire(number uint64) {
 }
 
 func (r *Recorder) warn(number uint64) {
-	f := r.abortIfFatal()
+	f := r.abortIfFatal(inquiry{})
 	current := r.report(r.rank, Query{}).Current
 	if f.Fatal || !r.stillWaits(number) {
 		return
@@ -140,10 +140,14 @@ func (r *Recorder) auditPeriod() time.Duration {
 
 // audit returns the failure that it has found. The reports that it shares with other ranks are
 // all taken after it began, so they have this rank's calls.
-func (r *Recorder) audit() error {
-	r.monitor.audited.Store(atomic.LoadUint64(&r.log.made))
-	if r.abortIfFatal().Fatal {
+func (r *Recorder) audit(q inquiry) error {
+	made := atomic.LoadUint64(&r.log.made)
+	f := r.abortIfFatal(q)
+	if f.Fatal {
 		return r.comm.Err()
+	}
+	if !f.skipped {
+		r.monitor.audited.Store(made)
 	}
 	return nil
 }

@@ -45,12 +45,13 @@ type Config struct {
 // Recorder is one rank's. Its methods are safe for concurrent use.
 //
 // Lock order: turn, the tracker's lock, then mu. mu guards the writing of log,
-// and is held for nothing else. Whoever reads the shared memory outside a call holds readers.
+// and is held for nothing else but the first steps of a [Direct] call. Whoever reads the shared memory outside a call holds readers.
 type Recorder struct {
 	config Config
 	view   *health.View
 	rank   int
 	comm   driver.Comm // nil until Start
+	direct Direct      // comm, if it is one
 	memory *memory
 	log    *log
 	// turn is held for a whole call, where the library does not compare calls: it must get them in the log's order.
@@ -95,6 +96,7 @@ func New(ctx context.Context, config Config) (*Recorder, error) {
 // Start begins to watch the calls on the library's communicator, until Stop.
 func (r *Recorder) Start(comm driver.Comm) (stop func() error) {
 	r.comm = comm
+	r.direct, _ = comm.(Direct)
 	r.tracker.library, _ = comm.(driver.Tracker)
 	r.tracker.queued = make([]group, 0, Capacity)
 	stops := []func(){r.view.Handle(CallsHandler, r.answerCalls), r.view.Handle(examineHandler, r.answerExamine), r.startMonitor()}
@@ -163,40 +165,6 @@ func (r *Recorder) end(first, last uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.log.end(first, last, now)
-}
-
-// Brief is for a library that knows that the running call was small and has hardly waited. Most
-// such calls are given the time of an earlier one, since reading the clock would show in theirs.
-func (r *Recorder) Brief() {
-	if r != nil {
-		r.log.brief = r.log.made
-	}
-}
-
-// RunsAlone reports whether [Recorder.RunOne] can take the place of Begin, the library's Run and End.
-func (r *Recorder) RunsAlone(calls []driver.Call) bool {
-	return len(calls) == 1 && r.config.Checks == ChecksAll
-}
-
-// RunOne is written out, since the steps that it leaves out would show in the latency of a small call.
-func (r *Recorder) RunOne(ctx context.Context, calls []driver.Call) error {
-	l, now := r.log, wait.Cycles()
-	r.mu.Lock()
-	number := l.made
-	l.append(&calls[0], 0, r.rank, now)
-	r.mu.Unlock()
-	if err := r.comm.Run(ctx, calls, nil); err != nil {
-		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
-	}
-	switch {
-	case l.made != number+1: // another goroutine has made a call
-		r.end(number, number+1)
-	case l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0:
-		l.entry(number).ended = now + l.briefCycles
-	default:
-		l.endOne(number)
-	}
-	return nil
 }
 
 // Begin logs blocking calls, and compares them with other ranks'. If it succeeds, the caller runs them and calls End.
