@@ -49,7 +49,7 @@ func (c *comm) exchangeMessages(ctx context.Context) (err error) {
 			if err == nil && len(c.transfers) > 0 {
 				err = ctx.Err()
 			}
-		case spinner.Spin() || c.sleep(anyRank, advanced):
+		case spinner.Spin() || c.sleep(anyRank, &spinner, advanced):
 		default:
 			// A peer may have done its part just before it went, so look once more.
 			if stuck := c.checkTransfers(ctx); stuck != nil && !advanced() {

@@ -33,7 +33,7 @@ func (c *comm) syncRound(ctx context.Context) error {
 			if spinner.Spin() {
 				continue
 			}
-			if c.sleep(uint32(peer)+1, func() bool { return c.arrived(peer) }) {
+			if c.sleep(uint32(peer)+1, &spinner, func() bool { return c.arrived(peer) }) {
 				break
 			}
 			if err := c.checkRound(ctx); err != nil {
@@ -59,7 +59,7 @@ func (c *comm) arrived(peer int) bool {
 
 // sleep waits a while for a wake-up from the awaited rank, and reports whether ready holds.
 // It reads the count, announces itself and only then tests ready, so no wake-up is missed.
-func (c *comm) sleep(awaited uint32, ready func() bool) bool {
+func (c *comm) sleep(awaited uint32, spinner *wait.Spinner, ready func() bool) bool {
 	own := c.area(c.rank)
 	next := own.wakeUps.Load() + 1
 	own.awaited.Store(awaited)
@@ -67,7 +67,7 @@ func (c *comm) sleep(awaited uint32, ready func() bool) bool {
 	if ready() {
 		return true
 	}
-	own.wakeUps.Sleep(next, wait.MaxSleep)
+	own.wakeUps.Sleep(next, max(wait.MaxSleep, spinner.SleepTime()))
 	return ready()
 }
 

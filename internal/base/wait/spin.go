@@ -130,13 +130,13 @@ func (p *Policy) learn(took, now time.Duration) {
 // notices what cannot wake it: the end of its context, a dead peer, or a store by a device.
 const MaxSleep = 25 * time.Millisecond
 
-// idleSleep is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
-const idleSleep = 4 * MaxSleep
+// IdleSleep is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
+const IdleSleep = 4 * MaxSleep
 
 // SleepTime returns how long to sleep when the writer may not wake us: a small part of
 // the time waited so far. Call it only after Spin has returned false.
 func (s *Spinner) SleepTime() time.Duration {
-	return min(max((now()-s.began)/16, 20*time.Microsecond), idleSleep)
+	return min(max((now()-s.began)/16, 20*time.Microsecond), IdleSleep)
 }
 
 // pause tells the core that this is a spin loop.

@@ -33,8 +33,11 @@ type Ticker struct{ timer *time.Timer }
 func NewTicker() Ticker { return Ticker{time.NewTimer(MaxSleep)} }
 
 // Next returns a channel that gets the next tick.
-func (t Ticker) Next() <-chan time.Time {
-	t.timer.Reset(MaxSleep - now()%MaxSleep)
+func (t Ticker) Next() <-chan time.Time { return t.NextOf(MaxSleep) }
+
+// NextOf is Next for a period that is a multiple of [MaxSleep].
+func (t Ticker) NextOf(period time.Duration) <-chan time.Time {
+	t.timer.Reset(period - now()%period)
 	return t.timer.C
 }
 

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -19,7 +20,7 @@ type watcher struct {
 
 // subscriber holds mu during each call of check.
 type subscriber struct {
-	periodic bool
+	period func() time.Duration // nil if it is called only on changes
 
 	mu    sync.Mutex
 	check func()
@@ -39,27 +40,30 @@ func (w *watcher) start(s *Service) {
 				ticked = true
 			}
 			ticks = nil
-			if w.call(ticked) {
-				ticks = ticker.Next()
+			if period := w.call(ticked); period > 0 {
+				ticks = ticker.NextOf(period)
 			}
 		}
 	})
 }
 
-// call reports whether any subscriber is periodic.
-func (w *watcher) call(ticked bool) (periodic bool) {
+// call returns the shortest period of the subscribers, or 0 if none has one.
+func (w *watcher) call(ticked bool) (period time.Duration) {
 	w.mu.Lock()
 	subscribers := w.subscribers
 	w.mu.Unlock()
 	for _, sub := range subscribers {
-		periodic = periodic || sub.periodic
 		sub.mu.Lock()
-		if sub.check != nil && (sub.periodic || !ticked) {
+		if sub.check != nil && (sub.period != nil || !ticked) {
 			sub.check()
+			if sub.period != nil {
+				own := sub.period()
+				period = min(cmp.Or(period, own), own)
+			}
 		}
 		sub.mu.Unlock()
 	}
-	return periodic
+	return period
 }
 
 func (w *watcher) wake() { wait.TrySend(w.woken, struct{}{}) }
@@ -88,7 +92,12 @@ func (v *View) OnChange(check func()) (stop func()) {
 
 // Watch is [View.OnChange] that also calls check every [wait.MaxSleep].
 func (v *View) Watch(check func()) (stop func()) {
-	return v.service.watcher.subscribe(&subscriber{check: check, periodic: true})
+	return v.WatchEvery(func() time.Duration { return wait.MaxSleep }, check)
+}
+
+// WatchEvery is [View.Watch] with a period that is asked for after each check. It is a multiple of [wait.MaxSleep].
+func (v *View) WatchEvery(period func() time.Duration, check func()) (stop func()) {
+	return v.service.watcher.subscribe(&subscriber{check: check, period: period})
 }
 
 // Wake has the watcher call its subscribers soon.

@@ -46,12 +46,20 @@ func (r *Recorder) startMonitor() (stop func()) {
 	r.monitor.poll = func() { r.tracker.poll(r) }
 	r.monitor.closed = map[int]*Report{}
 	r.monitor.nextExam = firstExam + r.perRank()
-	unsubscribe := r.view.Watch(r.check)
+	unsubscribe := r.view.WatchEvery(r.period, r.check)
 	return func() {
 		unsubscribe()
 		r.monitor.polling.Wait()
 		r.monitor.examining.Wait()
 	}
+}
+
+// period spares an idle rank most wake-ups, unless something has to be timed or polled.
+func (r *Recorder) period() time.Duration {
+	if r.config.Checks != ChecksAll || r.config.Watchdog > 0 || r.tracker.used.Load() || r.monitor.unexplained > 0 {
+		return wait.MaxSleep
+	}
+	return wait.IdleSleep
 }
 
 func (r *Recorder) check() {

@@ -15,7 +15,7 @@ import (
 const CallsHandler = "calls"
 
 // staleAfter is how long a rank's watcher may not run before the rank seems suspended.
-const staleAfter = 300 * time.Millisecond
+const staleAfter = 400 * time.Millisecond
 
 // Query says which calls a report is to list, beside the last call and the last collective.
 type Query struct {

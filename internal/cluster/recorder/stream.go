@@ -18,8 +18,9 @@ import (
 // mu guards the fields below it, and is not held while the library is asked.
 type tracker struct {
 	library driver.Tracker // nil if it has no counts
-	active  atomic.Bool
-	asking  lifetime.Holds // ends before the library is closed
+	// used says that a call has ever been queued, and active that one still is.
+	used, active atomic.Bool
+	asking       lifetime.Holds // ends before the library is closed
 
 	mu       sync.Mutex
 	queued   []group // in the order in which they run
@@ -41,6 +42,10 @@ func (k *tracker) add(r *Recorder, g group) {
 	defer k.mu.Unlock()
 	k.queued = append(k.queued, g)
 	k.active.Store(true)
+	if !k.used.Load() {
+		k.used.Store(true)
+		r.view.Wake()
+	}
 }
 
 // poll brings the log up to date. The library may call the device's driver.
