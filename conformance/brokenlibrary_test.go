@@ -74,7 +74,7 @@ var brokenLibraries = []struct {
 	{altered{name: "fp8 as bytes", probe: claimingIn(driver.CapFP8, true), comm: editing("", retype(driver.Float8E4M3, driver.Uint8)).comm}, "ccl/fp8", "f8e4m3 by sum.* are wrong"},
 	{editing("one root", rootZero), "ccl/broadcast", "with root 1.* are wrong"},
 	{editing("one layout", func(c *driver.Call) { c.RecvParts = packed(c.RecvParts) }), "ccl/uneven-parts", `parts of uneven size|expects \d+ elements from rank`},
-	{running("zero refused", refuseZero), "ccl/gather", "gather of 0 float32.*empty"},
+	{running("zero refused", refuseZero), "ccl/gather", "gather of .*: the call is empty"},
 	{running("output cleared first", clearOutput), "ccl/all_gather", "in place.* are wrong"},
 	{running("input as scratch", spoilInput), "ccl/alltoall", "of the input have changed"},
 	{running("overrun", overrun), "ccl/scatter", "the bytes around the output"},

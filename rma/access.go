@@ -3,15 +3,17 @@ package rma
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/wait"
-	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/job"
 	"github.com/halyard/halyard/symmem"
 )
@@ -30,8 +32,24 @@ type accessHead struct {
 
 func newAccess(ctx context.Context, island *job.Group, logger *slog.Logger) (access, error) {
 	size := int(unsafe.Sizeof(accessHead{})) + island.Size()*int(unsafe.Sizeof(atomic.Int32{}))
-	memory, err := board.AllocShared(ctx, island, size, logger)
+	memory, err := allocShared(ctx, island, size, logger)
 	return access{memory}, err
+}
+
+// allocShared gives each rank of one machine size bytes of zeroed host memory, which all of them map.
+func allocShared(ctx context.Context, group *job.Group, size int, logger *slog.Logger) (*symmem.Memory, error) {
+	cpu, err := device.Open(host.Name, 0, device.Options{})
+	if result := group.Vote(ctx, err); result != nil {
+		if err == nil {
+			result = errors.Join(result, cpu.Close())
+		}
+		return nil, result
+	}
+	memory, err := symmem.Alloc(ctx, group, cpu, size, symmem.Options{Channels: 1, Multicast: symmem.MulticastOff, Logger: logger})
+	if closeErr := cpu.Close(); err != nil { // otherwise it goes with the memory, which reports any failure
+		return nil, errors.Join(err, closeErr)
+	}
+	return memory, nil // a new memfd is all zeros
 }
 
 func (a access) closed(islandRank int) *atomic.Bool {

@@ -110,7 +110,7 @@ func (s *setup) run(ctx context.Context, obtain func(*Segment) (device.Span, err
 	if err := s.compare(messages); err != nil {
 		return err // every rank has the same result
 	}
-	s.board, err = board.New(ctx, s.group, s.options.Logger)
+	s.board, err = board.New(ctx, s.group)
 	if err != nil {
 		return err
 	}

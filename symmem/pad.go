@@ -3,14 +3,12 @@ package symmem
 import (
 	"errors"
 	"os"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/remoteerr"
@@ -27,8 +25,7 @@ type pad struct {
 	// ranks and channels give the layout. The channel after the user's last is the barrier's.
 	ranks, channels int
 
-	failing sync.Once
-	failed  atomic.Pointer[errs.Error]
+	first remoteerr.First
 }
 
 type head struct {
@@ -40,13 +37,7 @@ type member struct {
 	left     atomic.Uint32
 	sleepers wait.Sleepers // on the signals to this rank
 	_        [cacheLinePair - 8]byte
-	report
-}
-
-// report is a rank's account of a failure, complete before head names it.
-type report struct {
-	failedRank, classes, length uint32
-	text                        [8*cacheLinePair - 12]byte
+	report   remoteerr.Report
 }
 
 func (p *pad) head() *head { return (*head)(p.base) }
@@ -87,33 +78,18 @@ func (p *pad) fail(rank int, cause error) {
 		return
 	}
 	defer p.buffer.Span().Release()
-	p.failing.Do(func() {
-		blame := remoteerr.Blame(rank, p.ranks, cause)
-		packed, r := remoteerr.Pack(blame.Err), &p.member(rank).report
-		r.failedRank = uint32(blame.Rank)
-		r.classes = packed.Classes
-		r.length = uint32(copy(r.text[:], packed.Text))
-		if p.head().failedBy.CompareAndSwap(0, uint32(rank)+1) {
-			p.failed.Store(remoteerr.Aborted(blame))
-		}
-	})
+	p.first.Publish(&p.head().failedBy, &p.member(rank).report, rank, p.ranks, cause)
 }
 
 // failure returns what was published, or nil. It is safe on a closed pad.
 func (p *pad) failure() error {
-	if p.failed.Load() == nil && p.buffer.Span().Hold() == nil {
+	if p.first.Err() == nil && p.buffer.Span().Hold() == nil {
 		if by := int(p.head().failedBy.Load()); by != 0 {
-			p.failing.Do(func() {}) // if it is our own, let it finish
-			r := &p.member((by - 1) % p.ranks).report
-			packed := remoteerr.Error{Text: string(r.text[:min(int(r.length), len(r.text))]), Classes: r.classes}
-			p.failed.CompareAndSwap(nil, remoteerr.Aborted(&errs.RankError{Rank: int(r.failedRank), Err: packed.Unpack()}))
+			p.first.Adopt(&p.member((by - 1) % p.ranks).report)
 		}
 		p.buffer.Span().Release()
 	}
-	if err := p.failed.Load(); err != nil {
-		return err
-	}
-	return nil
+	return p.first.Err()
 }
 
 // failureWhileHeld is failure for a caller that keeps the pad in place, and spares it a hold.

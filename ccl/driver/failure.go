@@ -18,7 +18,7 @@ type Failure struct {
 
 // ShareFailure is collective, with one result for all ranks. Call it in [Driver.NewComm].
 func ShareFailure(ctx context.Context, config Config) (*Failure, error) {
-	shared, err := board.New(ctx, config.Group, config.Logger)
+	shared, err := board.New(ctx, config.Group)
 	if err != nil {
 		return nil, err
 	}

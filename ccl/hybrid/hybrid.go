@@ -64,7 +64,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	if err := c.formIsland(ctx); err != nil {
 		return err
 	}
-	c.board, err = board.New(ctx, group, logger)
+	c.board, err = board.New(ctx, group)
 	if err != nil {
 		return err
 	}

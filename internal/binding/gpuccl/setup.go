@@ -41,7 +41,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 	if err := c.exchangeRankInfo(ctx, c.prepare()); err != nil {
 		return err
 	}
-	c.board, err = board.New(ctx, c.config.Group, c.config.Logger)
+	c.board, err = board.New(ctx, c.config.Group)
 	if err != nil {
 		return err
 	}

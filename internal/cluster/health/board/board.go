@@ -5,7 +5,6 @@ package board
 
 import (
 	"context"
-	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -65,12 +64,12 @@ const (
 )
 
 // New is collective, with one result for all.
-func New(ctx context.Context, group *job.Group, logger *slog.Logger) (b *Board, err error) {
+func New(ctx context.Context, group *job.Group) (b *Board, err error) {
 	b = &Board{ranks: group.Size()}
 	if group.Machines() > 1 {
 		b.backing, err = newNetwork(ctx, group)
 	} else {
-		b.backing, err = newShared(ctx, group, logger)
+		b.backing, err = newShared(ctx, group)
 	}
 	if err != nil {
 		return nil, err

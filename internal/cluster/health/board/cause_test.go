@@ -2,7 +2,6 @@ package board_test
 
 import (
 	"errors"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -20,7 +19,7 @@ func TestALossWaitsForWhatTheBoardSaysOfIt(t *testing.T) {
 			ctx, groups := t.Context(), testutil.JoinAll(t, job.Options{Size: 3, Apart: apart})
 			boards := make([]*board.Board, len(groups))
 			testutil.All(t, len(groups), func(rank int) (err error) {
-				boards[rank], err = board.New(ctx, groups[rank], slog.New(slog.DiscardHandler))
+				boards[rank], err = board.New(ctx, groups[rank])
 				return err
 			})
 			for _, b := range boards {
