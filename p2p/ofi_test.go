@@ -316,7 +316,12 @@ func TestEveryCallOfLibfabricMayFail(t *testing.T) {
 			}
 			t.Setenv("STANDIN_FAIL", call)
 			err := roundTrip(r.peer)
-			require.ErrorIs(t, err, errs.ErrPeerLost, call)
+			if call == "fi_mr_regattr" { // it fails for lack of memory, which is no fault of the peer's
+				require.ErrorIs(t, err, errs.ErrOutOfMemory)
+				require.NotErrorIs(t, err, errs.ErrPeerLost)
+			} else {
+				require.ErrorIs(t, err, errs.ErrPeerLost, call)
+			}
 			if call != "fi_recv" && call != "fi_cq_read" { // either end may meet these first
 				require.ErrorContains(t, err, call+": ")
 			}
