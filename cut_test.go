@@ -41,7 +41,7 @@ func (c cut) run(t *testing.T) {
 		if id == c.id {
 			r.At = c.at
 		}
-		processes[id] = onHost.start(t, r, append(env, shared...), machines[machine].Enter...)
+		processes[id] = onMachine(machines[machine]).start(t, r, append(env, shared...))
 	}
 	expect(t, "started", processes...)
 	expect(t, "paused", processes[:size]...)
@@ -108,7 +108,7 @@ func TestClusterNewcomersFindAnyMember(t *testing.T) {
 	var processes []*testutil.Process
 	for id := range 3 {
 		r := role{ID: id, GrowTo: 5, Script: []string{"pause", "settle", "grow", "settle"}}
-		processes = append(processes, onHost.start(t, r, append(testutil.Place(name, id, 3), secret, shortSilence, "HALYARD_ADDRESS="+machines[0].Host), machines[id].Enter...))
+		processes = append(processes, onMachine(machines[id]).start(t, r, append(testutil.Place(name, id, 3), secret, shortSilence, "HALYARD_ADDRESS="+machines[0].Host)))
 	}
 	expect(t, "started", processes...)
 	expect(t, "paused", processes...)
@@ -123,7 +123,7 @@ func TestClusterNewcomersFindAnyMember(t *testing.T) {
 		{3, append(joining(name), "HALYARD_ADDRESS="+machines[1].Host)},
 		{2, joining(name)},
 	} {
-		p := onHost.start(t, role{ID: len(processes), Script: []string{"settle"}}, append(newcomer.env, secret), machines[newcomer.machine].Enter...)
+		p := onMachine(machines[newcomer.machine]).start(t, role{ID: len(processes), Script: []string{"settle"}}, append(newcomer.env, secret))
 		expect(t, "started", p)
 		processes = append(processes, p)
 	}
@@ -136,4 +136,10 @@ func TestClusterNewcomersFindAnyMember(t *testing.T) {
 		localRanks = append(localRanks, r.LocalRank)
 	}
 	assert.Equal(t, []int{0, 0, 1, 0, 1}, localRanks)
+}
+
+func onMachine(m *testutil.Machine) platform {
+	p := onHost
+	p.wrapper = m.Enter
+	return p
 }

@@ -48,6 +48,7 @@ type platform struct {
 	backends  []string
 	transport p2p.Transport
 	env       []string
+	wrapper   []string // the command that enters a machine
 }
 
 var onHost = platform{backends: []string{"host"}}
@@ -57,10 +58,10 @@ func (p platform) String() string {
 }
 
 // start returns a process that has yet to say that it has started.
-func (p platform) start(t *testing.T, r role, env []string, wrapper ...string) *testutil.Process {
+func (p platform) start(t *testing.T, r role, env []string) *testutil.Process {
 	r.Transport = p.transport
 	own := []string{roleVariable + "=" + string(testutil.Must(json.Marshal(r))(t)), "HALYARD_BACKEND=" + p.backends[r.ID%len(p.backends)]}
-	return testutil.Start(t, "role", slices.Concat(p.env, own, env), wrapper...)
+	return testutil.Start(t, "role", slices.Concat(p.env, own, env), p.wrapper...)
 }
 
 func joining(name string) []string { return []string{"HALYARD_JOIN=1", "HALYARD_JOB=" + name} }
