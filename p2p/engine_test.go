@@ -137,7 +137,10 @@ func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
 		}
 		require.NoError(t, counter.Wait(t.Context(), done))
 	}
-	assert.Equal(t, before, socketsOf(t))
+	// A new link looks up its peer's process through a socket that it closes at once.
+	eventually(t, "no socket is new", func() bool {
+		return !slices.ContainsFunc(socketsOf(t), func(name string) bool { return !slices.Contains(before, name) })
+	})
 }
 
 // socketsOf names the process's sockets by inode, which a new one would not have.

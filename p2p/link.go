@@ -126,6 +126,7 @@ func (l *link) run() {
 		if !errors.Is(l.whyBroken(), errs.ErrInvalidArgument) { // after a protocol error, do not drain the connection
 			wait.AtMost(lingerFor, l.peer.drained)
 		}
+		l.peer.loseIf(l.peer.errClosed(), l.peer.isProposing) // it may hang up before its yes is sent
 		l.peer.fail(l.whyBroken())
 	} else {
 		l.express().flushDelayed()

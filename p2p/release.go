@@ -68,6 +68,9 @@ func (p *Peer) closeUnconnected() bool {
 // unwanted is called under the engine's lock.
 func (p *Peer) unwanted() bool { return p.use.released && !p.awaited() }
 
+// isProposing is called under the engine's lock.
+func (p *Peer) isProposing() bool { return p.use.proposal != nil && !wait.IsClosed(p.use.proposal) }
+
 func (p *Peer) proposeDisconnect() {
 	e, l := p.engine, p.link.Load()
 	asked := &proposal{p, make(chan struct{})}

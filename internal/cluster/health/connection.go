@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,10 +59,14 @@ type connection struct {
 	net.Conn
 	welcome welcome
 	// ahead is how far the peer's clock is ahead of this machine's.
-	ahead time.Duration
+	ahead   time.Duration
+	closing sync.Once
 }
 
-func (c *connection) close() { _ = c.Close() } // whatever matters has been confirmed
+// close returns only when the descriptor is closed, even if another goroutine has begun that.
+func (c *connection) close() {
+	c.closing.Do(func() { _ = c.Close() }) // whatever matters has been confirmed
+}
 
 func (c *connection) send(record any) error { return netconn.WriteRecord(c, record) }
 
