@@ -80,7 +80,7 @@ func TestACollectiveOnAStreamIsOneCrossingAndNoAllocation(t *testing.T) {
 				_, err := fmt.Sscan(ranks[0].Line(), &name, &allocations, &median, &mean)
 				require.NoError(t, err)
 				t.Logf("%d calls of %s: %v allocations; crossings: median %v, mean %v", measuredCalls, name, allocations, median, mean)
-				assert.Less(t, int(allocations), measuredCalls/50, "%s: more than the runtime makes by itself", name)
+				assert.Less(t, allocations, measuredCalls/50, "%s: more than the runtime makes by itself", name)
 				assert.Equal(t, 1, median, name)
 			}
 			for _, p := range ranks {
