@@ -47,11 +47,14 @@ func NoLeaks(tb testing.TB) {
 // RequireHeld requires that the process comes back to those holdings.
 func RequireHeld(tb testing.TB, want Holdings) {
 	tb.Helper()
-	// A goroutine counts for a moment after it has said that it is done.
-	for deadline := time.Now().Add(10 * time.Second); runtime.NumGoroutine() > want.Goroutines && time.Now().Before(deadline); {
+	// A goroutine counts for a moment after it has said that it is done, and a job that is open
+	// starts short-lived ones. One that has leaked keeps the count up for good.
+	goroutines := runtime.NumGoroutine()
+	for deadline := time.Now().Add(10 * time.Second); goroutines > want.Goroutines && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
+		goroutines = runtime.NumGoroutine()
 	}
 	got := Held(tb)
-	got.Goroutines = max(got.Goroutines, want.Goroutines)
+	got.Goroutines = max(goroutines, want.Goroutines)
 	require.Equal(tb, want, got)
 }
