@@ -55,7 +55,7 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 	progress.Store(c.progress)
 	err := c.runCollective(ctx, call)
 	if err != nil {
-		c.fail(ctx, err) // before we count as finished, or our leaving would seem harmless
+		err = c.fail(ctx, err) // before we count as finished, or our leaving would seem harmless
 	}
 	c.from[c.rank] = nil // it may point into a Go slice
 	c.throughCache = false

@@ -4,18 +4,18 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/recorder"
+	"github.com/halyard/halyard/internal/cluster/streamq/callq"
 	"github.com/halyard/halyard/symmem"
 )
 
 // comm is one rank of a communicator. One call runs at a time, in the order of turns, and takes
-// no lock. queueMu and windowsMu are never held together.
+// no lock. windowsMu is a leaf.
 type comm struct {
 	config      driver.Config
 	rank, ranks int
@@ -24,13 +24,7 @@ type comm struct {
 	areas   []unsafe.Pointer
 	policy  wait.Policy
 
-	// Calls take numbered turns when they are made, and run in that order.
-	turns    atomic.Uint64
-	finished wait.Counter
-	queueMu  sync.Mutex
-	spare    []*batch
-	// These count batches.
-	begun, succeeded atomic.Uint64
+	queue callq.Queue
 
 	windowsMu sync.Mutex
 	windowIDs uint64
@@ -65,24 +59,23 @@ var _ interface {
 } = (*comm)(nil)
 
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	if stream != nil {
-		return c.queue(calls, stream)
-	}
-	return c.runInTurn(ctx, c.turns.Add(1)-1, calls)
+	return c.queue.Run(ctx, calls, stream)
 }
+
+func (c *comm) Progress() (begun, finished uint64) { return c.queue.Progress() }
 
 // RunDirect puts off the logging only of a collective that can be offered at once.
 func (c *comm) RunDirect(ctx context.Context, calls []driver.Call, r *recorder.Recorder) error {
-	turn := c.turns.Add(1) - 1
-	if c.finished.Load() < turn || isMessage(&calls[0]) || c.area(c.rank).failed.Load() {
+	turn := c.queue.Take()
+	if !c.queue.IsDue(turn) || isMessage(&calls[0]) || c.area(c.rank).failed.Load() {
 		r.Log(&calls[0])
-		return c.runInTurn(ctx, turn, calls)
+		return c.queue.RunInTurn(ctx, turn, calls)
 	}
-	defer c.finished.Increment()
+	defer c.queue.Finish()
 	c.recorder, c.unlogged = r, &calls[0]
 	c.brief = false
 	if err := c.collective(ctx, &calls[0]); err != nil {
-		return wait.Ended(ctx, c.Err())
+		return err
 	}
 	if c.brief {
 		r.Brief()
@@ -92,31 +85,6 @@ func (c *comm) RunDirect(ctx context.Context, calls []driver.Call, r *recorder.R
 
 func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
 	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
-}
-
-func (c *comm) runInTurn(ctx context.Context, turn uint64, calls []driver.Call) error {
-	defer c.finished.Increment()
-	err := c.awaitTurn(ctx, turn)
-	if err == nil {
-		err = c.run(ctx, calls)
-	}
-	if err != nil {
-		c.fail(ctx, err)
-		return wait.Ended(ctx, c.Err())
-	}
-	return nil
-}
-
-// awaitTurn looks for a failure last: calls that give up are counted as finished out of turn.
-func (c *comm) awaitTurn(ctx context.Context, turn uint64) error {
-	if c.finished.Load() < turn {
-		err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
-			func(time.Duration) { c.finished.Sleep(turn, wait.MaxSleep) })
-		if err != nil {
-			return err
-		}
-	}
-	return c.checkFailed()
 }
 
 func (c *comm) run(ctx context.Context, calls []driver.Call) error {
@@ -140,18 +108,13 @@ func (c *comm) run(ctx context.Context, calls []driver.Call) error {
 	return nil
 }
 
-// idle waits for every call that has been made so far.
-func (c *comm) idle(ctx context.Context) error {
-	turns := c.turns.Load()
-	return wait.For(ctx, func() bool { return c.finished.Load() >= turns })
-}
-
 // fail aborts the communicator for a call that has begun.
-func (c *comm) fail(ctx context.Context, err error) {
+func (c *comm) fail(ctx context.Context, err error) error {
 	if c.Err() == nil {
 		err = c.config.Explain(ctx, err)
 	}
 	c.Abort(err)
+	return wait.Ended(ctx, c.Err())
 }
 
 func (c *comm) Abort(cause error) {
@@ -162,7 +125,7 @@ func (c *comm) Abort(cause error) {
 func (c *comm) Err() error { return c.control.Err() }
 
 func (c *comm) Finalize(ctx context.Context) error {
-	if err := c.idle(ctx); err != nil {
+	if err := c.queue.AwaitIdle(ctx); err != nil {
 		return err
 	}
 	c.area(c.rank).closed.Store(1)

@@ -24,6 +24,7 @@ import (
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/cluster/streamq/callq"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -55,7 +56,10 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 		return nil, errs.New(errs.ErrNotSupported, "a communicator on one machine has at most %d ranks, not %d", maxRanks, group.Size())
 	}
 	c := &comm{config: config, rank: group.Rank(), ranks: group.Size(), layout: newLayout(group.Size())}
-	var err error
+	err := c.queue.Init(config.Device, callq.Library{Err: c.checkFailed, Run: c.run, Fail: c.fail})
+	if err != nil {
+		return nil, err
+	}
 	c.control, err = symmem.Alloc(ctx, group, config.Device, c.size(), c.memoryOptions())
 	if err != nil {
 		return nil, err

@@ -79,7 +79,7 @@ func (w *window) withdraw(ctx context.Context) error {
 // a round in which every rank has said that it is done.
 func (w *window) Drain(ctx context.Context) error {
 	c := w.comm
-	if err := c.idle(ctx); err != nil || c.Err() == nil {
+	if err := c.queue.Turns.AwaitIdle(ctx); err != nil || c.Err() == nil {
 		return err
 	}
 	c.wakeAll() // a rank that enters a call from now on sees the failure before it writes

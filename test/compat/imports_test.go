@@ -27,7 +27,7 @@ var layers = [][]string{
 
 	// One-sided access and collectives.
 	{"rma", "ccl/driver"},
-	{"internal/cluster/recorder"},
+	{"internal/cluster/recorder", "internal/cluster/streamq/callq"},
 	{"ccl", "internal/binding/average"},
 	{"ccl/host", "ccl/hybrid", "internal/binding/gpuccl"},
 	{"ccl/nccl", "ccl/mccl"},

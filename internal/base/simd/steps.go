@@ -3,6 +3,7 @@ package simd
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"unsafe"
 )
 
@@ -136,10 +137,13 @@ var exponents = [...]uint64{
 }
 
 // Finite reports whether none of count floats is an infinity or a NaN.
-func Finite(data unsafe.Pointer, count int, t Type) bool {
-	// Adding 1 to such an exponent, and to no other, carries into the sign's place.
+func Finite(data unsafe.Pointer, count int, t Type) bool { return hasHeadroom(data, count, t, 0) }
+
+// hasHeadroom reports whether each float stays finite when it is doubled that many times.
+func hasHeadroom(data unsafe.Pointer, count int, t Type, doublings int) bool {
+	// Adding 1 to the exponent of what is not finite, and to no other, carries into the sign's place.
 	mask, size := exponents[t], count*elementBytes[t]
-	ones, signs := mask&^(mask<<1), mask<<1&^mask
+	ones, signs := mask&^(mask<<1)*uint64(doublings+1), mask<<1&^mask
 	var last [8]byte
 	copy(last[:], view[uint8](data, 0, size)[size&^7:])
 	carries := binary.NativeEndian.Uint64(last[:])&mask + ones
@@ -147,4 +151,9 @@ func Finite(data unsafe.Pointer, count int, t Type) bool {
 		carries |= word&mask + ones
 	}
 	return carries&signs == 0
+}
+
+// Summable reports whether a sum of that many terms, each no larger than the largest of count floats, is sure to be finite.
+func Summable(data unsafe.Pointer, count int, t Type, terms int) bool {
+	return hasHeadroom(data, count, t, bits.Len(uint(terms)))
 }

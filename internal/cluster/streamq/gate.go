@@ -1,6 +1,3 @@
-// Package streamq orders the host's work on a stream. A gate holds the stream up from
-// the point where it is placed until it is opened; meanwhile the host may use the
-// device, which a host function may not.
 package streamq
 
 import (
@@ -15,7 +12,6 @@ import (
 // Words are allocated ahead, since allocating may wait for the streams that are held up.
 const (
 	wordsPerBlock = 4096
-	wordSize      = 8
 )
 
 // Pool makes the gates of one device. Its two locks are never held together.
