@@ -79,6 +79,7 @@ func deviceCases() []testCase {
 		{name: "value/write", run: writeValues, needs: values},
 		{name: "value/wait", run: waitForValues, needs: values},
 		{name: "value/between-streams", run: signalBetweenStreams, needs: values},
+		{name: "value/flushing-wait", run: signalBetweenStreams, needs: needs{device.CapStreamValues, device.CapRemoteWriteFlush}},
 
 		{name: "peer/access", run: reachPeerDevice, needs: needs{device.CapPeerAccess}, twoDevices: true},
 		{name: "ipc/share", run: shareByIPC, needs: needs{device.CapIPC}, ranks: 2},

@@ -51,6 +51,7 @@ func waitForValues(r *rank) {
 	}
 }
 
+// signalBetweenStreams also shows that a wait which flushes is served. No NIC writes here, so it cannot see the flush.
 func signalBetweenStreams(r *rank) {
 	word, shared := r.allocWith(device.DeviceMemory, filled(0, 8)), r.allocWith(device.DeviceMemory, filled(0, block))
 	output, view := r.pinned(block)

@@ -29,6 +29,8 @@ const (
 	CapPeerAccess    = driver.CapPeerAccess
 	CapKernels       = driver.CapKernels
 	CapBatchCopy     = driver.CapBatchCopy
+
+	CapRemoteWriteFlush = driver.CapRemoteWriteFlush
 )
 
 // The kinds of memory; package driver describes each.

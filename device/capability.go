@@ -36,6 +36,7 @@ func probe(drv driver.Device) features {
 	f.vmm = claim[driver.VMM](&f, drv, CapVMM)
 	f.multicast = claim[driver.Multicaster](&f, drv, CapMulticast)
 	f.values = claim[driver.StreamValues](&f, drv, CapStreamValues)
+	claim[driver.StreamValues](&f, drv, CapRemoteWriteFlush)
 	claim[driver.Device](&f, drv, CapManagedMemory)
 	f.ipc = claim[driver.IPC](&f, drv, CapIPC)
 	f.peers = claim[driver.PeerAccessor](&f, drv, CapPeerAccess)
@@ -43,6 +44,9 @@ func probe(drv driver.Device) features {
 	f.launcher = claim[driver.Launcher](&f, drv, CapKernels)
 	f.sleeper, _ = drv.(driver.EventSleeper)
 
+	if f.values == nil && f.support[CapRemoteWriteFlush].Supported {
+		f.support[CapRemoteWriteFlush] = Support{Reason: "needs stream_values: " + f.support[CapStreamValues].Reason}
+	}
 	if f.vmm != nil {
 		f.granularity = f.measure(CapVMM, f.vmm.Granularity)
 	}

@@ -11,7 +11,8 @@ func (s *Stream) WriteValue(word Span, value uint64) error {
 }
 
 // WaitValue blocks the stream until word is at least value. The comparison is
-// cyclic: the signed difference must not be negative.
+// cyclic: the signed difference must not be negative. With [CapRemoteWriteFlush],
+// later work sees the RDMA writes that reached the device before the word changed.
 func (s *Stream) WaitValue(word Span, value uint64) error {
 	if word.isMulticast() {
 		return s.device.wrap("WaitValue", errWriteOnly)

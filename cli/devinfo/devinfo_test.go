@@ -70,8 +70,8 @@ func TestTables(t *testing.T) {
 	require.Equal(t, cmdline.Done, status, stderr)
 	for _, line := range []string{
 		`cards:0 +Card\\x1b\[2J\\tX\\n +80 GiB +0000:1a:00.0 +GPU-1`,
-		`cards:0-1, host:0 +yes +\w+ +yes +no +no +yes +yes +no +no +no`,
-		`cards:2( +\?){10}`,
+		`cards:0-1, host:0 +yes +\w+ +yes +no +no +yes +yes +no +no +no +yes`,
+		`cards:2( +\?){11}`,
 		`host +host +built in.*`,
 		`host +yes +yes +yes +no +yes`,
 		`backend +absent +no libabsent.so -> .*`,

@@ -72,14 +72,20 @@ func marks(names []device.Capability, all inventory.Capabilities) (cells []strin
 	return cells
 }
 
-// capabilityTable breaks each name after its underscore, which makes room for them all.
+// capabilityTable breaks each name after its underscores, which makes room for them all.
 func capabilityTable(subject string, names []device.Capability) table {
-	upper, lower := []string{blank}, []string{subject}
+	columns, height := [][]string{{subject}}, 1
 	for _, name := range names {
-		end := strings.Index(string(name), "_") + 1
-		upper, lower = append(upper, cmp.Or(string(name[:end]), blank)), append(lower, string(name[end:]))
+		words := strings.SplitAfter(string(name), "_")
+		columns, height = append(columns, words), max(height, len(words))
 	}
-	return table{headings: [][]string{upper, lower}, gutter: 2}
+	headings := make([][]string, height)
+	for _, words := range columns {
+		for line, word := range append(slices.Repeat([]string{blank}, height-len(words)), words...) {
+			headings[line] = append(headings[line], word)
+		}
+	}
+	return table{headings: headings, gutter: 1}
 }
 
 func deviceCapabilities(m *inventory.Machine) table {

@@ -22,10 +22,12 @@ func library() dl.Search {
 const (
 	managedMemory     = 83
 	concurrentManaged = 89 // without it, as on WSL, the CPU faults on managed memory while any kernel runs
+	canFlushWrites    = 98
 	hostRegister      = 99
 	virtualMemory     = 102
 	descriptorHandles = 103
 	rdmaWithVMM       = 110
+	writesOrdering    = 118
 	streamValues64    = 122
 	dmaBuf            = 124
 	multicast         = 132
@@ -40,6 +42,7 @@ func constants() gpu.Constants {
 			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast},
 		},
 		RDMAAttribute: rdmaWithVMM, PinnedDMABufAttribute: pinnedDMABuf,
+		RemoteWrites: gpu.RemoteWrites{OrderingAttribute: writesOrdering, Ordered: 100, FlushAttribute: canFlushWrites, FlushFlag: 1 << 30},
 
 		PinnedFlags:  3, // portable, and mapped for the device
 		ManagedFlags: 1, // attached to all streams

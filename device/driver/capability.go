@@ -17,6 +17,10 @@ const (
 	CapPeerAccess    Capability = "peer_access"    // reaching the plain memory of other devices in this process
 	CapKernels       Capability = "kernels"        // loading and launching compiled code
 	CapBatchCopy     Capability = "batch_copy"     // queueing many copies in one call
+
+	// CapRemoteWriteFlush says that work behind a WaitValue sees earlier RDMA writes to device
+	// memory, because the device orders them or the wait flushes them.
+	CapRemoteWriteFlush Capability = "remote_write_flush"
 )
 
 // Support says whether a capability is there.

@@ -74,7 +74,7 @@ var _ interface {
 
 func (c *cpu) Supports(capability driver.Capability) driver.Support {
 	switch capability {
-	case driver.CapHostRegister, driver.CapVMM, driver.CapManagedMemory, driver.CapStreamValues:
+	case driver.CapHostRegister, driver.CapVMM, driver.CapManagedMemory, driver.CapStreamValues, driver.CapRemoteWriteFlush:
 		return driver.Support{Supported: true}
 	case driver.CapDMABuf:
 		return c.dmabuf

@@ -35,7 +35,10 @@ func library() dl.Search {
 // constants guesses no number: what needs one that the shim does not give stays off.
 func constants() gpu.Constants {
 	c := gpu.Constants{
-		Off:        map[driver.Capability]string{driver.CapKernels: "Halyard loads no MACA kernels"},
+		Off: map[driver.Capability]string{
+			driver.CapKernels:          "Halyard loads no MACA kernels",
+			driver.CapRemoteWriteFlush: "MACA's wait has no flush, and no attribute says that remote writes are ordered",
+		},
 		Attributes: map[driver.Capability][]int{},
 	}
 	numbers := shimSpec.Open()

@@ -28,6 +28,7 @@ EXPORTED char *halyard_sim_report(const char *topic) {
 	lock();
 	if (!strcmp(topic, "live")) live_report(out);
 	if (!strcmp(topic, "joining")) joining_report(out);
+	if (!strcmp(topic, "flushes")) fprintf(out, "%d", flushes_queued());
 	if (!strcmp(topic, "calls")) calls_report(out);
 	if (!strcmp(topic, "fired")) fired_report(out);
 	if (!strcmp(topic, "violations")) violations_report(out);

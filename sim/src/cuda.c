@@ -21,6 +21,7 @@ enum { ALLOCATION_PINNED = 1, MINIMUM = 0, RECOMMENDED = 1 };
 enum { HOST_PORTABLE = 1, HOST_DEVICE_MAP = 2, HOST_WRITE_COMBINED = 4, HOST_READ_ONLY = 8 };
 enum { EVENT_BLOCKING_SYNC = 1, EVENT_NO_TIMING = 2, STREAM_NON_BLOCKING = 1, STREAM_LEGACY = 1 };
 enum { ATTACH_GLOBAL = 1, RANGE_DMABUF = 1, RANGE_PCIE = 1, IPC_LAZY_PEER_ACCESS = 1, WAIT_GEQ = 0, WRITE_NO_BARRIER = 1 };
+enum { WAIT_FLUSH = 1 << 30, FLUSH_BY_STREAM = 2 };
 enum { SOURCE_IN_STREAM_ORDER = 1, SOURCE_IN_ANY_ORDER = 3, COPY_PREFER_OVERLAP = 1 };
 enum { LAUNCH_BUFFER = 1, LAUNCH_BUFFER_SIZE = 2, MAX_SHARED_MEMORY = 48 << 10 };
 
@@ -56,6 +57,7 @@ static int attribute(int *value, int number, int ordinal) {
 		{41, 0, ""},                  // unified addressing
 		{83, 0, "managed_memory"},
 		{89, 0, "concurrent_managed"}, // the CPU may use it while a kernel runs
+		{98, 0, "flush"},             // of remote writes, by a wait
 		{99, 0, "host_register"},
 		{102, 0, "vmm"},
 		{103, 0, "vmm"},              // descriptors as handles
@@ -68,9 +70,11 @@ static int attribute(int *value, int number, int ordinal) {
 		{132, 12010, "multicast"},
 		{146, 13000, "dmabuf"},       // of pinned host memory
 	};
-	enum { COMPUTE_MAJOR = 75 };
+	enum { COMPUTE_MAJOR = 75, FLUSH_OPTIONS = 117, WRITES_ORDERING = 118 };
 	TRY(device_check(ordinal));
 	if (number == COMPUTE_MAJOR) return *value = settings.compute_major, OK;
+	if (number == FLUSH_OPTIONS) return *value = offered("flush") ? FLUSH_BY_STREAM : 0, OK;
+	if (number == WRITES_ORDERING) return *value = settings.writes_ordering, OK;
 	for (size_t i = 0; i < COUNT(attributes); i++) {
 		if (attributes[i].number != number) continue;
 		if (attributes[i].since > settings.driver_version) return INVALID_VALUE;
@@ -199,7 +203,7 @@ API(cuStreamWaitEvent, 0, CONTEXT, (void *stream, void *event, unsigned flags),
 API(cuStreamWriteValue64_v2, 11070, CONTEXT, (void *stream, address_t address, uint64_t value, unsigned flags),
 	GIVEN(flags <= WRITE_NO_BARRIER, enqueue_write_value(stream_of(stream), address, value)))
 API(cuStreamWaitValue64_v2, 11070, CONTEXT, (void *stream, address_t address, uint64_t value, unsigned flags),
-	GIVEN(flags == WAIT_GEQ, enqueue_wait_value(stream_of(stream), address, value)))
+	GIVEN((flags & ~WAIT_FLUSH) == WAIT_GEQ, enqueue_wait_value(stream_of(stream), address, value, flags & WAIT_FLUSH)))
 API(cuLaunchHostFunc, 0, CONTEXT, (void *stream, void (*function)(void *), void *argument),
 	enqueue_host_function(stream_of(stream), function, argument))
 API(cuMemcpyAsync, 0, CONTEXT, (address_t to, address_t from, size_t size, void *stream),

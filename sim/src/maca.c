@@ -122,7 +122,7 @@ API(mcStreamWaitEvent, 0, CONTEXT, (mcStream_t stream, mcEvent_t event, unsigned
 API(mcStreamWriteValue64, 0, CONTEXT, (mcStream_t stream, void *address, uint64_t value, mcStreamWriteValue_flags flags),
 	GIVEN(flags == MC_STREAM_WRITE_VALUE_DEFAULT, enqueue_write_value(stream, (address_t)address, value)))
 API(mcStreamWaitValue64, 0, CONTEXT, (mcStream_t stream, void *address, uint64_t value, mcStreamWaitValue_flags flags),
-	GIVEN(flags == MC_STREAM_WAIT_VALUE_GEQ, enqueue_wait_value(stream, (address_t)address, value)))
+	GIVEN(flags == MC_STREAM_WAIT_VALUE_GEQ, enqueue_wait_value(stream, (address_t)address, value, false)))
 API(mcLaunchHostFunc, 0, CONTEXT, (mcStream_t stream, mcHostFn_t function, void *argument),
 	enqueue_host_function(stream, function, argument))
 API(mcMemcpyAsync, 0, CONTEXT, (void *to, const void *from, size_t size, mcMemcpyKind kind, mcStream_t stream),

@@ -23,6 +23,7 @@ __attribute__((constructor)) static void settings_load(void) {
 	settings.driver_version = variable_number("HALYARD_SIM_DRIVER_VERSION", vendor.driver_version, INT32_MAX);
 	settings.compute_major = variable_number("HALYARD_SIM_COMPUTE_MAJOR", 9, INT32_MAX);
 	settings.multicast_slots = variable_number("HALYARD_SIM_MULTICAST_SLOTS", 128, INT32_MAX);
+	settings.writes_ordering = variable_number("HALYARD_SIM_WRITES_ORDERING", 0, 200);
 	settings.page_size = unit("HALYARD_SIM_PAGE_SIZE", getpagesize(), getpagesize());
 	settings.granularity = unit("HALYARD_SIM_GRANULARITY", vendor.granularity, getpagesize());
 	settings.multicast_granularity = unit("HALYARD_SIM_MULTICAST_GRANULARITY",

@@ -100,7 +100,7 @@ int list_code(const char *list, const char *name, int otherwise);
 // settings.c
 
 extern struct settings {
-	int devices, driver_version, compute_major, multicast_slots;
+	int devices, driver_version, compute_major, multicast_slots, writes_ordering;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
 	const char *hide, *off, *refuse;
@@ -353,7 +353,8 @@ int enqueue_eager_copy(void *stream, address_t to, address_t from, size_t size);
 int enqueue_fill(void *stream, address_t to, int value, size_t size);
 int enqueue_host_function(void *stream, void (*function)(void *), void *argument);
 int enqueue_write_value(void *stream, address_t address, uint64_t value);
-int enqueue_wait_value(void *stream, address_t address, uint64_t value);
+int enqueue_wait_value(void *stream, address_t address, uint64_t value, bool flush);
+int flushes_queued(void);
 
 // event.c
 

@@ -93,7 +93,14 @@ static int run_wait_value(struct device *device, struct work *work) {
 	return device->sticky;
 }
 
-int enqueue_wait_value(void *stream, address_t address, uint64_t value) {
+static int flushes;
+
+int enqueue_wait_value(void *stream, address_t address, uint64_t value, bool flush) {
 	TRY(check_value_address(address));
-	return enqueue(stream, (struct work){.run = run_wait_value, .from = address, .value = value});
+	RULE(!flush || offered("flush"), NOT_SUPPORTED, "the device cannot flush remote writes");
+	TRY(enqueue(stream, (struct work){.run = run_wait_value, .from = address, .value = value}));
+	flushes += flush;
+	return OK;
 }
+
+int flushes_queued(void) { return flushes; }

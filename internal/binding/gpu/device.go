@@ -29,6 +29,7 @@ type device struct {
 	rdma         bool // shareable memory is made for RDMA
 	pinnedDMABuf bool
 	pageSize     int
+	flushFlag    int // of every wait for a value; 0 if none is needed or possible
 
 	peersMu sync.Mutex
 	peers   map[int]C.hy_handle

@@ -35,16 +35,16 @@ func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 		"CUDA 12.8":    {"cuda", "HALYARD_SIM_DRIVER_VERSION=12080", "", ""},
 		"CUDA 12.0":    {"cuda", "HALYARD_SIM_DRIVER_VERSION=12000", "multicast", "the driver has no cuMulticast"},
 		"no symbol":    {"cuda", "HALYARD_SIM_HIDE=cuMemGetHandleForAddressRange", "dmabuf", "has no cuMemGetHandleForAddressRange"},
-		"no attribute": {"cuda", "HALYARD_SIM_OFF=stream_values,rdma", "stream_values", "attribute 122"},
+		"no attribute": {"cuda", "HALYARD_SIM_OFF=stream_values,rdma", "remote_write_flush stream_values", "attribute 122"},
 		"as on WSL":    {"cuda", "HALYARD_SIM_OFF=concurrent_managed", "managed_memory", "attribute 89"},
 		"one device":   {"cuda", "CUDA_VISIBLE_DEVICES=5", "peer_access", "only one device"},
 		"no fabric":    {"cuda", "HALYARD_SIM_REFUSE=cuMulticastAddDevice=401", "multicast", "fabric manager"},
 		"refused": {
 			"cuda", "HALYARD_SIM_REFUSE=cuMemHostRegister_v2=801,cuIpcGetMemHandle=801,cuStreamWaitValue64_v2=801,cuMemcpyBatchAsync_v2=801",
-			"host_register ipc stream_values", "the driver refuses it: cuIpcGetMemHandle failed",
+			"host_register ipc remote_write_flush stream_values", "the driver refuses it: cuIpcGetMemHandle failed",
 		},
-		"MACA":         {"maca", "", "kernels", "no MACA kernels"},
-		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "ipc kernels managed_memory multicast stream_values", "run make maca-shim"},
+		"MACA":         {"maca", "", "kernels remote_write_flush", "no MACA kernels"},
+		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "ipc kernels managed_memory multicast remote_write_flush stream_values", "run make maca-shim"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !testutil.Apart(t, strings.Fields(c.settings)...) {

@@ -35,6 +35,7 @@ func (d *device) probe() error {
 		{driver.CapHostRegister, d.tryRegister},
 		{driver.CapManagedMemory, func(undo *lifetime.Handle) error { _, err := d.scratch(undo, driver.ManagedMemory); return err }},
 		{driver.CapStreamValues, d.tryStreamValues},
+		{driver.CapRemoteWriteFlush, d.tryFlush},
 		{driver.CapDMABuf, d.tryDMABuf},
 		{driver.CapIPC, d.tryIPC},
 		{driver.CapVMM, d.tryVMM},
@@ -77,6 +78,11 @@ func (d *device) whyOff(c driver.Capability) string {
 	switch {
 	case c == driver.CapMulticast && !d.support[driver.CapVMM].Supported:
 		return "needs vmm: " + d.support[driver.CapVMM].Reason
+	case c == driver.CapRemoteWriteFlush && !d.support[driver.CapStreamValues].Supported:
+		return "needs stream_values: " + d.support[driver.CapStreamValues].Reason
+	case c == driver.CapRemoteWriteFlush && !d.ordersRemoteWrites() && !d.has(d.RemoteWrites.FlushAttribute):
+		return fmt.Sprintf("the device neither orders remote writes (attribute %d) nor can flush them (attribute %d)",
+			d.RemoteWrites.OrderingAttribute, d.RemoteWrites.FlushAttribute)
 	case c == driver.CapPeerAccess && len(d.devices) == 1:
 		return "this process sees only one device"
 	default:
@@ -84,10 +90,20 @@ func (d *device) whyOff(c driver.Capability) string {
 	}
 }
 
-// has is false for an attribute that an older driver does not know.
-func (d *device) has(attribute int) bool {
+// attribute is 0 for one that the vendor or an older driver does not know.
+func (d *device) attribute(number int) int {
 	var value C.int
-	return attribute != 0 && C.hy_attribute(d.caller, &value, C.int(attribute), d.number) == 0 && value != 0
+	if number == 0 || C.hy_attribute(d.caller, &value, C.int(number), d.number) != 0 {
+		return 0
+	}
+	return int(value)
+}
+
+func (d *device) has(attribute int) bool { return d.attribute(attribute) != 0 }
+
+func (d *device) ordersRemoteWrites() bool {
+	ordering := d.attribute(d.RemoteWrites.OrderingAttribute)
+	return ordering != 0 && ordering >= d.RemoteWrites.Ordered
 }
 
 // scratch has room for an aligned page of any size.
@@ -125,6 +141,19 @@ func (d *device) tryStreamValues(undo *lifetime.Handle) error {
 		return err
 	}
 	return d.WaitValue(d.syncStream, word, 1)
+}
+
+// tryFlush makes every later wait flush, unless the device needs no flush or refuses it.
+func (d *device) tryFlush(undo *lifetime.Handle) error {
+	if d.ordersRemoteWrites() {
+		return nil
+	}
+	d.flushFlag = d.RemoteWrites.FlushFlag
+	err := d.tryStreamValues(undo)
+	if err != nil && !errors.Is(err, errs.ErrOutOfMemory) {
+		d.flushFlag = 0
+	}
+	return err
 }
 
 // tryDMABuf also finds the alignment that the driver wants, if it is above the host's page.

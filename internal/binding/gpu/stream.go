@@ -33,7 +33,7 @@ func (d *device) WriteValue(s driver.Stream, word driver.Pointer, value uint64) 
 }
 
 func (d *device) WaitValue(s driver.Stream, word driver.Pointer, value uint64) error {
-	return d.check("wait_value", C.hy_wait_value(d.caller, handle(s), C.hy_address(word.Device), C.uint64_t(value), C.uint(d.WaitFlags)))
+	return d.check("wait_value", C.hy_wait_value(d.caller, handle(s), C.hy_address(word.Device), C.uint64_t(value), C.uint(d.WaitFlags|d.flushFlag)))
 }
 
 func (d *device) NewEvent(timing bool) (driver.Event, error) {

@@ -44,6 +44,7 @@ type Constants struct {
 	// These attributes tell of RDMA on shareable memory and of DMA-bufs of pinned
 	// memory. 0 means that the vendor has no such thing.
 	RDMAAttribute, PinnedDMABufAttribute int
+	RemoteWrites                         RemoteWrites
 	// Overrides fills slots with functions from elsewhere.
 	Overrides map[string]uintptr
 
@@ -51,6 +52,14 @@ type Constants struct {
 
 	MulticastGranularityOption int // which one to ask for
 	Team                       TeamLayout
+}
+
+// RemoteWrites says how RDMA writes become visible to a device's own work.
+type RemoteWrites struct {
+	// The device needs no flush if OrderingAttribute is at least Ordered.
+	OrderingAttribute, Ordered int
+	// A wait takes FlushFlag if FlushAttribute is set.
+	FlushAttribute, FlushFlag int
 }
 
 // TeamLayout is the size of a multicast object's properties, and the offsets in them.

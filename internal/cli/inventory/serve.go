@@ -30,6 +30,7 @@ var LibraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, 
 var DeviceCapabilities = []device.Capability{
 	device.CapHostRegister, device.CapDMABuf, device.CapVMM, device.CapMulticast, device.CapIPC,
 	device.CapManagedMemory, device.CapStreamValues, device.CapPeerAccess, device.CapKernels, device.CapBatchCopy,
+	device.CapRemoteWriteFlush,
 }
 
 // Serve returns at once, unless [Collect] has started this process as a probe. Then it answers and exits.

@@ -70,6 +70,12 @@ func (s *Simulator) Joining() (descriptors, mappings int) {
 	return descriptors, mappings
 }
 
+// Flushes counts the waits for a value that were queued with the flag that flushes remote writes.
+func (s *Simulator) Flushes() int {
+	count, _ := strconv.Atoi(s.library.report("flushes")) // the simulator writes a number
+	return count
+}
+
 // Trace starts the record of calls afresh, and cancels planned failures.
 func (s *Simulator) Trace() { s.library.plan("") }
 
