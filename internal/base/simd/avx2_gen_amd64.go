@@ -212,3 +212,27 @@ func avx2MinFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
 func avx2AvgFloat64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2SumFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2ProdFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2Float16FromFloat32(dst, src unsafe.Pointer, at, end, divisor int)
+
+//go:noescape
+func avx2SumBFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2ProdBFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2BFloat16FromFloat32(dst, src unsafe.Pointer, at, end, divisor int)
+
+//go:noescape
+func avx2Float32FromFloat32(dst, src unsafe.Pointer, at, end, divisor int)
+
+//go:noescape
+func avx2Carries(data unsafe.Pointer, lines int, mask, ones uint64) uint64

@@ -8026,3 +8026,1150 @@ stop:
 fenced:
 	VZEROUPPER
 	RET
+
+// func avx2SumFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at int, end int)
+// Requires: AVX, AVX2, F16C
+TEXT ·avx2SumFloat16ToFloat32(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ srcs_base+8(FP), CX
+	MOVQ srcs_len+16(FP), DX
+	MOVQ at+32(FP), BX
+	MOVQ end+40(FP), SI
+
+lines_loop:
+	LEAQ      64(BX), DI
+	CMPQ      DI, SI
+	JG        lines_done
+	MOVQ      (CX), R8
+	VCVTPH2PS (R8)(BX*2), Y0
+	VCVTPH2PS 16(R8)(BX*2), Y1
+	VCVTPH2PS 32(R8)(BX*2), Y2
+	VCVTPH2PS 48(R8)(BX*2), Y3
+	VCVTPH2PS 64(R8)(BX*2), Y4
+	VCVTPH2PS 80(R8)(BX*2), Y5
+	VCVTPH2PS 96(R8)(BX*2), Y6
+	VCVTPH2PS 112(R8)(BX*2), Y7
+	MOVQ      $0x00000001, R9
+
+lines_fold:
+	CMPQ      R9, DX
+	JGE       lines_folded
+	MOVQ      (CX)(R9*8), R8
+	VCVTPH2PS (R8)(BX*2), Y8
+	VADDPS    Y8, Y0, Y0
+	VCVTPH2PS 16(R8)(BX*2), Y8
+	VADDPS    Y8, Y1, Y1
+	VCVTPH2PS 32(R8)(BX*2), Y8
+	VADDPS    Y8, Y2, Y2
+	VCVTPH2PS 48(R8)(BX*2), Y8
+	VADDPS    Y8, Y3, Y3
+	VCVTPH2PS 64(R8)(BX*2), Y8
+	VADDPS    Y8, Y4, Y4
+	VCVTPH2PS 80(R8)(BX*2), Y8
+	VADDPS    Y8, Y5, Y5
+	VCVTPH2PS 96(R8)(BX*2), Y8
+	VADDPS    Y8, Y6, Y6
+	VCVTPH2PS 112(R8)(BX*2), Y8
+	VADDPS    Y8, Y7, Y7
+	INCQ      R9
+	JMP       lines_fold
+
+lines_folded:
+	VCMPPS    $0x03, Y0, Y7, Y8
+	VCMPPS    $0x03, Y1, Y2, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y3, Y4, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y5, Y6, Y9
+	VORPS     Y9, Y8, Y8
+	VMOVMSKPS Y8, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y0, Y0, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+
+lines_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	VMOVDQU Y1, 32(AX)(BX*4)
+	VMOVDQU Y2, 64(AX)(BX*4)
+	VMOVDQU Y3, 96(AX)(BX*4)
+	VMOVDQU Y4, 128(AX)(BX*4)
+	VMOVDQU Y5, 160(AX)(BX*4)
+	VMOVDQU Y6, 192(AX)(BX*4)
+	VMOVDQU Y7, 224(AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ      8(BX), DI
+	CMPQ      DI, SI
+	JG        vector_done
+	MOVQ      (CX), R8
+	VCVTPH2PS (R8)(BX*2), Y0
+	MOVQ      $0x00000001, R9
+
+vector_fold:
+	CMPQ      R9, DX
+	JGE       vector_folded
+	MOVQ      (CX)(R9*8), R8
+	VCVTPH2PS (R8)(BX*2), Y1
+	VADDPS    Y1, Y0, Y0
+	INCQ      R9
+	JMP       vector_fold
+
+vector_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+vector_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	MOVQ         (CX), R8
+	VPBROADCASTW (R8)(BX*2), Y0
+	VCVTPH2PS    X0, Y0
+	MOVQ         $0x00000001, R9
+
+element_fold:
+	CMPQ         R9, DX
+	JGE          element_folded
+	MOVQ         (CX)(R9*8), R8
+	VPBROADCASTW (R8)(BX*2), Y1
+	VCVTPH2PS    X1, Y1
+	VADDPS       Y1, Y0, Y0
+	INCQ         R9
+	JMP          element_fold
+
+element_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+element_canonical:
+	VMOVD X0, (AX)(BX*4)
+	MOVQ  DI, BX
+	JMP   element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2ProdFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at int, end int)
+// Requires: AVX, AVX2, F16C
+TEXT ·avx2ProdFloat16ToFloat32(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ srcs_base+8(FP), CX
+	MOVQ srcs_len+16(FP), DX
+	MOVQ at+32(FP), BX
+	MOVQ end+40(FP), SI
+
+lines_loop:
+	LEAQ      64(BX), DI
+	CMPQ      DI, SI
+	JG        lines_done
+	MOVQ      (CX), R8
+	VCVTPH2PS (R8)(BX*2), Y0
+	VCVTPH2PS 16(R8)(BX*2), Y1
+	VCVTPH2PS 32(R8)(BX*2), Y2
+	VCVTPH2PS 48(R8)(BX*2), Y3
+	VCVTPH2PS 64(R8)(BX*2), Y4
+	VCVTPH2PS 80(R8)(BX*2), Y5
+	VCVTPH2PS 96(R8)(BX*2), Y6
+	VCVTPH2PS 112(R8)(BX*2), Y7
+	MOVQ      $0x00000001, R9
+
+lines_fold:
+	CMPQ      R9, DX
+	JGE       lines_folded
+	MOVQ      (CX)(R9*8), R8
+	VCVTPH2PS (R8)(BX*2), Y8
+	VMULPS    Y8, Y0, Y0
+	VCVTPH2PS 16(R8)(BX*2), Y8
+	VMULPS    Y8, Y1, Y1
+	VCVTPH2PS 32(R8)(BX*2), Y8
+	VMULPS    Y8, Y2, Y2
+	VCVTPH2PS 48(R8)(BX*2), Y8
+	VMULPS    Y8, Y3, Y3
+	VCVTPH2PS 64(R8)(BX*2), Y8
+	VMULPS    Y8, Y4, Y4
+	VCVTPH2PS 80(R8)(BX*2), Y8
+	VMULPS    Y8, Y5, Y5
+	VCVTPH2PS 96(R8)(BX*2), Y8
+	VMULPS    Y8, Y6, Y6
+	VCVTPH2PS 112(R8)(BX*2), Y8
+	VMULPS    Y8, Y7, Y7
+	INCQ      R9
+	JMP       lines_fold
+
+lines_folded:
+	VCMPPS    $0x03, Y0, Y7, Y8
+	VCMPPS    $0x03, Y1, Y2, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y3, Y4, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y5, Y6, Y9
+	VORPS     Y9, Y8, Y8
+	VMOVMSKPS Y8, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y0, Y0, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+
+lines_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	VMOVDQU Y1, 32(AX)(BX*4)
+	VMOVDQU Y2, 64(AX)(BX*4)
+	VMOVDQU Y3, 96(AX)(BX*4)
+	VMOVDQU Y4, 128(AX)(BX*4)
+	VMOVDQU Y5, 160(AX)(BX*4)
+	VMOVDQU Y6, 192(AX)(BX*4)
+	VMOVDQU Y7, 224(AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ      8(BX), DI
+	CMPQ      DI, SI
+	JG        vector_done
+	MOVQ      (CX), R8
+	VCVTPH2PS (R8)(BX*2), Y0
+	MOVQ      $0x00000001, R9
+
+vector_fold:
+	CMPQ      R9, DX
+	JGE       vector_folded
+	MOVQ      (CX)(R9*8), R8
+	VCVTPH2PS (R8)(BX*2), Y1
+	VMULPS    Y1, Y0, Y0
+	INCQ      R9
+	JMP       vector_fold
+
+vector_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+vector_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	MOVQ         (CX), R8
+	VPBROADCASTW (R8)(BX*2), Y0
+	VCVTPH2PS    X0, Y0
+	MOVQ         $0x00000001, R9
+
+element_fold:
+	CMPQ         R9, DX
+	JGE          element_folded
+	MOVQ         (CX)(R9*8), R8
+	VPBROADCASTW (R8)(BX*2), Y1
+	VCVTPH2PS    X1, Y1
+	VMULPS       Y1, Y0, Y0
+	INCQ         R9
+	JMP          element_fold
+
+element_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+element_canonical:
+	VMOVD X0, (AX)(BX*4)
+	MOVQ  DI, BX
+	JMP   element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2Float16FromFloat32(dst unsafe.Pointer, src unsafe.Pointer, at int, end int, divisor int)
+// Requires: AVX, AVX2, F16C
+TEXT ·avx2Float16FromFloat32(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         divisor+32(FP), DX
+	VPXOR        Y0, Y0, Y0
+	VCVTSI2SSQ   DX, X0, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         at+16(FP), BX
+	MOVQ         end+24(FP), SI
+
+lines_loop:
+	LEAQ    64(BX), DI
+	CMPQ    DI, SI
+	JG      lines_done
+	VMOVDQU (CX)(BX*4), Y1
+	VMOVDQU 32(CX)(BX*4), Y2
+	VMOVDQU 64(CX)(BX*4), Y3
+	VMOVDQU 96(CX)(BX*4), Y4
+	VMOVDQU 128(CX)(BX*4), Y5
+	VMOVDQU 160(CX)(BX*4), Y6
+	VMOVDQU 192(CX)(BX*4), Y7
+	VMOVDQU 224(CX)(BX*4), Y8
+	CMPQ    DX, $0x01
+	JE      lines_divided
+	VDIVPS  Y0, Y1, Y1
+	VDIVPS  Y0, Y2, Y2
+	VDIVPS  Y0, Y3, Y3
+	VDIVPS  Y0, Y4, Y4
+	VDIVPS  Y0, Y5, Y5
+	VDIVPS  Y0, Y6, Y6
+	VDIVPS  Y0, Y7, Y7
+	VDIVPS  Y0, Y8, Y8
+
+lines_divided:
+	VCMPPS    $0x03, Y1, Y8, Y9
+	VCMPPS    $0x03, Y2, Y3, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y4, Y5, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y6, Y7, Y10
+	VORPS     Y10, Y9, Y9
+	VMOVMSKPS Y9, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y1, Y1, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+	VCMPPS    $0x03, Y8, Y8, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
+
+lines_canonical:
+	VCVTPS2PH $0x00, Y1, X1
+	VMOVDQU   X1, (AX)(BX*2)
+	VCVTPS2PH $0x00, Y2, X2
+	VMOVDQU   X2, 16(AX)(BX*2)
+	VCVTPS2PH $0x00, Y3, X3
+	VMOVDQU   X3, 32(AX)(BX*2)
+	VCVTPS2PH $0x00, Y4, X4
+	VMOVDQU   X4, 48(AX)(BX*2)
+	VCVTPS2PH $0x00, Y5, X5
+	VMOVDQU   X5, 64(AX)(BX*2)
+	VCVTPS2PH $0x00, Y6, X6
+	VMOVDQU   X6, 80(AX)(BX*2)
+	VCVTPS2PH $0x00, Y7, X7
+	VMOVDQU   X7, 96(AX)(BX*2)
+	VCVTPS2PH $0x00, Y8, X8
+	VMOVDQU   X8, 112(AX)(BX*2)
+	MOVQ      DI, BX
+	JMP       lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    8(BX), DI
+	CMPQ    DI, SI
+	JG      vector_done
+	VMOVDQU (CX)(BX*4), Y1
+	CMPQ    DX, $0x01
+	JE      vector_divided
+	VDIVPS  Y0, Y1, Y1
+
+vector_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+vector_canonical:
+	VCVTPS2PH $0x00, Y1, X1
+	VMOVDQU   X1, (AX)(BX*2)
+	MOVQ      DI, BX
+	JMP       vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	VPBROADCASTD (CX)(BX*4), Y1
+	CMPQ         DX, $0x01
+	JE           element_divided
+	VDIVPS       Y0, Y1, Y1
+
+element_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+element_canonical:
+	VCVTPS2PH $0x00, Y1, X1
+	VPEXTRW   $0x00, X1, (AX)(BX*2)
+	MOVQ      DI, BX
+	JMP       element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2SumBFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at int, end int)
+// Requires: AVX, AVX2
+TEXT ·avx2SumBFloat16ToFloat32(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ srcs_base+8(FP), CX
+	MOVQ srcs_len+16(FP), DX
+	MOVQ at+32(FP), BX
+	MOVQ end+40(FP), SI
+
+lines_loop:
+	LEAQ      64(BX), DI
+	CMPQ      DI, SI
+	JG        lines_done
+	MOVQ      (CX), R8
+	VPMOVZXWD (R8)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VPMOVZXWD 16(R8)(BX*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VPMOVZXWD 32(R8)(BX*2), Y2
+	VPSLLD    $0x10, Y2, Y2
+	VPMOVZXWD 48(R8)(BX*2), Y3
+	VPSLLD    $0x10, Y3, Y3
+	VPMOVZXWD 64(R8)(BX*2), Y4
+	VPSLLD    $0x10, Y4, Y4
+	VPMOVZXWD 80(R8)(BX*2), Y5
+	VPSLLD    $0x10, Y5, Y5
+	VPMOVZXWD 96(R8)(BX*2), Y6
+	VPSLLD    $0x10, Y6, Y6
+	VPMOVZXWD 112(R8)(BX*2), Y7
+	VPSLLD    $0x10, Y7, Y7
+	MOVQ      $0x00000001, R9
+
+lines_fold:
+	CMPQ      R9, DX
+	JGE       lines_folded
+	MOVQ      (CX)(R9*8), R8
+	VPMOVZXWD (R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y0, Y0
+	VPMOVZXWD 16(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y1, Y1
+	VPMOVZXWD 32(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y2, Y2
+	VPMOVZXWD 48(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y3, Y3
+	VPMOVZXWD 64(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y4, Y4
+	VPMOVZXWD 80(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y5, Y5
+	VPMOVZXWD 96(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y6, Y6
+	VPMOVZXWD 112(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VADDPS    Y8, Y7, Y7
+	INCQ      R9
+	JMP       lines_fold
+
+lines_folded:
+	VCMPPS    $0x03, Y0, Y7, Y8
+	VCMPPS    $0x03, Y1, Y2, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y3, Y4, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y5, Y6, Y9
+	VORPS     Y9, Y8, Y8
+	VMOVMSKPS Y8, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y0, Y0, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+
+lines_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	VMOVDQU Y1, 32(AX)(BX*4)
+	VMOVDQU Y2, 64(AX)(BX*4)
+	VMOVDQU Y3, 96(AX)(BX*4)
+	VMOVDQU Y4, 128(AX)(BX*4)
+	VMOVDQU Y5, 160(AX)(BX*4)
+	VMOVDQU Y6, 192(AX)(BX*4)
+	VMOVDQU Y7, 224(AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ      8(BX), DI
+	CMPQ      DI, SI
+	JG        vector_done
+	MOVQ      (CX), R8
+	VPMOVZXWD (R8)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	MOVQ      $0x00000001, R9
+
+vector_fold:
+	CMPQ      R9, DX
+	JGE       vector_folded
+	MOVQ      (CX)(R9*8), R8
+	VPMOVZXWD (R8)(BX*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VADDPS    Y1, Y0, Y0
+	INCQ      R9
+	JMP       vector_fold
+
+vector_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+vector_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	MOVQ         (CX), R8
+	VPBROADCASTW (R8)(BX*2), Y0
+	VPMOVZXWD    X0, Y0
+	VPSLLD       $0x10, Y0, Y0
+	MOVQ         $0x00000001, R9
+
+element_fold:
+	CMPQ         R9, DX
+	JGE          element_folded
+	MOVQ         (CX)(R9*8), R8
+	VPBROADCASTW (R8)(BX*2), Y1
+	VPMOVZXWD    X1, Y1
+	VPSLLD       $0x10, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	INCQ         R9
+	JMP          element_fold
+
+element_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+element_canonical:
+	VMOVD X0, (AX)(BX*4)
+	MOVQ  DI, BX
+	JMP   element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2ProdBFloat16ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at int, end int)
+// Requires: AVX, AVX2
+TEXT ·avx2ProdBFloat16ToFloat32(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ srcs_base+8(FP), CX
+	MOVQ srcs_len+16(FP), DX
+	MOVQ at+32(FP), BX
+	MOVQ end+40(FP), SI
+
+lines_loop:
+	LEAQ      64(BX), DI
+	CMPQ      DI, SI
+	JG        lines_done
+	MOVQ      (CX), R8
+	VPMOVZXWD (R8)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VPMOVZXWD 16(R8)(BX*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VPMOVZXWD 32(R8)(BX*2), Y2
+	VPSLLD    $0x10, Y2, Y2
+	VPMOVZXWD 48(R8)(BX*2), Y3
+	VPSLLD    $0x10, Y3, Y3
+	VPMOVZXWD 64(R8)(BX*2), Y4
+	VPSLLD    $0x10, Y4, Y4
+	VPMOVZXWD 80(R8)(BX*2), Y5
+	VPSLLD    $0x10, Y5, Y5
+	VPMOVZXWD 96(R8)(BX*2), Y6
+	VPSLLD    $0x10, Y6, Y6
+	VPMOVZXWD 112(R8)(BX*2), Y7
+	VPSLLD    $0x10, Y7, Y7
+	MOVQ      $0x00000001, R9
+
+lines_fold:
+	CMPQ      R9, DX
+	JGE       lines_folded
+	MOVQ      (CX)(R9*8), R8
+	VPMOVZXWD (R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y0, Y0
+	VPMOVZXWD 16(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y1, Y1
+	VPMOVZXWD 32(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y2, Y2
+	VPMOVZXWD 48(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y3, Y3
+	VPMOVZXWD 64(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y4, Y4
+	VPMOVZXWD 80(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y5, Y5
+	VPMOVZXWD 96(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y6, Y6
+	VPMOVZXWD 112(R8)(BX*2), Y8
+	VPSLLD    $0x10, Y8, Y8
+	VMULPS    Y8, Y7, Y7
+	INCQ      R9
+	JMP       lines_fold
+
+lines_folded:
+	VCMPPS    $0x03, Y0, Y7, Y8
+	VCMPPS    $0x03, Y1, Y2, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y3, Y4, Y9
+	VORPS     Y9, Y8, Y8
+	VCMPPS    $0x03, Y5, Y6, Y9
+	VORPS     Y9, Y8, Y8
+	VMOVMSKPS Y8, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y0, Y0, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y9
+	VBLENDVPS Y9, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+
+lines_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	VMOVDQU Y1, 32(AX)(BX*4)
+	VMOVDQU Y2, 64(AX)(BX*4)
+	VMOVDQU Y3, 96(AX)(BX*4)
+	VMOVDQU Y4, 128(AX)(BX*4)
+	VMOVDQU Y5, 160(AX)(BX*4)
+	VMOVDQU Y6, 192(AX)(BX*4)
+	VMOVDQU Y7, 224(AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ      8(BX), DI
+	CMPQ      DI, SI
+	JG        vector_done
+	MOVQ      (CX), R8
+	VPMOVZXWD (R8)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	MOVQ      $0x00000001, R9
+
+vector_fold:
+	CMPQ      R9, DX
+	JGE       vector_folded
+	MOVQ      (CX)(R9*8), R8
+	VPMOVZXWD (R8)(BX*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VMULPS    Y1, Y0, Y0
+	INCQ      R9
+	JMP       vector_fold
+
+vector_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+vector_canonical:
+	VMOVDQU Y0, (AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	MOVQ         (CX), R8
+	VPBROADCASTW (R8)(BX*2), Y0
+	VPMOVZXWD    X0, Y0
+	VPSLLD       $0x10, Y0, Y0
+	MOVQ         $0x00000001, R9
+
+element_fold:
+	CMPQ         R9, DX
+	JGE          element_folded
+	MOVQ         (CX)(R9*8), R8
+	VPBROADCASTW (R8)(BX*2), Y1
+	VPMOVZXWD    X1, Y1
+	VPSLLD       $0x10, Y1, Y1
+	VMULPS       Y1, Y0, Y0
+	INCQ         R9
+	JMP          element_fold
+
+element_folded:
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VMOVMSKPS Y1, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y0, Y0, Y1
+	VBLENDVPS Y1, splat_7fc000007fc00000<>+0(SB), Y0, Y0
+
+element_canonical:
+	VMOVD X0, (AX)(BX*4)
+	MOVQ  DI, BX
+	JMP   element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2BFloat16FromFloat32(dst unsafe.Pointer, src unsafe.Pointer, at int, end int, divisor int)
+// Requires: AVX, AVX2
+TEXT ·avx2BFloat16FromFloat32(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         divisor+32(FP), DX
+	VPXOR        Y0, Y0, Y0
+	VCVTSI2SSQ   DX, X0, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         at+16(FP), BX
+	MOVQ         end+24(FP), SI
+
+lines_loop:
+	LEAQ    64(BX), DI
+	CMPQ    DI, SI
+	JG      lines_done
+	VMOVDQU (CX)(BX*4), Y1
+	VMOVDQU 32(CX)(BX*4), Y2
+	VMOVDQU 64(CX)(BX*4), Y3
+	VMOVDQU 96(CX)(BX*4), Y4
+	VMOVDQU 128(CX)(BX*4), Y5
+	VMOVDQU 160(CX)(BX*4), Y6
+	VMOVDQU 192(CX)(BX*4), Y7
+	VMOVDQU 224(CX)(BX*4), Y8
+	CMPQ    DX, $0x01
+	JE      lines_divided
+	VDIVPS  Y0, Y1, Y1
+	VDIVPS  Y0, Y2, Y2
+	VDIVPS  Y0, Y3, Y3
+	VDIVPS  Y0, Y4, Y4
+	VDIVPS  Y0, Y5, Y5
+	VDIVPS  Y0, Y6, Y6
+	VDIVPS  Y0, Y7, Y7
+	VDIVPS  Y0, Y8, Y8
+
+lines_divided:
+	VCMPPS    $0x03, Y1, Y8, Y9
+	VCMPPS    $0x03, Y2, Y3, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y4, Y5, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y6, Y7, Y10
+	VORPS     Y10, Y9, Y9
+	VMOVMSKPS Y9, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y1, Y1, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+	VCMPPS    $0x03, Y8, Y8, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
+
+lines_canonical:
+	VPSRLD       $0x10, Y1, Y9
+	VPAND        splat_0000000100000001<>+0(SB), Y9, Y9
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X9
+	VPACKUSDW    X9, X1, X1
+	VMOVDQU      X1, (AX)(BX*2)
+	VPSRLD       $0x10, Y2, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VPSRLD       $0x10, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X1
+	VPACKUSDW    X1, X2, X2
+	VMOVDQU      X2, 16(AX)(BX*2)
+	VPSRLD       $0x10, Y3, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y3, Y3
+	VPADDD       Y1, Y3, Y3
+	VPSRLD       $0x10, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X1
+	VPACKUSDW    X1, X3, X3
+	VMOVDQU      X3, 32(AX)(BX*2)
+	VPSRLD       $0x10, Y4, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y4, Y4
+	VPADDD       Y1, Y4, Y4
+	VPSRLD       $0x10, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X1
+	VPACKUSDW    X1, X4, X4
+	VMOVDQU      X4, 48(AX)(BX*2)
+	VPSRLD       $0x10, Y5, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y5, Y5
+	VPADDD       Y1, Y5, Y5
+	VPSRLD       $0x10, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X1
+	VPACKUSDW    X1, X5, X5
+	VMOVDQU      X5, 64(AX)(BX*2)
+	VPSRLD       $0x10, Y6, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y6, Y6
+	VPADDD       Y1, Y6, Y6
+	VPSRLD       $0x10, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X1
+	VPACKUSDW    X1, X6, X6
+	VMOVDQU      X6, 80(AX)(BX*2)
+	VPSRLD       $0x10, Y7, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y7, Y7
+	VPADDD       Y1, Y7, Y7
+	VPSRLD       $0x10, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X1
+	VPACKUSDW    X1, X7, X7
+	VMOVDQU      X7, 96(AX)(BX*2)
+	VPSRLD       $0x10, Y8, Y1
+	VPAND        splat_0000000100000001<>+0(SB), Y1, Y1
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y1, Y8, Y8
+	VPSRLD       $0x10, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X1
+	VPACKUSDW    X1, X8, X8
+	VMOVDQU      X8, 112(AX)(BX*2)
+	MOVQ         DI, BX
+	JMP          lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    8(BX), DI
+	CMPQ    DI, SI
+	JG      vector_done
+	VMOVDQU (CX)(BX*4), Y1
+	CMPQ    DX, $0x01
+	JE      vector_divided
+	VDIVPS  Y0, Y1, Y1
+
+vector_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+vector_canonical:
+	VPSRLD       $0x10, Y1, Y2
+	VPAND        splat_0000000100000001<>+0(SB), Y2, Y2
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X1
+	VMOVDQU      X1, (AX)(BX*2)
+	MOVQ         DI, BX
+	JMP          vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	VPBROADCASTD (CX)(BX*4), Y1
+	CMPQ         DX, $0x01
+	JE           element_divided
+	VDIVPS       Y0, Y1, Y1
+
+element_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+element_canonical:
+	VPSRLD       $0x10, Y1, Y2
+	VPAND        splat_0000000100000001<>+0(SB), Y2, Y2
+	VPADDD       splat_00007fff00007fff<>+0(SB), Y1, Y1
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x10, Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPACKUSDW    X2, X1, X1
+	VPEXTRW      $0x00, X1, (AX)(BX*2)
+	MOVQ         DI, BX
+	JMP          element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2Float32FromFloat32(dst unsafe.Pointer, src unsafe.Pointer, at int, end int, divisor int)
+// Requires: AVX, AVX2
+TEXT ·avx2Float32FromFloat32(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         divisor+32(FP), DX
+	VPXOR        Y0, Y0, Y0
+	VCVTSI2SSQ   DX, X0, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         at+16(FP), BX
+	MOVQ         end+24(FP), SI
+
+lines_loop:
+	LEAQ    64(BX), DI
+	CMPQ    DI, SI
+	JG      lines_done
+	VMOVDQU (CX)(BX*4), Y1
+	VMOVDQU 32(CX)(BX*4), Y2
+	VMOVDQU 64(CX)(BX*4), Y3
+	VMOVDQU 96(CX)(BX*4), Y4
+	VMOVDQU 128(CX)(BX*4), Y5
+	VMOVDQU 160(CX)(BX*4), Y6
+	VMOVDQU 192(CX)(BX*4), Y7
+	VMOVDQU 224(CX)(BX*4), Y8
+	CMPQ    DX, $0x01
+	JE      lines_divided
+	VDIVPS  Y0, Y1, Y1
+	VDIVPS  Y0, Y2, Y2
+	VDIVPS  Y0, Y3, Y3
+	VDIVPS  Y0, Y4, Y4
+	VDIVPS  Y0, Y5, Y5
+	VDIVPS  Y0, Y6, Y6
+	VDIVPS  Y0, Y7, Y7
+	VDIVPS  Y0, Y8, Y8
+
+lines_divided:
+	VCMPPS    $0x03, Y1, Y8, Y9
+	VCMPPS    $0x03, Y2, Y3, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y4, Y5, Y10
+	VORPS     Y10, Y9, Y9
+	VCMPPS    $0x03, Y6, Y7, Y10
+	VORPS     Y10, Y9, Y9
+	VMOVMSKPS Y9, R8
+	TESTL     R8, R8
+	JZ        lines_canonical
+	VCMPPS    $0x03, Y1, Y1, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+	VCMPPS    $0x03, Y2, Y2, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y3, Y3
+	VCMPPS    $0x03, Y4, Y4, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y5, Y5
+	VCMPPS    $0x03, Y6, Y6, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y7, Y7
+	VCMPPS    $0x03, Y8, Y8, Y10
+	VBLENDVPS Y10, splat_7fc000007fc00000<>+0(SB), Y8, Y8
+
+lines_canonical:
+	VMOVDQU Y1, (AX)(BX*4)
+	VMOVDQU Y2, 32(AX)(BX*4)
+	VMOVDQU Y3, 64(AX)(BX*4)
+	VMOVDQU Y4, 96(AX)(BX*4)
+	VMOVDQU Y5, 128(AX)(BX*4)
+	VMOVDQU Y6, 160(AX)(BX*4)
+	VMOVDQU Y7, 192(AX)(BX*4)
+	VMOVDQU Y8, 224(AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    8(BX), DI
+	CMPQ    DI, SI
+	JG      vector_done
+	VMOVDQU (CX)(BX*4), Y1
+	CMPQ    DX, $0x01
+	JE      vector_divided
+	VDIVPS  Y0, Y1, Y1
+
+vector_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        vector_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+vector_canonical:
+	VMOVDQU Y1, (AX)(BX*4)
+	MOVQ    DI, BX
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(BX), DI
+	CMPQ         DI, SI
+	JG           element_done
+	VPBROADCASTD (CX)(BX*4), Y1
+	CMPQ         DX, $0x01
+	JE           element_divided
+	VDIVPS       Y0, Y1, Y1
+
+element_divided:
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VMOVMSKPS Y2, R8
+	TESTL     R8, R8
+	JZ        element_canonical
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, splat_7fc000007fc00000<>+0(SB), Y1, Y1
+
+element_canonical:
+	VMOVD X1, (AX)(BX*4)
+	MOVQ  DI, BX
+	JMP   element_loop
+
+element_done:
+	VZEROUPPER
+	RET
+
+// func avx2Carries(data unsafe.Pointer, lines int, mask uint64, ones uint64) uint64
+// Requires: AVX, AVX2
+TEXT ·avx2Carries(SB), NOSPLIT, $0-40
+	MOVQ         data+0(FP), AX
+	MOVQ         lines+8(FP), CX
+	MOVQ         mask+16(FP), DX
+	VMOVQ        DX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         ones+24(FP), DX
+	VMOVQ        DX, X1
+	VPBROADCASTQ X1, Y1
+	VPXOR        Y2, Y2, Y2
+
+loop:
+	VPAND        (AX), Y0, Y3
+	VPADDQ       Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VPAND        32(AX), Y0, Y3
+	VPADDQ       Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	ADDQ         $0x40, AX
+	DECQ         CX
+	JNZ          loop
+	VEXTRACTI128 $0x01, Y2, X3
+	VPOR         X3, X2, X2
+	VMOVQ        X2, AX
+	VPEXTRQ      $0x01, X2, CX
+	ORQ          CX, AX
+	MOVQ         AX, ret+32(FP)
+	VZEROUPPER
+	RET

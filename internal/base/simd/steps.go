@@ -147,10 +147,17 @@ func hasHeadroom(data unsafe.Pointer, count int, t Type, doublings int) bool {
 	var last [8]byte
 	copy(last[:], view[uint8](data, 0, size)[size&^7:])
 	carries := binary.NativeEndian.Uint64(last[:])&mask + ones
-	for _, word := range view[uint64](data, 0, size/8) {
-		carries |= word&mask + ones
+	for at, words := 0, size/8; at < words; at += blockBytes / 8 {
+		carries |= carriesBlock(view[uint64](data, at, min(blockBytes/8, words-at)), mask, ones)
 	}
 	return carries&signs == 0
+}
+
+func carriesPortable(words []uint64, mask, ones uint64) (carries uint64) {
+	for _, word := range words {
+		carries |= word&mask + ones
+	}
+	return carries
 }
 
 // Summable reports whether a sum of that many terms, each no larger than the largest of count floats, is sure to be finite.

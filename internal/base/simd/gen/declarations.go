@@ -25,7 +25,7 @@ import "unsafe"
 func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) int {
 	const ops = int(Avg) + 1
 	switch int(t)*ops + int(op) {
-	{{- range $k := .}}
+	{{- range $k := .Kernels}}
 	case {{range $i, $t := .Types}}{{if $i}}, {{end}}int({{$t}})*ops + int({{$k.Op}}){{end}}:
 		return {{.Name}}(dsts, srcs, at, end, streamed)
 	{{- end}}
@@ -35,15 +35,30 @@ func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op 
 }
 
 func cpuidLeaf1ECX() uint32
-{{range .}}
+{{range .Kernels}}
 //go:noescape
 func {{.Name}}(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
-{{end}}`))
+{{end}}{{range .Halves}}
+//go:noescape
+func avx2Sum{{.Type}}ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2Prod{{.Type}}ToFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, at, end int)
+
+//go:noescape
+func avx2{{.Type}}FromFloat32(dst, src unsafe.Pointer, at, end, divisor int)
+{{end}}
+//go:noescape
+func avx2Float32FromFloat32(dst, src unsafe.Pointer, at, end, divisor int)
+
+//go:noescape
+func avx2Carries(data unsafe.Pointer, lines int, mask, ones uint64) uint64
+`))
 
 // declarations returns the Go side of the assembly and the switch that picks a kernel.
 func declarations() ([]byte, error) {
 	var text bytes.Buffer
-	if err := declarationsTemplate.Execute(&text, kernels); err != nil {
+	if err := declarationsTemplate.Execute(&text, map[string]any{"Kernels": kernels, "Halves": halfEncodings}); err != nil {
 		return nil, err
 	}
 	return format.Source(text.Bytes())

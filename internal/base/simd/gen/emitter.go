@@ -51,3 +51,42 @@ func (e *emitter) inRegister(v operand.Op) vector {
 	e.VMOVDQU(v, loaded)
 	return loaded
 }
+
+// readElement fills a vector from exactly the bytes of one element.
+func (e *emitter) readElement(bytes int, src operand.Mem) vector {
+	broadcast := map[int]func(...operand.Op){
+		1: e.VPBROADCASTB, 2: e.VPBROADCASTW, 4: e.VPBROADCASTD, 8: e.VPBROADCASTQ,
+	}[bytes]
+	v := e.YMM()
+	broadcast(src, v)
+	return v
+}
+
+// write stores that many bytes from the start of a vector, or all of it.
+func (e *emitter) write(bytes int, v vector, dst operand.Mem) {
+	switch bytes {
+	case 1:
+		e.VPEXTRB(operand.U8(0), v.AsX(), dst)
+	case 2:
+		e.VPEXTRW(operand.U8(0), v.AsX(), dst)
+	case 4:
+		e.VMOVD(v.AsX(), dst)
+	case 8:
+		e.VMOVQ(v.AsX(), dst)
+	case 16:
+		e.VMOVDQU(v.AsX(), dst)
+	default:
+		e.VMOVDQU(v, dst)
+	}
+}
+
+// loadPointer loads a parameter of type unsafe.Pointer, for which avo knows no instruction.
+func (e *emitter) loadPointer(name string) reg.Register {
+	parameter, err := e.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	pointer := e.GP64()
+	e.MOVQ(parameter.Addr, pointer)
+	return pointer
+}

@@ -2,6 +2,9 @@ package main
 
 import "github.com/mmcloughlin/avo/operand"
 
+// nearestEven is the rounding mode of a conversion to float16.
+const nearestEven = operand.U8(0)
+
 // A layout converts between a vector of elements as they are stored and the
 // vectors that accumulate them.
 type layout struct {
@@ -41,7 +44,6 @@ var float16Layout = layout{
 		return []operand.Op{lower, upper}
 	},
 	narrow: func(e *emitter, parts []vector) vector {
-		const nearestEven = operand.U8(0)
 		lower, upper := parts[0], parts[1]
 		e.VCVTPS2PH(nearestEven, lower, lower.AsX())
 		e.VCVTPS2PH(nearestEven, upper, upper.AsX())

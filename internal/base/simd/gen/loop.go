@@ -68,15 +68,22 @@ func (e *emitter) kernel(k kernel) {
 	e.RET()
 }
 
-// kernelSignature is built from parts because avo's parser cannot import unsafe.
 func kernelSignature() *gotypes.Signature {
-	pointers, integer := types.NewSlice(types.Typ[types.UnsafePointer]), types.Typ[types.Int]
-	param := func(name string, t types.Type) *types.Var { return types.NewParam(token.NoPos, nil, name, t) }
-	params := types.NewTuple(
-		param("dsts", pointers), param("srcs", pointers),
-		param("at", integer), param("end", integer), param("streamed", integer),
-	)
-	return gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, params, types.NewTuple(param("", integer)), false))
+	pointers := types.NewSlice(pointerType)
+	return signature(intType, param("dsts", pointers), param("srcs", pointers), param("at", intType), param("end", intType), param("streamed", intType))
+}
+
+var pointerType, intType = types.Typ[types.UnsafePointer], types.Typ[types.Int]
+
+func param(name string, t types.Type) *types.Var { return types.NewParam(token.NoPos, nil, name, t) }
+
+// signature is built from parts because avo's parser cannot import unsafe. The result may be nil.
+func signature(result types.Type, params ...*types.Var) *gotypes.Signature {
+	results := types.NewTuple()
+	if result != nil {
+		results = types.NewTuple(param("", result))
+	}
+	return gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, types.NewTuple(params...), results, false))
 }
 
 // loop advances for as long as a whole stride is left. Each round reads all
@@ -151,7 +158,7 @@ func (f frame) storeAll(s stride, results []vector) {
 		f.Label(s.label("cached"))
 	}
 	for i, result := range results {
-		f.write(s, result, dst.Offset(i*vectorBytes))
+		f.write(s.bytes, result, dst.Offset(i*vectorBytes))
 	}
 	f.Label(s.label("stored"))
 	f.INCQ(index)
@@ -173,36 +180,10 @@ func (f frame) read(s stride, src operand.Mem, use func(i int, part operand.Op))
 	for v := 0; v*vectorBytes < s.bytes; v++ {
 		var stored operand.Op = src.Offset(v * vectorBytes)
 		if s.bytes < vectorBytes {
-			stored = f.readElement(s, src)
+			stored = f.readElement(s.bytes, src)
 		}
 		for i, part := range f.k.layout.widen(f.emitter, stored) {
 			use(v*f.k.layout.parts+i, part)
 		}
-	}
-}
-
-// readElement fills a vector from exactly the bytes of one element.
-func (f frame) readElement(s stride, src operand.Mem) vector {
-	broadcast := map[int]func(...operand.Op){
-		1: f.VPBROADCASTB, 2: f.VPBROADCASTW, 4: f.VPBROADCASTD, 8: f.VPBROADCASTQ,
-	}[s.bytes]
-	v := f.YMM()
-	broadcast(src, v)
-	return v
-}
-
-// write stores a vector, or its first element if the stride is only that.
-func (f frame) write(s stride, v vector, dst operand.Mem) {
-	switch s.bytes {
-	case 1:
-		f.VPEXTRB(operand.U8(0), v.AsX(), dst)
-	case 2:
-		f.VPEXTRW(operand.U8(0), v.AsX(), dst)
-	case 4:
-		f.VMOVD(v.AsX(), dst)
-	case 8:
-		f.VMOVQ(v.AsX(), dst)
-	default:
-		f.VMOVDQU(v, dst)
 	}
 }

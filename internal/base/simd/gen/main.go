@@ -44,6 +44,7 @@ func assembly() ([]byte, error) {
 	for _, k := range kernels {
 		e.kernel(k)
 	}
+	e.conversions()
 	file, err := ctx.Result()
 	if err != nil {
 		return nil, err
