@@ -5,6 +5,8 @@ package p2p_test
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,6 +47,53 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 			copy(want[c.offset:], random(1, size))
 			holds(t, pool, want)
 		}
+	})
+}
+
+// The stand-in holds back what RMA puts into device memory until it is flushed.
+func TestRMAIntoDeviceMemoryIsFlushedBeforeItIsDone(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		const size, pieces = 64 * kib, 8
+		for _, s := range []setup{{local: goSlice, remote: goSlice}, {local: goSlice, remote: cuda}, {local: cuda, remote: goSlice}, {local: cudaVMM, remote: cuda}} {
+			for _, op := range []p2p.Op{p2p.Write, p2p.Read} {
+				s.options = overOFI
+				r, reads := newRig(t, s), t.TempDir()+"/reads"
+				var all []p2p.Piece
+				var destinations []device.Span
+				for range 2 {
+					local, remote := r.from.register(r.from.span(random(byte(p2p.Write), size)), p2p.Private), r.to.holding(random(byte(p2p.Read), size))
+					for at := size - size/pieces; at >= 0; at -= size / pieces {
+						all = append(all, p2p.Piece{Local: local, LocalOffset: at, Remote: remote.Key(), RemoteOffset: at, Len: size / pieces})
+					}
+					destinations = append(destinations, map[p2p.Op]*p2p.Region{p2p.Write: remote, p2p.Read: local}[op].Span())
+					require.Equal(t, p2p.RDMA, testutil.Must(r.peer.Route(testContext(t), local, remote.Key()))(t).Path)
+				}
+				require.NoError(t, os.WriteFile(reads, nil, 0o600))
+				t.Setenv("STANDIN_READS", reads)
+				transfer := post(t, r.peer, op, p2p.PostOptions{Notification: []byte{}}, all...)
+				testutil.Must(r.to.Notifications().Wait(testContext(t)))(t)
+				for _, span := range destinations {
+					holds(t, span, random(byte(op), size))
+				}
+				require.NoError(t, transfer.Wait(testContext(t)))
+				flushes := slices.DeleteFunc(strings.Fields(string(testutil.Must(os.ReadFile(reads))(t))), func(length string) bool { return length != "1" })
+				if destinations[0].UnsafePointer() != nil {
+					assert.Empty(t, flushes, "host memory needs none")
+				} else {
+					assert.Len(t, flushes, len(destinations), "one for each region")
+				}
+			}
+		}
+	})
+}
+
+func TestAWriteWhoseFlushFailsIsNotDone(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		r := newRig(t, setup{"", overOFI, goSlice, cuda, ""})
+		t.Setenv("STANDIN_FAIL", "fi_readmsg")
+		transfer := post(t, r.peer, p2p.Write, p2p.PostOptions{Notification: []byte{}}, whole(r.from.zeros(kib), r.to.zeros(kib).Key()))
+		testutil.Refused(t, transfer.Wait(testContext(t)), errs.ErrPeerLost, "fi_readmsg")
+		empty(t, r.to.Notifications())
 	})
 }
 

@@ -4,8 +4,13 @@
 // order, and every registration mode. It aborts when a rule is broken. It takes a DMA-buf
 // by mapping the descriptor, so a wrong offset or length shows in the data too.
 //
+// What RMA puts into a DMA-buf is held back until a flush: a read of that registration that is
+// posted after the RMA has completed, and has completed itself. It cannot hold back a write
+// from another process.
+//
 //   STANDIN_PROVIDER  verbs or cxi, which differ in their modes
 //   STANDIN_LOG       a file for the NICs that are opened and the DMA-bufs that are passed
+//   STANDIN_READS     a file for the length of each read
 //   STANDIN_FAIL      a call that fails for as long as it is named
 //   STANDIN_MINOR     the version, after "1." (default 20)
 #define _GNU_SOURCE
@@ -37,8 +42,9 @@ struct dmabuf {
 #define RULE(holds) ((holds) ? (void)0 : (fprintf(stderr, "the libfabric stand-in: line %d: %s\n", __LINE__, #holds), abort()))
 #define REAL(name) ((__typeof__(name) *)dlsym(real_library(), #name))
 #define MAY_FAIL(call, code) if (is("STANDIN_FAIL", call)) return -(code)
-#define RECORD(...) \
-	for (FILE *log = fopen(getenv("STANDIN_LOG") ?: "", "ae"); log; fclose(log), log = NULL) fprintf(log, __VA_ARGS__)
+#define RECORD(...) RECORD_IN("STANDIN_LOG", __VA_ARGS__)
+#define RECORD_IN(variable, ...) \
+	for (FILE *log = fopen(getenv(variable) ?: "", "ae"); log; fclose(log), log = NULL) fprintf(log, __VA_ARGS__)
 
 // PATCH gives an object a table of ours, which starts as a copy of the provider's.
 #define PATCH(slot, name, ...) \
@@ -62,6 +68,15 @@ static struct fi_ops_msg msg_ops;
 static struct fi_ops_rma rma_ops;
 static struct fi_ops ep_fid_ops;
 
+// Bytes on their way into a DMA-buf.
+struct held {
+	char *to;
+	size_t length;
+	unsigned long completed; // the count of completions then, or 0
+	struct held *next;
+	char bytes[];
+};
+
 // A region's record is never freed, so that its stale key is known for one.
 static struct region {
 	struct fid_mr mr;
@@ -71,6 +86,7 @@ static struct region {
 	uint64_t access;
 	struct fid *endpoint;
 	bool enabled, closed, disguised;
+	struct held *held;
 	struct region *next;
 } *regions;
 
@@ -78,7 +94,12 @@ static struct posted {
 	void *context;
 	struct fid_ep *endpoint;
 	struct region *local, *remote;
+	struct held *held;
+	bool flushes;
+	unsigned long began; // the count of completions then
 } posted[MAX_POSTED];
+
+static unsigned long completions;
 
 static void *real_library(void) {
 	static void *library;
@@ -97,6 +118,7 @@ static int region_close(struct fid *fid) {
 	RULE(!r->closed);
 	for (int i = 0; i < MAX_POSTED; i++) RULE(!posted[i].context || (posted[i].local != r && posted[i].remote != r));
 	r->closed = true;
+	for (struct held *h; (h = r->held); free(h)) r->held = h->next;
 	pthread_mutex_unlock(&lock);
 	int status = fi_close(&r->real->fid);
 	if (r->mapped) munmap(r->bytes + r->length - r->mapped, r->mapped);
@@ -167,20 +189,45 @@ static void track(struct posted operation) {
 		else transmits += posted[i].endpoint == operation.endpoint;
 	}
 	RULE(spare >= 0 && transmits < TRANSMITS + RECEIVES);
-	posted[spare] = operation;
+	operation.began = completions, posted[spare] = operation;
 	pthread_mutex_unlock(&lock);
 	memset(operation.context, 0xA5, sizeof(struct fi_context2));
 }
 
-static void untrack(void *context, struct fid_ep *endpoint) {
+// The bytes are followed by as much room again, for a read that stands in for their write.
+static struct held *hold(struct region *into, char *to, size_t length) {
+	struct held *h = calloc(1, sizeof *h + 2 * length);
 	pthread_mutex_lock(&lock);
-	for (int i = 0; i < MAX_POSTED; i++)
-		if (posted[i].context == context || posted[i].endpoint == endpoint) posted[i] = (struct posted){0};
+	h->to = to, h->length = length, h->next = into->held, into->held = h;
+	pthread_mutex_unlock(&lock);
+	return h;
+}
+
+static void flush(struct region *r, unsigned long began) {
+	for (struct held **at = &r->held, *h; (h = *at);) {
+		if (!h->completed || h->completed > began) {
+			at = &h->next;
+			continue;
+		}
+		memcpy(h->to, h->bytes, h->length);
+		*at = h->next;
+		free(h);
+	}
+}
+
+static void untrack(void *context, struct fid_ep *endpoint, bool succeeded) {
+	pthread_mutex_lock(&lock);
+	for (struct posted *p = posted; p < posted + MAX_POSTED; p++) {
+		if (p->context != context && p->endpoint != endpoint) continue;
+		if (succeeded && p->flushes) flush(p->remote, p->began);
+		if (succeeded && p->held) p->held->completed = ++completions;
+		*p = (struct posted){0};
+	}
 	pthread_mutex_unlock(&lock);
 }
 
 static ssize_t outcome(ssize_t status, void *context) {
-	if (status) untrack(context, NULL);
+	if (status) untrack(context, NULL, false);
 	return status;
 }
 
@@ -188,7 +235,7 @@ static ssize_t post_receive(struct fid_ep *ep, void *at, size_t length, void *de
 	RULE(!verbs() || covers(desc, at, length, FI_RECV));
 	MAY_FAIL("fi_recv", FI_EIO);
 	if (busy()) return -FI_EAGAIN;
-	track((struct posted){context, ep, desc, NULL});
+	track((struct posted){.context = context, .endpoint = ep, .local = desc});
 	return outcome(msg_ops.recv(ep, at, length, NULL, from, context), context);
 }
 
@@ -199,7 +246,7 @@ static ssize_t post_send(struct fid_ep *ep, const struct fi_msg *msg, uint64_t f
 	if (busy()) return -FI_EAGAIN;
 	struct fi_msg plain = *msg;
 	plain.desc = NULL;
-	track((struct posted){msg->context, ep, *msg->desc, NULL});
+	track((struct posted){.context = msg->context, .endpoint = ep, .local = *msg->desc});
 	return outcome(msg_ops.sendmsg(ep, &plain, flags), msg->context);
 }
 
@@ -220,8 +267,20 @@ static ssize_t post_access(struct fid_ep *ep, const struct fi_msg_rma *msg, uint
 	MAY_FAIL(write ? "fi_writemsg" : "fi_readmsg", FI_EIO);
 	if (busy()) return -FI_EAGAIN;
 	struct fi_msg_rma plain = {&iov, NULL, 1, msg->addr, &target, 1, msg->context, 0};
-	track((struct posted){msg->context, ep, local, remote});
-	return outcome((write ? rma_ops.writemsg : rma_ops.readmsg)(ep, &plain, flags), msg->context);
+	struct posted operation = {.context = msg->context, .endpoint = ep, .local = local, .remote = remote, .flushes = remote && !write};
+	bool reads = !write;
+	if (write && remote && remote->mapped) {
+		operation.held = hold(remote, remote->bytes + target.addr, target.len);
+		iov.iov_base = (char *)memcpy(operation.held->bytes, iov.iov_base, iov.iov_len) + iov.iov_len;
+		write = false, flags &= ~FI_DELIVERY_COMPLETE;
+	} else if (!write && local->mapped) {
+		operation.held = hold(local, iov.iov_base, iov.iov_len);
+		iov.iov_base = operation.held->bytes;
+	}
+	track(operation);
+	ssize_t status = (write ? rma_ops.writemsg : rma_ops.readmsg)(ep, &plain, flags);
+	if (reads && !status) RECORD_IN("STANDIN_READS", "%zu\n", iov.iov_len);
+	return outcome(status, msg->context);
 }
 
 static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags) { return post_access(ep, msg, flags, true); }
@@ -232,13 +291,13 @@ static ssize_t queue_read(struct fid_cq *cq, void *room, size_t most) {
 	MAY_FAIL("fi_cq_read", FI_EIO);
 	struct fi_cq_msg_entry *entries = room, in_order[most];
 	ssize_t count = cq_ops.read(cq, in_order, most);
-	for (ssize_t i = 0; i < count; i++) untrack((entries[count - 1 - i] = in_order[i]).op_context, NULL);
+	for (ssize_t i = 0; i < count; i++) untrack((entries[count - 1 - i] = in_order[i]).op_context, NULL, true);
 	return count;
 }
 
 static ssize_t queue_read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags) {
 	ssize_t count = cq_ops.readerr(cq, entry, flags);
-	if (count == 1) untrack(entry->op_context, NULL);
+	if (count == 1) untrack(entry->op_context, NULL, false);
 	return count;
 }
 
@@ -267,7 +326,7 @@ static int endpoint_close(struct fid *fid) {
 	pthread_mutex_lock(&lock);
 	for (struct region *r = regions; r; r = r->next) RULE(r->closed || r->endpoint != fid);
 	pthread_mutex_unlock(&lock);
-	untrack(NULL, (struct fid_ep *)fid);
+	untrack(NULL, (struct fid_ep *)fid, false);
 	return ep_fid_ops.close(fid);
 }
 

@@ -90,7 +90,7 @@ func TestTheP2PSuiteOverLibfabric(t *testing.T) {
 		all := slices.Concat(tests, captured(regexp.MustCompile(`(?m)^func (Test\w+)`), 1, own))
 		for _, provider := range []string{"verbs", "cxi"} {
 			t.Run("a stand-in for "+provider, func(t *testing.T) {
-				env := []string{"HALYARD_OFI_LIBRARY=" + standIn, "HALYARD_NIC=", "STANDIN_PROVIDER=" + provider, "STANDIN_FAIL=", "STANDIN_LOG="}
+				env := []string{"HALYARD_OFI_LIBRARY=" + standIn, "HALYARD_NIC=", "STANDIN_PROVIDER=" + provider, "STANDIN_FAIL=", "STANDIN_LOG=", "STANDIN_READS="}
 				passed(t, all, succeeds(t, repository+"/p2p", env, suite, "-test.v", onlyOFI(all)))
 			})
 		}

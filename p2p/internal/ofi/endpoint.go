@@ -30,6 +30,8 @@ type endpoint struct {
 	nic       *libfabric.Endpoint
 	exclusive bool
 	registry  registry
+	// flushTarget is in one of the buffers.
+	flushTarget *libfabric.Registration
 
 	wakeFD        int // an eventfd
 	woken, asleep atomic.Bool
@@ -41,6 +43,7 @@ type endpoint struct {
 	stopped error
 	conns   map[uint64]*conn
 	peers   map[string]*peer
+	self    *peer // from the first flush of our own memory on
 	buffers bufferPool
 	// operations is by number, receives first.
 	operations []operation
@@ -90,6 +93,9 @@ func (t *provider) openEndpoint(index int) (_ *endpoint, err error) {
 		}
 		e.unposted = append(e.unposted, number)
 	}
+	if err := e.openFlushTarget(); err != nil {
+		return nil, errors.Join(err, e.release())
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.endpoints[e] = struct{}{}
@@ -101,7 +107,11 @@ func (t *provider) openEndpoint(index int) (_ *endpoint, err error) {
 
 // release closes the library's objects. Memory that they may still use is kept.
 func (e *endpoint) release() error {
-	err := e.registry.closeWith(e.buffers.registrations())
+	open := e.buffers.registrations()
+	if e.flushTarget != nil {
+		open = append(open, e.flushTarget)
+	}
+	err := e.registry.closeWith(open)
 	if err == nil {
 		err = e.buffers.unmap()
 	}

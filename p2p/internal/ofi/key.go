@@ -19,7 +19,9 @@ type keyOffer struct {
 	Key      uint64 `json:"key,omitempty"`
 	Size     int    `json:"size,omitempty"`
 	Writable bool   `json:"writable,omitempty"`
-	WhyNot   string `json:"why_not,omitempty"`
+	// OnHost says that writes need no flush. An engine that does not say so may have device memory there.
+	OnHost bool   `json:"on_host,omitempty"`
+	WhyNot string `json:"why_not,omitempty"`
 }
 
 // exportedKey cannot be revoked by its owner alone: an access that the NIC refuses would break
@@ -65,7 +67,7 @@ func (e entry) offer(terms transport.Terms) keyOffer {
 	if e.Registration == nil {
 		return keyOffer{WhyNot: e.whyNot.Error()}
 	}
-	return keyOffer{Address: e.Remote + uint64(terms.Offset), Key: e.Key, Size: terms.Size, Writable: terms.Writable}
+	return keyOffer{Address: e.Remote + uint64(terms.Offset), Key: e.Key, Size: terms.Size, Writable: terms.Writable, OnHost: e.dmabuf == nil}
 }
 
 // ImportMemory implements transport.Direct.

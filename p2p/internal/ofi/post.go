@@ -51,7 +51,7 @@ func (c *conn) Post(rma *transport.RMABatch) error {
 func (c *conn) pump() {
 	for c.unsent.Len() > 0 {
 		m := c.unsent.Items()[0]
-		send := libfabric.Operation{Verb: libfabric.Send, Local: m.buffer.address(), Descriptor: m.buffer.descriptor, Len: m.size}
+		send := libfabric.Operation{Verb: libfabric.Send, Local: m.buffer.address(), Descriptor: m.buffer.descriptor, Len: m.size, Peer: c.peer.address}
 		if !c.post(&send, operation{lane: m.lane, buffer: m.buffer}) {
 			return
 		}
@@ -60,24 +60,36 @@ func (c *conn) pump() {
 	}
 	for c.batches.Len() > 0 && c.accesses < maxAccesses && c.accessesSize < maxAccessesSize {
 		rma := c.batches.Items()[0]
-		a := &rma.Accesses[rma.Posted]
-		remote := a.Remote.(*importedKey)
-		access := libfabric.Operation{
-			Verb: libfabric.Read, Local: a.Local.Address + uintptr(a.LocalOffset), Descriptor: a.Local.Descriptor, Len: a.Len,
-			Remote: remote.Address + uint64(a.RemoteOffset), Key: remote.Key,
-		}
-		if rma.Write {
-			access.Verb = libfabric.Write
-		}
-		if !c.post(&access, operation{rma: rma, size: a.Len}) {
+		access, err := c.nextAccess(rma)
+		if err != nil {
+			c.fail(err)
 			return
 		}
-		c.accesses, c.accessesSize = c.accesses+1, c.accessesSize+a.Len
+		if !c.post(&access, operation{rma: rma, size: access.Len}) {
+			return
+		}
+		c.accesses, c.accessesSize = c.accesses+1, c.accessesSize+access.Len
 		rma.Posted++
 		if rma.Posted == len(rma.Accesses) {
 			c.batches.Pop()
 		}
 	}
+}
+
+func (c *conn) nextAccess(rma *transport.RMABatch) (libfabric.Operation, error) {
+	a := &rma.Accesses[rma.Posted]
+	if rma.Flushing {
+		return c.flushOf(rma.Write, a)
+	}
+	remote := a.Remote.(*importedKey)
+	access := libfabric.Operation{
+		Verb: libfabric.Read, Local: a.Local.Address + uintptr(a.LocalOffset), Descriptor: a.Local.Descriptor, Len: a.Len,
+		Peer: c.peer.address, Remote: remote.Address + uint64(a.RemoteOffset), Key: remote.Key,
+	}
+	if rma.Write {
+		access.Verb = libfabric.Write
+	}
+	return access, nil
 }
 
 // post reports whether the provider took the operation.
@@ -87,7 +99,6 @@ func (c *conn) post(what *libfabric.Operation, then operation) bool {
 		return false // until one of its own completes
 	}
 	last := len(e.free) - 1
-	what.Peer = c.peer.address
 	if last >= 0 {
 		err = e.nic.Post(e.free[last], what)
 	}
@@ -127,7 +138,7 @@ func (e *endpoint) transmitted(number int, err error) {
 	if rma := o.rma; rma != nil {
 		c.accesses, c.accessesSize = c.accesses-1, c.accessesSize-o.size
 		rma.Ended, rma.Err = rma.Ended+1, cmp.Or(rma.Err, err)
-		e.completeIfEnded(rma)
+		c.completeIfEnded(rma)
 	} else {
 		o.lane.sendEnded(o.buffer)
 	}
@@ -138,9 +149,12 @@ func (e *endpoint) transmitted(number int, err error) {
 }
 
 // completeIfEnded needs a batch that has no error while it is queued.
-func (e *endpoint) completeIfEnded(rma *transport.RMABatch) {
-	if rma.Ended == rma.Posted && (rma.Posted == len(rma.Accesses) || rma.Err != nil) {
-		e.completed = append(e.completed, rma)
+func (c *conn) completeIfEnded(rma *transport.RMABatch) {
+	if rma.Ended < rma.Posted || rma.Posted < len(rma.Accesses) && rma.Err == nil {
+		return
+	}
+	if rma.Err != nil || rma.Flushing || !c.queueFlushes(rma) {
+		c.endpoint.completed = append(c.endpoint.completed, rma)
 	}
 }
 
@@ -148,7 +162,7 @@ func (e *endpoint) completeIfEnded(rma *transport.RMABatch) {
 func (c *conn) failQueued(cause error) {
 	for _, rma := range c.batches.Clear() {
 		rma.Err = cause
-		c.endpoint.completeIfEnded(rma)
+		c.completeIfEnded(rma)
 	}
 	c.endpoint.wake()
 }

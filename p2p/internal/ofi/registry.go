@@ -73,11 +73,20 @@ func (r *registry) find(x *export, use libfabric.Use) (found entry, ok bool) {
 	return found, ok
 }
 
-// findLocal returns any registration of the region, or else the refusal of a local one.
+// localUse is the least that this end's own RMA needs. A flush reads device memory as a peer
+// would, under a key that no peer is told.
+func (x *export) localUse() libfabric.Use {
+	if transport.OnCPU(x.span) {
+		return libfabric.Local
+	}
+	return libfabric.Readable
+}
+
+// findLocal returns any registration that is good for localUse, or else the refusal of that.
 func (r *registry) findLocal(x *export) (found entry, ok bool) {
 	for _, use := range uses {
 		found, ok = r.find(x, use)
-		if ok && found.whyNot == nil {
+		if ok && found.whyNot == nil || use == x.localUse() {
 			break
 		}
 	}
@@ -185,12 +194,13 @@ func (c *conn) Register(memory transport.Export) transport.Local {
 	if local, ok := c.Known(memory); ok {
 		return local
 	}
-	return c.endpoint.registry.obtain(memory.(*export), libfabric.Local).local()
+	x := memory.(*export)
+	return c.endpoint.registry.obtain(x, x.localUse()).local()
 }
 
 func (e entry) local() transport.Local {
 	if e.Registration == nil {
 		return transport.Local{WhyNot: e.whyNot}
 	}
-	return transport.Local{Address: e.Address, Descriptor: e.Descriptor, Shortest: e.Shortest}
+	return transport.Local{Address: e.Address, Descriptor: e.Descriptor, Shortest: e.Shortest, OnDevice: e.dmabuf != nil, Remote: e.Remote, Key: e.Key}
 }

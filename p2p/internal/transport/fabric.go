@@ -37,6 +37,9 @@ type Local struct {
 	Address, Descriptor uintptr
 	// Shortest is the fewest bytes in one [Access].
 	Shortest int
+	// OnDevice is set for memory that needs a flush, which reads it at Remote under Key.
+	OnDevice    bool
+	Remote, Key uint64
 	// WhyNot is set if the NIC cannot reach the region.
 	WhyNot error
 }
@@ -63,5 +66,7 @@ type RMABatch struct {
 // Progress is how far a batch has come.
 type Progress struct {
 	Posted, Ended int
-	Err           error
+	// Flushing is set once the data has moved. Further accesses, which the transport has appended, are flushes.
+	Flushing bool
+	Err      error
 }
