@@ -11,6 +11,8 @@ type (
 	Part = driver.Part
 	// WindowOptions tunes a window. The zero value asks for a symmetric one.
 	WindowOptions = driver.WindowOptions
+	// Route says how a communicator's data reaches a rank, and why.
+	Route = driver.Route
 )
 
 // The data types.

@@ -58,6 +58,26 @@ func (c *Comm) Transports() []Transport {
 	return nil
 }
 
+// Route says which library, transport and path carry the data between this rank and another, and
+// why. It is local, but may connect to the rank.
+func (c *Comm) Route(ctx context.Context, rank int) (Route, error) {
+	if err := c.life.Hold(); err != nil {
+		return Route{}, c.wrap("Route", err)
+	}
+	defer c.life.Release()
+	router, routes := c.drv.(driver.Router)
+	switch {
+	case rank < 0 || rank >= c.Size():
+		return Route{}, c.wrap("Route", invalid("there is no rank %d among %d", rank, c.Size()))
+	case c.drv.Err() != nil:
+		return Route{}, c.wrap("Route", c.drv.Err())
+	case !routes:
+		return Route{Library: c.Library(), Reason: "it serves all ranks"}, nil
+	}
+	route, err := router.Route(ctx, rank)
+	return route, c.wrap("Route", err)
+}
+
 // Supports says whether every rank's library has the capability, or why not.
 func (c *Comm) Supports(capability device.Capability) device.Support {
 	if support, known := c.support[capability]; known {
@@ -80,10 +100,11 @@ func (c *Comm) Abort(cause error) {
 		cause = fmt.Errorf("%w", cause) // any rank that it names may be one of another group
 	}
 	c.drv.Abort(cause)
+	_ = c.Err() // which Close then need not report
 }
 
 // Err returns why the communicator has been aborted, or nil.
-func (c *Comm) Err() error { return c.drv.Err() }
+func (c *Comm) Err() error { return c.recorder.Reported(c.drv.Err()) }
 
 // Close waits for this rank's calls and leaves the communicator; other ranks that
 // still need this one get an error. It waits for no other rank's Close. Memory is
@@ -132,6 +153,9 @@ func (c *Comm) finalize(ctx context.Context) error {
 func (c *Comm) wrap(op string, err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, errs.ErrAborted) {
+		err = c.recorder.Reported(err)
 	}
 	return errs.Wrap(op, c.Library(), err)
 }

@@ -87,8 +87,8 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if err := c.drv.Err(); err != nil {
 		return err // without failing the stream
 	}
-	if c.recorder == nil {
-		return stream.Submit(c.drv, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
+	if c.recorder == nil { // the bridge has tied the stream to itself, and counts ranks as its user does
+		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
 	}
 	return c.recorder.Queue(ctx, &g.ticket, g.calls, stream, g.spans)
 }

@@ -197,6 +197,12 @@ func (s *Stream) Done() (bool, error) {
 	return done, s.device.wrap("Done", err)
 }
 
+// IsIdle reports, without blocking, whether all the work queued so far has ended, well or not.
+func (s *Stream) IsIdle() bool {
+	done, _ := s.reached(s.issued.Load()) // after an error it is not known to have
+	return done
+}
+
 // outcome says whether the work has succeeded, or why it never will.
 func (s *Stream) outcome(work uint64) (bool, error) {
 	done, err := s.reached(work)

@@ -153,6 +153,11 @@ func (e *Engine) Address() string { return e.transports[TCP].Address() }
 // Secret returns the secret that peers pass to [Engine.Dial].
 func (e *Engine) Secret() string { return e.options.Secret }
 
+// Transports returns those that the engine connects and accepts on, in the order in which it tries them.
+func (e *Engine) Transports() []Transport {
+	return slices.DeleteFunc(slices.Clone(preference), func(name Transport) bool { return !e.offers(name) })
+}
+
 // Peers returns the peers that are not lost, whether they were added here or connected by themselves.
 func (e *Engine) Peers() []*Peer {
 	e.mu.Lock()

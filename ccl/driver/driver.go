@@ -9,6 +9,7 @@ package driver
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"sync/atomic"
@@ -177,6 +178,29 @@ type Announcer interface {
 type Transporter interface {
 	// Transports names, in order, those that have carried any of this rank's data.
 	Transports() []Transport
+}
+
+// Route says how a communicator's data reaches a rank, and why.
+type Route struct {
+	// Library is the one that carries it. The rest of the way is that library's own choice, unless Transport is set.
+	Library   string
+	Transport Transport
+	// Path is one of package p2p's, such as "rdma" or "sockets".
+	Path   string
+	Reason string
+}
+
+func (r Route) String() string {
+	if r.Transport == "" {
+		return fmt.Sprintf("%s: %s", r.Library, r.Reason)
+	}
+	return fmt.Sprintf("%s, %s, %s: %s", r.Library, r.Transport, r.Path, r.Reason)
+}
+
+// Router is for a communicator that reaches its ranks in different ways.
+type Router interface {
+	// Route is local, and may connect. The rank exists.
+	Route(ctx context.Context, rank int) (Route, error)
 }
 
 var drivers registry.Registry[Driver]

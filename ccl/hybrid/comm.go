@@ -2,53 +2,47 @@ package hybrid
 
 import (
 	"context"
-	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/ccl/hybrid/internal/network"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/lifetime"
-	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health/board"
-	"github.com/halyard/halyard/internal/cluster/peers"
 	"github.com/halyard/halyard/internal/cluster/recorder"
-	"github.com/halyard/halyard/internal/cluster/streamq"
+	"github.com/halyard/halyard/internal/cluster/streamq/callq"
 	"github.com/halyard/halyard/p2p"
 )
 
 // comm is one rank of a communicator.
 //
-// Calls run one at a time, in the order of their turns, and only the running call uses the
-// pipeline slots. The only locks are the queue's: placing, then mu.
+// One call at a time is issued, and owns the pipeline. One step at a time runs, and owns the team
+// and the network. On the CPU these are one goroutine. The only lock is a GPU's turn.
 type comm struct {
-	life        lifetime.Handle
-	config      driver.Config
-	device      *device.Device
-	rank, ranks int
+	life         lifetime.Handle
+	config       driver.Config
+	device, host *device.Device
+	rank, ranks  int
 	topology
 	island   *ccl.Comm // nil on an island of one
-	mesh     *peers.Mesh
+	network  *network.Network
 	board    *board.Board
-	gates    *streamq.Pool
 	recorder *recorder.Recorder
 
-	// alive is cancelled once the watcher has seen a failure and stopped all traffic.
+	// alive is cancelled once the watcher has seen a failure.
 	alive context.Context
 
-	// Calls take numbered turns when they are made, and run in that order.
-	turns    atomic.Uint64
-	finished wait.Counter
-	queue    queue
+	calls callq.Queue // on the CPU
+	gpu   *gpu        // nil there
 
-	// These belong to the call whose turn it is.
-	slots    [2]pipelineSlot
-	messages []message
-	workers  sync.WaitGroup
-	stage    device.Span // for package average
-	widened  []extent    // the parts of an average that need a wide sum
+	pipeline
+	team  team
+	spill spill
+	// These run the messages between islands while the caller runs those within its own.
+	exchangeBeside func()
+	beside         sync.WaitGroup
+	besideErr      error
 }
 
 var _ interface {
@@ -59,114 +53,104 @@ var _ interface {
 	driver.Announcer
 	driver.Tracker
 	driver.Transporter
+	driver.Router
 } = (*comm)(nil)
 
 func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	if stream != nil {
-		return c.enqueue(calls, stream)
+	if c.gpu != nil {
+		return c.gpu.run(ctx, calls, stream)
 	}
-	return c.inTurn(ctx, c.turns.Add(1)-1, func() error { return c.run(ctx, calls) })
+	return c.calls.Run(ctx, calls, stream)
 }
 
-// inTurn aborts the communicator if the work fails or is cancelled.
-func (c *comm) inTurn(ctx context.Context, turn uint64, work func() error) error {
-	defer c.finished.Increment()
-	// The error is read last: cancelled calls are counted as finished out of turn.
-	err := wait.Until(ctx, func() (bool, error) { return c.finished.Load() >= turn, c.Err() },
-		func(time.Duration) { c.finished.Sleep(turn, wait.MaxSleep) })
-	if err == nil {
-		err = work()
-	}
-	if err != nil {
-		return c.fail(ctx, err)
-	}
-	return nil
-}
-
-func (c *comm) run(ctx context.Context, calls []driver.Call) error {
-	for i := range calls {
-		switch call := &calls[i]; call.Kind {
-		case driver.Send:
-			c.messages = append(c.messages, message{peer: call.Peer, span: call.Send, signature: recorder.Signature(call), outgoing: true})
-		case driver.Recv:
-			c.messages = append(c.messages, message{peer: call.Peer, span: call.Recv, signature: recorder.Signature(call)})
-		default:
-		}
-	}
-	if err := c.sendRecv(ctx, userChannel); err != nil {
+func (c *comm) runOnCPU(ctx context.Context, calls []driver.Call) error {
+	if err := c.issue(ctx, calls, nil); err != nil {
 		return err
 	}
+	return c.network.Flush(ctx, c.hasServed)
+}
+
+// issue runs the calls on the CPU, or queues them on a GPU's stream.
+func (c *comm) issue(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	c.ctx, c.stream = ctx, stream
+	c.sendAndReceive(calls)
 	for i := range calls {
-		if call := &calls[i]; call.Kind != driver.Send && call.Kind != driver.Recv {
-			if err := c.collective(ctx, *call); err != nil {
-				return err
-			}
+		if !isMessage(&calls[i]) {
+			c.collective(&calls[i])
 		}
 	}
-	return nil
+	return c.finishIssue()
 }
 
 // collective has every rank hear from every other, directly or not, so that none succeeds if their
 // calls differ. Within a machine, package ccl has compared them.
-func (c *comm) collective(ctx context.Context, call driver.Call) error {
-	signature := recorder.Signature(&call)
-	movesNothing := call.Count == 0 && call.Kind != driver.AllToAllV
-	partial := call.Kind == driver.Broadcast || call.Kind == driver.Gather || call.Kind == driver.Scatter
-	if call.Kind >= driver.Barrier || (movesNothing || partial) && c.config.Group.Machines() > 1 {
-		word := c.slots[0].scratch.Slice(0, 1)
-		if err := c.move(ctx, driver.Call{Kind: driver.Barrier, Type: driver.Uint8, Count: 1, Send: word, Recv: word}, signature); err != nil {
-			return err
-		}
-	}
-	if movesNothing {
-		return nil
-	}
-	return c.move(ctx, call, signature)
-}
-
-func (c *comm) move(ctx context.Context, call driver.Call, signature uint64) error {
-	for i := range c.slots {
-		c.slots[i].call, c.slots[i].signature = call, signature
-	}
-	switch call.Kind {
-	case driver.Gather, driver.Scatter, driver.AllToAll, driver.AllToAllV:
-		return c.exchange(ctx, &call)
-	case driver.Broadcast:
-		return c.pipeline(ctx, broadcasting, call.Count)
-	case driver.AllGather:
-		return c.pipeline(ctx, gathering, call.Count)
+func (c *comm) collective(call *driver.Call) {
+	c.call, c.signature = call, recorder.Signature(call)
+	c.size = call.Type.Size()
+	switch {
+	case call.Kind >= driver.Barrier:
+		c.barrier()
+	case call.Count == 0 && call.Kind != driver.AllToAllV:
+		c.barrierBetweenMachines()
+	case call.Kind == driver.AllReduce || call.Kind == driver.Reduce:
+		c.reduce()
+	case call.Kind == driver.ReduceScatter:
+		c.reduceScatter()
+	case call.Kind == driver.Broadcast:
+		c.broadcast()
+	case call.Kind == driver.AllGather:
+		c.allGather()
+	case call.Kind.Rooted():
+		c.barrierBetweenMachines()
+		c.exchangeBlocks()
 	default:
-		return c.reduce(ctx, call)
+		c.exchangeBlocks()
 	}
+	c.drain()
 }
 
 func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {
 	return c.Run(ctx, []driver.Call{{Kind: kind}}, nil)
 }
 
-func (c *comm) Transports() (names []p2p.Transport) {
-	for transport, totals := range c.mesh.Stats().Transports {
-		if totals.Transfers > 0 {
-			names = append(names, transport)
-		}
+func (c *comm) Progress() (begun, finished uint64) {
+	if c.gpu != nil {
+		return c.gpu.progress()
 	}
-	slices.Sort(names)
-	return names
+	return c.calls.Progress()
+}
+
+func (c *comm) Transports() []p2p.Transport { return c.network.Transports() }
+
+func (c *comm) Route(ctx context.Context, rank int) (driver.Route, error) {
+	switch {
+	case c.places[rank].island != c.ownIsland:
+		route, err := c.network.Route(ctx, rank)
+		return driver.Route{Library: bridge{}.Name(), Transport: route.Transport, Path: string(route.Path), Reason: route.Reason}, err
+	case c.island != nil:
+		return driver.Route{Library: c.island.Library(), Reason: "the rank is in this one's island"}, nil
+	default:
+		return driver.Route{Library: bridge{}.Name(), Reason: "it is this rank"}, nil
+	}
 }
 
 // idle waits for every call that has been made so far.
 func (c *comm) idle(ctx context.Context) error {
-	turns := c.turns.Load()
-	return wait.For(ctx, func() bool { return c.finished.Load() >= turns })
+	if c.gpu != nil {
+		return c.gpu.idle(ctx)
+	}
+	return c.calls.Turns.AwaitIdle(ctx)
 }
 
 func (c *comm) Finalize(ctx context.Context) error {
-	if err := c.idle(ctx); err != nil {
-		return err
+	err := c.idle(ctx)
+	if err == nil && c.gpu != nil {
+		err = c.gpu.steps.AwaitIdle(ctx)
 	}
-	c.queue.worker.Wait()
-	c.board.Finalize()
-	return nil
+	if err == nil {
+		c.board.Finalize()
+	}
+	return err
 }
 
 func (c *comm) Close() error { return c.life.Close() }

@@ -1,136 +1,144 @@
 package hybrid
 
 import (
-	"context"
+	"math"
 	"slices"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/ccl/hybrid/internal/network"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 )
 
-// message is a send to, or a receive from, any rank.
-type message struct {
-	peer      int
-	span      device.Span
-	signature uint64
-	outgoing  bool
-}
+// fewestPeers is the least that a round of an exchange serves at once.
+const fewestPeers = 8
 
-// sendRecv runs the pending messages concurrently: by the island's library inside it, by p2p outside.
-func (c *comm) sendRecv(ctx context.Context, channel uint64) error {
-	if len(c.messages) == 0 {
-		return nil
+// exchangeBlocks is for the collectives in which each block has one destination. Two ranks
+// meet in the same round, so that one whose output is its input can save what the round overwrites.
+func (c *comm) exchangeBlocks() {
+	from, to := c.blocks(c.rank)
+	if from.Len() != to.Len() && c.err == nil {
+		c.err = errs.New(errs.ErrInvalidArgument, "sends itself %d bytes, but expects %d", from.Len(), to.Len())
 	}
-	defer func() { clear(c.messages); c.messages = c.messages[:0] }()
-	p := &c.slots[0]
-	defer func(own uint64) { p.channel = own }(p.channel)
-	p.channel = channel
-	for _, m := range c.messages {
-		switch {
-		case c.island != nil && c.places[m.peer].island == c.ownIsland:
-		case m.outgoing:
-			p.postSend(m.peer, m.span, m.signature)
-		default:
-			p.postRecv(m.peer, m.span, m.signature)
+	peers := min(max(c.chunkBytes()/max(c.call.Count*c.size, shortestSlice), fewestPeers), c.ranks)
+	if c.call.Kind == driver.AllToAllV {
+		peers = min(2*fewestPeers, c.ranks)
+	}
+	piece := c.chunkBytes() / peers &^ (largestElement - 1)
+	if c.gpu == nil && !c.overwrites() { // nothing is staged, so no peer need wait for another
+		peers, piece = c.ranks, math.MaxInt
+	}
+	for first := 0; first < c.ranks; first += peers {
+		for offset := 0; c.err == nil && c.exchangeRound(extent{first, min(first+peers, c.ranks)}, offset, piece); {
+			offset += piece
 		}
 	}
-	local := func(m message) bool { return c.places[m.peer].island == c.ownIsland && m.span.Len() > 0 }
-	if c.island != nil && p.postErr == nil && slices.ContainsFunc(c.messages, local) {
-		p.postErr = c.onIsland(ctx, func(g *ccl.Group) {
-			for _, m := range c.messages {
-				switch {
-				case !local(m):
-				case m.outgoing:
-					g.Send(m.span, ccl.Uint8, c.places[m.peer].islandRank)
-				default:
-					g.Recv(m.span, ccl.Uint8, c.places[m.peer].islandRank)
-				}
+	c.copy(to, from)
+	c.exchangeInIsland()
+}
+
+func (c *comm) overwrites() bool { return !c.call.Kind.Rooted() && c.call.Send.Overlaps(c.call.Recv) }
+
+// exchangeRound moves a piece of each block with the ranks whose sum with this one lies in the range. It reports whether any has more.
+func (c *comm) exchangeRound(sums extent, offset, piece int) (more bool) {
+	k := c.nextChunk()
+	for sum := sums.from; sum < sums.to; sum++ {
+		peer := (sum - c.rank + c.ranks) % c.ranks
+		if c.places[peer].island == c.ownIsland {
+			continue
+		}
+		from, to := c.blocks(peer)
+		more = more || max(from.Len(), to.Len())-offset > piece
+		for i, block := range [...]device.Span{from, to} {
+			p := network.Part{
+				Peer: peer, Outgoing: i == 0, Continues: offset > 0, Direct: c.goesDirectly(block.Len()),
+				Data: clip(block, offset, piece), Signature: c.signature, Length: block.Len(),
 			}
-		})
-	}
-	return p.complete(ctx)
-}
-
-func (c *comm) onIsland(ctx context.Context, record func(*ccl.Group)) error {
-	if c.island == nil {
-		return nil
-	}
-	if err := c.island.Group(ctx, nil, record); err != nil {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		return c.fromIsland(err)
-	}
-	return nil
-}
-
-// exchange is for the collectives in which each block has one destination. It goes in
-// rounds, so that a rank whose output is its input can save what a round overwrites.
-func (c *comm) exchange(ctx context.Context, call *driver.Call) error {
-	scratch, signature := c.slots[0].scratch, c.slots[0].signature
-	piece := max(scratch.Len()/c.ranks, 1)
-	saves := call.Send.Overlaps(call.Recv) && (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV)
-	from, to := c.blocks(call, c.rank)
-	if from.Len() != to.Len() {
-		return errs.New(errs.ErrInvalidArgument, "sends itself %d bytes, but expects %d", from.Len(), to.Len())
-	}
-	if err := c.copy(to, from); err != nil {
-		return err
-	}
-	for offset := 0; ; offset += piece {
-		for step := 1; step < c.ranks; step++ { // so that not all begin with the same peer
-			peer := (c.rank + step) % c.ranks
-			from, to := c.blocks(call, peer)
 			// Only the two ends of a part know its length, so they compare that even if it is 0.
-			compares := call.Kind == driver.AllToAllV && offset == 0
-			sent, received := signature+uint64(from.Len()), signature+uint64(to.Len())
-			from = clip(from, offset, piece)
-			if from.Len() > 0 || compares {
-				if saves {
-					saved := scratch.Slice(peer*piece, from.Len())
-					if err := c.copy(saved, from); err != nil {
-						return err
-					}
+			if p.Data.Len() > 0 || c.call.Kind == driver.AllToAllV && offset == 0 {
+				c.addPart(k, &p, c.overwrites())
+			}
+		}
+	}
+	c.submit(k)
+	return more
+}
+
+// addPart has the chunk's step move the part, by way of a stage where it must.
+func (c *comm) addPart(k *chunk, p *network.Part, save bool) {
+	switch {
+	case !p.Outgoing:
+		p.Data = c.incoming(k, p.Data, p.Direct)
+	case save:
+		p.Data = c.saved(k, p.Data, p.Direct)
+	default:
+		p.Data = c.outgoing(k, p.Data, p.Direct)
+	}
+	k.step.run, k.step.parts = (*team).exchange, append(k.step.parts, *p)
+}
+
+// exchangeInIsland goes in pieces even where nothing is saved, since only some ranks may work in place.
+func (c *comm) exchangeInIsland() {
+	piece := c.chunkBytes() / len(c.islandRanks())
+	for offset, more := 0, c.island != nil; more && c.err == nil; offset += piece {
+		more = false
+		for i, peer := range c.islandRanks() {
+			if from, to := c.blocks(peer); peer != c.rank {
+				more = more || max(from.Len(), to.Len())-offset > piece
+				from, to = clip(from, offset, piece), clip(to, offset, piece)
+				if saved := c.scratch.Slice(i*piece, from.Len()); c.overwrites() {
+					c.addCopy(saved, from)
 					from = saved
 				}
-				c.messages = append(c.messages, message{peer: peer, span: from, signature: sent, outgoing: true})
-			}
-			to = clip(to, offset, piece)
-			if to.Len() > 0 || compares {
-				c.messages = append(c.messages, message{peer: peer, span: to, signature: received})
+				c.messages = append(c.messages, message{peer, from, true, 0}, message{peer, to, false, 0})
 			}
 		}
-		if len(c.messages) == 0 {
-			return nil
-		}
-		if err := c.sendRecv(ctx, firstSlotChannel); err != nil {
-			return err
-		}
+		c.runIslandMessages()
+		c.messages = emptied(c.messages)
 	}
+}
+
+func (c *comm) runIslandMessages() {
+	if !slices.ContainsFunc(c.messages, c.isForIsland) {
+		return
+	}
+	c.onIsland(func(g *ccl.Group) {
+		for _, m := range c.messages {
+			switch {
+			case !c.isForIsland(m):
+			case m.outgoing:
+				g.Send(m.span, ccl.Uint8, c.places[m.peer].islandRank)
+			default:
+				g.Recv(m.span, ccl.Uint8, c.places[m.peer].islandRank)
+			}
+		}
+	})
+}
+
+func (c *comm) isForIsland(m message) bool {
+	return c.island != nil && c.places[m.peer].island == c.ownIsland && m.span.Len() > 0
 }
 
 // blocks returns what this rank sends to the peer, and where it receives from it.
-func (c *comm) blocks(call *driver.Call, peer int) (from, to device.Span) {
-	size, atRoot := call.Type.Size(), c.rank == call.Peer
-	block := func(span device.Span) device.Span { return span.Slice(peer*call.Count*size, call.Count*size) }
+func (c *comm) blocks(peer int) (from, to device.Span) {
+	call, block := c.call, extent{peer, peer + 1}.times(c.call.Count)
 	switch call.Kind {
 	case driver.AllToAllV:
 		sent, received := call.SendParts[peer], call.RecvParts[peer]
-		return call.Send.Slice(sent.Offset*size, sent.Count*size), call.Recv.Slice(received.Offset*size, received.Count*size)
+		return c.of(call.Send, extent{sent.Offset, sent.Offset + sent.Count}), c.of(call.Recv, extent{received.Offset, received.Offset + received.Count})
 	case driver.AllToAll:
-		return block(call.Send), block(call.Recv)
+		return c.of(call.Send, block), c.of(call.Recv, block)
 	case driver.Gather:
 		if peer == call.Peer {
 			from = call.Send
 		}
-		if atRoot {
-			to = block(call.Recv)
+		if c.rank == call.Peer {
+			to = c.of(call.Recv, block)
 		}
 	default:
-		if atRoot {
-			from = block(call.Send)
+		if c.rank == call.Peer {
+			from = c.of(call.Send, block)
 		}
 		if peer == call.Peer {
 			to = call.Recv
@@ -143,12 +151,4 @@ func (c *comm) blocks(call *driver.Call, peer int) (from, to device.Span) {
 func clip(span device.Span, offset, length int) device.Span {
 	offset = min(offset, span.Len())
 	return span.Slice(offset, min(length, span.Len()-offset))
-}
-
-// copy skips data that is in place already.
-func (c *comm) copy(to, from device.Span) error {
-	if to.Len() == 0 || to.Overlaps(from) {
-		return nil
-	}
-	return c.device.Copy(to, from)
 }

@@ -5,24 +5,61 @@ import (
 	"context"
 	"errors"
 
+	"github.com/halyard/halyard/ccl/hybrid/internal/network"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 )
 
 func (c *comm) Abort(cause error) {
+	if blame := c.islandBlame(); blame != nil && c.board.Err() == nil {
+		cause = blame // it came first, and a stream that it has failed passes it on as this rank's
+	}
+	c.abort(cause)
+}
+
+func (c *comm) abort(cause error) {
 	c.board.Abort(cause)
 	c.board.View().Wake()
 }
 
-func (c *comm) Err() error { return c.board.Err() }
+// Err includes the failure of a GPU's island, whose calls on a stream return before they can tell.
+func (c *comm) Err() error {
+	if err := c.board.Err(); err != nil {
+		return err
+	}
+	if blame := c.islandBlame(); blame != nil {
+		return remoteerr.Aborted(blame)
+	}
+	return nil
+}
+
+func (c *comm) islandBlame() *errs.RankError {
+	if c.gpu == nil || c.island == nil || c.island.Err() == nil {
+		return nil
+	}
+	return remoteerr.Blame(c.rank, c.ranks, c.fromIsland(c.island.Err()))
+}
+
+// agreed waits until a failure that only the island knows of is that of all ranks.
+func (c *comm) agreed(ctx context.Context, result error) error {
+	blame := c.islandBlame()
+	if blame == nil || !errors.Is(result, errs.ErrAborted) {
+		return result
+	}
+	return c.fail(ctx, blame)
+}
 
 const islandCauseWaits = 4
 
 // fail aborts the communicator for a call that has begun, and returns the error that all ranks report.
 func (c *comm) fail(ctx context.Context, err error) error {
+	if blame := c.islandBlame(); blame != nil && errors.Is(err, errs.ErrAborted) {
+		err = blame
+	}
 	switch {
-	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+	case c.board.Err() != nil || ctx.Err() != nil && errors.Is(err, ctx.Err()):
 	case errors.Is(err, errs.ErrPeerLost):
 		err = cmp.Or(c.board.AwaitCause(ctx), err)
 	case c.abortedByAnother(err): // it may be asking the others who is at fault
@@ -36,7 +73,7 @@ func (c *comm) fail(ctx context.Context, err error) error {
 	if c.Err() == nil {
 		err = c.config.Explain(ctx, err)
 	}
-	c.Abort(err)
+	c.abort(err)
 	return wait.Ended(ctx, c.Err())
 }
 
@@ -71,44 +108,46 @@ func (c *comm) ownVote(result error) error {
 }
 
 // startWatching subscribes to the health service, so that a failure ends every wait, even between calls.
-func (c *comm) startWatching() {
-	var cancel context.CancelCauseFunc
-	c.alive, cancel = context.WithCancelCause(context.Background())
+func (c *comm) startWatching(cancel context.CancelCauseFunc) {
 	var stopping health.Task
 	stop := func(cause error) {
-		c.Abort(cause)
+		cause = c.fail(context.Background(), cause)
 		if c.island != nil {
-			c.island.Abort(c.Err())
+			c.island.Abort(cause)
 		}
-		_ = c.mesh.Close() // fails what is pending; the communicator's Close tries again
-		cancel(c.Err())
+		cancel(cause)
+		c.network.Stop()
 	}
 	unsubscribe := c.board.View().Watch(func() {
 		if c.alive.Err() != nil {
 			return
 		}
-		if err := cmp.Or(c.Err(), c.device.Err(), c.mesh.Starved()); err != nil {
+		if err := cmp.Or(c.Err(), c.device.Err(), c.network.Starved()); err != nil {
 			stopping.Try(func() { stop(err) })
 		}
 	})
 	c.life.Settle = func(context.Context) error {
 		unsubscribe()
 		stopping.Wait()
-		cancel(cmp.Or(c.Err(), errs.ErrClosed))
+		if err := c.Err(); err != nil && c.alive.Err() == nil {
+			stop(err) // or a stream may wait for the island for good
+		}
 		return nil
 	}
 }
 
-// awaits reports whether a call is waiting for the rank's message, or for it to take one. The
+// awaits reports whether a call is waiting for the rank's data, or for it to take some. The
 // island's library does not tell, so there it may be.
 func (c *comm) awaits(rank int) bool {
-	if c.places[rank].island == c.ownIsland {
+	return c.places[rank].island == c.ownIsland || c.network.Awaits(rank)
+}
+
+// hasServed reports whether a peer that was lost before it acknowledged our data may have gone
+// because it had all of it. In a collective this rank's result does not depend on that.
+func (c *comm) hasServed(peer int, channel network.Channel) bool {
+	if channel == network.Collectives {
 		return true
 	}
-	for i := range c.slots {
-		if c.slots[i].awaited.Load() == int64(rank)+1 {
-			return true
-		}
-	}
-	return false
+	served, _ := c.board.AwaitCauseOr(c.alive, func() bool { return c.recorder.HasServed(peer) })
+	return served
 }

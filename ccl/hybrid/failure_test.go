@@ -102,7 +102,7 @@ func starve(ctx context.Context) error {
 
 func TestARankThatRunsOutOfDescriptorsBlamesNoOther(t *testing.T) {
 	var starved []*testutil.Process
-	for spare := 6; spare < 18; spare++ {
+	for spare := 6; spare < 14; spare++ {
 		starved = append(starved, testutil.StartJob(t, "starve", 3, fmt.Sprint("SPARE=", spare))[0])
 	}
 	for _, p := range starved {

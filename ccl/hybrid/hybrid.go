@@ -3,27 +3,28 @@
 // where it is needed; its name is "hybrid". It exports nothing.
 //
 // The ranks that one library can serve form an island, and use that library among
-// themselves. Between islands, data moves through package p2p and is reduced on the
-// CPU. A large collective goes in chunks, each in three stages: the island prepares
-// a slice on each of its ranks, the ranks that hold the same elements in different
-// islands exchange them, and the island shares the result. Two chunks are under way
-// at a time.
+// themselves. A collective goes in chunks, each in three phases: the island prepares a slice for
+// each of its lanes, the lanes exchange those with other islands and reduce them on the CPU,
+// and the island shares the result. On a GPU the first and last phases are queued on the
+// caller's stream, and a worker carries out the second.
 package hybrid
 
 import (
 	"cmp"
 	"context"
 	"slices"
+	"unsafe"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/ccl/hybrid/internal/network"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/binding/average"
+	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/health/board"
-	"github.com/halyard/halyard/internal/cluster/peers"
 	"github.com/halyard/halyard/internal/cluster/recorder"
-	"github.com/halyard/halyard/internal/cluster/streamq"
+	"github.com/halyard/halyard/internal/cluster/streamq/callq"
 )
 
 func init() { driver.RegisterBridge(bridge{}) }
@@ -53,11 +54,14 @@ func (bridge) NewComm(ctx context.Context, config driver.Config) (driver.Comm, e
 }
 
 func (c *comm) setUp(ctx context.Context) (err error) {
-	group, logger := c.config.Group, c.config.Logger
+	group := c.config.Group
 	c.topology, err = findIslands(ctx, c.config)
 	if err != nil {
 		return err
 	}
+	var cancel context.CancelCauseFunc
+	c.alive, cancel = context.WithCancelCause(context.Background())
+	c.life.DeferFoundation(func() error { cancel(errs.ErrClosed); return nil })
 	if err := group.Vote(ctx, c.prepare()); err != nil {
 		return err
 	}
@@ -69,36 +73,37 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	c.life.Defer(c.board.Close)
-	options := peers.Options{
-		Transport: c.config.Transport, CloseTimeout: c.device.Options().CloseTimeout, Logger: logger,
-		Near: c.device.Info().BusID,
-	}
-	c.mesh, err = peers.New(ctx, group, options)
+	c.network, err = network.New(ctx, network.Config{
+		Group: group, Device: c.device, Host: c.host, Transport: c.config.Transport, Logger: c.config.Logger,
+		Islands: c.islands, AreNeighbours: c.areNeighbours, StageBytes: len(c.chunks) * c.stageBytes(), Err: c.Err, Lost: c.board.Lost,
+	})
 	if err != nil {
 		return err
 	}
-	c.life.Defer(c.mesh.Close)
-	c.startWatching()
+	c.life.Defer(c.network.Close)
+	for i := range c.chunks {
+		if stage := c.network.Stage(); stage.Len() > 0 {
+			c.chunks[i].deviceStage = stage.Slice(i*c.stageBytes(), c.stageBytes())
+		}
+	}
+	c.startWatching(cancel)
 	isRemote := func(rank int) bool { return group.Machine(rank) != group.Machine(c.rank) }
-	c.recorder.SetBridge(recorder.Bridge{Awaits: c.awaits, WideIsland: slices.ContainsFunc(c.islandRanks(), isRemote)})
+	c.recorder.SetBridge(recorder.Bridge{Awaits: c.awaits, Agreed: c.agreed, WideIsland: slices.ContainsFunc(c.islandRanks(), isRemote)})
 	return nil
 }
 
-// prepare allocates all that calls will need: on a GPU, an allocation may wait for a blocked stream.
+// prepare allocates all that calls will need: on a GPU, an allocation may wait for a stream that stands at a gate.
 func (c *comm) prepare() (err error) {
-	c.gates, err = streamq.NewPool(c.device)
+	c.host, err = device.OpenDriver(host.Driver(), 0, c.device.Options())
 	if err != nil {
 		return err
 	}
-	c.life.Defer(c.gates.Close)
-	// alloc does nothing after the first failure.
-	alloc := func(kind device.MemoryKind, size int) device.Span {
-		if c.device.Info().HostAccessible {
-			kind = device.DeviceMemory // whose pages cost nothing until they are used
-		}
+	c.life.Defer(c.host.Close)
+	// alloc does nothing after the first failure. Pages of the CPU's memory cost nothing until they are used.
+	alloc := func(on *device.Device, kind device.MemoryKind, size int) device.Span {
 		var buffer *device.Buffer
 		if err == nil {
-			buffer, err = c.device.Alloc(kind, size)
+			buffer, err = on.Alloc(kind, size)
 		}
 		if err != nil {
 			return device.Span{}
@@ -106,17 +111,25 @@ func (c *comm) prepare() (err error) {
 		c.life.Defer(buffer.Close)
 		return buffer.Span()
 	}
-	c.stage = alloc(device.PinnedMemory, average.StageBytes)
-	for i := range c.slots {
-		p := &c.slots[i]
-		p.comm, p.channel = c, firstSlotChannel+uint64(i)
-		p.scratch = alloc(device.DeviceMemory, c.chunkSize())
-		p.inbox = alloc(device.PinnedMemory, c.longestSlice())
-		if !c.device.Info().HostAccessible {
-			p.staged = alloc(device.PinnedMemory, c.longestSlice())
-		}
+	c.life.Defer(c.spill.close)
+	c.scratch, c.terms = alloc(c.device, device.DeviceMemory, c.chunkBytes()), alloc(c.device, device.DeviceMemory, c.chunkBytes())
+	c.token = alloc(c.device, device.DeviceMemory, 1)
+	c.team = team{comm: c, extents: make([]extent, len(c.islands)), sources: make([]unsafe.Pointer, 0, c.widest)}
+	for i := range c.team.sums {
+		c.team.sums[i] = alloc(c.host, device.DeviceMemory, widestGrowth*c.chunkBytes())
 	}
-	return err
+	c.exchangeBeside = c.runBeside
+	if c.device.Info().HostAccessible {
+		c.chunks[0].hostStage = alloc(c.device, device.DeviceMemory, c.stageBytes())
+		return cmp.Or(err, c.calls.Init(c.device, callq.Library{Err: c.Err, Run: c.runOnCPU, Fail: c.fail}))
+	}
+	for i := range c.chunks {
+		c.chunks[i].hostStage = alloc(c.device, device.PinnedMemory, c.stageBytes())
+	}
+	if err != nil {
+		return err
+	}
+	return c.openGPU()
 }
 
 func (c *comm) formIsland(ctx context.Context) error {

@@ -16,7 +16,7 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-// stallingBackend calls stall before it records an event.
+// stallingBackend calls stall before it queues a host function.
 type stallingBackend struct {
 	devicedriver.Driver
 	stall func()
@@ -32,9 +32,9 @@ func (b *stallingBackend) Open(index int) (devicedriver.Device, error) {
 	return stallingDevice{dev, b}, err
 }
 
-func (d stallingDevice) RecordEvent(e devicedriver.Event, s devicedriver.Stream) error {
+func (d stallingDevice) HostFunc(s devicedriver.Stream, fn func()) error {
 	d.backend.stall()
-	return d.Device.RecordEvent(e, s)
+	return d.Device.HostFunc(s, fn)
 }
 
 // A driver whose queue is full blocks until the stream moves on, which takes the earlier calls.

@@ -14,10 +14,14 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// Registration can only speed up the island's part, so it succeeds where the island has none.
-
 func (c *comm) islandHas(capability device.Capability) bool {
 	return c.island != nil && c.island.Supports(capability).Supported
+}
+
+// islandRegisters is false on a GPU. The island's calls pair the user's buffers with ours, and NCCL
+// may hang if only some of a call's are registered. Registration is only a hint, so it succeeds anyway.
+func (c *comm) islandRegisters(capability device.Capability) bool {
+	return c.gpu == nil && c.islandHas(capability)
 }
 
 func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
@@ -32,7 +36,7 @@ func (c *comm) MemAlloc(size int) (*device.Buffer, error) {
 }
 
 func (c *comm) Register(span device.Span) (io.Closer, error) {
-	if c.islandHas(ccl.CapRegister) {
+	if c.islandRegisters(ccl.CapRegister) {
 		registration, err := c.island.Register(span)
 		if err == nil {
 			return registration, nil
@@ -53,7 +57,7 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, _ driver.Wi
 	if err := c.agreeOnLength(ctx, span); err != nil {
 		return nil, err
 	}
-	if !c.islandHas(ccl.CapWindowRegister) {
+	if !c.islandRegisters(ccl.CapWindowRegister) {
 		return &window{comm: c}, nil
 	}
 	// The island's calls are on slices, whose offsets differ between its ranks.

@@ -3,27 +3,38 @@ package hybrid
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/cluster/netconn"
 	"github.com/halyard/halyard/job"
 )
 
-// A chunk gives each rank of the widest island about chunkPerRank to send in each step of a ring.
+// A chunk gives each lane about blockBytes for each island, which stays in a core's cache.
 const (
-	chunkPerRank = 512 << 10
+	blockBytes   = 256 << 10
 	largestChunk = 4 << 20
-	// largestElement is what a slice may be longer by than its exact share.
+	// largestElement is the size of the largest data type.
 	largestElement = 8
 )
 
 // topology is which ranks form which islands. Islands are in order of their lowest ranks.
+//
+// The first ranks of each island, as many as the narrowest has, each serve a lane: they carry a slice of a
+// collective's data between islands. The ranks of one lane are a team.
 type topology struct {
-	islands    [][]int
-	places     []place // by rank
-	ownIsland  int     // this rank's island
-	islandRank int     // its rank in that island
-	widest     int     // the size of the largest island
+	islands           [][]int
+	places            []place // by rank
+	ownIsland         int     // this rank's island
+	islandRank        int     // its rank in that island
+	narrowest, widest int
+
+	// Where each rank has a piece of a collective, the pieces lie in the order of byLane: by lane, and
+	// then by island. Lane l has island i's from starts[l*len(islands)+i] on.
+	byLane, starts []int
+	// distances is those between a team's members in each step of a reduce-scatter.
+	distances []int
 }
 
 type place struct{ island, islandRank int }
@@ -50,7 +61,28 @@ func findIslands(ctx context.Context, config driver.Config) (topology, error) {
 	}
 	own := g.places[config.Group.Rank()]
 	g.ownIsland, g.islandRank = own.island, own.islandRank
+	g.formTeams()
 	return g, nil
+}
+
+func (g *topology) formTeams() {
+	g.narrowest = g.widest
+	for _, ranks := range g.islands {
+		g.narrowest = min(g.narrowest, len(ranks))
+	}
+	for lane := range g.narrowest {
+		for _, ranks := range g.islands {
+			g.starts = append(g.starts, len(g.byLane))
+			for i := lane; i < len(ranks); i += g.narrowest {
+				g.byLane = append(g.byLane, ranks[i])
+			}
+		}
+	}
+	g.starts = append(g.starts, len(g.byLane))
+	for distance := len(g.islands); distance > 1; {
+		distance = (distance + 1) / 2
+		g.distances = append(g.distances, distance)
+	}
 }
 
 // islandName is equal for ranks that one library can serve, and empty for a rank on its own.
@@ -72,9 +104,31 @@ func (g *topology) wrap(island int) int {
 	return (island%len(g.islands) + len(g.islands)) % len(g.islands)
 }
 
-func (g *topology) chunkSize() int { return min(chunkPerRank*len(g.islands)*g.widest, largestChunk) }
+// teammate returns the rank of this lane in the island that comes that far after this one.
+func (g *topology) teammate(distance int) int {
+	return g.islands[g.wrap(g.ownIsland+distance)][g.islandRank]
+}
 
-func (g *topology) longestSlice() int { return g.chunkSize()/len(g.islandRanks()) + largestElement }
+// areNeighbours reports whether two ranks exchange slices of large collectives.
+func (g *topology) areNeighbours(a, b int) bool {
+	x, y := g.places[a], g.places[b]
+	return x.islandRank == y.islandRank && x.islandRank < g.narrowest &&
+		(slices.Contains(g.distances, g.wrap(x.island-y.island)) || slices.Contains(g.distances, g.wrap(y.island-x.island)))
+}
+
+// pieces returns which places of byLane a lane has for the islands from..to.
+func (g *topology) pieces(lane, from, to int) extent {
+	return extent{g.starts[lane*len(g.islands)+from], g.starts[lane*len(g.islands)+to]}
+}
+
+// longestLane returns the most pieces that a lane has.
+func (g *topology) longestLane() int { return g.pieces(0, 0, len(g.islands)).len() }
+
+// chunkBytes is the size of the buffers that data passes through. It has room for an element of each of a lane's pieces from each rank of an island.
+func (g *topology) chunkBytes() int {
+	usual := min(blockBytes*len(g.islands)*g.narrowest, largestChunk)
+	return max(usual, max(g.widest*g.longestLane(), len(g.places))*largestElement)
+}
 
 // extent is a range of elements.
 type extent struct{ from, to int }
@@ -84,22 +138,9 @@ func (e extent) len() int { return e.to - e.from }
 // part returns the ith of n nearly equal parts.
 func (e extent) part(i, n int) extent { return extent{e.from + e.len()*i/n, e.from + e.len()*(i+1)/n} }
 
-// owner returns the rank whose slice, in that island, has the element of a chunk that long.
-func (g *topology) owner(island, element, count int) int {
-	size := len(g.islands[island])
-	return g.islands[island][((element+1)*size-1)/count]
-}
+func (e extent) times(factor int) extent { return extent{e.from * factor, e.to * factor} }
 
-// segments cuts this rank's slice of a chunk wherever another island's slices end, so
-// that each piece has one owner in every island.
-func (g *topology) segments(buffer []extent, count int) []extent {
-	chunk := extent{0, count}
-	for left := chunk.part(g.islandRank, len(g.islandRanks())); left.len() > 0; {
-		end := left.to
-		for island, ranks := range g.islands {
-			end = min(end, chunk.part(g.places[g.owner(island, left.from, count)].islandRank, len(ranks)).to)
-		}
-		buffer, left.from = append(buffer, extent{left.from, end}), end
-	}
-	return buffer
+// in returns that range of a span whose elements have the size.
+func (e extent) in(span device.Span, size int) device.Span {
+	return span.Slice(e.from*size, e.len()*size)
 }

@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"rma", "ccl/driver"},
 	{"internal/cluster/recorder", "internal/cluster/streamq/callq"},
 	{"ccl", "internal/binding/average"},
-	{"ccl/host", "ccl/hybrid", "internal/binding/gpuccl"},
+	{"ccl/host", "ccl/hybrid/...", "internal/binding/gpuccl"},
 	{"ccl/nccl", "ccl/mccl"},
 
 	// The entry points of the library, and the conformance suite.

@@ -32,6 +32,9 @@ var elementBytes = [...]int{
 	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
 }
 
+// Size returns the bytes in one element.
+func (t Type) Size() int { return elementBytes[t] }
+
 func (t Type) isFloat() bool { return t >= Float16 }
 
 // Op is the operator that [Reduce] folds with.

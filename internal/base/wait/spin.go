@@ -15,6 +15,7 @@ const (
 	// which a yield longer than contendedYield shows.
 	contendedPauses = 20
 	idlePauses      = 200
+	idleCalls       = 40
 	contendedYield  = 2 * time.Microsecond
 
 	// A rank keeps yielding for rankYieldTime before it sleeps. On a busy hypervisor
@@ -77,6 +78,18 @@ func (s *Spinner) Spin() bool {
 	if s.spins < contendedPauses || s.spins < idlePauses && s.began == 0 && !s.policy.contended.Load() {
 		s.spins++
 		pause()
+		return true
+	}
+	if !s.spent {
+		s.spent = !s.yield()
+	}
+	return !s.spent
+}
+
+// SpinAfterCall is Spin for a wait whose every look is a system call, which is pause enough.
+func (s *Spinner) SpinAfterCall() bool {
+	if s.spins < idleCalls && s.began == 0 && !s.policy.contended.Load() {
+		s.spins++
 		return true
 	}
 	if !s.spent {

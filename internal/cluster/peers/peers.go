@@ -41,29 +41,46 @@ type Mesh struct {
 	callers map[string]*p2p.Peer // the first of each name to connect
 }
 
-// New is collective, with one result for all.
+// New is Open and Join.
 func New(ctx context.Context, group *job.Group, options Options) (*Mesh, error) {
+	m, err := Open(group, options)
+	if err != nil {
+		_, err = group.Exchange(ctx, joinStep, job.Parcel{}, err)
+		return nil, err
+	}
+	if options.Prepare != nil {
+		err = options.Prepare(m.Engine)
+	}
+	if err := m.Join(ctx, group, err); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Open is local, and ignores [Options.Prepare].
+func Open(group *job.Group, options Options) (*Mesh, error) {
 	host := group.Host().String()
 	engine, err := p2p.Open(p2p.Options{
 		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport, Near: options.Near,
 		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // so that the job, whose error names the rank, notices first
 		CloseTimeout: options.CloseTimeout, Logger: options.Logger,
 	})
-	if err == nil && options.Prepare != nil {
-		err = options.Prepare(engine)
+	if err != nil {
+		return nil, err
 	}
+	return &Mesh{Engine: engine, peers: make([]atomic.Pointer[p2p.Peer], group.Size()), callers: map[string]*p2p.Peer{}}, nil
+}
+
+const joinStep = "engines"
+
+// Join makes the engines and their named regions known. It is collective, and fails on all ranks if one passes a failure.
+func (m *Mesh) Join(ctx context.Context, group *job.Group, failure error) (err error) {
 	var mine job.Parcel
-	if err == nil {
-		mine.Data = engine.Metadata()
+	if failure == nil {
+		mine.Data = m.Metadata()
 	}
-	metadata, err := group.Exchange(ctx, "engines", mine, err)
-	if err == nil {
-		return &Mesh{Engine: engine, metadata: metadata, peers: make([]atomic.Pointer[p2p.Peer], group.Size()), callers: map[string]*p2p.Peer{}}, nil
-	}
-	if engine != nil {
-		err = errors.Join(err, engine.Close())
-	}
-	return nil, err
+	m.metadata, err = group.Exchange(ctx, joinStep, mine, failure)
+	return err
 }
 
 // starvedChecks is about a second of the health service's checks.

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,7 +39,11 @@ func (r *Recorder) Closing() (err error) {
 		return nil
 	}
 	if r.needsAudit() && r.comm.Err() == nil {
-		err = r.audit(inquiry{})
+		r.audit(inquiry{})
+	}
+	// Any rank's audit may have found it.
+	if failure := r.comm.Err(); r.isAudited() && errors.Is(failure, errs.ErrInvalidArgument) && !r.reported.Load() {
+		err = failure
 	}
 	r.log.closing.Store(true)
 	if len(r.memory.local) < r.view.Size() {
@@ -46,6 +51,14 @@ func (r *Recorder) Closing() (err error) {
 		r.view.Post(closingNote, data)
 	}
 	return err
+}
+
+// Reported notes that the program has been given the communicator's failure. The recorder may be nil.
+func (r *Recorder) Reported(failure error) error {
+	if r != nil && failure != nil {
+		r.reported.Store(true)
+	}
+	return failure
 }
 
 // closingReport returns nil unless a rank of another machine has said that it is closing.
@@ -70,6 +83,8 @@ func (r *Recorder) HasServed(peer int) bool {
 type Bridge struct {
 	// Awaits reports whether a call may be waiting for data from a rank of another machine.
 	Awaits func(rank int) bool
+	// Agreed returns the error that all ranks report, given the failure that a stream has seen.
+	Agreed func(ctx context.Context, failure error) error
 	// WideIsland says that a vendor's library joins this rank with others between machines.
 	WideIsland bool
 }

@@ -90,7 +90,7 @@ func (r *Recorder) check() {
 		m.warned = m.examining.Try(func() { r.warn(oldest) })
 	case m.waited >= m.nextExam && m.examining.Try(func() { r.abortIfFatal(inquiry{routine: true}) }):
 		m.nextExam = min(4*m.nextExam+firstExam, m.nextExam+health.WarnAfter)
-	case r.needsAudit() && now.Sub(m.auditedAt) >= r.auditPeriod() && m.examining.Try(func() { _ = r.audit(inquiry{routine: true}) }):
+	case r.needsAudit() && now.Sub(m.auditedAt) >= r.auditPeriod() && m.examining.Try(func() { r.audit(inquiry{routine: true}) }):
 		m.auditedAt = now
 	}
 }
@@ -135,27 +135,26 @@ func (r *Recorder) warn(number uint64) {
 	cmp.Or(r.config.Logger, slog.Default()).Warn("halyard: still waiting for other ranks; halyard status shows them all", append(fields, "cause", cause)...)
 }
 
+// isAudited reports whether a library that compares no calls joins this rank with other machines.
+func (r *Recorder) isAudited() bool {
+	bridge := r.monitor.bridge.Load()
+	return r.config.Checks == ChecksNothing && len(r.memory.local) < r.view.Size() || bridge != nil && bridge.WideIsland
+}
+
 // needsAudit reports whether calls have been made that nothing has compared between machines.
 func (r *Recorder) needsAudit() bool {
-	bridge := r.monitor.bridge.Load()
-	unchecked := r.config.Checks == ChecksNothing && len(r.memory.local) < r.view.Size() || bridge != nil && bridge.WideIsland
-	return unchecked && atomic.LoadUint64(&r.log.made) > r.monitor.audited.Load()
+	return r.isAudited() && atomic.LoadUint64(&r.log.made) > r.monitor.audited.Load()
 }
 
 func (r *Recorder) auditPeriod() time.Duration {
 	return min(auditEvery+2*r.perRank(), r.view.Heartbeat()/2)
 }
 
-// audit returns the failure that it has found. The reports that it shares with other ranks are
+// audit aborts the communicator if calls differ. The reports that it shares with other ranks are
 // all taken after it began, so they have this rank's calls.
-func (r *Recorder) audit(q inquiry) error {
+func (r *Recorder) audit(q inquiry) {
 	made := atomic.LoadUint64(&r.log.made)
-	f := r.abortIfFatal(q)
-	if f.Fatal {
-		return r.comm.Err()
-	}
-	if !f.skipped {
+	if f := r.abortIfFatal(q); !f.Fatal && !f.skipped {
 		r.monitor.audited.Store(made)
 	}
-	return nil
 }

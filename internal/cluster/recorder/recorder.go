@@ -65,8 +65,9 @@ type Recorder struct {
 	monitor  monitor
 	examiner examiner
 	// givenUp is set while the last wait on a stream has ended before the call that it awaited.
-	givenUp atomic.Pointer[givenUp]
-	final   atomic.Pointer[[]Total]
+	givenUp  atomic.Pointer[givenUp]
+	final    atomic.Pointer[[]Total]
+	reported atomic.Bool
 }
 
 // New is collective. A failure may be this rank's alone.

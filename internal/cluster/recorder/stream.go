@@ -94,7 +94,7 @@ type givenUp struct {
 // dependency is the recorder as a stream knows it.
 type dependency Recorder
 
-func (d *dependency) Err() error { return d.comm.Err() }
+func (d *dependency) Err() error { return (*Recorder)(d).Reported(d.comm.Err()) }
 
 func (d *dependency) Abort(cause error) { d.comm.Abort(cause) }
 
@@ -104,6 +104,9 @@ func (d *dependency) Waited(ctx context.Context, result error) error {
 		return result
 	}
 	defer r.readers.Release()
+	if bridge := r.monitor.bridge.Load(); bridge != nil && result != nil {
+		result = bridge.Agreed(ctx, result)
+	}
 	r.tracker.poll(r)
 	oldest, pending := r.oldest()
 	if result == nil || !pending || ctx.Err() == nil || r.comm.Err() != nil {

@@ -18,19 +18,21 @@ type Chain struct {
 // Init takes two words.
 func (c *Chain) Init(words *Words) error { return words.take(&c.entered, &c.left) }
 
+// Follow has the stream wait for the calls so far. It is enough for a call that ends before the next is queued.
+func (c *Chain) Follow(stream *device.Stream) error {
+	if calls := c.calls.Load(); c.left.exists() && stream != c.latest && c.left.load() < calls {
+		return stream.WaitValue(c.left.span, calls)
+	}
+	return nil
+}
+
 // Enter comes before a call's work on the stream. If the call is then not queued up to its Leave, no other may follow.
 func (c *Chain) Enter(stream *device.Stream) error {
-	if !c.left.exists() {
-		return nil
-	}
-	calls := c.calls.Load()
-	if stream != c.latest && c.left.load() < calls {
-		if err := stream.WaitValue(c.left.span, calls); err != nil {
-			return err
-		}
+	if err := c.Follow(stream); err != nil || !c.left.exists() {
+		return err
 	}
 	c.latest = stream
-	return stream.WriteValue(c.entered.span, calls+1)
+	return stream.WriteValue(c.entered.span, c.calls.Load()+1)
 }
 
 // Leave follows the call's work. Without stream values, it waits for that.

@@ -4,6 +4,7 @@ package callq
 import (
 	"context"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -85,8 +86,15 @@ func (q *Queue) runBatch(ctx context.Context, b *batch, skip error) error {
 func (b *batch) keep(calls []driver.Call) {
 	b.calls, b.parts = append(b.calls[:0], calls...), b.parts[:0]
 	for i := range b.calls {
-		b.calls[i].SendParts, b.calls[i].RecvParts = b.keepParts(calls[i].SendParts), b.keepParts(calls[i].RecvParts)
+		call := &b.calls[i]
+		call.Send, call.Recv = unowned(call.Send), unowned(call.Recv)
+		call.SendParts, call.RecvParts = b.keepParts(call.SendParts), b.keepParts(call.RecvParts)
 	}
+}
+
+// unowned returns a span that stays usable if its owner's Close begins. The stream keeps the memory in place.
+func unowned(span device.Span) device.Span {
+	return device.SpanOf(unsafe.Slice((*byte)(span.UnsafePointer()), span.Len()))
 }
 
 func (b *batch) keepParts(parts []driver.Part) []driver.Part {

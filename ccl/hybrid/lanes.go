@@ -1,0 +1,112 @@
+package hybrid
+
+import (
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+)
+
+// shortestSlice is the fewest bytes that are worth a lane of their own.
+const shortestSlice = 16 << 10
+
+// lanesFor returns how many lanes carry a call whose elements are not divided by rank.
+func (c *comm) lanesFor(count int) int {
+	if count*c.size < c.narrowest*shortestSlice {
+		return 1
+	}
+	return c.narrowest
+}
+
+// begin returns the chunk that starts at an element, and has at most width of them.
+func (c *comm) begin(from, width, lanes int) *chunk {
+	k := c.nextChunk()
+	k.elements, k.lanes = extent{from, min(from+width, c.call.Count)}, lanes
+	k.step.first = from == 0
+	return k
+}
+
+// slice returns the range of a chunk that a rank of this island carries. Where the chunk has a piece
+// for each rank, it counts in the order of byLane.
+func (c *comm) slice(k *chunk, islandRank int) extent {
+	switch {
+	case islandRank >= k.lanes:
+		return extent{}
+	case k.byRank:
+		return c.pieces(islandRank, 0, len(c.islands)).times(k.elements.len())
+	default:
+		return extent{0, k.elements.len()}.part(islandRank, k.lanes)
+	}
+}
+
+// isEven reports whether all ranks of this island carry equally much, so that one collective serves them all.
+func (c *comm) isEven(k *chunk) bool {
+	if k.lanes != len(c.islandRanks()) {
+		return false
+	}
+	for lane := range k.lanes {
+		if c.slice(k, lane).len() != c.slice(k, 0).len() {
+			return false
+		}
+	}
+	return true
+}
+
+// shareSlices gives every rank of the island all slices of the chunk.
+func (c *comm) shareSlices(k *chunk, whole device.Span) {
+	c.onIsland(func(g *ccl.Group) {
+		if c.isEven(k) {
+			g.AllGather(c.of(whole, c.slice(k, c.islandRank)), whole, c.call.Type)
+			return
+		}
+		for lane := range k.lanes {
+			if slice := c.of(whole, c.slice(k, lane)); slice.Len() > 0 {
+				g.Broadcast(slice, slice, c.call.Type, lane)
+			}
+		}
+	})
+}
+
+// pieceOf returns a rank's elements of the chunk, in a buffer that has a block for each rank.
+func (c *comm) pieceOf(k *chunk, blocks device.Span, rank int) device.Span {
+	return c.of(blocks, extent{rank*c.call.Count + k.elements.from, rank*c.call.Count + k.elements.to})
+}
+
+// packed returns the pieces of the chunk that lie in a range of places in scratch.
+func (c *comm) packed(k *chunk, places extent) device.Span {
+	return c.of(c.scratch, places.times(k.elements.len()))
+}
+
+// ownPlaces returns those of the ranks that this one serves: itself, and any of its island beyond the lanes.
+func (c *comm) ownPlaces() extent { return c.pieces(c.islandRank, c.ownIsland, c.ownIsland+1) }
+
+// withServed has the ranks beyond the lanes each pass a piece to or from the lane that serves them.
+func (c *comm) withServed(k *chunk, own device.Span, toLane bool) {
+	if len(c.islandRanks()) == c.narrowest {
+		return
+	}
+	c.onIsland(func(g *ccl.Group) {
+		move := func(sends bool, piece device.Span, peer int) {
+			if sends {
+				g.Send(piece, c.call.Type, peer)
+			} else {
+				g.Recv(piece, c.call.Type, peer)
+			}
+		}
+		if c.islandRank >= c.narrowest {
+			move(toLane, own, c.islandRank%c.narrowest)
+			return
+		}
+		places := c.ownPlaces()
+		for at := places.from + 1; at < places.to; at++ {
+			move(!toLane, c.packed(k, extent{at, at + 1}), c.places[c.byLane[at]].islandRank)
+		}
+	})
+}
+
+// isInPlace reports whether steps can work on the user's buffer of blocks as it lies.
+func (c *comm) isInPlace() bool { return c.gpu == nil && c.widest == 1 }
+
+// usesChain reports whether a rooted call has so many chunks that passing each from island to
+// island beats a tree, whose root sends or receives it once in each step.
+func (c *comm) usesChain(width int) bool {
+	return c.call.Count/width*(len(c.distances)-1) > len(c.islands)
+}
