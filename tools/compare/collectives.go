@@ -63,11 +63,14 @@ func collectiveSections(ctx context.Context, o options) (times, memory section, 
 	for _, p := range []program{window, c.halyardBench(ranks, "plain", "all_reduce", "-R", "0")} {
 		add("all_reduce/tenfold/"+p.name, []contender{p.tenTimes(huge), p.timed()}, workload{10 * huge.bytes, 1, 3})
 	}
-	add("all_reduce/tcp", timed(
-		c.mpi("Open MPI", c.openMPITimer, append(mpi.OpenMPI(o.openMPI, ranks), "--mca", "pml", "ob1", "--mca", "btl", "self,tcp"), "all_reduce"),
-		c.mpi("MPICH", c.mpichTimer, append(mpi.Hydra(o.mpich, ranks), "-genv", "MPIR_CVAR_NOLOCAL", "1", "-genv", "UCX_TLS", "tcp,self"), "all_reduce"),
-		c.halyardBench(ranks, "plain", "all_reduce", "--transport", "tcp"),
-	), large.slower(3), huge.slower(2))
+	for _, pinned := range []bool{true, false} {
+		suffix := map[bool]string{false: "/unpinned"}[pinned]
+		add("all_reduce/tcp"+suffix, c.onTCP(ranks, pinned, "all_reduce"), tiny.slower(8), small.slower(5), large, huge.slower(2))
+		add("all_reduce/tcp/4ranks"+suffix, c.onTCP(crowd, pinned, "all_reduce"), tiny.slower(40), large.slower(5), huge.slower(3))
+		for _, op := range []string{"all_gather", "reduce_scatter", "broadcast", "alltoall"} {
+			add(op+"/tcp"+suffix, c.onTCP(ranks, pinned, op), large)
+		}
+	}
 
 	var weighed []contender
 	for _, p := range c.onSharedMemory(ranks, "all_reduce") {
@@ -95,8 +98,29 @@ func (c collectives) onSharedMemory(size int, op string, flags ...string) []prog
 		c.halyardBench(size, "plain", op, slices.Concat(flags, []string{"-R", "0"})...))
 }
 
+// onTCP returns each MPI and ours, with the ranks on a core each in turn, or as its launcher starts them by default.
+func (c collectives) onTCP(size int, pinned bool, op string) []contender {
+	openMPI := mpi.OpenMPIAsIs(c.openMPI, size)
+	if pinned {
+		openMPI = mpi.OpenMPI(c.openMPI, size)
+	}
+	openMPI = append(openMPI, "--mca", "pml", "ob1", "--mca", "btl", "self,tcp")
+	var programs []program
+	if size > ranks {
+		openMPI = append(openMPI, "--mca", "mpi_yield_when_idle", "1")
+	} else { // MPICH never yields on TCP, so with more ranks than cores each step takes a time slice
+		hydra := append(mpi.Hydra(c.mpich, size), "-genv", "MPIR_CVAR_NOLOCAL", "1", "-genv", "UCX_TLS", "tcp,self")
+		programs = append(programs, c.mpi("MPICH", c.mpichTimer, hydra, op))
+	}
+	programs = append(programs, c.mpi("Open MPI", c.openMPITimer, openMPI, op), c.halyardBench(size, "plain", op, "--transport", "tcp"))
+	for i := range programs {
+		programs[i].unpinned = !pinned
+	}
+	return timed(programs...)
+}
+
 func (c collectives) mpi(name, timer string, launcher []string, op string, flags ...string) program {
-	return program{name, true, launcher, func(w workload) []string { return slices.Concat([]string{timer, op}, w.arguments(), flags) }, c.scratch}
+	return program{name, true, launcher, func(w workload) []string { return slices.Concat([]string{timer, op}, w.arguments(), flags) }, c.scratch, false}
 }
 
 func (c collectives) floorWith(stores string) contender {

@@ -33,11 +33,12 @@ type program struct {
 	launcher  []string
 	words     func(workload) []string
 	pidFolder string
+	unpinned  bool
 }
 
 // underHalyardRun returns a program whose ranks find each other with package job.
 func (o options) underHalyardRun(size int, name string, isPeer bool, words func(workload) []string) program {
-	return program{name, isPeer, []string{o.halyard, "run", "--np", strconv.Itoa(size), "--"}, words, o.scratch}
+	return program{name, isPeer, []string{o.halyard, "run", "--np", strconv.Itoa(size), "--"}, words, o.scratch, false}
 }
 
 func (o options) halyardBench(size int, name, op string, flags ...string) program {
@@ -60,6 +61,9 @@ func timed(programs ...program) (contenders []contender) {
 
 // run returns the microseconds of an operation, out of place.
 func (p program) run(ctx context.Context, w workload) (float64, error) {
+	if p.unpinned {
+		return timeOf(ctx, slices.Concat(p.launcher, p.words(w)))
+	}
 	return timeOf(ctx, slices.Concat(p.launcher, []string{"sh", "-c", pinScript, p.pidFolder}, p.words(w)))
 }
 

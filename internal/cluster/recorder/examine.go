@@ -234,12 +234,18 @@ func isProven(reports []*Report, circle []int) bool {
 }
 
 // describeDeadlock lays it to the rank of the circle whose kind of call the fewest ranks wait in.
+// A collective counts for one more, since the ranks that are still to come will make it too.
 func describeDeadlock(reports []*Report, waits *Waits, circle []int) (rank int, text string) {
 	const longest = 8
 	waiting := map[driver.Kind]int{}
 	for _, report := range reports {
 		if report != nil && len(report.Current) > 0 {
 			waiting[report.Current[0].Kind]++
+		}
+	}
+	for kind := range waiting {
+		if kind != driver.Send && kind != driver.Recv {
+			waiting[kind]++
 		}
 	}
 	slices.Sort(circle)

@@ -37,5 +37,6 @@ func TestAMismatchWithinAnIslandOfSeveralMachinesIsReported(t *testing.T) {
 		return m.Comm.Recv(t.Context(), m.out.Slice(0, 8), ccl.Float32, 0, nil)
 	})
 	require.Eventually(t, func() bool { return members[2].Comm.Err() != nil }, patience, 10*time.Millisecond)
-	requireNamed(t, []error{members[2].Comm.Err()}, 1, "expects 2 float32 from rank 0, which sends 2 int32")
+	require.Eventually(t, func() bool { return members[0].Comm.Err() != nil && members[1].Comm.Err() != nil }, patience, 10*time.Millisecond)
+	requireNamed(t, []error{members[0].Comm.Err(), members[1].Comm.Err(), members[2].Comm.Err()}, 1, "expects 2 float32 from rank 0, which sends 2 int32")
 }

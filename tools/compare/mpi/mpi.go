@@ -14,7 +14,12 @@ import (
 // OpenMPI returns the words to put before a program, for the installation at prefix.
 // They bind no rank to a core, and more of mpirun's options may follow them.
 func OpenMPI(prefix string, ranks int) []string {
-	return mpirun(prefix, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", strconv.Itoa(ranks))
+	return append(OpenMPIAsIs(prefix, ranks), "--bind-to", "none")
+}
+
+// OpenMPIAsIs is [OpenMPI] with the launcher's own choice of binding.
+func OpenMPIAsIs(prefix string, ranks int) []string {
+	return mpirun(prefix, "--allow-run-as-root", "--oversubscribe", "-np", strconv.Itoa(ranks))
 }
 
 // Hydra is [OpenMPI] for MPICH's launcher.
