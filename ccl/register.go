@@ -50,7 +50,8 @@ type Registration struct {
 }
 
 // Register tells this rank's library that collectives will use the span, which may
-// avoid copies. It is local. The span must overlap no registration or window of
+// avoid copies. It is local, but NCCL may hang in a call whose buffers are registered on some
+// ranks and not on others. The span must overlap no registration or window of
 // this communicator, and its memory stays in place until the registration is closed.
 func (c *Comm) Register(span device.Span) (*Registration, error) {
 	r := &Registration{comm: c}

@@ -4,7 +4,7 @@
 //
 // The ranks that one library can serve form an island, and use that library among
 // themselves. A collective goes in chunks, each in three phases: the island prepares a slice for
-// each of its lanes, the lanes exchange those with other islands and reduce them on the CPU,
+// each of its rails, the rails exchange those with other islands and reduce them on the CPU,
 // and the island shares the result. On a GPU the first and last phases are queued on the
 // caller's stream, and a worker carries out the second.
 package hybrid

@@ -49,7 +49,7 @@ type chunk struct {
 type chunkUse struct {
 	// elements is a range of the call's, or of each rank's block.
 	elements extent
-	lanes    int
+	rails    int
 	// byRank says that the chunk has a piece for each rank.
 	byRank bool
 	// confirms says that all ranks must learn here that the others make the same call.
@@ -154,7 +154,7 @@ func (c *comm) drain() {
 }
 
 // confirm has the chunk's step begin only once the whole island has made the call, and no rank of that
-// go on before the step has ended. The first lane must then hear from all islands in it.
+// go on before the step has ended. The first rail must then hear from all islands in it.
 func (c *comm) confirm(k *chunk) {
 	k.confirms = true
 	c.onIsland(func(g *ccl.Group) { g.Reduce(c.token, c.token, ccl.Uint8, ccl.Max, 0) })

@@ -14,7 +14,7 @@ func isDelicate(call *driver.Call) bool {
 	return call.Op == driver.Avg || isShortFloat(call.Type) || isFloat(call.Type) && (call.Op == driver.Max || call.Op == driver.Min)
 }
 
-// islandReduces reports whether this island's library reduces. Otherwise it hands each lane every rank's term.
+// islandReduces reports whether this island's library reduces. Otherwise it hands each rail every rank's term.
 // A GPU's library may round its sums, since all terms would take many times as long to reach the CPU.
 func (c *comm) islandReduces() bool {
 	switch call := c.call; {
@@ -29,7 +29,7 @@ func (c *comm) islandReduces() bool {
 	}
 }
 
-// longestSlice returns the most elements that a lane can take at once.
+// longestSlice returns the most elements that a rail can take at once.
 func (c *comm) longestSlice() int {
 	if isDelicate(c.call) {
 		return c.chunkBytes() / c.size / c.widest
@@ -37,7 +37,7 @@ func (c *comm) longestSlice() int {
 	return c.chunkBytes() / c.size
 }
 
-// collectTerms gives the chunk's step this lane's slice of the island's inputs.
+// collectTerms gives the chunk's step this rail's slice of the island's inputs.
 func (c *comm) collectTerms(k *chunk, input device.Span) {
 	call, s := c.call, &k.step
 	s.reduction = reduction{dataType: call.Type, op: call.Op, count: c.slice(k, c.islandRank).len(), terms: 1, weight: 1}
@@ -59,11 +59,11 @@ func (c *comm) collectTerms(k *chunk, input device.Span) {
 		case even:
 			g.AllToAll(input, terms, call.Type)
 		default:
-			for lane := range k.lanes {
-				if slice := c.of(input, c.slice(k, lane)); slice.Len() > 0 && reduces {
-					g.Reduce(slice, terms, call.Type, call.Op, lane)
+			for rail := range k.rails {
+				if slice := c.of(input, c.slice(k, rail)); slice.Len() > 0 && reduces {
+					g.Reduce(slice, terms, call.Type, call.Op, rail)
 				} else if slice.Len() > 0 {
-					g.Gather(slice, terms, call.Type, lane)
+					g.Gather(slice, terms, call.Type, rail)
 				}
 			}
 		}
@@ -73,10 +73,10 @@ func (c *comm) collectTerms(k *chunk, input device.Span) {
 
 // reduce is AllReduce and Reduce.
 func (c *comm) reduce() {
-	call, root, lanes := c.call, c.places[c.call.Peer], c.lanesFor(c.call.Count)
-	width := min(c.chunkBytes()/c.size, c.longestSlice()*lanes)
+	call, root, rails := c.call, c.places[c.call.Peer], c.railsFor(c.call.Count)
+	width := min(c.chunkBytes()/c.size, c.longestSlice()*rails)
 	for from := 0; from < call.Count && c.err == nil; from += width {
-		k := c.begin(from, width, lanes)
+		k := c.begin(from, width, rails)
 		if from == 0 && call.Kind == driver.Reduce && c.config.Group.Machines() > 1 {
 			k.confirms = true // the reduction has the island's calls come first
 		}
@@ -94,7 +94,7 @@ func (c *comm) reduce() {
 			s.run, s.root = (*team).reduce, root.island
 			s.chain = from > 0 && c.usesChain(width)
 		}
-		if c.islandRank >= lanes {
+		if c.islandRank >= rails {
 			s.run = nil
 		}
 		c.submit(k)
@@ -112,12 +112,12 @@ func (c *comm) resultOf(k *chunk) device.Span {
 func (c *comm) collectAtRoot(k *chunk) {
 	root := c.places[c.call.Peer].islandRank
 	c.onIsland(func(g *ccl.Group) {
-		for lane := range k.lanes {
-			switch slice := c.of(c.resultOf(k), c.slice(k, lane)); {
-			case slice.Len() == 0 || lane == root:
+		for rail := range k.rails {
+			switch slice := c.of(c.resultOf(k), c.slice(k, rail)); {
+			case slice.Len() == 0 || rail == root:
 			case c.islandRank == root:
-				g.Recv(slice, c.call.Type, lane)
-			case c.islandRank == lane:
+				g.Recv(slice, c.call.Type, rail)
+			case c.islandRank == rail:
 				g.Send(slice, c.call.Type, root)
 			}
 		}
@@ -125,7 +125,7 @@ func (c *comm) collectAtRoot(k *chunk) {
 }
 
 func (c *comm) reduceScatter() {
-	call, width := c.call, min(c.chunkBytes()/c.size/c.ranks, c.longestSlice()/c.longestLane())
+	call, width := c.call, min(c.chunkBytes()/c.size/c.ranks, c.longestSlice()/c.longestRail())
 	for from := 0; from < call.Count && c.err == nil; from += width {
 		k := c.begin(from, width, c.narrowest)
 		k.byRank = true
@@ -152,14 +152,14 @@ func (c *comm) reduceScatter() {
 }
 
 func (c *comm) pack(k *chunk) device.Span {
-	for at, rank := range c.byLane {
+	for at, rank := range c.byRail {
 		c.addCopy(c.packed(k, extent{at, at + 1}), c.pieceOf(k, c.call.Send, rank))
 	}
 	c.flushCopies()
 	return c.packed(k, extent{0, c.ranks})
 }
 
-// handOut follows the step of a lane that also serves other ranks.
+// handOut follows the step of a rail that also serves other ranks.
 func (c *comm) handOut(k *chunk) {
 	output := c.of(c.call.Recv, k.elements)
 	if c.islandRank < c.narrowest && c.ownPlaces().len() > 1 {

@@ -23,16 +23,16 @@ func (c *comm) barrierBetweenMachines() {
 
 func (c *comm) broadcast() {
 	call, root := c.call, c.places[c.call.Peer]
-	width, lanes := c.chunkBytes()/c.size, c.lanesFor(call.Count)
+	width, rails := c.chunkBytes()/c.size, c.railsFor(call.Count)
 	for from := 0; from < call.Count && c.err == nil; from += width {
-		k := c.begin(from, width, lanes)
+		k := c.begin(from, width, rails)
 		if from == 0 && c.config.Group.Machines() > 1 {
 			c.confirm(k)
 		}
 		output, slice := c.of(call.Recv, k.elements), c.slice(k, c.islandRank)
 		s := &k.step
 		s.root, s.chain = root.island, from > 0 && c.usesChain(width)
-		s.direct = c.goesDirectly(k.elements.len() / lanes * c.size)
+		s.direct = c.goesDirectly(k.elements.len() / rails * c.size)
 		switch {
 		case root.island != c.ownIsland:
 			s.out, k.finish = c.incoming(k, c.of(output, slice), s.direct), (*comm).shareOutput
@@ -47,7 +47,7 @@ func (c *comm) broadcast() {
 			c.onIsland(func(g *ccl.Group) { g.Broadcast(input, output, call.Type, root.islandRank) })
 			s.out = c.outgoing(k, c.of(output, slice), s.direct)
 		}
-		if c.islandRank < lanes {
+		if c.islandRank < rails {
 			s.run = (*team).broadcast
 		}
 		c.submit(k)
@@ -77,9 +77,9 @@ func (c *comm) allGather() {
 		}
 		c.withServed(k, own, true)
 		if c.islandRank < c.narrowest {
-			places, lane := c.ownPlaces(), c.pieces(c.islandRank, 0, len(c.islands))
-			s.run, s.out = (*team).allGather, c.incoming(k, c.packed(k, lane), s.direct)
-			at := places.from - lane.from
+			places, rail := c.ownPlaces(), c.pieces(c.islandRank, 0, len(c.islands))
+			s.run, s.out = (*team).allGather, c.incoming(k, c.packed(k, rail), s.direct)
+			at := places.from - rail.from
 			c.addCopy(extent{at, at + 1}.in(s.out, s.width), own)
 			c.addCopy(extent{at + 1, at + places.len()}.in(s.out, s.width), c.packed(k, extent{places.from + 1, places.to}))
 		}
@@ -90,7 +90,7 @@ func (c *comm) allGather() {
 
 func (c *comm) unpack(k *chunk) {
 	c.shareSlices(k, c.packed(k, extent{0, c.ranks}))
-	for at, rank := range c.byLane {
+	for at, rank := range c.byRail {
 		if rank != c.rank || !c.call.Send.Overlaps(c.call.Recv) {
 			c.addCopy(c.pieceOf(k, c.call.Recv, rank), c.packed(k, extent{at, at + 1}))
 		}

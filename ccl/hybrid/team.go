@@ -19,7 +19,7 @@ type step struct {
 	signature uint64
 	in, out   device.Span
 	reduction
-	// first has messages sent even where they are empty, so that each lane hears from all islands.
+	// first has messages sent even where they are empty, so that each rail hears from all islands.
 	first bool
 	// direct is [network.Part.Direct].
 	direct bool
@@ -37,7 +37,7 @@ func (s *step) copyTo(other *step) {
 	other.parts = parts
 }
 
-// team runs steps, with the ranks of this lane in the other islands.
+// team runs steps, with the ranks of this rail in the other islands.
 //
 // Reduce-scatter and all-gather take ⌈log₂ n⌉ rounds among any n islands, and move n-1 blocks each
 // way, which is the least of both (J. L. Träff, 2024, arXiv:2410.14234). In each round a rank passes on the far

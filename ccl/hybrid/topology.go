@@ -11,7 +11,7 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// A chunk gives each lane about blockBytes for each island, which stays in a core's cache.
+// A chunk gives each rail about blockBytes for each island, which stays in a core's cache.
 const (
 	blockBytes   = 256 << 10
 	largestChunk = 4 << 20
@@ -21,8 +21,8 @@ const (
 
 // topology is which ranks form which islands. Islands are in order of their lowest ranks.
 //
-// The first ranks of each island, as many as the narrowest has, each serve a lane: they carry a slice of a
-// collective's data between islands. The ranks of one lane are a team.
+// The first ranks of each island, as many as the narrowest has, are each on a rail, which carries a
+// slice of a collective's data between islands. The ranks of one rail work as a team.
 type topology struct {
 	islands           [][]int
 	places            []place // by rank
@@ -30,9 +30,9 @@ type topology struct {
 	islandRank        int     // its rank in that island
 	narrowest, widest int
 
-	// Where each rank has a piece of a collective, the pieces lie in the order of byLane: by lane, and
-	// then by island. Lane l has island i's from starts[l*len(islands)+i] on.
-	byLane, starts []int
+	// Where each rank has a piece of a collective, the pieces lie in the order of byRail: by rail, and
+	// then by island. Rail l has island i's from starts[l*len(islands)+i] on.
+	byRail, starts []int
 	// distances is those between a team's members in each step of a reduce-scatter.
 	distances []int
 }
@@ -70,15 +70,15 @@ func (g *topology) formTeams() {
 	for _, ranks := range g.islands {
 		g.narrowest = min(g.narrowest, len(ranks))
 	}
-	for lane := range g.narrowest {
+	for rail := range g.narrowest {
 		for _, ranks := range g.islands {
-			g.starts = append(g.starts, len(g.byLane))
-			for i := lane; i < len(ranks); i += g.narrowest {
-				g.byLane = append(g.byLane, ranks[i])
+			g.starts = append(g.starts, len(g.byRail))
+			for i := rail; i < len(ranks); i += g.narrowest {
+				g.byRail = append(g.byRail, ranks[i])
 			}
 		}
 	}
-	g.starts = append(g.starts, len(g.byLane))
+	g.starts = append(g.starts, len(g.byRail))
 	for distance := len(g.islands); distance > 1; {
 		distance = (distance + 1) / 2
 		g.distances = append(g.distances, distance)
@@ -104,7 +104,7 @@ func (g *topology) wrap(island int) int {
 	return (island%len(g.islands) + len(g.islands)) % len(g.islands)
 }
 
-// teammate returns the rank of this lane in the island that comes that far after this one.
+// teammate returns the rank of this rail in the island that comes that far after this one.
 func (g *topology) teammate(distance int) int {
 	return g.islands[g.wrap(g.ownIsland+distance)][g.islandRank]
 }
@@ -116,18 +116,18 @@ func (g *topology) areNeighbours(a, b int) bool {
 		(slices.Contains(g.distances, g.wrap(x.island-y.island)) || slices.Contains(g.distances, g.wrap(y.island-x.island)))
 }
 
-// pieces returns which places of byLane a lane has for the islands from..to.
-func (g *topology) pieces(lane, from, to int) extent {
-	return extent{g.starts[lane*len(g.islands)+from], g.starts[lane*len(g.islands)+to]}
+// pieces returns which places of byRail a rail has for the islands from..to.
+func (g *topology) pieces(rail, from, to int) extent {
+	return extent{g.starts[rail*len(g.islands)+from], g.starts[rail*len(g.islands)+to]}
 }
 
-// longestLane returns the most pieces that a lane has.
-func (g *topology) longestLane() int { return g.pieces(0, 0, len(g.islands)).len() }
+// longestRail returns the most pieces that a rail has.
+func (g *topology) longestRail() int { return g.pieces(0, 0, len(g.islands)).len() }
 
-// chunkBytes is the size of the buffers that data passes through. It has room for an element of each of a lane's pieces from each rank of an island.
+// chunkBytes is the size of the buffers that data passes through. It has room for an element of each of a rail's pieces from each rank of an island.
 func (g *topology) chunkBytes() int {
 	usual := min(blockBytes*len(g.islands)*g.narrowest, largestChunk)
-	return max(usual, max(g.widest*g.longestLane(), len(g.places))*largestElement)
+	return max(usual, max(g.widest*g.longestRail(), len(g.places))*largestElement)
 }
 
 // extent is a range of elements.

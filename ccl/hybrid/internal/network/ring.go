@@ -16,17 +16,17 @@ const slots = 8
 
 // signals is what a peer adds to in this rank's memory. The engine keeps no order between writes, so each slot has its own.
 type signals struct {
-	filled [slots]atomic.Uint64 // by the length of each piece
-	credit atomic.Uint64        // by the pieces that the peer has consumed
-	grant  atomic.Uint64        // by a grant, once the last one is used up
+	filled  [slots]atomic.Uint64 // by the length of each piece
+	credit  atomic.Uint64        // by the pieces that the peer has consumed
+	request atomic.Uint64        // by a request, once the last one is used up
 }
 
 const (
 	// signalsSize is two cache lines, which CPUs fetch in pairs.
 	signalsSize = 128
-	// A grant is a length above 1 + an offset in the stage, or above 0 for the inbox.
-	grantShift   = 32
-	longestGrant = 1 << 30
+	// A request is a length above 1 + an offset in the stage, or above 0 for the inbox.
+	requestShift   = 32
+	longestRequest = 1 << 30
 )
 
 // ring is a channel through an inbox at each end. A piece is one write with a signal.
@@ -49,15 +49,15 @@ type ring struct {
 	writes    [slots]*p2p.Transfer
 	written   uint64 // pieces
 	unflushed bool
-	// granted and target are what is left of the peer's grant.
-	seenGrant       uint64
-	granted, target int
+	// requested and target are what is left of the peer's request.
+	seenRequest       uint64
+	requested, target int
 
-	seen                [slots]uint64
-	consumed, credit    uint64 // pieces, and those of them that the peer was told of
-	partly              int    // bytes of the next piece
-	expected            int    // bytes that are left of our grant
-	crediting, granting *p2p.Transfer
+	seen                  [slots]uint64
+	consumed, credit      uint64 // pieces, and those of them that the peer was told of
+	partly                int    // bytes of the next piece
+	expected              int    // bytes that are left of our request
+	crediting, requesting *p2p.Transfer
 }
 
 func (b *inboxes) open(rank int, channel Channel) *ring {
@@ -148,10 +148,10 @@ func (r *ring) send(o *operation) (bool, error) {
 	case o.Direct && length > 0:
 		o.putHeader(room)
 	case o.Direct:
-		if !r.hasGrant() {
+		if !r.hasRequest() {
 			return false, nil
 		}
-		length = r.useGrant(o, &piece, room)
+		length = r.useRequest(o, &piece, room)
 	default:
 		o.putHeader(room)
 		length += copy(room[length:], o.rest())
@@ -171,17 +171,17 @@ func (r *ring) bytes(memory unsafe.Pointer, slot int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(memory, r.offset+slot*r.slotSize)), r.slotSize)
 }
 
-func (r *ring) hasGrant() bool {
-	if grant := r.signals.grant.Load() - r.seenGrant; grant != 0 {
-		r.seenGrant += grant
-		r.granted, r.target = int(grant>>grantShift), int(uint32(grant))-1
+func (r *ring) hasRequest() bool {
+	if request := r.signals.request.Load() - r.seenRequest; request != 0 {
+		r.seenRequest += request
+		r.requested, r.target = int(request>>requestShift), int(uint32(request))-1
 	}
-	return r.granted > 0 && r.checked.Load()
+	return r.requested > 0 && r.checked.Load()
 }
 
-// useGrant turns a piece from outbox to inbox into one from or to a stage, and returns the length of its data.
-func (r *ring) useGrant(o *operation, piece *p2p.Piece, room []byte) int {
-	length, onDevice := min(o.left(), r.granted), o.Data.UnsafePointer() == nil
+// useRequest turns a piece from outbox to inbox into one from or to a stage, and returns the length of its data.
+func (r *ring) useRequest(o *operation, piece *p2p.Piece, room []byte) int {
+	length, onDevice := min(o.left(), r.requested), o.Data.UnsafePointer() == nil
 	if !onDevice || r.target < 0 {
 		length = min(length, len(room))
 	}
@@ -196,7 +196,7 @@ func (r *ring) useGrant(o *operation, piece *p2p.Piece, room []byte) int {
 	} else if onDevice {
 		piece.Len = ShortestOnDevice // both ends have room for the excess
 	}
-	r.granted -= length
+	r.requested -= length
 	return length
 }
 
@@ -208,7 +208,7 @@ func (r *ring) receive(o *operation) (bool, error) {
 	r.returnCredit()
 	direct, onDevice := o.Direct && o.headerLeft == 0, o.Data.UnsafePointer() == nil
 	if direct && r.expected == 0 {
-		return r.grantRest(o, onDevice)
+		return r.requestRest(o, onDevice)
 	}
 	slot := int(r.consumed % slots)
 	length := int(r.signals.filled[slot].Load() - r.seen[slot])
@@ -235,16 +235,16 @@ func (r *ring) receive(o *operation) (bool, error) {
 	return true, err
 }
 
-func (r *ring) grantRest(o *operation, onDevice bool) (bool, error) {
-	if free, err := r.isFree(r.granting); !free {
+func (r *ring) requestRest(o *operation, onDevice bool) (bool, error) {
+	if free, err := r.isFree(r.requesting); !free {
 		return false, err
 	}
-	r.expected = min(o.left(), longestGrant)
-	grant := uint64(r.expected) << grantShift
+	r.expected = min(o.left(), longestRequest)
+	request := uint64(r.expected) << requestShift
 	if onDevice {
-		grant |= uint64(r.offsetInStage(o) + 1)
+		request |= uint64(r.offsetInStage(o) + 1)
 	}
-	return r.post(&r.granting, nil, unsafe.Offsetof(r.signals.grant), grant)
+	return r.post(&r.requesting, nil, unsafe.Offsetof(r.signals.request), request)
 }
 
 // returnCredit ignores a failure: a peer that has sent all may be gone.
@@ -265,8 +265,8 @@ func (r *ring) sleep(o *operation, limit time.Duration) {
 		wait.SleepOnSignal(&r.signals.filled[slot], r.seen[slot]+1, limit)
 	case r.written-r.signals.credit.Load() == slots:
 		wait.SleepOnSignal(&r.signals.credit, r.written-slots+1, limit)
-	case o.Direct && r.granted == 0:
-		wait.SleepOnSignal(&r.signals.grant, r.seenGrant+1, limit)
+	case o.Direct && r.requested == 0:
+		wait.SleepOnSignal(&r.signals.request, r.seenRequest+1, limit)
 	default:
 		time.Sleep(limit)
 	}

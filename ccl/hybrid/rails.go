@@ -5,11 +5,11 @@ import (
 	"github.com/halyard/halyard/device"
 )
 
-// shortestSlice is the fewest bytes that are worth a lane of their own.
+// shortestSlice is the fewest bytes that are worth a rail of their own.
 const shortestSlice = 16 << 10
 
-// lanesFor returns how many lanes carry a call whose elements are not divided by rank.
-func (c *comm) lanesFor(count int) int {
+// railsFor returns how many rails carry a call whose elements are not divided by rank.
+func (c *comm) railsFor(count int) int {
 	if count*c.size < c.narrowest*shortestSlice {
 		return 1
 	}
@@ -17,33 +17,33 @@ func (c *comm) lanesFor(count int) int {
 }
 
 // begin returns the chunk that starts at an element, and has at most width of them.
-func (c *comm) begin(from, width, lanes int) *chunk {
+func (c *comm) begin(from, width, rails int) *chunk {
 	k := c.nextChunk()
-	k.elements, k.lanes = extent{from, min(from+width, c.call.Count)}, lanes
+	k.elements, k.rails = extent{from, min(from+width, c.call.Count)}, rails
 	k.step.first = from == 0
 	return k
 }
 
 // slice returns the range of a chunk that a rank of this island carries. Where the chunk has a piece
-// for each rank, it counts in the order of byLane.
+// for each rank, it counts in the order of byRail.
 func (c *comm) slice(k *chunk, islandRank int) extent {
 	switch {
-	case islandRank >= k.lanes:
+	case islandRank >= k.rails:
 		return extent{}
 	case k.byRank:
 		return c.pieces(islandRank, 0, len(c.islands)).times(k.elements.len())
 	default:
-		return extent{0, k.elements.len()}.part(islandRank, k.lanes)
+		return extent{0, k.elements.len()}.part(islandRank, k.rails)
 	}
 }
 
 // isEven reports whether all ranks of this island carry equally much, so that one collective serves them all.
 func (c *comm) isEven(k *chunk) bool {
-	if k.lanes != len(c.islandRanks()) {
+	if k.rails != len(c.islandRanks()) {
 		return false
 	}
-	for lane := range k.lanes {
-		if c.slice(k, lane).len() != c.slice(k, 0).len() {
+	for rail := range k.rails {
+		if c.slice(k, rail).len() != c.slice(k, 0).len() {
 			return false
 		}
 	}
@@ -57,9 +57,9 @@ func (c *comm) shareSlices(k *chunk, whole device.Span) {
 			g.AllGather(c.of(whole, c.slice(k, c.islandRank)), whole, c.call.Type)
 			return
 		}
-		for lane := range k.lanes {
-			if slice := c.of(whole, c.slice(k, lane)); slice.Len() > 0 {
-				g.Broadcast(slice, slice, c.call.Type, lane)
+		for rail := range k.rails {
+			if slice := c.of(whole, c.slice(k, rail)); slice.Len() > 0 {
+				g.Broadcast(slice, slice, c.call.Type, rail)
 			}
 		}
 	})
@@ -75,11 +75,11 @@ func (c *comm) packed(k *chunk, places extent) device.Span {
 	return c.of(c.scratch, places.times(k.elements.len()))
 }
 
-// ownPlaces returns those of the ranks that this one serves: itself, and any of its island beyond the lanes.
+// ownPlaces returns those of the ranks that this one serves: itself, and any of its island beyond the rails.
 func (c *comm) ownPlaces() extent { return c.pieces(c.islandRank, c.ownIsland, c.ownIsland+1) }
 
-// withServed has the ranks beyond the lanes each pass a piece to or from the lane that serves them.
-func (c *comm) withServed(k *chunk, own device.Span, toLane bool) {
+// withServed has the ranks beyond the rails each pass a piece to or from the rail that serves them.
+func (c *comm) withServed(k *chunk, own device.Span, toRail bool) {
 	if len(c.islandRanks()) == c.narrowest {
 		return
 	}
@@ -92,12 +92,12 @@ func (c *comm) withServed(k *chunk, own device.Span, toLane bool) {
 			}
 		}
 		if c.islandRank >= c.narrowest {
-			move(toLane, own, c.islandRank%c.narrowest)
+			move(toRail, own, c.islandRank%c.narrowest)
 			return
 		}
 		places := c.ownPlaces()
 		for at := places.from + 1; at < places.to; at++ {
-			move(!toLane, c.packed(k, extent{at, at + 1}), c.places[c.byLane[at]].islandRank)
+			move(!toRail, c.packed(k, extent{at, at + 1}), c.places[c.byRail[at]].islandRank)
 		}
 	})
 }
