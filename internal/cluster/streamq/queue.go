@@ -81,7 +81,8 @@ func (q *Queue[Task]) Add(ctx context.Context, stream *device.Stream, fill func(
 	default:
 		err = stream.Wait(ctx)
 		if err == nil {
-			e.turn = q.Take()
+			turn = q.Take()
+			e.turn = turn
 			_ = q.run(ctx, e, nil) // the owner has the failure
 		}
 	}
@@ -95,6 +96,9 @@ func (q *Queue[Task]) Gate(stream *device.Stream, task Turn) error {
 	}
 	return stream.WaitValue(q.opened.span, uint64(task)+1)
 }
+
+// HasArrived reports whether a GPU's stream has come to that task. The GPU must have stream values.
+func (q *Queue[Task]) HasArrived(task Turn) bool { return q.arrived.load() > uint64(task) }
 
 // AwaitIdle waits for every task so far, and for the worker's goroutine. Nothing may be added meanwhile.
 func (q *Queue[Task]) AwaitIdle(ctx context.Context) error {
@@ -139,7 +143,7 @@ func (q *Queue[Task]) runPending() {
 	defer q.worker.Done()
 	for e := q.pop(); e != nil; e = q.pop() {
 		ctx := q.owner.Alive
-		skip := wait.Poll(ctx, func() (bool, error) { return q.arrived.load() > uint64(e.turn), q.owner.Err() })
+		skip := wait.Poll(ctx, func() (bool, error) { return q.HasArrived(e.turn), q.owner.Err() })
 		_ = q.run(ctx, e, skip) // the owner has the failure
 	}
 }
