@@ -28,6 +28,7 @@ type Engine struct {
 	// Lock order, outermost first. No two locks of one level are held together.
 	//
 	//  1. incoming.turn: whoever takes in a lane's frames may serve them, and so take any other.
+	//     stagePool.allocating, which only callers take.
 	//  2. Engine.mu, Region.mu, lostPeers.mu, outbox.mu, link.exportsMu, incoming.mu, outgoing.mu.
 	//  3. operation.mu.
 	//  4. Leaves: matcher.mu, keyTable.mu, lane.mu, link.importsMu, Peer.mu, names.mu, Queue.mu,

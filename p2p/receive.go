@@ -94,6 +94,7 @@ func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Re
 	if err := e.checkSender(want.from); err != nil {
 		return err
 	}
+	e.prepareStages(into)
 	r.init(e, want.from, "Recv")
 	r.want, r.matched = want, Envelope{}
 	err := r.beginWith(&r.into, into, report, Completion{Op: Recv, Peer: want.from})

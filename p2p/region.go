@@ -91,6 +91,7 @@ func (r *Region) register(span device.Span) error {
 	}
 	r.life.DeferFoundation(view.Close)
 	r.span = view.Span()
+	e.prepareStages(r.span)
 	for name, t := range e.transports {
 		if exporter, ok := t.(transport.Exporter); ok {
 			r.exports[name] = exporter.Export(r.id, r.span)
@@ -141,6 +142,18 @@ func (r *Region) Key() Key { return Key{r.accessKey.key} }
 
 // Span returns the region's memory, for as long as the region is open.
 func (r *Region) Span() device.Span { return r.span }
+
+// WhollyByNIC reports whether the region is registered with a NIC, which moves its pieces of
+// any length. [Peer.Route] registers it where the path is [RDMA].
+func (r *Region) WhollyByNIC() bool {
+	return slices.ContainsFunc(r.engine.listLinks(), func(l *link) bool {
+		if l.poster == nil {
+			return false
+		}
+		local, known := l.poster.Known(r.exports[l.transport])
+		return known && local.WhyNot == nil && local.Shortest == 0
+	})
+}
 
 // Drain refuses all new use of the region, its grants included, for good. It returns nil
 // once the memory is quiet: this engine's transfers have finished, and every peer has

@@ -70,6 +70,7 @@ func (s *Sending) post(p *Peer, tag Tag, from device.Span, options SendOptions) 
 	if err := p.work.Hold(); err != nil {
 		return err
 	}
+	p.engine.prepareStages(from)
 	s.init(p.engine, p, "Send")
 	s.tag, s.waiting = tag, options.After != nil
 	if err := s.enqueue(from, &options); err != nil {

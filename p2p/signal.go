@@ -13,7 +13,8 @@ const signalSize = 8
 
 // Signal is an addition to a 64-bit counter at the peer. The counter is an aligned word
 // of a writable region that the CPU can reach; if it is also pinned or registered, a
-// stream can wait on it. Give each sender words of its own.
+// stream can wait on it, unless the data before it lands in staged device memory (see
+// docs/p2p.md, "Streams that wait"). Give each sender words of its own.
 type Signal struct {
 	Key    Key
 	Offset int

@@ -2,75 +2,17 @@ package p2p
 
 import (
 	"io"
-	"slices"
-	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-const (
-	// stagesPerStager lets the device fill or empty one stage while the stream uses the other.
-	stagesPerStager = 2
-	maxSpareStages  = 8
-)
-
-// stage is pinned memory through which one frame passes between a stream and a device.
-type stage struct{ buffer *device.Buffer }
-
-func (s *stage) bytes(size int) []byte { return transport.Bytes(s.buffer.Span())[:size] }
-
-// stagePool keeps the engine's stages that were used last.
-type stagePool struct {
-	mu    sync.Mutex
-	spare []*stage
-}
-
-func (p *stagePool) get(on *device.Device, payload int) (*stage, error) {
-	size := smallFrame
-	if payload > size {
-		size = wire.MaxPayload
-	}
-	p.mu.Lock()
-	for i, s := range slices.Backward(p.spare) {
-		if span := s.buffer.Span(); span.Device() == on && span.Len() == size {
-			p.spare = slices.Delete(p.spare, i, i+1)
-			p.mu.Unlock()
-			return s, nil
-		}
-	}
-	p.mu.Unlock()
-	buffer, err := on.Alloc(device.PinnedMemory, size)
-	if err != nil {
-		return nil, err
-	}
-	return &stage{buffer}, nil
-}
-
-func (p *stagePool) put(s *stage) {
-	var oldest *stage
-	p.mu.Lock()
-	p.spare = append(p.spare, s)
-	if len(p.spare) > maxSpareStages {
-		oldest = p.spare[0]
-		p.spare = slices.Delete(p.spare, 0, 1)
-	}
-	p.mu.Unlock()
-	if oldest != nil {
-		_ = oldest.buffer.Close() // the device's own Close retries a failure, and reports it
-	}
-}
-
-func (p *stagePool) close() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return lifetime.CloseEach(p.spare, func(s *stage) error { return s.buffer.Close() })
-}
+// stagesPerStager lets the device fill or empty one stage while the stream uses the other.
+const stagesPerStager = 2
 
 // stager copies between stages and devices for one direction of a lane, beside the
-// goroutine that works the stream. Its stages are its own, so a stalled peer starves no other.
+// goroutine that works the stream. It waits only for its own stages, so a stalled peer starves no other.
 type stager struct {
 	link   *link
 	jobs   worker[stageJob]
@@ -94,11 +36,7 @@ func (s *stager) acquire(c *payload) (*stage, error) {
 	case <-s.link.down:
 		return nil, s.link.peer.Err()
 	}
-	st, err := s.link.engine.stages.get(c.device, c.size)
-	if err != nil {
-		<-s.places
-	}
-	return st, err
+	return s.link.engine.stages.get(c.device, c.size), nil
 }
 
 func (s *stager) release(st *stage) {
@@ -112,7 +50,7 @@ func (s *stager) copy(c *payload, st *stage, toStage bool) error {
 		return err
 	}
 	defer c.release()
-	at, staged := 0, st.buffer.Span()
+	at, staged := 0, st.span
 	for _, span := range c.spans {
 		dst, src := span, staged.Slice(at, span.Len())
 		at += span.Len()
