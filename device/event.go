@@ -147,6 +147,9 @@ func (e *Event) query() (bool, error) {
 	if failure := e.latest.stream.errAt(e.latest.work); failure != nil {
 		return false, failure
 	}
+	if done && err == nil {
+		return e.latest.stream.trailed(e.latest.work)
+	}
 	return done, e.device.checked(err)
 }
 

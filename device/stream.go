@@ -43,6 +43,7 @@ type Stream struct {
 	failedAt atomic.Uint64 // the first work that has failed, or 0
 
 	progress
+	trails trails
 
 	// mu is never held across a driver's call, since host functions take it.
 	mu        sync.Mutex
@@ -208,6 +209,9 @@ func (s *Stream) outcome(work uint64) (bool, error) {
 	done, err := s.reached(work)
 	if failure := s.errAt(work); failure != nil {
 		return false, failure
+	}
+	if done && err == nil {
+		return s.trailed(work)
 	}
 	return done, err
 }

@@ -23,6 +23,12 @@
 // With a stream, the call returns at once. The operation begins when the stream's
 // earlier work is done, and is complete before its later work begins.
 //
+// A rank is staged if its GPU's driver makes copies for package p2p, as for device memory
+// on TCP. A stream that waited would hold up those copies, so there the call waits instead.
+// Only a put that fits the staging buffer returns at once. The stream's later work may
+// reuse its source, and it is complete before the segment's later signals and routed operations
+// on that stream, and when a flush on the stream or a wait for the stream returns.
+//
 // # Failure
 //
 // A segment fails as a whole, on all ranks, when a rank dies or goes silent, when an

@@ -34,8 +34,13 @@ func culprit(t *testing.T, err, class error) int {
 func TestAnAbortEndsEveryWaitAndCall(t *testing.T) {
 	onLayouts(t, 8, func(t *testing.T, w *world) {
 		ctx, stream := t.Context(), w.stream(0)
-		require.NoError(t, w.segments[0].WaitValue(ctx, 1, 0, 1, stream))
+		if !w.segments[0].Staged() {
+			require.NoError(t, w.segments[0].WaitValue(ctx, 1, 0, 1, stream))
+		}
 		defer time.AfterFunc(20*time.Millisecond, func() { w.segments[2].Abort(errors.New("bad weights")) }).Stop()
+		if w.segments[0].Staged() {
+			assert.Equal(t, 2, culprit(t, w.segments[0].WaitValue(ctx, 1, 0, 1, stream), errs.ErrAborted))
+		}
 		results := testutil.Each(3, func(rank int) error { return w.segments[rank].WaitValue(ctx, (rank+1)%3, 0, 1, nil) })
 		assert.Equal(t, "rma.WaitValue: aborted: rank 2: bad weights", testutil.SameError(t, results, errs.ErrAborted))
 		assert.Equal(t, 2, culprit(t, stream.Wait(ctx), errs.ErrAborted))

@@ -37,7 +37,8 @@ func (p *peer) counters() Counters {
 
 // WaitCompleted returns when the first count operations with the peer are complete; see
 // [Counters]. They must have been posted. With a stream it returns at once, and the
-// stream waits. If ctx ends, the operations go on.
+// stream waits. On a staged rank the call waits instead, for the stream's own puts too.
+// If ctx ends, the operations go on.
 func (s *Segment) WaitCompleted(ctx context.Context, peer int, count uint64, stream *device.Stream) error {
 	return errs.Wrap("rma.WaitCompleted", "", s.waitCompleted(ctx, peer, count, stream))
 }
@@ -66,13 +67,20 @@ func (s *Segment) waitCompleted(ctx context.Context, rank int, count uint64, str
 		return err
 	}
 	defer s.calls.Release()
-	switch now := p.counters(); {
+	now := p.counters()
+	if count > now.Posted {
+		return invalid("only %d operations with rank %d have been posted, not %d", now.Posted, rank, count)
+	}
+	if stream != nil && p.routed != nil && s.network.staging != nil {
+		if err := s.submit(ctx, rank, stream, func() error { return s.awaitStagedPuts(ctx, stream) }); err != nil {
+			return err
+		}
+	}
+	switch {
 	case count <= now.Completed:
 		return nil
-	case count > now.Posted:
-		return invalid("only %d operations with rank %d have been posted, not %d", now.Posted, rank, count)
 	case stream != nil:
-		return s.enqueue(stream, task{kind: awaitCount, peer: p.routed, value: count}, nil)
+		return s.onStream(ctx, task{kind: awaitCount, peer: p.routed, stream: stream, value: count}, nil)
 	default:
 		return s.classify(ctx, rank, p.routed.await(ctx, &p.completed, count))
 	}

@@ -3,6 +3,7 @@
 package rma_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,8 +21,11 @@ import (
 
 func init() {
 	watchBackends = sim.Watch
-	layouts = append(layouts,
+	gatedLayouts = append(gatedLayouts,
 		layout{"cuda flat", []string{"cuda", "cuda", "cuda"}, "", true},
+		layout{"gpus with slices on tcp", []string{"cuda/slice", "maca/slice", "host"}, p2p.TCP, false},
+	)
+	layouts = append(slices.Clone(gatedLayouts),
 		layout{"maca flat beside host", []string{"maca", "maca", "host"}, "", true},
 		layout{"plain cuda", []string{"cuda/plain", "cuda/plain", "cuda/slice"}, "", false},
 		layout{"three vendors", []string{"cuda", "maca", "host"}, "", false},

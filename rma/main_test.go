@@ -41,7 +41,9 @@ var (
 	hostLayouts = []layout{hostFlat, hostTCP, {"slices", []string{"host/slice", "host/slice", "host/plain"}, "", false}}
 
 	// A build with GPU backends adds to these.
-	layouts       = hostLayouts
+	layouts = hostLayouts
+	// gatedLayouts have no staged rank, so every call on a stream returns at once.
+	gatedLayouts  = hostLayouts
 	watchBackends = func(*testing.T) {}
 )
 

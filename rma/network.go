@@ -33,10 +33,14 @@ type network struct {
 	data     *p2p.Region    // nil if this rank's part is empty
 	signals  *p2p.Region    // by sender and channel
 	words    unsafe.Pointer // their memory, which outlasts the region
-	gates    *streamq.Pool
-	contexts sync.Pool // of *peerContext
+	contexts sync.Pool      // of *peerContext
 	queues   queues
-	// workers are the goroutines that send held signals and run the queues.
+	// staged is set if the engine may copy through the GPU's driver, so that no stream may wait for a rank.
+	staged bool
+	// gated is set if streams wait for their tasks. Otherwise callers do, except for puts that fit staging.
+	gated   bool
+	staging *staging // may be nil
+	// workers are the goroutines that send held signals and end queued copies.
 	workers sync.WaitGroup
 }
 
@@ -48,11 +52,11 @@ func (s *Segment) signalOffset(sender, channel int) int {
 // sender on this machine raises them without a message.
 func (s *setup) register(engine *p2p.Engine) (err error) {
 	n := &s.network
-	n.gates, err = streamq.NewPool(s.device)
+	n.queues.words, err = streamq.NewWords(s.device, 2*maxQueues)
 	if err != nil {
 		return err
 	}
-	s.life.Defer(n.gates.Close)
+	s.life.Defer(n.queues.close)
 	cpu, err := device.Open(host.Name, 0, s.device.Options())
 	if err != nil {
 		return err

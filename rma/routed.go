@@ -90,7 +90,7 @@ func (r *routedPeer) at(number uint64) *operation { return &r.ring[number%maxInF
 
 // post starts an operation from the host, or for a stream that has come to it. It is
 // complete once retired has reached the number returned.
-func (r *routedPeer) post(ctx context.Context, op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) (uint64, error) {
+func (r *routedPeer) post(ctx context.Context, local *p2p.Region, op p2p.Op, pieces []Piece, signal Signal, stream *device.Stream) (uint64, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err := r.open()
@@ -104,17 +104,17 @@ func (r *routedPeer) post(ctx context.Context, op p2p.Op, pieces []Piece, signal
 		err = r.checkWriter(signal, stream)
 	}
 	if err == nil {
-		err = r.start(op, pieces, signal, stream == nil)
+		err = r.start(local, op, pieces, signal, stream == nil)
 	}
 	return r.issued, err
 }
 
-func (r *routedPeer) start(op p2p.Op, pieces []Piece, signal Signal, counted bool) (err error) {
+func (r *routedPeer) start(local *p2p.Region, op p2p.Op, pieces []Piece, signal Signal, counted bool) (err error) {
 	s := r.segment
 	r.pieces = slices.Grow(r.pieces[:0], len(pieces))
 	for _, p := range pieces {
 		if p.Len > 0 {
-			r.pieces = append(r.pieces, p2p.Piece{Local: s.network.data, LocalOffset: p.LocalOffset, Remote: r.dataKey, RemoteOffset: p.RemoteOffset, Len: p.Len})
+			r.pieces = append(r.pieces, p2p.Piece{Local: local, LocalOffset: p.LocalOffset, Remote: r.dataKey, RemoteOffset: p.RemoteOffset, Len: p.Len})
 		}
 	}
 	o := operation{moving: len(r.pieces) > 0, counted: counted}

@@ -14,7 +14,7 @@ import (
 
 // Segment is one rank's view of memory that every rank of a group has registered.
 type Segment struct {
-	// Lock order: queue.placing, then queues.mu. The mu of a routedPeer, a flatPeer or its
+	// Lock order: queue.placing, then staging.mu. The mu of queues, a routedPeer, a flatPeer or its
 	// queuedCopies is held with no other lock of this package.
 
 	life lifetime.Handle
@@ -62,6 +62,10 @@ func (s *Segment) Len(rank int) int {
 	}
 	return s.peers[rank].size
 }
+
+// Staged reports whether this rank's GPU makes copies for package p2p, so that calls on a
+// stream wait on the host; see the package's section on order.
+func (s *Segment) Staged() bool { return s.network.staged }
 
 // Route says how this rank reaches another, and why.
 type Route struct {

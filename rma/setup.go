@@ -80,6 +80,8 @@ type offer struct {
 	Options string `json:"options"` // must be equal on all ranks
 	Backend string `json:"backend"`
 	Size    int    `json:"size"`
+	// OnDevice is set if the CPU cannot reach the part.
+	OnDevice bool `json:"on_device"`
 }
 
 func setUp(ctx context.Context, op string, group *job.Group, dev *device.Device, options Options, obtain func(*Segment) (device.Span, error)) (*Segment, error) {
@@ -152,7 +154,7 @@ func (s *setup) offer(obtain func(*Segment) (device.Span, error)) (none job.Parc
 	s.life.Defer(s.local.Close)
 	data, err := json.Marshal(offer{
 		Options: fmt.Sprintf("%d channels and transport %s", s.channels, netconn.ParseTransport(string(s.options.Transport))),
-		Backend: s.device.Backend(), Size: s.span.Len(),
+		Backend: s.device.Backend(), Size: s.span.Len(), OnDevice: s.span.Len() > 0 && s.span.UnsafePointer() == nil,
 	})
 	return job.Parcel{Data: data}, err
 }
@@ -236,10 +238,11 @@ func (s *setup) mapIsland(ctx context.Context, group *job.Group, islandRanks []i
 
 func (s *setup) formNetwork(ctx context.Context) (err error) {
 	s.network.mesh, err = peers.New(ctx, s.group, s.meshOptions())
-	if err == nil {
-		s.life.Defer(s.network.mesh.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	s.life.Defer(s.network.mesh.Close)
+	return s.decideGating(ctx)
 }
 
 func (s *setup) meshOptions() peers.Options {

@@ -1,15 +1,20 @@
 package rma
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
+
+// maxQueues is how many streams of a GPU may have tasks pending before a call waits on the host.
+const maxQueues = 1024
 
 // submit ties the segment to what queue puts on the stream. If the stream refuses that
 // outright, only the call fails.
@@ -25,53 +30,63 @@ const (
 	awaitCount
 )
 
-// task is an operation with a routed peer, which the host carries out while a gate holds up its stream.
+// task is an operation with a routed peer, which the host runs when its stream has come to it.
 type task struct {
-	kind taskKind
-	peer *routedPeer
+	kind   taskKind
+	peer   *routedPeer
+	stream *device.Stream
 
 	op     p2p.Op
 	pieces []Piece
 	signal Signal
+	// stagedPut is the number of a put whose local offsets are in the staging buffer, or 0.
+	stagedPut uint64
 
 	channel int
 	value   uint64
-
-	gate *streamq.Gate
-	next *task
 }
 
 // queues has the tasks of each stream apart, since one may wait for what another will send.
 type queues struct {
-	mu    sync.Mutex
-	all   []*queue
-	spare *task // a list
+	words *streamq.Words
+
+	mu  sync.Mutex
+	all []*queue
 }
 
 // queue serves one stream for as long as it has tasks, or a call is adding one.
 type queue struct {
+	streamq.Queue[task]
+	segment *Segment
+
+	// These are under the mu of queues.
 	stream *device.Stream
 	adding int
-	// placing keeps the tasks in the order of their gates.
-	placing     sync.Mutex
-	first, last *task
-	work        func()
+
+	// placing keeps staged puts in the order of their turns, and guards what follows.
+	placing  sync.Mutex
+	nextTurn streamq.Turn
+	copies   []device.Piece
 }
 
-func (s *Segment) enqueue(stream *device.Stream, wanted task, pieces []Piece) error {
+// onStream queues the task, or runs it here if the stream may not wait for it. pieces is
+// apart from the task, whose own are kept, so that the caller's can stay on its stack.
+func (s *Segment) onStream(ctx context.Context, t task, pieces []Piece) error {
 	if err := s.hold(); err != nil {
 		return err
 	}
 	queued := false
-	err := wanted.peer.claimWriter(wanted.signal, stream)
+	err := t.peer.claimWriter(t.signal, t.stream)
 	if err == nil {
-		err = s.submit(context.Background(), s.rank, stream, func() (err error) {
-			err = s.place(stream, wanted, pieces)
-			queued = err == nil
-			return err
+		err = s.submit(ctx, t.peer.rank, t.stream, func() (err error) {
+			queued, err = s.enqueue(ctx, &t, pieces)
+			if queued || err != nil {
+				return err
+			}
+			return s.runHere(ctx, &t, pieces)
 		})
 		if !queued {
-			wanted.peer.releaseWriter(wanted.signal)
+			t.peer.releaseWriter(t.signal)
 		}
 	}
 	if !queued {
@@ -80,99 +95,159 @@ func (s *Segment) enqueue(stream *device.Stream, wanted task, pieces []Piece) er
 	return err
 }
 
-// place holds no lock of another stream's over the driver's calls, which block if the stream's queue is full.
-func (s *Segment) place(stream *device.Stream, wanted task, pieces []Piece) (err error) {
-	qs := &s.network.queues
-	q, t := s.reserve(stream)
-	wanted.pieces = t.pieces[:0]
-	*t = wanted
-	t.pieces = append(t.pieces, pieces...)
-	q.placing.Lock()
-	defer q.placing.Unlock()
-	t.gate, err = s.network.gates.Place(stream)
-	qs.mu.Lock()
-	defer qs.mu.Unlock()
-	q.adding--
-	switch {
-	case err != nil:
-	case q.first != nil:
-		q.last.next, q.last = t, t
-	default:
-		q.first, q.last = t, t
-		s.network.workers.Add(1)
-		go q.work()
+// enqueue holds no lock of another stream's over the driver's calls, which block if the stream's queue is full.
+func (s *Segment) enqueue(ctx context.Context, t *task, pieces []Piece) (queued bool, err error) {
+	n := &s.network
+	if !n.gated && (n.staging == nil || t.kind != moveData || t.op != p2p.Write) {
+		return false, nil
 	}
-	return err
+	q := s.takeQueue(t.stream)
+	if q == nil {
+		return false, nil
+	}
+	defer n.queues.release(q)
+	if !n.gated {
+		return n.staging.put(ctx, q, t, pieces)
+	}
+	turn, err := q.Add(ctx, t.stream, func(kept *task) { kept.set(t, pieces) })
+	if err != nil {
+		return false, err
+	}
+	return true, q.Gate(t.stream, turn)
 }
 
-// reserve returns the stream's queue, and room for a task.
-func (s *Segment) reserve(stream *device.Stream) (q *queue, t *task) {
+func (t *task) set(from *task, pieces []Piece) {
+	kept := t.pieces[:0]
+	kept = append(kept, pieces...)
+	*t = *from
+	t.pieces = kept
+}
+
+// takeQueue returns the stream's queue until release, or nil if no more can be made.
+func (s *Segment) takeQueue(stream *device.Stream) *queue {
 	qs := &s.network.queues
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	i := slices.IndexFunc(qs.all, func(q *queue) bool { return q.stream == stream })
 	if i < 0 {
-		i = slices.IndexFunc(qs.all, func(q *queue) bool { return q.first == nil && q.adding == 0 })
+		i = slices.IndexFunc(qs.all, func(q *queue) bool { return q.adding == 0 && q.IsIdle() })
 	}
 	if i < 0 {
-		fresh := new(queue)
-		fresh.work = func() { s.runQueue(fresh) }
+		fresh := &queue{segment: s}
+		if fresh.Init(qs.words, streamq.Owner[task]{Alive: s.alive, Err: s.failure, Run: s.run}) != nil {
+			return nil
+		}
 		i = len(qs.all)
 		qs.all = append(qs.all, fresh)
 	}
-	q = qs.all[i]
+	q := qs.all[i]
 	q.stream = stream
 	q.adding++
-	t = qs.spare
-	if t == nil {
-		return q, new(task)
-	}
-	qs.spare = t.next
-	return q, t
+	return q
 }
 
-func (s *Segment) runQueue(q *queue) {
-	defer s.network.workers.Done()
-	qs := &s.network.queues
+func (qs *queues) release(q *queue) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	for q.first != nil {
-		t, stream := q.first, q.stream
-		qs.mu.Unlock()
-		// The stream learns of a failure from the segment, before it moves on.
-		if err := s.execute(t, stream); err != nil {
-			s.fail(t.peer.rank, err)
-			_ = stream.Err()
-		}
-		t.peer.releaseWriter(t.signal)
-		wait.Synchronize()
-		t.gate.Open()
-		s.calls.Release()
-		qs.mu.Lock()
-		q.first = t.next
-		t.next, qs.spare = qs.spare, t
-	}
+	q.adding--
 }
 
-func (s *Segment) execute(t *task, stream *device.Stream) error {
-	ctx, r := s.alive, t.peer
-	if err := t.gate.Await(ctx); err != nil {
-		s.Abort(err) // it is this rank's own, whatever rank it names
-		return err
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	switch t.kind {
-	case awaitSignal:
-		return r.awaitSignal(ctx, t.channel, t.value)
-	case awaitCount:
-		return r.await(ctx, &s.peers[r.rank].completed, t.value)
-	default:
-		number, err := r.post(ctx, t.op, t.pieces, t.signal, stream)
-		if err != nil {
+// close follows the segment's last call, so each worker has at most a gate left to open.
+func (qs *queues) close() error {
+	for _, q := range qs.all {
+		if err := q.AwaitIdle(context.Background()); err != nil {
 			return err
 		}
-		return r.await(ctx, &r.retired, number)
 	}
+	return qs.words.Close()
+}
+
+// Finished implements [device.Trailer].
+func (q *queue) Finished(turn uint64) (bool, error) {
+	finished := q.IsDue(streamq.Turn(turn + 1))
+	return finished, q.segment.Err()
+}
+
+func (s *Segment) failure() error { return context.Cause(s.alive) }
+
+// run ignores its context: a stream that fails aborts the segment, which ends every task.
+func (s *Segment) run(_ context.Context, t *task, skip error) error {
+	defer s.calls.Release()
+	defer t.peer.releaseWriter(t.signal)
+	if t.stagedPut != 0 {
+		defer s.network.staging.release(t.stagedPut)
+	}
+	if err := cmp.Or(skip, t.stream.Err(), s.failure()); err != nil {
+		s.Abort(err) // it is this rank's own, whatever rank it names
+	} else if err := s.execute(s.alive, t); err != nil {
+		s.fail(t.peer.rank, err)
+	} else {
+		return nil
+	}
+	_ = t.stream.Err() // it learns of the failure from the segment, before it moves on
+	return s.failure()
+}
+
+func (s *Segment) execute(ctx context.Context, t *task) error {
+	r, local := t.peer, s.network.data
+	switch {
+	case t.kind == awaitSignal:
+		return r.awaitSignal(ctx, t.channel, t.value)
+	case t.kind == awaitCount:
+		return r.await(ctx, &s.peers[r.rank].completed, t.value)
+	case t.stagedPut != 0:
+		local = s.network.staging.region
+		if err := s.network.staging.awaitReached(ctx, t.stagedPut); err != nil {
+			return err
+		}
+	}
+	number, err := r.post(ctx, local, t.op, t.pieces, t.signal, t.stream)
+	if err != nil {
+		return err
+	}
+	return r.await(ctx, &r.retired, number)
+}
+
+// runHere has the caller wait in the stream's place. A wait need not follow the stream's
+// earlier work: it is enough that no later work is queued before it ends.
+func (s *Segment) runHere(ctx context.Context, t *task, pieces []Piece) error {
+	if t.kind != moveData {
+		return s.execute(ctx, t)
+	}
+	if err := s.awaitStream(ctx, t.stream); err != nil {
+		return err
+	}
+	r := t.peer
+	number, err := r.post(ctx, s.network.data, t.op, pieces, t.signal, t.stream)
+	if err != nil {
+		return err
+	}
+	err = r.await(ctx, &r.retired, number)
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	if r.retired.Load() >= number {
+		return nil
+	}
+	// The transfer goes on, and nothing could tell when its memory is quiet.
+	s.Abort(fmt.Errorf("gave up a stream's transfer with rank %d: %w", r.rank, context.Cause(ctx)))
+	return s.failure()
+}
+
+// awaitStream waits for the stream's work, and for the staged puts that any of it may follow.
+func (s *Segment) awaitStream(ctx context.Context, stream *device.Stream) error {
+	if err := stream.Wait(ctx); err != nil || s.network.staging == nil {
+		return err
+	}
+	return s.network.staging.awaitReached(ctx, s.network.staging.nextNumber())
+}
+
+// awaitStagedPuts has the caller wait, if a staged put may come before what it queues next.
+func (s *Segment) awaitStagedPuts(ctx context.Context, stream *device.Stream) error {
+	if s.network.staging != nil && !s.network.staging.isEmpty() {
+		if err := s.awaitStream(ctx, stream); err != nil {
+			return err
+		}
+	}
+	return s.failure()
 }

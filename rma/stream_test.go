@@ -19,10 +19,10 @@ import (
 // sends it, and overwrites it; the receiver files it away and gives the slot back.
 func TestAStreamOrdersOperationsWithItsOtherWork(t *testing.T) {
 	const rounds, slot = 20, 4096
-	onLayouts(t, (2+rounds)*slot, func(t *testing.T, w *world) {
+	onEach(t, gatedLayouts, (2+rounds)*slot, func(t *testing.T, w *world) {
 		ctx := t.Context()
-		sender, release := w.heldStream(0)
 		receiver, a, b := w.stream(1), w.segments[0], w.segments[1]
+		sender, release := w.heldStream(0)
 		var want []byte
 		for round := range rounds {
 			require.NoError(t, cmp.Or(
@@ -44,7 +44,7 @@ func TestAStreamOrdersOperationsWithItsOtherWork(t *testing.T) {
 }
 
 func TestAWaitOnOneStreamHoldsUpNoOther(t *testing.T) {
-	onLayouts(t, 8, func(t *testing.T, w *world) {
+	onEach(t, gatedLayouts, 8, func(t *testing.T, w *world) {
 		ctx, a, b := t.Context(), w.segments[0], w.segments[1]
 		waiting, sending := w.stream(0), w.stream(0)
 		require.NoError(t, cmp.Or(
@@ -85,7 +85,7 @@ func TestACounterHasOneWriter(t *testing.T) {
 }
 
 func TestAFailedStreamFailsTheSegmentOnAllRanks(t *testing.T) {
-	onLayouts(t, 8, func(t *testing.T, w *world) {
+	onEach(t, gatedLayouts, 8, func(t *testing.T, w *world) {
 		ctx, stream := t.Context(), w.stream(1)
 		require.NoError(t, w.segments[1].WaitValue(ctx, 0, 0, 1, stream))
 		stream.Abort(errors.New("no more time"))

@@ -52,7 +52,7 @@ func (s *Segment) PutSignal(ctx context.Context, peer int, piece Piece, signal S
 }
 
 // WaitValue returns when the peer's signals on the channel add up to at least value. With
-// a stream it returns at once, and the stream waits. If ctx ends, only the wait does.
+// a stream it returns at once and the stream waits, except on a staged rank. If ctx ends, only the wait does.
 // Sums wrap around, so a value that is 2⁶³ or more ahead counts as passed.
 func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64, stream *device.Stream) error {
 	p, err := s.enter(ctx, peer, stream)
@@ -64,9 +64,13 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	switch {
 	case err != nil:
 	case stream != nil && p.flat != nil:
-		err = s.submit(ctx, peer, stream, func() error { return s.island.WaitValue(ctx, p.flat.islandRank, channel, value, stream) })
+		waiter := stream
+		if s.network.staged {
+			waiter = nil // the signal may depend on a routed transfer with this rank
+		}
+		err = s.submit(ctx, peer, stream, func() error { return s.island.WaitValue(ctx, p.flat.islandRank, channel, value, waiter) })
 	case stream != nil:
-		err = s.enqueue(stream, task{kind: awaitSignal, peer: p.routed, channel: channel, value: value}, nil)
+		err = s.onStream(ctx, task{kind: awaitSignal, peer: p.routed, stream: stream, channel: channel, value: value}, nil)
 	case p.flat != nil:
 		err = s.classify(ctx, peer, s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil))
 	default:
@@ -86,16 +90,23 @@ func (s *Segment) transfer(ctx context.Context, rank int, op p2p.Op, pieces []Pi
 	}
 	switch {
 	case stream != nil && p.flat != nil:
-		return s.submit(ctx, rank, stream, func() error { return p.flat.transfer(op, pieces, signal, stream) })
+		return s.submit(ctx, rank, stream, func() error {
+			if signal.Add != 0 {
+				if err := s.awaitStagedPuts(ctx, stream); err != nil {
+					return err
+				}
+			}
+			return p.flat.transfer(op, pieces, signal, stream)
+		})
 	case stream != nil:
-		return s.enqueue(stream, task{kind: moveData, peer: p.routed, op: op, signal: signal}, pieces)
+		return s.onStream(ctx, task{kind: moveData, peer: p.routed, stream: stream, op: op, signal: signal}, pieces)
 	case p.flat != nil:
 		err = p.flat.transfer(op, pieces, signal, nil)
 		if err == nil {
 			p.completed.Add(1)
 		}
 	default:
-		_, err = p.routed.post(ctx, op, pieces, signal, nil)
+		_, err = p.routed.post(ctx, s.network.data, op, pieces, signal, nil)
 	}
 	return s.classify(ctx, rank, err)
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/base/wait"
 )
 
 // hostCall is a Go function that a driver knows by number. Each is reused until its
@@ -60,6 +61,8 @@ func (c *hostCall) finish() (fn func()) {
 
 func runHostCall(id uintptr) {
 	if call, open := hostCalls.Load(id); open {
+		wait.Synchronize() // a stream's values order it with the host's work
+		defer wait.Synchronize()
 		call.(*hostCall).finish()()
 	}
 }
