@@ -90,10 +90,12 @@ int call_begin(const char *symbol, enum needs needs) {
 	if ((needs & CONTEXT) != CONTEXT) return OK;
 	RULE(current, INVALID_CONTEXT, "no context is current on this thread");
 	RULE(current->retains || !vendor.counts_contexts, CONTEXT_IS_DESTROYED, "the current context is not retained");
-	return current->sticky;
+	while (current->holders) await(&progress);
+	return needs & WAITS_BEFORE ? device_drain(current) : current->sticky;
 }
 
-int call_end(int code) {
+int call_end(int code, enum needs needs) {
+	if (code == OK && (needs & WAITS_AFTER)) code = device_drain(current);
 	if (code != OK && code != NOT_READY) last_error = code;
 	unlock();
 	return code;

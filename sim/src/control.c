@@ -29,6 +29,8 @@ EXPORTED char *halyard_sim_report(const char *topic) {
 	if (!strcmp(topic, "live")) live_report(out);
 	if (!strcmp(topic, "joining")) joining_report(out);
 	if (!strcmp(topic, "flushes")) fprintf(out, "%d", flushes_queued());
+	if (!strcmp(topic, "mixed")) fprintf(out, "%d", mixed_calls());
+	if (!strcmp(topic, "holders")) holders_report(out);
 	if (!strcmp(topic, "calls")) calls_report(out);
 	if (!strcmp(topic, "fired")) fired_report(out);
 	if (!strcmp(topic, "violations")) violations_report(out);

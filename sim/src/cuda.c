@@ -5,6 +5,7 @@ const struct vendor vendor = {
 	.name = "cuda",
 	.device_name = "NVIDIA GPU (simulated)",
 	.visible_variable = "CUDA_VISIBLE_DEVICES",
+	.queues_variable = "CUDA_DEVICE_MAX_CONNECTIONS",
 	.pci_domain = 0x5C01,
 	.driver_version = 13020,
 	.granularity = 2 << 20,
@@ -133,13 +134,15 @@ static int copy_batch(const address_t *to, const address_t *from, const size_t *
 		if (code && failed) *failed = i;
 		TRY(code);
 	}
+	bool pageable = false;
 	// Backwards, because a batch promises no order.
 	while (count--) {
 		if (count < starts[runs - 1]) runs--;
 		bool in_order = attributes[runs - 1].source_order == SOURCE_IN_STREAM_ORDER;
 		TRY((in_order ? enqueue_copy : enqueue_eager_copy)(stream, to[count], from[count], sizes[count]));
+		pageable |= is_pageable(to[count]) || is_pageable(from[count]);
 	}
-	return OK;
+	return pageable ? stream_synchronize(stream) : OK;
 }
 
 static int launch(void *kernel, struct shape shape, void *stream, void **arguments, void **extra) {
@@ -176,16 +179,16 @@ API(cuMemGetInfo_v2, 0, CONTEXT, (size_t *available, size_t *total), memory_info
 API(cuMemAlloc_v2, 0, CONTEXT, (address_t *out, size_t size), memory_allocate(out, size, DEVICE))
 API(cuMemAllocManaged, 0, CONTEXT, (address_t *out, size_t size, unsigned flags),
 	GIVEN(flags == ATTACH_GLOBAL, memory_allocate(out, size, MANAGED)))
-API(cuMemFree_v2, 0, CONTEXT, (address_t address), memory_free(address, DEVICE | MANAGED))
-API(cuMemHostAlloc, 0, CONTEXT, (void **out, size_t size, unsigned flags),
+API(cuMemFree_v2, 0, CONTEXT | WAITS_AFTER, (address_t address), memory_free(address, DEVICE | MANAGED))
+API(cuMemHostAlloc, 0, CONTEXT | WAITS_BEFORE, (void **out, size_t size, unsigned flags),
 	GIVEN(!(flags & ~(HOST_PORTABLE | HOST_DEVICE_MAP | HOST_WRITE_COMBINED)), memory_allocate(out, size, PINNED)))
-API(cuMemFreeHost, 0, CONTEXT, (void *host), memory_free((address_t)host, PINNED))
+API(cuMemFreeHost, 0, CONTEXT | WAITS_AFTER, (void *host), memory_free((address_t)host, PINNED))
 API(cuMemGetAddressRange_v2, 0, CONTEXT, (address_t *base, size_t *size, address_t address),
 	memory_range(base, size, address))
 API(cuMemHostRegister_v2, 0, CONTEXT, (void *host, size_t size, unsigned flags),
 	GIVEN(!(flags & ~(HOST_PORTABLE | HOST_DEVICE_MAP | HOST_READ_ONLY)),
 		host_register(host, size, flags & HOST_PORTABLE, flags & HOST_DEVICE_MAP, flags & HOST_READ_ONLY)))
-API(cuMemHostUnregister, 0, CONTEXT, (void *host), host_unregister(host))
+API(cuMemHostUnregister, 0, CONTEXT | WAITS_AFTER, (void *host), host_unregister(host))
 API(cuMemHostGetDevicePointer_v2, 0, CONTEXT, (address_t *out, void *host, unsigned flags),
 	GIVEN(flags == 0, host_device_pointer(out, host)))
 API(cuMemGetHandleForAddressRange, 11070, CONTEXT, (void *fd, address_t address, size_t size, int type, flags_t flags),
@@ -193,7 +196,7 @@ API(cuMemGetHandleForAddressRange, 11070, CONTEXT, (void *fd, address_t address,
 API(cuIpcGetMemHandle, 0, CONTEXT, (struct ipc_token *token, address_t address), ipc_export(token, sizeof *token, address))
 API(cuIpcOpenMemHandle_v2, 11010, CONTEXT, (address_t *out, struct ipc_token token, unsigned flags),
 	GIVEN(flags == IPC_LAZY_PEER_ACCESS, ipc_open(out, &token, sizeof token)))
-API(cuIpcCloseMemHandle, 0, CONTEXT, (address_t address), ipc_close(address))
+API(cuIpcCloseMemHandle, 0, CONTEXT | WAITS_AFTER, (address_t address), ipc_close(address))
 
 API(cuStreamCreate, 0, CONTEXT, (void **out, unsigned flags), GIVEN(flags <= STREAM_NON_BLOCKING, stream_create(out, !flags)))
 API(cuStreamDestroy_v2, 0, CONTEXT, (void *stream), stream_destroy(stream_of(stream)))
@@ -207,7 +210,7 @@ API(cuStreamWaitValue64_v2, 11070, CONTEXT, (void *stream, address_t address, ui
 API(cuLaunchHostFunc, 0, CONTEXT, (void *stream, void (*function)(void *), void *argument),
 	enqueue_host_function(stream_of(stream), function, argument))
 API(cuMemcpyAsync, 0, CONTEXT, (address_t to, address_t from, size_t size, void *stream),
-	copy_check(to, from, size) ?: enqueue_eager_copy(stream_of(stream), to, from, size))
+	copy_check(to, from, size) ?: enqueue_plain_copy(stream_of(stream), to, from, size))
 API(cuMemsetD8Async, 0, CONTEXT, (address_t to, unsigned char value, size_t size, void *stream),
 	enqueue_fill(stream_of(stream), to, value, size))
 API(cuMemcpyBatchAsync, 12080, CONTEXT,
@@ -240,8 +243,8 @@ API(cuMemAddressReserve, 10020, CONTEXT, (address_t *out, size_t size, size_t al
 API(cuMemAddressFree, 10020, CONTEXT, (address_t address, size_t size), vmm_free(address, size))
 API(cuMemMap, 10020, CONTEXT, (address_t address, size_t size, size_t offset, handle_t handle, flags_t flags),
 	GIVEN(offset == 0 && flags == 0, vmm_map(address, size, handle)))
-API(cuMemUnmap, 10020, CONTEXT, (address_t address, size_t size), vmm_unmap(address, size))
-API(cuMemSetAccess, 10020, CONTEXT, (address_t address, size_t size, const struct access *access, size_t count),
+API(cuMemUnmap, 10020, CONTEXT | WAITS_AFTER, (address_t address, size_t size), vmm_unmap(address, size))
+API(cuMemSetAccess, 10020, CONTEXT | WAITS_BEFORE, (address_t address, size_t size, const struct access *access, size_t count),
 	vmm_set_access(address, size, access, count))
 
 API(cuMulticastGetGranularity, 12010, CONTEXT, (size_t *out, const struct multicast_properties *p, unsigned option),
@@ -256,7 +259,7 @@ API(cuMulticastBindMem, 12010, CONTEXT,
 API(cuMulticastUnbind, 12010, CONTEXT, (handle_t object, int device, size_t offset, size_t size),
 	multicast_unbind(object, device, offset, size))
 
-API(cuModuleLoadData, 0, CONTEXT, (void **out, const void *image), module_load(out, image))
+API(cuModuleLoadData, 0, CONTEXT | WAITS_BEFORE, (void **out, const void *image), module_load(out, image))
 API(cuModuleUnload, 0, CONTEXT, (void *module), module_unload(module))
 API(cuModuleGetFunction, 0, CONTEXT, (void **out, void *module, const char *name), module_kernel(out, module, name))
 API(cuFuncGetParamInfo, 12040, CONTEXT, (void *kernel, size_t index, size_t *offset, size_t *size),

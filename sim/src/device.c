@@ -4,7 +4,7 @@
 #include "sim.h"
 
 struct device devices[MAX_DEVICES];
-int device_count;
+int device_count, queue_count;
 __thread struct device *current;
 
 enum { UUID_SIZE = 16 };
@@ -35,10 +35,18 @@ static int named_device(const char *entry) {
 
 static void device_add(int physical) {
 	devices[device_count] = (struct device){.ordinal = device_count, .physical = physical};
+	for (int i = 0; i < MAX_QUEUES; i++) pthread_cond_init(&devices[device_count].queues[i].advanced, NULL);
 	device_count++;
 }
 
+static int queues_wanted(void) {
+	const char *text = vendor.queues_variable ? getenv(vendor.queues_variable) : NULL;
+	int wanted = text ? atoi(text) : 0;
+	return wanted > 0 ? (int)smaller(wanted, MAX_QUEUES) : settings.queues;
+}
+
 static void devices_discover(void) {
+	queue_count = queues_wanted();
 	const char *visible = getenv(vendor.visible_variable);
 	if (!visible) {
 		while (device_count < settings.devices) device_add(device_count);
@@ -110,6 +118,31 @@ int device_fail(struct device *device, int code) {
 	if (!device->sticky) device->sticky = code;
 	pthread_cond_broadcast(&progress);
 	return code;
+}
+
+// device_hold keeps other calls out of the context, and so new work off the device, until device_release.
+void device_hold(struct device *device) {
+	device->holders++;
+	device->holder = current_call;
+}
+
+bool device_is_idle(const struct device *device) { return !device->unfinished || device->sticky; }
+
+void device_release(struct device *device) {
+	if (!--device->holders) pthread_cond_broadcast(&progress);
+}
+
+// device_drain waits for all queued work, and holds up other calls meanwhile.
+int device_drain(struct device *device) {
+	device_hold(device);
+	while (!device_is_idle(device)) await(&progress);
+	device_release(device);
+	return device->sticky;
+}
+
+void holders_report(FILE *out) {
+	for (int i = 0; i < device_count; i++)
+		if (devices[i].holders) fprintf(out, "%s\n", devices[i].holder);
 }
 
 int context_retain(void **context, int ordinal) {

@@ -10,7 +10,7 @@
 #define API(name, since, needs, parameters, body) \
 	static result_t name##_call parameters { \
 		int code = call_begin(#name, needs); \
-		return (result_t)call_end(code ? code : (body)); \
+		return (result_t)call_end(code ? code : (body), needs); \
 	} \
 	static __typeof__(name##_call) *name##_resolve(void) { return symbol_present(#name, since) ? name##_call : NULL; } \
 	EXPORTED result_t name parameters __attribute__((ifunc(#name "_resolve")));

@@ -45,7 +45,7 @@ static int copy(address_t to, address_t from, size_t size, mcMemcpyKind kind, mc
 	RULE(!size || kind == mcMemcpyDefault || (is_on_side(to, to_device) && is_on_side(from, from_device)),
 		INVALID_DIRECTION, "kind %d does not match the pointers", kind);
 	TRY(copy_check(to, from, size));
-	return enqueue_eager_copy(stream, to, from, size);
+	return enqueue_plain_copy(stream, to, from, size);
 }
 
 static int handle_types_check(flags_t types) {
@@ -91,16 +91,16 @@ API(mcMemGetInfo, 0, CONTEXT, (size_t *available, size_t *total), memory_info(av
 API(mcMalloc, 0, CONTEXT, (void **out, size_t size), memory_allocate(out, size, DEVICE))
 API(mcMallocManaged, 0, CONTEXT, (void **out, size_t size, unsigned flags),
 	GIVEN(flags == mcMemAttachGlobal, memory_allocate(out, size, MANAGED)))
-API(mcFree, 0, CONTEXT, (void *address), memory_free((address_t)address, DEVICE | MANAGED))
-API(mcMallocHost, 0, CONTEXT, (void **out, size_t size, unsigned flags),
+API(mcFree, 0, CONTEXT | WAITS_AFTER, (void *address), memory_free((address_t)address, DEVICE | MANAGED))
+API(mcMallocHost, 0, CONTEXT | WAITS_BEFORE, (void **out, size_t size, unsigned flags),
 	GIVEN(flags == mcMallocHostDefault, memory_allocate(out, size, PINNED)))
-API(mcFreeHost, 0, CONTEXT, (void *host), memory_free((address_t)host, PINNED))
+API(mcFreeHost, 0, CONTEXT | WAITS_AFTER, (void *host), memory_free((address_t)host, PINNED))
 API(mcMemGetAddressRange, 0, CONTEXT, (mcDeviceptr_t *base, size_t *size, mcDeviceptr_t address),
 	GIVEN(base && size, memory_range(base, size, (address_t)address)))
 API(mcHostRegister, 0, CONTEXT, (void *host, size_t size, unsigned flags),
 	GIVEN(!(flags & ~(mcHostRegisterPortable | mcHostRegisterMapped)),
 		host_register(host, size, flags & mcHostRegisterPortable, flags & mcHostRegisterMapped, false)))
-API(mcHostUnregister, 0, CONTEXT, (void *host), host_unregister(host))
+API(mcHostUnregister, 0, CONTEXT | WAITS_AFTER, (void *host), host_unregister(host))
 API(mcHostGetDevicePointer, 0, CONTEXT, (void **out, void *host, unsigned flags),
 	GIVEN(flags == 0, host_device_pointer(out, host)))
 API(mcMemGetHandleForAddressRangeExt, 0, CONTEXT,
@@ -111,7 +111,7 @@ API(mcIpcGetMemHandle, 0, CONTEXT, (mcIpcMemHandle_t *token, void *address),
 	ipc_export(token, sizeof *token, (address_t)address))
 API(mcIpcOpenMemHandle, 0, CONTEXT, (void **out, mcIpcMemHandle_t token, unsigned flags),
 	GIVEN(flags == mcIpcMemLazyEnablePeerAccess, ipc_open(out, &token, sizeof token)))
-API(mcIpcCloseMemHandle, 0, CONTEXT, (void *address), ipc_close((address_t)address))
+API(mcIpcCloseMemHandle, 0, CONTEXT | WAITS_AFTER, (void *address), ipc_close((address_t)address))
 
 API(mcStreamCreateWithFlags, 0, CONTEXT, (mcStream_t *out, unsigned flags),
 	GIVEN(flags <= mcStreamNonBlocking, stream_create(out, !flags)))
@@ -154,8 +154,8 @@ API(mcMemAddressReserve, 0, CONTEXT, (mcDeviceptr_t *out, size_t size, size_t al
 API(mcMemAddressFree, 0, CONTEXT, (mcDeviceptr_t address, size_t size), vmm_free((address_t)address, size))
 API(mcMemMap, 0, CONTEXT, (mcDeviceptr_t address, size_t size, size_t offset, handle_t handle, flags_t flags),
 	GIVEN(offset == 0 && flags == 0, vmm_map((address_t)address, size, handle)))
-API(mcMemUnmap, 0, CONTEXT, (mcDeviceptr_t address, size_t size), vmm_unmap((address_t)address, size))
-API(mcMemSetAccess, 0, CONTEXT, (mcDeviceptr_t address, size_t size, const mcMemAccessDesc *access, size_t count),
+API(mcMemUnmap, 0, CONTEXT | WAITS_AFTER, (mcDeviceptr_t address, size_t size), vmm_unmap((address_t)address, size))
+API(mcMemSetAccess, 0, CONTEXT | WAITS_BEFORE, (mcDeviceptr_t address, size_t size, const mcMemAccessDesc *access, size_t count),
 	vmm_set_access((address_t)address, size, access, count))
 
 API(mcMulticastGetGranularity, 0, CONTEXT, (size_t *out, const mcMulticastObjectProp *p, mcMulticastGranularity_flags option),

@@ -103,7 +103,11 @@ int kernel_launch(void *id, struct shape shape, void *stream_id, void **argument
 	TRY(module_of(&launch.module, id));
 	TRY(stream_find(&stream, stream_id));
 	TRY(shape_check(shape));
-	const struct kernel *kernel = id;
+	struct kernel *kernel = id;
+	if (!kernel->launched) { // its code is loaded lazily
+		kernel->launched = true;
+		return device_drain(current) ?: kernel_launch(id, shape, stream_id, arguments, packed, packed_size);
+	}
 	RULE(!arguments || !packed, INVALID_VALUE, "the arguments are given twice");
 	RULE(!packed || packed_size == kernel->parameter_bytes, INVALID_VALUE, "%zu bytes of arguments, not %zu", packed_size,
 		kernel->parameter_bytes);

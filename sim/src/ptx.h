@@ -40,11 +40,12 @@ struct kernel {
 	} parameters[MAX_PARAMETERS];
 	size_t parameter_count, parameter_bytes, register_count, length;
 	struct instruction *code;
+	bool launched;
 };
 
 // ptx_parse explains a refusal on standard error.
 int ptx_parse(struct kernel **kernels, const char *text);
 void ptx_free(struct kernel *kernels);
-int ptx_run(struct device *device, const struct kernel *kernel, struct shape shape, const char *arguments); // leleases the lock
+int ptx_run(struct device *device, const struct kernel *kernel, struct shape shape, const char *arguments); // releases the lock
 
 #endif

@@ -20,6 +20,8 @@ static size_t unit(const char *variable, size_t otherwise, size_t least) {
 
 __attribute__((constructor)) static void settings_load(void) {
 	settings.devices = variable_number("HALYARD_SIM_DEVICES", 8, MAX_DEVICES);
+	settings.queues = variable_number("HALYARD_SIM_QUEUES", 8, MAX_QUEUES);
+	if (!settings.queues) variable_reject("HALYARD_SIM_QUEUES", "at least 1");
 	settings.driver_version = variable_number("HALYARD_SIM_DRIVER_VERSION", vendor.driver_version, INT32_MAX);
 	settings.compute_major = variable_number("HALYARD_SIM_COMPUTE_MAJOR", 9, INT32_MAX);
 	settings.multicast_slots = variable_number("HALYARD_SIM_MULTICAST_SLOTS", 128, INT32_MAX);

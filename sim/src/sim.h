@@ -64,7 +64,7 @@ enum {
 	UNKNOWN = 999,
 };
 
-enum { MAX_DEVICES = 32 };
+enum { MAX_DEVICES = 32, MAX_QUEUES = 32 };
 #define DEVICE_MEMORY ((size_t)64 << 30)
 
 typedef unsigned long long address_t;
@@ -80,7 +80,7 @@ static inline bool overlap(address_t a, size_t a_size, address_t b, size_t b_siz
 // cuda.c or maca.c
 
 extern const struct vendor {
-	const char *name, *device_name, *visible_variable;
+	const char *name, *device_name, *visible_variable, *queues_variable;
 	int pci_domain, driver_version;
 	size_t granularity;
 	unsigned recommended_granules; // in the recommended multicast granularity
@@ -100,7 +100,7 @@ int list_code(const char *list, const char *name, int otherwise);
 // settings.c
 
 extern struct settings {
-	int devices, driver_version, compute_major, multicast_slots, writes_ordering;
+	int devices, queues, driver_version, compute_major, multicast_slots, writes_ordering;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
 	const char *hide, *off, *refuse;
@@ -111,21 +111,23 @@ bool offered(const char *capability);
 
 // call.c
 
-enum needs { NOTHING = 0, DRIVER = 1, CONTEXT = 2 | DRIVER, UNCOUNTED = 4 };
+// A call that takes something away acts before it waits for the device, so that queued work
+// which still needs it fails. One that gives something waits first.
+enum needs { NOTHING = 0, DRIVER = 1, CONTEXT = 2 | DRIVER, UNCOUNTED = 4, WAITS_BEFORE = 8, WAITS_AFTER = 16 };
 
 extern __thread bool in_host_function;
 extern __thread const char *current_call;
 
 void lock(void);
 void unlock(void);
-void await(pthread_cond_t *condition); // leleases the lock
-void back_off(unsigned *attempts);     // leleases the lock
+void await(pthread_cond_t *condition); // releases the lock
+void back_off(unsigned *attempts);     // releases the lock
 bool thread_start(void *(*run)(void *), void *argument);
 double milliseconds_now(void);
 void *zeroed(size_t size);
 void *resized(void *array, size_t size);
-int call_begin(const char *symbol, enum needs needs);
-int call_end(int code);
+int call_begin(const char *symbol, enum needs needs); // releases the lock
+int call_end(int code, enum needs needs);             // releases the lock
 int take_last_error(void);
 int violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 const char *violation_latest(void);
@@ -140,6 +142,12 @@ void fired_report(FILE *out);
 
 // device.c
 
+// A queue runs the work of its streams one piece at a time, in order of submission.
+struct queue {
+	uint64_t submitted, finished;
+	pthread_cond_t advanced;
+};
+
 // A device is also its own primary context.
 struct device {
 	int ordinal, physical;
@@ -147,10 +155,16 @@ struct device {
 	int sticky;     // the error that it has failed with for good
 	unsigned peers; // ordinals whose allocations it may reach
 	struct stream *default_stream;
+
+	struct queue queues[MAX_QUEUES];
+	unsigned streams_made;
+	size_t unfinished;  // work on all queues
+	int holders;        // calls that wait for that work, and meanwhile hold up all others
+	const char *holder; // the latest of them
 };
 
 extern struct device devices[MAX_DEVICES];
-extern int device_count;
+extern int device_count, queue_count;
 extern __thread struct device *current;
 
 int driver_init(unsigned flags);
@@ -162,6 +176,11 @@ int device_bus_id(char *id, int length, int ordinal);
 int device_total_memory(size_t *size, int ordinal);
 int device_can_access_peer(int *can, int ordinal, int peer);
 int device_fail(struct device *device, int code);
+void device_hold(struct device *device);
+bool device_is_idle(const struct device *device);
+void device_release(struct device *device);
+int device_drain(struct device *device); // releases the lock
+void holders_report(FILE *out);
 int context_retain(void **context, int ordinal);
 int context_release(int ordinal);
 int context_set(void *context);
@@ -255,8 +274,8 @@ int regions_live(int kinds, const struct device *owner);
 bool host_accessible(address_t address, size_t size, bool write);
 int device_load(struct device *device, void *to, address_t from, size_t size);
 int device_store(struct device *device, address_t to, const void *from, size_t size);
-int device_copy(struct device *device, address_t to, address_t from, size_t size); // leleases the lock
-int device_fill(struct device *device, address_t to, int value, size_t size);      // leleases the lock
+int device_copy(struct device *device, address_t to, address_t from, size_t size); // releases the lock
+int device_fill(struct device *device, address_t to, int value, size_t size);      // releases the lock
 
 // memory.c
 
@@ -305,7 +324,7 @@ int vmm_set_access(address_t address, size_t size, const void *access, size_t co
 int multicast_granularity(size_t *granularity, bool recommended);
 int multicast_create(handle_t *out, unsigned team_size, size_t size, bool shareable);
 int multicast_add(handle_t id, int ordinal);
-int multicast_await_team(struct backing *object); // leleases the lock
+int multicast_await_team(struct backing *object); // releases the lock
 int multicast_bind(handle_t id, size_t offset, handle_t memory, size_t memory_offset, size_t size);
 int multicast_unbind(handle_t id, int ordinal, size_t offset, size_t size);
 void multicast_store(struct backing *object, size_t offset, const void *from, size_t size);
@@ -324,6 +343,7 @@ struct mark {
 struct work {
 	struct work *next;
 	const char *call;
+	uint64_t place; // in its stream's queue
 	int (*run)(struct device *device, struct work *work);
 	void (*finish)(struct work *work); // called even for skipped work
 	address_t to, from;
@@ -350,6 +370,8 @@ int streams_live(const struct device *owner);
 int copy_check(address_t to, address_t from, size_t size);
 int enqueue_copy(void *stream, address_t to, address_t from, size_t size);
 int enqueue_eager_copy(void *stream, address_t to, address_t from, size_t size);
+int enqueue_plain_copy(void *stream, address_t to, address_t from, size_t size); // releases the lock
+bool is_pageable(address_t address);
 int enqueue_fill(void *stream, address_t to, int value, size_t size);
 int enqueue_host_function(void *stream, void (*function)(void *), void *argument);
 int enqueue_write_value(void *stream, address_t address, uint64_t value);
@@ -384,5 +406,6 @@ int modules_live(const struct device *owner);
 int communicators_live(void);
 void joining_report(FILE *out);
 int records_live(bool windows);
+int mixed_calls(void);
 
 #endif

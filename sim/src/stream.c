@@ -1,16 +1,17 @@
-// Streams: a queue of work and a thread that runs it.
+// Streams: a list of work, and a thread that runs each piece when the stream's queue has come to it.
 #include "sim.h"
 
 struct stream {
 	struct stream *next;
 	uintptr_t id; // never reused; 0 for a default stream
 	struct device *device;
+	struct queue *queue;
 	bool blocking, destroyed;
 	struct work *first, *last;
 	pthread_cond_t wake;
 };
 
-// progress is broadcast when a mark is reached or a device fails.
+// progress is broadcast when a mark is reached, or a device fails, is released, or becomes idle while held.
 pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 
 static struct stream *streams;
@@ -24,12 +25,16 @@ static void *stream_run(void *argument) {
 			await(&stream->wake);
 			continue;
 		}
+		while (stream->queue->finished != work->place) await(&stream->queue->advanced);
 		current_call = work->call;
 		int code = work->run && !stream->device->sticky ? work->run(stream->device, work) : OK;
 		if (code) device_fail(stream->device, code);
 		if (work->finish) work->finish(work);
 		stream->first = work->next;
 		free(work);
+		stream->queue->finished++;
+		pthread_cond_broadcast(&stream->queue->advanced);
+		if (!--stream->device->unfinished && stream->device->holders) pthread_cond_broadcast(&progress);
 	}
 	unlock();
 	pthread_cond_destroy(&stream->wake);
@@ -40,6 +45,7 @@ static void *stream_run(void *argument) {
 static int stream_start(struct stream **out) {
 	struct stream *stream = zeroed(sizeof *stream);
 	stream->device = current;
+	stream->queue = &current->queues[current->streams_made++ % queue_count];
 	pthread_cond_init(&stream->wake, NULL);
 	if (!thread_start(stream_run, stream)) {
 		free(stream);
@@ -84,6 +90,8 @@ static void append(struct stream *stream, struct work work) {
 	struct work *queued = zeroed(sizeof *queued);
 	*queued = work;
 	queued->call = current_call;
+	queued->place = stream->queue->submitted++;
+	stream->device->unfinished++;
 	*(stream->first ? &stream->last->next : &stream->first) = queued;
 	stream->last = queued;
 	pthread_cond_signal(&stream->wake);

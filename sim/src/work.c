@@ -29,7 +29,7 @@ int enqueue_copy(void *stream, address_t to, address_t from, size_t size) {
 	return enqueue(stream, (struct work){.run = size ? run_copy : NULL, .to = to, .from = from, .size = size});
 }
 
-static bool is_pageable(address_t address) {
+bool is_pageable(address_t address) {
 	return !is_device_address(address) && !region_at(address, MEMORY) && !registration_over((void *)address, 1);
 }
 
@@ -45,6 +45,13 @@ int enqueue_eager_copy(void *id, address_t to, address_t from, size_t size) {
 	return OK;
 }
 
+// enqueue_plain_copy blocks its caller for pageable memory, unless that is a source short enough to be staged.
+int enqueue_plain_copy(void *id, address_t to, address_t from, size_t size) {
+	enum { STAGED_BYTES = 64 << 10 };
+	TRY(enqueue_eager_copy(id, to, from, size));
+	return size && (is_pageable(to) || (size > STAGED_BYTES && is_pageable(from))) ? stream_synchronize(id) : OK;
+}
+
 static int run_fill(struct device *device, struct work *work) {
 	return device_fill(device, work->to, work->value, work->size);
 }
@@ -54,12 +61,19 @@ int enqueue_fill(void *stream, address_t to, int value, size_t size) {
 	return enqueue(stream, (struct work){.run = run_fill, .to = to, .value = (unsigned char)value, .size = size});
 }
 
+// Host functions run one at a time, whatever their devices.
 static int run_host_function(struct device *device, struct work *work) {
-	unlock();
-	in_host_function = true;
-	work->function(work->argument);
-	in_host_function = false;
-	lock();
+	static bool running;
+	static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
+	while (running) await(&returned);
+	if (!device->sticky) {
+		running = in_host_function = true;
+		unlock();
+		work->function(work->argument);
+		lock();
+		running = in_host_function = false;
+	}
+	pthread_cond_signal(&returned);
 	return device->sticky;
 }
 

@@ -34,7 +34,7 @@ func copyBehindAFill(t *testing.T, r *rig, dev *device.Device, src device.Span, 
 }
 
 func TestAGoSliceIsReadInStreamOrder(t *testing.T) {
-	forVendors(t, func(t *testing.T, r *rig) { copyBehindAFill(t, r, r.open(0), pageable(), r.backend == "maca") })
+	forVendors(t, func(t *testing.T, r *rig) { copyBehindAFill(t, r, r.open(0), pageable(), true) })
 }
 
 func TestAGoSliceIsReadInStreamOrderWithoutBatches(t *testing.T) {

@@ -101,6 +101,7 @@ func TestOneGoroutineQueuesTheIntegerAveragesOfAllRanks(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms := r.connect()
 		spans, streams := memAlloc(t, comms, size), []*device.Stream{r.stream(0), r.stream(1), r.stream(2)}
+		connectFor(t, comms, spans, ccl.Uint8, ccl.Avg)
 		for rank, c := range comms {
 			require.NoError(t, streams[rank].Fill(spans[rank], byte(250+rank)))
 			require.NoError(t, c.AllReduce(t.Context(), spans[rank], spans[rank], ccl.Uint8, ccl.Avg, streams[rank]))
@@ -114,9 +115,11 @@ func TestOneGoroutineQueuesTheIntegerAveragesOfAllRanks(t *testing.T) {
 
 func TestAnAbortEndsTheIntegerAveragesOfAStream(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
-		comms, span, stream := r.connect(), r.alloc(0, 1<<20), r.stream(0)
+		comms, stream := r.connect(), r.stream(0)
+		spans := memAlloc(t, comms, 1<<20)
+		connectFor(t, comms, spans, ccl.Int8, ccl.Avg)
 		for range 2 {
-			require.NoError(t, comms[0].AllReduce(t.Context(), span, span, ccl.Int8, ccl.Avg, stream))
+			require.NoError(t, comms[0].AllReduce(t.Context(), spans[0], spans[0], ccl.Int8, ccl.Avg, stream))
 		}
 		comms[1].Abort(errors.New("no more data"))
 		testutil.Refused(t, stream.Wait(t.Context()), errs.ErrAborted, "no more data")

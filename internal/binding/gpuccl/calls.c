@@ -48,8 +48,18 @@ static int record_driver_error(hy_call_context *cc, const char *slot, int code) 
 	return -code;
 }
 
+int hy_ccl_interrupt(hy_call_context *cc) { return __sync_bool_compare_and_swap(&cc->driver_call, HY_IN_DRIVER, HY_INTERRUPTED); }
+
+static void enter_driver(hy_call_context *cc) { __atomic_store_n(&cc->driver_call, HY_IN_DRIVER, __ATOMIC_RELEASE); }
+
+// The error for an interruption is never shown, since the communicator has failed before.
+static int leave_driver(hy_call_context *cc, const char *slot, int code) {
+	int interrupted = __atomic_exchange_n(&cc->driver_call, HY_OUTSIDE_DRIVER, __ATOMIC_ACQ_REL) == HY_INTERRUPTED;
+	return record_driver_error(cc, slot, code ?: interrupted ? HY_NOT_SUPPORTED : 0);
+}
+
 #define CALL(slot, ...) record_error(cc, #slot, cc->api.slot(__VA_ARGS__))
-#define DRIVER(slot, ...) record_driver_error(cc, #slot, ((const hy_caller *)cc->caller)->api.slot(__VA_ARGS__))
+#define DRIVER(slot, ...) (enter_driver(cc), leave_driver(cc, #slot, ((const hy_caller *)cc->caller)->api.slot(__VA_ARGS__)))
 
 #define BOUND(call) \
 	const hy_caller *c = (const hy_caller *)cc->caller; \

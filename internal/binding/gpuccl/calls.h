@@ -13,6 +13,9 @@ typedef struct {
 	// The library may write these after the call that it was given them in.
 	hy_handle comm, registered;
 
+	// Atomic. It lets an abort go ahead while a crossing is held up in the GPU driver.
+	enum { HY_OUTSIDE_DRIVER, HY_IN_DRIVER, HY_INTERRUPTED } driver_call;
+
 	// The latest failure: its slot, of the GPU driver if the code is negative, and the library's message.
 	const char *failed;
 	char detail[1024];
@@ -49,5 +52,8 @@ int hy_ccl_init_non_blocking(hy_call_context *cc, int ranks, hy_ccl_id id, int r
 int hy_ccl_run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue queue);
 // hy_ccl_poll returns the communicator's state. A queue with no event is left alone.
 int hy_ccl_poll(hy_call_context *cc, hy_queue queue);
+// hy_ccl_interrupt may be called from any thread. It returns 1 if a crossing is in the GPU
+// driver, which then fails without another use of the communicator.
+int hy_ccl_interrupt(hy_call_context *cc);
 
 #endif

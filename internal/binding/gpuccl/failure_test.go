@@ -3,6 +3,7 @@
 package gpuccl_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -54,7 +55,7 @@ func outlive(ctx context.Context, p *process) (err error) {
 		}
 		return errors.Join(err, sum(ctx, c, span, stream), stream.Record(event))
 	}
-	if err == nil && slices.Contains([]string{"stream", "event", "watcher"}, point) {
+	if err == nil && slices.Contains([]string{"stream", "event", "watcher", "free"}, point) {
 		err = enqueue()
 	}
 	if err := errors.Join(err, p.group.Barrier(ctx)); err != nil {
@@ -81,6 +82,8 @@ func outlive(ctx context.Context, p *process) (err error) {
 		err = stream.Wait(ctx)
 	case "event":
 		err = event.Wait(ctx)
+	case "free":
+		err = cmp.Or(allocateAndFree(p.device), stream.Wait(ctx))
 	case "watcher":
 		until(func() bool { return p.Live()["communicator"] == 0 })
 		err = stream.Err()
@@ -103,7 +106,7 @@ func until(condition func() bool) {
 
 func TestAKilledRankEndsTheOthersWaits(t *testing.T) {
 	for _, m := range modes {
-		for _, point := range []string{"set-up", "first-call", "call", "receive", "window", "stream", "event", "watcher"} {
+		for _, point := range []string{"set-up", "first-call", "call", "receive", "window", "stream", "event", "watcher", "free"} {
 			if point == "set-up" && m.blocks() {
 				continue // see TestABlockingSetUpThatIsAbandonedReturns
 			}

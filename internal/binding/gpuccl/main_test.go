@@ -107,12 +107,19 @@ func (r *rig) try(ctx context.Context) ([]*ccl.Comm, []error) {
 	})
 }
 
-// connect returns communicators that have run a collective, so the library has made its connections.
+// connect returns communicators that have run a collective, so the library has made its connections for short ones.
 func (r *rig) connect() []*ccl.Comm {
 	comms, failures := r.try(r.t.Context())
 	require.NoError(r.t, errors.Join(failures...))
 	all(r.t, comms, func(c *ccl.Comm) error { return c.Barrier(r.t.Context(), nil) })
 	return comms
+}
+
+// connectFor runs an all-reduce, so that one rank can queue the like without waiting for the others.
+func connectFor(t *testing.T, comms []*ccl.Comm, spans []device.Span, dataType ccl.DataType, op ccl.Op) {
+	all(t, comms, func(c *ccl.Comm) error {
+		return c.AllReduce(t.Context(), spans[c.Rank()], spans[c.Rank()], dataType, op, nil)
+	})
 }
 
 func closeTogether(t *testing.T, comms []*ccl.Comm) {

@@ -164,9 +164,7 @@ func (c *comm) finalizeLibrary() error {
 // abortLibrary holds no lock meanwhile: the library may take long, or wait forever on a
 // kernel that ignores it, and a call that is polling must still learn of the failure.
 func (c *comm) abortLibrary() error {
-	if c.lockForAbort() {
-		c.callMu.Unlock()
-	} else {
+	if !c.awaitCrossing() {
 		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
 	}
 	if c.cc.c.comm == 0 {
@@ -187,13 +185,22 @@ func (c *comm) end(last func(*C.hy_call_context, C.hy_handle) C.int) error {
 	return errors.Join(err, cc.life.Close())
 }
 
-func (c *comm) lockForAbort() bool {
+// awaitCrossing reports whether the latest crossing is done with the library's communicator. One that
+// is in the GPU driver is not waited for: a free may hold it up there until the abort has ended a kernel.
+func (c *comm) awaitCrossing() bool {
+	done := func() bool {
+		if !c.callMu.TryLock() {
+			return c.thread == nil && C.hy_ccl_interrupt(c.cc.c) != 0
+		}
+		c.callMu.Unlock()
+		return true
+	}
 	if !c.blocking {
-		c.callMu.Lock()
+		wait.Forever(done)
 		return true
 	}
 	for range blockedPolls {
-		if c.callMu.TryLock() {
+		if done() {
 			return true
 		}
 		time.Sleep(wait.MaxSleep)

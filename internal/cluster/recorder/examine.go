@@ -330,7 +330,7 @@ func (r *Recorder) Explain(ctx context.Context, cause error) error {
 
 // blameWait names the rank that a wait has been for, if any is behind.
 func (r *Recorder) blameWait(what string, why error) error {
-	r.tracker.poll(r)
+	r.tracker.pollBriefly(r)
 	f := r.examine(inquiry{})
 	if f.Fatal {
 		return f.err()

@@ -84,6 +84,26 @@ func (k *tracker) poll(r *Recorder) {
 	atomic.StoreUint64(&l.blocked, blocked)
 }
 
+// pollBriefly is poll on the way to an abort. The driver may hold a query up for as long as
+// a free waits for the very call that is to be aborted.
+func (k *tracker) pollBriefly(r *Recorder) {
+	if !k.active.Load() {
+		return
+	}
+	polled := make(chan struct{})
+	go func() {
+		defer close(polled)
+		if r.readers.Hold() == nil {
+			defer r.readers.Release()
+			k.poll(r)
+		}
+	}()
+	select {
+	case <-polled:
+	case <-time.After(firstExam):
+	}
+}
+
 // givenUp is a wait on a stream that has ended before a call.
 type givenUp struct {
 	number uint64 // of the call

@@ -44,6 +44,7 @@ func Install() error {
 	return errors.Join(err,
 		os.Setenv("HALYARD_MACA_SHIM", filepath.Join(dir, "libhalyard_maca.so")),
 		os.Unsetenv("CUDA_VISIBLE_DEVICES"),
+		os.Unsetenv("CUDA_DEVICE_MAX_CONNECTIONS"),
 		os.Unsetenv("MACA_VISIBLE_DEVICES"),
 		os.Setenv(installedVariable, dir),
 	)

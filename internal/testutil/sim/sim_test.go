@@ -21,7 +21,7 @@ func selfTest(t *testing.T, source string, cases map[string][]string) {
 	for name, settings := range cases {
 		t.Run(name, func(t *testing.T) {
 			command := exec.Command(program, name)
-			command.Env = append(append(os.Environ(), "LD_LIBRARY_PATH="+sim.Dir()), settings...)
+			command.Env = append(append(os.Environ(), "LD_LIBRARY_PATH="+sim.Dir(), "HALYARD_SIM_QUEUES="), settings...)
 			output, err := command.CombinedOutput()
 			require.NoError(t, err, "%s", output)
 		})
@@ -40,10 +40,19 @@ func TestRulesAreEnforced(t *testing.T) {
 	})
 }
 
+func TestWhatWaitsForWhat(t *testing.T) {
+	selfTest(t, "testdata/waits.c", map[string][]string{
+		"memory": nil, "code": nil, "host_functions": nil, "pageable": nil, "eight_queues": nil,
+		"one_queue":   {sim.OneQueue},
+		"connections": {"CUDA_DEVICE_MAX_CONNECTIONS=2"},
+	})
+}
+
 func TestCollectiveLibraries(t *testing.T) {
 	selfTest(t, "testdata/collectives.c", map[string][]string{
 		"movement": nil, "arithmetic": nil, "groups": nil, "misuse": nil, "mismatch": nil, "dead_peer": nil,
 		"blocked": nil, "windows": nil, "failures": nil, "fp8": nil,
+		"connecting": nil, "abort_under_free": nil, "registered": nil,
 		"late":         {"HALYARD_SIM_CCL_DELAY=200000"},
 		"lone_average": {"HALYARD_SIM_NCCL_VERSION=22809"},
 		"null_window":  {"HALYARD_SIM_OFF=window"},

@@ -71,10 +71,20 @@ func (s *Simulator) Joining() (descriptors, mappings int) {
 }
 
 // Flushes counts the waits for a value that were queued with the flag that flushes remote writes.
-func (s *Simulator) Flushes() int {
-	count, _ := strconv.Atoi(s.library.report("flushes")) // the simulator writes a number
+func (s *Simulator) Flushes() int { return s.number("flushes") }
+
+// MixedCalls counts the library's calls that had one buffer registered and the other not. That is
+// no violation if all ranks do alike, but such a call gains nothing from the registration.
+func (s *Simulator) MixedCalls() int { return s.number("mixed") }
+
+func (s *Simulator) number(topic string) int {
+	count, _ := strconv.Atoi(s.library.report(topic)) // the simulator writes a number
 	return count
 }
+
+// Holders names, for each device that has one, the call that is waiting for all of the
+// device's work and holds up other calls meanwhile.
+func (s *Simulator) Holders() []string { return s.lines("holders") }
 
 // Trace starts the record of calls afresh, and cancels planned failures.
 func (s *Simulator) Trace() { s.library.plan("") }

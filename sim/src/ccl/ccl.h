@@ -38,6 +38,7 @@ struct comm {
 	size_t settled;       // how many of those are done
 	double due;
 	bool late;                   // whether the late part has yet to meet the planned failures
+	enum { UNPREPARED, PREPARING, PREPARED } preparation; // of memory for what is pending; PREPARING holds the device
 	unsigned launched, finished; // kernels
 	unsigned windows;            // registered so far
 	unsigned rounds;             // pieces of collectives so far
@@ -64,7 +65,7 @@ bool group_is_ours(const struct comm *comm);
 void group_start(void);
 void group_add(struct comm *comm, const struct request *request);
 void group_fail(int code);
-int group_end(void); // leleases the lock
+int group_end(void); // releases the lock
 
 // comm.c
 
@@ -72,14 +73,15 @@ extern struct comm *comms;
 
 int comm_new(struct comm **out, const struct library *library, const struct request *request);
 struct comm *comm_lookup(const void *id);
-int comm_destroy(struct comm *comm); // leleases the lock
-int comm_abort(struct comm *comm);   // leleases the lock
+int comm_destroy(struct comm *comm); // releases the lock
+int comm_abort(struct comm *comm);   // releases the lock
 void comm_free(struct comm *comm);
 
 // progress.c
 
 void progress_begin(struct comm *comm);
 void progress_make(struct comm *comm);
+void progress_end(struct comm *comm);
 void progress_inject_error(struct comm *comm);
 int progress_poll(struct comm *comm);
 
@@ -94,19 +96,32 @@ struct label {
 	int action, type, op, root;
 };
 
+// What one rank's call makes of registration, for each of its buffers.
+enum buffer_state { UNUSED_BUFFER, PLAIN_BUFFER, REGISTERED_BUFFER };
+struct registered {
+	enum buffer_state send, receive;
+};
+
+// Routes are what a rank has connected, or needs to.
+struct routes {
+	unsigned algorithms;
+	unsigned sends_to, receives_from; // ranks
+};
+
 // A channel carries one piece at a time from one rank to another.
 struct channel {
 	bool full;
 	struct label label;
+	struct registered registered;
 	_Alignas(64) char bytes[PIECE_SIZE];
 };
 
 // A rank's shared state. Other ranks write only its wake counter.
 struct rank_state {
 	unsigned wakes;
-	bool claimed, taken, connected, leaving;
+	bool claimed, taken, leaving;
 	int physical;
-	unsigned sends_to, receives_from; // ranks
+	struct routes routes;
 	unsigned windows;
 	size_t window_sizes[2]; // of the last two, since a peer may be one behind
 };
@@ -124,11 +139,18 @@ static inline struct rank_state *own_state(const struct comm *comm) { return &co
 int unique_id_make(struct unique_id *id);
 bool unique_id_valid(const struct unique_id *id);
 int team_join(struct comm *comm);
-bool team_connect(struct comm *comm, const struct request *operation);
 void team_leave(struct comm *comm);
 struct channel *team_channel(const struct comm *comm, enum traffic traffic, int from, int to);
 void team_wake(const struct comm *comm, int rank);
-void team_sleep(const struct comm *comm, unsigned wakes); // leleases the lock
+void team_sleep(const struct comm *comm, unsigned wakes); // releases the lock
+
+// connect.c
+
+enum { LAZY_COLLECTIVES_SINCE = 22203 };
+
+struct routes routes_needed(const struct comm *comm, const struct batch *operations);
+bool routes_are_new(const struct comm *comm, struct routes needed);
+bool routes_connect(struct comm *comm, struct routes needed);
 
 // operation.c
 
@@ -140,6 +162,7 @@ struct pattern {
 };
 
 const struct pattern *pattern_of(const struct request *operation);
+struct registered registered_of(const struct comm *comm, const struct request *operation);
 int scaled_sum_make(struct comm *comm, const struct request *request);
 int operation_add(struct comm *comm, const struct request *operation);
 int operations_check(const struct batch *batch);
@@ -168,6 +191,8 @@ int registration_open(struct comm *comm, const struct request *request);
 int window_check(const struct comm *comm, const struct request *request);
 int window_open(struct comm *comm, const struct request *request);
 bool in_symmetric_window(const struct comm *comm, const void *memory);
+bool is_registered(const struct comm *comm, address_t base, size_t size);
+bool registrations_map(const struct comm *comm, const struct batch *operations);
 int record_close(struct comm *comm, void *handle, bool window);
 int records_drop(const struct comm *comm);
 

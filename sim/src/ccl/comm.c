@@ -48,7 +48,7 @@ void comm_free(struct comm *comm) {
 	UNLINK(comms, comm);
 	records_drop(comm);
 	team_leave(comm);
-	batch_clear(&comm->pending);
+	progress_end(comm);
 	free(comm);
 }
 
@@ -76,7 +76,7 @@ int comm_destroy(struct comm *comm) {
 // comm_abort waits for its kernels, which first have to reach the heads of their streams.
 int comm_abort(struct comm *comm) {
 	comm->aborted = true;
-	batch_clear(&comm->pending);
+	progress_end(comm);
 	if (comm->joined) team_wake(comm, comm->rank);
 	pthread_cond_broadcast(&progress);
 	while (comm->waiters || comm->launched != comm->finished) await(&progress);

@@ -94,12 +94,19 @@ static int query(const struct request *request) {
 	return OK;
 }
 
+// after_freeing waits for the device, as the frees and unmaps within a library's call do.
+static int after_freeing(int code) {
+	if (code == OK) device_drain(current);
+	return code;
+}
+
+// An abort needs no driver call to end its kernels, so it works while another call holds the device.
 static int end(const struct request *request) {
 	struct comm *comm;
 	if (!request->comm) return OK;
 	RULE(!group_is_open(), INVALID_USAGE, "a group is open on this thread");
-	if (request->action == ABORT) return find_under_own_device(&comm, request) ?: comm_abort(comm);
-	return find_idle(&comm, request) ?: comm_destroy(comm);
+	if (request->action == ABORT) return find_under_own_device(&comm, request) ?: after_freeing(comm_abort(comm));
+	return find_idle(&comm, request) ?: after_freeing(comm_destroy(comm));
 }
 
 static int serve(const struct request *request) {
@@ -109,12 +116,12 @@ static int serve(const struct request *request) {
 	case UNIQUE_ID: return unique_id_make(request->out);
 	case LAST_ERROR: return *(const char **)request->out = last_error, OK;
 	case MEM_ALLOC: return device_usable() ?: library_allocate(request->out, request->size);
-	case MEM_FREE: return device_usable() ?: library_free(request->memory);
+	case MEM_FREE: return device_usable() ?: after_freeing(library_free(request->memory));
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
 	case MAKE_SCALED_SUM: return find_usable(&comm, request) ?: scaled_sum_make(comm, request);
 	case DEREGISTER:
 	case WINDOW_DEREGISTER:
-		return find_idle(&comm, request) ?: record_close(comm, request->handle, request->action == WINDOW_DEREGISTER);
+		return find_idle(&comm, request) ?: after_freeing(record_close(comm, request->handle, request->action == WINDOW_DEREGISTER));
 	default: return query(request);
 	}
 }

@@ -28,6 +28,7 @@ static int post(struct comm *comm, enum traffic traffic, int to, const struct re
 	struct channel *channel = team_channel(comm, traffic, comm->rank, to);
 	TRY(device_load(comm->device, channel->bytes, (address_t)operation->send + offset, size));
 	channel->label = label_of(operation);
+	channel->registered = registered_of(comm, operation);
 	STORE(channel->full, true);
 	team_wake(comm, to);
 	return OK;
@@ -36,6 +37,17 @@ static int post(struct comm *comm, enum traffic traffic, int to, const struct re
 static void release(struct comm *comm, enum traffic traffic, int from) {
 	STORE(team_channel(comm, traffic, from, comm->rank)->full, false);
 	team_wake(comm, from);
+}
+
+static bool has_registered(struct registered buffers) { return buffers.send == REGISTERED_BUFFER || buffers.receive == REGISTERED_BUFFER; }
+static bool differ(enum buffer_state a, enum buffer_state b) { return a && b && a != b; }
+
+// If one rank passes registered buffers, all must. The result is undefined otherwise, so the work goes on.
+static void registration_check(const struct comm *comm, enum traffic traffic, int from, const struct request *operation) {
+	struct registered own = registered_of(comm, operation), theirs = team_channel(comm, traffic, from, comm->rank)->registered;
+	if (from == comm->rank || !operation->count) return;
+	if (has_registered(own) != has_registered(theirs) || differ(own.send, theirs.send) || differ(own.receive, theirs.receive))
+		violation(OK, "ranks %d and %d differ in which of their buffers are registered", comm->rank, from);
 }
 
 // await_team waits for a piece of the operation from every rank or, with none, for room to all.
@@ -102,6 +114,7 @@ static int run_collective(struct comm *comm, const struct request *operation) {
 		TRY(await_team(comm, NULL));
 		EACH_RANK(to, comm) TRY(post(comm, COLLECTIVES, to, operation, to * stride + done, flows(operation, comm->rank, to) ? size : 0));
 		TRY(await_team(comm, operation));
+		if (!done) EACH_RANK(from, comm) registration_check(comm, COLLECTIVES, from, operation);
 		TRY((pattern->reduces ? store_reduced : store_copied)(comm, operation, done, size));
 		EACH_RANK(from, comm) release(comm, COLLECTIVES, from);
 	}
@@ -126,6 +139,7 @@ static int send_step(struct comm *comm, const struct request *operation, struct 
 static int receive_step(struct comm *comm, const struct request *operation, struct message *message) {
 	struct channel *channel = team_channel(comm, MESSAGES, operation->peer, comm->rank);
 	if (!has_piece_for(channel, operation)) return OK;
+	if (!message->done) registration_check(comm, MESSAGES, operation->peer, operation);
 	size_t size = smaller(bytes_of(operation) - message->done, PIECE_SIZE);
 	TRY(device_store(comm->device, (address_t)operation->receive + message->done, channel->bytes, size));
 	message->done += size;

@@ -31,6 +31,18 @@ static struct range footprint(const struct comm *comm, const struct request *ope
 	return (struct range){(address_t)(written ? operation->receive : operation->send), blocks * operation->count * type_size(operation->type)};
 }
 
+static enum buffer_state buffer_state_of(const struct comm *comm, struct range range) {
+	return !range.size ? UNUSED_BUFFER : is_registered(comm, range.base, range.size) ? REGISTERED_BUFFER : PLAIN_BUFFER;
+}
+
+struct registered registered_of(const struct comm *comm, const struct request *operation) {
+	return (struct registered){buffer_state_of(comm, footprint(comm, operation, false)), buffer_state_of(comm, footprint(comm, operation, true))};
+}
+
+static int mixed;
+
+int mixed_calls(void) { return mixed; }
+
 static bool collide(struct range a, struct range b) { return a.size && b.size && overlap(a.base, a.size, b.base, b.size); }
 
 static int buffers_check(const struct comm *comm, const struct request *operation) {
@@ -50,6 +62,8 @@ static int add_one(struct comm *comm, const struct request *operation) {
 	RULE(operation->peer >= 0 && operation->peer < comm->ranks, INVALID_ARGUMENT, "there is no rank %d", operation->peer);
 	RULE(operation->count <= DEVICE_MEMORY, INVALID_ARGUMENT, "the count %zu is more than a device holds", operation->count);
 	TRY(buffers_check(comm, operation));
+	struct registered buffers = registered_of(comm, operation);
+	mixed += buffers.send && buffers.receive && buffers.send != buffers.receive;
 	group_add(comm, operation);
 	return OK;
 }

@@ -6,10 +6,22 @@ enum { LONGEST_PAUSE = 10 }; // as back_off counts: a millisecond
 
 static pthread_cond_t begun = PTHREAD_COND_INITIALIZER;
 
+// prepare stands for the allocations and mappings that a library makes: once for a call, it
+// waits for the device as device_drain does.
+static int prepare(struct comm *comm) {
+	if (comm->preparation == PREPARED) return OK;
+	if (comm->preparation == UNPREPARED) device_hold(comm->device);
+	comm->preparation = PREPARING;
+	if (!device_is_idle(comm->device)) return IN_PROGRESS;
+	device_release(comm->device);
+	comm->preparation = PREPARED;
+	return OK;
+}
+
 static int launch(struct comm *comm) {
-	bool connected = true;
-	EACH_REQUEST(operation, &comm->pending) connected &= team_connect(comm, operation);
-	return connected ? kernel_enqueue(comm, &comm->pending) : IN_PROGRESS;
+	struct routes needed = routes_needed(comm, &comm->pending);
+	if (registrations_map(comm, &comm->pending) || routes_are_new(comm, needed) || comm->preparation == PREPARING) TRY(prepare(comm));
+	return routes_connect(comm, needed) && !comm->device->holders ? kernel_enqueue(comm, &comm->pending) : IN_PROGRESS;
 }
 
 static int finalize(struct comm *comm) {
@@ -31,8 +43,8 @@ static int step(struct comm *comm) {
 		TRY(planned_failure(first->late_symbol, true));
 	}
 	switch (first->action) {
-	case INIT: return team_join(comm);
-	case WINDOW_REGISTER: return open_windows(comm);
+	case INIT: return prepare(comm) ?: team_join(comm);
+	case WINDOW_REGISTER: return prepare(comm) ?: open_windows(comm);
 	case FINALIZE: return finalize(comm);
 	default: return launch(comm);
 	}
@@ -50,6 +62,12 @@ void progress_make(struct comm *comm) {
 	current_call = own_call;
 	if (code == IN_PROGRESS) return;
 	comm->error = code;
+	progress_end(comm);
+}
+
+void progress_end(struct comm *comm) {
+	if (comm->preparation == PREPARING) device_release(comm->device);
+	comm->preparation = UNPREPARED;
 	batch_clear(&comm->pending);
 }
 

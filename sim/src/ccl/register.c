@@ -18,6 +18,7 @@ struct record {
 	void *id; // never reused
 	const struct comm *comm;
 	bool window, symmetric;
+	bool used; // by an operation
 	address_t base;
 	size_t size;
 };
@@ -39,6 +40,7 @@ static int allocate_virtual(struct allocation *a) {
 int library_allocate(void **out, size_t size) {
 	RULE(out && size, INVALID_ARGUMENT, "there is nothing to allocate");
 	if (size > DEVICE_MEMORY) return DRIVER_ERROR;
+	DRIVER_TRY(device_drain(current)); // it sets access
 	struct allocation made = {.device = current, .size = size};
 	DRIVER_TRY(offered("vmm") && offered("ccl_vmm") ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
 	struct allocation *allocation = memcpy(zeroed(sizeof made), &made, sizeof made);
@@ -142,6 +144,24 @@ bool in_symmetric_window(const struct comm *comm, const void *memory) {
 	EACH(record, records)
 		if (record->comm == comm && record->symmetric && (address_t)memory - record->base < record->size) return true;
 	return false;
+}
+
+bool is_registered(const struct comm *comm, address_t base, size_t size) {
+	EACH(record, records)
+		if (record->comm == comm && fits(base - record->base, size, record->size)) return true;
+	return false;
+}
+
+// registrations_map says whether the operations are the first to use a registration, which peers then map.
+bool registrations_map(const struct comm *comm, const struct batch *operations) {
+	bool first = false;
+	EACH(record, records) {
+		if (record->comm != comm || record->window || record->used || comm->ranks == 1) continue;
+		EACH_REQUEST(operation, operations)
+			record->used |= (address_t)operation->send - record->base < record->size || (address_t)operation->receive - record->base < record->size;
+		first |= record->used;
+	}
+	return first && offered("lazy_connect");
 }
 
 static void record_remove(struct record *record) {

@@ -10,7 +10,7 @@
 
 #include "ccl.h"
 
-enum { LAZY_COLLECTIVES_SINCE = 22203, TOKEN_SIZE = 16 };
+enum { TOKEN_SIZE = 16 };
 
 // An id is a random token over and over, so a caller that cuts it short is found out.
 static char id_byte(const struct unique_id *id, size_t index) { return id->bytes[index % TOKEN_SIZE] + index + vendor.pci_domain; }
@@ -71,6 +71,7 @@ static int sit(struct comm *comm) {
 		"rank %d has joined already", comm->rank);
 	comm->team = team;
 	own_state(comm)->physical = comm->device->physical;
+	if (comm->library->version < LAZY_COLLECTIVES_SINCE) own_state(comm)->routes.algorithms = ~0u;
 	STORE(own_state(comm)->taken, true);
 	return OK;
 }
@@ -88,24 +89,6 @@ int team_join(struct comm *comm) {
 				"Duplicate GPU detected: ranks %d and %d are on the same device", other, rank);
 	comm->joined = true;
 	return OK;
-}
-
-// team_connect says whether an operation can be enqueued. The first on each route cannot be
-// until the other ends have asked for that route too.
-bool team_connect(struct comm *comm, const struct request *operation) {
-	struct rank_state *own = own_state(comm), *peer = &comm->team->states[operation->peer];
-	bool connected = true;
-	if (operation->action == SEND) {
-		STORE(own->sends_to, own->sends_to | BIT(operation->peer));
-		connected = LOAD(peer->receives_from) & BIT(comm->rank);
-	} else if (operation->action == RECEIVE) {
-		STORE(own->receives_from, own->receives_from | BIT(operation->peer));
-		connected = LOAD(peer->sends_to) & BIT(comm->rank);
-	} else {
-		STORE(own->connected, true);
-		EACH_RANK(rank, comm) connected &= comm->library->version < LAZY_COLLECTIVES_SINCE || LOAD(comm->team->states[rank].connected);
-	}
-	return connected || !offered("lazy_connect");
 }
 
 void team_leave(struct comm *comm) {

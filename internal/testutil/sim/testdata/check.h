@@ -1,4 +1,4 @@
-// What both self-tests use.
+// What the self-tests use.
 #include <dlfcn.h>
 #include <mcr/mc_runtime_api.h>
 #include <pthread.h>
@@ -28,10 +28,13 @@ static void use(int device) {
 	OK(mcSetDevice(device));
 }
 
-static int live(const char *kind) {
-	char *(*report)(const char *) = dlsym(dlopen("libmcruntime.so", RTLD_NOW), "halyard_sim_report");
-	return atoi(strstr(report("live"), kind) + strlen(kind));
+static char *report_of(const char *library, const char *topic) {
+	return ((char *(*)(const char *))dlsym(dlopen(library, RTLD_NOW), "halyard_sim_report"))(topic);
 }
+
+static char *report(const char *topic) { return report_of("libmcruntime.so", topic); }
+
+static inline int live(const char *kind) { return atoi(strstr(report("live"), kind) + strlen(kind)); }
 
 static pid_t spawn(void) {
 	pid_t child = fork();

@@ -22,6 +22,7 @@ int mcclGetUniqueId(unique_id *), mcclCommInitRankConfig(void **, int, unique_id
 	mcclAllToAllv(const void *, const size_t *, const size_t *, void *, const size_t *, const size_t *, int, PLACE),
 	mcclSend(const void *, size_t, int, int, PLACE), mcclRecv(void *, size_t, int, int, PLACE), mcclMemAlloc(void **, size_t),
 	mcclMemFree(void *), mcclCommWindowRegister(void *, void *, size_t, void **, int), mcclCommWindowDeregister(void *, void *),
+	mcclCommRegister(void *, void *, size_t, void **), mcclCommDeregister(void *, void *),
 	cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxSetCurrent(void *), cuStreamSynchronize(void *),
 	cuMemHostAlloc(void **, size_t, unsigned);
 const char *mcclGetLastError(void *);
@@ -335,6 +336,89 @@ static void lone_average(void) {
 	IS(4, NCCL(AllReduce)(values, values, 1, E4M3, AVERAGE, comm, NULL));
 }
 
+static uint64_t *gate;
+
+static void gate_close(void) { OK(mcStreamWaitValue64(NULL, gate, *gate + 1, MC_STREAM_WAIT_VALUE_GEQ)); }
+
+// waits says whether the call waits for the device, and then lets it finish.
+static int waits(int code) {
+	while (code == IN_PROGRESS && !*report("holders")) code = state();
+	int held = code == IN_PROGRESS;
+	if (held) {
+		usleep(LONG_ENOUGH / 5);
+		IS(IN_PROGRESS, state());
+	}
+	__atomic_add_fetch(gate, 1, __ATOMIC_SEQ_CST);
+	OK(done(code));
+	return held;
+}
+
+#define WAITS(call) (gate_close(), waits(call))
+
+static void connecting(void) {
+	enum { LONG = 1 << 16 };
+	join(2, NON_BLOCKING);
+	*(gate = pinned(8)) = 0;
+	char *bytes = pinned(2 * LONG);
+	void *registration;
+	for (int first = 1; first >= 0; first--) {
+		IS(first, WAITS(mcclAllReduce(bytes, bytes, 1, INT8, SUM, comm, NULL)));
+		IS(first, WAITS(mcclAllReduce(bytes, bytes, LONG, INT8, SUM, comm, NULL)));
+		IS(first, WAITS(mcclAllGather(bytes, bytes + LONG, 1, INT8, comm, NULL)));
+		IS(0, WAITS(mcclBroadcast(bytes, bytes, 1, INT8, 0, comm, NULL))); // the long all-reduce has connected the ring
+		for (int sender = 0; sender < 2; sender++)
+			IS(first, WAITS(rank == sender ? mcclSend(bytes, 1, INT8, !rank, comm, NULL) : mcclRecv(bytes, 1, INT8, !rank, comm, NULL)));
+		IS(0, WAITS(mcclAllToAll(bytes, bytes + LONG, 1, INT8, comm, NULL)));
+	}
+	OK(mcclCommRegister(comm, bytes, LONG, &registration));
+	for (int first = 1; first >= 0; first--) IS(first, WAITS(mcclAllReduce(bytes, bytes, 1, INT8, SUM, comm, NULL)));
+	OK(mcclCommDeregister(comm, registration));
+	leave();
+}
+
+static void *free_memory(void *memory) { return use(rank), (void *)(long)mcFreeHost(memory); }
+
+static void abort_under_free(void) {
+	join(2, NON_BLOCKING);
+	void *bytes = pinned(1), *unrelated = pinned(1), *code;
+	OK(done(mcclAllReduce(bytes, bytes, 1, INT8, SUM, comm, NULL)));
+	if (rank) exit(0);
+	OK(settled(mcclAllReduce(bytes, bytes, 1, INT8, SUM, comm, NULL)));
+	pthread_t thread;
+	OK(pthread_create(&thread, NULL, free_memory, unrelated));
+	while (!*report("holders")) usleep(100);
+	OK(state());
+	OK(mcclCommAbort(comm));
+	OK(pthread_join(thread, &code));
+	OK(code);
+}
+
+static int violations(void) {
+	int count = 0;
+	for (const char *at = report("violations"); (at = strstr(at, "are registered")); at++) count++;
+	return count;
+}
+
+static void registered(void) {
+	join(2, BLOCKING);
+	char *known = pinned(2), *plain = pinned(2);
+	void *registration;
+	OK(mcclCommRegister(comm, known, 2, &registration));
+	OK(done(mcclAllReduce(known, known + 1, 1, INT8, SUM, comm, NULL)));
+	IS(0, atoi(report("mixed")));
+	OK(done(mcclAllReduce(known, plain, 1, INT8, SUM, comm, NULL)));
+	IS(1, atoi(report("mixed")));
+	IS(0, violations());
+	OK(done(mcclAllReduce(known, rank ? plain : known, 1, INT8, SUM, comm, NULL)));
+	IS(1, violations());
+	OK(done(mcclBroadcast(known, plain, 1, INT8, 0, comm, NULL))); // only the root has a source
+	IS(2, violations());
+	OK(done(rank ? mcclRecv(plain, 1, INT8, 0, comm, NULL) : mcclSend(known, 1, INT8, 1, comm, NULL)));
+	IS(2 + rank, violations());
+	OK(mcclCommDeregister(comm, registration));
+	leave();
+}
+
 static void versions(void) {
 	void *nccl = dlopen("libnccl.so.2", RTLD_NOW), *mccl = dlopen("libmccl.so", RTLD_NOW);
 	int version;
@@ -349,5 +433,6 @@ int main(int argc, char **argv) {
 	alarm(60);
 	CASE(movement) CASE(arithmetic) CASE(fp8) CASE(groups) CASE(misuse) CASE(mismatch) CASE(dead_peer)
 	CASE(blocked) CASE(late) CASE(windows) CASE(null_window) CASE(failures) CASE(lone_average) CASE(versions)
+	CASE(connecting) CASE(abort_under_free) CASE(registered)
 	return 2;
 }

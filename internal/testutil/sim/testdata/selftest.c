@@ -130,6 +130,11 @@ static void registration(void) {
 
 static void call_driver(void *code) { *(int *)code = mcStreamSynchronize(NULL); }
 
+static void *open_once_held(void *flag) {
+	while (!*report("holders")) usleep(100);
+	return *(uint64_t *)flag = 2, NULL;
+}
+
 static void streams(void) {
 	uint64_t *flag;
 	void *freed;
@@ -158,8 +163,9 @@ static void streams(void) {
 	OK(mcStreamWaitValue64(first, flag, 2, MC_STREAM_WAIT_VALUE_GEQ));
 	OK(mcMemsetAsync(freed, 0, 8, first));
 	OK(mcLaunchHostFunc(first, call_driver, &skipped));
-	OK(mcFree(freed));
-	*flag = 2;
+	pthread_t opener;
+	OK(pthread_create(&opener, NULL, open_once_held, flag));
+	IS(700, mcFree(freed));
 	IS(700, mcStreamSynchronize(first));
 	usleep(20000);
 	IS(-1, skipped);
