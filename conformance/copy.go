@@ -120,6 +120,8 @@ func batchKeepsOrder(r *rank) {
 	src, dst := r.allocWith(device.DeviceMemory, want), r.alloc(device.DeviceMemory, block)
 	output, view := r.pinned(block)
 	stream := r.stream()
+	check(stream.Fill(dst, 0)) // a driver may load its code for these on first use, and then waits for the device
+	check(stream.CopyBatch([]device.Piece{{Dst: dst, Src: src}}))
 	release := stall(stream)
 	check(stream.Copy(src, input))
 	check(stream.Fill(dst, 3))

@@ -26,9 +26,9 @@ func streamDefersWork(r *rank) {
 	expectPending(stream, "a stalled stream")
 	expectBytes(copiedView, filled(0, block), "the target of a copy that should still wait")
 	expectBytes(paintedView, filled(0, block), "the target of a fill that should still wait")
-	check(other.Fill(plain, 3))
-	check(other.Wait(r.ctx)) // streams do not wait for each other
+	check(other.Fill(plain, 3)) // not awaited yet, since the streams may share a hardware queue
 	r.resume(release, stream)
+	r.expectResult(other, plain, filled(3, block), "a fill beside a stalled stream")
 	expect(must(stream.Done()), "a stream is not done after a wait for it")
 	expectBytes(copiedView, data, "a queued copy")
 	expectBytes(paintedView, filled(2, block), "a queued fill")

@@ -43,6 +43,7 @@ func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) er
 
 // WaitValue returns when the peer's signals on the channel add up to total. With a
 // stream it returns at once, and the stream waits. If ctx ends, only the wait does.
+// On a GPU, queue a signal from the same device and process before the wait for it.
 // Totals wrap around, so one that is 2⁶³ or more ahead counts as passed.
 func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
 	return errs.Wrap("symmem.WaitValue", "", m.useChannel(peer, channel, stream, func() error {

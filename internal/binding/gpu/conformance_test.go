@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 var (
@@ -32,6 +33,12 @@ func TestConformanceOfCUDA(t *testing.T) {
 
 func TestConformanceOfMACA(t *testing.T) {
 	conformancetest.Run(t, maca.Driver(), conformancetest.Options{Require: withShim})
+}
+
+func TestConformanceOfStreamsOnOneQueue(t *testing.T) {
+	if sim.WithQueues(t, 1) {
+		conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Pattern: "^(copy|stream|event|value)/"})
+	}
 }
 
 func TestConformanceOfMACAWithoutItsShim(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,6 +106,8 @@ type member struct {
 	*halyard.Rank
 	number, size int
 	buffer       *device.Buffer
+	gate         *device.Buffer // the word that hold waits for
+	holds        uint64
 	in, out      device.Span
 	stream       *device.Stream
 	on           *device.Stream // stream, or nil for blocking calls
@@ -129,6 +132,11 @@ func (s setup) join(ctx context.Context, group *job.Group, firstDevice int, opti
 	if err != nil {
 		return nil, err
 	}
+	m.gate, err = m.Device.Alloc(device.PinnedMemory, 8)
+	if err != nil {
+		return nil, err
+	}
+	(*atomic.Uint64)(m.gate.Span().UnsafePointer()).Store(0)
 	m.in, m.out = m.buffer.Span().Slice(0, large), m.buffer.Span().Slice(large, large)
 	m.stream, err = m.Device.NewStream()
 	// A library connects ranks on first use, and blocks meanwhile.
@@ -162,7 +170,9 @@ func (s setup) start(t *testing.T, size int, queued bool, options ccl.Options) [
 	return members
 }
 
-func (m *member) close() error { return errors.Join(m.stream.Close(), m.buffer.Close(), m.Close()) }
+func (m *member) close() error {
+	return errors.Join(m.stream.Close(), m.gate.Close(), m.buffer.Close(), m.Close())
+}
 
 // asRank makes a program of one rank, in the setup and way that its variables name.
 func asRank(run func(context.Context, *member) error) func(context.Context) error {
@@ -245,10 +255,13 @@ func (m *member) verifySum(ctx context.Context) error {
 	return m.verify(ctx, workload.Trial{Collective: allReduce, Type: ccl.Int32, Count: 33})
 }
 
-// hold keeps the stream busy with other work until release.
+// hold keeps the stream busy with other work until release. A host function would hold up those of all other tests.
 func (m *member) hold(t *testing.T) (release func()) {
 	held, release := context.WithCancel(t.Context())
-	assert.NoError(t, m.stream.HostFunc(func(context.Context) error { <-held.Done(); return nil }))
+	m.holds++
+	if word := m.gate.Span(); assert.NoError(t, m.stream.WaitValue(word, m.holds)) {
+		context.AfterFunc(held, func() { (*atomic.Uint64)(word.UnsafePointer()).Add(1) })
+	}
 	return release
 }
 
