@@ -15,6 +15,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 // allocateAndFree waits in the driver for all the work on the device.
@@ -46,7 +47,9 @@ func (r *rig) callBehindAFree(c *ccl.Comm, span device.Span) <-chan error {
 	return result
 }
 
-func TestAnAbortEndsAFreeAndTheCallThatItHoldsUp(t *testing.T) {
+func TestAnAbortEndsAFreeAndTheCallThatItHoldsUp(t *testing.T) { sim.ForQueues(t, abortUnderAFree) }
+
+func abortUnderAFree(t *testing.T) {
 	forModes(t, func(t *testing.T, r *rig) {
 		comms, span := r.connect(), r.alloc(0, 8)
 		stream, freed := r.freeBehindACollective(comms[0], span)
