@@ -16,6 +16,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
@@ -31,9 +32,6 @@ var (
 		{"device memory and a slice on tcp", []string{"cuda", "cuda/slice"}, p2p.TCP, false},
 	}
 )
-
-// forQueues runs a test on the simulators.
-func forQueues(t *testing.T, test func(t *testing.T)) { t.Run("default queues", test) }
 
 // unrelated returns a buffer of each rank's. Closing it waits for all the work of its device.
 func (w *world) unrelated() (buffers []*device.Buffer) {
@@ -63,7 +61,7 @@ func TestOnlyRanksWhoseDriverCopiesAreStaged(t *testing.T) {
 
 func TestAPutOnAStreamWaitsForNeitherTheStreamNorAFree(t *testing.T) {
 	const size = 1 << 20
-	forQueues(t, func(t *testing.T) {
+	sim.ForQueues(t, func(t *testing.T) {
 		onEach(t, stagedPair, size, func(t *testing.T, w *world) {
 			ctx, s, want, buffers := t.Context(), w.segments[0], w.scramble(0), w.unrelated()
 			stream, release := w.heldStream(0)
@@ -85,7 +83,7 @@ func TestRanksThatTransferBothWaysMayFreeAtOnce(t *testing.T) {
 			return s.Get(ctx, 1-s.Rank(), rma.Piece{LocalOffset: size, Len: size}, stream)
 		},
 	}
-	forQueues(t, func(t *testing.T) {
+	sim.ForQueues(t, func(t *testing.T) {
 		for name, transfer := range transfers {
 			t.Run(name, func(t *testing.T) {
 				onEach(t, stagedPair, 3*beyondAllStages, func(t *testing.T, w *world) {
@@ -110,7 +108,7 @@ func TestRanksThatTransferBothWaysMayFreeAtOnce(t *testing.T) {
 
 // Rank 1's flat signal to rank 0 comes only after it has heard from rank 2, whose put needs rank 0's driver.
 func TestAFlatWaitDoesNotHoldUpARoutedPut(t *testing.T) {
-	forQueues(t, func(t *testing.T) {
+	sim.ForQueues(t, func(t *testing.T) {
 		w := newWorld(t, layout{placements: []string{"cuda", "cuda", "maca"}}).open(64)
 		ctx, stream, want, buffers := t.Context(), w.stream(0), w.scramble(2), w.unrelated()
 		w.all(func(rank int, s *rma.Segment) error {
@@ -131,7 +129,7 @@ func TestAFlatWaitDoesNotHoldUpARoutedPut(t *testing.T) {
 // The puts add up to more than the staging buffer, and each overwrites the source of the last.
 func TestStagedPutsKeepTheirStreamsOrder(t *testing.T) {
 	const rounds, slot = 24, 700_001
-	forQueues(t, func(t *testing.T) {
+	sim.ForQueues(t, func(t *testing.T) {
 		w := newWorld(t, gpusOnTCP).open(rounds * slot)
 		ctx, s, stream := t.Context(), w.segments[0], w.stream(0)
 		var want []byte
