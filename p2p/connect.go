@@ -70,7 +70,7 @@ func (p *Peer) startDial() {
 // If all fail and one did so for a shortage here, that alone is the error: the peer may be well.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
-	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit}
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit, Offers: true}
 	var failure, shortage error
 	var skipped []string
 	ctx, stop := p.dialContext()
@@ -105,6 +105,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 			return nil
 		}
 		p.agreeCredit(welcome.Window)
+		p.takesOffers.Store(welcome.Offers)
 		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
@@ -171,7 +172,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		}
 		if p != nil {
 			p.agreeCredit(hello.Window)
-			welcome.Epoch, welcome.Window = p.epoch, fullCredit
+			p.takesOffers.Store(hello.Offers)
+			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true}
 		}
 		welcome.Refusal = remoteerr.Pack(err)
 		return netconn.WriteRecord(transport.Records(conn), welcome)

@@ -125,7 +125,7 @@ func sendWithCancels(ctx context.Context, chance *rand.Rand, r *rig, outcomes []
 
 func TestALoopOfShortReceivesGetsALongMessage(t *testing.T) {
 	p2p.SetFirstGrace(t, time.Microsecond)
-	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
+	each(t, []setup{sockets, rings, attached}, func(t *testing.T, s setup) {
 		r, content := newRig(t, s), random(1, 12*mib)
 		sending, into := send(t, r.peer, p2p.Untagged(), r.from.span(content)), r.to.alloc(len(content))
 		ended, cancel := context.WithCancel(t.Context())
@@ -243,13 +243,13 @@ func TestAPeerThatAnswersIsWaitedForPastThePeerTimeout(t *testing.T) {
 
 func TestAnErrorNamesTheCallAndThePeer(t *testing.T) {
 	here := newSide(t, overTCP, goSlice)
-	w, local := here.startWorker(workerConfig{Options: overTCP, Size: kib}), here.zeros(2*kib)
+	w, local := here.startWorker(workerConfig{Options: overTCP, Size: 2 * kib}), here.zeros(3*kib)
 	piece := p2p.Piece{Local: local, Remote: w.pool, Len: kib}
 	require.NoError(t, w.peer.Connect(testContext(t)))
 	w.suspend()
 	for call, err := range map[string]error{
 		"Write":     w.peer.Write(testutil.Soon(t), piece),
-		"Read":      w.peer.Read(testutil.Soon(t), piece),
+		"Read":      w.peer.Read(testutil.Soon(t), p2p.Piece{Local: local, Remote: w.pool, RemoteOffset: kib, Len: kib}),
 		"Notify":    w.peer.Notify(testutil.Soon(t), nil),
 		"Send":      w.peer.Send(testutil.Soon(t), p2p.Untagged(), here.alloc(long)),
 		"Recv":      testutil.Failure(here.Recv(testutil.Soon(t), w.peer, p2p.Untagged(), device.Span{})),

@@ -29,7 +29,10 @@ func (t *Transfer) signalsDirectly() bool { return t.flags == wire.Signals }
 
 // knownRoutes sets the remote memories if that takes no waiting.
 func (t *Transfer) knownRoutes(l *link) bool {
-	if l.direct == nil || t.then != nil {
+	if t.pull != nil {
+		return t.pull.knowsRoute()
+	}
+	if l.direct == nil {
 		return true
 	}
 	for i := range t.pairs {
@@ -52,7 +55,11 @@ func (t *Transfer) knownRoutes(l *link) bool {
 
 // findRoutes sets the remote memories, in one round trip for all the keys that are new.
 func (t *Transfer) findRoutes(ctx context.Context, l *link) error {
-	if l.direct == nil || t.then != nil {
+	if t.pull != nil {
+		t.pull.findRoute(ctx)
+		return nil
+	}
+	if l.direct == nil {
 		return nil
 	}
 	asked := make([]*keyImport, len(t.pairs))
@@ -118,6 +125,14 @@ func (t *Transfer) copyNext() {
 	}
 	if err == nil && t.signalMemory != nil {
 		err = t.raiseSignal()
+	}
+	t.copied(err)
+}
+
+// copied ends the direct part of a transfer.
+func (t *Transfer) copied(err error) {
+	if t.pull != nil {
+		err = t.pull.afterDirect(err)
 	}
 	t.answered(err)
 }

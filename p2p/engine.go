@@ -29,9 +29,10 @@ type Engine struct {
 	//
 	//  1. incoming.turn: whoever takes in a lane's frames may serve them, and so take any other.
 	//     stagePool.allocating, which only callers take.
-	//  2. Engine.mu, Region.mu, lostPeers.mu, outbox.mu, link.exportsMu, incoming.mu, outgoing.mu.
-	//  3. operation.mu.
-	//  4. Leaves: matcher.mu, keyTable.mu, lane.mu, link.importsMu, Peer.mu, names.mu, Queue.mu,
+	//  2. Engine.mu, Region.mu, lostPeers.mu, outbox.mu, incoming.mu, outgoing.mu.
+	//  3. link.exportsMu.
+	//  4. operation.mu.
+	//  5. Leaves: matcher.mu, keyTable.mu, regionIndex.mu, lane.mu, link.importsMu, Peer.mu, names.mu, Queue.mu,
 	//     pollers.mu, worker.mu, the pools, notifiers, and a transport's own locks.
 	//
 	// Of these, only turn is held while waiting for a peer's frames. Memory is touched only under
@@ -44,13 +45,14 @@ type Engine struct {
 	network  uint64
 	host     *device.Device
 	// transports always has TCP, over which [Engine.Dial] asks for metadata.
-	transports map[Transport]transport.Transport
-	fabric     transport.Fabric // nil unless OFI is among them
-	noFabric   error            // why Auto does without
-	counters   map[Transport]*counters
-	started    chan struct{} // closed once transports is whole
-	policy     wait.Policy
-	longWaits  atomic.Int32 // goroutines that sleep until a long operation ends
+	transports      map[Transport]transport.Transport
+	fabric          transport.Fabric // nil unless OFI is among them
+	noFabric        error            // why Auto does without
+	counters        map[Transport]*counters
+	messageCounters map[Path]*counters
+	started         chan struct{} // closed once transports is whole
+	policy          wait.Policy
+	longWaits       atomic.Int32 // goroutines that sleep until a long operation ends
 
 	// work counts operations and goroutines, and Close refuses new ones.
 	work  lifetime.Holds
@@ -64,6 +66,7 @@ type Engine struct {
 	matcher       matcher
 	lostPeers     lostPeers
 	keys          keyTable
+	regionIndex   regionIndex
 	stages        stagePool
 	sendings      operationPool[Sending]
 	receivings    operationPool[Receiving]
@@ -87,7 +90,8 @@ func Open(options Options) (*Engine, error) {
 	e := &Engine{
 		options: options, identity: wire.Identity{Engine: wire.Random(), Token: wire.TokenOf(options.Secret)}, network: tcp.Network(),
 		transports: map[Transport]transport.Transport{}, counters: map[Transport]*counters{}, started: make(chan struct{}),
-		peers: map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
+		messageCounters: newPathCounters(),
+		peers:           map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
 	}
 	e.policy.Processes = true
 	e.ended, e.end = context.WithCancelCause(context.Background())

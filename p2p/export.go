@@ -18,6 +18,9 @@ type exportID struct {
 type exportedKey struct {
 	transport.ExportedKey
 	recalled, returned atomic.Bool
+	// A message's has one of these.
+	messageIn *Region
+	temporary *temporaryExport
 }
 
 // answered records the peer's acknowledgement. After a failure the recall is sent again.
@@ -48,25 +51,38 @@ func (l *link) exportKey(key uint64, reply *frame) {
 	l.express().push(reply)
 }
 
-func (l *link) offer(p *accessKey) (offer wire.Offer, err error) {
-	key := exportID{wire.Recall, p.key.ID}
-	if l.direct == nil || p.region == nil || l.exports[key] != nil {
-		return offer, invalid("the key cannot be exported")
+func (l *link) offer(p *accessKey) (wire.Offer, error) {
+	switch {
+	case l.direct == nil || l.exports[exportID{wire.Recall, p.key.ID}] != nil:
+		return wire.Offer{}, invalid("the key cannot be exported")
+	case p.region == nil:
+		region, offset := l.sharedRegionOf(p.span)
+		return l.offerMessage(p, region, offset)
+	default:
+		return l.offerInRegion(p, p.region, p.offset)
 	}
+}
+
+func (l *link) offerInRegion(p *accessKey, region *Region, offset int) (offer wire.Offer, err error) {
 	var exported transport.ExportedKey
-	if memory := (exportID{wire.Unmap, p.region.id}); l.exports[memory] == nil {
-		exported, offer.Memory, err = l.direct.ExportMemory(p.region.exports[l.transport])
+	if memory := (exportID{wire.Unmap, region.id}); l.exports[memory] == nil {
+		exported, offer.Memory, err = l.direct.ExportMemory(region.exports[l.transport])
 		if err != nil {
 			return offer, err
 		}
 		l.exports[memory] = &exportedKey{ExportedKey: exported}
 	}
-	terms := transport.Terms{Key: p.key.ID, Memory: p.region.id, Offset: p.offset, Size: p.key.Size, Writable: p.key.Writable}
+	terms := transport.Terms{Key: p.key.ID, Memory: region.id, Offset: offset, Size: p.key.Size, Writable: p.key.Writable}
 	exported, offer.Key, err = l.direct.ExportKey(terms)
-	if err == nil {
-		l.exports[key] = &exportedKey{ExportedKey: exported}
+	if err != nil {
+		return offer, err
 	}
-	return offer, err
+	record := &exportedKey{ExportedKey: exported}
+	if p.region == nil {
+		record.messageIn = region
+	}
+	l.exports[exportID{wire.Recall, p.key.ID}] = record
+	return offer, nil
 }
 
 // recall asks the peer to give up an export, if there is one, and reports whether it is out of use.
@@ -105,7 +121,22 @@ func (l *link) endExport(name exportID, exported *exportedKey) bool {
 	if !wait.IsClosed(l.direct.Left()) && !exported.returned.Load() && !exported.Idle() {
 		return false
 	}
-	exported.Close()
-	delete(l.exports, name)
+	l.closeExport(name, exported)
 	return true
+}
+
+// dropExport ends an export, if there is one, that the peer has given back unasked.
+func (l *link) dropExport(name exportID) {
+	l.exportsMu.Lock()
+	defer l.exportsMu.Unlock()
+	if exported := l.exports[name]; exported != nil {
+		exported.Revoke()
+		l.closeExport(name, exported)
+	}
+}
+
+func (l *link) closeExport(name exportID, exported *exportedKey) {
+	exported.Close()
+	exported.temporary.close()
+	delete(l.exports, name)
 }

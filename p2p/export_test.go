@@ -27,3 +27,6 @@ func swap[T any](t *testing.T, variable *T, value T) {
 
 // SetFirstGrace holds for the length of the test.
 func SetFirstGrace(t *testing.T, grace time.Duration) { swap(t, &firstGrace, grace) }
+
+// SetMaxUnconfirmed holds for the length of the test.
+func SetMaxUnconfirmed(t *testing.T, limit time.Duration) { swap(t, &maxUnconfirmed, limit) }

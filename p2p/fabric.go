@@ -69,12 +69,16 @@ func (e *Engine) whyNoFabric(peerOffers bool) []string {
 	return []string{fmt.Sprintf("no %s here: %v", OFI, e.noFabric)}
 }
 
-// framePath is the path of what cannot go directly, on a link that is direct.
+// framePath is the path of what cannot go directly.
 func (l *link) framePath() Path {
-	if l.poster != nil {
+	switch {
+	case l.direct == nil:
+		return Sockets
+	case l.poster != nil:
 		return Messages
+	default:
+		return Rings
 	}
-	return Rings
 }
 
 // registered makes a route say so if the NIC cannot reach the local region.
@@ -144,7 +148,7 @@ var nicChunk = chunkLimit{4096, 16 << 20}
 // postRMA hands the next chunk to the NIC.
 func (t *Transfer) postRMA() {
 	if t.cursor.piece == len(t.pieces) {
-		t.answered(nil)
+		t.copied(nil)
 		return
 	}
 	if err := t.holds.Hold(); err != nil {
@@ -154,7 +158,7 @@ func (t *Transfer) postRMA() {
 	err := t.loadRMA()
 	if err != nil {
 		t.releaseRMA()
-		t.answered(cmp.Or(t.peer.Err(), err))
+		t.copied(cmp.Or(t.peer.Err(), err))
 	} else if err := t.link.poster.Post(t.rma); err != nil {
 		t.rmaCompleted(err)
 	}

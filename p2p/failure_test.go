@@ -191,7 +191,7 @@ func TestCancelCloseAndForgetRaceAStalledTransfer(t *testing.T) {
 
 func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 	each(t, []setup{sockets, rings}, func(t *testing.T, s setup) {
-		here, w := withTarget(t, s, beyondBuffers)
+		here, w := withTarget(t, s, beyondBuffers+kib)
 		const before, after = 1, 2
 		data := bytes.Repeat([]byte{before}, beyondBuffers)
 		local := here.register(device.SpanOf(data), p2p.Private)
@@ -205,9 +205,9 @@ func TestCancelTakesMemoryBackFromAStalledPeer(t *testing.T) {
 		pending(t, transfer) // what was sent may still land
 		copy(data, bytes.Repeat([]byte{after}, beyondBuffers))
 
-		// A blocking call leaves its slice alone once it has returned.
+		// A blocking call leaves its slice alone once it has returned. It reads past the write, which it would race.
 		spared := here.zeros(kib)
-		require.ErrorIs(t, w.peer.Read(testutil.Soon(t), whole(spared, w.pool)), context.DeadlineExceeded)
+		require.ErrorIs(t, w.peer.Read(testutil.Soon(t), p2p.Piece{Local: spared, Remote: w.pool, RemoteOffset: beyondBuffers, Len: kib}), context.DeadlineExceeded)
 
 		w.resume()
 		require.ErrorIs(t, transfer.Wait(testContext(t)), p2p.ErrCancelled)

@@ -121,17 +121,21 @@ func (m *matcher) count(r *Receiving, change int) {
 }
 
 // arrive gives a message to a receive or to the unexpected queue, in one hold of the lock.
-func (m *matcher) arrive(from *Peer, in *wire.Frame, reply *frame) error {
-	envelope := Envelope{From: from, Len: len(in.Note)}
+func (m *matcher) arrive(on *link, in *wire.Frame, reply *frame) error {
+	envelope := Envelope{From: on.peer, Len: len(in.Note)}
 	if in.Flags&wire.Tagged != 0 {
 		envelope.Tag = Tagged(in.Word)
 	}
-	if err := from.charge(messageCost(len(in.Note))); err != nil {
-		return err
-	}
 	if len(in.Ranges) > 0 {
 		envelope.Len = int(in.Ranges[0].Len)
-		return m.arriveRendezvous(&Message{Envelope: envelope, key: in.Ranges[0].Key})
+		msg := &Message{Envelope: envelope, key: in.Ranges[0].Key}
+		if in.Flags&wire.Offered != 0 && on.direct != nil {
+			msg.offeredOn, msg.offer = on, bytes.Clone(in.Note)
+		}
+		return m.arriveRendezvous(msg)
+	}
+	if err := on.peer.charge(messageCost(len(in.Note))); err != nil {
+		return err
 	}
 	queues := m.queuesOf(envelope.Tag)
 	m.mu.Lock()
@@ -153,6 +157,9 @@ func (m *matcher) arrive(from *Peer, in *wire.Frame, reply *frame) error {
 }
 
 func (m *matcher) arriveRendezvous(msg *Message) error {
+	if err := msg.From.charge(msg.cost()); err != nil {
+		return err
+	}
 	box := &msg.From.inbox
 	m.mu.Lock()
 	if msg.key == 0 || box.rendezvous[msg.key] != nil {
@@ -163,6 +170,9 @@ func (m *matcher) arriveRendezvous(msg *Message) error {
 		box.rendezvous = map[uint64]*Message{}
 	}
 	box.rendezvous[msg.key] = msg
+	if len(box.rendezvous) > maxOffers {
+		msg.offer = nil // credit does not count it
+	}
 	m.mu.Unlock()
 	return m.offer(msg)
 }

@@ -87,6 +87,32 @@ func TestRMAIntoDeviceMemoryIsFlushedBeforeItIsDone(t *testing.T) {
 	})
 }
 
+func TestAMessageOutsideRegionsIsRegisteredOnlyWhileItIsRead(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, record func() []string) {
+		for size, want := range map[int]struct {
+			path          p2p.Path
+			registrations int
+		}{4*mib - 1: {p2p.Messages, 0}, 4 * mib: {p2p.RDMA, 2}} {
+			r := newRig(t, setup{"", overOFI, cuda, cuda, ""})
+			require.NoError(t, r.peer.Connect(testContext(t)))
+			from, into := r.to.span(random(1, size)), r.from.alloc(size)
+			record()
+			for range 2 {
+				r.carry(t, from, into)
+				assert.Len(t, record(), want.registrations)
+			}
+			assert.Equal(t, carried(want.path, 2, size), r.from.Stats().Messages)
+
+			r.to.register(from, p2p.ReadOnly)
+			r.from.register(into, p2p.Private)
+			for range 3 {
+				r.carry(t, from.Slice(kib, long), into.Slice(1, long))
+			}
+			assert.Len(t, record(), 2, "each region is registered once")
+		}
+	})
+}
+
 func TestAWriteWhoseFlushFailsIsNotDone(t *testing.T) {
 	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
 		r := newRig(t, setup{"", overOFI, goSlice, cuda, ""})

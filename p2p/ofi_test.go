@@ -247,6 +247,28 @@ func TestMemoryComesBackFromStalledRMA(t *testing.T) {
 	})
 }
 
+func TestOnlyALongMessageIsRegisteredByItself(t *testing.T) {
+	onRDMA(t, func(t *testing.T, s setup) {
+		for size, path := range map[int]p2p.Path{mib - 1: p2p.Messages, mib: p2p.RDMA} {
+			r := newRig(t, s)
+			for i, registered := range []string{"neither", "source", "destination", "private source"} {
+				from, into := r.to.span(random(1, size)), r.from.alloc(size)
+				switch registered {
+				case "source":
+					r.to.register(from, p2p.ReadOnly)
+				case "private source":
+					r.to.register(from, p2p.Private)
+					fallthrough
+				case "destination":
+					r.from.register(into, p2p.Private)
+				}
+				r.carry(t, from, into)
+				assert.Equal(t, carried(path, i+1, size), r.from.Stats().Messages, registered)
+			}
+		}
+	})
+}
+
 func needStandIn(t *testing.T) {
 	if !onStandIn {
 		t.Skip("it needs the stand-in for libfabric, testdata/standin.c, on which package integration runs it")

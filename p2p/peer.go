@@ -37,6 +37,7 @@ type Peer struct {
 	outbox      outbox
 	inbox       inbox
 	creditLimit atomic.Int64 // the credit for messages, each way
+	takesOffers atomic.Bool  // see [wire.Hello]
 	peerCredit  peerCredit
 	theirMark   atomic.Uint64 // its latest waitMark
 	unread      atomic.Int64  // the cost of its notifications in the engine's queue

@@ -117,7 +117,7 @@ func (t *Transfer) accept(options *PostOptions) error {
 }
 
 func (t *Transfer) holdRegions() error {
-	for ; t.then == nil && t.held < len(t.pairs); t.held++ {
+	for ; t.pull == nil && t.held < len(t.pairs); t.held++ {
 		if err := t.pairs[t.held].region.local.Hold(); err != nil {
 			return err
 		}
@@ -144,6 +144,9 @@ func (t *Transfer) setUp(ctx context.Context, after *device.Event) (*link, error
 }
 
 func (t *Transfer) start(l *link) {
+	if t.pull != nil && t.pull.path != "" {
+		l = t.pull.imported.link // which may be the one that the peer has dialled
+	}
 	t.mu.Lock()
 	direct := t.goesDirectly(l)
 	t.link, t.framing = l, !direct
@@ -170,7 +173,7 @@ func (t *Transfer) answered(err error) {
 	for f := t.nextFrame(); f != nil; f = t.nextFrame() {
 		frames = append(frames, f)
 	}
-	finished, then := t.pending == 0, t.then
+	finished, pull := t.pending == 0, t.pull
 	err = t.err
 	if finished {
 		t.conclude()
@@ -181,14 +184,14 @@ func (t *Transfer) answered(err error) {
 		lane.push(f)
 		lane.flush()
 	}
-	if finished && then != nil {
-		then(err)
+	if finished && pull != nil {
+		pull.finished(err)
 	}
 }
 
 func (t *Transfer) conclude() {
 	t.releaseRegions()
-	if t.then == nil {
+	if t.pull == nil {
 		t.peer.record(t.op, t.size, t.err)
 	}
 	t.finish(t.err)

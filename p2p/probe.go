@@ -42,12 +42,15 @@ func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Enve
 // Receive or discard it, once, or its sender may wait for good.
 type Message struct {
 	Envelope
-	data  []byte // of an eager message
-	key   uint64 // of a rendezvous message
-	taken atomic.Bool
-	ack   acknowledgement
-	// retries counts the receives that have given it up while its sender was heard from,
-	// which bytesRead tells.
+	data []byte // of an eager message
+	key  uint64 // of a rendezvous message
+	// offeredOn is set if it can be read directly, through that link. Its offer is empty if it must be asked for.
+	offeredOn *link
+	offer     []byte
+	taken     atomic.Bool
+	ack       acknowledgement
+	// retries counts the receives that have given it up while it could be read directly, or
+	// its sender was heard from, which bytesRead tells.
 	retries   uint8
 	bytesRead uint64
 
@@ -65,6 +68,9 @@ func (m *Message) release(outcome error) {
 		return
 	}
 	m.From.engine.matcher.forget(m)
+	if m.offeredOn != nil {
+		m.offeredOn.forget(m.key)
+	}
 	header := wire.Frame{Kind: wire.Release, Flags: wire.Lazy, Word: m.key}
 	header.SetFailure(outcome)
 	l := m.From.link.Load()

@@ -2,13 +2,11 @@ package p2p
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
@@ -62,14 +60,6 @@ type Receiving struct {
 	// ack is set before it can succeed: to its message's, or to ownAck if that never was queued.
 	ack    *acknowledgement
 	ownAck acknowledgement
-}
-
-// pull reads a rendezvous message from its sender, straight into the receive's span.
-type pull struct {
-	*Transfer
-	message *Message
-	// decided is set by the end of the transfer or by the receive that gives it up, whichever is first.
-	decided atomic.Bool
 }
 
 // PostRecv takes the earliest message that fits, now or when it comes, into any
@@ -186,12 +176,7 @@ func (r *Receiving) finishOrGiveUp() (unread *Message) {
 		wait.Forever(done)
 		return nil
 	}
-	p.Cancel()
-	bytesRead := m.From.link.Load().bytesRead()
-	if bytesRead != m.bytesRead {
-		m.retries++
-		m.bytesRead = bytesRead
-	}
+	p.giveUp()
 	r.match(Envelope{})
 	r.conclude(ErrCancelled)
 	return m
@@ -213,22 +198,7 @@ func (r *Receiving) deliver(m *Message) {
 	}
 	r.rendezvous = true
 	r.match(m.Envelope)
-	into := r.into.Slice(0, min(m.Len, r.into.Len()))
-	p := &pull{Transfer: m.From.newTransfer(""), message: m}
-	p.plan = plan{op: Read, pairs: []pair{{pairName: pairName{key: m.key}, local: into}}, size: into.Len()}
-	if into.Len() > 0 {
-		p.pieces = []piece{{size: into.Len()}}
-	}
-	p.then = func(err error) {
-		if p.decided.Swap(true) {
-			return
-		}
-		if errors.Is(err, errs.ErrStaleKey) {
-			err = fmt.Errorf("at the sender: %w", ErrCancelled)
-		}
-		m.release(err)
-		r.conclude(err)
-	}
+	p := newPull(r, m)
 	if err := p.post(&PostOptions{}); err != nil {
 		r.conclude(err)
 		return

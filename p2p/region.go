@@ -58,6 +58,9 @@ type Region struct {
 // Register makes a region of any memory: a Go slice, or host or device memory of any
 // backend. The memory stays in place until the region is closed. Regions may overlap,
 // and may be empty.
+//
+// Long messages use the region's mapping and registration too: those received into it, and
+// those sent from it unless it is [Private].
 func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, error) {
 	r := &Region{
 		engine: e, id: wire.Random(), name: options.Name, access: options.Access,
@@ -120,13 +123,17 @@ func (r *Region) list() error {
 		e.issue(&r.accessKey, r.access == ReadWrite)
 	}
 	r.life.Settle, e.regions[r] = r.drain, struct{}{}
+	e.regionIndex.add(r)
 	return nil
 }
 
 func (r *Region) unlist() error {
 	r.engine.mu.Lock()
 	defer r.engine.mu.Unlock()
-	delete(r.engine.regions, r)
+	if _, listed := r.engine.regions[r]; listed {
+		delete(r.engine.regions, r)
+		r.engine.regionIndex.remove(r)
+	}
 	return nil
 }
 
@@ -178,6 +185,11 @@ func (r *Region) drain(ctx context.Context) error {
 func (r *Region) reclaim() (holder error) {
 	for _, p := range r.listKeys() {
 		holder = cmp.Or(r.reclaimKey(p), holder)
+	}
+	for _, l := range r.engine.listLinks() {
+		if !l.recallMessages(r) {
+			holder = fmt.Errorf("%v is in the middle of reading a message", l.peer)
+		}
 	}
 	if holder != nil {
 		return holder

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -57,7 +58,7 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 		return Route{}, p.wrap("Route", err)
 	}
 	if l.direct == nil {
-		return Route{l.transport, Sockets, l.reason}, nil
+		return Route{l.transport, l.framePath(), l.reason}, nil
 	}
 	p.work.Retain() // so that its silence is noticed
 	defer p.work.Release()
@@ -86,6 +87,7 @@ func kindOf(local device.Span) localKind { return localKind{local.Device(), tran
 type keyImport struct {
 	link  *link
 	key   uint64
+	began time.Time
 	ready chan struct{}
 	// Once it is ready, one of these three is set.
 	importedKey transport.ImportedKey
@@ -109,12 +111,16 @@ func (l *link) knownRoute(key uint64, local device.Span) (*route, bool) {
 	return nil, false
 }
 
+func (l *link) newImport(key uint64) *keyImport {
+	return &keyImport{link: l, key: key, began: time.Now(), ready: make(chan struct{})}
+}
+
 // importKey asks for the key, unless that has been done.
 func (l *link) importKey(key uint64) *keyImport {
 	l.importsMu.Lock()
 	b, asked := l.imports[key]
 	if !asked {
-		b = &keyImport{link: l, key: key, ready: make(chan struct{})}
+		b = l.newImport(key)
 		l.imports[key] = b
 	}
 	l.importsMu.Unlock()

@@ -199,6 +199,9 @@ func (s *Sending) transmit(l *link) {
 	s.engine.issue(&s.accessKey, false)
 	box.offered[s.accessKey.key.ID] = s
 	header.Flags |= wire.Lazy // nobody waits for the reply
+	if !short {
+		l.announceOffer(&s.accessKey, &header)
+	}
 	f := l.newFrame(header, nil)
 	f.Ranges = append(f.Ranges, wire.Range{Key: s.accessKey.key.ID, Len: uint64(size)})
 	l.express().push(f)
@@ -213,7 +216,7 @@ func (s *Sending) answered(err error) {
 	s.peer.work.Release()
 }
 
-// revokeKey returns when the peer's reads no longer touch a rendezvous message.
+// revokeKey returns when no frame touches a rendezvous message, and no export of it can begin.
 func (s *Sending) revokeKey() {
 	s.engine.keys.revoke(&s.accessKey, transport.ErrStale)
 	if !s.accessKey.holds.Idle() {
@@ -229,6 +232,9 @@ func (s *Sending) revokeKey() {
 // Cancel stops the send. When it returns, the span is touched no more. The outcome is
 // [ErrCancelled] if the message is never received whole, and success if it was too late.
 // Unless the message had not left yet, it is known only once the peer has answered.
+//
+// It waits for a peer that is in the middle of a direct read, until a second after that
+// peer is lost. One that was suspended there discards whatever it goes on to read.
 func (s *Sending) Cancel() {
 	s.unqueue(ErrCancelled)
 	box := &s.peer.outbox
@@ -238,6 +244,7 @@ func (s *Sending) Cancel() {
 	box.mu.Unlock()
 	if key != 0 {
 		s.revokeKey()
+		s.awaitRecall()
 	}
 	if offered {
 		s.peer.link.Load().request(wire.Frame{Kind: wire.Withdraw, Word: key}, nil)
@@ -260,6 +267,7 @@ func (p *Peer) released(key uint64, outcome error) {
 		outcome = fmt.Errorf("at the receiver: %w", outcome)
 	}
 	s.revokeKey()
+	p.link.Load().dropExport(s.exportID())
 	s.answered(outcome)
 }
 
@@ -269,10 +277,18 @@ func (p *Peer) failSends(cause error) {
 	queued, offered := box.queued.Clear(), slices.Collect(maps.Values(box.offered))
 	box.offered = nil
 	box.mu.Unlock()
+	for _, s := range queued {
+		s.answered(cause)
+	}
 	for _, s := range offered {
 		s.revokeKey()
-	}
-	for _, s := range append(queued, offered...) {
-		s.answered(cause)
+		if s.recall() {
+			s.answered(cause)
+			continue
+		}
+		p.engine.spawn(func() {
+			s.awaitRecall()
+			s.answered(cause)
+		})
 	}
 }

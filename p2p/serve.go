@@ -42,7 +42,7 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		reply.Payload = reply.payload.size
 		reply.refuse(refusal)
 	case wire.Message:
-		err = e.matcher.arrive(link.peer, in, reply)
+		err = e.matcher.arrive(link, in, reply)
 	case wire.Release:
 		link.peer.released(in.Word, in.Failure())
 	case wire.Withdraw:

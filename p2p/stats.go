@@ -17,16 +17,24 @@ type Stats struct {
 	Peers map[*Peer]Totals
 	// Transports counts lost peers too, but not those that never connected.
 	Transports map[Transport]Totals
+	// Messages counts the rendezvous messages that this engine has read, by the path that carried
+	// their bytes. It has only the paths that were used. A truncated one counts in full.
+	Messages map[Path]Totals
 }
 
 // Stats returns the totals so far.
 func (e *Engine) Stats() Stats {
-	stats := Stats{map[*Peer]Totals{}, map[Transport]Totals{}}
+	stats := Stats{map[*Peer]Totals{}, map[Transport]Totals{}, map[Path]Totals{}}
 	for _, p := range e.Peers() {
 		stats.Peers[p] = p.Stats()
 	}
 	for name, t := range e.counters {
 		stats.Transports[name] = t.totals()
+	}
+	for path, t := range e.messageCounters {
+		if totals := t.totals(); totals != (Totals{}) {
+			stats.Messages[path] = totals
+		}
 	}
 	return stats
 }
@@ -35,6 +43,14 @@ func (e *Engine) Stats() Stats {
 func (p *Peer) Stats() Totals { return p.counters.totals() }
 
 type counters struct{ transfers, errors, bytesOut, bytesIn atomic.Uint64 }
+
+func newPathCounters() map[Path]*counters {
+	all := map[Path]*counters{}
+	for _, path := range append([]Path{Messages, Rings, Sockets}, directPaths...) {
+		all[path] = new(counters)
+	}
+	return all
+}
 
 func (t *counters) totals() Totals {
 	return Totals{t.transfers.Load(), t.errors.Load(), t.bytesOut.Load(), t.bytesIn.Load()}

@@ -38,8 +38,7 @@ type Transfer struct {
 	batch        transport.Batch
 	rma          *transport.RMABatch
 	entered      []*pair
-	// then makes the transfer part of a receive, which it calls when it has finished.
-	then func(error)
+	pull         *pull // if the transfer is part of a receive
 }
 
 // plan is a transfer's pieces, checked and merged.

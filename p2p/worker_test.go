@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -123,6 +124,9 @@ func obey(ctx context.Context, o order, engine *p2p.Engine, from *p2p.Peer, pool
 		return fmt.Sprint(from.Write(ctx, whole(pool, key)))
 	case "signal":
 		return fmt.Sprint(raise(ctx, from, key))
+	case "receive":
+		_, err := engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())
+		return fmt.Sprint(err, slices.Collect(maps.Keys(engine.Stats().Messages)))
 	case "echo":
 		for {
 			if err := cmp.Or(testutil.Failure(engine.Recv(ctx, from, p2p.Tagged(1), pool.Span())), from.Send(ctx, p2p.Tagged(1), pool.Span())); err != nil {
@@ -193,6 +197,7 @@ func (s *side) startWorker(config workerConfig) *worker {
 	tb := s.tb
 	config.Forbid = config.Options.Forbid
 	env := append([]string{"WORKER=" + string(testutil.Must(json.Marshal(config))(tb)), "HALYARD_TRANSPORT=" + string(config.Options.Transport)}, config.Env...)
+	env = append(env, failOnRaces(tb))
 	w := &worker{Process: testutil.Start(tb, "worker", env), tb: tb, engine: s.Engine}
 	line := w.Line()
 	address, metadata, _ := strings.Cut(line, " ")
@@ -202,6 +207,19 @@ func (s *side) startWorker(config workerConfig) *worker {
 	w.address, w.peer = address, testutil.Must(s.AddPeer(w.metadata))(tb)
 	w.pool = testutil.Must(w.peer.Key("pool"))(tb)
 	return w
+}
+
+// failOnRaces returns the variable with which a process's race reports fail the test. Its exit
+// status would not tell, since it is killed.
+func failOnRaces(tb testing.TB) string {
+	tb.Helper()
+	folder := tb.TempDir()
+	tb.Cleanup(func() {
+		for _, report := range testutil.Must(filepath.Glob(folder + "/*"))(tb) {
+			tb.Errorf("in a worker: %s", testutil.Must(os.ReadFile(report))(tb))
+		}
+	})
+	return fmt.Sprintf("GORACE=atexit_sleep_ms=0 log_path='%s/race'", folder)
 }
 
 // withTarget returns an initiator here, and a target in another process.

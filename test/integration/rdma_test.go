@@ -55,7 +55,7 @@ func onlyOFI(tests []string) string { return "-test.run=^(" + strings.Join(tests
 // basics is what the guest runs on the older library, since emulation is slow.
 var basics = []string{
 	"TestWriteAndReadBack", "TestScatteredPiecesAcrossRegions", "TestEffectsFollowAllTheData", "TestMessagesExpectedAndUnexpected",
-	"TestGrants", "TestARevocationWaitsForItsHolder", "TestEveryWaitEndsWhenThePeerDies", "TestAPeerLeavesMessagesBehind",
+	"TestALongMessageTakesThePathOfARead", "TestGrants", "TestARevocationWaitsForItsHolder", "TestEveryWaitEndsWhenThePeerDies", "TestAPeerLeavesMessagesBehind",
 }
 
 func TestTheP2PSuiteOverLibfabric(t *testing.T) {

@@ -49,16 +49,29 @@ func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []b
 	return exportedKey{idle: true, close: func() { c.shared.Delete(x.id) }}, nil, nil
 }
 
-// ExportKey implements transport.Direct. A refusal is an offer too, so that the peer asks only once.
+// ExportKey implements transport.Direct.
 func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, error) {
+	x, ok := c.shared.Load(terms.Memory)
+	if !ok {
+		return nil, nil, transport.ErrStale
+	}
+	return c.exportKey(x.(*export), terms)
+}
+
+// ExportTemporary implements transport.Direct.
+func (c *conn) ExportTemporary(key uint64, memory transport.Export) (transport.ExportedKey, []byte, error) {
+	x := memory.(*export)
+	return c.exportKey(x, transport.Terms{Key: key, Size: x.span.Len()})
+}
+
+// exportKey makes an offer of a refusal too, so that the peer asks only once.
+func (c *conn) exportKey(x *export, terms transport.Terms) (transport.ExportedKey, []byte, error) {
 	use, found := libfabric.Readable, entry{whyNot: fmt.Errorf("its owner forbids the path %q", transport.RDMA)}
 	if terms.Writable {
 		use = libfabric.Writable
 	}
-	if x, ok := c.shared.Load(terms.Memory); !ok {
-		return nil, nil, transport.ErrStale
-	} else if !c.endpoint.transport.options.NoRemoteAccess {
-		found = c.endpoint.registry.obtain(x.(*export), use)
+	if !c.endpoint.transport.options.NoRemoteAccess {
+		found = c.endpoint.registry.obtain(x, use)
 	}
 	return exportedKey{idle: found.Registration == nil}, wire.JSON(found.offer(terms)), nil
 }

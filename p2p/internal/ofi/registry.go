@@ -25,6 +25,7 @@ type export struct {
 	transport *provider
 	id        uint64
 	span      device.Span
+	temporary bool
 }
 
 // Export implements transport.Exporter. The first region on a GPU says which NIC is near.
@@ -34,7 +35,12 @@ func (t *provider) Export(id uint64, span device.Span) transport.Export {
 	if t.preference.Near.IsZero() {
 		t.preference.Near = span.Device().Info().BusID
 	}
-	return &export{t, id, span}
+	return &export{transport: t, id: id, span: span}
+}
+
+// Temporary implements transport.Direct.
+func (c *conn) Temporary(span device.Span) transport.Export {
+	return &export{transport: c.endpoint.transport, span: span, temporary: true}
 }
 
 // Close is called when no operation of either end uses the region.
@@ -107,7 +113,7 @@ func (r *registry) obtain(x *export, use libfabric.Use) entry {
 		return entry{whyNot: net.ErrClosed}
 	}
 	made := r.register(x.span, use)
-	if made.whyNot != nil {
+	if made.whyNot != nil && !x.temporary {
 		r.logger.Warn("a region goes through host memory, and not by RDMA", "bytes", x.span.Len(), "reason", made.whyNot)
 	}
 	r.mu.Lock()

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/fifo"
@@ -45,6 +46,8 @@ type conn struct {
 	stopped     chan struct{} // closed by Interrupt
 	left        chan struct{}
 	watcher     sync.WaitGroup
+	// temporaries is the holds of all the peer's memory that is offered for one message.
+	temporaries lifetime.Holds
 
 	mu        sync.Mutex
 	files     fifo.Queue[*os.File] // received and not yet taken; nil where we had no room

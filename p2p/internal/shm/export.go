@@ -46,6 +46,14 @@ func (t *Transport) Export(id uint64, span device.Span) transport.Export {
 	return e
 }
 
+var errTemporary = errors.New("memory outside a region is not mapped")
+
+// Temporary implements transport.Direct. A handle would open a whole allocation to the peer,
+// and mapping and unmapping it may wait for the device.
+func (*conn) Temporary(span device.Span) transport.Export {
+	return &export{span: span, whyNot: errTemporary}
+}
+
 func (t *Transport) allows(path transport.Path) error {
 	if slices.Contains(t.options.Forbid, path) {
 		return fmt.Errorf("its owner forbids the path %q", path)

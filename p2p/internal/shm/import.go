@@ -26,7 +26,7 @@ var errNoDescriptors = errs.New(errs.ErrOutOfMemory, "no room for the peer's des
 type memory struct {
 	memoryOffer
 	// holds is taken around every use of a mapping, or of a slot that leads to it.
-	holds   lifetime.Holds
+	holds   *lifetime.Holds
 	files   []*os.File
 	handles []device.Handle
 
@@ -43,7 +43,7 @@ func (c *conn) ImportMemory(encoded []byte) error {
 	if len(offer.Handles) > maxFiles || c.findMemory(offer.ID) != nil {
 		return wire.Malformed("memory is offered twice, or with over %d handles", maxFiles)
 	}
-	m := &memory{memoryOffer: offer, mappings: map[*device.Device]*device.Buffer{}}
+	m := &memory{memoryOffer: offer, holds: new(lifetime.Holds), mappings: map[*device.Device]*device.Buffer{}}
 	c.mu.Lock()
 	c.memories[m.ID] = m
 	c.mu.Unlock()
@@ -79,6 +79,9 @@ func (c *conn) ImportKey(encoded []byte) (transport.ImportedKey, error) {
 		return nil, err
 	}
 	m := c.findMemory(offer.Memory)
+	if offer.Temporary != nil {
+		m = &memory{memoryOffer: *offer.Temporary, holds: &c.temporaries}
+	}
 	if m == nil || uint(offer.Slot) >= maxSlots || m.Size < 0 || transport.Check(m.Size, false, false, uint64(offer.Offset), uint64(offer.Size)) != nil {
 		return nil, wire.Malformed("a key is offered outside any exported memory")
 	}
@@ -108,6 +111,7 @@ func (c *conn) Unmap(id uint64) error {
 
 // Leave implements transport.Direct.
 func (c *conn) Leave() error {
+	c.temporaries.Drain(transport.ErrStale)
 	c.mu.Lock()
 	ids := slices.Collect(maps.Keys(c.memories))
 	c.mu.Unlock()

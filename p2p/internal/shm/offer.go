@@ -3,6 +3,7 @@ package shm
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -61,11 +62,20 @@ type keyOffer struct {
 	Memory uint64 `json:"memory"`
 	Offset int    `json:"offset"`
 	Size   int    `json:"size"`
+	// Temporary stands in for Memory. It has no handles, and lasts as long as the key.
+	Temporary *memoryOffer `json:"temporary,omitempty"`
 }
 
 // ExportMemory implements transport.Direct.
 func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []byte, error) {
-	e := memory.(*export)
+	exported, offer, err := c.exportMemory(memory.(*export))
+	if err != nil {
+		return nil, nil, err
+	}
+	return exported, wire.JSON(offer), nil
+}
+
+func (c *conn) exportMemory(e *export) (exportedMemory, memoryOffer, error) {
 	offer := memoryOffer{ID: e.id, Size: e.span.Len()}
 	if c.sameProcess && c.transport.allows(transport.SameProcess) == nil {
 		offer.Here = rand.Text()
@@ -80,13 +90,13 @@ func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []b
 	} else if offer.Here == "" || !transport.OnCPU(e.span) {
 		if err := c.offerHandles(e, &offer); err != nil {
 			c.Interrupt() // the two ends no longer agree on whose descriptors are whose
-			return nil, nil, err
+			return exportedMemory{}, offer, err
 		}
 	}
 	if offer.Here != "" {
 		exportedHere.Store(offer.Here, e.span)
 	}
-	return exportedMemory{here: offer.Here, mapped: len(offer.Handles) > 0}, wire.JSON(offer), nil
+	return exportedMemory{here: offer.Here, mapped: len(offer.Handles) > 0}, offer, nil
 }
 
 func attachable(span device.Span) error {
@@ -121,10 +131,41 @@ func (exportedMemory) Revoke() {}
 
 func (l exportedMemory) Idle() bool { return !l.mapped }
 
-func (l exportedMemory) Close() { exportedHere.Delete(l.here) }
+func (l exportedMemory) Close() {
+	if l.here != "" {
+		exportedHere.Delete(l.here)
+	}
+}
 
 // ExportKey implements transport.Direct.
 func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, error) {
+	exported, offer, err := c.exportKey(terms)
+	if err != nil {
+		return nil, nil, err
+	}
+	return exported, wire.JSON(offer), nil
+}
+
+// ExportTemporary implements transport.Direct.
+func (c *conn) ExportTemporary(key uint64, memory transport.Export) (transport.ExportedKey, []byte, error) {
+	under, temporary, err := c.exportMemory(memory.(*export))
+	if err != nil {
+		return nil, nil, err
+	}
+	if temporary.Here == "" && temporary.Address == 0 {
+		return nil, nil, errors.New(temporary.NoAddress)
+	}
+	exported, offer, err := c.exportKey(transport.Terms{Key: key, Size: temporary.Size})
+	if err != nil {
+		under.Close()
+		return nil, nil, err
+	}
+	temporary.NoHandles, temporary.NoAddress = "", "" // nobody reads why a message takes its path
+	exported.temporary, offer.Temporary = under, &temporary
+	return exported, wire.JSON(offer), nil
+}
+
+func (c *conn) exportKey(terms transport.Terms) (exportedKey, keyOffer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	index := c.usedSlots
@@ -132,7 +173,7 @@ func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, 
 	case free > 0:
 		index, c.freeSlots = c.freeSlots[free-1], c.freeSlots[:free-1]
 	case index == maxSlots:
-		return nil, nil, fmt.Errorf("its owner has %d keys exported to this engine already", maxSlots)
+		return exportedKey{}, keyOffer{}, fmt.Errorf("its owner has %d keys exported to this engine already", maxSlots)
 	default:
 		c.usedSlots++
 	}
@@ -140,12 +181,13 @@ func (c *conn) ExportKey(terms transport.Terms) (transport.ExportedKey, []byte, 
 	s.size.Store(uint64(terms.Size))
 	s.writable.Store(terms.Writable)
 	s.key.Store(terms.Key)
-	return exportedKey{c, index}, wire.JSON(keyOffer{terms.Key, index, terms.Memory, terms.Offset, terms.Size}), nil
+	return exportedKey{conn: c, slot: index}, keyOffer{Key: terms.Key, Slot: index, Memory: terms.Memory, Offset: terms.Offset, Size: terms.Size}, nil
 }
 
 type exportedKey struct {
-	conn *conn
-	slot int
+	conn      *conn
+	slot      int
+	temporary exportedMemory
 }
 
 func (l exportedKey) Revoke() {
@@ -161,6 +203,7 @@ func (l exportedKey) Idle() bool {
 
 // Close frees the slot at once: a peer that comes late finds another key there.
 func (l exportedKey) Close() {
+	l.temporary.Close()
 	l.conn.mu.Lock()
 	defer l.conn.mu.Unlock()
 	l.conn.freeSlots = append(l.conn.freeSlots, l.slot)

@@ -67,6 +67,7 @@ func newPlainStream(socket net.Conn, control syscall.RawConn) *plainStream {
 func (p *plainStream) ReadSome(vector [][]byte) (n int, err error) {
 	if packed := p.in.packing(vector); packed != nil {
 		n, err = p.run(&p.in, [][]byte{packed})
+		wait.Synchronize()
 		transport.Scatter(vector, packed[:n])
 	} else {
 		n, err = p.run(&p.in, vector)

@@ -38,8 +38,12 @@ type Direct interface {
 	ExportMemory(memory Export) (exportedKey ExportedKey, offer []byte, err error)
 	// ExportKey gives access through one key.
 	ExportKey(terms Terms) (exportedKey ExportedKey, offer []byte, err error)
+	// Temporary is [Exporter.Export] for the memory of one message. It makes nothing that the peer could map.
+	Temporary(span device.Span) Export
+	// ExportTemporary gives read access to all of a temporary export. Its offer needs none of memory before it.
+	ExportTemporary(key uint64, memory Export) (exportedKey ExportedKey, offer []byte, err error)
 
-	// ImportMemory and ImportKey take in the peer's offers. An error ends the connection.
+	// ImportMemory and ImportKey take in the peer's offers. ImportKey acquires nothing, and does not block.
 	ImportMemory(offer []byte) error
 	ImportKey(offer []byte) (ImportedKey, error)
 	// Unmap gives up the peer's memory, once no RemoteMemory of it is entered.

@@ -21,6 +21,8 @@ const (
 	MaxNote    = 1 << 20
 	// MaxEager is the longest message that may travel before it is matched.
 	MaxEager = 32 << 10
+	// MaxOffer is the longest offer in a message's envelope.
+	MaxOffer = 1 << 10
 	// MaxSize is beyond any region, and keeps sums from overflowing.
 	MaxSize = 1 << 56
 	// MaxRequests is how many requests may be unanswered on a lane.
@@ -64,6 +66,7 @@ const (
 	Notifies                   // Note is a notification, even if empty
 	Tagged                     // the message has a tag
 	Lazy                       // the reply may wait for other frames to travel with
+	Offered                    // the message's range can be read directly: Note is its key's offer, or empty if a Borrow must ask
 )
 
 // shapes says what each kind may carry.
@@ -74,7 +77,7 @@ var shapes = [...]struct {
 	Reply:   {flags: Failed, note: MaxNote, payload: MaxPayload},
 	Write:   {flags: Signals | Notifies | Lazy, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
 	Read:    {ranges: MaxRanges},
-	Message: {flags: Tagged | Lazy, ranges: 1, note: MaxEager},
+	Message: {flags: Tagged | Lazy | Offered, ranges: 1, note: MaxEager},
 	Release: {flags: Failed | Lazy, note: MaxNote},
 	Unmap:   {},
 }
@@ -209,7 +212,9 @@ func (f *Frame) checkLengths() error {
 		return Malformed("a write has ranges of %d bytes and a payload of %d", total, f.Payload)
 	case f.Kind == Read && total > MaxPayload:
 		return Malformed("a read of %d bytes is over the limit of %d for a frame", total, MaxPayload)
-	case f.Kind == Message && len(f.Ranges) > 0 && len(f.Note) > 0:
+	case f.Flags&Offered != 0 && (len(f.Ranges) == 0 || len(f.Note) > MaxOffer):
+		return Malformed("a message's offer has no range, or is over the limit of %d bytes", MaxOffer)
+	case f.Kind == Message && f.Flags&Offered == 0 && len(f.Ranges) > 0 && len(f.Note) > 0:
 		return Malformed("a message has both bytes and a range")
 	case f.Flags&Failed != 0 && f.Payload > 0:
 		return Malformed("a refusal has a payload")

@@ -79,6 +79,8 @@ type Hello struct {
 	Epoch uint64 `json:"epoch"`
 	// Window is the credit for messages that the sender offers. Both ends use the lesser offer.
 	Window int64 `json:"window,omitempty"`
+	// Offers says that the sender takes messages with the flag [Offered].
+	Offers bool `json:"offers,omitempty"`
 }
 
 // LeastWindow is the credit of an end that offers none.
@@ -89,6 +91,7 @@ type Welcome struct {
 	Refusal  *remoteerr.Error `json:"refusal,omitempty"`
 	Epoch    uint64           `json:"epoch,omitempty"`
 	Window   int64            `json:"window,omitempty"`
+	Offers   bool             `json:"offers,omitempty"`
 	Metadata []byte           `json:"metadata,omitempty"`
 }
 

@@ -57,6 +57,7 @@ func serve(ctx context.Context, engine *p2p.Engine) {
 	check(register(engine, "closed", make([]byte, 1)).Close())
 	fmt.Printf("%s %x\n", engine.Address(), engine.Metadata())
 	room := device.SpanOf(make([]byte, size))
+	must(engine.Register(room, p2p.RegionOptions{Access: p2p.ReadOnly}))
 	for got := (p2p.Envelope{Len: 1}); got.Len > 0; {
 		got = must(engine.Recv(ctx, nil, echoed, room))
 		check(got.From.Send(ctx, echoed, room.Slice(0, got.Len)))
