@@ -87,6 +87,9 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if err := c.drv.Err(); err != nil {
 		return err // without failing the stream
 	}
+	if err := stream.AwaitTrailing(ctx); err != nil {
+		return err
+	}
 	if c.recorder == nil { // the bridge has tied the stream to itself, and counts ranks as its user does
 		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
 	}

@@ -32,8 +32,19 @@ type Device struct {
 	drv          driver.Device
 	lost         atomic.Pointer[error]
 	enabledPeers sync.Map // by index
+	serving      atomic.Int32
 	features
 }
+
+// Serve says, until end is called, that other ranks' progress may need calls of this device's driver
+// at any time. A stream that waits can hold those up, so libraries then wait on the host instead.
+func (d *Device) Serve() (end func()) {
+	d.serving.Add(1)
+	return sync.OnceFunc(func() { d.serving.Add(-1) })
+}
+
+// IsServing reports whether a [Device.Serve] has not ended.
+func (d *Device) IsServing() bool { return d.serving.Load() > 0 }
 
 // openDevices keeps a device that was never closed, and the Go memory pinned for
 // it, from being collected while the hardware may still write there.

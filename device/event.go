@@ -110,6 +110,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 				return nil
 			}
 			s.addEventWait(work, e.latest)
+			s.inheritTrails(work, e.latest)
 			return s.device.drv.WaitEvent(s.handle, e.handle)
 		})
 	}))

@@ -24,6 +24,10 @@ func (s *setup) decideGating(ctx context.Context) (err error) {
 			return err
 		}
 		n.staged = onGPU && s.copiesByDriver(byNIC)
+		if n.staged {
+			end := s.device.Serve()
+			s.life.Defer(func() error { end(); return nil })
+		}
 		if n.staged && hasValues && s.local.Span().Device() == s.device {
 			err = s.allocStaging()
 		}

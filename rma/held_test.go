@@ -3,16 +3,21 @@
 package rma_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/ccl"
+	_ "github.com/halyard/halyard/ccl/hybrid"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/rma"
 )
 
@@ -51,6 +56,32 @@ func TestWhatFollowsAStagedPutWaitsUntilItHasLanded(t *testing.T) {
 	release()
 	require.NoError(t, cmp.Or(w.segments[2].WaitValue(ctx, 0, 0, 1, nil), event.Wait(ctx), s.Err()))
 	assert.Equal(t, want, w.read(2))
+}
+
+// The target is in the barrier first, and the put's stream is another one than the barrier's.
+func TestAPutIsThereAfterALaterCollective(t *testing.T) {
+	sim.ForQueues(t, func(t *testing.T) {
+		w := newWorld(t, gpusOnTCP).open(1 << 20)
+		ctx, want, got := t.Context(), w.scramble(0), make([]byte, 1<<20)
+		putting, streams := w.stream(0), []*device.Stream{w.stream(0), w.stream(1)}
+		event := testutil.Made(w.devices[0].NewEvent(device.EventOptions{}))(t)
+		testutil.All(t, 2, func(rank int) error {
+			comm, err := ccl.New(ctx, w.groups[rank], w.devices[rank], ccl.Options{})
+			if err != nil {
+				return err
+			}
+			if rank == 0 {
+				time.Sleep(50 * time.Millisecond)
+				err = cmp.Or(w.segments[0].Put(ctx, 1, rma.Piece{Len: len(want)}, putting), putting.Record(event), streams[0].WaitEvent(event))
+			}
+			err = cmp.Or(err, comm.Barrier(ctx, streams[rank]))
+			if rank == 1 {
+				err = cmp.Or(err, streams[1].Copy(device.SpanOf(got), w.segments[1].Local()))
+			}
+			return cmp.Or(err, streams[rank].Wait(ctx), comm.Close())
+		})
+		assert.True(t, bytes.Equal(want, got))
+	})
 }
 
 func TestGivingUpAStagedTransferThatHasBegunFailsTheSegment(t *testing.T) {

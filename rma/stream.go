@@ -98,7 +98,8 @@ func (s *Segment) onStream(ctx context.Context, t task, pieces []Piece) error {
 // enqueue holds no lock of another stream's over the driver's calls, which block if the stream's queue is full.
 func (s *Segment) enqueue(ctx context.Context, t *task, pieces []Piece) (queued bool, err error) {
 	n := &s.network
-	if !n.gated && (n.staging == nil || t.kind != moveData || t.op != p2p.Write) {
+	gated := n.gated && !s.device.IsServing() // for another segment
+	if !gated && (n.staging == nil || t.kind != moveData || t.op != p2p.Write) {
 		return false, nil
 	}
 	q := s.takeQueue(t.stream)
@@ -106,14 +107,14 @@ func (s *Segment) enqueue(ctx context.Context, t *task, pieces []Piece) (queued 
 		return false, nil
 	}
 	defer n.queues.release(q)
-	if !n.gated {
+	if !gated {
 		return n.staging.put(ctx, q, t, pieces)
 	}
 	turn, err := q.Add(ctx, t.stream, func(kept *task) { kept.set(t, pieces) })
 	if err != nil {
 		return false, err
 	}
-	return true, q.Gate(t.stream, turn)
+	return true, q.Gate(s.alive, t.stream, turn)
 }
 
 func (t *task) set(from *task, pieces []Piece) {

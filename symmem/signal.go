@@ -31,6 +31,9 @@ type sending struct {
 // elsewhere to the same counter is refused with [errs.ErrBusy].
 func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) error {
 	return errs.Wrap("symmem.Signal", "", m.useChannel(peer, channel, stream, func() error {
+		if err := awaitTrailing(context.Background(), stream); err != nil {
+			return err
+		}
 		s := m.sending(peer, channel)
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -42,7 +45,7 @@ func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) er
 }
 
 // WaitValue returns when the peer's signals on the channel add up to total. With a
-// stream it returns at once, and the stream waits. If ctx ends, only the wait does.
+// stream it returns at once, unless [device.Device.IsServing], and the stream waits. If ctx ends, only the wait does.
 // On a GPU, queue a signal from the same device and process before the wait for it.
 // Totals wrap around, so one that is 2⁶³ or more ahead counts as passed.
 func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
@@ -56,7 +59,7 @@ func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64,
 // that is cancelled after it began fails the memory.
 func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
 	return errs.Wrap("symmem.Barrier", "", m.use(stream, func() error {
-		if err := ctx.Err(); err != nil {
+		if err := cmp.Or(ctx.Err(), awaitTrailing(ctx, stream)); err != nil {
 			return err
 		}
 		count, began, err := m.enterBarrier(stream)
@@ -69,6 +72,13 @@ func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
 		}
 		return err
 	}))
+}
+
+func awaitTrailing(ctx context.Context, stream *device.Stream) error {
+	if stream == nil {
+		return nil
+	}
+	return stream.AwaitTrailing(ctx)
 }
 
 func (m *Memory) enterBarrier(stream *device.Stream) (count uint64, began bool, err error) {

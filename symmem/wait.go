@@ -34,7 +34,7 @@ type streamWait struct {
 
 func (m *Memory) await(ctx context.Context, w awaited, stream *device.Stream) error {
 	switch {
-	case stream == nil:
+	case stream == nil || m.device.IsServing():
 		return m.awaitHere(ctx, w)
 	case ctx.Err() != nil:
 		return ctx.Err()

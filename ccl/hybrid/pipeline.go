@@ -139,7 +139,7 @@ func (c *comm) drain() {
 	}
 	c.pending = nil
 	if c.err == nil && c.gpu != nil && k.step.run != nil {
-		c.err = c.gpu.steps.Gate(c.stream, k.turn)
+		c.err = c.gpu.steps.Gate(c.ctx, c.stream, k.turn)
 	}
 	for _, piece := range k.copies {
 		c.addCopy(piece.Dst, piece.Src)

@@ -47,7 +47,7 @@ func TestAGPUsStreamWaitsForATaskOnlyAtItsGate(t *testing.T) {
 	assert.NoError(t, r.stream.Wait(t.Context()))
 	assert.True(t, r.queue.HasArrived(turn))
 	assert.False(t, r.queue.HasArrived(turn+1))
-	assert.NoError(t, r.queue.Gate(r.stream, turn))
+	assert.NoError(t, r.queue.Gate(t.Context(), r.stream, turn))
 	r.requireHeld()
 	close(finish)
 	assert.NoError(t, r.stream.Wait(t.Context()))
@@ -58,7 +58,7 @@ func TestAGateOpensWhileTheCallerFrees(t *testing.T) {
 	r, unrelated := newRig(t, dev), testutil.Made(dev.Alloc(device.DeviceMemory, 8))(t)
 	soon := testutil.Soon(t)
 	for range 2 {
-		require.NoError(t, r.queue.Gate(r.stream, r.add(func() error { <-soon.Done(); return nil })))
+		require.NoError(t, r.queue.Gate(t.Context(), r.stream, r.add(func() error { <-soon.Done(); return nil })))
 	}
 	require.NoError(t, unrelated.Close())
 	assert.NoError(t, r.stream.Wait(t.Context()))
@@ -68,7 +68,7 @@ func TestAFailureOpensTheGateOfATaskThatItsStreamHasNotReached(t *testing.T) {
 	dev := openGPU(t)
 	r := newRig(t, dev)
 	release := hold(t, r.stream)
-	require.NoError(t, r.queue.Gate(r.stream, r.add(func() error { panic("it was to be skipped") })))
+	require.NoError(t, r.queue.Gate(t.Context(), r.stream, r.add(func() error { panic("it was to be skipped") })))
 	r.Abort(errBroken)
 	require.NoError(t, r.queue.AwaitIdle(t.Context()))
 	assert.EqualValues(t, 1, r.skipped.Load())

@@ -89,12 +89,17 @@ func (q *Queue[Task]) Add(ctx context.Context, stream *device.Stream, fill func(
 	return turn, err
 }
 
-// Gate has the stream's later work wait until that task has finished, well or not.
-func (q *Queue[Task]) Gate(stream *device.Stream, task Turn) error {
-	if !q.opened.exists() {
+// Gate has the stream's later work wait until that task has finished, well or not. If peers
+// may need the device's driver meanwhile, the caller waits instead.
+func (q *Queue[Task]) Gate(ctx context.Context, stream *device.Stream, task Turn) error {
+	switch {
+	case !q.opened.exists():
 		return nil
+	case stream.Device().IsServing():
+		return q.AwaitTurn(ctx, task+1, q.owner.Err)
+	default:
+		return stream.WaitValue(q.opened.span, uint64(task)+1)
 	}
-	return stream.WaitValue(q.opened.span, uint64(task)+1)
 }
 
 // HasArrived reports whether a GPU's stream has come to that task. The GPU must have stream values.

@@ -81,7 +81,7 @@ func TestTasksRunBetweenTheirStreamsWork(t *testing.T) {
 			require.NoError(t, cmp.Or(r.stream.Fill(result, byte(round)), r.stream.Copy(shared, result)))
 			turn := r.add(func() error { value[0] *= 3; return nil })
 			require.EqualValues(t, round, turn)
-			require.NoError(t, cmp.Or(r.queue.Gate(r.stream, turn), r.stream.Copy(result, shared)))
+			require.NoError(t, cmp.Or(r.queue.Gate(t.Context(), r.stream, turn), r.stream.Copy(result, shared)))
 			want[round] = byte(3 * round)
 		}
 		require.NoError(t, r.stream.Wait(t.Context()))
@@ -122,7 +122,7 @@ func TestAFailedTaskFailsAndReleasesItsStream(t *testing.T) {
 		}
 		require.NoError(t, r.stream.Submit(r, nil, func() (err error) {
 			for _, task := range tasks {
-				err = cmp.Or(err, r.queue.Gate(r.stream, r.add(task)))
+				err = cmp.Or(err, r.queue.Gate(t.Context(), r.stream, r.add(task)))
 			}
 			return err
 		}))
@@ -141,7 +141,7 @@ func TestATaskThatItsStreamRefusesIsNotRun(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrClosed)
 		assert.True(t, r.queue.IsIdle())
 		ran := false
-		require.NoError(t, cmp.Or(r.queue.Gate(r.stream, r.add(func() error { ran = true; return nil })), r.stream.Wait(t.Context()), r.queue.AwaitIdle(t.Context())))
+		require.NoError(t, cmp.Or(r.queue.Gate(t.Context(), r.stream, r.add(func() error { ran = true; return nil })), r.stream.Wait(t.Context()), r.queue.AwaitIdle(t.Context())))
 		assert.True(t, ran)
 		assert.NoError(t, r.Err())
 	})
@@ -163,7 +163,7 @@ func TestAWarmQueueAllocatesNothing(t *testing.T) {
 		var failure error
 		round := func() {
 			turn, err := r.queue.Add(ctx, r.stream, func(kept *func() error) { *kept = task })
-			failure = cmp.Or(failure, err, r.queue.Gate(r.stream, turn), r.stream.Wait(ctx))
+			failure = cmp.Or(failure, err, r.queue.Gate(t.Context(), r.stream, turn), r.stream.Wait(ctx))
 		}
 		assert.Zero(t, leastAllocations(round))
 		assert.NoError(t, failure)
