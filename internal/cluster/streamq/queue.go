@@ -3,6 +3,7 @@ package streamq
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
@@ -148,7 +149,8 @@ func (q *Queue[Task]) runPending() {
 	defer q.worker.Done()
 	for e := q.pop(); e != nil; e = q.pop() {
 		ctx := q.owner.Alive
-		skip := wait.Poll(ctx, func() (bool, error) { return q.HasArrived(e.turn), q.owner.Err() })
+		skip := wait.Until(ctx, func() (bool, error) { return q.HasArrived(e.turn), q.owner.Err() },
+			func(limit time.Duration) { q.finished.Sleep(uint64(e.turn)+1, limit) }) // time.Sleep allocates on a new goroutine
 		_ = q.run(ctx, e, skip) // the owner has the failure
 	}
 }
