@@ -86,6 +86,13 @@ var broken = []struct {
 	{variant{"no reason", claiming(driver.CapVMM, false)}, "device/claims", "vmm is off on device 0 without a reason"},
 	{variant{"refused claim", func(c cpu) driver.Device { return refusedMemory{c} }}, "memory/managed", "no such memory"},
 	{variant{"wrong offset", func(c cpu) driver.Device { return snapshotExporter{c, 0} }}, "memory/dmabuf", "the DMA-buf from offset"},
+	{variant{"unheld stream", func(c cpu) driver.Device { return detachedHostFunc{c} }}, "hybrid/all_reduce", "peers have not called is reported done"},
+	{variant{"short input", func(c cpu) driver.Device { return shortCopy{c} }}, "hybrid/alltoall", "elements of the (output are wrong|input have changed)"},
+	{variant{"short message", func(c cpu) driver.Device { return shortCopy{c} }}, "hybrid/sendrecv", "elements of the (output are wrong|input have changed)"},
+	{variant{"overtaking put", func(c cpu) driver.Device { return detachedHostFunc{c} }}, "rma/put-signal", "a signal behind a stalled stream|a put on a stream: byte"},
+	{variant{"short put", func(c cpu) driver.Device { return shortCopy{c} }}, "rma/put-signal", "a put on a stream: byte"},
+	{variant{"short read of a write", func(c cpu) driver.Device { return shortCopy{c} }}, "p2p/write", "what a stream reads"},
+	{variant{"short read of a message", func(c cpu) driver.Device { return shortCopy{c} }}, "p2p/message", "what a stream reads"},
 	{variant{"crash", func(c cpu) driver.Device { return crashing{c} }}, "copy/fill", "(?s)rank 0 crashed.*the fill engine is on fire"},
 	{variant{"crash of a peer", func(c cpu) driver.Device { return dyingImport{c} }}, "symmem/alloc", `crashed \(signal: killed\)`},
 }
@@ -136,6 +143,14 @@ func (d *reordering) Copy(dst, src driver.Pointer, size int, s driver.Stream) er
 		return err
 	}
 	return d.late()
+}
+
+// detachedHostFunc has no stream wait for its host functions.
+type detachedHostFunc struct{ cpu }
+
+func (detachedHostFunc) HostFunc(_ driver.Stream, fn func()) error {
+	go fn()
+	return nil
 }
 
 type earlyEvent struct{ cpu }

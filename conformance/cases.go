@@ -23,6 +23,8 @@ type testCase struct {
 	twoRanks bool
 	// oneProcess makes the ranks goroutines of one process.
 	oneProcess bool
+	// besideCPUs gives the device to rank 0 alone, so that one card is enough. The others are CPU ranks.
+	besideCPUs bool
 	// losesRank says that a rank dies on purpose.
 	losesRank bool
 }
@@ -109,6 +111,13 @@ func deviceCases() []testCase {
 		{name: "leak/objects", run: leakObjects},
 		{name: "leak/sharing", run: leakSharing, needs: vmm, ranks: 2},
 		{name: "leak/ipc", run: leakIPC, needs: needs{device.CapIPC}, ranks: 2},
+
+		{name: "hybrid/all_reduce", run: joinCPUs("all_reduce", largeBytes), ranks: 3, besideCPUs: true},
+		{name: "hybrid/alltoall", run: joinCPUs("alltoall", 1<<20), ranks: 3, besideCPUs: true},
+		{name: "hybrid/sendrecv", run: joinCPUs("sendrecv", largeBytes), ranks: 3, besideCPUs: true},
+		{name: "rma/put-signal", run: putFromStream, ranks: 2, besideCPUs: true},
+		{name: "p2p/write", run: deliverByEngine(writeWithNotification), ranks: 2, besideCPUs: true},
+		{name: "p2p/message", run: deliverByEngine(sendMessage), ranks: 2, besideCPUs: true},
 	}
 }
 

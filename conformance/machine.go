@@ -63,7 +63,7 @@ func (m machine) teamFor(c testCase) []int {
 // ranksFor gives each rank a device of its own where there are several, so that multicast takes part.
 func (m machine) ranksFor(c testCase) int {
 	team := m.teamFor(c)
-	share := len(team) == 1 || c.losesRank
+	share := len(team) == 1 || c.losesRank || c.besideCPUs
 	if c.isCollective() {
 		share = len(team) == 1 && m.RanksShare || c.name == sharingCase.name
 	}

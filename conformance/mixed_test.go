@@ -12,6 +12,7 @@ import (
 	_ "github.com/halyard/halyard/ccl/mccl"
 	_ "github.com/halyard/halyard/ccl/nccl"
 	"github.com/halyard/halyard/conformance"
+	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
@@ -41,6 +42,18 @@ func requireMixedCases(t *testing.T, placements []conformance.Placement, names .
 func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 	requireMixedCases(t, placements("cuda", "maca", "host", "cuda"),
 		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
+}
+
+func TestOneCardBesideCPUs(t *testing.T) {
+	require.NoError(t, sim.Install())
+	t.Setenv("HALYARD_SIM_DEVICES", "1")
+	t.Setenv("HALYARD_SIM_QUEUES", "1")
+	t.Setenv("HALYARD_NCCL_LIBRARY", "/nowhere/libnccl.so.2")
+	for _, off := range []string{"", "stream_values"} {
+		t.Setenv("HALYARD_SIM_OFF", off)
+		report := run(t, cuda.Driver(), conformance.Options{Pattern: "^(hybrid|rma|p2p)/"})
+		assert.Equal(t, 6, report.Passed, "without %q: %+v", off, report.Cases)
+	}
 }
 
 func apart(all []conformance.Placement) []conformance.Placement {

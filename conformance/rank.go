@@ -10,6 +10,7 @@ import (
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/verify/faults"
 	"github.com/halyard/halyard/job"
 )
@@ -31,6 +32,9 @@ type rank struct {
 }
 
 func runRank(c testCase, s subject, o caseRequest, number int) outcome {
+	if c.besideCPUs && number > 0 {
+		s, o.Team = subject{Driver: host.Driver()}, []int{0}
+	}
 	r := &rank{ctx: context.Background(), request: o, number: number, size: o.Size, backend: s.Driver, injector: faults.Wrap(s.Driver), library: s.library}
 	r.result.Status = Pass
 	run := func() {
