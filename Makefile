@@ -111,7 +111,8 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 30m ./test/integration/...
-	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./conformance ./ccl/hybrid ./rma
+	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./conformance ./rma
+	go test -count=1 -tags $(TAGS),integration -skip '^Test(Averages|ALostRank|ARankThatRuns)' ./ccl/hybrid
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl

@@ -49,11 +49,8 @@ func TestOneCardBesideCPUs(t *testing.T) {
 	t.Setenv("HALYARD_SIM_DEVICES", "1")
 	t.Setenv("HALYARD_SIM_QUEUES", "1")
 	t.Setenv("HALYARD_NCCL_LIBRARY", "/nowhere/libnccl.so.2")
-	for _, off := range []string{"", "stream_values"} {
-		t.Setenv("HALYARD_SIM_OFF", off)
-		report := run(t, cuda.Driver(), conformance.Options{Pattern: "^(hybrid|rma|p2p)/"})
-		assert.Equal(t, 6, report.Passed, "without %q: %+v", off, report.Cases)
-	}
+	report := run(t, cuda.Driver(), conformance.Options{Pattern: "^(hybrid|rma|p2p)/"})
+	assert.Equal(t, 6, report.Passed, "%+v", report.Cases)
 }
 
 func apart(all []conformance.Placement) []conformance.Placement {

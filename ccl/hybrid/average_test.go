@@ -18,9 +18,9 @@ func TestAveragesDoNotOverflowOnIslandsOfEveryShape(t *testing.T) {
 	types := slices.DeleteFunc(slices.Clone(workload.Types), workload.IsFP8)
 	for _, islands := range []string{"ab", "abc", "aaab", "abcabdbe"} {
 		t.Run(islands, func(t *testing.T) {
-			b := newBench(t, islands, 1<<16)
+			b := newBench(t, islands)
 			for _, trial := range append(workload.Averages(types, 1, 0), workload.Averages(types, 131, 1)...) {
-				require.NoError(t, b.try(t.Context(), trial))
+				require.NoError(t, b.try(t.Context(), blocking, trial))
 			}
 		})
 	}
@@ -28,10 +28,10 @@ func TestAveragesDoNotOverflowOnIslandsOfEveryShape(t *testing.T) {
 
 func TestAveragesOfManyChunks(t *testing.T) {
 	const size = 3 << 20
-	b := newBench(t, "aba", size+1024)
+	b := newBench(t, "aba")
 	for _, trial := range workload.Averages([]ccl.DataType{ccl.Int64, ccl.Float64}, 0, 1) {
 		trial.Count = size/8/trial.Collective.Blocks(3) + 1
-		require.NoError(t, b.try(t.Context(), trial))
+		require.NoError(t, b.try(t.Context(), blocking, trial))
 	}
 }
 

@@ -1,71 +1,35 @@
 package hybrid_test
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
-	"github.com/halyard/halyard/device"
 	devicedriver "github.com/halyard/halyard/device/driver"
 	devicehost "github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/verify/workload"
 )
 
-// bench is a communicator with room for trials.
-type bench struct {
-	comms           []*ccl.Comm
-	verifiers       []*workload.Verifier
-	inputs, outputs []device.Span
-}
-
-func newBench(t *testing.T, islands string, room int) *bench {
-	b := &bench{comms: newComms(t, islands)}
-	for _, comm := range b.comms {
-		b.verifiers = append(b.verifiers, workload.NewVerifier(comm.Device()))
-		b.inputs = append(b.inputs, testutil.Made(comm.MemAlloc(room))(t).Span())
-		b.outputs = append(b.outputs, testutil.Made(comm.MemAlloc(room))(t).Span())
-	}
-	return b
-}
-
-func (b *bench) try(ctx context.Context, trial workload.Trial) error {
-	return errors.Join(testutil.Each(len(b.comms), func(rank int) error {
-		call, verifier := workload.NewCall(trial, b.comms[rank], nil, b.inputs[rank], b.outputs[rank]), b.verifiers[rank]
-		if err := errors.Join(verifier.Load(call), call.Issue(ctx)); err != nil {
-			return err
-		}
-		if wrong, err := verifier.CountWrong(call); err != nil || wrong == 0 {
-			return err
-		}
-		return fmt.Errorf("rank %d has wrong data after %s", rank, trial)
-	})...)
-}
-
 func TestRandomCollectivesOnIslandsOfEveryShape(t *testing.T) {
-	const most = 1 << 18
-	for _, islands := range []string{"ab", "abc", "aabab", "abcabdbe"} {
-		t.Run(islands, func(t *testing.T) {
-			b := newBench(t, islands, 2*most)
-			rapid.Check(t, func(r *rapid.T) {
-				collective := rapid.SampledFrom(workload.Collectives).Draw(r, "collective")
-				trial := workload.Trial{
-					Collective: collective, Type: rapid.SampledFrom(collective.TypesOn(b.comms[0], workload.Types)).Draw(r, "type"),
-					Op:   rapid.SampledFrom(collective.Operators(workload.Ops)).Draw(r, "operator"),
-					Root: rapid.IntRange(0, len(islands)-1).Draw(r, "root"), InPlace: rapid.Bool().Draw(r, "in place"),
-				}
-				bytes := most >> rapid.IntRange(0, 18).Draw(r, "halvings")
-				trial.Count = bytes/trial.Type.Size()/collective.Blocks(len(islands)) + rapid.IntRange(0, 9).Draw(r, "excess")
-				require.NoError(r, b.try(t.Context(), trial))
-			})
+	for _, layout := range []string{"ab", "abc", "aabab", "abcabdbe"} {
+		t.Run(layout, func(t *testing.T) { newBench(t, layout).checkRandomCalls(t) })
+	}
+}
+
+func TestRandomCollectivesOverTCP(t *testing.T) {
+	for islands := 2; islands <= 9; islands++ {
+		t.Run(strconv.Itoa(islands), func(t *testing.T) {
+			if islands > 3 && islands != 6 {
+				testutil.Long(t)
+			}
+			newBench(t, strings.Repeat("a", islands)+" tcp").checkRandomCalls(t)
 		})
 	}
 }
@@ -73,11 +37,11 @@ func TestRandomCollectivesOnIslandsOfEveryShape(t *testing.T) {
 func TestCollectivesOfManyChunks(t *testing.T) {
 	// Each is enough for a broadcast to take the chain.
 	for islands, size := range map[string]int{"abc": 5 << 20, "aba": 5 << 20} {
-		b := newBench(t, islands, size+1024)
+		b := newBench(t, islands)
 		for i, collective := range workload.Collectives {
 			for _, inPlace := range []bool{false, true} {
 				trial := workload.Trial{Collective: collective, Type: ccl.Int64, Root: i % 3, InPlace: inPlace, Count: size/8/collective.Blocks(3) + 1}
-				require.NoError(t, b.try(t.Context(), trial), islands)
+				require.NoError(t, b.try(t.Context(), blocking, trial), islands)
 			}
 		}
 	}

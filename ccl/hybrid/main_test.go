@@ -2,21 +2,27 @@ package hybrid_test
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
+	"log"
+	"os"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
-	"github.com/halyard/halyard/ccl/driver"
-	"github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
 )
 
+var programs = testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp"), "starve": starve}
+
 func TestMain(m *testing.M) {
-	testutil.Main(m, testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp"), "starve": starve})
+	// A check is several calls. The race detector would have each child process sleep a second as it exits.
+	if err := errors.Join(flag.Set("rapid.checks", "40"), os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))); err != nil {
+		log.Fatal(err)
+	}
+	testutil.Main(m, programs)
 }
 
 // loop reduces until that fails, and must then be able to close.
@@ -38,23 +44,4 @@ func loop(transport p2p.Transport) func(context.Context) error {
 		}
 		return err
 	}
-}
-
-// vendor is the host's library under another name, which makes its ranks an island.
-type vendor struct {
-	driver.Driver
-	name rune
-}
-
-func (v vendor) Name() string { return string(v.name) }
-
-// newComms makes a rank for each letter, which names its island.
-func newComms(t *testing.T, islands string) []*ccl.Comm {
-	options := make([]ccl.Options, len(islands))
-	for rank, name := range islands {
-		options[rank].Driver = vendor{host.Driver(), name}
-	}
-	comms := testutil.Comms(t, options...)
-	require.Equal(t, "hybrid", comms[0].Library())
-	return comms
 }

@@ -11,6 +11,7 @@
 //   STANDIN_PROVIDER  verbs or cxi, which differ in their modes
 //   STANDIN_LOG       a file for the NICs that are opened and the DMA-bufs that are passed
 //   STANDIN_READS     a file for the length of each read
+//   STANDIN_WRITES    a file for the length of each write, and whether each end is a DMA-buf
 //   STANDIN_FAIL      a call that fails for as long as it is named
 //   STANDIN_MINOR     the version, after "1." (default 20)
 #define _GNU_SOURCE
@@ -280,6 +281,7 @@ static ssize_t post_access(struct fid_ep *ep, const struct fi_msg_rma *msg, uint
 	track(operation);
 	ssize_t status = (write ? rma_ops.writemsg : rma_ops.readmsg)(ep, &plain, flags);
 	if (reads && !status) RECORD_IN("STANDIN_READS", "%zu\n", iov.iov_len);
+	if (!reads && !status) RECORD_IN("STANDIN_WRITES", "%zu %s %s\n", iov.iov_len, local->mapped ? "device" : "host", remote && remote->mapped ? "device" : "host");
 	return outcome(status, msg->context);
 }
 

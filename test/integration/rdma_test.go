@@ -97,15 +97,17 @@ func TestTheP2PSuiteOverLibfabric(t *testing.T) {
 	})
 }
 
-// inGuest runs the host backend's export on the real udmabuf, and then each library's
-// tests, less those that need a simulated GPU.
+// inGuest runs the host backend's export on the real udmabuf, an all-reduce under the NIC's
+// counters, and then each library's tests, less those that need a simulated GPU.
 func inGuest(t *testing.T, image string, testsByLibrary map[string][]string) {
 	const udmabuf, next = "TestADMABufShowsTheSpansBytes", "the next library"
+	const allReduce = "TestAnAllReduceOnSoftRoCEMovesItsDataByRDMAWrites"
 	job := t.TempDir()
-	succeeds(t, repository, nil, "go", "test", "-c", "-tags", "ofi,integration", "-o", job+"/", "./p2p", "./device/host")
+	succeeds(t, repository, nil, "go", "test", "-c", "-tags", "ofi,integration", "-o", job+"/", "./p2p", "./device/host", "./ccl/hybrid")
 	built := strings.Fields(succeeds(t, job, nil, "./p2p.test", "-test.list=^Test"))
 	// The default universe needs a longer completion queue than Soft-RoCE has.
 	script := []byte("set -e\nexport HALYARD_NIC=rxe0 FI_UNIVERSE_SIZE=16\n./host.test -test.v -test.run=" + udmabuf + "\n")
+	script = fmt.Appendf(script, "./hybrid.test -test.v -test.run=%s\n", allReduce)
 	var runs [][]string
 	for library, tests := range testsByLibrary {
 		tests = slices.DeleteFunc(slices.Clone(tests), func(test string) bool { return !slices.Contains(built, test) })
@@ -116,6 +118,7 @@ func inGuest(t *testing.T, image string, testsByLibrary map[string][]string) {
 	outputs := strings.Split(succeeds(t, ".", nil, "guest/run.sh", image, job), next)
 	require.Len(t, outputs, 1+len(runs))
 	assert.Contains(t, outputs[0], "--- PASS: "+udmabuf)
+	assert.Contains(t, outputs[0], "--- PASS: "+allReduce)
 	for i, tests := range runs {
 		passed(t, tests, outputs[1+i])
 	}
