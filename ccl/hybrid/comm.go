@@ -85,7 +85,8 @@ func (c *comm) issue(ctx context.Context, calls []driver.Call, stream *device.St
 // collective has every rank hear from every other, directly or not, so that none succeeds if their
 // calls differ. Within a machine, package ccl has compared them.
 func (c *comm) collective(call *driver.Call) {
-	c.call, c.signature = call, recorder.Signature(call)
+	c.collectives++ // calls that differ may use different channels, where a later one must not pass for this one
+	c.call, c.signature = call, recorder.Signature(call)+c.collectives
 	c.size = call.Type.Size()
 	switch {
 	case call.Kind >= driver.Barrier:

@@ -33,7 +33,7 @@ var counted = []string{"all_reduce", "reduce_scatter", "all_gather", "broadcast"
 
 // cost takes the size of the larger buffer, a power of two.
 func (s shape) cost(name string, size int) cost {
-	rounds, chunk := bits.Len(uint(s.islands-1)), min(256*kib*s.islands*s.ranks, 4*mib)
+	rounds, chunk := bits.Len(uint(s.islands-1)), min(max(256*kib*s.islands*s.ranks, mib), 4*mib)
 	chunks, others := max(size/chunk, 1), size/s.islands*(s.islands-1)
 	chain := chunks*(rounds-1) > s.islands
 	barrier := rounds

@@ -52,7 +52,7 @@ func (c *comm) exchangeRound(sums extent, offset, piece int) (more bool) {
 		more = more || max(from.Len(), to.Len())-offset > piece
 		for i, block := range [...]device.Span{from, to} {
 			p := network.Part{
-				Peer: peer, Outgoing: i == 0, Continues: offset > 0, Direct: c.goesDirectly(block.Len()),
+				Peer: peer, Channel: channelFor(block.Len()), Outgoing: i == 0, Continues: offset > 0, Direct: c.goesDirectly(block.Len()),
 				Data: clip(block, offset, piece), Signature: c.signature, Length: block.Len(),
 			}
 			// Only the two ends of a part know its length, so they compare that even if it is 0.

@@ -23,9 +23,10 @@ type pipeline struct {
 	stream *device.Stream
 	err    error
 
-	call      *driver.Call
-	signature uint64
-	size      int // of an element
+	collectives uint64 // so far
+	call        *driver.Call
+	signature   uint64
+	size        int // of an element
 
 	// The island's calls work in scratch and terms, a chunk each, and pass token round to synchronize.
 	scratch, terms, token device.Span

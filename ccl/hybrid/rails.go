@@ -20,7 +20,14 @@ func (c *comm) railsFor(count int) int {
 func (c *comm) begin(from, width, rails int) *chunk {
 	k := c.nextChunk()
 	k.elements, k.rails = extent{from, min(from+width, c.call.Count)}, rails
-	k.step.first = from == 0
+	k.step.first, k.step.channel = from == 0, channelFor(k.elements.len()*c.size/rails)
+	return k
+}
+
+// beginByRank is begin for a chunk that has that range of each rank's block.
+func (c *comm) beginByRank(from, width int) *chunk {
+	k := c.begin(from, width, c.narrowest)
+	k.byRank, k.step.channel = true, channelFor(k.elements.len()*c.size*len(c.islands))
 	return k
 }
 

@@ -127,8 +127,7 @@ func (c *comm) collectAtRoot(k *chunk) {
 func (c *comm) reduceScatter() {
 	call, width := c.call, min(c.chunkBytes()/c.size/c.ranks, c.longestSlice()/c.longestRail())
 	for from := 0; from < call.Count && c.err == nil; from += width {
-		k := c.begin(from, width, c.narrowest)
-		k.byRank = true
+		k := c.beginByRank(from, width)
 		s, input := &k.step, call.Send
 		switch {
 		case c.widest == 1 && k.elements.len() == call.Count:

@@ -63,8 +63,7 @@ func (c *comm) copyInput(k *chunk) {
 func (c *comm) allGather() {
 	call, width := c.call, c.chunkBytes()/c.size/c.ranks
 	for from := 0; from < call.Count && c.err == nil; from += width {
-		k := c.begin(from, width, c.narrowest)
-		k.byRank = true
+		k := c.beginByRank(from, width)
 		own, s := c.of(call.Send, k.elements), &k.step
 		s.width = own.Len()
 		s.direct = s.width >= network.ShortestOnDevice && c.goesDirectly(s.width*len(c.islands))

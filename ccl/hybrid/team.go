@@ -3,6 +3,7 @@ package hybrid
 import (
 	"context"
 	"math/bits"
+	"slices"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/hybrid/internal/network"
@@ -17,6 +18,7 @@ const longestDoubled = 32 << 10
 type step struct {
 	run       func(*team, context.Context) error
 	signature uint64
+	channel   network.Channel
 	in, out   device.Span
 	reduction
 	// first has messages sent even where they are empty, so that each rail hears from all islands.
@@ -31,10 +33,18 @@ type step struct {
 	parts         []network.Part
 }
 
+// channelFor returns that of a step or a block with so many bytes.
+func channelFor(bytes int) network.Channel {
+	if bytes > longestDoubled {
+		return network.Bulk
+	}
+	return network.Collectives
+}
+
 func (s *step) copyTo(other *step) {
-	parts := append(other.parts[:0], s.parts...)
+	room := other.parts[:0]
 	*other = *s
-	other.parts = parts
+	other.parts = append(room, s.parts...) //nolint:gocritic // room is its own
 }
 
 // team runs steps, with the ranks of this rail in the other islands.
@@ -101,7 +111,7 @@ func (t *team) giveAllToRoot(count int) {
 
 // part returns the start of a message with the teammate at that distance.
 func (t *team) part(distance int, outgoing bool) network.Part {
-	return network.Part{Peer: t.teammate(distance), Outgoing: outgoing, Signature: t.step.signature, Direct: t.step.direct}
+	return network.Part{Peer: t.teammate(distance), Channel: t.step.channel, Outgoing: outgoing, Signature: t.step.signature, Direct: t.step.direct}
 }
 
 // post sends or receives the blocks of a range of distances, as one message. fill is given each run of
@@ -132,8 +142,8 @@ func (t *team) post(p *network.Part, distances extent, cuts [2]int, fill func(di
 
 // gatherBlocks gives this rank every island's block.
 func (t *team) gatherBlocks(ctx context.Context, b blocks) error {
-	for round := len(t.distances) - 1; round >= 0; round-- {
-		held, wanted := t.distances[round], len(t.islands)
+	for round, held := range slices.Backward(t.distances) {
+		wanted := len(t.islands)
 		if round > 0 {
 			wanted = t.distances[round-1]
 		}

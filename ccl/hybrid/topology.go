@@ -13,8 +13,9 @@ import (
 
 // A chunk gives each rail about blockBytes for each island, which stays in a core's cache.
 const (
-	blockBytes   = 256 << 10
-	largestChunk = 4 << 20
+	blockBytes    = 256 << 10
+	smallestChunk = 1 << 20
+	largestChunk  = 4 << 20
 	// largestElement is the size of the largest data type.
 	largestElement = 8
 )
@@ -126,7 +127,7 @@ func (g *topology) longestRail() int { return g.pieces(0, 0, len(g.islands)).len
 
 // chunkBytes is the size of the buffers that data passes through. It has room for an element of each of a rail's pieces from each rank of an island.
 func (g *topology) chunkBytes() int {
-	usual := min(blockBytes*len(g.islands)*g.narrowest, largestChunk)
+	usual := min(max(blockBytes*len(g.islands)*g.narrowest, smallestChunk), largestChunk)
 	return max(usual, max(g.widest*g.longestRail(), len(g.places))*largestElement)
 }
 

@@ -31,14 +31,14 @@ const (
 	lingerFor = time.Second
 )
 
-// sockets makes a rank's TCP connections. Those of collectives serve both directions, so that
-// acknowledgements travel with data, and the lower rank dials. A message's sender dials one of its own,
-// and so need not wait for the receiver's call.
+// sockets makes a rank's TCP connections. That of Collectives serves both directions, so that
+// acknowledgements travel with data, and the lower rank dials. On the other channels each sender dials
+// its own: it need not wait for the receiver's call, and BBR halves the speed of a socket that is busy both ways.
 type sockets struct {
 	network        *Network
 	address, token string
 	server         *netconn.Server
-	ends           [][endsPerPeer]end // by rank
+	ends           [][channels][2]end // by rank; inbound and outbound
 
 	closing context.Context //nolint:containedctx // dials outlive the calls that begin them
 	cancel  context.CancelFunc
@@ -50,14 +50,6 @@ type sockets struct {
 	vector [2]unix.Iovec
 	packet unix.Msghdr
 }
-
-// The connections with one peer.
-const (
-	collectiveEnd = iota
-	inboundEnd
-	outboundEnd
-	endsPerPeer
-)
 
 // end is a connection's descriptor. Go's poller does not have it, since that would wake a thread for every packet.
 type end struct {
@@ -73,7 +65,7 @@ func listen(n *Network) (*sockets, error) {
 	if err != nil {
 		return nil, sys.Error("cannot listen", err)
 	}
-	s := &sockets{network: n, address: listener.Addr().String(), token: rand.Text(), ends: make([][endsPerPeer]end, len(n.conns))}
+	s := &sockets{network: n, address: listener.Addr().String(), token: rand.Text(), ends: make([][channels][2]end, len(n.conns))}
 	s.closing, s.cancel = context.WithCancel(context.Background())
 	s.server = netconn.Serve(listener, n.config.Logger, s.admit)
 	return s, nil
@@ -113,18 +105,15 @@ func (s *sockets) admit(ctx context.Context, conn net.Conn) {
 }
 
 func (s *sockets) endFor(peer int, channel Channel, outgoing bool) *end {
-	switch {
-	case channel == Collectives:
-		return &s.ends[peer][collectiveEnd]
-	case outgoing:
-		return &s.ends[peer][outboundEnd]
-	default:
-		return &s.ends[peer][inboundEnd]
+	if outgoing && channel != Collectives {
+		return &s.ends[peer][channel][1]
 	}
+	return &s.ends[peer][channel][0]
 }
 
 func (e *end) adopt(conn net.Conn) error {
 	err := sys.WithFD(conn.(*net.TCPConn), func(fd int) error {
+		stopPacing(fd)
 		own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil && !e.fd.CompareAndSwap(0, int32(own)+1) {
 			return unix.Close(own)
@@ -137,13 +126,23 @@ func (e *end) adopt(conn net.Conn) error {
 	return err
 }
 
+// stopPacing replaces BBR on a path within a data centre, where Reno does what Linux's default does. BBR
+// spreads each step's burst over time. Any other choice stays, and so does BBR if this fails.
+func stopPacing(fd int) {
+	const longestRoundTrip = 500 // microseconds
+	name, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
+	if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && name == "bbr" && info.Min_rtt < longestRoundTrip {
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	}
+}
+
 // connect begins to dial if that falls to this rank, and says why the end will never connect.
 func (s *sockets) connect(peer int, channel Channel, outgoing bool) error {
 	e := s.endFor(peer, channel, outgoing)
 	if failure := e.failure.Load(); failure != nil {
 		return *failure
 	}
-	if dials := channel == Collectives && s.network.rank < peer || channel == Messages && outgoing; dials && !e.dialled {
+	if dials := channel == Collectives && s.network.rank < peer || channel != Collectives && outgoing; dials && !e.dialled {
 		e.dialled = true
 		s.startDial(e, peer, channel)
 	}
@@ -197,10 +196,12 @@ func (s *sockets) close() error {
 	s.dials.Wait()
 	deadline := time.Now().Add(lingerFor)
 	for peer := range s.ends {
-		for i := range s.ends[peer] {
-			if fd := int(s.ends[peer][i].fd.Swap(0)) - 1; fd >= 0 {
-				wait.AtMost(time.Until(deadline), func() bool { return s.network.config.Err() != nil || !hasUnsent(fd) })
-				_ = unix.Close(fd) // it is gone whatever that returns
+		for channel := range channels {
+			for _, outgoing := range [...]bool{false, true} {
+				if fd := int(s.endFor(peer, channel, outgoing).fd.Swap(0)) - 1; fd >= 0 {
+					wait.AtMost(time.Until(deadline), func() bool { return s.network.config.Err() != nil || !hasUnsent(fd) })
+					_ = unix.Close(fd) // it is gone whatever that returns
+				}
 			}
 		}
 	}

@@ -118,7 +118,7 @@ func (b *inboxes) register() (err error) {
 }
 
 func (b *inboxes) signalOffset(sender int, channel Channel) int {
-	return (sender*int(channels) + int(channel)) * signalsSize
+	return (sender*int(Bulk) + int(channel)) * signalsSize
 }
 
 // offset returns where a sender's inbox begins in the receiver's memory.

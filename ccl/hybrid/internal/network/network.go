@@ -30,6 +30,8 @@ const (
 	Collectives Channel = iota
 	// Messages is for Send and Recv, which need not be in order with collectives.
 	Messages
+	// Bulk is for the long messages of collectives.
+	Bulk
 	channels
 )
 
@@ -152,10 +154,14 @@ func (n *Network) usesInbox(a, b int) bool {
 
 func (n *Network) connTo(peer int, channel Channel) conn {
 	c := &n.conns[peer][channel]
-	if *c == nil && n.usesInbox(n.rank, peer) {
-		*c = n.inboxes.open(peer, channel)
-	} else if *c == nil {
+	switch {
+	case *c != nil:
+	case !n.usesInbox(n.rank, peer):
 		*c = &socket{sockets: n.sockets, peer: peer, channel: channel}
+	case channel == Bulk: // one inbox does for both
+		*c = n.connTo(peer, Collectives)
+	default:
+		*c = n.inboxes.open(peer, channel)
 	}
 	return *c
 }
