@@ -35,7 +35,7 @@ var counted = []string{"all_reduce", "reduce_scatter", "all_gather", "broadcast"
 func (s shape) cost(name string, size int) cost {
 	rounds, chunk := bits.Len(uint(s.islands-1)), min(max(256*kib*s.islands*s.ranks, mib), 4*mib)
 	chunks, others := max(size/chunk, 1), size/s.islands*(s.islands-1)
-	chain := chunks*(rounds-1) > s.islands
+	chain, scattered := rounds > 1 && chunks > s.islands, rounds > 2 && size > s.ranks*32*kib
 	barrier := rounds
 	if s.oneMachine {
 		barrier = 0
@@ -47,12 +47,15 @@ func (s shape) cost(name string, size int) cost {
 		return cost{2 * rounds * chunks, 2 * others}
 	case name == "reduce_scatter" || name == "all_gather":
 		return cost{rounds * chunks, others}
-	case name == "broadcast" && chain:
-		return cost{rounds + 2*(chunks-1), rounds*chunk + size - chunk}
+	case (name == "broadcast" || name == "reduce") && chain:
+		first := s.cost(name, chunk)
+		return cost{first.steps + 2*(chunks-1), first.bytes + size - chunk}
+	case name == "broadcast" && scattered:
+		return cost{2 * rounds * chunks, 2 * others}
 	case name == "broadcast":
 		return cost{rounds * chunks, rounds * size}
-	case name == "reduce" && chain:
-		return cost{rounds + 2*(chunks-1), size}
+	case name == "reduce" && scattered:
+		return cost{2 * rounds * chunks, others + size/2}
 	case name == "reduce":
 		return cost{rounds * chunks, size}
 	case name == "gather":

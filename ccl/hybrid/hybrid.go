@@ -114,7 +114,7 @@ func (c *comm) prepare() (err error) {
 	c.life.Defer(c.spill.close)
 	c.scratch, c.terms = alloc(c.device, device.DeviceMemory, c.chunkBytes()), alloc(c.device, device.DeviceMemory, c.chunkBytes())
 	c.token = alloc(c.device, device.DeviceMemory, 1)
-	c.team = team{comm: c, extents: make([]extent, len(c.islands)), sources: make([]unsafe.Pointer, 0, c.widest)}
+	c.team = team{comm: c, extents: make([]extent, len(c.islands)), edges: make([]edge, 0, len(c.distances)+1), sources: make([]unsafe.Pointer, 0, c.widest)}
 	for i := range c.team.sums {
 		c.team.sums[i] = alloc(c.host, device.DeviceMemory, widestGrowth*c.chunkBytes())
 	}

@@ -111,9 +111,3 @@ func (c *comm) withServed(k *chunk, own device.Span, toRail bool) {
 
 // isInPlace reports whether steps can work on the user's buffer of blocks as it lies.
 func (c *comm) isInPlace() bool { return c.gpu == nil && c.widest == 1 }
-
-// usesChain reports whether a rooted call has so many chunks that passing each from island to
-// island beats a tree, whose root sends or receives it once in each step.
-func (c *comm) usesChain(width int) bool {
-	return c.call.Count/width*(len(c.distances)-1) > len(c.islands)
-}

@@ -92,7 +92,7 @@ func (c *comm) reduce() {
 			fallthrough
 		default:
 			s.run, s.root = (*team).reduce, root.island
-			s.chain = from > 0 && c.usesChain(width)
+			s.pattern = c.patternFor(k, width)
 		}
 		if c.islandRank >= rails {
 			s.run = nil

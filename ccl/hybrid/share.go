@@ -31,8 +31,9 @@ func (c *comm) broadcast() {
 		}
 		output, slice := c.of(call.Recv, k.elements), c.slice(k, c.islandRank)
 		s := &k.step
-		s.root, s.chain = root.island, from > 0 && c.usesChain(width)
-		s.direct = c.goesDirectly(k.elements.len() / rails * c.size)
+		s.root, s.pattern = root.island, c.patternFor(k, width)
+		shortest := k.elements.len() / rails * c.size
+		s.direct = c.goesDirectly(shortest) && (s.pattern != scattered || shortest/len(c.islands) >= network.ShortestOnDevice)
 		switch {
 		case root.island != c.ownIsland:
 			s.out, k.finish = c.incoming(k, c.of(output, slice), s.direct), (*comm).shareOutput

@@ -25,9 +25,9 @@ type step struct {
 	first bool
 	// direct is [network.Part.Direct].
 	direct bool
-	// root is an island. With chain, the data passes through all others in turn.
-	root  int
-	chain bool
+	// root is an island, and pattern how the data gets there or from there.
+	root    int
+	pattern pattern
 	// width is the length of each rank's piece. If stride is set, the pieces lie that far apart.
 	width, stride int
 	parts         []network.Part
@@ -56,6 +56,7 @@ type team struct {
 	*comm
 	step    *step
 	extents []extent // of each island's block
+	edges   []edge
 	form    form
 	sums    [2]device.Span
 	sources []unsafe.Pointer
@@ -97,18 +98,6 @@ func (t *team) divideByRank() {
 	}
 }
 
-func (t *team) giveAllToRoot(count int) {
-	for island := range t.extents {
-		t.extents[island] = extent{}
-		if island > t.step.root {
-			t.extents[island].from = count
-		}
-		if island >= t.step.root {
-			t.extents[island].to = count
-		}
-	}
-}
-
 // part returns the start of a message with the teammate at that distance.
 func (t *team) part(distance int, outgoing bool) network.Part {
 	return network.Part{Peer: t.teammate(distance), Channel: t.step.channel, Outgoing: outgoing, Signature: t.step.signature, Direct: t.step.direct}
@@ -140,16 +129,27 @@ func (t *team) post(p *network.Part, distances extent, cuts [2]int, fill func(di
 	}
 }
 
-// gatherBlocks gives this rank every island's block.
-func (t *team) gatherBlocks(ctx context.Context, b blocks) error {
+func (t *team) postBlocks(p network.Part, b blocks, distances extent) {
+	t.post(&p, distances, [2]int{}, func(_, from, to int) { p.Data = t.between(b, from, to) })
+}
+
+const noIsland = -1
+
+// gatherBlocks gives this rank every island's block. complete is an island that has them already, or noIsland.
+func (t *team) gatherBlocks(ctx context.Context, b blocks, complete int) error {
 	for round, held := range slices.Backward(t.distances) {
 		wanted := len(t.islands)
 		if round > 0 {
 			wanted = t.distances[round-1]
 		}
-		out, in := t.part(-held, true), t.part(held, false)
-		t.post(&out, extent{0, wanted - held}, [2]int{}, func(_, from, to int) { out.Data = t.between(b, from, to) })
-		t.post(&in, extent{held, wanted}, [2]int{}, func(_, from, to int) { in.Data = t.between(b, from, to) })
+		sent, received := extent{0, wanted - held}, extent{held, wanted}
+		if t.ownIsland == complete {
+			received = extent{}
+		} else if t.wrap(t.ownIsland-held) == complete {
+			sent = extent{}
+		}
+		t.postBlocks(t.part(-held, true), b, sent)
+		t.postBlocks(t.part(held, false), b, received)
 		if err := t.network.Wait(ctx); err != nil {
 			return err
 		}
@@ -265,7 +265,7 @@ func (t *team) allReduce(ctx context.Context) error {
 		return err
 	}
 	t.store(t.ownBlock(output), sums)
-	return t.gatherBlocks(ctx, output)
+	return t.gatherBlocks(ctx, output, noIsland)
 }
 
 func (t *team) reduceScatter(ctx context.Context) error {
@@ -274,69 +274,24 @@ func (t *team) reduceScatter(ctx context.Context) error {
 		return err
 	}
 	t.divideByRank()
-	return t.reduceToOutput(ctx, own)
+	return t.reduceToOutput(ctx, own, t.step.out)
 }
 
-func (t *team) reduceToOutput(ctx context.Context, own blocks) error {
-	result := t.step.out
+func (t *team) reduceToOutput(ctx context.Context, own blocks, output device.Span) error {
+	result := output
 	if t.form.converts {
 		result = t.ownBlock(t.partial())
 	}
 	sums, err := t.reduceBlocks(ctx, own, t.partial(), result)
 	if err == nil {
-		t.store(t.step.out, sums)
+		t.store(output, sums)
 	}
 	return err
 }
 
-func (t *team) reduce(ctx context.Context) error {
-	s := t.step
-	own, err := t.load(ctx, true) // agreeing on anything would stall a chain
-	if err != nil {
-		return err
-	}
-	if !s.chain {
-		t.giveAllToRoot(s.count)
-		return t.reduceToOutput(ctx, own)
-	}
-	sums, place := own.span, t.wrap(t.ownIsland-s.root)
-	if place < len(t.islands)-1 {
-		sums = t.sums[0].Slice(0, sums.Len())
-		t.receive(1, sums, own.span)
-		if err := t.network.Wait(ctx); err != nil {
-			return err
-		}
-	}
-	if place == 0 {
-		t.store(s.out, sums)
-		return nil
-	}
-	t.send(-1, sums)
-	return t.network.Wait(ctx)
-}
-
 func (t *team) allGather(ctx context.Context) error {
 	t.divideByRank()
-	return t.gatherBlocks(ctx, blocks{t.step.out, 1, t.step.stride})
-}
-
-func (t *team) broadcast(ctx context.Context) error {
-	s := t.step
-	if !s.chain {
-		t.giveAllToRoot(s.out.Len())
-		return t.gatherBlocks(ctx, blocks{span: s.out, size: 1})
-	}
-	place := t.wrap(t.ownIsland - s.root)
-	if place > 0 {
-		t.receive(-1, s.out, device.Span{})
-		if err := t.network.Wait(ctx); err != nil {
-			return err
-		}
-	}
-	if place < len(t.islands)-1 {
-		t.send(1, s.out)
-	}
-	return t.network.Wait(ctx)
+	return t.gatherBlocks(ctx, blocks{t.step.out, 1, t.step.stride}, noIsland)
 }
 
 // exchange moves the step's parts, with any ranks.

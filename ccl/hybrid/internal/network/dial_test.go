@@ -48,7 +48,7 @@ func requireWorking(t *testing.T, pair [2]*Network) {
 			pair[rank].Post(&Part{Peer: 1 - rank, Channel: channel, Data: device.SpanOf(got[channel : channel+1])})
 		}
 		err := pair[rank].Wait(ctx)
-		assert.Equal(t, [][channels]byte{{11, 12}, {1, 2}}[rank], got)
+		assert.Equal(t, [][channels]byte{{11, 12, 13}, {1, 2, 3}}[rank], got)
 		return err
 	})
 }
