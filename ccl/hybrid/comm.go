@@ -70,6 +70,20 @@ func (c *comm) runOnCPU(ctx context.Context, calls []driver.Call) error {
 	return c.network.Flush(ctx, c.hasServed)
 }
 
+// runStep is for a step that runs apart from the goroutine that issues the call. If err is set, it is skipped.
+func (c *comm) runStep(ctx context.Context, s *step, err error) error {
+	if err == nil {
+		err = c.team.run(ctx, s)
+	}
+	if err == nil {
+		err = c.network.Flush(ctx, c.hasServed) // the NIC may still be reading the stage
+	}
+	if err != nil {
+		return c.fail(ctx, err)
+	}
+	return nil
+}
+
 // issue runs the calls on the CPU, or queues them on a GPU's stream.
 func (c *comm) issue(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
 	c.ctx, c.stream = ctx, stream

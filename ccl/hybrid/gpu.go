@@ -87,19 +87,6 @@ func (g *gpu) runBlocking(ctx context.Context, calls []driver.Call) error {
 	return g.own.Wait(ctx)
 }
 
-func (g *gpu) runStep(ctx context.Context, s *step, err error) error {
-	if err == nil {
-		err = g.team.run(ctx, s)
-	}
-	if err == nil {
-		err = g.network.Flush(ctx, g.hasServed) // the NIC may still be reading the stage
-	}
-	if err != nil {
-		return g.fail(ctx, err)
-	}
-	return nil
-}
-
 func (g *gpu) progress() (begun, finished uint64) {
 	_, entered, left := g.chain.Progress()
 	if g.Err() == nil {

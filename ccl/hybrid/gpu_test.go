@@ -131,7 +131,10 @@ func TestAGPUsGroupServesAPeerThatReceivesAndThenSends(t *testing.T) {
 }
 
 func TestAGPUsGroupHasMessagesInsideAndOutsideItsIsland(t *testing.T) {
-	onOneQueue(t, checkAllPairs, "CMCa")
+	onOneQueue(t, func(t *testing.T, b *bench) {
+		checkAllPairs(t, b)
+		checkRelay(t, b)
+	}, "CMCa")
 }
 
 func TestNoIslandCallMixesRegisteredAndUnregisteredBuffers(t *testing.T) {
@@ -172,6 +175,7 @@ func TestGPUsWithoutStreamValues(t *testing.T) {
 		require.NoError(t, b.try(patient(t), blocking, b.trialOfEach(100)...))
 		require.NoError(t, b.try(patient(t), twoStreams, b.trialOfEach(hybrid.StageBytes(b.comms[0])+100)...))
 		checkPingPong(t, b)
+		checkRelay(t, b)
 	}, "CMCa")
 }
 

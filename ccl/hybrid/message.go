@@ -110,9 +110,16 @@ func (c *comm) wholeMessages(spilled *device.Span) *chunk {
 
 // exchangeWhole runs the chunk beside the messages within the island.
 func (c *comm) exchangeWhole(k *chunk) {
-	if c.gpu != nil || !slices.ContainsFunc(c.messages, c.isForIsland) {
+	if c.gpu != nil && c.gpu.steps.HasWorker() || !slices.ContainsFunc(c.messages, c.isForIsland) {
 		c.submit(k)
 		c.runIslandMessages()
+		return
+	}
+	c.flushCopies()
+	if c.gpu != nil && c.err == nil {
+		c.err = c.stream.Wait(c.ctx)
+	}
+	if c.err != nil {
 		return
 	}
 	c.beside.Add(1)
@@ -122,15 +129,13 @@ func (c *comm) exchangeWhole(k *chunk) {
 		c.err = c.fail(c.ctx, c.err) // now, since that ends the other
 	}
 	c.beside.Wait()
-	c.err = cmp.Or(c.err, c.besideErr)
+	c.err, k.step.run = cmp.Or(c.err, c.besideErr), nil
+	c.submit(k) // for its copies
 }
 
 func (c *comm) runBeside() {
 	defer c.beside.Done()
-	c.besideErr = c.team.run(c.ctx, &c.chunks[c.current].step)
-	if c.besideErr != nil {
-		c.besideErr = c.fail(c.ctx, c.besideErr)
-	}
+	c.besideErr = c.runStep(c.ctx, &c.chunks[c.current].step, nil)
 }
 
 // exchangePieces is for a message on which nothing else in its group can depend.

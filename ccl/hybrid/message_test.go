@@ -81,6 +81,15 @@ func checkPingPong(t *testing.T, b *bench) {
 	}
 }
 
+// checkRelay has rank 0's group wait for a message that goes round through ranks 1 and 2, in either direction.
+func checkRelay(t *testing.T, b *bench) {
+	for _, size := range []int{mib / 2, hybrid.StageBytes(b.comms[0]) + 1} {
+		for _, way := range [][2]int{{1, 2}, {2, 1}} {
+			b.exchange(t, oneStream, func(rank int) bool { return rank == 0 }, message{0, way[0], size}, message{way[0], way[1], size}, message{way[1], 0, size})
+		}
+	}
+}
+
 // checkAllPairs has messages to the rank itself, within its island and beyond it in one group.
 func checkAllPairs(t *testing.T, b *bench) {
 	for _, size := range []int{1, 70_001, hybrid.StageBytes(b.comms[0]) / 2} {
@@ -100,5 +109,6 @@ func TestAGroupServesAPeerThatReceivesAndThenSends(t *testing.T) {
 }
 
 func TestAGroupHasMessagesInsideAndOutsideItsIsland(t *testing.T) {
+	eachLayout(t, checkRelay, "aab")
 	eachLayout(t, checkAllPairs, "aba", "aaa tcp")
 }

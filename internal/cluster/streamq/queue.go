@@ -103,6 +103,9 @@ func (q *Queue[Task]) Gate(ctx context.Context, stream *device.Stream, task Turn
 	}
 }
 
+// HasWorker reports whether Add leaves a GPU's task to a worker, which takes stream values.
+func (q *Queue[Task]) HasWorker() bool { return q.arrived.exists() }
+
 // HasArrived reports whether a GPU's stream has come to that task. The GPU must have stream values.
 func (q *Queue[Task]) HasArrived(task Turn) bool { return q.arrived.load() > uint64(task) }
 
