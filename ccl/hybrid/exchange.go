@@ -55,8 +55,12 @@ func (c *comm) exchangeRound(sums extent, offset, piece int) (more bool) {
 				Peer: peer, Channel: channelFor(block.Len()), Outgoing: i == 0, Continues: offset > 0, Direct: c.goesDirectly(block.Len()),
 				Data: clip(block, offset, piece), Signature: c.signature, Length: block.Len(),
 			}
-			// Only the two ends of a part know its length, so they compare that even if it is 0.
-			if p.Data.Len() > 0 || c.call.Kind == driver.AllToAllV && offset == 0 {
+			// Only the two ends of a part know its length, so they compare that even if it is 0, and on a channel that does not depend on it.
+			compares := c.call.Kind == driver.AllToAllV && offset == 0
+			if compares && p.Channel != network.Collectives {
+				c.addPart(k, &network.Part{Peer: peer, Channel: network.Collectives, Outgoing: p.Outgoing, Signature: p.Signature, Length: p.Length}, false)
+			}
+			if p.Data.Len() > 0 || compares {
 				c.addPart(k, &p, c.overwrites())
 			}
 		}

@@ -140,3 +140,17 @@ func TestALostRankIsNamed(t *testing.T) {
 		}
 	}
 }
+
+// A long part has a socket of its own, on which a rank that expects a short one does not listen.
+func TestPartsOfVeryDifferentLengthsAreAnError(t *testing.T) {
+	for _, lengths := range [][2]int{{40 * kib, 10}, {10, 40 * kib}} {
+		comms := newComms(t, "aa tcp")
+		results := testutil.Each(2, func(rank int) error {
+			sent, received := make([]ccl.Part, 2), make([]ccl.Part, 2)
+			[][]ccl.Part{sent, received}[rank][1-rank].Count = lengths[rank]
+			_ = ccl.AllToAllV(patient(t), comms[rank], make([]byte, 40*kib), sent, make([]byte, 40*kib), received)
+			return comms[rank].Barrier(patient(t), nil) // the sender may be done before the refusal
+		})
+		assert.Contains(t, testutil.SameError(t, results, errs.ErrInvalidArgument), fmt.Sprintf("rank 1: expects %d bytes from rank 0, which sent %d", lengths[1], lengths[0]))
+	}
+}
