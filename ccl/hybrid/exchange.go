@@ -35,7 +35,13 @@ func (c *comm) exchangeBlocks() {
 		}
 	}
 	c.copy(to, from)
-	c.exchangeInIsland()
+	switch {
+	case c.island == nil || c.call.Kind.Rooted() && c.places[c.call.Peer].island != c.ownIsland:
+	case c.gpu == nil:
+		c.exchangeInCPUIsland()
+	default:
+		c.exchangeInGPUIsland()
+	}
 }
 
 func (c *comm) overwrites() bool { return !c.call.Kind.Rooted() && c.call.Send.Overlaps(c.call.Recv) }
@@ -82,10 +88,27 @@ func (c *comm) addPart(k *chunk, p *network.Part, save bool) {
 	k.step.run, k.step.parts = (*team).exchange, append(k.step.parts, *p)
 }
 
-// exchangeInIsland goes in pieces even where nothing is saved, since only some ranks may work in place.
-func (c *comm) exchangeInIsland() {
+func (c *comm) exchangeInCPUIsland() {
+	for i, peer := range c.islandRanks() {
+		if peer != c.rank {
+			c.sent[i], c.received[i] = c.parts(peer)
+		}
+	}
+	switch call := c.call; { // in place, a root's own block lies in its other buffer
+	case call.Kind == driver.Gather && c.rank == call.Peer:
+		c.moveInIsland(device.Span{}, call.Recv)
+	case call.Kind == driver.Scatter && c.rank == call.Peer:
+		c.moveInIsland(call.Send, device.Span{})
+	default:
+		c.moveInIsland(call.Send, call.Recv)
+	}
+}
+
+// exchangeInGPUIsland saves what it overwrites itself, for which the library would allocate. It goes
+// in pieces even where nothing is saved, since only some ranks may work in place.
+func (c *comm) exchangeInGPUIsland() {
 	piece := c.chunkBytes() / len(c.islandRanks())
-	for offset, more := 0, c.island != nil; more && c.err == nil; offset += piece {
+	for offset, more := 0, true; more && c.err == nil; offset += piece {
 		more = false
 		for i, peer := range c.islandRanks() {
 			if from, to := c.blocks(peer); peer != c.rank {
@@ -126,29 +149,31 @@ func (c *comm) isForIsland(m message) bool {
 
 // blocks returns what this rank sends to the peer, and where it receives from it.
 func (c *comm) blocks(peer int) (from, to device.Span) {
-	call, block := c.call, extent{peer, peer + 1}.times(c.call.Count)
+	sent, received := c.parts(peer)
+	return c.call.Send.Slice(sent.Offset*c.size, sent.Count*c.size), c.call.Recv.Slice(received.Offset*c.size, received.Count*c.size)
+}
+
+// parts is blocks, in elements of the call's buffers.
+func (c *comm) parts(peer int) (sent, received ccl.Part) {
+	call := c.call
+	block := ccl.Part{Offset: peer * call.Count, Count: call.Count}
 	switch call.Kind {
 	case driver.AllToAllV:
-		sent, received := call.SendParts[peer], call.RecvParts[peer]
-		return c.of(call.Send, extent{sent.Offset, sent.Offset + sent.Count}), c.of(call.Recv, extent{received.Offset, received.Offset + received.Count})
+		return call.SendParts[peer], call.RecvParts[peer]
 	case driver.AllToAll:
-		return c.of(call.Send, block), c.of(call.Recv, block)
-	case driver.Gather:
-		if peer == call.Peer {
-			from = call.Send
-		}
-		if c.rank == call.Peer {
-			to = c.of(call.Recv, block)
-		}
-	default:
-		if c.rank == call.Peer {
-			from = c.of(call.Send, block)
-		}
-		if peer == call.Peer {
-			to = call.Recv
-		}
+		return block, block
 	}
-	return from, to
+	var own, ofRoot ccl.Part
+	if peer == call.Peer {
+		own.Count = call.Count
+	}
+	if c.rank == call.Peer {
+		ofRoot = block
+	}
+	if call.Kind == driver.Gather {
+		return own, ofRoot
+	}
+	return ofRoot, own
 }
 
 // clip returns as much of the range as the span has.

@@ -118,6 +118,7 @@ func (c *comm) prepare() (err error) {
 	for i := range c.team.sums {
 		c.team.sums[i] = alloc(c.host, device.DeviceMemory, widestGrowth*c.chunkBytes())
 	}
+	c.sent, c.received = make([]ccl.Part, len(c.islandRanks())), make([]ccl.Part, len(c.islandRanks()))
 	c.exchangeBeside = c.runBeside
 	if c.device.Info().HostAccessible {
 		c.chunks[0].hostStage = alloc(c.device, device.DeviceMemory, c.stageBytes())

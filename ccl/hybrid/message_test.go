@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/hybrid"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // noise is a stream of bytes, of which each message is another stretch.
@@ -111,4 +114,31 @@ func TestAGroupServesAPeerThatReceivesAndThenSends(t *testing.T) {
 func TestAGroupHasMessagesInsideAndOutsideItsIsland(t *testing.T) {
 	eachLayout(t, checkRelay, "aab")
 	eachLayout(t, checkAllPairs, "aba", "aaa tcp")
+}
+
+// Three ranks of an island send each other a message, which a CPU's library buffers, and receive only after the collective.
+func TestACollectiveTakesNoMessageForItsOwnData(t *testing.T) {
+	b, ctx, want := newBench(t, "aaabb"), patient(t), []byte{201, 202}
+	for _, collective := range workload.Collectives {
+		if collective.String() == "sendrecv" {
+			continue
+		}
+		for _, count := range []int{len(want), 40 * kib} {
+			trial := workload.Trial{Collective: collective, Type: ccl.Uint8, Count: count}
+			require.NoError(t, b.each(func(r *benchRank) error {
+				calls, err := r.load(blocking, trial)
+				peers := slices.DeleteFunc([]int{0, 1, 2}, func(peer int) bool { return peer == r.Rank() || r.Rank() > 2 })
+				for _, peer := range peers {
+					err = errors.Join(err, r.Send(ctx, device.SpanOf(want), ccl.Uint8, peer, nil))
+				}
+				err = errors.Join(err, issue(ctx, calls))
+				for _, peer := range peers {
+					got := make([]byte, len(want))
+					err = errors.Join(err, r.Recv(ctx, device.SpanOf(got), ccl.Uint8, peer, nil))
+					assert.Equal(t, want, got, trial)
+				}
+				return errors.Join(err, r.verify(ctx, calls))
+			}), trial)
+		}
+	}
 }

@@ -36,6 +36,8 @@ type pipeline struct {
 	pending  *chunk
 	batch    []device.Piece
 	messages []message
+	// sent and received are the parts of the next moveInIsland, by rank in the island.
+	sent, received []ccl.Part
 }
 
 // chunk is as much of a call as passes through the buffers at once.
@@ -209,6 +211,14 @@ func (c *comm) onIsland(record func(*ccl.Group)) {
 	if err := c.island.Group(c.ctx, c.stream, record); err != nil {
 		c.err = cmp.Or(c.ctx.Err(), c.fromIsland(err))
 	}
+}
+
+// moveInIsland is a call of the whole island that moves the parts, and resets them. Sends
+// and receives would not do: they match any message of the user's that the library has buffered.
+func (c *comm) moveInIsland(send, recv device.Span) {
+	c.onIsland(func(g *ccl.Group) { g.AllToAllV(send, c.sent, recv, c.received, c.call.Type) })
+	clear(c.sent)
+	clear(c.received)
 }
 
 // of returns elements of a span.

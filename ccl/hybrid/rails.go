@@ -90,23 +90,21 @@ func (c *comm) withServed(k *chunk, own device.Span, toRail bool) {
 	if len(c.islandRanks()) == c.narrowest {
 		return
 	}
-	c.onIsland(func(g *ccl.Group) {
-		move := func(sends bool, piece device.Span, peer int) {
-			if sends {
-				g.Send(piece, c.call.Type, peer)
-			} else {
-				g.Recv(piece, c.call.Type, peer)
-			}
-		}
-		if c.islandRank >= c.narrowest {
-			move(toRail, own, c.islandRank%c.narrowest)
-			return
-		}
+	ofServed, ofRail := c.sent, c.received
+	send, recv := own, c.scratch
+	if !toRail {
+		ofServed, ofRail = ofRail, ofServed
+		send, recv = recv, send
+	}
+	if c.islandRank >= c.narrowest {
+		ofServed[c.islandRank%c.narrowest].Count = k.elements.len()
+	} else {
 		places := c.ownPlaces()
 		for at := places.from + 1; at < places.to; at++ {
-			move(!toRail, c.packed(k, extent{at, at + 1}), c.places[c.byRail[at]].islandRank)
+			ofRail[c.places[c.byRail[at]].islandRank] = extent{at, at + 1}.times(k.elements.len()).asPart()
 		}
-	})
+	}
+	c.moveInIsland(send, recv)
 }
 
 // isInPlace reports whether steps can work on the user's buffer of blocks as it lies.

@@ -111,17 +111,20 @@ func (c *comm) resultOf(k *chunk) device.Span {
 
 func (c *comm) collectAtRoot(k *chunk) {
 	root := c.places[c.call.Peer].islandRank
-	c.onIsland(func(g *ccl.Group) {
-		for rail := range k.rails {
-			switch slice := c.of(c.resultOf(k), c.slice(k, rail)); {
-			case slice.Len() == 0 || rail == root:
-			case c.islandRank == root:
-				g.Recv(slice, c.call.Type, rail)
-			case c.islandRank == rail:
-				g.Send(slice, c.call.Type, root)
-			}
+	if k.rails == 1 && root == 0 { // it has all
+		return
+	}
+	if c.islandRank != root {
+		c.sent[root] = c.slice(k, c.islandRank).asPart()
+		c.moveInIsland(c.resultOf(k), device.Span{})
+		return
+	}
+	for rail := range k.rails {
+		if rail != root {
+			c.received[rail] = c.slice(k, rail).asPart()
 		}
-	})
+	}
+	c.moveInIsland(device.Span{}, c.resultOf(k))
 }
 
 func (c *comm) reduceScatter() {
