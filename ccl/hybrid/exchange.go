@@ -94,14 +94,14 @@ func (c *comm) exchangeInCPUIsland() {
 			c.sent[i], c.received[i] = c.parts(peer)
 		}
 	}
-	switch call := c.call; { // in place, a root's own block lies in its other buffer
+	call, send, recv := c.call, c.call.Send, c.call.Recv
+	switch { // in place, a root's own block lies in its other buffer
 	case call.Kind == driver.Gather && c.rank == call.Peer:
-		c.moveInIsland(device.Span{}, call.Recv)
+		send = device.Span{}
 	case call.Kind == driver.Scatter && c.rank == call.Peer:
-		c.moveInIsland(call.Send, device.Span{})
-	default:
-		c.moveInIsland(call.Send, call.Recv)
+		recv = device.Span{}
 	}
+	c.onIsland(func(g *ccl.Group) { g.AllToAllV(send, c.sent, recv, c.received, call.Type) })
 }
 
 // exchangeInGPUIsland saves what it overwrites itself, for which the library would allocate. It goes
@@ -157,12 +157,6 @@ func (c *comm) blocks(peer int) (from, to device.Span) {
 func (c *comm) parts(peer int) (sent, received ccl.Part) {
 	call := c.call
 	block := ccl.Part{Offset: peer * call.Count, Count: call.Count}
-	switch call.Kind {
-	case driver.AllToAllV:
-		return call.SendParts[peer], call.RecvParts[peer]
-	case driver.AllToAll:
-		return block, block
-	}
 	var own, ofRoot ccl.Part
 	if peer == call.Peer {
 		own.Count = call.Count
@@ -170,10 +164,16 @@ func (c *comm) parts(peer int) (sent, received ccl.Part) {
 	if c.rank == call.Peer {
 		ofRoot = block
 	}
-	if call.Kind == driver.Gather {
+	switch call.Kind {
+	case driver.AllToAllV:
+		return call.SendParts[peer], call.RecvParts[peer]
+	case driver.AllToAll:
+		return block, block
+	case driver.Gather:
 		return own, ofRoot
+	default:
+		return ofRoot, own
 	}
-	return ofRoot, own
 }
 
 // clip returns as much of the range as the span has.

@@ -137,6 +137,22 @@ func TestAGPUsGroupHasMessagesInsideAndOutsideItsIsland(t *testing.T) {
 	}, "CMCa")
 }
 
+// Rank 1's message is as long as the piece that it owes the island's only rail.
+func TestAnAllGatherTakesNoSendOfAGPUForItsOwnData(t *testing.T) {
+	require.NoError(t, sim.Install())
+	b, ctx := newBench(t, "CCa"), patient(t)
+	results := testutil.Each(len(b.ranks), func(rank int) error {
+		r := b.ranks[rank]
+		if rank == 1 {
+			_ = r.Send(ctx, r.input.Slice(0, 4), ccl.Int32, 0, nil) // the all-gather has its error
+		}
+		return r.AllGather(ctx, r.input.Slice(0, 4), r.output.Slice(0, 12), ccl.Int32, nil)
+	})
+	for rank, err := range results {
+		assert.ErrorContains(t, err, "is in a deadlock", "rank %d", rank)
+	}
+}
+
 func TestNoIslandCallMixesRegisteredAndUnregisteredBuffers(t *testing.T) {
 	for name, register := range map[string]func(t *testing.T, r *benchRank, span device.Span) (io.Closer, error){
 		"registered": func(_ *testing.T, r *benchRank, span device.Span) (io.Closer, error) { return r.Register(span) },

@@ -14,7 +14,6 @@ import (
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/hybrid"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // noise is a stream of bytes, of which each message is another stretch.
@@ -118,13 +117,11 @@ func TestAGroupHasMessagesInsideAndOutsideItsIsland(t *testing.T) {
 
 // Three ranks of an island send each other a message, which a CPU's library buffers, and receive only after the collective.
 func TestACollectiveTakesNoMessageForItsOwnData(t *testing.T) {
-	b, ctx, want := newBench(t, "aaabb"), patient(t), []byte{201, 202}
-	for _, collective := range workload.Collectives {
-		if collective.String() == "sendrecv" {
-			continue
-		}
-		for _, count := range []int{len(want), 40 * kib} {
-			trial := workload.Trial{Collective: collective, Type: ccl.Uint8, Count: count}
+	b, ctx, want := newBench(t, "aaabb"), patient(t), []byte{201, 202, 203, 204}
+	for _, name := range []string{"all_gather", "reduce_scatter", "reduce", "gather", "scatter", "alltoall", "alltoallv"} {
+		for _, count := range []int{1, 10 * kib} {
+			trial := b.trial(name, 0)
+			trial.Count, trial.Root = count, 0
 			require.NoError(t, b.each(func(r *benchRank) error {
 				calls, err := r.load(blocking, trial)
 				peers := slices.DeleteFunc([]int{0, 1, 2}, func(peer int) bool { return peer == r.Rank() || r.Rank() > 2 })

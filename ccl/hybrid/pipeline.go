@@ -36,7 +36,7 @@ type pipeline struct {
 	pending  *chunk
 	batch    []device.Piece
 	messages []message
-	// sent and received are the parts of the next moveInIsland, by rank in the island.
+	// sent and received are the parts of an exchange in a CPU island, by rank there.
 	sent, received []ccl.Part
 }
 
@@ -202,7 +202,8 @@ func (c *comm) copy(to, from device.Span) {
 	c.flushCopies()
 }
 
-// onIsland makes a group of calls within the island, if that has other ranks.
+// onIsland makes a group of calls within the island, if that has other ranks. A collective avoids
+// sends and receives there, which would match a message of the user's that the library has buffered.
 func (c *comm) onIsland(record func(*ccl.Group)) {
 	c.flushCopies()
 	if c.island == nil || c.err != nil {
@@ -211,14 +212,6 @@ func (c *comm) onIsland(record func(*ccl.Group)) {
 	if err := c.island.Group(c.ctx, c.stream, record); err != nil {
 		c.err = cmp.Or(c.ctx.Err(), c.fromIsland(err))
 	}
-}
-
-// moveInIsland is a call of the whole island that moves the parts, and resets them. Sends
-// and receives would not do: they match any message of the user's that the library has buffered.
-func (c *comm) moveInIsland(send, recv device.Span) {
-	c.onIsland(func(g *ccl.Group) { g.AllToAllV(send, c.sent, recv, c.received, c.call.Type) })
-	clear(c.sent)
-	clear(c.received)
 }
 
 // of returns elements of a span.

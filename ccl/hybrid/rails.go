@@ -85,27 +85,5 @@ func (c *comm) packed(k *chunk, places extent) device.Span {
 // ownPlaces returns those of the ranks that this one serves: itself, and any of its island beyond the rails.
 func (c *comm) ownPlaces() extent { return c.pieces(c.islandRank, c.ownIsland, c.ownIsland+1) }
 
-// withServed has the ranks beyond the rails each pass a piece to or from the rail that serves them.
-func (c *comm) withServed(k *chunk, own device.Span, toRail bool) {
-	if len(c.islandRanks()) == c.narrowest {
-		return
-	}
-	ofServed, ofRail := c.sent, c.received
-	send, recv := own, c.scratch
-	if !toRail {
-		ofServed, ofRail = ofRail, ofServed
-		send, recv = recv, send
-	}
-	if c.islandRank >= c.narrowest {
-		ofServed[c.islandRank%c.narrowest].Count = k.elements.len()
-	} else {
-		places := c.ownPlaces()
-		for at := places.from + 1; at < places.to; at++ {
-			ofRail[c.places[c.byRail[at]].islandRank] = extent{at, at + 1}.times(k.elements.len()).asPart()
-		}
-	}
-	c.moveInIsland(send, recv)
-}
-
 // isInPlace reports whether steps can work on the user's buffer of blocks as it lies.
 func (c *comm) isInPlace() bool { return c.gpu == nil && c.widest == 1 }

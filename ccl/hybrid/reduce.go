@@ -106,25 +106,13 @@ func (c *comm) resultOf(k *chunk) device.Span {
 	if c.rank == c.call.Peer {
 		return c.of(c.call.Recv, k.elements)
 	}
-	return c.scratch
+	return c.of(c.scratch, extent{0, k.elements.len()})
 }
 
 func (c *comm) collectAtRoot(k *chunk) {
-	root := c.places[c.call.Peer].islandRank
-	if k.rails == 1 && root == 0 { // it has all
-		return
+	if k.rails > 1 || c.places[c.call.Peer].islandRank != 0 {
+		c.shareSlices(k, c.resultOf(k))
 	}
-	if c.islandRank != root {
-		c.sent[root] = c.slice(k, c.islandRank).asPart()
-		c.moveInIsland(c.resultOf(k), device.Span{})
-		return
-	}
-	for rail := range k.rails {
-		if rail != root {
-			c.received[rail] = c.slice(k, rail).asPart()
-		}
-	}
-	c.moveInIsland(device.Span{}, c.resultOf(k))
 }
 
 func (c *comm) reduceScatter() {
@@ -161,11 +149,20 @@ func (c *comm) pack(k *chunk) device.Span {
 	return c.packed(k, extent{0, c.ranks})
 }
 
-// handOut follows the step of a rail that also serves other ranks.
+// handOut has each rail that also serves other ranks share their pieces.
 func (c *comm) handOut(k *chunk) {
-	output := c.of(c.call.Recv, k.elements)
-	if c.islandRank < c.narrowest && c.ownPlaces().len() > 1 {
-		c.copy(output, c.packed(k, extent{c.ownPlaces().from, c.ownPlaces().from + 1}))
+	if len(c.islandRanks()) == c.narrowest {
+		return
 	}
-	c.withServed(k, output, false)
+	c.onIsland(func(g *ccl.Group) {
+		for rail := range c.narrowest {
+			if places := c.pieces(rail, c.ownIsland, c.ownIsland+1); places.len() > 1 {
+				g.Broadcast(c.packed(k, places), c.packed(k, places), c.call.Type, rail)
+			}
+		}
+	})
+	if places := c.pieces(c.islandRank%c.narrowest, c.ownIsland, c.ownIsland+1); places.len() > 1 {
+		at := places.from + c.islandRank/c.narrowest
+		c.copy(c.of(c.call.Recv, k.elements), c.packed(k, extent{at, at + 1}))
+	}
 }

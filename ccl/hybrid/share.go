@@ -75,13 +75,18 @@ func (c *comm) allGather() {
 			c.submit(k)
 			continue
 		}
-		c.withServed(k, own, true)
+		if ranks := len(c.islandRanks()); ranks > c.narrowest { // the rails need the pieces of those that they serve
+			c.onIsland(func(g *ccl.Group) { g.AllGather(own, c.terms.Slice(0, ranks*s.width), call.Type) })
+		}
 		if c.islandRank < c.narrowest {
 			places, rail := c.ownPlaces(), c.pieces(c.islandRank, 0, len(c.islands))
 			s.run, s.out = (*team).allGather, c.incoming(k, c.packed(k, rail), s.direct)
 			at := places.from - rail.from
 			c.addCopy(extent{at, at + 1}.in(s.out, s.width), own)
-			c.addCopy(extent{at + 1, at + places.len()}.in(s.out, s.width), c.packed(k, extent{places.from + 1, places.to}))
+			for i := 1; i < places.len(); i++ {
+				served := c.islandRank + i*c.narrowest
+				c.addCopy(extent{at + i, at + i + 1}.in(s.out, s.width), extent{served, served + 1}.in(c.terms, s.width))
+			}
 		}
 		k.finish = (*comm).unpack
 		c.submit(k)

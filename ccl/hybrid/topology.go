@@ -141,8 +141,6 @@ func (e extent) part(i, n int) extent { return extent{e.from + e.len()*i/n, e.fr
 
 func (e extent) times(factor int) extent { return extent{e.from * factor, e.to * factor} }
 
-func (e extent) asPart() driver.Part { return driver.Part{Offset: e.from, Count: e.len()} }
-
 // in returns that range of a span whose elements have the size.
 func (e extent) in(span device.Span, size int) device.Span {
 	return span.Slice(e.from*size, e.len()*size)
