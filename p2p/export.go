@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"os"
 	"sync/atomic"
 
 	"github.com/halyard/halyard/internal/base/wait"
@@ -18,6 +19,8 @@ type exportID struct {
 type exportedKey struct {
 	transport.ExportedKey
 	recalled, returned atomic.Bool
+	// disposable says that the peer reaches the memory only through a mapping of its own, and may go on doing so.
+	disposable bool
 	// A message's has one of these.
 	messageIn *Region
 	temporary *temporaryExport
@@ -65,19 +68,20 @@ func (l *link) offer(p *accessKey) (wire.Offer, error) {
 
 func (l *link) offerInRegion(p *accessKey, region *Region, offset int) (offer wire.Offer, err error) {
 	var exported transport.ExportedKey
+	disposable := region.disposable && l.transport == SHM && l.conn.Process() != os.Getpid()
 	if memory := (exportID{wire.Unmap, region.id}); l.exports[memory] == nil {
 		exported, offer.Memory, err = l.direct.ExportMemory(region.exports[l.transport])
 		if err != nil {
 			return offer, err
 		}
-		l.exports[memory] = &exportedKey{ExportedKey: exported}
+		l.exports[memory] = &exportedKey{ExportedKey: exported, disposable: disposable}
 	}
 	terms := transport.Terms{Key: p.key.ID, Memory: region.id, Offset: offset, Size: p.key.Size, Writable: p.key.Writable}
 	exported, offer.Key, err = l.direct.ExportKey(terms)
 	if err != nil {
 		return offer, err
 	}
-	record := &exportedKey{ExportedKey: exported}
+	record := &exportedKey{ExportedKey: exported, disposable: disposable}
 	if p.region == nil {
 		record.messageIn = region
 	}
@@ -118,7 +122,7 @@ func (l *link) hasExports() bool {
 // or has left. A silent peer may still be copying.
 func (l *link) endExport(name exportID, exported *exportedKey) bool {
 	exported.Revoke()
-	if !wait.IsClosed(l.direct.Left()) && !exported.returned.Load() && !exported.Idle() {
+	if !exported.disposable && !wait.IsClosed(l.direct.Left()) && !exported.returned.Load() && !exported.Idle() {
 		return false
 	}
 	l.closeExport(name, exported)

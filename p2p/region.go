@@ -36,18 +36,22 @@ type RegionOptions struct {
 	Access Access
 	// Name, if set, lists the region's key in the engine's metadata. No other open region may have it.
 	Name string
+	// Disposable says that nobody reads the memory once the region is closed. Close then does not wait for a
+	// suspended peer that has it mapped. It needs shareable host memory, and [Attached] in [Options.Forbid].
+	Disposable bool
 }
 
 // Region is registered memory: one end of a transfer.
 type Region struct {
-	life      lifetime.Handle
-	engine    *Engine
-	id        uint64
-	name      string
-	access    Access
-	span      device.Span
-	exports   map[Transport]transport.Export
-	accessKey accessKey // in force unless the region is private
+	life       lifetime.Handle
+	engine     *Engine
+	id         uint64
+	name       string
+	access     Access
+	disposable bool
+	span       device.Span
+	exports    map[Transport]transport.Export
+	accessKey  accessKey // in force unless the region is private
 	// local is held by this engine's own transfers and waits.
 	local lifetime.Holds
 
@@ -63,7 +67,7 @@ type Region struct {
 // those sent from it unless it is [Private].
 func (e *Engine) Register(span device.Span, options RegionOptions) (*Region, error) {
 	r := &Region{
-		engine: e, id: wire.Random(), name: options.Name, access: options.Access,
+		engine: e, id: wire.Random(), name: options.Name, access: options.Access, disposable: options.Disposable,
 		exports: map[Transport]transport.Export{}, accessKeys: map[*accessKey]struct{}{},
 	}
 	r.life.Init("region", e.options.CloseTimeout)
@@ -84,6 +88,8 @@ func (r *Region) register(span device.Span) error {
 		return err
 	case r.access > ReadWrite:
 		return invalid("%d is not a kind of access", r.access)
+	case r.disposable && (span.Kind() != device.ShareableMemory || !transport.OnCPU(span) || !slices.Contains(e.options.Forbid, Attached)):
+		return invalid("a disposable region needs shareable host memory, and an engine that forbids the path %q", Attached)
 	case r.access == Private && r.name != "":
 		return invalid("a private region has no key to list under a name; set its Access")
 	}

@@ -122,6 +122,9 @@ func (c *comm) collective(call *driver.Call) {
 		c.exchangeBlocks()
 	}
 	c.drain()
+	if c.gpu != nil && c.isWide {
+		c.gpu.shareFailure()
+	}
 }
 
 func (c *comm) Announce(ctx context.Context, kind driver.Kind) error {

@@ -21,6 +21,14 @@ func (c *comm) exchangeBlocks() {
 	if from.Len() != to.Len() && c.err == nil {
 		c.err = errs.New(errs.ErrInvalidArgument, "sends itself %d bytes, but expects %d", from.Len(), to.Len())
 	}
+	// The island comes first, since its library may connect, which a closed gate would hold up.
+	switch {
+	case c.island == nil || c.call.Kind.Rooted() && c.places[c.call.Peer].island != c.ownIsland:
+	case c.gpu == nil:
+		c.exchangeInCPUIsland()
+	default:
+		c.exchangeInGPUIsland()
+	}
 	peers := min(max(c.chunkBytes()/max(c.call.Count*c.size, shortestSlice), fewestPeers), c.ranks)
 	if c.call.Kind == driver.AllToAllV {
 		peers = min(2*fewestPeers, c.ranks)
@@ -35,13 +43,6 @@ func (c *comm) exchangeBlocks() {
 		}
 	}
 	c.copy(to, from)
-	switch {
-	case c.island == nil || c.call.Kind.Rooted() && c.places[c.call.Peer].island != c.ownIsland:
-	case c.gpu == nil:
-		c.exchangeInCPUIsland()
-	default:
-		c.exchangeInGPUIsland()
-	}
 }
 
 func (c *comm) overwrites() bool { return !c.call.Kind.Rooted() && c.call.Send.Overlaps(c.call.Recv) }

@@ -20,3 +20,6 @@ func Totals(c *ccl.Comm) (steps, sent int) {
 func ChunkBytes(c *ccl.Comm) int { return inside(c).chunkBytes() }
 
 func StageBytes(c *ccl.Comm) int { return inside(c).stageBytes() }
+
+// MarkStepFailed is what a failed step does last, without the abort.
+func MarkStepFailed(c *ccl.Comm) { flagIn(inside(c).gpu.ownFailed).Store(1) }

@@ -35,11 +35,20 @@ func (c *comm) Err() error {
 	return nil
 }
 
+// errTainted stands in until that rank's own report arrives.
+var errTainted = errors.New("another rank of its island has failed")
+
 func (c *comm) islandBlame() *errs.RankError {
-	if c.gpu == nil || c.island == nil || c.island.Err() == nil {
+	switch {
+	case c.gpu == nil || c.island == nil:
+		return nil
+	case c.island.Err() != nil:
+		return remoteerr.Blame(c.rank, c.ranks, c.fromIsland(c.island.Err()))
+	case c.isWide && c.gpu.isTainted():
+		return &errs.RankError{Rank: c.rank, Err: errTainted}
+	default:
 		return nil
 	}
-	return remoteerr.Blame(c.rank, c.ranks, c.fromIsland(c.island.Err()))
 }
 
 // agreed waits until a failure that only the island knows of is that of all ranks.

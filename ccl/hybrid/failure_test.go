@@ -2,6 +2,7 @@ package hybrid_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -14,9 +15,11 @@ import (
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/host"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/job"
 )
 
 func TestDifferentCallsThatMeetAreAnError(t *testing.T) {
@@ -121,6 +124,42 @@ const (
 func awaitLoops(t *testing.T, ranks []*testutil.Process) {
 	for _, p := range ranks {
 		require.Equal(t, "hybrid", p.Line())
+	}
+}
+
+// loopOnOneMachine is loop among islands of one rank, which map each other's inboxes.
+func loopOnOneMachine(ctx context.Context) error {
+	group, err := job.Join(ctx, job.Options{})
+	if err != nil {
+		return err
+	}
+	dev, err := device.Open("host", 0, device.Options{})
+	if err != nil {
+		return err
+	}
+	comm, err := ccl.New(ctx, group, dev, ccl.Options{Driver: vendor{host.Driver(), rune('a' + group.Rank())}})
+	if err != nil {
+		return err
+	}
+	data := make([]float32, 1<<20)
+	for round := 0; err == nil; round++ {
+		err = ccl.AllReduce(ctx, comm, data, data, ccl.Sum)
+		if round == 0 {
+			fmt.Println(comm.Library())
+		}
+	}
+	if closeErr := errors.Join(comm.Close(), dev.Close()); closeErr != nil {
+		return fmt.Errorf("cannot close: %w", closeErr)
+	}
+	return err
+}
+
+func TestASuspendedRankThatMapsTheInboxesHoldsUpNoClose(t *testing.T) {
+	ranks := testutil.StartJob(t, "loop on one machine", 3, silence)
+	awaitLoops(t, ranks)
+	ranks[1].Signal(syscall.SIGSTOP)
+	for _, rank := range []int{0, 2} {
+		assert.Contains(t, ranks[rank].Finish(1), fmt.Sprintf(silent, 1))
 	}
 }
 

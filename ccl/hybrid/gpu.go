@@ -3,10 +3,13 @@ package hybrid
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 
+	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/streamq"
 )
@@ -21,7 +24,17 @@ type gpu struct {
 	chain streamq.Chain
 	steps streamq.Queue[step]
 	// succeeded is the count of calls on streams that were last seen to have left them without a failure.
-	succeeded atomic.Uint64
+	succeeded      atomic.Uint64
+	islandAverages bool
+	// These are pinned words. A failed step opens its gate all the same, and the island then shares its
+	// slice. Between machines that may be faster than the abort, so each collective ends by sharing ownFailed.
+	ownFailed, anyFailed device.Span
+}
+
+func flagIn(word device.Span) *atomic.Uint32 { return (*atomic.Uint32)(word.UnsafePointer()) }
+
+func (g *gpu) shareFailure() {
+	g.onIsland(func(group *ccl.Group) { group.AllReduce(g.ownFailed, g.anyFailed, ccl.Uint32, ccl.Max) })
 }
 
 func (c *comm) openGPU() error {
@@ -32,13 +45,21 @@ func (c *comm) openGPU() error {
 		return err
 	}
 	c.life.Defer(pinned.Close)
+	flags, err := c.device.Alloc(device.PinnedMemory, 8)
+	if err != nil {
+		return err
+	}
+	c.life.Defer(flags.Close)
+	g.ownFailed, g.anyFailed = flags.Span().Slice(0, 4), flags.Span().Slice(4, 4)
+	flagIn(g.ownFailed).Store(0)
+	flagIn(g.anyFailed).Store(0)
 	g.own, err = c.device.NewStream()
 	if err != nil {
 		return err
 	}
 	c.life.Defer(g.own.Close)
 	c.gpu = g
-	return cmp.Or(g.chain.Init(pinned), g.steps.Init(pinned, streamq.Owner[step]{Alive: c.alive, Err: c.Err, Run: g.runStep}))
+	return cmp.Or(g.chain.Init(pinned), g.steps.Init(pinned, streamq.Owner[step]{Alive: c.alive, Err: c.Err, Run: g.runGated}))
 }
 
 func (g *gpu) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
@@ -85,6 +106,49 @@ func (g *gpu) runBlocking(ctx context.Context, calls []driver.Call) error {
 		return err
 	}
 	return g.own.Wait(ctx)
+}
+
+func (g *gpu) runGated(ctx context.Context, s *step, skip error) error {
+	err := g.runStep(ctx, s, skip)
+	if err != nil && g.island != nil {
+		flagIn(g.ownFailed).Store(1)
+		g.island.Abort(err) // before the gate opens, for the ranks of this machine
+	}
+	return err
+}
+
+// isTainted reports whether the island has shared a slice whose step failed.
+func (g *gpu) isTainted() bool {
+	if g.anyFailed.Hold() != nil {
+		return false
+	}
+	defer g.anyFailed.Release()
+	return flagIn(g.anyFailed).Load() != 0
+}
+
+// warmUp makes the island's calls that follow a gate. NCCL connects for each algorithm on its
+// first use, and waits for the device to do so, which would have that call wait for all islands.
+func (g *gpu) warmUp(ctx context.Context) error {
+	ranks := len(g.islandRanks())
+	for _, size := range []int{4, shortestSlice, g.chunkBytes() / ranks &^ 3} {
+		size = min(size, g.chunkBytes()/ranks&^3)
+		piece, whole := g.terms.Slice(0, size), g.scratch.Slice(0, ranks*size)
+		err := cmp.Or(
+			g.island.AllGather(ctx, piece, whole, ccl.Uint8, nil),
+			g.island.Broadcast(ctx, piece, piece, ccl.Uint8, 0, nil),
+			g.island.ReduceScatter(ctx, whole, piece, ccl.Uint8, ccl.Max, nil))
+		if err != nil {
+			return err
+		}
+	}
+	// An old library refuses an average on all ranks, and stays usable.
+	word := g.terms.Slice(0, 4)
+	err := g.island.AllReduce(ctx, word, word, ccl.Float32, ccl.Avg, nil)
+	g.islandAverages = err == nil
+	if errors.Is(err, errs.ErrNotSupported) {
+		return nil
+	}
+	return err
 }
 
 func (g *gpu) progress() (begun, finished uint64) {

@@ -22,6 +22,7 @@ import (
 	"github.com/halyard/halyard/device"
 	_ "github.com/halyard/halyard/device/cuda"
 	_ "github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
@@ -106,6 +107,34 @@ func TestLongCollectivesOnGPUs(t *testing.T) {
 			require.NoError(t, b.try(patient(t), twoStreams, trial, inPlace))
 		}
 	}, "CMaCMaC", "CMa tcp")
+}
+
+func TestAFirstCallDoesNotWaitForAnotherIsland(t *testing.T) {
+	for _, name := range []string{"all_reduce", "all_gather", "broadcast", "alltoall"} {
+		t.Run(name, func(t *testing.T) {
+			b, ctx := newBench(t, "CCa"), patient(t)
+			trial, calls := b.trial(name, 3*hybrid.ChunkBytes(b.comms[0])), make([][]*workload.Call, 3)
+			begin := func(rank int) (err error) {
+				calls[rank], err = b.ranks[rank].load(oneStream, trial)
+				return errors.Join(err, issue(ctx, calls[rank]))
+			}
+			testutil.All(t, 2, begin)
+			require.NoError(t, begin(2))
+			require.NoError(t, b.each(func(r *benchRank) error { return r.verify(ctx, calls[r.Rank()]) }))
+		})
+	}
+}
+
+// The abort is what comes late here: only the island's own data tells its other rank.
+func TestNoRankOfAWideIslandTakesAFailedSliceForAResult(t *testing.T) {
+	b, ctx := newBench(t, "CCa auto"), patient(t)
+	hybrid.MarkStepFailed(b.comms[0])
+	results := testutil.Each(3, func(rank int) error {
+		r := b.ranks[rank]
+		data := r.input.Slice(0, 8)
+		return cmp.Or(r.AllReduce(ctx, data, data, ccl.Int32, ccl.Sum, r.streams[0]), r.streams[0].Wait(ctx))
+	})
+	assert.ErrorIs(t, results[1], errs.ErrAborted)
 }
 
 // One goroutine makes the calls of all ranks, one rank after another.

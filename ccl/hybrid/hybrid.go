@@ -12,7 +12,6 @@ package hybrid
 import (
 	"cmp"
 	"context"
-	"slices"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl"
@@ -87,8 +86,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 		}
 	}
 	c.startWatching(cancel)
-	isRemote := func(rank int) bool { return group.Machine(rank) != group.Machine(c.rank) }
-	c.recorder.SetBridge(recorder.Bridge{Awaits: c.awaits, Agreed: c.agreed, WideIsland: slices.ContainsFunc(c.islandRanks(), isRemote)})
+	c.recorder.SetBridge(recorder.Bridge{Awaits: c.awaits, Agreed: c.agreed, WideIsland: c.isWide})
 	return nil
 }
 
@@ -149,6 +147,9 @@ func (c *comm) formIsland(ctx context.Context) error {
 		c.island, err = ccl.New(health.Inner(ctx), group, c.device, ccl.Options{Driver: c.config.Native, Logger: c.config.Logger, Blocking: c.config.Blocking})
 		if err == nil {
 			c.life.Defer(c.island.Close)
+		}
+		if err == nil && c.gpu != nil {
+			err = c.gpu.warmUp(ctx)
 		}
 		err = cmp.Or(c.fromIsland(err), group.Close())
 	}

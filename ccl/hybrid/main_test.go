@@ -15,7 +15,7 @@ import (
 	"github.com/halyard/halyard/p2p"
 )
 
-var programs = testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp"), "starve": starve}
+var programs = testutil.Programs{"loop": loop(""), "loop over tcp": loop("tcp"), "loop on one machine": loopOnOneMachine, "starve": starve}
 
 func TestMain(m *testing.M) {
 	// A check is several calls. The race detector would have each child process sleep a second as it exits.

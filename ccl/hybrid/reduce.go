@@ -23,7 +23,7 @@ func (c *comm) islandReduces() bool {
 	case call.Op == driver.Max || call.Op == driver.Min:
 		return c.gpu == nil
 	case call.Op == driver.Avg: // it scales each term, which is exact only by a power of two
-		return c.gpu != nil && isFloat(call.Type) && bits.OnesCount(uint(len(c.islandRanks()))) == 1
+		return c.gpu != nil && c.gpu.islandAverages && isFloat(call.Type) && bits.OnesCount(uint(len(c.islandRanks()))) == 1
 	default:
 		return c.gpu != nil
 	}

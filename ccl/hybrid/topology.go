@@ -30,6 +30,7 @@ type topology struct {
 	ownIsland         int     // this rank's island
 	islandRank        int     // its rank in that island
 	narrowest, widest int
+	isWide            bool // this rank's island spans machines
 
 	// Where each rank has a piece of a collective, the pieces lie in the order of byRail: by rail, and
 	// then by island. Rail l has island i's from starts[l*len(islands)+i] on.
@@ -62,6 +63,9 @@ func findIslands(ctx context.Context, config driver.Config) (topology, error) {
 	}
 	own := g.places[config.Group.Rank()]
 	g.ownIsland, g.islandRank = own.island, own.islandRank
+	g.isWide = slices.ContainsFunc(g.islandRanks(), func(rank int) bool {
+		return config.Group.Machine(rank) != config.Group.Machine(config.Group.Rank())
+	})
 	g.formTeams()
 	return g, nil
 }

@@ -23,7 +23,8 @@ type Options struct {
 	CloseTimeout time.Duration
 	Logger       *slog.Logger
 	// Near is the accelerator to choose a NIC by.
-	Near device.BusID
+	Near   device.BusID
+	Forbid []p2p.Path
 	// Prepare, if set, registers the regions that all ranks are to know by name.
 	Prepare func(*p2p.Engine) error
 }
@@ -63,7 +64,7 @@ func Open(group *job.Group, options Options) (*Mesh, error) {
 	engine, err := p2p.Open(p2p.Options{
 		Name: strconv.Itoa(group.Rank()), Listen: host, Advertise: host, Transport: options.Transport, Near: options.Near,
 		ConnectTimeout: 2 * group.Silence(), PeerTimeout: 2 * group.Silence(), // so that the job, whose error names the rank, notices first
-		CloseTimeout: options.CloseTimeout, Logger: options.Logger,
+		CloseTimeout: options.CloseTimeout, Logger: options.Logger, Forbid: options.Forbid,
 	})
 	if err != nil {
 		return nil, err

@@ -63,6 +63,7 @@ func (n *Network) openEngine(mine *offer) error {
 	}
 	mesh, err := peers.Open(c.Group, peers.Options{
 		Transport: c.Transport, CloseTimeout: c.Device.Options().CloseTimeout, Logger: c.Logger, Near: c.Device.Info().BusID,
+		Forbid: []p2p.Path{p2p.Attached},
 	})
 	if err != nil {
 		return err
@@ -109,7 +110,7 @@ func (b *inboxes) register() (err error) {
 		return region, span
 	}
 	// A new memfd is all zeros, and a rank of this machine can map it.
-	b.inbox, b.incoming = add(n.config.Host, device.ShareableMemory, size, p2p.RegionOptions{Name: inboxRegion, Access: p2p.ReadWrite})
+	b.inbox, b.incoming = add(n.config.Host, device.ShareableMemory, size, p2p.RegionOptions{Name: inboxRegion, Access: p2p.ReadWrite, Disposable: true})
 	b.outbox, b.outgoing = add(n.config.Host, device.DeviceMemory, size, p2p.RegionOptions{})
 	if b.whyNotDirect == "" && n.offers[n.rank].GPU {
 		b.stage, b.staged = add(n.config.Device, device.DeviceMemory, n.config.StageBytes+ShortestOnDevice, p2p.RegionOptions{Name: stageRegion, Access: p2p.ReadWrite})
