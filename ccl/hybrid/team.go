@@ -2,6 +2,7 @@ package hybrid
 
 import (
 	"context"
+	"math"
 	"math/bits"
 	"slices"
 	"unsafe"
@@ -48,10 +49,7 @@ func (s *step) copyTo(other *step) {
 }
 
 // team runs steps, with the ranks of this rail in the other islands.
-//
-// Reduce-scatter and all-gather take ⌈log₂ n⌉ rounds among any n islands, and move n-1 blocks each
-// way, which is the least of both (J. L. Träff, 2024, arXiv:2410.14234). In each round a rank passes on the far
-// half of the blocks that it holds, counted from its own. With one block that is not empty, they are a tree.
+// An all-gather takes the rounds of a reduce-scatter backwards. With one block that is not empty, both are a tree.
 type team struct {
 	*comm
 	step    *step
@@ -105,7 +103,7 @@ func (t *team) part(distance int, outgoing bool) network.Part {
 
 // post sends or receives the blocks of a range of distances, as one message. fill is given each run of
 // islands whose blocks lie together, with the distance of the first. No run spans a distance in cuts.
-func (t *team) post(p *network.Part, distances extent, cuts [2]int, fill func(distance, from, to int)) {
+func (t *team) post(p *network.Part, distances extent, fill func(distance, from, to int), cuts ...int) {
 	for distance := distances.from; distance < distances.to; {
 		from := t.wrap(t.ownIsland + distance)
 		end := min(distances.to, distance+len(t.islands)-from)
@@ -130,26 +128,21 @@ func (t *team) post(p *network.Part, distances extent, cuts [2]int, fill func(di
 }
 
 func (t *team) postBlocks(p network.Part, b blocks, distances extent) {
-	t.post(&p, distances, [2]int{}, func(_, from, to int) { p.Data = t.between(b, from, to) })
+	t.post(&p, distances, func(_, from, to int) { p.Data = t.between(b, from, to) })
 }
 
 const noIsland = -1
 
 // gatherBlocks gives this rank every island's block. complete is an island that has them already, or noIsland.
 func (t *team) gatherBlocks(ctx context.Context, b blocks, complete int) error {
-	for round, held := range slices.Backward(t.distances) {
-		wanted := len(t.islands)
-		if round > 0 {
-			wanted = t.distances[round-1]
-		}
-		sent, received := extent{0, wanted - held}, extent{held, wanted}
+	for _, r := range slices.Backward(t.rounds) {
 		if t.ownIsland == complete {
-			received = extent{}
-		} else if t.wrap(t.ownIsland-held) == complete {
-			sent = extent{}
+			r.passed = extent{}
+		} else if t.wrap(t.ownIsland+r.from) == complete {
+			r.reduced = extent{}
 		}
-		t.postBlocks(t.part(-held, true), b, sent)
-		t.postBlocks(t.part(held, false), b, received)
+		t.postBlocks(t.part(r.from, true), b, r.reduced)
+		t.postBlocks(t.part(r.to, false), b, r.passed)
 		if err := t.network.Wait(ctx); err != nil {
 			return err
 		}
@@ -160,7 +153,7 @@ func (t *team) gatherBlocks(ctx context.Context, b blocks, complete int) error {
 // reduceBlocks reduces this island's block over all islands, and returns it: result, unless there is
 // no other island. The other blocks' sums pass through partial. Both may be the blocks of own.
 func (t *team) reduceBlocks(ctx context.Context, own, partial blocks, result device.Span) (device.Span, error) {
-	held, reduced := len(t.islands), 0
+	reduced := math.MinInt // the blocks before that distance are sums
 	sumOf := func(distance, from, to int) device.Span {
 		if distance == 0 {
 			return result
@@ -173,16 +166,16 @@ func (t *team) reduceBlocks(ctx context.Context, own, partial blocks, result dev
 		}
 		return t.between(own, from, to)
 	}
-	for _, kept := range t.distances {
-		out, in := t.part(kept, true), t.reducing(-kept)
-		t.post(&out, extent{kept, held}, [2]int{reduced}, func(distance, from, to int) { out.Data = current(distance, from, to) })
-		t.post(&in, extent{0, held - kept}, [2]int{1, reduced}, func(distance, from, to int) {
+	for _, r := range t.rounds {
+		out, in := t.part(r.to, true), t.reducing(r.from)
+		t.post(&out, r.passed, func(distance, from, to int) { out.Data = current(distance, from, to) }, reduced)
+		t.post(&in, r.reduced, func(distance, from, to int) {
 			in.Data, in.Operand = sumOf(distance, from, to), current(distance, from, to)
-		})
+		}, 0, 1, reduced)
 		if err := t.network.Wait(ctx); err != nil {
 			return device.Span{}, err
 		}
-		held, reduced = kept, max(reduced, held-kept)
+		reduced = max(reduced, r.reduced.to)
 	}
 	return current(0, t.ownIsland, t.ownIsland+1), nil
 }

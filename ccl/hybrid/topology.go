@@ -3,6 +3,7 @@ package hybrid
 import (
 	"context"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -35,8 +36,32 @@ type topology struct {
 	// Where each rank has a piece of a collective, the pieces lie in the order of byRail: by rail, and
 	// then by island. Rail l has island i's from starts[l*len(islands)+i] on.
 	byRail, starts []int
-	// distances is those between a team's members in each step of a reduce-scatter.
+	// distances halves the number of islands, rounding up, down to 1.
 	distances []int
+	rounds    []round
+}
+
+// round is one of a reduce-scatter. All its numbers are distances from this island.
+type round struct {
+	// The passed blocks go to one teammate, and terms of the reduced ones come from one.
+	to, from        int
+	passed, reduced extent
+}
+
+// planRounds takes ⌈log₂ n⌉ rounds among any n islands, and passes on n-1 blocks, which is the least of
+// both. Each passes on the far half of the blocks that it holds (J. L. Träff, 2024, arXiv:2410.14234).
+// A power of two takes recursive halving instead, in which a round waits for one teammate and not two.
+func (g *topology) planRounds() {
+	held := len(g.islands)
+	halves := bits.OnesCount(uint(held)) == 1
+	for _, kept := range g.distances {
+		r := round{kept, -kept, extent{kept, held}, extent{0, held - kept}}
+		if halves {
+			partner, first := (g.ownIsland^kept)-g.ownIsland, -(g.ownIsland % kept)
+			r = round{partner, partner, extent{first + partner, first + partner + kept}, extent{first, first + kept}}
+		}
+		g.rounds, held = append(g.rounds, r), kept
+	}
 }
 
 type place struct{ island, islandRank int }
@@ -67,6 +92,7 @@ func findIslands(ctx context.Context, config driver.Config) (topology, error) {
 		return config.Group.Machine(rank) != config.Group.Machine(config.Group.Rank())
 	})
 	g.formTeams()
+	g.planRounds()
 	return g, nil
 }
 
