@@ -76,8 +76,10 @@ func (c *comm) copyToSelf() {
 		switch {
 		case !isSent && !isReceived:
 			return
-		case isSent != isReceived || sent.signature != received.signature:
-			c.err = errs.New(errs.ErrInvalidArgument, "its Send to itself and its Recv from itself must match, in one group")
+		case isSent != isReceived:
+			c.err = errs.New(errs.ErrInvalidArgument, "is in a deadlock: its Send to itself and its Recv from itself must be in one group")
+		case sent.signature != received.signature:
+			c.err = errs.New(errs.ErrInvalidArgument, "expects another type or count from itself than it sends")
 		default:
 			c.copy(received.span, sent.span)
 		}
