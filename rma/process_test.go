@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -43,11 +44,18 @@ func inSegment(ctx context.Context, size int, run func(*rma.Segment) error) erro
 		return err
 	}
 	err = run(s)
-	if closeErr := errors.Join(s.Close(), dev.Close(), group.Close()); closeErr != nil {
+	switch closeErr := errors.Join(s.Close(), dev.Close(), group.Close()); {
+	case closeErr == nil:
+		return err
+	case strings.Contains(closeErr.Error(), midCopy):
+		return errors.Join(err, closeErr)
+	default:
 		return fmt.Errorf("cannot close: %w", closeErr)
 	}
-	return err
 }
+
+// midCopy is why Close must refuse if a rank was suspended at that moment.
+const midCopy = "has a copy in flight"
 
 // A round's words are all its number. Lengths cross a cache line, a page, and the size
 // from which data takes another lane than signals do.
@@ -169,8 +177,13 @@ func requireNamed(t *testing.T, ranks []*testutil.Process, victim int, signal sy
 	ranks[victim].Signal(signal)
 	want := fmt.Sprintf(map[syscall.Signal]string{syscall.SIGKILL: died, syscall.SIGSTOP: silent}[signal], victim)
 	for rank, p := range ranks {
-		if rank != victim {
-			assert.Contains(t, p.Finish(1), want, "rank %d", rank)
+		if rank == victim {
+			continue
+		}
+		output := p.Finish(1)
+		assert.Contains(t, output, want, "rank %d", rank)
+		if signal != syscall.SIGSTOP || !strings.Contains(output, fmt.Sprint("rank ", victim, " ", midCopy)) {
+			assert.NotContains(t, output, midCopy, "rank %d", rank)
 		}
 	}
 }
