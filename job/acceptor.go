@@ -73,7 +73,7 @@ func (g *Group) openAcceptor(size int) (*acceptor, error) {
 	a := &acceptor{name: g.contact.Name, silence: g.silence}
 	switch {
 	case !g.whole:
-		return a, invalid("only a whole job can grow, not a group that Split has made")
+		return a, invalid("only a whole job can grow, not a group that Split or Subgroup has made")
 	case size < g.size || size > MaxSize:
 		return a, invalid("a job of %d ranks can grow to between %d and %d, not to %d", g.size, g.size, MaxSize, size)
 	case g.where.localRank != 0 || size == g.size:

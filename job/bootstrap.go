@@ -57,6 +57,9 @@ func (h *hub) admit(conn net.Conn, greeting hello) (ok bool) {
 	}
 
 	rank := greeting.Rank
+	if h.forming != nil && rank < h.size && h.members[rank] != nil {
+		return false // its earlier call has given up, which is about to end this attempt
+	}
 	switch {
 	case greeting.Size != h.size:
 		h.failBootstrap(blame(rank, errs.New(errs.ErrInvalidArgument, "expects a job of %d ranks, but rank 0 one of %d", greeting.Size, h.size)))
@@ -106,8 +109,19 @@ func (h *hub) endBootstrap() {
 	_ = h.listener.Close()
 }
 
-func (h *hub) giveUpBootstrap(rank int, why string) {
-	h.abortBootstrap(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", format.Ranks(missingRanks(h.members)), why, h.hints())))
+func (h *hub) giveUpBootstrap(rank int, req request) {
+	if h.forming != nil {
+		h.abortBootstrap(h.forming.absence(rank, req, missingRanks(h.members), h.acceptHint()))
+		return
+	}
+	h.abortBootstrap(blame(rank, errs.New(errs.ErrPeerLost, "gave up waiting for %s to join the job: %s%s", format.Ranks(missingRanks(h.members)), req.GiveUp, h.hints())))
+}
+
+// awaited returns the ranks that have yet to come.
+func (h *hub) awaited() []int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return missingRanks(h.members)
 }
 
 func (h *hub) sendAwaited(conn net.Conn, number uint64) {

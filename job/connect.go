@@ -162,7 +162,7 @@ func (g *Group) sendHello(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return g.failure(ctx, res, nil)
-	case !admitted && ctx.Err() == nil:
+	case !admitted && (ctx.Err() == nil || g.forming != nil):
 		return errNotAdmitted
 	default:
 		return g.hubFailure(ctx, err)

@@ -100,7 +100,11 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		<-written
 		cause := context.Cause(ctx)
 		starved := errors.Is(cause, errs.ErrOutOfMemory) && !errors.Is(cause, errs.ErrAborted) // an abort may be another rank's
-		_ = send(g.conn, request{Round: round, GiveUp: cause.Error(), Starved: starved}, nil)
+		withdrawal := request{Round: round, GiveUp: cause.Error(), Starved: starved}
+		if lost, ok := errors.AsType[lostMember](cause); ok {
+			withdrawal.Lost, withdrawal.Failure = lost.index, remoteerr.Pack(lost.error)
+		}
+		_ = send(g.conn, withdrawal, nil)
 	})
 	defer func() {
 		if !stop() {

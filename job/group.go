@@ -16,7 +16,7 @@ import (
 
 // Group is one rank's membership in a job, or in a part of one. It serves one
 // collective call at a time; a second one meanwhile fails with [errs.ErrBusy].
-// Close and the methods that take no context may be called from any goroutine.
+// Close, Subgroup and the methods that take no context may be called from any goroutine.
 type Group struct {
 	config
 	subscription // unset until a new job has its health service
@@ -29,6 +29,7 @@ type Group struct {
 	waitingIn    atomic.Pointer[health.Round]
 	admitting    atomic.Pointer[health.Round] // a Grow, which polls in rounds that are each too short to show
 	changes      changes
+	offers       offers
 
 	// calling is held for a whole call, and guards the fields below. It is only ever tried.
 	calling   sync.Mutex

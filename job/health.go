@@ -85,7 +85,8 @@ func (g *Group) subscribe(view *health.View) {
 		}
 		return nil
 	})
-	g.life.Defer(func() error { stop(); view.Close(); return nil })
+	stopOffers := view.Handle(offerHandler, g.offers.answer)
+	g.life.Defer(func() error { stop(); stopOffers(); view.Close(); return nil })
 }
 
 // The result of a round must still arrive from a rank 0 that has exited right after it.

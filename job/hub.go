@@ -80,7 +80,7 @@ func (h *hub) serve(ctx context.Context, rank int, conn net.Conn) {
 			h.submit(rank, req, files)
 			files = nil
 		default:
-			h.giveUpBootstrap(rank, req.GiveUp)
+			h.giveUpBootstrap(rank, req)
 		}
 		sys.CloseFiles(files...)
 		h.mu.Unlock()
@@ -110,6 +110,9 @@ func (h *hub) markLost(rank int) {
 	if h.gone == nil {
 		h.gone = &rank
 		sendResult(h.members, result{Lost: h.gone}, nil)
+	}
+	if h.forming != nil { // members that come later learn of the loss from the parent
+		h.abortBootstrap(blame(rank, health.ErrDied))
 	}
 	h.failBootstrap(blame(rank, health.ErrDied))
 	for number, r := range h.rounds {

@@ -29,9 +29,10 @@ func TestMain(m *testing.M) {
 			}
 			return err
 		}),
-		"forks": inJob(forkThenBarriers),
-		"busy":  inJob(busyThenBarrier),
-		"exits": inJob(barrierThenExit),
+		"members": inJob(formAsTold),
+		"forks":   inJob(forkThenBarriers),
+		"busy":    inJob(busyThenBarrier),
+		"exits":   inJob(barrierThenExit),
 		"idle": inJob(func(context.Context, *job.Group) error {
 			fmt.Println("ready")
 			time.Sleep(time.Hour)

@@ -83,7 +83,8 @@ type config struct {
 	newcomer bool
 	whole    bool // the group is the job, not a part of it
 	epoch    int
-	previous []int // each rank's number in the epoch before
+	previous []int    // each rank's number in the epoch before
+	forming  *forming // the call of Subgroup that makes the group, if one does
 
 	logger    *slog.Logger
 	origin    string // what gave the place and the address

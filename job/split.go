@@ -61,6 +61,13 @@ func (g *Group) split(ctx context.Context, color, key int) (*Group, error) {
 
 // subgroup returns a group of some of this one's ranks, which is yet to bootstrap.
 func (g *Group) subgroup(members []int, identity string) *Group {
+	sub := g.part(members, identity)
+	sub.subscribeWithin(g, members)
+	return sub
+}
+
+// part is subgroup without a view of the health service.
+func (g *Group) part(members []int, identity string) *Group {
 	sub := newGroup(config{
 		rank: slices.Index(members, g.rank), size: len(members), identity: identity, secret: g.secret,
 		silence: g.silence, logger: g.logger, warnAfter: g.warnAfter, epoch: g.epoch, contact: contact{Name: g.contact.Name},
@@ -74,9 +81,16 @@ func (g *Group) subgroup(members []int, identity string) *Group {
 	if sub.Machines() > 1 {
 		sub.address = netip.AddrPortFrom(g.where.host, 0).String() // on its rank 0; the others are told
 	}
-	topic := sha256.Sum256([]byte(identity))
-	sub.subscribe(g.view().Sub(base64.RawStdEncoding.EncodeToString(topic[:12]), members))
 	return sub
+}
+
+func (g *Group) subscribeWithin(parent *Group, members []int) {
+	g.subscribe(parent.view().Sub(digest(g.identity), members))
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return base64.RawStdEncoding.EncodeToString(sum[:12])
 }
 
 // becomeJob makes a new sub-group the successor of a whole job.

@@ -50,6 +50,8 @@ type request struct {
 	GiveUp string `json:"give_up,omitempty"`
 	// Starved says that the reason is the rank's own lack of memory or descriptors, and no other's delay.
 	Starved bool `json:"starved,omitempty"`
+	// Lost is the rank that Failure is about, in a withdrawal from the bootstrap of a [Group.Subgroup].
+	Lost int `json:"lost,omitempty"`
 	// AskAwaited asks which ranks the round waits for. It has no answer once that is over.
 	AskAwaited bool `json:"ask_awaited,omitempty"`
 

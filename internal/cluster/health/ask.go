@@ -185,7 +185,8 @@ func (v *View) question(rank int, name string, body any) question {
 	return question{About: v.ids[rank], Topic: v.topic, Names: []string{name}, Body: data}
 }
 
-// Ask has a rank's handler answer into the value. It fails soon if that rank is suspended.
+// Ask has a rank's handler answer into the value. It fails soon if that rank is suspended,
+// and with [ErrRefused] if it has ended.
 func (v *View) Ask(ctx context.Context, rank int, name string, question, answer any) error {
 	answers, err := v.service.ask(ctx, v.ids[rank], v.question(rank, name, question))
 	if err == nil && len(answers) == 0 {

@@ -70,8 +70,8 @@ func (c *connection) close() {
 
 func (c *connection) send(record any) error { return netconn.WriteRecord(c, record) }
 
-// errRefused says that the peer's service is gone from where it was.
-var errRefused = errors.New("it refuses connections")
+// ErrRefused says that the peer's service is gone from where it was.
+var ErrRefused = errors.New("it refuses connections")
 
 // dialLocal also returns the id of the process that opened the socket.
 func dialLocal(ctx context.Context, socket string) (conn net.Conn, pid int, err error) {
@@ -81,14 +81,14 @@ func dialLocal(ctx context.Context, socket string) (conn net.Conn, pid int, err 
 	}
 	pid, err = sys.CheckUser(conn.(*net.UnixConn))
 	if err != nil {
-		return nil, 0, errors.Join(errRefused, err, conn.Close()) // another user has taken the name
+		return nil, 0, errors.Join(ErrRefused, err, conn.Close()) // another user has taken the name
 	}
 	return conn, pid, nil
 }
 
 func dialError(err error) error {
 	if errors.Is(err, unix.ECONNREFUSED) {
-		return errRefused
+		return ErrRefused
 	}
 	return sys.Error("dialling another rank", err)
 }
@@ -111,7 +111,7 @@ func (s *Service) dial(ctx context.Context, id int, greeting hello) (*connection
 		return nil, err
 	}
 	c := &connection{Conn: conn}
-	defer s.watchProcess(c, id, func() { cancel(errRefused) })()
+	defer s.watchProcess(c, id, func() { cancel(ErrRefused) })()
 	err = netconn.Within(ctx, c.close, func() error {
 		if !local {
 			if err := protocol.Prove(conn, []byte(s.config.Secret)); err != nil {
@@ -121,7 +121,7 @@ func (s *Service) dial(ctx context.Context, id int, greeting hello) (*connection
 		return c.greet(greeting)
 	})
 	if errors.Is(err, netconn.ErrWrongSecret) {
-		err = errRefused // another job has the port by now
+		err = ErrRefused // another job has the port by now
 	}
 	if err != nil {
 		c.close()

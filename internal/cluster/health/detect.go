@@ -152,7 +152,7 @@ func (s *Service) reach(id int, purpose purpose) {
 			return
 		case s.alive.Err() != nil:
 			return
-		case errors.Is(err, errRefused):
+		case errors.Is(err, ErrRefused):
 			s.conclude(id, s.refusal(id))
 			return
 		case ctx.Err() != nil:
@@ -201,7 +201,7 @@ func (s *Service) refusal(id int) Status {
 func (s *Service) awaitEnd(id int) {
 	for s.alive.Err() == nil && !s.status(id).Ended() {
 		conn, pid, err := dialLocal(s.alive, s.socket(id))
-		if errors.Is(err, errRefused) {
+		if errors.Is(err, ErrRefused) {
 			s.conclude(id, Died)
 			return
 		}

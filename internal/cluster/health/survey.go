@@ -252,7 +252,7 @@ func dialAsOutsider(ctx context.Context, socket string, greeting hello) (c *conn
 	if err != nil {
 		return nil, 0, err
 	}
-	defer sys.WatchProcess(pid, func() { cancel(errRefused) })()
+	defer sys.WatchProcess(pid, func() { cancel(ErrRefused) })()
 	c, greeting.From = &connection{Conn: conn}, outsider
 	err = netconn.Within(ctx, c.close, func() error { return c.greet(greeting) })
 	if err == nil && c.welcome.Version != protocol.Version {

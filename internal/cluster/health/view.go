@@ -193,6 +193,17 @@ func (v *View) Lost(rank int) error {
 	return v.Explain(rank)
 }
 
+// Cause says why this very rank is gone or leaving, or returns nil. It names no rank.
+func (v *View) Cause(rank int) error {
+	if v.IsLeaving(rank) {
+		return errLeft
+	}
+	if status := v.Status(rank); status != Alive {
+		return status.err(v.service.config.Silence)
+	}
+	return nil
+}
+
 // reasonTimeout is how much later than a broken connection the reason for that may arrive.
 const reasonTimeout = 500 * time.Millisecond
 
