@@ -30,6 +30,10 @@ const (
 	// The 8-bit floats can be moved by every library, and reduced with [CapFP8].
 	Float8E4M3 = driver.Float8E4M3
 	Float8E5M2 = driver.Float8E5M2
+	// Int16 can be moved by every library, and reduced with [CapInt16].
+	Int16 = driver.Int16
+	// Bool is a byte that is 0 or 1. Sum and Max are OR, Prod and Min are AND, and it has no Avg.
+	Bool = driver.Bool
 )
 
 // The operators. Integer sums and products wrap around. Avg is the sum divided by the
@@ -40,6 +44,10 @@ const (
 	Max  = driver.Max
 	Min  = driver.Min
 	Avg  = driver.Avg
+	// The bitwise operators are for integers and Bool. They need [CapBitwise], but for BitAnd and BitOr of Bool.
+	BitAnd = driver.BitAnd
+	BitOr  = driver.BitOr
+	BitXor = driver.BitXor
 )
 
 // The capabilities of a collective library.
@@ -48,5 +56,8 @@ const (
 	CapRegister       = driver.CapRegister
 	CapWindowRegister = driver.CapWindowRegister
 	CapFP8            = driver.CapFP8
+	CapInt16          = driver.CapInt16
+	CapBitwise        = driver.CapBitwise
+	CapPreMultiply    = driver.CapPreMultiply
 	CapSafeAbort      = driver.CapSafeAbort
 )

@@ -61,28 +61,29 @@ func (c *Comm) check(call *driver.Call) error {
 	switch {
 	case call.Type.Size() == 0:
 		return invalid("%s is not a data type", call.Type)
-	case call.Op > Avg:
+	case call.Op > BitXor:
 		return invalid("%s is not an operator", call.Op)
 	case call.Peer < 0 || call.Peer >= c.Size():
 		return invalid("there is no rank %d among %d", call.Peer, c.Size())
 	}
-	if call.Type >= Float8E4M3 {
-		if !call.Kind.Reduces() {
-			call.Type = Uint8
-		} else if err := c.require(CapFP8); err != nil {
+	if call.Type > BFloat16 || call.Op > Avg || call.PreMultiplies {
+		if err := c.checkOperation(call); err != nil {
 			return err
 		}
 	}
-	sent, err := c.elements("send", call.Send, call.Type)
+	sent, err := c.elements("send", call.Send, call.Asked().Type)
 	if err != nil {
 		return err
 	}
-	received, err := c.elements("recv", call.Recv, call.Type)
+	received, err := c.elements("recv", call.Recv, call.Asked().Type)
 	if err != nil {
 		return err
 	}
 	if call.Kind == driver.AllToAllV {
 		return c.checkParts(call, sent, received)
+	}
+	if isUneven(call) {
+		return c.checkUneven(call)
 	}
 	s := c.shapeOf(call)
 	switch {

@@ -23,6 +23,13 @@ func (c *Comm) ReduceScatter(ctx context.Context, send, recv device.Span, t Data
 	return c.Group(ctx, stream, func(g *Group) { g.ReduceScatter(send, recv, t, op) })
 }
 
+// ReduceScatterV reduces send, and leaves what lies at sendParts[i] in rank i's recv. The
+// counts must be the same on all ranks, and the parts apart. In place, recv is this rank's part of
+// send. The parts may be reused as soon as it returns.
+func (c *Comm) ReduceScatterV(ctx context.Context, send device.Span, sendParts []Part, recv device.Span, t DataType, op Op, stream *device.Stream) error {
+	return c.Group(ctx, stream, func(g *Group) { g.ReduceScatterV(send, sendParts, recv, t, op) })
+}
+
 // Broadcast copies the root's send to every rank's recv. Other ranks' send is ignored.
 func (c *Comm) Broadcast(ctx context.Context, send, recv device.Span, t DataType, root int, stream *device.Stream) error {
 	return c.Group(ctx, stream, func(g *Group) { g.Broadcast(send, recv, t, root) })
@@ -32,6 +39,13 @@ func (c *Comm) Broadcast(ctx context.Context, send, recv device.Span, t DataType
 // this rank's block of recv.
 func (c *Comm) AllGather(ctx context.Context, send, recv device.Span, t DataType, stream *device.Stream) error {
 	return c.Group(ctx, stream, func(g *Group) { g.AllGather(send, recv, t) })
+}
+
+// AllGatherV copies rank i's send to recvParts[i] of every rank's recv. The counts must be
+// the same on all ranks, and the parts apart. In place, send is this rank's part of recv. The
+// parts may be reused as soon as it returns.
+func (c *Comm) AllGatherV(ctx context.Context, send, recv device.Span, recvParts []Part, t DataType, stream *device.Stream) error {
+	return c.Group(ctx, stream, func(g *Group) { g.AllGatherV(send, recv, recvParts, t) })
 }
 
 // Gather is AllGather with the result on the root alone. Other ranks' recv is ignored.

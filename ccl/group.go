@@ -10,12 +10,16 @@ import (
 	"github.com/halyard/halyard/internal/cluster/recorder"
 )
 
-// Group records calls for [Comm.Group]. Each method is the [Comm] method of its name.
+// Group records calls for [Comm.Group]. Each method but PreMultiply is the [Comm] method of its name.
 type Group struct {
 	calls    []driver.Call
 	spans    []device.Span
 	accesses []access // scratch for checkOverlap
 	ticket   recorder.Ticket
+	// expanded is what the library gets in place of calls, if hasUneven.
+	expanded  []driver.Call
+	hasUneven bool
+	refusal   error // found while recording
 }
 
 // Group issues together the calls that record makes on g, which is valid only
@@ -48,6 +52,11 @@ func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *
 	clear(g.calls) // Go slices must not stay reachable from here
 	clear(g.spans)
 	g.calls, g.spans = g.calls[:0], g.spans[:0]
+	if g.hasUneven {
+		clear(g.expanded)
+		g.expanded, g.hasUneven = g.expanded[:0], false
+	}
+	g.refusal = nil
 	c.spare.Store(g)
 	return err
 }
@@ -60,6 +69,9 @@ func (g *Group) name() string {
 }
 
 func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error {
+	if g.refusal != nil {
+		return g.refusal
+	}
 	for i := range g.calls {
 		if err := c.admit(g, &g.calls[i]); err != nil {
 			if len(g.calls) > 1 {
@@ -71,14 +83,18 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if err := g.checkOverlap(); err != nil {
 		return err
 	}
+	calls := g.calls
+	if g.hasUneven {
+		calls = c.expand(g)
+	}
 	staged := !c.hostAccessible && slices.ContainsFunc(g.spans, c.needsStage)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case stream == nil && !staged && c.recorder != nil && c.recorder.IsDirect(g.calls):
-		return c.recorder.RunDirect(ctx, g.calls)
+	case stream == nil && !staged && c.recorder != nil && c.recorder.IsDirect(calls):
+		return c.recorder.RunDirect(ctx, calls)
 	case stream == nil:
-		return c.run(ctx, g, staged)
+		return c.run(ctx, &g.ticket, calls, staged)
 	case staged:
 		return invalid("on a stream, host memory must be pinned or registered; pass a nil stream to have it copied")
 	case stream.Device() != c.device:
@@ -91,26 +107,26 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 		return err
 	}
 	if c.recorder == nil { // the bridge has tied the stream to itself, and counts ranks as its user does
-		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, g.calls, stream) })
+		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, calls, stream) })
 	}
-	return c.recorder.Queue(ctx, &g.ticket, g.calls, stream, g.spans)
+	return c.recorder.Queue(ctx, &g.ticket, calls, stream, g.spans)
 }
 
 // run returns when the calls are done.
-func (c *Comm) run(ctx context.Context, g *Group, staged bool) (err error) {
+func (c *Comm) run(ctx context.Context, ticket *recorder.Ticket, calls []driver.Call, staged bool) (err error) {
 	r := c.recorder
 	if r != nil {
-		if err := r.Begin(ctx, &g.ticket, g.calls); err != nil {
+		if err := r.Begin(ctx, ticket, calls); err != nil {
 			return err
 		}
 	}
 	if staged {
-		err = c.runStaged(ctx, g.calls)
+		err = c.runStaged(ctx, calls)
 	} else {
-		err = c.drv.Run(ctx, g.calls, nil)
+		err = c.drv.Run(ctx, calls, nil)
 	}
 	if r != nil {
-		err = r.End(ctx, &g.ticket, err)
+		err = r.End(ctx, ticket, err)
 	}
 	return err
 }
@@ -165,6 +181,33 @@ func (g *Group) ReduceScatter(send, recv device.Span, t DataType, op Op) {
 	g.add(driver.ReduceScatter, send, recv, t, op, 0)
 }
 
+// ReduceScatterV records [Comm.ReduceScatterV]. The parts must stay as they are until the group is issued.
+func (g *Group) ReduceScatterV(send device.Span, sendParts []Part, recv device.Span, t DataType, op Op) {
+	g.calls = append(g.calls, driver.Call{Kind: driver.ReduceScatterV, Type: t, Op: op, Send: send, Recv: recv, SendParts: sendParts})
+	g.hasUneven = true
+}
+
+// PreMultiply has this rank's input to the reduction that was recorded last multiplied by the
+// factor before it is summed. That must be a [Sum] of floats, and it needs [CapPreMultiply].
+// The send buffer stays as it is, unless the call is in place.
+//
+// Each rank has its own factor. With the libraries host and hybrid a rank may also have none. With
+// others that is a different call, so such a rank passes 1.
+func (g *Group) PreMultiply(factor float64) {
+	last := len(g.calls) - 1
+	for last >= 0 && !g.calls[last].Kind.Reduces() {
+		last--
+	}
+	switch {
+	case last < 0:
+		g.refusal = invalid("PreMultiply follows no reduction")
+	case g.calls[last].PreMultiplies:
+		g.refusal = invalid("PreMultiply is called twice for one reduction")
+	default:
+		g.calls[last].PreMultiplies, g.calls[last].Factor = true, factor
+	}
+}
+
 // Broadcast records [Comm.Broadcast].
 func (g *Group) Broadcast(send, recv device.Span, t DataType, root int) {
 	g.add(driver.Broadcast, send, recv, t, 0, root)
@@ -173,6 +216,12 @@ func (g *Group) Broadcast(send, recv device.Span, t DataType, root int) {
 // AllGather records [Comm.AllGather].
 func (g *Group) AllGather(send, recv device.Span, t DataType) {
 	g.add(driver.AllGather, send, recv, t, 0, 0)
+}
+
+// AllGatherV records [Comm.AllGatherV]. The parts must stay as they are until the group is issued.
+func (g *Group) AllGatherV(send, recv device.Span, recvParts []Part, t DataType) {
+	g.calls = append(g.calls, driver.Call{Kind: driver.AllGatherV, Type: t, Send: send, Recv: recv, RecvParts: recvParts})
+	g.hasUneven = true
 }
 
 // Gather records [Comm.Gather].

@@ -69,6 +69,20 @@ func (g *Group) addAccesses(index int, send, recv uintptr) {
 		}
 		return
 	}
+	if isUneven(call) {
+		u, gathers := unevenOf(call), call.Kind == driver.AllGatherV
+		whole, own := send, recv
+		if gathers {
+			whole, own = recv, send
+		}
+		add(own, 0, u.own.Len(), !gathers)
+		for _, p := range u.parts {
+			if from := p.Offset * u.size; !inPlace || whole+uintptr(from) != own {
+				add(whole, from, from+p.Count*u.size, gathers)
+			}
+		}
+		return
+	}
 	offset := int(address(call.Recv) - address(call.Send))
 	switch {
 	case !inPlace:

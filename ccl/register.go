@@ -38,7 +38,7 @@ func (c *Comm) memAlloc(size int) (*device.Buffer, error) {
 		return nil, err
 	}
 	if size <= 0 {
-		return nil, invalid("the size %d is not positive", size)
+		return c.device.Alloc(device.DeviceMemory, size) // empty, or refused
 	}
 	return allocator.MemAlloc(size)
 }

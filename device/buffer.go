@@ -36,7 +36,7 @@ func (d *Device) newBuffer(op string, kind MemoryKind, steps func(*region) error
 	return made(d, op, b, b.region.build(d, &d.life, "buffer", kind, func() error { return steps(&b.region) }))
 }
 
-// Alloc allocates size bytes of that kind. Their content is undefined.
+// Alloc allocates size bytes of that kind. Their content is undefined. A size of 0 gives a buffer with an empty span.
 func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 	return d.newBuffer("Alloc", kind, func(r *region) (err error) {
 		if err := d.checkMemory(kind, size); err != nil {
@@ -44,6 +44,9 @@ func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 		}
 		if kind == HostMemory {
 			return invalid("ordinary host memory is not allocated here; use a Go slice, or pinned memory")
+		}
+		if size == 0 {
+			return nil
 		}
 		r.size = size
 		if kind == ShareableMemory {
@@ -69,8 +72,8 @@ func (d *Device) allocShareable(r *region) error {
 
 func (d *Device) checkMemory(kind MemoryKind, size int) error {
 	switch {
-	case size <= 0:
-		return invalid("the size %d is not positive", size)
+	case size < 0:
+		return invalid("the size %d is negative", size)
 	case size > maxSize:
 		return errs.New(errs.ErrOutOfMemory, "%d bytes are more than any address space", size)
 	case kind == DeviceMemory || kind == PinnedMemory || kind == HostMemory:
@@ -87,10 +90,10 @@ func (d *Device) checkMemory(kind MemoryKind, size int) error {
 // WrapPointer makes a buffer of memory that something else allocated: on this
 // device, such as a PyTorch tensor, or as [HostMemory] outside the Go heap. The
 // memory must outlive the buffer, whose Close waits for queued work and frees nothing;
-// [Buffer.OnRelease] can.
+// [Buffer.OnRelease] can. With a size of 0, the address is ignored.
 func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffer, error) {
 	return d.newBuffer("WrapPointer", kind, func(r *region) error {
-		if err := d.checkMemory(kind, size); err != nil {
+		if err := d.checkMemory(kind, size); err != nil || size == 0 {
 			return err
 		}
 		if address == 0 || address > math.MaxUint64-uintptr(size) {

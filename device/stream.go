@@ -54,9 +54,23 @@ type Stream struct {
 }
 
 // NewStream makes a stream.
-func (d *Device) NewStream() (*Stream, error) {
+func (d *Device) NewStream() (*Stream, error) { return d.NewStreamWith(StreamOptions{}) }
+
+// StreamOptions tunes a stream.
+type StreamOptions struct {
+	// HighPriority has the device prefer the stream's kernels to other streams'. It is a
+	// hint, which a backend without priorities ignores.
+	HighPriority bool
+}
+
+// NewStreamWith is [Device.NewStream] with options.
+func (d *Device) NewStreamWith(options StreamOptions) (*Stream, error) {
 	return d.openStream("NewStream", func(s *Stream) (err error) {
-		s.handle, err = d.drv.NewStream()
+		if prioritizer, ok := d.drv.(driver.StreamPrioritizer); ok && options.HighPriority {
+			s.handle, err = prioritizer.NewHighPriorityStream()
+		} else {
+			s.handle, err = d.drv.NewStream()
+		}
 		if err == nil {
 			s.life.Defer(func() error { return d.drv.DestroyStream(s.handle) })
 		}

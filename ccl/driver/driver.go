@@ -46,6 +46,12 @@ const (
 	CapWindowRegister device.Capability = "window_register"
 	// CapFP8 is the reduction of 8-bit floats.
 	CapFP8 device.Capability = "fp8"
+	// CapInt16 is the reduction of [Int16].
+	CapInt16 device.Capability = "int16"
+	// CapBitwise is the reduction of integers by [BitAnd], [BitOr] and [BitXor].
+	CapBitwise device.Capability = "bitwise"
+	// CapPreMultiply is [Call.PreMultiplies].
+	CapPreMultiply device.Capability = "pre_multiply"
 	// CapSafeAbort says that no call blocks inside the library, so an abort never has
 	// to free a communicator during one.
 	CapSafeAbort device.Capability = "safe_abort"

@@ -46,7 +46,8 @@ type signature struct {
 }
 
 func signatureOf(call *driver.Call) signature {
-	return signature{uint64(call.Kind) | uint64(call.Type)<<8 | uint64(call.Op)<<16 | uint64(call.Peer)<<24, call.Count}
+	asked := call.Asked()
+	return signature{uint64(asked.Kind) | uint64(asked.Type)<<8 | uint64(asked.Op)<<16 | uint64(call.Peer)<<24, call.Count}
 }
 
 func (c *comm) collective(ctx context.Context, call *driver.Call) error {
@@ -164,7 +165,10 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 	}
 	t := c.tunerFor(call, routes)
 	s.signature = signatureOf(call)
-	s.routes = routes
+	s.routes, s.hasFactor = routes, call.PreMultiplies
+	if call.PreMultiplies {
+		s.factor = call.Factor
+	}
 	s.cached = t != nil && t.nextCached()
 	c.saidContended = c.policy.Contended()
 	s.contended = c.saidContended
@@ -174,7 +178,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 // agree checks that all ranks make the same call, and returns the routes that suit all.
 func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 	mine := signatureOf(call)
-	c.contended = c.saidContended
+	c.contended, c.preMultiplies = c.saidContended, call.PreMultiplies
 	for peer := range c.ranks {
 		if peer == c.rank {
 			continue
@@ -184,6 +188,10 @@ func (c *comm) agree(call *driver.Call, routes route) (route, error) {
 			return 0, recorder.ErrDiffers
 		}
 		routes, c.contended = routes&s.routes, c.contended || s.contended
+		c.preMultiplies = c.preMultiplies || s.hasFactor
+	}
+	if c.preMultiplies {
+		c.collectFactors()
 	}
 	if call.Kind == driver.AllToAllV {
 		return routes, c.agreeOnParts(call)

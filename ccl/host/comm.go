@@ -36,6 +36,8 @@ type comm struct {
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
 	sources, targets []unsafe.Pointer
+	factors          []float64 // each rank's, if preMultiplies
+	preMultiplies    bool      // on some rank, in the running call
 	recorder         *recorder.Recorder
 	brief            bool         // the latest collective was small, and hardly waited
 	unlogged         *driver.Call // until its first round is posted

@@ -45,6 +45,7 @@ func (library) Probe() (driver.Library, error) {
 		Version: "built in, " + simd.Name() + " kernels", ChecksCalls: true,
 		Capabilities: map[device.Capability]device.Support{
 			driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes, driver.CapSafeAbort: yes,
+			driver.CapInt16: yes, driver.CapBitwise: yes, driver.CapPreMultiply: yes,
 			driver.CapFP8: {Reason: "8-bit floats are moved, but not reduced, on the CPU"},
 		},
 	}, nil
@@ -70,6 +71,7 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	c.windows.Store(&windowSet{})
 	c.sources, c.targets = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks+1)
 	c.from, c.to = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks)
+	c.factors = make([]float64, c.ranks)
 	c.blocked = make([][2]bool, c.ranks)
 	return c, nil
 }

@@ -55,9 +55,11 @@ type slot struct {
 	routes    route
 	cached    bool // rank 0's choice for the stores of this call
 	contended bool // the rank had to share its core in the call before
-	_         [5]byte
+	hasFactor bool
+	_         [4]byte
 	inline    [maxInline]byte // or, without routeInline, the places
-	_         [cacheLinePair - 32]byte
+	factor    float64
+	_         [cacheLinePair - 40]byte
 	stage     [stageSize]byte
 }
 

@@ -106,7 +106,7 @@ func (c *comm) write(t *transfer) (bool, error) {
 			return false, err // the ring would take the message, and nobody would read it
 		}
 		offset, _ := c.chunk(t, cursor, limit)
-		*(*envelope)(r.bytes(offset)) = envelope{int64(t.call.Count), t.call.Type}
+		*(*envelope)(r.bytes(offset)) = envelope{int64(t.call.Count), t.call.Asked().Type}
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
 	}
 	offset, size := c.chunk(t, cursor, limit)
@@ -124,8 +124,8 @@ func (c *comm) read(t *transfer) (bool, error) {
 	}
 	if !t.opened {
 		offset, _ := c.chunk(t, cursor, limit)
-		if e := (*envelope)(r.bytes(offset)); int(e.count) != t.call.Count || e.dataType != t.call.Type {
-			return false, errs.New(errs.ErrInvalidArgument, "expects %d %s from rank %d, which sends %d %s", t.call.Count, t.call.Type, t.call.Peer, e.count, e.dataType)
+		if e := (*envelope)(r.bytes(offset)); int(e.count) != t.call.Count || e.dataType != t.call.Asked().Type {
+			return false, errs.New(errs.ErrInvalidArgument, "expects %d %s from rank %d, which sends %d %s", t.call.Count, t.call.Asked().Type, t.call.Peer, e.count, e.dataType)
 		}
 		t.opened, cursor = true, cursor+uint64(envelopeSize)
 	}

@@ -20,10 +20,24 @@ func (c *comm) share(call *driver.Call, rank int) byteRange {
 	return byteRange{size: size}.step(rank, sys.RoundUp(ceilDiv(size, c.ranks), cacheLine))
 }
 
+// collectFactors follows the first round. The rank that reduces applies every rank's factor, so no input is copied or rounded.
+func (c *comm) collectFactors() {
+	for peer := range c.ranks {
+		c.factors[peer] = 1
+		if s := c.posted(peer); s.hasFactor {
+			c.factors[peer] = s.factor
+		}
+	}
+}
+
 // fold reduces size bytes of c.sources into the targets, streaming to the first few.
 func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed int) {
 	// The kernels number types and operators as the driver interface does.
-	simd.Reduce(targets, c.sources, size>>bits.TrailingZeros(uint(call.Type.Size())), simd.Type(call.Type), simd.Op(call.Op), streamed)
+	if count := size >> bits.TrailingZeros(uint(call.Type.Size())); c.preMultiplies {
+		simd.WeightedSum(targets, c.sources, c.factors, count, simd.Type(call.Type))
+	} else {
+		simd.Reduce(targets, c.sources, count, simd.Type(call.Type), simd.Op(call.Op), streamed)
+	}
 	clear(targets)
 	c.sources[c.rank] = nil // either may point into a Go slice
 }

@@ -19,6 +19,9 @@ type reduction struct {
 	count, terms int
 	// weight is how many ranks a term stands for, if it is an island's average.
 	weight int
+	// preMultiplies says that the one term has yet to be multiplied by the factor.
+	preMultiplies bool
+	factor        float64
 }
 
 // form is how elements travel while they are reduced between islands.
@@ -30,8 +33,6 @@ type form struct {
 	wide, converts bool
 }
 
-func isFloat(t driver.DataType) bool { return t >= driver.Float16 }
-
 func isShortFloat(t driver.DataType) bool { return t == driver.Float16 || t == driver.BFloat16 }
 
 // chooseForm has an average summed in a wider type only if it might overflow. Finding that out
@@ -42,7 +43,7 @@ func (t *team) chooseForm(ctx context.Context, skipAgreement bool) (err error) {
 	if s.op == driver.Avg {
 		f.op = simd.Sum
 		wide = s.dataType != driver.Float16
-		if wide && isFloat(s.dataType) && !skipAgreement {
+		if wide && s.dataType.IsFloat() && !skipAgreement {
 			wide, err = t.isAnySet(ctx, !simd.Summable(s.in.UnsafePointer(), s.count*s.terms, f.summed, t.ranks))
 		}
 	}
@@ -77,7 +78,7 @@ func (t *team) load(ctx context.Context, skipAgreement bool) (blocks, error) {
 		return blocks{}, err
 	}
 	s, f, sums := t.step, &t.form, t.partial()
-	if s.count == 0 || !f.converts && s.terms*s.weight == 1 {
+	if s.count == 0 || !f.converts && s.terms*s.weight == 1 && !s.preMultiplies {
 		return blocks{s.in, f.size, s.stride}, nil
 	}
 	t.sources = t.sources[:0]
@@ -96,10 +97,20 @@ func (t *team) load(ctx context.Context, skipAgreement bool) (blocks, error) {
 		}
 	case f.converts:
 		simd.ReduceToFloat32(targets[0], t.sources, s.count, simd.Type(s.dataType), f.op)
+		if s.preMultiplies {
+			multiply(sums.span, sums.span, driver.Float32, s.factor)
+		}
+	case s.preMultiplies:
+		multiply(sums.span, s.in, s.dataType, s.factor)
 	default:
 		simd.Reduce(targets[:], t.sources, s.count, f.summed, f.op, 0)
 	}
 	return sums, nil
+}
+
+// multiply fills to, which is from or apart from it, with the products.
+func multiply(to, from device.Span, t driver.DataType, factor float64) {
+	simd.WeightedSum([]unsafe.Pointer{to.UnsafePointer()}, []unsafe.Pointer{from.UnsafePointer()}, []float64{factor}, to.Len()/t.Size(), simd.Type(t))
 }
 
 // store turns finished sums into results. They may be in place already, unless the form converts.

@@ -38,6 +38,7 @@ func (bridge) Probe() (driver.Library, error) {
 	yes := device.Support{Supported: true}
 	return driver.Library{Version: "built in", SpansMachines: true, Capabilities: map[device.Capability]device.Support{
 		ccl.CapMemAlloc: yes, ccl.CapRegister: yes, ccl.CapWindowRegister: yes,
+		ccl.CapInt16: yes, ccl.CapBitwise: yes, ccl.CapPreMultiply: yes,
 		ccl.CapFP8:       {Reason: "8-bit floats are moved, but not reduced, between islands"},
 		ccl.CapSafeAbort: {Reason: "that is up to each island's library"},
 	}}, nil

@@ -1,6 +1,7 @@
 package hybrid
 
 import (
+	"context"
 	"math/bits"
 
 	"github.com/halyard/halyard/ccl"
@@ -9,9 +10,9 @@ import (
 )
 
 // isDelicate reports whether some island's library might give another answer than one machine does: by
-// rounding or overflowing on the way, or by ignoring a NaN. All ranks agree on it.
+// rounding or overflowing on the way, by ignoring a NaN, or by lacking the type or operator. All ranks agree on it.
 func isDelicate(call *driver.Call) bool {
-	return call.Op == driver.Avg || isShortFloat(call.Type) || isFloat(call.Type) && (call.Op == driver.Max || call.Op == driver.Min)
+	return call.Op >= driver.Avg || call.Type == driver.Int16 || isShortFloat(call.Type) || call.Type.IsFloat() && (call.Op == driver.Max || call.Op == driver.Min)
 }
 
 // islandReduces reports whether this island's library reduces. Otherwise it hands each rail every rank's term.
@@ -20,10 +21,12 @@ func (c *comm) islandReduces() bool {
 	switch call := c.call; {
 	case !isDelicate(call):
 		return true
+	case call.Op >= driver.BitAnd || call.Type == driver.Int16 && call.Op != driver.Avg:
+		return (call.Op < driver.BitAnd || c.island.Supports(ccl.CapBitwise).Supported) && (call.Type != driver.Int16 || c.island.Supports(ccl.CapInt16).Supported)
 	case call.Op == driver.Max || call.Op == driver.Min:
 		return c.gpu == nil
 	case call.Op == driver.Avg: // it scales each term, which is exact only by a power of two
-		return c.gpu != nil && c.gpu.islandAverages && isFloat(call.Type) && bits.OnesCount(uint(len(c.islandRanks()))) == 1
+		return c.gpu != nil && c.gpu.islandAverages && call.Type.IsFloat() && bits.OnesCount(uint(len(c.islandRanks()))) == 1
 	default:
 		return c.gpu != nil
 	}
@@ -42,8 +45,12 @@ func (c *comm) collectTerms(k *chunk, input device.Span) {
 	call, s := c.call, &k.step
 	s.reduction = reduction{dataType: call.Type, op: call.Op, count: c.slice(k, c.islandRank).len(), terms: 1, weight: 1}
 	if c.island == nil {
+		s.preMultiplies, s.factor = call.PreMultiplies, call.Factor
 		s.in = c.outgoing(k, input, false)
 		return
+	}
+	if call.PreMultiplies {
+		input = c.preMultiplied(k, input)
 	}
 	reduces := c.islandReduces()
 	if !reduces {
@@ -69,6 +76,22 @@ func (c *comm) collectTerms(k *chunk, input device.Span) {
 		}
 	})
 	s.in = c.outgoing(k, terms, false)
+}
+
+// preMultiplied returns the input times this rank's factor, in the chunk's stage, which the step does not need yet.
+// The CPU multiplies, so the island's library needs no such operator, and its ranks make the same call with or without one.
+func (c *comm) preMultiplied(k *chunk, input device.Span) device.Span {
+	products := k.hostStage.Slice(0, input.Len())
+	t, factor := c.call.Type, c.call.Factor
+	if c.gpu == nil {
+		multiply(products, input, t, factor)
+		return products
+	}
+	c.copy(products, input)
+	if c.err == nil {
+		c.err = c.stream.HostFunc(func(context.Context) error { multiply(products, products, t, factor); return nil })
+	}
+	return products
 }
 
 // reduce is AllReduce and Reduce.
@@ -122,7 +145,7 @@ func (c *comm) reduceScatter() {
 		s, input := &k.step, call.Send
 		switch {
 		case c.widest == 1 && k.elements.len() == call.Count:
-		case c.isInPlace() && !isDelicate(call):
+		case c.isInPlace() && !isDelicate(call) && !call.PreMultiplies:
 			input, s.stride = c.of(call.Send, extent{from, call.Count * c.ranks}), call.Count
 		default:
 			input = c.pack(k)

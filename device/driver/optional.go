@@ -157,3 +157,9 @@ type EventSleeper interface {
 	// return early, and must accept an event that has just been destroyed.
 	SleepOnEvent(e Event, limit time.Duration)
 }
+
+// StreamPrioritizer is for a device whose streams have priorities. It needs no capability.
+type StreamPrioritizer interface {
+	// NewHighPriorityStream is [Device.NewStream] with the highest priority that the device has.
+	NewHighPriorityStream() (Stream, error)
+}

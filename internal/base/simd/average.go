@@ -61,6 +61,8 @@ func averageIntegers(dsts, srcs []unsafe.Pointer, from, count int, t Type) {
 		averageShortIntegers[int8](dsts, srcs, from, count)
 	case Uint8:
 		averageShortIntegers[uint8](dsts, srcs, from, count)
+	case Int16:
+		averageShortIntegers[int16](dsts, srcs, from, count)
 	case Int32:
 		averageShortIntegers[int32](dsts, srcs, from, count)
 	case Uint32:
@@ -72,7 +74,7 @@ func averageIntegers(dsts, srcs []unsafe.Pointer, from, count int, t Type) {
 	}
 }
 
-func averageShortIntegers[T int8 | uint8 | int32 | uint32](dsts, srcs []unsafe.Pointer, from, count int) {
+func averageShortIntegers[T int8 | uint8 | int16 | int32 | uint32](dsts, srcs []unsafe.Pointer, from, count int) {
 	var result [chunkLen]T
 	for at := from; at < count; at += chunkLen {
 		var sums [chunkLen]int64
@@ -88,7 +90,7 @@ func averageShortIntegers[T int8 | uint8 | int32 | uint32](dsts, srcs []unsafe.P
 }
 
 // divideIntegers works in int64 because the number of terms may not fit in T.
-func divideIntegers[T int8 | uint8 | int32 | uint32, Sum int32 | int64](averages []T, sums []Sum, terms int) {
+func divideIntegers[T int8 | uint8 | int16 | int32 | uint32, Sum int32 | int64](averages []T, sums []Sum, terms int) {
 	for i, sum := range sums {
 		averages[i] = T(int64(sum) / int64(terms))
 	}

@@ -14,7 +14,7 @@ import "unsafe"
 //
 //go:noinline
 func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) int {
-	const ops = int(Avg) + 1
+	const ops = int(BitXor) + 1
 	switch int(t)*ops + int(op) {
 	case int(Int8)*ops + int(Sum), int(Uint8)*ops + int(Sum):
 		return avx2SumInt8(dsts, srcs, at, end, streamed)
@@ -28,6 +28,14 @@ func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op 
 		return avx2MinInt8(dsts, srcs, at, end, streamed)
 	case int(Uint8)*ops + int(Min):
 		return avx2MinUint8(dsts, srcs, at, end, streamed)
+	case int(Int16)*ops + int(Sum):
+		return avx2SumInt16(dsts, srcs, at, end, streamed)
+	case int(Int16)*ops + int(Prod):
+		return avx2ProdInt16(dsts, srcs, at, end, streamed)
+	case int(Int16)*ops + int(Max):
+		return avx2MaxInt16(dsts, srcs, at, end, streamed)
+	case int(Int16)*ops + int(Min):
+		return avx2MinInt16(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Sum), int(Uint32)*ops + int(Sum):
 		return avx2SumInt32(dsts, srcs, at, end, streamed)
 	case int(Int32)*ops + int(Prod), int(Uint32)*ops + int(Prod):
@@ -52,6 +60,12 @@ func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op 
 		return avx2MinInt64(dsts, srcs, at, end, streamed)
 	case int(Uint64)*ops + int(Min):
 		return avx2MinUint64(dsts, srcs, at, end, streamed)
+	case int(Uint8)*ops + int(BitAnd):
+		return avx2BitAndUint8(dsts, srcs, at, end, streamed)
+	case int(Uint8)*ops + int(BitOr):
+		return avx2BitOrUint8(dsts, srcs, at, end, streamed)
+	case int(Uint8)*ops + int(BitXor):
+		return avx2BitXorUint8(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Sum):
 		return avx2SumFloat16(dsts, srcs, at, end, streamed)
 	case int(Float16)*ops + int(Prod):
@@ -118,6 +132,18 @@ func avx2MinInt8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 func avx2MinUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
+func avx2SumInt16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2ProdInt16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2MaxInt16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2MinInt16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
 func avx2SumInt32(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
@@ -152,6 +178,15 @@ func avx2MinInt64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
 func avx2MinUint64(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2BitAndUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2BitOrUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
+
+//go:noescape
+func avx2BitXorUint8(dsts, srcs []unsafe.Pointer, at, end, streamed int) int
 
 //go:noescape
 func avx2SumFloat16(dsts, srcs []unsafe.Pointer, at, end, streamed int) int

@@ -1032,6 +1032,638 @@ fenced:
 	VZEROUPPER
 	RET
 
+// func avx2SumInt16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2SumInt16(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ   (DX)(R10*8), R11
+	ADDQ   SI, R11
+	VPADDW (R11), Y0, Y0
+	VPADDW 32(R11), Y1, Y1
+	VPADDW 64(R11), Y2, Y2
+	VPADDW 96(R11), Y3, Y3
+	VPADDW 128(R11), Y4, Y4
+	VPADDW 160(R11), Y5, Y5
+	VPADDW 192(R11), Y6, Y6
+	VPADDW 224(R11), Y7, Y7
+	INCQ   R10
+	CMPQ   R10, BX
+	JL     lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ   (DX)(R10*8), R11
+	ADDQ   SI, R11
+	VPADDW (R11), Y0, Y0
+	INCQ   R10
+	CMPQ   R10, BX
+	JL     vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         2(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTW (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTW (R11), Y1
+	VPADDW       Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRW $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2ProdInt16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2ProdInt16(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMULLW (R11), Y0, Y0
+	VPMULLW 32(R11), Y1, Y1
+	VPMULLW 64(R11), Y2, Y2
+	VPMULLW 96(R11), Y3, Y3
+	VPMULLW 128(R11), Y4, Y4
+	VPMULLW 160(R11), Y5, Y5
+	VPMULLW 192(R11), Y6, Y6
+	VPMULLW 224(R11), Y7, Y7
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMULLW (R11), Y0, Y0
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         2(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTW (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTW (R11), Y1
+	VPMULLW      Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRW $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2MaxInt16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MaxInt16(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMAXSW (R11), Y0, Y0
+	VPMAXSW 32(R11), Y1, Y1
+	VPMAXSW 64(R11), Y2, Y2
+	VPMAXSW 96(R11), Y3, Y3
+	VPMAXSW 128(R11), Y4, Y4
+	VPMAXSW 160(R11), Y5, Y5
+	VPMAXSW 192(R11), Y6, Y6
+	VPMAXSW 224(R11), Y7, Y7
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMAXSW (R11), Y0, Y0
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         2(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTW (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTW (R11), Y1
+	VPMAXSW      Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRW $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2MinInt16(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2MinInt16(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMINSW (R11), Y0, Y0
+	VPMINSW 32(R11), Y1, Y1
+	VPMINSW 64(R11), Y2, Y2
+	VPMINSW 96(R11), Y3, Y3
+	VPMINSW 128(R11), Y4, Y4
+	VPMINSW 160(R11), Y5, Y5
+	VPMINSW 192(R11), Y6, Y6
+	VPMINSW 224(R11), Y7, Y7
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ    (DX)(R10*8), R11
+	ADDQ    SI, R11
+	VPMINSW (R11), Y0, Y0
+	INCQ    R10
+	CMPQ    R10, BX
+	JL      vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         2(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTW (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTW (R11), Y1
+	VPMINSW      Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRW $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
 // func avx2SumInt32(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
 // Requires: AVX, AVX2, MMX+
 TEXT ·avx2SumInt32(SB), NOSPLIT, $0-80
@@ -3118,6 +3750,480 @@ element_store:
 	JL    element_store
 	MOVQ  R9, SI
 	JMP   element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2BitAndUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2BitAndUint8(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ  (DX)(R10*8), R11
+	ADDQ  SI, R11
+	VPAND (R11), Y0, Y0
+	VPAND 32(R11), Y1, Y1
+	VPAND 64(R11), Y2, Y2
+	VPAND 96(R11), Y3, Y3
+	VPAND 128(R11), Y4, Y4
+	VPAND 160(R11), Y5, Y5
+	VPAND 192(R11), Y6, Y6
+	VPAND 224(R11), Y7, Y7
+	INCQ  R10
+	CMPQ  R10, BX
+	JL    lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ  (DX)(R10*8), R11
+	ADDQ  SI, R11
+	VPAND (R11), Y0, Y0
+	INCQ  R10
+	CMPQ  R10, BX
+	JL    vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTB (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTB (R11), Y1
+	VPAND        Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRB $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2BitOrUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2BitOrUint8(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ (DX)(R10*8), R11
+	ADDQ SI, R11
+	VPOR (R11), Y0, Y0
+	VPOR 32(R11), Y1, Y1
+	VPOR 64(R11), Y2, Y2
+	VPOR 96(R11), Y3, Y3
+	VPOR 128(R11), Y4, Y4
+	VPOR 160(R11), Y5, Y5
+	VPOR 192(R11), Y6, Y6
+	VPOR 224(R11), Y7, Y7
+	INCQ R10
+	CMPQ R10, BX
+	JL   lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ (DX)(R10*8), R11
+	ADDQ SI, R11
+	VPOR (R11), Y0, Y0
+	INCQ R10
+	CMPQ R10, BX
+	JL   vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTB (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTB (R11), Y1
+	VPOR         Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRB $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
+
+element_done:
+	MOVQ  SI, ret+72(FP)
+	TESTQ R8, R8
+	JZ    fenced
+	SFENCE
+
+fenced:
+	VZEROUPPER
+	RET
+
+// func avx2BitXorUint8(dsts []unsafe.Pointer, srcs []unsafe.Pointer, at int, end int, streamed int) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2BitXorUint8(SB), NOSPLIT, $0-80
+	MOVQ dsts_base+0(FP), AX
+	MOVQ dsts_len+8(FP), CX
+	MOVQ srcs_base+24(FP), DX
+	MOVQ srcs_len+32(FP), BX
+	MOVQ at+48(FP), SI
+	MOVQ end+56(FP), DI
+	MOVQ streamed+64(FP), R8
+
+lines_loop:
+	LEAQ    256(SI), R9
+	CMPQ    R9, DI
+	JG      lines_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	VMOVDQU 32(R10), Y1
+	VMOVDQU 64(R10), Y2
+	VMOVDQU 96(R10), Y3
+	VMOVDQU 128(R10), Y4
+	VMOVDQU 160(R10), Y5
+	VMOVDQU 192(R10), Y6
+	VMOVDQU 224(R10), Y7
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     lines_folded
+
+lines_fold:
+	MOVQ  (DX)(R10*8), R11
+	ADDQ  SI, R11
+	VPXOR (R11), Y0, Y0
+	VPXOR 32(R11), Y1, Y1
+	VPXOR 64(R11), Y2, Y2
+	VPXOR 96(R11), Y3, Y3
+	VPXOR 128(R11), Y4, Y4
+	VPXOR 160(R11), Y5, Y5
+	VPXOR 192(R11), Y6, Y6
+	VPXOR 224(R11), Y7, Y7
+	INCQ  R10
+	CMPQ  R10, BX
+	JL    lines_fold
+
+lines_folded:
+	XORQ R10, R10
+
+lines_store:
+	MOVQ     (AX)(R10*8), R11
+	ADDQ     SI, R11
+	CMPQ     R10, R8
+	JGE      lines_cached
+	TESTQ    $0x0000003f, R11
+	JNZ      lines_cached
+	VMOVNTDQ Y0, (R11)
+	VMOVNTDQ Y1, 32(R11)
+	VMOVNTDQ Y2, 64(R11)
+	VMOVNTDQ Y3, 96(R11)
+	VMOVNTDQ Y4, 128(R11)
+	VMOVNTDQ Y5, 160(R11)
+	VMOVNTDQ Y6, 192(R11)
+	VMOVNTDQ Y7, 224(R11)
+	JMP      lines_stored
+
+lines_cached:
+	VMOVDQU Y0, (R11)
+	VMOVDQU Y1, 32(R11)
+	VMOVDQU Y2, 64(R11)
+	VMOVDQU Y3, 96(R11)
+	VMOVDQU Y4, 128(R11)
+	VMOVDQU Y5, 160(R11)
+	VMOVDQU Y6, 192(R11)
+	VMOVDQU Y7, 224(R11)
+
+lines_stored:
+	INCQ R10
+	CMPQ R10, CX
+	JL   lines_store
+	MOVQ R9, SI
+	JMP  lines_loop
+
+lines_done:
+vector_loop:
+	LEAQ    32(SI), R9
+	CMPQ    R9, DI
+	JG      vector_done
+	MOVQ    (DX), R10
+	ADDQ    SI, R10
+	VMOVDQU (R10), Y0
+	MOVQ    $0x00000001, R10
+	CMPQ    R10, BX
+	JGE     vector_folded
+
+vector_fold:
+	MOVQ  (DX)(R10*8), R11
+	ADDQ  SI, R11
+	VPXOR (R11), Y0, Y0
+	INCQ  R10
+	CMPQ  R10, BX
+	JL    vector_fold
+
+vector_folded:
+	XORQ R10, R10
+
+vector_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VMOVDQU Y0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      vector_store
+	MOVQ    R9, SI
+	JMP     vector_loop
+
+vector_done:
+element_loop:
+	LEAQ         1(SI), R9
+	CMPQ         R9, DI
+	JG           element_done
+	MOVQ         (DX), R10
+	ADDQ         SI, R10
+	VPBROADCASTB (R10), Y0
+	MOVQ         $0x00000001, R10
+	CMPQ         R10, BX
+	JGE          element_folded
+
+element_fold:
+	MOVQ         (DX)(R10*8), R11
+	ADDQ         SI, R11
+	VPBROADCASTB (R11), Y1
+	VPXOR        Y1, Y0, Y0
+	INCQ         R10
+	CMPQ         R10, BX
+	JL           element_fold
+
+element_folded:
+	XORQ R10, R10
+
+element_store:
+	MOVQ    (AX)(R10*8), R11
+	ADDQ    SI, R11
+	VPEXTRB $0x00, X0, (R11)
+	INCQ    R10
+	CMPQ    R10, CX
+	JL      element_store
+	MOVQ    R9, SI
+	JMP     element_loop
 
 element_done:
 	MOVQ  SI, ret+72(FP)

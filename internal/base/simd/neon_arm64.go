@@ -17,12 +17,12 @@ const (
 	strideBytes = 64
 )
 
-// reduceVectors leaves to Go the bytes after the last whole stride, and the product of
-// 64-bit integers, which NEON lacks.
+// reduceVectors leaves to Go the bytes after the last whole stride, the product of
+// 64-bit integers, which NEON lacks, and Int16 and the bitwise operators, which have no loop.
 func reduceVectors(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, _ int) {
 	size := elementBytes[t]
 	end := count * size &^ (strideBytes - 1)
-	if op == Prod && (t == Int64 || t == Uint64) {
+	if op == Prod && (t == Int64 || t == Uint64) || t == Int16 || op >= BitAnd {
 		end = 0
 	}
 	for at, block := 0, blockFor(dsts, srcs); at < end; {

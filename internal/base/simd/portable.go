@@ -18,7 +18,7 @@ const (
 )
 
 type (
-	signed   interface{ int8 | int32 | int64 }
+	signed   interface{ int8 | int16 | int32 | int64 }
 	unsigned interface{ uint8 | uint32 | uint64 }
 	float    interface{ float32 | float64 }
 	number   interface{ signed | unsigned | float }
@@ -30,7 +30,16 @@ func reducePortable(dsts, srcs []unsafe.Pointer, from, count int, t Type, op Op)
 		averageIntegers(dsts, srcs, from, count, t)
 		return
 	}
+	if op >= BitAnd {
+		first, end := from*t.Size(), count*t.Size()
+		words := (end - first) / 8
+		reduceBits[uint64](dsts, srcs, first, words, op)
+		reduceBits[uint8](dsts, srcs, first+8*words, (end-first)%8, op)
+		return
+	}
 	switch t {
+	case Int16:
+		reduceIntegers[int16](dsts, srcs, from, count, op)
 	case Int8:
 		reduceIntegers[int8](dsts, srcs, from, count, op)
 	case Uint8:
@@ -58,6 +67,39 @@ func reduceIntegers[T signed | unsigned](dsts, srcs []unsafe.Pointer, from, coun
 		acc := chunk[:min(chunkLen, count-at)]
 		accumulate(acc, srcs, at, op)
 		store(dsts, at, acc)
+	}
+}
+
+// reduceBits folds count words, from an offset in bytes.
+func reduceBits[T uint8 | uint64](dsts, srcs []unsafe.Pointer, offset, count int, op Op) {
+	var chunk [chunkLen]T
+	for at := 0; at < count; at += chunkLen {
+		acc := chunk[:min(chunkLen, count-at)]
+		copy(acc, view[T](unsafe.Add(srcs[0], offset), at, len(acc)))
+		for _, src := range srcs[1:] {
+			foldBits(acc, view[T](unsafe.Add(src, offset), at, len(acc)), op)
+		}
+		for _, dst := range dsts {
+			copy(view[T](unsafe.Add(dst, offset), at, len(acc)), acc)
+		}
+	}
+}
+
+func foldBits[T uint8 | uint64](acc, src []T, op Op) {
+	acc = acc[:len(src)]
+	switch op {
+	case BitAnd:
+		for i, v := range src {
+			acc[i] &= v
+		}
+	case BitOr:
+		for i, v := range src {
+			acc[i] |= v
+		}
+	default:
+		for i, v := range src {
+			acc[i] ^= v
+		}
 	}
 }
 
@@ -117,7 +159,7 @@ func fold[T number](acc, src []T, op Op) {
 		for i, v := range src {
 			acc[i] = max(acc[i], v)
 		}
-	case Min:
+	default:
 		for i, v := range src {
 			acc[i] = min(acc[i], v)
 		}

@@ -25,30 +25,35 @@ const (
 	Float32
 	Float64
 	BFloat16
+	Int16 Type = 12
 )
 
 var elementBytes = [...]int{
 	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2,
+	Float16: 2, Float32: 4, Float64: 8, BFloat16: 2, Int16: 2,
 }
 
 // Size returns the bytes in one element.
 func (t Type) Size() int { return elementBytes[t] }
 
-func (t Type) isFloat() bool { return t >= Float16 }
+func (t Type) isFloat() bool { return t >= Float16 && t <= BFloat16 }
 
 // Op is the operator that [Reduce] folds with.
 type Op uint8
 
 // The operators. Integer sums and products wrap. On floats, Max and Min propagate
 // NaN and order -0 below +0. Avg is the sum divided by the number of sources,
-// truncated towards zero for integers; that sum never overflows.
+// truncated towards zero for integers; that sum never overflows. The bitwise
+// operators are for integers.
 const (
 	Sum Op = iota
 	Prod
 	Max
 	Min
 	Avg
+	BitAnd
+	BitOr
+	BitXor
 )
 
 // blockBytes bounds the work between two chances to preempt the goroutine.
@@ -68,8 +73,11 @@ const blockBytes = 256 << 10
 // The 16-bit floats are accumulated in float32 and rounded once, to nearest
 // even. Every NaN result is the type's positive quiet NaN without a payload.
 func Reduce(dsts, srcs []unsafe.Pointer, count int, t Type, op Op, streamed int) {
-	if len(dsts) == 0 || len(srcs) == 0 || t > BFloat16 || op > Avg {
+	if len(dsts) == 0 || len(srcs) == 0 || t > BFloat16 && t != Int16 || op > BitXor {
 		panic("kernel: Reduce needs a destination, a source, and a known type and operator")
+	}
+	if op >= BitAnd {
+		count, t = count*t.Size(), Uint8
 	}
 	// No vector unit here has integer division.
 	if hasVectors && (op != Avg || t.isFloat()) {

@@ -14,7 +14,7 @@ func (t Type) Wide() (wide Type, parts int) {
 	switch t {
 	case Int8, Uint8:
 		return Int32, 1
-	case Int32, Uint32:
+	case Int16, Int32, Uint32:
 		return Int64, 1
 	case Int64, Uint64:
 		return Int64, 2
@@ -33,6 +33,8 @@ func Widen(dst, src unsafe.Pointer, count int, t Type) {
 		convert(view[int32](dst, 0, count), view[int8](src, 0, count))
 	case Uint8:
 		convert(view[int32](dst, 0, count), view[uint8](src, 0, count))
+	case Int16:
+		convert(view[int64](dst, 0, count), view[int16](src, 0, count))
 	case Int32:
 		convert(view[int64](dst, 0, count), view[int32](src, 0, count))
 	case Uint32:
@@ -71,6 +73,8 @@ func Narrow(dst, sums unsafe.Pointer, count int, t Type, terms int) {
 		divideIntegers(view[int8](dst, 0, count), view[int32](sums, 0, count), terms)
 	case Uint8:
 		divideIntegers(view[uint8](dst, 0, count), view[int32](sums, 0, count), terms)
+	case Int16:
+		divideIntegers(view[int16](dst, 0, count), view[int64](sums, 0, count), terms)
 	case Int32:
 		divideIntegers(view[int32](dst, 0, count), view[int64](sums, 0, count), terms)
 	case Uint32:

@@ -12,7 +12,7 @@ import (
 const Capacity = 1024
 
 // kinds is the number of kinds of call.
-const kinds = int(driver.WindowRegister) + 1
+const kinds = int(driver.ReduceScatterV) + 1
 
 // log is the start of a rank's record in shared memory. A pair of sequences for each peer follows it.
 //
@@ -109,7 +109,8 @@ const (
 )
 
 func whatOf(call *driver.Call) what {
-	return what(call.Kind) | what(call.Type)<<8 | what(call.Op)<<16 | what(call.Peer)<<24
+	asked := call.Asked()
+	return what(asked.Kind) | what(asked.Type)<<8 | what(asked.Op)<<16 | what(call.Peer)<<24
 }
 
 // Signature returns a hash of what must be equal in a call and its counterparts on other ranks.
@@ -163,8 +164,10 @@ func (l *log) append(call *driver.Call, flags what, rank int, now uint64) uint64
 	e.balance, e.began = l.balance, now
 	e.check = e.checksum(number)
 	l.made = number + 1
-	t := &l.totals[call.Kind]
-	t.calls++
+	t := &l.totals[w&0xff]
+	if driver.Kind(w) == call.Kind || call.Peer == 0 { // an uneven collective is logged once for each rank
+		t.calls++
+	}
 	t.bytes += uint64(bytes)
 	return index
 }
@@ -172,8 +175,8 @@ func (l *log) append(call *driver.Call, flags what, rank int, now uint64) uint64
 // addParts returns the number of elements that are sent.
 func (l *log) addParts(call *driver.Call, rank int) (sent int) {
 	for peer, part := range call.SendParts {
-		l.balance.add(rank, peer, MessageSignature(call.Type, part.Count), 1)
-		l.balance.add(peer, rank, MessageSignature(call.Type, call.RecvParts[peer].Count), ^uint32(0))
+		l.balance.add(rank, peer, MessageSignature(call.Asked().Type, part.Count), 1)
+		l.balance.add(peer, rank, MessageSignature(call.Asked().Type, call.RecvParts[peer].Count), ^uint32(0))
 		sent += part.Count
 	}
 	return sent

@@ -66,7 +66,7 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 		if m.isLocal(sender) && m.isLocal(receiver) {
 			t.claims = append(t.claims, claim{
 				slot: m.slot(m.pairRing(sender, receiver, call.Kind == driver.AllToAllV), index), lap: index / depth, parties: 2,
-				signature: MessageSignature(call.Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
+				signature: MessageSignature(call.Asked().Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
 				message: message,
 			})
 		}

@@ -56,7 +56,8 @@ type Call struct {
 	Type   driver.DataType `json:"type"`
 	Op     driver.Op       `json:"op,omitempty"`
 	Peer   int             `json:"peer,omitempty"`
-	// Count is [driver.Call.Count]; for AllToAllV, all the elements that the rank sends.
+	// Count is [driver.Call.Count]; for AllToAllV, all the elements that the rank sends. AllGatherV and
+	// ReduceScatterV are logged as one call for each rank, which is Peer.
 	Count    int  `json:"count"`
 	OnStream bool `json:"on_stream,omitempty"`
 	// Began and Ended are in nanoseconds of Unix time. On a stream they are when it was queued,
@@ -84,6 +85,10 @@ func (c Call) String() string {
 	switch {
 	case c.Kind == driver.AllToAllV:
 		text += fmt.Sprintf(" of %s", c.Type)
+	case c.Kind == driver.AllGatherV:
+		text += fmt.Sprintf(" of %d %s from rank %d", c.Count, c.Type, c.Peer)
+	case c.Kind == driver.ReduceScatterV:
+		text += fmt.Sprintf(" of %d %s for rank %d", c.Count, c.Type, c.Peer)
 	case c.Kind < driver.Barrier:
 		text += fmt.Sprintf(" of %d %s", c.Count, c.Type)
 	}

@@ -23,7 +23,7 @@ import "unsafe"
 //
 //go:noinline
 func reduceBlock(dsts, srcs []unsafe.Pointer, at, end, streamed int, t Type, op Op) int {
-	const ops = int(Avg) + 1
+	const ops = int(BitXor) + 1
 	switch int(t)*ops + int(op) {
 	{{- range $k := .Kernels}}
 	case {{range $i, $t := .Types}}{{if $i}}, {{end}}int({{$t}})*ops + int({{$k.Op}}){{end}}:

@@ -13,6 +13,11 @@ func single(op instruction) fold {
 	return func(e *emitter, src operand.Op, acc vector) { op(e, src, acc, acc) }
 }
 
+// bitwise is single for the instructions that always take three operands.
+func bitwise(op func(e *emitter, a, b, result operand.Op)) fold {
+	return func(e *emitter, src operand.Op, acc vector) { op(e, src, acc, acc) }
+}
+
 // multiply8 multiplies the even and the odd bytes separately, as 16-bit lanes.
 func multiply8(e *emitter, src operand.Op, acc vector) {
 	factor := e.inRegister(src)

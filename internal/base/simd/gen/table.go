@@ -28,6 +28,11 @@ var kernels = slices.Concat(
 		integerKernel("Min", 1, single((*emitter).VPMINSB), "Int8"),
 		integerKernel("Min", 1, single((*emitter).VPMINUB), "Uint8"),
 
+		integerKernel("Sum", 2, single((*emitter).VPADDW), "Int16"),
+		integerKernel("Prod", 2, single((*emitter).VPMULLW), "Int16"),
+		integerKernel("Max", 2, single((*emitter).VPMAXSW), "Int16"),
+		integerKernel("Min", 2, single((*emitter).VPMINSW), "Int16"),
+
 		integerKernel("Sum", 4, single((*emitter).VPADDD), "Int32", "Uint32"),
 		integerKernel("Prod", 4, single((*emitter).VPMULLD), "Int32", "Uint32"),
 		integerKernel("Max", 4, single((*emitter).VPMAXSD), "Int32"),
@@ -41,6 +46,11 @@ var kernels = slices.Concat(
 		integerKernel("Max", 8, max64(greaterUint64), "Uint64"),
 		integerKernel("Min", 8, min64(greaterInt64), "Int64"),
 		integerKernel("Min", 8, min64(greaterUint64), "Uint64"),
+
+		// Reduce takes every width as bytes for these.
+		integerKernel("BitAnd", 1, bitwise((*emitter).VPAND), "Uint8"),
+		integerKernel("BitOr", 1, bitwise((*emitter).VPOR), "Uint8"),
+		integerKernel("BitXor", 1, bitwise((*emitter).VPXOR), "Uint8"),
 	},
 	floatKernels("Float16", float16Layout, float32Lanes),
 	floatKernels("BFloat16", bfloat16Layout, float32Lanes),
