@@ -41,14 +41,14 @@ func (t *Transfer) knownRoutes(l *link) bool {
 		if !ok {
 			return false
 		}
-		p.remote = known.remote
+		p.remote, p.scatter = known.remote, known.scatter
 	}
 	if t.signalsDirectly() {
 		known, ok := l.knownRoute(t.signal.Key.key.ID, device.Span{})
 		if !ok {
 			return false
 		}
-		t.signalMemory = known.remote
+		t.signalMemory, t.signalScatter = known.remote, known.scatter
 	}
 	return t.knownLocals(l)
 }
@@ -71,22 +71,23 @@ func (t *Transfer) findRoutes(ctx context.Context, l *link) error {
 		if err != nil {
 			return err
 		}
-		t.signalMemory = found.remote
+		t.signalMemory, t.signalScatter = found.remote, found.scatter
 	}
 	for i, b := range asked {
 		found, err := b.route(ctx, t.pairs[i].local)
 		if err != nil {
 			return err
 		}
-		t.pairs[i].remote = found.remote
+		t.pairs[i].remote, t.pairs[i].scatter = found.remote, found.scatter
 	}
 	return t.findLocals(ctx, l)
 }
 
 func (t *Transfer) goesDirectly(l *link) bool {
+	copies := t.copies()
 	for i := range t.pairs {
 		w := t.pairs[i].remote
-		if limited, ok := w.(transport.SizeLimited); w == nil || ok && !limited.Suits(len(t.pieces), t.size) {
+		if limited, ok := w.(transport.SizeLimited); w == nil || ok && !limited.Suits(copies, t.size) {
 			return false
 		}
 	}
@@ -104,7 +105,7 @@ func (t *Transfer) needsDevice() bool {
 }
 
 func (t *Transfer) fitsInline() bool {
-	return len(t.pieces) <= inlineChunk.pieces && t.size <= inlineChunk.bytes && !t.needsDevice()
+	return t.copies() <= inlineChunk.pieces && t.size <= inlineChunk.bytes && !t.needsDevice()
 }
 
 // copyNext copies one chunk, and queues the transfer again if there is more.
@@ -146,13 +147,14 @@ func (t *Transfer) copyChunk() (err error) {
 		left = deviceChunk
 	}
 	for t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0 {
-		p := t.cut(&t.cursor, left.bytes)
+		place, size := t.locate(t.cursor)
+		p := t.cut(&t.cursor, min(size, left.bytes))
 		pair := &t.pairs[p.pair]
 		err = t.enter(pair)
 		if err != nil {
 			break
 		}
-		t.batch.Add(write, pair.local.Slice(p.local, p.size), pair.remote, p.remote)
+		t.batch.Add(write, pair.local.Slice(p.local, p.size), pair.remote, place)
 		left = chunkLimit{left.pieces - 1, left.bytes - p.size}
 	}
 	err = cmp.Or(err, t.batch.Run())
@@ -165,7 +167,7 @@ func (t *Transfer) enter(pair *pair) error {
 	if pair.entered {
 		return nil
 	}
-	err := pair.remote.Enter(t.op == Write, pair.end)
+	err := enterRemote(pair.remote, pair.scatter, t.op == Write, pair.end)
 	if err == nil {
 		pair.entered, t.entered = true, append(t.entered, pair)
 	}
@@ -186,11 +188,15 @@ func (t *Transfer) raiseSignal() error {
 	if span.UnsafePointer() == nil {
 		return nil
 	}
-	if err := t.signalMemory.Enter(true, t.signal.Offset+signalSize); err != nil {
+	if err := enterRemote(t.signalMemory, t.signalScatter, true, t.signal.Offset+signalSize); err != nil {
 		return err
 	}
 	defer t.signalMemory.Leave()
-	word, err := transport.Word(span, t.signal.Offset)
+	place, err := placeSignal(t.signalScatter, t.signal.Offset)
+	if err != nil {
+		return err
+	}
+	word, err := transport.Word(span, place)
 	if err != nil {
 		return err
 	}

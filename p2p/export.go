@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"encoding/base64"
 	"os"
 	"sync/atomic"
 
@@ -76,10 +77,21 @@ func (l *link) offerInRegion(p *accessKey, region *Region, offset int) (offer wi
 		}
 		l.exports[memory] = &exportedKey{ExportedKey: exported, disposable: disposable}
 	}
-	terms := transport.Terms{Key: p.key.ID, Memory: region.id, Offset: offset, Size: p.key.Size, Writable: p.key.Writable}
+	var ranges []byte
+	if p.scatter != nil {
+		ranges = p.scatter.Append(nil)
+		if base64.StdEncoding.EncodedLen(len(ranges)+len(offer.Memory)) > wire.MaxNote-wire.MaxRecord {
+			return offer, invalid("the list of the grant's %d ranges is too long for an offer", p.scatter.Count())
+		}
+	}
+	terms := transport.Terms{Key: p.key.ID, Memory: region.id, Offset: offset, Size: p.span.Len(), Writable: p.key.Writable}
 	exported, offer.Key, err = l.direct.ExportKey(terms)
 	if err != nil {
 		return offer, err
+	}
+	if ranges != nil {
+		offer.Key, offer.Scattered = nil, &wire.ScatteredOffer{Around: offer.Key, Ranges: ranges}
+		offer.WhyNot = "this engine's release has no direct path through a grant of several ranges" // only such a one reads it
 	}
 	record := &exportedKey{ExportedKey: exported, disposable: disposable}
 	if p.region == nil {

@@ -114,16 +114,12 @@ func (t *Transfer) knownLocals(l *link) bool {
 			return false
 		}
 		p.nic = local
-		if p.nic.WhyNot != nil || p.nic.Shortest > 0 && t.hasPieceUnder(i, p.nic.Shortest) {
+		if p.nic.WhyNot != nil || p.nic.Shortest > 0 && t.hasCopyUnder(i, p.nic.Shortest) {
 			p.remote = nil
 			return true
 		}
 	}
 	return true
-}
-
-func (pl *plan) hasPieceUnder(pair, size int) bool {
-	return slices.ContainsFunc(pl.pieces, func(p piece) bool { return p.pair == pair && p.size < size })
 }
 
 // findLocals is knownLocals that registers. Cancel waits for that, since it pins the memory.
@@ -172,14 +168,14 @@ func (t *Transfer) loadRMA() error {
 	t.rma.Write = t.op == Write
 	longest := t.link.poster.Longest()
 	for left := nicChunk; t.cursor.piece < len(t.pieces) && left.pieces > 0 && left.bytes > 0; {
-		rest := t.pieces[t.cursor.piece].size - t.cursor.bytes
+		place, rest := t.locate(t.cursor)
 		parts := (rest + longest - 1) / longest // equal ones, so that none is under Shortest
 		p := t.cut(&t.cursor, (rest+parts-1)/parts)
 		pair := &t.pairs[p.pair]
 		if err := t.enter(pair); err != nil {
 			return err
 		}
-		t.rma.Accesses = append(t.rma.Accesses, transport.Access{Local: &pair.nic, Remote: pair.remote, LocalOffset: p.local, RemoteOffset: p.remote, Len: p.size})
+		t.rma.Accesses = append(t.rma.Accesses, transport.Access{Local: &pair.nic, Remote: pair.remote, LocalOffset: p.local, RemoteOffset: place, Len: p.size})
 		left = chunkLimit{left.pieces - 1, left.bytes - p.size}
 	}
 	return nil

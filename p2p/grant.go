@@ -3,38 +3,106 @@ package p2p
 import (
 	"cmp"
 	"context"
+	"slices"
+
+	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
-// Grant is one peer's access to a part of a region, for as long as one request needs it.
+// MaxGrantRanges is the most ranges in one grant.
+const MaxGrantRanges = wire.MaxScattered
+
+// Range is Len bytes of a region, from Offset on.
+type Range struct{ Offset, Len int }
+
+// Grant is one peer's access to parts of a region, for as long as one request needs it.
 type Grant struct{ accessKey accessKey }
 
 // Grant lets the peer reach length bytes from offset on, through the grant's own key,
 // whose offsets count from there. A read-only region gives only read-only grants.
 func (r *Region) Grant(to *Peer, offset, length int, access Access) (*Grant, error) {
-	g := new(Grant)
-	if err := r.grant(&g.accessKey, to, offset, length, access); err != nil {
-		return nil, wrap("Grant", err)
-	}
-	return g, nil
+	g, err := r.grant(to, []Range{{offset, length}}, access)
+	return g, wrap("Grant", err)
 }
 
-func (r *Region) grant(p *accessKey, to *Peer, offset, length int, access Access) error {
+// GrantRanges is [Region.Grant] for scattered ranges, such as the pages of one request. The key's
+// offsets count through them back to back, in the order given, and a piece may cross from one
+// into the next. They may overlap only in a read-only grant. It keeps no reference to the slice.
+func (r *Region) GrantRanges(to *Peer, ranges []Range, access Access) (*Grant, error) {
+	g, err := r.grant(to, ranges, access)
+	return g, wrap("GrantRanges", err)
+}
+
+func (r *Region) grant(to *Peer, ranges []Range, access Access) (*Grant, error) {
+	around, err := r.checkRanges(ranges, access)
+	if err != nil {
+		return nil, cmp.Or(r.local.Err(), err)
+	}
+	g := new(Grant)
+	p := &g.accessKey
+	p.region, p.offset = r, around.Offset
+	p.span, p.scatter = r.span.Slice(around.Offset, around.Len), scatterOf(ranges, around.Offset)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	p.span = r.span.Slice(offset, length)
-	switch err := cmp.Or(r.local.Err(), r.engine.checkPeer(to), p.span.Err()); {
-	case err != nil:
-		return err
-	case access != ReadOnly && access != ReadWrite:
-		return invalid("a grant is read-only or read-write")
-	case access == ReadWrite && r.access == ReadOnly:
-		return invalid("the region is read-only")
+	if err := cmp.Or(r.local.Err(), r.engine.checkPeer(to), p.span.Err()); err != nil {
+		return nil, err
 	}
-	p.region, p.offset = r, offset
 	p.only = to.id
 	r.accessKeys[p] = struct{}{}
 	r.engine.issue(p, access == ReadWrite)
+	return g, nil
+}
+
+// checkRanges returns the least range that contains all their bytes.
+func (r *Region) checkRanges(ranges []Range, access Access) (around Range, err error) {
+	switch {
+	case access != ReadOnly && access != ReadWrite:
+		return around, invalid("a grant is read-only or read-write")
+	case access == ReadWrite && r.access == ReadOnly:
+		return around, invalid("the region is read-only")
+	case len(ranges) > MaxGrantRanges:
+		return around, invalid("%d ranges are over the limit of %d for one grant", len(ranges), MaxGrantRanges)
+	}
+	size := r.span.Len()
+	first, end := size, 0
+	total := 0
+	for i, part := range ranges {
+		switch {
+		case part.Offset < 0 || part.Len < 0 || part.Offset > size-part.Len:
+			return around, invalid("range %d: %d bytes at offset %d are outside the region of %d", i, part.Len, part.Offset, size)
+		case part.Len > wire.MaxSize-total:
+			return around, invalid("the ranges are more than any memory")
+		case part.Len > 0:
+			first, end = min(first, part.Offset), max(end, part.Offset+part.Len)
+			total += part.Len
+		}
+	}
+	if access == ReadWrite && len(ranges) > 1 {
+		err = checkDisjoint(ranges)
+	}
+	return Range{min(first, end), max(end-first, 0)}, err
+}
+
+func checkDisjoint(ranges []Range) error {
+	sorted := slices.DeleteFunc(slices.Clone(ranges), func(part Range) bool { return part.Len == 0 })
+	slices.SortFunc(sorted, func(a, b Range) int { return a.Offset - b.Offset })
+	for i := 1; i < len(sorted); i++ {
+		if a, b := sorted[i-1], sorted[i]; a.Offset+a.Len > b.Offset {
+			return invalid("the ranges of %d bytes at offset %d and of %d at %d overlap, which they may only in a read-only grant", a.Len, a.Offset, b.Len, b.Offset)
+		}
+	}
 	return nil
+}
+
+// scatterOf returns nil for ranges that make up one.
+func scatterOf(ranges []Range, base int) *wire.Scatter {
+	scatter := wire.NewScatter(len(ranges))
+	for _, part := range ranges {
+		scatter.Add(part.Offset-base, part.Len)
+	}
+	if scatter.Count() <= 1 {
+		return nil
+	}
+	return scatter
 }
 
 // Key returns the key for the peer to use. No other engine can.

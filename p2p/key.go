@@ -53,17 +53,35 @@ func (k *Key) check(of *Peer, write bool, offset, length int) error {
 
 // accessKey is the owner's record of a key.
 type accessKey struct {
-	key    wire.Key
-	span   device.Span
-	region *Region // nil for a message
-	offset int     // in the region
-	only   uint64  // the one engine that may use it, if not 0
+	key     wire.Key
+	span    device.Span
+	scatter *wire.Scatter // the parts of the span that the key covers, unless that is all of it
+	region  *Region       // nil for a message
+	offset  int           // in the region
+	only    uint64        // the one engine that may use it, if not 0
 	// holds is taken by whatever touches the span for a peer, other than directly.
 	holds lifetime.Holds
 }
 
 func (p *accessKey) allows(write bool, offset, length uint64) error {
 	return transport.Check(p.key.Size, p.key.Writable, write, offset, length)
+}
+
+// maxFrameSpans bounds what one frame of a peer's makes this engine allocate. It has room for all of a grant.
+const maxFrameSpans = 2 * MaxGrantRanges
+
+// addTo adds bytes that the key allows to the payload.
+func (p *accessKey) addTo(into *payload, offset, length int) error {
+	for end := offset + length; offset < end; {
+		if len(into.spans) == maxFrameSpans {
+			return invalid("the pieces of one frame lie over more than %d ranges of grants; send fewer at a time", maxFrameSpans)
+		}
+		place, room := p.scatter.Locate(offset)
+		size := min(room, end-offset)
+		into.add(p.span.Slice(place, size))
+		offset += size
+	}
+	return nil
 }
 
 // keyTable is the keys in force.
@@ -82,6 +100,9 @@ func (e *Engine) issue(p *accessKey, writable bool) {
 		t.byID = map[uint64]*accessKey{}
 	}
 	p.key = wire.Key{Engine: e.identity.Engine, Size: p.span.Len(), Writable: writable}
+	if p.scatter != nil {
+		p.key.Size = p.scatter.Len()
+	}
 	for p.key.ID == 0 || t.byID[p.key.ID] != nil {
 		t.generation++
 		p.key.ID = uint64(t.generation)<<32 | wire.Random()&math.MaxUint32
@@ -121,7 +142,9 @@ func (t *keyTable) resolve(from *Peer, ranges []wire.Range, write bool, into *pa
 		if err := p.allows(write, r.Offset, r.Len); err != nil {
 			return err
 		}
-		into.add(p.span.Slice(int(r.Offset), int(r.Len)))
+		if err := p.addTo(into, int(r.Offset), int(r.Len)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

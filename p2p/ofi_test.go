@@ -68,6 +68,7 @@ func init() {
 		_ = os.Setenv("HALYARD_NIC", "lo") // a real NIC would carry the tests off the machine
 	}
 	withOFI, nicServes = addOFI, inGuest
+	grantSetups = append(grantSetups, rdma)
 }
 
 // loadOFI keeps what the library holds for good from being taken for a leak.

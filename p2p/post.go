@@ -38,7 +38,8 @@ type run struct {
 	cursor  cursor
 	framing bool // the data goes in frames, and may begin
 	// signalMemory is set if the signal can be raised directly.
-	signalMemory transport.RemoteMemory
+	signalMemory  transport.RemoteMemory
+	signalScatter *wire.Scatter
 
 	// pending counts frames, and the set-up, direct copy or Cancel that is under way.
 	// Each ends in a call of answered, and the last one finishes the transfer.

@@ -72,8 +72,9 @@ func (p *Peer) Route(ctx context.Context, local *Region, remote Key) (Route, err
 // route is a Route for all local memory of one kind.
 type route struct {
 	Route
-	kind   localKind
-	remote transport.RemoteMemory // nil unless the path is direct
+	kind    localKind
+	remote  transport.RemoteMemory // nil unless the path is direct
+	scatter *wire.Scatter
 }
 
 type localKind struct {
@@ -93,6 +94,7 @@ type keyImport struct {
 	importedKey transport.ImportedKey
 	whyNot      string
 	err         error
+	scatter     *wire.Scatter // of importedKey
 
 	routes []route // under the link's importsMu
 }
@@ -136,6 +138,10 @@ func (b *keyImport) takeOffer(note []byte) error {
 		err = b.link.direct.ImportMemory(offer.Memory)
 	}
 	b.whyNot = offer.WhyNot
+	if err == nil && offer.Scattered != nil {
+		offer.Key = offer.Scattered.Around
+		b.scatter, err = wire.ParseScatter(offer.Scattered.Ranges)
+	}
 	if err == nil && offer.Key != nil {
 		b.importedKey, err = b.link.direct.ImportKey(offer.Key)
 	}
@@ -172,7 +178,7 @@ func (b *keyImport) route(ctx context.Context, local device.Span) (route, error)
 	if b.err != nil {
 		return route{}, b.err
 	}
-	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, kind: kindOf(local)}
+	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, kind: kindOf(local), scatter: b.scatter}
 	if b.importedKey != nil {
 		found.remote, found.Path, found.Reason = b.importedKey.Open(local)
 	}

@@ -85,8 +85,11 @@ func (e *Engine) effectsOf(from *Peer, in *wire.Frame) (fx effects, err error) {
 	if err := fx.signal.allows(true, in.Signal.Offset, signalSize); err != nil {
 		return fx, err
 	}
-	fx.offset, fx.add = int(in.Signal.Offset), in.Signal.Len
-	_, err = transport.Word(fx.signal.span, fx.offset)
+	fx.add = in.Signal.Len
+	fx.offset, err = placeSignal(fx.signal.scatter, int(in.Signal.Offset))
+	if err == nil {
+		_, err = transport.Word(fx.signal.span, fx.offset)
+	}
 	return fx, err
 }
 

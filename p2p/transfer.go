@@ -55,8 +55,10 @@ type pair struct {
 	pairName
 	local device.Span
 	end   int // of the furthest remote range
+	size  int // of its pieces
 
 	remote  transport.RemoteMemory // on a direct path
+	scatter *wire.Scatter          // of remote
 	nic     transport.Local        // on RDMA
 	entered bool
 }
@@ -137,6 +139,7 @@ func (pl *plan) add(peer *Peer, op Op, p *Piece) error {
 	}
 	next := piece{pl.pairOf(pairName{p.Local, p.Remote.key.ID}), p.LocalOffset, p.RemoteOffset, p.Len}
 	pl.size, pl.pairs[next.pair].end = pl.size+p.Len, max(pl.pairs[next.pair].end, p.RemoteOffset+p.Len)
+	pl.pairs[next.pair].size += p.Len
 	if n := len(pl.pieces); n > 0 && pl.pieces[n-1].joins(next) {
 		pl.pieces[n-1].size += next.size
 	} else {

@@ -127,6 +127,14 @@ type Offer struct {
 	Key    []byte `json:"key,omitempty"`
 	// WhyNot says why the key, though sound, gives no direct access.
 	WhyNot string `json:"why_not,omitempty"`
+	// Scattered stands in for Key, so that an engine which does not know it uses frames.
+	Scattered *ScatteredOffer `json:"scattered,omitempty"`
+}
+
+// ScatteredOffer is the offer of the memory around a key's ranges, and their [Scatter].
+type ScatteredOffer struct {
+	Around []byte `json:"around"`
+	Ranges []byte `json:"ranges"`
 }
 
 // layout is the lengths in a header.

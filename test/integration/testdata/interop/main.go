@@ -7,9 +7,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"log"
 	"os"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/halyard/halyard/device"
@@ -53,7 +56,7 @@ func register(engine *p2p.Engine, name string, memory []byte) *p2p.Region {
 }
 
 func serve(ctx context.Context, engine *p2p.Engine) {
-	register(engine, "pool", make([]byte, size))
+	pool := register(engine, "pool", make([]byte, size))
 	check(register(engine, "closed", make([]byte, 1)).Close())
 	fmt.Printf("%s %x\n", engine.Address(), engine.Metadata())
 	room := device.SpanOf(make([]byte, size))
@@ -62,11 +65,29 @@ func serve(ctx context.Context, engine *p2p.Engine) {
 		got = must(engine.Recv(ctx, nil, echoed, room))
 		check(got.From.Send(ctx, echoed, room.Slice(0, got.Len)))
 	}
+	client := engine.Peers()[0]
+	check(client.Notify(ctx, must(grantSwapped(pool, client).MarshalBinary())))
 	time.Sleep(3 * time.Second / 2) // for the client to fill the window, and to ask for signs of life
 	for range burst {
 		must(engine.Recv(ctx, nil, counted, room))
 	}
 	must(engine.Notifications().Wait(ctx))
+}
+
+// grantSwapped returns a key to the region's second half and then its first, or in a release
+// that has no such grant the region's own. The type of a range is known only by reflection.
+func grantSwapped(region *p2p.Region, to *p2p.Peer) p2p.Key {
+	grant := reflect.ValueOf(region).MethodByName("GrantRanges")
+	if !grant.IsValid() {
+		return region.Key()
+	}
+	ranges := reflect.New(grant.Type().In(1))
+	check(json.Unmarshal(fmt.Appendf(nil, `[{"Offset": %d, "Len": %[1]d}, {"Len": %[1]d}]`, size/2), ranges.Interface()))
+	results := grant.Call([]reflect.Value{reflect.ValueOf(to), ranges.Elem(), reflect.ValueOf(p2p.ReadWrite)})
+	if !results[1].IsNil() {
+		log.Panic(results[1])
+	}
+	return results[0].Interface().(*p2p.Grant).Key()
 }
 
 func ask(ctx context.Context, engine *p2p.Engine, address string, metadata []byte) {
@@ -82,13 +103,24 @@ func ask(ctx context.Context, engine *p2p.Engine, address string, metadata []byt
 		clear(back)
 	}
 	pool := must(peer.Key("pool"))
-	check(peer.Write(ctx, p2p.Piece{Local: register(engine, "out", content), Remote: pool, Len: size}))
-	check(peer.Read(ctx, p2p.Piece{Local: register(engine, "in", back), Remote: pool, Len: size}))
+	out, in := register(engine, "out", content), register(engine, "in", back)
+	check(peer.Write(ctx, p2p.Piece{Local: out, Remote: pool, Len: size}))
+	check(peer.Read(ctx, p2p.Piece{Local: in, Remote: pool, Len: size}))
 	same("a transfer", size)
 	for _, length := range []int{8, 32 << 10, 33 << 10, size, 0} {
 		check(peer.Send(ctx, echoed, device.SpanOf(content[:length])))
 		must(engine.Recv(ctx, peer, echoed, device.SpanOf(back)))
 		same("a message", length)
+	}
+	var granted p2p.Key
+	check(granted.UnmarshalBinary(must(engine.Notifications().Wait(ctx)).Data))
+	for range 2 { // the second time, the key has been offered already
+		check(peer.Write(ctx, p2p.Piece{Local: out, Remote: granted, Len: size}))
+		check(peer.Read(ctx, p2p.Piece{Local: in, Remote: pool, Len: size}))
+		if granted != pool {
+			copy(back, slices.Concat(back[size/2:], back[:size/2]))
+		}
+		same("a write through a grant", size)
 	}
 	sent := engine.NewCounter()
 	for range burst {
