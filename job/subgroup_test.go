@@ -15,7 +15,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/ccl"
+	_ "github.com/halyard/halyard/ccl/host"
+	_ "github.com/halyard/halyard/ccl/hybrid"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/cluster/health"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/job"
 )
@@ -198,4 +204,24 @@ func TestSubgroupNeedsNoOtherRankAndNamesADeadMember(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestASurveyShowsACommunicatorOfASubgroup(t *testing.T) {
+	inBothLayouts(t, 3, func(t *testing.T, groups []*job.Group) {
+		dev, ranks := testutil.Open(t, host.Driver(), 0), []int{2, 1}
+		subs, comms := make([]*job.Group, 2), make([]*ccl.Comm, 2)
+		testutil.All(t, 2, func(i int) (err error) {
+			subs[i], err = groups[ranks[i]].Subgroup(t.Context(), "pair", ranks)
+			if err == nil {
+				comms[i], err = ccl.New(t.Context(), subs[i], dev, ccl.Options{})
+			}
+			return err
+		})
+		surveys := testutil.Must(health.SurveyAll(t.Context(), groups[0].Name(), []string{recorder.CallsHandler}, nil))(t)
+		require.Len(t, surveys, 1)
+		for _, rank := range ranks {
+			assert.True(t, slices.ContainsFunc(surveys[0].Ranks[rank].Answers, func(a health.Answer) bool { return slices.Equal(a.IDs, ranks) }), "rank %d", rank)
+		}
+		testutil.All(t, 2, func(i int) error { return errors.Join(comms[i].Close(), subs[i].Close()) })
+	})
 }
