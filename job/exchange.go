@@ -101,7 +101,7 @@ func (g *Group) roundTrip(ctx context.Context, round uint64, write func() error,
 		cause := context.Cause(ctx)
 		starved := errors.Is(cause, errs.ErrOutOfMemory) && !errors.Is(cause, errs.ErrAborted) // an abort may be another rank's
 		withdrawal := request{Round: round, GiveUp: cause.Error(), Starved: starved}
-		if lost, ok := errors.AsType[lostMember](cause); ok {
+		if lost, ok := errors.AsType[lostMemberError](cause); ok {
 			withdrawal.Lost, withdrawal.Failure = lost.index, remoteerr.Pack(lost.error)
 		}
 		_ = send(g.conn, withdrawal, nil)

@@ -183,7 +183,7 @@ func (f *forming) interrupted(ctx context.Context, rank int, err error) error {
 	if closed := f.parent.life.Err(); closed != nil {
 		return closed
 	}
-	if lost, ok := errors.AsType[lostMember](context.Cause(ctx)); ok {
+	if lost, ok := errors.AsType[lostMemberError](context.Cause(ctx)); ok {
 		rank, err = f.members[lost.index], lost.error
 	}
 	return f.parent.view().Blame(rank, err)
@@ -212,8 +212,8 @@ func (f *forming) inParent(indexes []int) (ranks []int) {
 	return ranks
 }
 
-// lostMember is why a member gives up, if another is gone.
-type lostMember struct {
+// lostMemberError is why a member gives up, if another is gone.
+type lostMemberError struct {
 	error
 	index int // in the list
 }
@@ -234,7 +234,7 @@ func (f *forming) check() error {
 	}
 	view := f.parent.view()
 	if err := view.Cause(f.parent.rank); err != nil {
-		return lostMember{err, slices.Index(f.members, f.parent.rank)}
+		return lostMemberError{err, slices.Index(f.members, f.parent.rank)}
 	}
 	var left error
 	for _, rank := range view.Suspects() {
@@ -242,9 +242,9 @@ func (f *forming) check() error {
 		switch {
 		case err == nil || index < 0:
 		case !view.IsLeaving(rank):
-			return lostMember{err, index}
+			return lostMemberError{err, index}
 		case left == nil:
-			left = lostMember{err, index}
+			left = lostMemberError{err, index}
 		}
 	}
 	return left
@@ -262,7 +262,7 @@ func (f *forming) probe(ctx context.Context) error {
 		index = (index + 1) % len(f.members)
 		err := f.parent.view().Ask(ctx, f.members[index], offerHandler, f.key, new(offer))
 		if errors.Is(err, health.ErrRefused) {
-			return cmp.Or[error](f.check(), lostMember{health.ErrDied, index})
+			return cmp.Or[error](f.check(), lostMemberError{health.ErrDied, index})
 		}
 	}
 }

@@ -3,6 +3,7 @@ package p2p
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -83,14 +84,39 @@ func (r *Region) checkRanges(ranges []Range, access Access) (around Range, err e
 }
 
 func checkDisjoint(ranges []Range) error {
-	sorted := slices.DeleteFunc(slices.Clone(ranges), func(part Range) bool { return part.Len == 0 })
-	slices.SortFunc(sorted, func(a, b Range) int { return a.Offset - b.Offset })
+	sorted := sortByOffset(slices.DeleteFunc(slices.Clone(ranges), func(part Range) bool { return part.Len == 0 }))
 	for i := 1; i < len(sorted); i++ {
 		if a, b := sorted[i-1], sorted[i]; a.Offset+a.Len > b.Offset {
 			return invalid("the ranges of %d bytes at offset %d and of %d at %d overlap, which they may only in a read-only grant", a.Len, a.Offset, b.Len, b.Offset)
 		}
 	}
 	return nil
+}
+
+// sortByOffset overwrites the slice. It is a radix sort, since comparing took most of a grant's time.
+func sortByOffset(ranges []Range) []Range {
+	used := 0
+	for _, part := range ranges {
+		used |= part.Offset
+	}
+	spare := make([]Range, len(ranges))
+	for shift := bits.TrailingZeros(uint(used)); used>>shift != 0; shift += 8 {
+		var next [256]int
+		for _, part := range ranges {
+			next[byte(part.Offset>>shift)]++
+		}
+		at := 0
+		for digit, count := range &next {
+			next[digit], at = at, at+count
+		}
+		for _, part := range ranges {
+			place := &next[byte(part.Offset>>shift)]
+			spare[*place] = part
+			*place++
+		}
+		ranges, spare = spare, ranges
+	}
+	return ranges
 }
 
 // scatterOf returns nil for ranges that make up one.

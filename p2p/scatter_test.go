@@ -97,11 +97,13 @@ func TestBadRangesAreNotGranted(t *testing.T) {
 	pool, holder := r.to.zeros(kib), r.to.add(r.from)
 	for text, ranges := range map[string][]p2p.Range{
 		"range 1: 25 bytes at offset 1000 are outside": {{0, 8}, {1000, 25}},
-		"at offset -1":                        {{-1, 8}},
-		"-8 bytes":                            {{16, -8}},
-		"are outside the region of 1024":      {{math.MaxInt, math.MaxInt}},
-		"at offset 0 and of 1 at 99 overlap":  {{99, 1}, {500, 8}, {50, 0}, {0, 100}},
-		"131073 ranges are over the limit of": make([]p2p.Range, p2p.MaxGrantRanges+1),
+		"and of 2 at 769 overlap":                      {{769, 2}, {513, 1}, {1, 2}, {767, 3}, {258, 9}},
+		"at offset 0 and of 4 at 0":                    {{0, 4}, {0, 4}},
+		"at offset -1":                                 {{-1, 8}},
+		"-8 bytes":                                     {{16, -8}},
+		"are outside the region of 1024":               {{math.MaxInt, math.MaxInt}},
+		"at offset 0 and of 1 at 99 overlap":           {{99, 1}, {500, 8}, {50, 0}, {0, 100}},
+		"131073 ranges are over the limit of":          make([]p2p.Range, p2p.MaxGrantRanges+1),
 	} {
 		testutil.Refused(t, testutil.Failure(pool.GrantRanges(holder, ranges, p2p.ReadWrite)), errs.ErrInvalidArgument, text)
 	}
@@ -143,7 +145,8 @@ func TestAGrantOfTheMostRanges(t *testing.T) {
 }
 
 // BenchmarkGrants writes 4,000 scattered pages of 4 KiB: through the region's key, through one
-// grant of them all, and through a grant for each. Granting and revoking count. Both engines are in this process.
+// grant of them all, and through a grant for each. It gives
+// medians, with granting and revoking. Both engines are in this process.
 func BenchmarkGrants(b *testing.B) {
 	const count, page = 4000, 4 * kib
 	for _, s := range grantSetups {
@@ -187,16 +190,18 @@ func BenchmarkGrants(b *testing.B) {
 				require.NoError(b, err)
 				grants = grants[:0]
 			}
-			for _, way := range ways {
-				write(way.place)
-				spent := make([]time.Duration, b.N)
-				for i := range spent {
+			spent := make([][]time.Duration, len(ways))
+			for b.Loop() {
+				for i, way := range ways {
+					write(way.place) // takes the after-effects of the way before
 					start := time.Now()
 					write(way.place)
-					spent[i] = time.Since(start)
+					spent[i] = append(spent[i], time.Since(start))
 				}
-				slices.Sort(spent)
-				b.ReportMetric(spent[b.N/2].Seconds()*1000, way.unit)
+			}
+			for i, way := range ways {
+				slices.Sort(spent[i])
+				b.ReportMetric(spent[i][b.N/2].Seconds()*1000, way.unit)
 			}
 			b.ReportMetric(0, "ns/op")
 		})
