@@ -132,6 +132,11 @@ func TestShortPiecesOfAnUnknownVendorAreStaged(t *testing.T) {
 			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 			holds(t, target.Span(), random(1, size))
 		}
+		// One long piece is cut into short ones.
+		ranges, pool := []p2p.Range{{16 * kib, 8 * kib}, {0, 1}, {4 * kib, 8*kib - 1}}, r.to.zeros(32*kib)
+		key := testutil.Must(pool.GrantRanges(r.to.add(r.from), ranges, p2p.ReadWrite))(t).Key()
+		require.NoError(t, r.peer.Write(testContext(t), whole(r.from.holding(random(1, 16*kib)), key)))
+		holds(t, pool.Span(), spread(random(1, 16*kib), ranges, 32*kib))
 	})
 }
 

@@ -39,9 +39,13 @@ func TestAScatteredGrantIsOneDenseRange(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		const size = 3 * mib
 		ctx, holder := testContext(t), r.to.add(r.from)
+		pages := 5000 // more than one chunk
+		if nicServes {
+			pages = 200 // emulation is slow
+		}
 		for _, ranges := range [][]p2p.Range{
 			{{2*mib - 7, mib + 7}, {9, 0}, {5000, 3}, {5003, 9001}, {77, 1}, {20_000, 70_001}},
-			pagesOf(size/512, 5000, 512),
+			pagesOf(size/512, pages, 512),
 			{{size, 0}, {100, 28}, {128, 72}},
 		} {
 			pool := r.to.register(r.to.alloc(size), p2p.Private)
