@@ -53,6 +53,7 @@ func deviceCases() []testCase {
 		{name: "device/goroutines", run: useDevicesConcurrently},
 
 		{name: "memory/alloc", run: allocEveryKind},
+		{name: "memory/empty", run: useEmptyBuffers},
 		{name: "memory/exhausted", run: allocTooMuch},
 		{name: "memory/managed", run: shareManagedMemory, needs: needs{device.CapManagedMemory}},
 		{name: "memory/foreign", run: wrapForeignMemory},
@@ -68,6 +69,7 @@ func deviceCases() []testCase {
 
 		{name: "stream/asynchronous", run: streamDefersWork},
 		{name: "stream/order", run: streamKeepsOrder},
+		{name: "stream/priority", run: usePriorityStream},
 		{name: "stream/host-function", run: hostFunctionsRunInOrder},
 		{name: "stream/failure", run: streamFailsAlone},
 		{name: "stream/busy-close", run: closeWaitsForWork},
@@ -130,10 +132,15 @@ func collectiveCases() []testCase {
 	}
 	return append(cases, []testCase{
 		{name: "ccl/fp8", run: reduceFP8, needs: with(ccl.CapFP8), ranks: maxRanks},
+		{name: "ccl/bool", run: tryBool, needs: library, ranks: 3},
+		{name: "ccl/int16", run: reduceInt16, needs: with(ccl.CapInt16), ranks: 3},
+		{name: "ccl/bitwise", run: reduceBitwise, needs: with(ccl.CapBitwise), ranks: 3},
+		{name: "ccl/pre-multiply", run: preMultiply, needs: with(ccl.CapPreMultiply), ranks: 3},
 		{name: "ccl/average", run: averageExtremes, needs: library, ranks: 3},
 		{name: "ccl/lone-average", run: averageAlone, needs: library},
 		{name: "ccl/odd-team", run: tryOddTeam, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/uneven-parts", run: exchangeUnevenParts, needs: library, ranks: 3},
+		{name: "ccl/uneven-counts", run: tryUnevenCounts, needs: library, ranks: 3},
 		{name: "ccl/barrier", run: barrierHoldsEveryRank, needs: library, ranks: 3},
 		{name: "ccl/messages", run: passMessages, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/group", run: runGroups, needs: library, ranks: 3},

@@ -1,12 +1,14 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/verify/workload"
 )
 
@@ -124,6 +126,55 @@ func exchangeUnevenParts(r *rank) {
 		r.resume(release, stream)
 		r.expectContent(recv, want, "parts of uneven size")
 	}
+}
+
+// tryUnevenCounts has parts that are empty, lie in reverse and leave gaps.
+func tryUnevenCounts(r *rank) {
+	const slot = 1024
+	comm, size := r.comm(), r.size*slot
+	parts := make([]ccl.Part, r.size)
+	for peer := range parts {
+		parts[peer] = ccl.Part{Offset: (r.size-1-peer)*slot + 3, Count: (peer + 2) % 3 * 211}
+	}
+	mine, input := parts[r.number], pattern(r.number, size)
+	whole, apart := r.alloc(device.DeviceMemory, size), r.alloc(device.DeviceMemory, mine.Count)
+	gathered := filled(guardValue, size)
+	for peer, part := range parts {
+		copy(gathered[part.Offset:], pattern(peer, size)[:part.Count])
+	}
+	for _, stream := range []*device.Stream{nil, r.stream()} {
+		for _, own := range []device.Span{apart, whole.Slice(mine.Offset, mine.Count)} {
+			r.write(whole, filled(guardValue, size))
+			r.write(own, input[:mine.Count])
+			check(comm.AllGatherV(r.ctx, own, whole, parts, ccl.Uint8, stream))
+			r.expectAfter(stream, whole, gathered, "an all-gather of uneven counts")
+			r.write(whole, input)
+			check(comm.ReduceScatterV(r.ctx, whole, parts, own, ccl.Uint8, ccl.Sum, stream))
+			r.expectAfter(stream, own, r.sumOfPatterns(size)[mine.Offset:][:mine.Count], "a reduce-scatter of uneven counts")
+		}
+	}
+	parts = ccl.PartsOf(slices.Repeat([]int{1}, r.size))
+	if r.number == 1 {
+		parts[0].Count = 0
+	}
+	r.barrier()
+	if r.size > 2 {
+		err := comm.AllGatherV(r.ctx, whole.Slice(r.number, 1), whole, parts, ccl.Uint8, nil)
+		if err == nil { // between machines, a library may get a call before it is compared
+			err = comm.Barrier(r.ctx, nil)
+		}
+		expectClass(err, errs.ErrInvalidArgument, "an all-gather whose counts differ")
+		named, ok := errors.AsType[*errs.RankError](err)
+		expect(ok && named.Rank == 1, "the error does not name rank 1, whose counts differ: %v", err)
+	}
+}
+
+// expectAfter is expectResult for a stream that may be nil.
+func (r *rank) expectAfter(stream *device.Stream, span device.Span, want []byte, what string) {
+	if stream != nil {
+		check(stream.Wait(r.ctx))
+	}
+	r.expectContent(span, want, what)
 }
 
 func barrierHoldsEveryRank(r *rank) {

@@ -16,7 +16,7 @@ import (
 // CapCollectives stands in [Options.Require] for the backend's collective library as a whole.
 const CapCollectives device.Capability = "collectives"
 
-var libraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapSafeAbort}
+var libraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapInt16, ccl.CapBitwise, ccl.CapPreMultiply, ccl.CapSafeAbort}
 
 func isOfLibrary(c device.Capability) bool {
 	return c == CapCollectives || slices.Contains(libraryCapabilities, c)

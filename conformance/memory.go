@@ -32,6 +32,16 @@ func allocEveryKind(r *rank) {
 	}
 }
 
+func useEmptyBuffers(r *rank) {
+	stream := r.stream()
+	for _, kind := range r.kinds() {
+		allocated, wrapped := keep(r, must(r.dev.Alloc(kind, 0))).Span(), keep(r, must(r.dev.WrapPointer(kind, 0, 0))).Span()
+		expect(allocated.Len() == 0 && wrapped.Len() == 0, "empty %s memory has %d and %d bytes", kind, allocated.Len(), wrapped.Len())
+		check(errors.Join(r.dev.Copy(allocated, wrapped), r.dev.Fill(allocated, 1), stream.Copy(wrapped, allocated), stream.Fill(wrapped, 1)))
+	}
+	check(stream.Wait(r.ctx))
+}
+
 func allocTooMuch(r *rank) {
 	const beyondAnyDevice = 1 << 46
 	_, err := r.dev.Alloc(device.DeviceMemory, beyondAnyDevice)

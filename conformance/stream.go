@@ -52,6 +52,20 @@ func streamKeepsOrder(r *rank) {
 	expectBytes(view, want, "copies and fills that depend on their order")
 }
 
+// usePriorityStream opens the backend itself, since the injector passes on no priority.
+func usePriorityStream(r *rank) {
+	r.dev = keep(r, must(device.OpenDriver(r.backend, r.dev.Info().Index, device.Options{})))
+	data := pattern(1, block)
+	src := r.allocWith(device.DeviceMemory, data)
+	copied, view := r.pinned(block)
+	stream := keep(r, must(r.dev.NewStreamWith(device.StreamOptions{HighPriority: true})))
+	release := stall(stream)
+	check(stream.Copy(copied, src))
+	expectPending(stream, "a stalled stream of high priority")
+	r.resume(release, stream)
+	expectBytes(view, data, "a copy on a stream of high priority")
+}
+
 func hostFunctionsRunInOrder(r *rank) {
 	const steps = 32
 	word, view := r.pinned(1)

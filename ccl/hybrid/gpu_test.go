@@ -301,3 +301,5 @@ func TestTheRoutesOfGPUs(t *testing.T) {
 		assert.Contains(t, route.Reason, "device memory goes through the host, since rank 0 has no RDMA")
 	}
 }
+
+func TestOperatorsThatGPULibrariesLack(t *testing.T) { onOneQueue(t, checkOperators, "CCM", "MMa") }

@@ -22,7 +22,7 @@ func (c *comm) islandReduces() bool {
 	case !isDelicate(call):
 		return true
 	case call.Op >= driver.BitAnd || call.Type == driver.Int16 && call.Op != driver.Avg:
-		return (call.Op < driver.BitAnd || c.island.Supports(ccl.CapBitwise).Supported) && (call.Type != driver.Int16 || c.island.Supports(ccl.CapInt16).Supported)
+		return (call.Op < driver.BitAnd || c.islandHas(ccl.CapBitwise)) && (call.Type != driver.Int16 || c.islandHas(ccl.CapInt16))
 	case call.Op == driver.Max || call.Op == driver.Min:
 		return c.gpu == nil
 	case call.Op == driver.Avg: // it scales each term, which is exact only by a power of two

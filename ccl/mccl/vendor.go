@@ -50,6 +50,7 @@ func refuseOtherVendor(file *dl.Library) string {
 func constants() gpuccl.Constants {
 	c := gpuccl.Constants{Off: map[gpuccl.Feature]string{
 		gpuccl.NonBlocking: "MCCL's communicators are blocking ones here: its headers differ on how to ask for others",
+		gpuccl.ScaledSums:  "no pre-multiplied sum is known in MCCL",
 		driver.CapFP8:      "no 8-bit float types are known in MCCL",
 	}}
 	numbers := gpu.VendorOf(maca.Driver()).Shim.Open()

@@ -36,11 +36,11 @@ func TestSimulatedCollectives(t *testing.T) {
 		ranks           int
 		skipped         []string
 	}{
-		"nccl": {cuda.Driver(), "HALYARD_SIM_NCCL_VERSION", "23203", "2.32.3", 4, nil},
-		"mccl": {maca.Driver(), "HALYARD_SIM_MCCL_VERSION", "23004", "2.30.4", 4, []string{"ccl/fp8", "ccl/cancel-first-call"}},
+		"nccl": {cuda.Driver(), "HALYARD_SIM_NCCL_VERSION", "23203", "2.32.3", 4, []string{"ccl/int16", "ccl/bitwise"}},
+		"mccl": {maca.Driver(), "HALYARD_SIM_MCCL_VERSION", "23004", "2.30.4", 4, []string{"ccl/fp8", "ccl/int16", "ccl/bitwise", "ccl/pre-multiply", "ccl/cancel-first-call"}},
 		"nccl on one GPU": {
 			cuda.Driver(), "HALYARD_SIM_DEVICES", "1", "2.32.3", 1,
-			[]string{"ccl/odd-team", "ccl/messages", "ccl/one-process", "ccl/mismatch", "ccl/late-rank", "ccl/cancel", "ccl/cancel-first-call", "ccl/dead-rank"},
+			[]string{"ccl/int16", "ccl/bitwise", "ccl/odd-team", "ccl/messages", "ccl/one-process", "ccl/mismatch", "ccl/late-rank", "ccl/cancel", "ccl/cancel-first-call", "ccl/dead-rank"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

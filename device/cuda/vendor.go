@@ -80,9 +80,11 @@ var symbols = gpu.Prefixed("cu", gpu.Symbols{
 		"destroy_event":       "EventDestroy_v2",
 	},
 	gpu.Optional: {
-		"copy_batch":         "MemcpyBatchAsync_v2",
-		"copy_batch_indexed": "MemcpyBatchAsync",
-		"parameter_info":     "FuncGetParamInfo",
+		"copy_batch":             "MemcpyBatchAsync_v2",
+		"copy_batch_indexed":     "MemcpyBatchAsync",
+		"parameter_info":         "FuncGetParamInfo",
+		"priority_range":         "CtxGetStreamPriorityRange",
+		"create_priority_stream": "StreamCreateWithPriority",
 	},
 	driver.CapManagedMemory: {"alloc_managed": "MemAllocManaged"},
 	driver.CapHostRegister: {

@@ -199,6 +199,12 @@ API(cuIpcOpenMemHandle_v2, 11010, CONTEXT, (address_t *out, struct ipc_token tok
 API(cuIpcCloseMemHandle, 0, CONTEXT | WAITS_AFTER, (address_t address), ipc_close(address))
 
 API(cuStreamCreate, 0, CONTEXT, (void **out, unsigned flags), GIVEN(flags <= STREAM_NON_BLOCKING, stream_create(out, !flags)))
+// Priorities change no order here. Only raised ones in range are simulated: the real driver takes any, which would hide a mistake.
+enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
+API(cuCtxGetStreamPriorityRange, 0, CONTEXT, (int *least, int *greatest),
+	GIVEN(least && greatest, (*least = LEAST_PRIORITY, *greatest = GREATEST_PRIORITY, OK)))
+API(cuStreamCreateWithPriority, 0, CONTEXT, (void **out, unsigned flags, int priority),
+	GIVEN(flags <= STREAM_NON_BLOCKING && priority >= GREATEST_PRIORITY && priority < LEAST_PRIORITY, stream_create(out, !flags)))
 API(cuStreamDestroy_v2, 0, CONTEXT, (void *stream), stream_destroy(stream_of(stream)))
 API(cuStreamSynchronize, 0, CONTEXT, (void *stream), stream_synchronize(stream_of(stream)))
 API(cuStreamWaitEvent, 0, CONTEXT, (void *stream, void *event, unsigned flags),

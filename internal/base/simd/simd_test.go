@@ -67,7 +67,7 @@ func TestReducePanicsOnMisuse(t *testing.T) {
 	assert.Panics(t, func() { Reduce(nil, one, 1, Int8, Sum, 0) })
 	assert.Panics(t, func() { Reduce(one, nil, 1, Int8, Sum, 0) })
 	assert.Panics(t, func() { Reduce(one, one, 1, BFloat16+1, Sum, 0) })
-	assert.Panics(t, func() { Reduce(one, one, 1, Int8, Avg+1, 0) })
+	assert.Panics(t, func() { Reduce(one, one, 1, Int8, BitXor+1, 0) })
 }
 
 func TestCopy(t *testing.T) {

@@ -86,6 +86,8 @@ enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY
 	X(fill, (hy_address dst, unsigned char value, size_t size, hy_handle stream), (dst, value, size, stream)) \
 	X(fill_int, (hy_address dst, int value, size_t size, hy_handle stream), (dst, value, size, stream)) \
 	X(create_stream, (hy_handle *stream, unsigned flags), (stream, flags)) \
+	X(priority_range, (int *least, int *greatest), (least, greatest)) \
+	X(create_priority_stream, (hy_handle *stream, unsigned flags, int priority), (stream, flags, priority)) \
 	X(destroy_stream, (hy_handle stream), (stream)) \
 	X(synchronize_stream, (hy_handle stream), (stream)) \
 	X(host_function, (hy_handle stream, uintptr_t function, uintptr_t argument), (stream, function, argument)) \

@@ -24,6 +24,19 @@ func (d *device) NewStream() (driver.Stream, error) {
 	return driver.Stream(s), err
 }
 
+func (d *device) NewHighPriorityStream() (driver.Stream, error) {
+	if d.api.priority_range == nil || d.api.create_priority_stream == nil {
+		return d.NewStream()
+	}
+	var least, greatest C.int
+	if err := d.check("priority_range", C.hy_priority_range(d.caller, &least, &greatest)); err != nil {
+		return 0, err
+	}
+	var s C.hy_handle
+	err := d.check("create_priority_stream", C.hy_create_priority_stream(d.caller, &s, C.HY_STREAM_NON_BLOCKING, greatest))
+	return driver.Stream(s), err
+}
+
 func (d *device) DestroyStream(s driver.Stream) error {
 	return d.check("destroy_stream", C.hy_destroy_stream(d.caller, handle(s)))
 }

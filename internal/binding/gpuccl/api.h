@@ -31,6 +31,8 @@ enum { HY_CCL_SCALAR_ON_HOST = 1 };
 	X(async_error, (hy_handle comm, int *code), ()) \
 	X(group_start, (void), ()) \
 	X(group_end, (void), ()) \
+	X(make_scaled_sum, (int *op, void *scalar, int type, int residence, hy_handle comm), ()) \
+	X(destroy_op, (int op, hy_handle comm), ()) \
 	X(all_reduce, (hy_address send, hy_address recv, size_t count, int type, int op, hy_handle comm, hy_handle stream), ()) \
 	X(reduce, (hy_address send, hy_address recv, size_t count, int type, int op, int root, hy_handle comm, hy_handle stream), ()) \
 	X(reduce_scatter, (hy_address send, hy_address recv, size_t count, int type, int op, hy_handle comm, hy_handle stream), ()) \
@@ -50,7 +52,6 @@ enum { HY_CCL_SCALAR_ON_HOST = 1 };
 	X(finalize, (hy_handle comm), (comm)) \
 	X(destroy, (hy_handle comm), (comm)) \
 	X(abort, (hy_handle comm), (comm)) \
-	X(make_scaled_sum, (int *op, void *scalar, int type, int residence, hy_handle comm), (op, scalar, type, residence, comm)) \
 	X(mem_alloc, (hy_address *address, size_t size), (address, size)) \
 	X(mem_free, (hy_address address), (address)) \
 	X(register_buffer, (hy_handle comm, hy_address address, size_t size, hy_handle *handle), (comm, address, size, handle)) \

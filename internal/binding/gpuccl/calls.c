@@ -98,10 +98,20 @@ static int issue(hy_call_context *cc, const hy_step *s, hy_handle stream) {
 	__builtin_unreachable();
 }
 
+// An operator may be destroyed once its last call has returned. That is done within a
+// group, where no call leaves the communicator in progress.
+static int issue_scaled(hy_call_context *cc, hy_step step, hy_handle stream) {
+	int code = CALL(make_scaled_sum, &step.op, &step.scalar, step.datatype, HY_CCL_SCALAR_ON_HOST, cc->comm);
+	if (is_failure(code)) return code;
+	code = issue(cc, &step, stream);
+	return is_failure(code) ? code : CALL(destroy_op, step.op, cc->comm); // else the abort frees it
+}
+
 static int issue_group(hy_call_context *cc, const hy_step *steps, size_t count, hy_handle stream) {
 	int code = record_error(cc, "group_start", cc->api.group_start());
 	if (is_failure(code)) return code;
-	for (size_t i = 0; i < count && !is_failure(code); i++) code = issue(cc, &steps[i], stream);
+	for (size_t i = 0; i < count && !is_failure(code); i++)
+		code = steps[i].op == HY_SCALED_SUM ? issue_scaled(cc, steps[i], stream) : issue(cc, &steps[i], stream);
 	int ended = cc->api.group_end(); // even after a failure: the group belongs to the thread
 	return is_failure(code) ? code : record_error(cc, "group_end", ended);
 }
@@ -125,7 +135,7 @@ static int run(hy_call_context *cc, const hy_step *steps, size_t count, hy_queue
 	int code = queue.follow ? DRIVER(wait_event, queue.stream, queue.follow, 0) : 0;
 	if (!code && queue.before) code = DRIVER(record_event, queue.before, queue.stream);
 	if (code) return code;
-	code = count == 1 ? issue(cc, steps, queue.stream) : issue_group(cc, steps, count, queue.stream);
+	code = count == 1 && steps->op != HY_SCALED_SUM ? issue(cc, steps, queue.stream) : issue_group(cc, steps, count, queue.stream);
 	if (code == HY_CCL_IN_PROGRESS) {
 		// The library's thread may be waiting for this very core.
 		for (int64_t limit = now() + BRIEF_POLL_NS; (code = state(cc)) == HY_CCL_IN_PROGRESS && now() < limit;) sched_yield();

@@ -28,11 +28,15 @@ typedef enum {
 	HY_GATHER, HY_SCATTER, HY_ALL_TO_ALL, HY_SEND, HY_RECV,
 } hy_step_kind;
 
+// The operator of a step that multiplies this rank's input by its scalar, and then sums.
+enum { HY_SCALED_SUM = -1 };
+
 typedef struct {
 	hy_step_kind kind;
 	int datatype, op, peer;
 	hy_address send, recv;
 	size_t count;
+	uint64_t scalar; // of the datatype, in the low bytes
 } hy_step;
 
 // Where steps are queued. The event is recorded behind them once the library has

@@ -89,6 +89,8 @@ func load(vendor Vendor) (*library, error) {
 	if err := l.readVersion(); err != nil {
 		return nil, err
 	}
+	l.support[driver.CapInt16] = device.Support{Reason: l.title() + " has no 16-bit integers, so they are only moved"}
+	l.support[driver.CapBitwise] = device.Support{Reason: l.title() + " has no bitwise operators"}
 	for feature, reason := range l.constants.Off {
 		l.support[feature] = device.Support{Reason: reason}
 	}

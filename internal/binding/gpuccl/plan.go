@@ -31,7 +31,6 @@ type planner struct {
 	rank, ranks int
 	exchanges   bool // every rank's library has all-to-all, gather and scatter
 	scalesLate  bool
-	scaledSums  [driver.Float8E5M2 + 1]C.int // by type; 0 until it is made
 
 	// scratch only grows, and the last is in use. Freeing device memory waits for all
 	// the GPU's work, so the others stay until close.
@@ -128,12 +127,11 @@ func (p *planner) add(call *driver.Call, send, recv uintptr) {
 		}
 	case !p.exchanges && (kind == driver.Gather || kind == driver.Scatter || kind == driver.AllToAll):
 		p.addByMessages(call, send, recv, block)
+	case kind.Reduces():
+		step.kind = direct[kind]
+		p.addReduction(call, step)
 	default:
 		step.kind = direct[kind]
-		if kind.Reduces() {
-			step.datatype, step.count = C.int(call.Type), C.size_t(call.Count)
-			step.op = p.operator(call)
-		}
 		p.groups[collectives] = append(p.groups[collectives], step)
 	}
 }

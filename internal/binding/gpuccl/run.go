@@ -36,7 +36,13 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 
 func (c *comm) checkReductions(calls []driver.Call) error {
 	for i := range calls {
-		if call := &calls[i]; call.Kind.Reduces() && (call.Op == driver.Avg || call.Type == driver.BFloat16) {
+		call := &calls[i]
+		if call.PreMultiplies {
+			if err := c.checkFactor(call); err != nil {
+				return err
+			}
+		}
+		if call.Kind.Reduces() && (call.Op == driver.Avg || call.Type == driver.BFloat16) {
 			if support := c.shared[AvgBFloat16]; !support.Supported {
 				return errs.New(errs.ErrNotSupported, "%s of %s is not supported: %s", call.Op, call.Type, support.Reason)
 			}
@@ -46,9 +52,6 @@ func (c *comm) checkReductions(calls []driver.Call) error {
 }
 
 func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	if err := c.makeScaledSums(ctx, calls); err != nil {
-		return err
-	}
 	groups, err := c.planner.plan(calls)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ var stems = map[Feature]dl.Symbols{
 		"send":           "Send",
 		"recv":           "Recv",
 	},
-	ScaledSums:               {"make_scaled_sum": "RedOpCreatePreMulSum"},
+	ScaledSums:               {"make_scaled_sum": "RedOpCreatePreMulSum", "destroy_op": "RedOpDestroy"},
 	LastError:                {"last_error": "GetLastError"},
 	NonBlocking:              {"init_config": "CommInitRankConfig"},
 	Finalize:                 {"finalize": "CommFinalize"},
@@ -86,7 +86,7 @@ const (
 	// whole, which must be pages of 2 MiB, and closing it unmaps that under all others.
 	PartWindows Feature = "part windows"
 	// ScaledSums is operators that multiply each term before they add.
-	ScaledSums Feature = "scaled sums"
+	ScaledSums = driver.CapPreMultiply
 	// LateScaling says that in symmetric windows, the average of a reduce-scatter is
 	// scaled only after the sum.
 	LateScaling Feature = "late scaling"

@@ -22,6 +22,8 @@ struct batch {
 static inline bool is_collective(const struct request *request) { return request->action < SEND; }
 static inline bool is_operation(const struct request *request) { return request->action <= ALL_TO_ALL_V; }
 
+enum { MAX_SCALED_SUMS = 8 }; // few, so that a leak shows
+
 struct comm {
 	struct comm *next;
 	void *id; // never reused
@@ -43,7 +45,11 @@ struct comm {
 	unsigned windows;            // registered so far
 	unsigned rounds;             // pieces of collectives so far
 
-	uint64_t scalars[E5M2 + 1]; // of each type's scaled sum, if one has been made
+	struct scaled_sum {
+		bool live;
+		int type;
+		uint64_t scalar;
+	} scaled_sums[MAX_SCALED_SUMS];
 
 	struct unique_id unique_id;
 	int socket;
@@ -113,6 +119,7 @@ struct channel {
 	bool full;
 	struct label label;
 	struct registered registered;
+	uint64_t scalar; // the sender's, in a scaled sum
 	_Alignas(64) char bytes[PIECE_SIZE];
 };
 
@@ -164,6 +171,7 @@ struct pattern {
 const struct pattern *pattern_of(const struct request *operation);
 struct registered registered_of(const struct comm *comm, const struct request *operation);
 int scaled_sum_make(struct comm *comm, const struct request *request);
+int scaled_sum_destroy(struct comm *comm, int op);
 int operation_add(struct comm *comm, const struct request *operation);
 int operations_check(const struct batch *batch);
 
@@ -174,10 +182,10 @@ int kernel_enqueue(struct comm *comm, struct batch *operations);
 // reduce.c
 
 size_t type_size(int type);
-// Scaling says how an average of floats is scaled: by the scalar or else 1 / ranks, and
+// Scaling says how an average of floats is scaled: by each input's scalar or else 1 / ranks, and
 // before the sum or after it.
 struct scaling {
-	const void *scalar;
+	const void *const *scalars;
 	bool late;
 };
 

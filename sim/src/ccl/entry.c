@@ -119,6 +119,7 @@ static int serve(const struct request *request) {
 	case MEM_FREE: return device_usable() ?: after_freeing(library_free(request->memory));
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
 	case MAKE_SCALED_SUM: return find_usable(&comm, request) ?: scaled_sum_make(comm, request);
+	case DESTROY_OPERATOR: return find_idle(&comm, request) ?: scaled_sum_destroy(comm, request->op);
 	case DEREGISTER:
 	case WINDOW_DEREGISTER:
 		return find_idle(&comm, request) ?: after_freeing(record_close(comm, request->handle, request->action == WINDOW_DEREGISTER));

@@ -29,6 +29,7 @@ static int post(struct comm *comm, enum traffic traffic, int to, const struct re
 	TRY(device_load(comm->device, channel->bytes, (address_t)operation->send + offset, size));
 	channel->label = label_of(operation);
 	channel->registered = registered_of(comm, operation);
+	channel->scalar = operation->scalar;
 	STORE(channel->full, true);
 	team_wake(comm, to);
 	return OK;
@@ -70,8 +71,8 @@ static bool flows(const struct request *operation, int from, int to) {
 	return (!pattern->from_root || from == operation->peer) && (!pattern->to_root || to == operation->peer);
 }
 
-static struct scaling scaling_of(const struct comm *comm, const struct request *operation) {
-	if (operation->op >= SCALED_SUM) return (struct scaling){.scalar = &comm->scalars[operation->type]};
+static struct scaling scaling_of(const struct comm *comm, const struct request *operation, const void *const *scalars) {
+	if (operation->op >= SCALED_SUM) return (struct scaling){.scalars = scalars};
 	return (struct scaling){.late = comm->library->quirky_average && comm->library->version >= LATE_SCALING_SINCE &&
 			operation->action == REDUCE_SCATTER && operation->type != FLOAT64 && in_symmetric_window(comm, operation->send)};
 }
@@ -89,11 +90,15 @@ static size_t bytes_written(const struct comm *comm, const struct request *opera
 // The fold starts at another rank each time, so equal inputs need not give equal bits.
 static int store_reduced(struct comm *comm, const struct request *operation, size_t offset, size_t size) {
 	static _Alignas(64) char result[PIECE_SIZE];
-	const void *inputs[MAX_DEVICES];
+	const void *inputs[MAX_DEVICES], *scalars[MAX_DEVICES];
 	if (!flows(operation, comm->rank, comm->rank)) return OK;
-	EACH_RANK(i, comm) inputs[i] = team_channel(comm, COLLECTIVES, (i + comm->rounds) % comm->ranks, comm->rank)->bytes;
+	EACH_RANK(i, comm) {
+		const struct channel *channel = team_channel(comm, COLLECTIVES, (i + comm->rounds) % comm->ranks, comm->rank);
+		inputs[i] = channel->bytes;
+		scalars[i] = &channel->scalar;
+	}
 	reduce(result, inputs, comm->ranks, size / type_size(operation->type), operation->type,
-		operation->op >= SCALED_SUM ? AVERAGE : operation->op, scaling_of(comm, operation));
+		operation->op >= SCALED_SUM ? AVERAGE : operation->op, scaling_of(comm, operation, scalars));
 	return device_store(comm->device, (address_t)operation->receive + offset, result, size);
 }
 

@@ -87,9 +87,24 @@ int scaled_sum_make(struct comm *comm, const struct request *request) {
 	RULE(request->out && request->memory, INVALID_ARGUMENT, "the scalar or the output is NULL");
 	RULE(request->type >= FLOAT16 && request->type <= E5M2 && request->flags == SCALAR_ON_HOST, INVALID_ARGUMENT,
 		"only a float scalar on the host is simulated");
-	RULE(!comm->scalars[request->type], INVALID_USAGE, "only one scaled sum of each type is simulated");
-	memcpy(&comm->scalars[request->type], request->memory, type_size(request->type));
-	*(int *)request->out = SCALED_SUM + request->type;
+	int index = 0;
+	while (index < MAX_SCALED_SUMS && comm->scaled_sums[index].live) index++;
+	RULE(index < MAX_SCALED_SUMS, INVALID_USAGE, "only %d scaled sums at a time are simulated", MAX_SCALED_SUMS);
+	comm->scaled_sums[index] = (struct scaled_sum){.live = true, .type = request->type};
+	memcpy(&comm->scaled_sums[index].scalar, request->memory, type_size(request->type));
+	*(int *)request->out = SCALED_SUM + index;
+	return OK;
+}
+
+static struct scaled_sum *scaled_sum_find(struct comm *comm, int op) {
+	bool live = op >= SCALED_SUM && op < SCALED_SUM + MAX_SCALED_SUMS && comm->scaled_sums[op - SCALED_SUM].live;
+	return live ? &comm->scaled_sums[op - SCALED_SUM] : NULL;
+}
+
+int scaled_sum_destroy(struct comm *comm, int op) {
+	struct scaled_sum *made = scaled_sum_find(comm, op);
+	RULE(made, INVALID_ARGUMENT, "the operator %d is built in, or is not live on this communicator", op);
+	made->live = false;
 	return OK;
 }
 
@@ -98,7 +113,8 @@ int operation_add(struct comm *comm, const struct request *operation) {
 	bool recent = version >= BFLOAT16_AND_AVERAGE_SINCE;
 	int last_type = version >= comm->library->fp8_since ? E5M2 : recent ? BFLOAT16 : FLOAT64;
 	RULE(operation->type >= 0 && operation->type <= last_type, INVALID_ARGUMENT, "version %d has no type %d", version, operation->type);
-	bool made = operation->op == SCALED_SUM + operation->type && comm->scalars[operation->type];
+	const struct scaled_sum *made = scaled_sum_find(comm, operation->op);
+	RULE(!made || made->type == operation->type, INVALID_ARGUMENT, "the operator was made for type %d", made->type);
 	RULE(made || (operation->op >= 0 && operation->op <= (recent ? AVERAGE : MINIMUM)), INVALID_ARGUMENT,
 		"version %d has no operator %d", version, operation->op);
 	RULE(!comm->library->quirky_average || comm->ranks > 1 || operation->type < E4M3 || operation->op < AVERAGE, INVALID_ARGUMENT,
@@ -107,7 +123,9 @@ int operation_add(struct comm *comm, const struct request *operation) {
 		"compute capability %d reduces no 8-bit floats", settings.compute_major);
 	struct stream *stream;
 	DRIVER_TRY(stream_find(&stream, operation->stream));
-	return operation->action == ALL_TO_ALL_V ? add_messages(comm, operation) : add_one(comm, operation);
+	struct request copy = *operation; // the operator may be destroyed before the group ends
+	if (made) copy.op = SCALED_SUM, copy.scalar = made->scalar;
+	return operation->action == ALL_TO_ALL_V ? add_messages(comm, operation) : add_one(comm, &copy);
 }
 
 static bool is_copy_to_itself(const struct comm *comm, const struct request *receive, const struct request *send) {

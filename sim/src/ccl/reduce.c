@@ -58,11 +58,12 @@ static unsigned narrow(const struct format *f, double value) {
 
 #define FOLD_FLOATS(T, in, out) \
 	do { \
-		double scale = in(scaling.scalar ? *(const T *)scaling.scalar : (T)out(1.0 / ranks)); \
+		double scale = in((T)out(1.0 / ranks)); \
 		for (size_t i = 0; i < count; i++) { \
 			T sum = 0; \
 			for (int rank = 0; rank < ranks; rank++) { \
 				double a = in(sum), b = in(((const T *)inputs[rank])[i]); \
+				if (scaling.scalars) scale = in(*(const T *)scaling.scalars[rank]); \
 				if (op == AVERAGE && !scaling.late) b = in((T)out(b * scale)); \
 				sum = out(!rank ? b : op == PRODUCT ? a * b : op == MAXIMUM ? fmax(a, b) : op == MINIMUM ? fmin(a, b) : a + b); \
 			} \

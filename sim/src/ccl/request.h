@@ -17,7 +17,7 @@ enum {
 };
 enum { INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, E4M3, E5M2 };
 enum { SUM, PRODUCT, MAXIMUM, MINIMUM, AVERAGE };
-enum { SCALED_SUM = 1000 }; // plus the type; the real operators that a user makes have arbitrary numbers
+enum { SCALED_SUM = 1000 }; // plus an index; the real operators that a user makes have arbitrary numbers
 enum { SCALAR_ON_HOST = 1 };
 
 struct unique_id {
@@ -48,7 +48,7 @@ enum action {
 	INIT, WINDOW_REGISTER, FINALIZE,
 	// These act at once.
 	GROUP_START, GROUP_END, UNIQUE_ID, DESTROY, ABORT, POLL, LAST_ERROR, COUNT_OF, RANK_OF, DEVICE_OF,
-	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER, MAKE_SCALED_SUM,
+	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER, MAKE_SCALED_SUM, DESTROY_OPERATOR,
 };
 
 struct request {
@@ -58,6 +58,7 @@ struct request {
 	const void *send, *receive;
 	size_t count;
 	int type, op, peer;                                                        // peer is also the root
+	uint64_t scalar;                                                           // of a scaled sum
 	const size_t *send_counts, *send_offsets, *receive_counts, *receive_offsets; // ALL_TO_ALL_V
 	const struct unique_id *id;                                                // INIT
 	const struct config *config;

@@ -22,6 +22,7 @@ struct library library = {
 QUERY(CommCuDevice, DEVICE_OF)
 CALL(RedOpCreatePreMulSum, 21104, (int *out, void *scalar, int type, int residence, void *comm),
 	.action = MAKE_SCALED_SUM, .out = out, .memory = scalar, .type = type, .flags = residence, .comm = comm)
+CALL(RedOpDestroy, 21104, (int op, void *comm), .action = DESTROY_OPERATOR, .op = op, .comm = comm)
 UNROOTED(AlltoAll, ALL_TO_ALL_SINCE, ALL_TO_ALL)
 ROOTED(Gather, ALL_TO_ALL_SINCE, GATHER)
 ROOTED(Scatter, ALL_TO_ALL_SINCE, SCATTER)
