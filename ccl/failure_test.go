@@ -46,7 +46,7 @@ func TestBadArgumentsAreRefusedAndHarmNothing(t *testing.T) {
 		"another open device":                        c.Barrier(ctx, newStream(t, comms[1])),
 		"the function is nil":                        c.Group(ctx, nil, nil),
 		"Group on host: call 2 (Recv): there is no ": c.Group(ctx, nil, func(g *ccl.Group) { g.Send(span, ccl.Float32, 1); g.Recv(span, ccl.Float32, 5) }),
-		"not positive":                               testutil.Failure(c.MemAlloc(0)),
+		"-1 is negative":                             testutil.Failure(c.MemAlloc(-1)),
 	} {
 		testutil.Refused(t, err, errs.ErrInvalidArgument, text)
 	}

@@ -54,7 +54,7 @@ func streamKeepsOrder(r *rank) {
 
 // usePriorityStream opens the backend itself, since the injector passes on no priority.
 func usePriorityStream(r *rank) {
-	r.dev = keep(r, must(device.OpenDriver(r.backend, r.dev.Info().Index, device.Options{})))
+	r.dev = keep(r, must(device.OpenDriver(r.backend, r.request.Team[0], device.Options{})))
 	data := pattern(1, block)
 	src := r.allocWith(device.DeviceMemory, data)
 	copied, view := r.pinned(block)

@@ -58,7 +58,7 @@ func TestBadMemoryArgumentsAreRefused(t *testing.T) {
 	dev, _ := openWatched(t)
 	span := alloc(t, dev, device.DeviceMemory, 100)
 	for text, err := range map[string]error{
-		"0 is not positive":                   testutil.Failure(dev.Alloc(device.DeviceMemory, 0)),
+		"-1 is negative":                      testutil.Failure(dev.Alloc(device.DeviceMemory, -1)),
 		"MemoryKind(9) is not a kind":         testutil.Failure(dev.Alloc(9, 1)),
 		"use a Go slice":                      testutil.Failure(dev.Alloc(device.HostMemory, 1)),
 		"not the address of":                  testutil.Failure(dev.WrapPointer(device.DeviceMemory, 0, 1)),

@@ -17,7 +17,7 @@ func TestAPriorityIsPassedOnWhereTheDriverHasThem(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			r := newRig(t, backend)
 			dev := r.open(0)
-			r.Plan()
+			r.Trace()
 			testutil.Made(dev.NewStream())(t)
 			plain := r.Calls()
 			assert.False(t, slices.Contains(plain, "cuStreamCreateWithPriority"))
