@@ -13,6 +13,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/base/lifetime"
+	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/recorder"
 	"github.com/halyard/halyard/job"
 )
@@ -35,6 +36,7 @@ type Comm struct {
 	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
 	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
 	registered registered
+	messenger  *messenger
 }
 
 // Rank returns this rank's number.
@@ -103,11 +105,36 @@ func (c *Comm) Abort(cause error) {
 	_ = c.Err() // which Close then need not report
 }
 
+// Blame is [Comm.Abort] for a failure that another rank has caused. The error names that rank or,
+// with [AnyRank], the one that [Comm.Explain] would.
+func (c *Comm) Blame(rank int, cause error) {
+	if rank >= 0 && rank < c.Size() {
+		c.drv.Abort(health.Of(c.group).Blame(rank, cmp.Or(cause, errNoCause)))
+	} else {
+		c.drv.Abort(c.explain(cause))
+	}
+	_ = c.Err() // which Close then need not report
+}
+
+// Explain is for a goroutine that has waited too long for this rank's calls. It adds to the cause
+// which rank holds them up, and disturbs none. It may take two seconds.
+func (c *Comm) Explain(cause error) error {
+	return c.wrap("Explain", cmp.Or(c.drv.Err(), c.explain(cause)))
+}
+
+func (c *Comm) explain(cause error) error {
+	ended, end := context.WithCancelCause(context.Background())
+	end(cmp.Or(cause, errNoCause))
+	return c.recorder.Explain(ended, ended.Err())
+}
+
+var errNoCause = errors.New("no cause was given")
+
 // Err returns why the communicator has been aborted, or nil.
 func (c *Comm) Err() error { return c.recorder.Reported(c.drv.Err()) }
 
-// Close waits for this rank's calls and leaves the communicator; other ranks that
-// still need this one get an error. It waits for no other rank's Close. Memory is
+// Close waits for this rank's calls and posted sends, fails its posted receives, and leaves the communicator;
+// other ranks that still need this one get an error. It waits for no other rank's Close. Memory is
 // released with the last window and registration. If calls are still in flight
 // after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
 // It aborts by itself a call that [device.Stream.Wait] has given up on.
@@ -142,6 +169,9 @@ func (c *Comm) closeChild(child *lifetime.Handle) error {
 
 // finalize follows the last call.
 func (c *Comm) finalize(ctx context.Context) error {
+	if err := c.messenger.finalize(ctx, c.registered.any()); err != nil {
+		return err
+	}
 	if c.recorder != nil {
 		if err := c.recorder.Closing(); err != nil {
 			c.closeErr.Store(&err)
@@ -162,4 +192,10 @@ func (c *Comm) wrap(op string, err error) error {
 
 func invalid(format string, args ...any) error {
 	return errs.New(errs.ErrInvalidArgument, format, args...)
+}
+
+func (r *registered) any() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.buffers) > 0
 }

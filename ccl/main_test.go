@@ -11,7 +11,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testutil.Main(m, testutil.Programs{"verify": verifyAllReduce, "loop": loopUntilFailure, "once": reduceOnceAndExit, "recorded": timeRecorder})
+	testutil.Main(m, testutil.Programs{"verify": verifyAllReduce, "loop": loopUntilFailure, "once": reduceOnceAndExit, "recorded": timeRecorder, "ring": passInARing})
 }
 
 func newComms(t *testing.T, size int) []*ccl.Comm {

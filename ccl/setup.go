@@ -151,6 +151,8 @@ func (c *Comm) openLibrary(ctx context.Context) (err error) {
 		return err
 	}
 	c.life.Defer(c.drv.Close)
+	c.messenger = newMessenger(c)
+	c.life.Defer(c.messenger.close)
 	c.life.Settle = c.finalize
 	if c.recorder != nil {
 		c.life.Defer(c.recorder.Start(c.drv))

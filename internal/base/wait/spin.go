@@ -144,7 +144,8 @@ func (p *Policy) learn(took, now time.Duration) {
 const MaxSleep = 25 * time.Millisecond
 
 // IdleSleep is for a wait of seconds, whose wake-ups would otherwise take 1% of a virtual core.
-const IdleSleep = 4 * MaxSleep
+// It is short enough for Ctrl-C to end a wait within 100 ms.
+const IdleSleep = 3 * MaxSleep
 
 // SleepTime returns how long to sleep when the writer may not wake us: a small part of
 // the time waited so far. Call it only after Spin has returned false.
