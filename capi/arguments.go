@@ -87,13 +87,38 @@ func store(into *C.uint64_t, create func() (uint64, error)) error {
 	return err
 }
 
+// storeObject is store for an object that has no handle yet, or is nil.
+func storeObject(into *C.uint64_t, create func() (object, error)) error {
+	return store(into, func() (uint64, error) {
+		o, err := create()
+		if err != nil || o == nil {
+			return 0, err
+		}
+		return newHandle(o), nil
+	})
+}
+
+// storeText cuts the text to the room, and ends it with a zero byte.
+func storeText(into []C.char, text string) {
+	room := unsafe.Slice((*byte)(unsafe.Pointer(&into[0])), len(into))
+	room[copy(room[:len(room)-1], text)] = 0
+}
+
+func boolean(b bool) C.uint32_t {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+const century = 100 * 365 * 24 * time.Hour
+
 // milliseconds keeps the sign, and stops at a century.
 func milliseconds[T C.int64_t | C.uint64_t](count T) time.Duration {
-	const century = 100 * 365 * 24 * 60 * 60 * 1000
 	if count < 0 {
 		return -1
 	}
-	return time.Duration(min(count, century)) * time.Millisecond
+	return time.Duration(min(count, T(century/time.Millisecond))) * time.Millisecond
 }
 
 func engineOptions(o *C.halyard_engine_options) (p2p.Options, error) {

@@ -1,5 +1,5 @@
-// Package capi is the C API that halyard.h documents: package p2p, for programs in other
-// languages. Go programs import p2p instead, since a process can have only one Go runtime.
+// Package capi is the C API that halyard.h documents: Halyard, for programs in other
+// languages. Go programs import its packages instead, since a process can have only one Go runtime.
 //
 // "make capi" builds libhalyard.so. To build it with a backend of your own, import that
 // backend and this package in an empty main package, and give the Makefile here its folder:

@@ -19,7 +19,7 @@ import (
 //
 // Lock order: request.mu, then connMu. deviceMu and notifications.mu are taken alone.
 type engine struct {
-	life          lifetime.Handle // ctx by the calls that make a handle
+	life          lifetime.Handle // held by the calls that make a handle
 	p2p           *p2p.Engine
 	closeTimeout  time.Duration
 	notifications notifications
@@ -89,29 +89,12 @@ func (e *engine) dropObjects() error {
 	if err := errors.Join(failures...); err != nil {
 		return err
 	}
-	for handle, o := range owned[object](e) {
-		if o != object(e) {
+	for handle, o := range owned[engineObject](e) {
+		if o != engineObject(e) {
 			handles.Delete(handle)
 		}
 	}
 	return nil
-}
-
-// errPending is what a call returns when there is nothing to report yet.
-var errPending = errors.New("pending")
-
-// withTimeout runs a wait, and returns errPending after the timeout. A negative timeout is none.
-func withTimeout(ctx context.Context, timeout time.Duration, wait func(context.Context) error) error {
-	if timeout >= 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	err := wait(ctx)
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, errs.ErrPeerLost) {
-		return errPending
-	}
-	return err
 }
 
 func invalid(format string, args ...any) error {

@@ -1,49 +1,103 @@
-// The exported functions. Each crosses into Go once, unless Go's threads were lost in a fork.
-#include "entry.h"
-
+// What the library keeps for each thread, and the exported functions that need no Go.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "_cgo_export.h"
+#include "cross.h"
+
+struct thread {
+	char *error;
+	int32_t rank;
+	int (*interrupt)(void *);
+	void *interrupt_context;
+	int64_t checked_ms;
+};
 
 // Not __thread: Go puts the library's thread-locals into the little room that the loader
 // keeps for all that dlopen may bring.
-static pthread_key_t last_error;
-static int keeps_errors, forked;
+static pthread_key_t threads;
+static int keeps_threads;
+int hy_forked;
 
-static void note_fork(void) { forked = 1; }
+static void note_fork(void) { hy_forked = 1; }
+
+static void free_thread(void *thread) {
+	free(((struct thread *)thread)->error);
+	free(thread);
+}
 
 __attribute__((constructor)) static void start(void) {
-	keeps_errors = !pthread_key_create(&last_error, free);
+	keeps_threads = !pthread_key_create(&threads, free_thread);
 	pthread_atfork(NULL, NULL, note_fork);
 }
 
-void hy_set_error(const char *text, uint64_t length) {
-	if (!keeps_errors) return;
-	char *old = pthread_getspecific(last_error), *copy = strndup(text, length);
-	free(pthread_setspecific(last_error, copy) ? copy : old);
+static struct thread *find_thread(void) { return keeps_threads ? pthread_getspecific(threads) : NULL; }
+
+static struct thread *make_thread(void) {
+	struct thread *thread = find_thread();
+	if (thread || !keeps_threads) return thread;
+	thread = calloc(1, sizeof *thread);
+	if (!thread || !pthread_setspecific(threads, thread)) return thread;
+	free(thread);
+	return NULL;
+}
+
+void hy_set_error(const char *text, uint64_t length, int32_t rank) {
+	struct thread *thread = make_thread();
+	if (!thread) return;
+	free(thread->error);
+	thread->error = strndup(text, length);
+	thread->rank = rank;
+}
+
+static halyard_status refuse(halyard_status status, const char *text) {
+	hy_set_error(text, strlen(text), -1);
+	return status;
+}
+
+halyard_status hy_refuse_after_fork(void) {
+	return refuse(HALYARD_ERROR_FORKED, "this process was forked after libhalyard was loaded, and the library's threads did not come along; "
+	                                    "fork before loading it, or start workers by exec (in Python, the spawn method)");
 }
 
 void hy_log(void (*log)(void *, const char *), uintptr_t context, const char *line) { log((void *)context, line); }
 
-static halyard_status refuse_after_fork(void) {
-	static const char text[] = "this process was forked after libhalyard was loaded, and the library's threads did not come along; "
-	                           "fork before loading it, or start workers by exec (in Python, the spawn method)";
-	hy_set_error(text, sizeof text - 1);
-	return HALYARD_ERROR_FORKED;
+halyard_status halyard_thread_set_interrupt(int (*check)(void *), void *context) {
+	if (hy_forked) return hy_refuse_after_fork();
+	struct thread *thread = make_thread();
+	if (!thread) return refuse(HALYARD_ERROR_OUT_OF_MEMORY, "there is no room for this thread's interrupt check");
+	thread->interrupt = check;
+	thread->interrupt_context = context;
+	return HALYARD_OK;
 }
 
-#define CROSS(call) return forked ? refuse_after_fork() : call
-#define CROSS_TO_MAKE(handle, call) \
-	if (handle) *handle = 0; \
-	CROSS(call)
+int hy_is_interruptible(void) {
+	struct thread *thread = find_thread();
+	return thread && thread->interrupt;
+}
+
+int hy_is_interrupted(int64_t interval_ms) {
+	struct thread *thread = find_thread();
+	if (!thread || !thread->interrupt) return 0;
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	if (now_ms - thread->checked_ms < interval_ms) return 0;
+	thread->checked_ms = now_ms;
+	return thread->interrupt(thread->interrupt_context);
+}
 
 uint32_t halyard_api_version(void) { return HALYARD_API_VERSION; }
 
 const char *halyard_last_error(void) {
-	const char *text = keeps_errors ? pthread_getspecific(last_error) : NULL;
-	return text ? text : "";
+	struct thread *thread = find_thread();
+	return thread && thread->error ? thread->error : "";
+}
+
+int32_t halyard_last_error_rank(void) {
+	struct thread *thread = find_thread();
+	return thread && thread->error ? thread->rank : -1;
 }
 
 const char *halyard_status_name(halyard_status status) {
@@ -65,66 +119,8 @@ const char *halyard_status_name(halyard_status status) {
 		NAME(HALYARD_ERROR_INTERRUPTED);
 		NAME(HALYARD_ERROR_TOO_SMALL);
 		NAME(HALYARD_ERROR_FORKED);
+		NAME(HALYARD_ERROR_ABORTED);
+		NAME(HALYARD_ERROR_TIMEOUT);
 	}
 	return "an unknown status";
-}
-
-// Go cannot declare const, so the casts below drop it.
-
-halyard_status halyard_engine_create(const halyard_engine_options *options, halyard_engine *engine) {
-	CROSS_TO_MAKE(engine, goEngineCreate((void *)options, engine));
-}
-
-halyard_status halyard_engine_destroy(halyard_engine engine) { CROSS(goEngineDestroy(engine)); }
-
-halyard_status halyard_engine_metadata(halyard_engine engine, void *buffer, uint64_t room, uint64_t *length) {
-	CROSS(goEngineMetadata(engine, buffer, room, length));
-}
-
-halyard_status halyard_region_register(halyard_engine engine, const halyard_region_options *options, halyard_region *region) {
-	CROSS_TO_MAKE(region, goRegionRegister(engine, (void *)options, region));
-}
-
-halyard_status halyard_region_key(halyard_region region, halyard_key *key) { CROSS(goRegionKey(region, key)); }
-
-halyard_status halyard_region_deregister(halyard_region region) { CROSS(goRegionDeregister(region)); }
-
-halyard_status halyard_peer_add(halyard_engine engine, const void *metadata, uint64_t length, halyard_peer *peer) {
-	CROSS_TO_MAKE(peer, goPeerAdd(engine, (void *)metadata, length, peer));
-}
-
-halyard_status halyard_peer_connect(halyard_peer peer, int64_t timeout_ms) { CROSS(goPeerConnect(peer, timeout_ms)); }
-
-halyard_status halyard_peer_key(halyard_peer peer, const void *name, uint64_t name_length, halyard_key *key) {
-	CROSS(goPeerKey(peer, (void *)name, name_length, key));
-}
-
-halyard_status halyard_peer_route(halyard_peer peer, halyard_region local, const halyard_key *remote, int64_t timeout_ms,
-                                  char *text, uint64_t room) {
-	CROSS(goPeerRoute(peer, local, (void *)remote, timeout_ms, text, room));
-}
-
-halyard_status halyard_peer_remove(halyard_peer peer) { CROSS(goPeerRemove(peer)); }
-
-halyard_status halyard_request_prepare(halyard_peer peer, uint32_t operation, const halyard_piece *pieces, uint64_t count,
-                                       halyard_request *request) {
-	CROSS_TO_MAKE(request, goRequestPrepare(peer, operation, (void *)pieces, count, request));
-}
-
-halyard_status halyard_request_post(halyard_request request, const halyard_post_options *options) {
-	CROSS(goRequestPost(request, (void *)options));
-}
-
-halyard_status halyard_request_poll(halyard_request request) { CROSS(goRequestWait(request, 0)); }
-
-halyard_status halyard_request_wait(halyard_request request, int64_t timeout_ms) { CROSS(goRequestWait(request, timeout_ms)); }
-
-halyard_status halyard_request_cancel(halyard_request request) { CROSS(goRequestCancel(request)); }
-
-halyard_status halyard_request_release(halyard_request request) { CROSS(goRequestRelease(request)); }
-
-halyard_status halyard_notify(halyard_peer peer, const void *data, uint64_t length) { CROSS(goNotify(peer, (void *)data, length)); }
-
-halyard_status halyard_notification_take(halyard_engine engine, int64_t timeout_ms, halyard_notification *notification) {
-	CROSS(goNotificationTake(engine, timeout_ms, notification));
 }

@@ -1,13 +1,10 @@
 /*
- * Halyard's transfer engine for C99 and C++: one-sided reads and writes of host and GPU
- * memory between processes that come and go. Link with `pkg-config --cflags --libs halyard`.
- *
- * The owner of some memory creates an engine, registers the memory and publishes its
- * metadata. Another engine adds that as a peer, prepares a request and posts it.
+ * Halyard for C99 and C++: devices and their memory, collectives among the ranks of a job,
+ * symmetric memory, and the transfer engine. Link with `pkg-config --cflags --libs halyard`.
  *
  * Any thread may make any call, and nothing needs polling to progress. No call changes the
  * thread's current GPU context. No call keeps a pointer after it returns, except to
- * registered memory and to the log function and its context.
+ * memory that it wraps, registers or leaves work on, and to a callback and its context.
  *
  * In a process that was forked after the library was loaded, every call that returns a
  * status returns HALYARD_ERROR_FORKED.
@@ -22,7 +19,7 @@ extern "C" {
 #endif
 
 /* Goes up when something is added. Nothing is removed or changed under one soname. */
-#define HALYARD_API_VERSION 1
+#define HALYARD_API_VERSION 2
 
 /* Returns the HALYARD_API_VERSION of the library that is loaded. */
 uint32_t halyard_api_version(void);
@@ -47,18 +44,23 @@ enum {
 	HALYARD_ERROR_CLOSED = -6,
 	/* Work is still in flight. The call may be tried again. */
 	HALYARD_ERROR_BUSY = -7,
+	/* The request was cancelled, or the thread's interrupt check has ended the wait. */
 	HALYARD_ERROR_CANCELLED = -8,
 	/* The key's region was deregistered, or belongs to another engine than the peer. */
 	HALYARD_ERROR_STALE_KEY = -9,
 	/* The GPU fails all work until the process restarts. */
 	HALYARD_ERROR_DEVICE_LOST = -10,
-	/* The peer has ended or cannot be reached. Its handle stays lost. */
+	/* The peer or rank has ended or cannot be reached. A peer's handle stays lost. */
 	HALYARD_ERROR_PEER_LOST = -11,
 	/* The connection broke, but the peer has answered since. The request may be posted again. */
 	HALYARD_ERROR_INTERRUPTED = -12,
 	/* The result does not fit. Its length has been stored, and nothing is lost. */
 	HALYARD_ERROR_TOO_SMALL = -13,
-	HALYARD_ERROR_FORKED = -14
+	HALYARD_ERROR_FORKED = -14,
+	/* Some rank gave up, or the ranks' calls differ. The communicator or memory has failed on all. */
+	HALYARD_ERROR_ABORTED = -15,
+	/* A collective call ran out of time. If it had begun, it has failed on all ranks. */
+	HALYARD_ERROR_TIMEOUT = -16
 };
 
 /* Returns a status's name, such as "HALYARD_OK". The text is static. */
@@ -67,9 +69,21 @@ const char *halyard_status_name(halyard_status status);
 /* Explains this thread's latest error, or is "". It is valid until the thread's next error. */
 const char *halyard_last_error(void);
 
+/* Returns the rank that this thread's latest error names as its cause, or -1. */
+int32_t halyard_last_error_rank(void);
+
 /* ---- Conventions ---- */
 
 /* No handle is zero, and none is given out twice. A call that fails to make one stores zero. */
+typedef uint64_t halyard_device;
+typedef uint64_t halyard_buffer;
+typedef uint64_t halyard_stream;
+typedef uint64_t halyard_event;
+typedef uint64_t halyard_job;
+typedef uint64_t halyard_group;
+typedef uint64_t halyard_comm;
+typedef uint64_t halyard_window;
+typedef uint64_t halyard_message;
 typedef uint64_t halyard_engine;
 typedef uint64_t halyard_peer;
 typedef uint64_t halyard_region;
@@ -80,13 +94,373 @@ typedef uint64_t halyard_request;
  * not use. An older library refuses a newer struct only if a field it lacks is not zero.
  *
  * A wait's timeout_ms is in milliseconds; 0 only looks, and a negative one has no limit.
+ * When it runs out, a wait that can be taken up again gives HALYARD_PENDING.
+ *
+ * A call that gives up a handle keeps it after HALYARD_ERROR_BUSY, and may be made again.
  */
 #define HALYARD_FOREVER (-1)
 
 #define HALYARD_MAX_NAME 255
 #define HALYARD_MAX_NOTIFICATION (1 << 20)
 
+/*
+ * Has this thread's long waits call check, on this thread and at least every 75 ms. If that
+ * returns non-zero, the call gives HALYARD_ERROR_CANCELLED, and a collective fails on all
+ * ranks. It is how an interpreter runs its signal handlers. NULL removes it.
+ */
+halyard_status halyard_thread_set_interrupt(int (*check)(void *context), void *context);
+
+/* ---- Devices ---- */
+
+/* Counts the devices of a backend, such as cuda or host. NULL is HALYARD_BACKEND, else the first with a GPU, else host. */
+halyard_status halyard_device_count(const char *backend, uint32_t *count);
+
+/* Opens a device, any number of times. which is an index, a PCI bus id or a UUID; NULL is HALYARD_DEVICE, else the first. */
+halyard_status halyard_device_open(const char *backend, const char *which, halyard_device *device);
+
+/* The device is released with the last thing made on it. */
+halyard_status halyard_device_close(halyard_device device);
+
+typedef struct halyard_device_info {
+	uint64_t size;
+	uint64_t memory; /* in bytes */
+	uint32_t index;
+	uint32_t host_accessible; /* the CPU can use the device's addresses */
+	char backend[32];
+	char name[HALYARD_MAX_NAME + 1];
+	char uuid[64];
+	char bus_id[32]; /* "" if it is on no PCI bus */
+} halyard_device_info;
+
+halyard_status halyard_device_describe(halyard_device device, halyard_device_info *info);
+
+/* Gives HALYARD_OK if the device has a capability, such as "dmabuf", or else HALYARD_ERROR_NOT_SUPPORTED with the reason. */
+halyard_status halyard_device_supports(halyard_device device, const char *capability);
+
+/* ---- Memory ---- */
+
+enum {
+	HALYARD_HOST_MEMORY = 0,
+	HALYARD_DEVICE_MEMORY = 1,
+	HALYARD_PINNED_MEMORY = 2,   /* on the host, locked, and mapped for the device */
+	HALYARD_MANAGED_MEMORY = 3,  /* moved between host and device on demand */
+	HALYARD_SHAREABLE_MEMORY = 4 /* on the device, and mappable by other processes */
+};
+
+/* Allocates memory of undefined content, of any kind but HALYARD_HOST_MEMORY. The length may be 0. */
+halyard_status halyard_buffer_alloc(halyard_device device, uint32_t memory, uint64_t length, halyard_buffer *buffer);
+
+/* Makes a buffer of memory that something else allocated, and that outlives it. */
+halyard_status halyard_buffer_wrap(halyard_device device, uint32_t memory, uint64_t address, uint64_t length, halyard_buffer *buffer);
+
+/* Waits for the work queued on the buffer, and frees what the library allocated. */
+halyard_status halyard_buffer_close(halyard_buffer buffer);
+
+typedef struct halyard_buffer_info {
+	uint64_t size;
+	uint64_t length;
+	uint64_t host_address;   /* 0 if the CPU cannot reach it */
+	uint64_t device_address; /* 0 if the device cannot */
+	uint32_t memory;
+} halyard_buffer_info;
+
+halyard_status halyard_buffer_describe(halyard_buffer buffer, halyard_buffer_info *info);
+
+/*
+ * A range of a buffer, in bytes, which every call checks. It will not grow. With one of the
+ * two constants for a buffer, the offset is an address in any allocator's memory, which the
+ * caller keeps in place until the work on it has finished. A span of zeros is empty.
+ */
+typedef struct halyard_span {
+	halyard_buffer buffer;
+	uint64_t offset;
+	uint64_t length;
+} halyard_span;
+
+enum { HALYARD_HOST_ADDRESS = 0, HALYARD_DEVICE_ADDRESS = 1 };
+
+/* Return the span at an address of the host, or of the device that serves the call. */
+halyard_span halyard_host_span(const void *address, uint64_t length);
+halyard_span halyard_device_span(const void *address, uint64_t length);
+
+/* These and all other calls that take a stream queue their work there. With stream 0 they return when it is done. */
+halyard_status halyard_copy(halyard_device device, halyard_span to, halyard_span from, halyard_stream stream);
+halyard_status halyard_fill(halyard_device device, halyard_span to, uint8_t value, halyard_stream stream);
+
+/* ---- Streams and events ---- */
+
+enum { HALYARD_STREAM_HIGH_PRIORITY = 1 };
+
+halyard_status halyard_stream_create(halyard_device device, uint32_t flags, halyard_stream *stream);
+
+/* Makes a stream of the vendor's handle of one that outlives it, such as a cudaStream_t. 0 is the vendor's default stream. */
+halyard_status halyard_stream_wrap(halyard_device device, uint64_t native, halyard_stream *stream);
+
+/* Stores the vendor's handle. */
+halyard_status halyard_stream_native(halyard_stream stream, uint64_t *native);
+
+/* Waits for the work queued so far. A stream whose work has failed gives that error from then on. */
+halyard_status halyard_stream_wait(halyard_stream stream, int64_t timeout_ms);
+
+/* Marks the work queued so far with the event. */
+halyard_status halyard_stream_record(halyard_stream stream, halyard_event event);
+
+/* Blocks the stream until the event, as it is recorded now, is reached. */
+halyard_status halyard_stream_wait_event(halyard_stream stream, halyard_event event);
+
+halyard_status halyard_stream_close(halyard_stream stream);
+
+halyard_status halyard_event_create(halyard_device device, halyard_event *event);
+halyard_status halyard_event_wait(halyard_event event, int64_t timeout_ms);
+halyard_status halyard_event_close(halyard_event event);
+
+/* ---- Jobs and groups ---- */
+
+/* What is zero, NULL or "" comes from the variable as it is at the call, and then from the launcher. */
+typedef struct halyard_job_options {
+	uint64_t size;
+	uint32_t rank, ranks;  /* HALYARD_RANK and HALYARD_SIZE, if ranks is 0 */
+	const char *name;      /* HALYARD_JOB: tells this job from others */
+	const char *address;   /* HALYARD_ADDRESS: rank 0's host, or host:port, between machines */
+	const char *secret;    /* HALYARD_SECRET: equal on all ranks, between machines */
+	const char *backend;   /* HALYARD_BACKEND */
+	const char *device;    /* HALYARD_DEVICE; default the rank's number on its machine */
+	const char *transport; /* tcp or ofi treats each rank as a machine of its own */
+	uint64_t silence_ms;   /* HALYARD_SILENCE: how long a rank may go unheard; default 30000 */
+	uint64_t watchdog_ms;  /* HALYARD_WATCHDOG: how long a collective may take, on a stream too; default no limit */
+	uint32_t join;         /* HALYARD_JOIN: this rank is a newcomer, which halyard_job_grow admits */
+} halyard_job_options;
+
+/*
+ * Joins the job, opens this rank's device and makes a communicator of all ranks. If any rank
+ * fails, all do, with an error that names it. options may be NULL.
+ */
+halyard_status halyard_job_join(const halyard_job_options *options, int64_t timeout_ms, halyard_job *job);
+
+/* The three handles belong to the job, and cannot be closed by themselves. */
+typedef struct halyard_job_info {
+	uint64_t size;
+	halyard_group group;
+	halyard_device device;
+	halyard_comm comm;
+} halyard_job_info;
+
+halyard_status halyard_job_describe(halyard_job job, halyard_job_info *info);
+
+/*
+ * These are collective, and replace the job's group and communicator: describe it again. Rebuild
+ * follows a failed collective. Shrink goes on with the survivors. Grow waits for newcomers.
+ */
+halyard_status halyard_job_rebuild(halyard_job job, int64_t timeout_ms);
+halyard_status halyard_job_shrink(halyard_job job, int64_t timeout_ms);
+halyard_status halyard_job_grow(halyard_job job, uint32_t ranks, int64_t timeout_ms);
+
+/* Leaves the job, and waits for no other rank. Groups and communicators that were made from it stay usable. */
+halyard_status halyard_job_close(halyard_job job);
+
+typedef struct halyard_group_info {
+	uint64_t size;
+	uint32_t rank, ranks;
+	uint32_t local_rank; /* how many lower ranks of the job are on this machine */
+	uint32_t machine, machines;
+	uint32_t epoch; /* how often the job has shrunk or grown */
+} halyard_group_info;
+
+halyard_status halyard_group_describe(halyard_group group, halyard_group_info *info);
+
+/* Stores the number that a rank had before the shrink or grow that made the group, or -1. */
+halyard_status halyard_group_previous_rank(halyard_group group, uint32_t rank, int32_t *previous);
+
+/* Makes a group of the listed ranks, in that order. Only they call it, with the same name and list. */
+halyard_status halyard_group_form(halyard_group group, const char *name, const uint32_t *ranks, uint32_t count, int64_t timeout_ms,
+                                  halyard_group *formed);
+
+halyard_status halyard_group_close(halyard_group group);
+
+/* ---- Communicators ---- */
+
+/* Makes a communicator of the group's ranks, each with its device, and with the job's options. It is collective. */
+halyard_status halyard_comm_create(halyard_group group, halyard_device device, int64_t timeout_ms, halyard_comm *comm);
+
+/* Makes one communicator of the ranks that pass the same color, ordered by key. It is collective. Color -1 stores 0. */
+halyard_status halyard_comm_split(halyard_comm comm, int32_t color, int32_t key, int64_t timeout_ms, halyard_comm *part);
+
+typedef struct halyard_comm_info {
+	uint64_t size;
+	uint32_t rank, ranks;
+	uint64_t calls, bytes; /* that this rank has made and passed so far */
+	char library[32];
+} halyard_comm_info;
+
+halyard_status halyard_comm_describe(halyard_comm comm, halyard_comm_info *info);
+
+/* Is halyard_device_supports for what all ranks' libraries have, such as "window_register". */
+halyard_status halyard_comm_supports(halyard_comm comm, const char *capability);
+
+/* Gives HALYARD_OK, or the error with which the communicator has failed. */
+halyard_status halyard_comm_check(halyard_comm comm);
+
+#define HALYARD_ANY_RANK (-1)
+
+/*
+ * Fails the communicator on all ranks; it must still be closed. Their error names the given rank
+ * as at fault or, with HALYARD_ANY_RANK, the one that holds up this rank's calls.
+ */
+halyard_status halyard_comm_abort(halyard_comm comm, int32_t rank, const char *reason);
+
+/* Is for a thread that has waited too long. It gives HALYARD_ERROR_TIMEOUT with that same error, and fails nothing. */
+halyard_status halyard_comm_explain(halyard_comm comm, const char *reason);
+
+/* Waits a while for this rank's calls and posted sends, and leaves. After HALYARD_ERROR_BUSY, abort it and call again. */
+halyard_status halyard_comm_close(halyard_comm comm);
+
+/* Allocates memory that can be registered, or made a window. */
+halyard_status halyard_comm_alloc(halyard_comm comm, uint64_t length, halyard_buffer *buffer);
+
+enum {
+	HALYARD_WINDOW_ASYMMETRIC = 1, /* ranks may pass different offsets into it to one collective */
+	HALYARD_WINDOW_LOCAL = 2       /* it only tells this rank's library of the memory, and is not collective */
+};
+
+/* Registers equally long spans from halyard_comm_alloc on all ranks. Collectives within them work in place. */
+halyard_status halyard_window_register(halyard_comm comm, halyard_span span, uint32_t flags, int64_t timeout_ms, halyard_window *window);
+
+/* Waits until no call made so far can touch the window, from any rank. It is for memory that is reused after a failure. */
+halyard_status halyard_window_drain(halyard_window window, int64_t timeout_ms);
+
+halyard_status halyard_window_close(halyard_window window);
+
+/* ---- Collectives ---- */
+
+enum {
+	HALYARD_INT8 = 0,
+	HALYARD_UINT8 = 1,
+	HALYARD_INT32 = 2,
+	HALYARD_UINT32 = 3,
+	HALYARD_INT64 = 4,
+	HALYARD_UINT64 = 5,
+	HALYARD_FLOAT16 = 6,
+	HALYARD_FLOAT32 = 7,
+	HALYARD_FLOAT64 = 8,
+	HALYARD_BFLOAT16 = 9,
+	HALYARD_FLOAT8_E4M3 = 10,
+	HALYARD_FLOAT8_E5M2 = 11,
+	HALYARD_INT16 = 12,
+	HALYARD_BOOL = 13
+};
+
+enum {
+	HALYARD_SUM = 0,
+	HALYARD_PROD = 1,
+	HALYARD_MAX = 2,
+	HALYARD_MIN = 3,
+	HALYARD_AVG = 4,
+	HALYARD_BIT_AND = 5,
+	HALYARD_BIT_OR = 6,
+	HALYARD_BIT_XOR = 7,
+	HALYARD_PREMUL_SUM = 256 /* in a halyard_call: this rank's input times its factor */
+};
+
+/* A range of a span, in elements. It will not grow. A list of parts has one for each rank. */
+typedef struct halyard_part {
+	uint64_t offset;
+	uint64_t count;
+} halyard_part;
+
+/*
+ * All ranks make the same collectives in the same order. Counts come from the spans' lengths.
+ * In place, the smaller span is this rank's block of the larger. A span that this rank does
+ * not use is ignored. On a stream, the timeout covers only the queueing.
+ *
+ * A call that is refused for its arguments has not begun. One that fails or times out later
+ * fails the communicator on all ranks, with an error that names the rank at fault.
+ */
+halyard_status halyard_all_reduce(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, uint32_t op,
+                                  halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_reduce(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, uint32_t op, int32_t root,
+                              halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_reduce_scatter(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, uint32_t op,
+                                      halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_reduce_scatter_v(halyard_comm comm, halyard_span send, const halyard_part *send_parts, halyard_span recv,
+                                        uint32_t type, uint32_t op, halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_broadcast(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, int32_t root,
+                                 halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_all_gather(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, halyard_stream stream,
+                                  int64_t timeout_ms);
+halyard_status halyard_all_gather_v(halyard_comm comm, halyard_span send, halyard_span recv, const halyard_part *recv_parts,
+                                    uint32_t type, halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_gather(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, int32_t root,
+                              halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_scatter(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, int32_t root,
+                               halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_all_to_all(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, halyard_stream stream,
+                                  int64_t timeout_ms);
+halyard_status halyard_all_to_all_v(halyard_comm comm, halyard_span send, const halyard_part *send_parts, halyard_span recv,
+                                    const halyard_part *recv_parts, uint32_t type, halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_barrier(halyard_comm comm, halyard_stream stream, int64_t timeout_ms);
+
+/* These two are ordered with the collectives, and a send may wait for its receive. */
+halyard_status halyard_send(halyard_comm comm, halyard_span send, uint32_t type, int32_t peer, halyard_stream stream, int64_t timeout_ms);
+halyard_status halyard_recv(halyard_comm comm, halyard_span recv, uint32_t type, int32_t peer, halyard_stream stream, int64_t timeout_ms);
+
+enum {
+	HALYARD_ALL_REDUCE = 1,
+	HALYARD_REDUCE = 2,
+	HALYARD_REDUCE_SCATTER = 3,
+	HALYARD_REDUCE_SCATTER_V = 4,
+	HALYARD_BROADCAST = 5,
+	HALYARD_ALL_GATHER = 6,
+	HALYARD_ALL_GATHER_V = 7,
+	HALYARD_GATHER = 8,
+	HALYARD_SCATTER = 9,
+	HALYARD_ALL_TO_ALL = 10,
+	HALYARD_ALL_TO_ALL_V = 11,
+	HALYARD_SEND = 12,
+	HALYARD_RECV = 13
+};
+
+/* One of the calls above, as data. Those of one array have the same size. */
+typedef struct halyard_call {
+	uint64_t size;
+	uint32_t kind;
+	uint32_t type;
+	uint32_t op;
+	int32_t peer; /* or the root */
+	halyard_span send;
+	halyard_span recv;
+	const halyard_part *send_parts;
+	const halyard_part *recv_parts;
+	double factor;
+} halyard_call;
+
+/*
+ * Issues the calls together. Their sends and receives progress at the same time, so they may
+ * depend on each other. No call may write what another uses. If one is refused, none is issued.
+ */
+halyard_status halyard_comm_run(halyard_comm comm, const halyard_call *calls, uint64_t count, halyard_stream stream, int64_t timeout_ms);
+
+/* ---- Posted messages ---- */
+
+/*
+ * Start a send or a receive of equally many bytes, which progresses in the background. Those
+ * with one sender and tag match in order. They are ordered with no other call and no stream.
+ */
+halyard_status halyard_post_send(halyard_comm comm, halyard_span send, int32_t peer, uint32_t tag, halyard_message *message);
+halyard_status halyard_post_recv(halyard_comm comm, halyard_span recv, int32_t peer, uint32_t tag, halyard_message *message);
+
+/* Waits, and stores the rank at the other end unless peer is NULL. The message's result gives up its handle. */
+halyard_status halyard_message_wait(halyard_message message, int64_t timeout_ms, int32_t *peer);
+
+/* Fails the communicator unless the message is done, and names the rank that holds it up. A wait then has the result at once. */
+halyard_status halyard_message_abort(halyard_message message, const char *reason);
+
 /* ---- Engines ---- */
+
+/*
+ * An engine reads and writes host and GPU memory of processes that come and go, outside any job.
+ * The owner of some memory creates an engine, registers the memory and publishes its metadata.
+ * Another engine adds that as a peer, prepares a request and posts it.
+ */
 
 typedef struct halyard_engine_options {
 	uint64_t size;
@@ -136,8 +510,6 @@ halyard_status halyard_engine_metadata(halyard_engine engine, void *buffer, uint
 typedef struct halyard_key {
 	uint8_t bytes[64];
 } halyard_key;
-
-enum { HALYARD_HOST_MEMORY = 0, HALYARD_DEVICE_MEMORY = 1 };
 
 /* What peers may do. The engine's own requests may read and write any of its regions. */
 enum { HALYARD_PRIVATE = 0, HALYARD_READ_ONLY = 1, HALYARD_READ_WRITE = 2 };

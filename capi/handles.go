@@ -1,11 +1,14 @@
 package capi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
 	"sync"
 	"sync/atomic"
+
+	"github.com/halyard/halyard/errs"
 )
 
 // firstHandle keeps a count or an index, passed by mistake, from being a handle.
@@ -23,6 +26,11 @@ var (
 type object interface {
 	// kind works on a nil pointer.
 	kind() string
+}
+
+// engineObject is given up with its engine.
+type engineObject interface {
+	object
 	owner() *engine
 }
 
@@ -61,7 +69,7 @@ func closeHandle[T object](handle uint64, end func(T) error) error {
 }
 
 // owned lists an engine's objects of one kind. It looks at every handle, so it is for teardown.
-func owned[T object](e *engine) iter.Seq2[uint64, T] {
+func owned[T engineObject](e *engine) iter.Seq2[uint64, T] {
 	return func(yield func(uint64, T) bool) {
 		for handle, found := range handles.Range {
 			if o, ok := found.(T); ok && o.owner() == e && !yield(handle.(uint64), o) {
@@ -70,3 +78,32 @@ func owned[T object](e *engine) iter.Seq2[uint64, T] {
 		}
 	}
 }
+
+// closeOwn is closeHandle for what may belong to a job.
+func closeOwn[T interface {
+	object
+	isOfJob() bool
+}](handle uint64, end func(T) error) error {
+	if o, err := find[T](handle); err == nil && o.isOfJob() {
+		return invalid("the %s belongs to its job; close that", o.kind())
+	}
+	return closeUnlessBusy(handle, end)
+}
+
+// closeUnlessBusy is closeHandle for an object whose Close may report a failure of its last calls.
+func closeUnlessBusy[T object](handle uint64, end func(T) error) error {
+	var reported error
+	err := closeHandle(handle, func(o T) error {
+		reported = end(o)
+		if errors.Is(reported, errs.ErrBusy) {
+			return reported
+		}
+		return nil
+	})
+	return cmp.Or(err, reported)
+}
+
+// ofJob is embedded in what a job makes and closes itself.
+type ofJob bool
+
+func (o ofJob) isOfJob() bool { return bool(o) }

@@ -41,7 +41,7 @@ func startEngine(t *testing.T, options p2p.Options) *engine {
 	e := made[*engine](handle, err)(t)
 	t.Cleanup(func() {
 		assert.NoError(t, closeHandle(handle, (*engine).destroy))
-		for handle, o := range owned[object](e) {
+		for handle, o := range owned[engineObject](e) {
 			t.Errorf("the %s %#x outlives its engine", o.kind(), handle)
 		}
 	})

@@ -130,16 +130,20 @@ func (r *request) wait(timeout time.Duration) error {
 	if err := r.poll(); timeout == 0 || !errors.Is(err, errPending) {
 		return err
 	}
-	_ = withTimeout(r.ctx, timeout, func(ctx context.Context) error { // the poll below gives the result
+	err := withTimeout(r.ctx, timeout, func(ctx context.Context) error {
 		for ctx.Err() == nil && errors.Is(r.poll(), errPending) {
-			_ = r.awaited()(ctx)
+			_ = r.awaited()(ctx) // the poll gives the result
 		}
-		return nil
+		return ctx.Err()
 	})
-	if r.ctx.Err() != nil {
+	switch {
+	case r.ctx.Err() != nil:
 		return errReleased
+	case errors.Is(err, errThreadInterrupted):
+		return err
+	default:
+		return r.poll()
 	}
-	return r.poll()
 }
 
 // awaited returns the wait for what keeps the request pending.

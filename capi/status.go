@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/p2p"
 )
 
 // statuses are in order of precedence, since an error may be of several classes.
@@ -20,11 +21,14 @@ var statuses = []struct {
 	{errStaleHandle, C.HALYARD_ERROR_STALE_HANDLE},
 	{errTooSmall, C.HALYARD_ERROR_TOO_SMALL},
 	{errInterrupted, C.HALYARD_ERROR_INTERRUPTED},
+	{errThreadInterrupted, C.HALYARD_ERROR_CANCELLED},
 	{errs.ErrPeerLost, C.HALYARD_ERROR_PEER_LOST},
 	{errs.ErrDeviceLost, C.HALYARD_ERROR_DEVICE_LOST},
 	{errs.ErrStaleKey, C.HALYARD_ERROR_STALE_KEY},
 	{errs.ErrBusy, C.HALYARD_ERROR_BUSY},
-	{errs.ErrAborted, C.HALYARD_ERROR_CANCELLED},
+	{p2p.ErrCancelled, C.HALYARD_ERROR_CANCELLED},
+	{errTimedOut, C.HALYARD_ERROR_TIMEOUT},
+	{errs.ErrAborted, C.HALYARD_ERROR_ABORTED},
 	{errs.ErrClosed, C.HALYARD_ERROR_CLOSED},
 	{errs.ErrInvalidArgument, C.HALYARD_ERROR_INVALID_ARGUMENT},
 	{errs.ErrNotSupported, C.HALYARD_ERROR_NOT_SUPPORTED},
@@ -64,8 +68,11 @@ func report(err error) C.halyard_status {
 	if errors.Is(err, errPending) {
 		return C.HALYARD_PENDING
 	}
-	text := err.Error()
-	C.hy_set_error((*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.uint64_t(len(text)))
+	text, rank := err.Error(), -1
+	if blame, ok := errors.AsType[*errs.RankError](err); ok {
+		rank = blame.Rank
+	}
+	C.hy_set_error((*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.uint64_t(len(text)), C.int32_t(rank))
 	if isShortage(err) {
 		return C.HALYARD_ERROR_OUT_OF_MEMORY
 	}
@@ -75,4 +82,22 @@ func report(err error) C.halyard_status {
 		}
 	}
 	return C.HALYARD_ERROR_FAILED
+}
+
+// guardMake is guardHandle for a call that makes a handle.
+func guardMake[T object](handle C.uint64_t, into *C.uint64_t, create func(T) (object, error)) C.halyard_status {
+	return guardHandle(handle, func(parent T) error {
+		return storeObject(into, func() (object, error) { return create(parent) })
+	})
+}
+
+// guardInfo is guardHandle for a call that fills in a struct which begins with its size.
+func guardInfo[T object, Info any](handle C.uint64_t, info *Info, fill func(T)) C.halyard_status {
+	return guardHandle(handle, func(o T) error {
+		err := checkSize("the info", info)
+		if err == nil {
+			fill(o)
+		}
+		return err
+	})
 }

@@ -34,8 +34,8 @@ var layers = [][]string{
 
 	// The entry points of the library, and the conformance suite.
 	{"internal/backends/all"},
-	{"halyard", "capi/...", "internal/verify/..."},
-	{"conformance/...", "plugins/..."},
+	{"halyard", "internal/verify/..."},
+	{"capi/...", "conformance/...", "plugins/..."},
 
 	// Commands, and what only development uses.
 	{"internal/cli/..."},
