@@ -16,6 +16,10 @@ NCCL_2_27    := $(TOOLS)/nccl-2.27.3
 NCCL_2_32    := $(TOOLS)/nccl-2.32.3
 CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
+WHEEL_TOOLS  := $(TOOLS)/python-build-1.6.1
+PYTORCH_2_10 := $(TOOLS)/pytorch-2.10.0
+PYTORCH_2_14 := $(TOOLS)/pytorch-2.14.1
+
 GUEST := $(TOOLS)/guest-6.12
 SLURM := $(TOOLS)/slurm
 
@@ -31,7 +35,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
+.PHONY: run build capi install dist wheel nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
 
 run: build
 	bin/devinfo
@@ -54,6 +58,10 @@ install: build capi
 # Go stamps the programs with the version that git gives, and the tarball takes it from them.
 dist: build
 	tools/release/dist.sh dist
+
+# setup.py calls make capi.
+wheel: $(WHEEL_TOOLS)/.installed
+	$(WHEEL_TOOLS)/bin/python -m build --wheel --no-isolation --outdir dist
 
 # These need g++, and an installed NIXL in NIXL_PREFIX; see docs/nixl.md.
 NIXL_MAKE = $(MAKE) -C plugins/nixl NIXL_PREFIX=$(abspath $(NIXL_PREFIX)) ABSEIL_PREFIX=$(abspath $(ABSEIL_PREFIX))
@@ -111,7 +119,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
 	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
 	go test -count=1 -tags $(TAGS),integration -timeout 30m ./test/integration/...
-	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./conformance ./rma
+	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./job ./conformance ./rma
 	go test -count=1 -tags $(TAGS),integration -skip '^Test(Averages|ALostRank|ARankThatRuns)' ./ccl/hybrid
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
@@ -164,6 +172,9 @@ $(NCCL_2_26)/.installed:    PACKAGES := --no-deps nccl=2.26.2.1=h03a54cd_0
 $(NCCL_2_27)/.installed:    PACKAGES := --no-deps nccl=2.27.3.1=h03a54cd_0
 $(NCCL_2_32)/.installed:    PACKAGES := nccl=2.32.3.1=h4d09622_0 libstdcxx=16.2.0
 $(CUDA_RUNTIME)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-crt-dev_linux-64=13.2.78 cuda-cccl_linux-64=13.2.75
+$(WHEEL_TOOLS)/.installed:  PACKAGES := python=3.13 python-build=1.6.1 setuptools=84.0.0
+$(PYTORCH_2_10)/.installed: PACKAGES := 'pytorch=2.10.0=cpu_mkl*' python=3.13 numpy pip pytest=9.1.1
+$(PYTORCH_2_14)/.installed: PACKAGES := 'pytorch=2.14.1=cpu_mkl*' python=3.13 numpy pip pytest=9.1.1 transformers=5.9.0 accelerate=1.13.0 mypy=1.20.0 ruff=0.16.9
 
 libfabric:   DEBS := libfabric-dev
 guest-tools: DEBS := qemu-system-x86 busybox-static kmod xz-utils iproute2 ibverbs-providers

@@ -1,0 +1,1 @@
+"""Collectives and memory transfers on any vendor's accelerator."""

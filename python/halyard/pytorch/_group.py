@@ -1,0 +1,65 @@
+"""Makes the backend of a process group."""
+
+import atexit
+import functools
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from halyard import _interrupt, _library
+from halyard.pytorch import _build, _rendezvous
+
+_default_job: Any = None
+
+
+def create(options: Any) -> Any:
+    """The default group is a job. Other groups are parts of it, or jobs of their own under another default backend."""
+    global _default_job
+    extension = _extension()
+    _library.load()
+    settings = options.timeout, _has_accelerator(), _is_wait_blocking()
+    members = options.global_ranks_in_group
+    if members and _default_job is not None and _default_job.is_open:
+        return extension.form_backend(_default_job, options.group_id, members, *settings)
+    with _rendezvous.meet(options.store, options.group_rank, options.group_size, options.timeout) as plan:
+        job = extension.Job(
+            options.group_rank, options.group_size, plan.name, plan.address, plan.secret, _setting("HALYARD_TRANSPORT"), options.timeout
+        )
+    if not members:
+        _default_job = job
+    return extension.job_backend(job, *settings)
+
+
+@functools.cache
+def _extension() -> ModuleType:
+    extension = _build.load()
+    extension.set_helpers(_interrupt.raise_pending, _native_stream)
+    # After an uncaught exception, work in flight is given no time.
+    atexit.register(lambda: extension.close_all(hasattr(sys, "last_value")))
+    return extension
+
+
+def _setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip("\ufeff \t\r\n").lower()
+
+
+def _has_accelerator() -> bool:
+    return _setting("HALYARD_BACKEND") not in ("host", "cpu") and torch.accelerator.is_available()
+
+
+def _is_wait_blocking() -> bool:
+    value = _setting("HALYARD_BLOCKING_WAIT")
+    if value not in ("", "1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError(f"HALYARD_BLOCKING_WAIT is {value!r}, and must be 1 or 0")
+    return value not in ("0", "false", "no", "off")
+
+
+def _native_stream(device: torch.device) -> int:
+    """Returns the vendor's handle of the current stream. Before 2.11, only the vendor's own stream class tells it."""
+    stream = torch.accelerator.current_stream(device)
+    if hasattr(stream, "native_handle"):
+        return int(stream.native_handle)
+    return int(getattr(torch.get_device_module(device).current_stream(device), f"{device.type}_stream"))

@@ -1,0 +1,270 @@
+// A process group's communicators: which one serves a tensor, and how an operation runs there.
+#pragma once
+
+#include <ATen/DeviceAccelerator.h>
+
+#include "accelerator.h"
+#include "message.h"
+
+namespace halyard {
+
+// Ranks do not come to a set-up together, as they do to the collectives that a short timeout is meant for.
+inline int64_t setUpTimeout(Milliseconds timeout) { return (timeout + Milliseconds(1000)).count(); }
+
+// This process as a rank of a job, on the CPU.
+class Job {
+ public:
+  Job(uint32_t rank, uint32_t ranks, const std::string& name, const std::string& address, const std::string& secret,
+      const std::string& transport, Milliseconds timeout) {
+    halyard_job_options options{.size = sizeof options, .rank = rank, .ranks = ranks, .name = name.c_str(), .address = address.c_str(),
+                                .secret = secret.c_str(), .backend = "host", .device = "0", .transport = transport.c_str()};
+    check(halyard_job_join(&options, setUpTimeout(timeout), &handle_));
+    check(halyard_job_describe(handle_, &info));
+  }
+
+  ~Job() { close(); }
+
+  bool isOpen() const { return isOpen_; }
+
+  halyard_status close() {
+    isOpen_ = false;
+    return halyard_job_close(handle_);
+  }
+
+  halyard_job_info info{.size = sizeof info};
+
+ private:
+  halyard_job handle_ = 0;
+  std::atomic<bool> isOpen_ = true;
+};
+
+struct Settings {
+  Milliseconds timeout;
+  bool hasAccelerator;
+  bool blockingWait;
+};
+
+// An operation, less what it does.
+struct Call {
+  Label label;
+  const Tensors& inputs;
+  const Tensors& outputs;
+  Milliseconds timeout;  // negative for the group's
+  bool isAsync;
+};
+
+// CPU tensors, barriers and messages take the host communicator, and an accelerator's tensors the
+// device communicator, which the first collective on them forms. Where only some ranks have an
+// accelerator, a rank cannot tell where the others' tensors lie, so all tensors take that one.
+class Group {
+ public:
+  // The whole job, which closes with it.
+  Group(std::shared_ptr<Job> job, Settings settings) : job_(std::move(job)), group_(job_->info.group), host_(job_->info.comm), settings_(settings) {
+    start();
+  }
+
+  Group(const Job& job, const std::string& name, const std::vector<uint32_t>& ranks, Settings settings) : settings_(settings) {
+    check(halyard_group_form(job.info.group, name.c_str(), ranks.data(), ranks.size(), setUpTimeout(settings.timeout), &group_));
+    try {
+      check(halyard_comm_create(group_, job.info.device, setUpTimeout(settings.timeout), &host_));
+      start();
+    } catch (...) {
+      closeHandles();
+      throw;
+    }
+  }
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool isAllAccelerators() const { return accelerators_ == size_; }
+  uint64_t collectives() const { return collectives_; }
+  Milliseconds timeoutOr(Milliseconds given) const { return given.count() >= 0 ? given : timeout_.load(); }
+  void setTimeout(Milliseconds timeout) { timeout_ = timeout; }
+
+  // Returns no work for a call that is not asynchronous: it is done, or ordered on the current stream.
+  template <class Operation>
+  c10::intrusive_ptr<c10d::Work> submit(const Call& call, Operation operation) {
+    checkUsable();
+    collectives_++;
+    const Tensors& tensors = call.inputs.empty() ? call.outputs : call.inputs;
+    Lane lane{tensors.empty() ? host_ : commFor(tensors[0].device()), 0, timeoutOr(call.timeout), rank_, size_};
+    if (!tensors.empty() && !tensors[0].is_cpu()) return submitOnStream(call, lane, std::move(operation));
+    // Calls on a stream are issued at once, and would overtake one that waits in the queue.
+    bool mayWait = call.isAsync && (lane.comm == host_ || !settings_.hasAccelerator);
+    if (!call.isAsync) {
+      RECORD_USER_SCOPE_WITH_INPUTS(call.label.title, at::hasCallbacks() ? std::vector<c10::IValue>(tensors.begin(), tensors.end()) : std::vector<c10::IValue>());
+      if (queue_->runIfIdle([&] { operation(lane); })) return nullptr;
+    }
+    auto work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
+    queue_->push({work, [operation = std::move(operation), lane] { operation(lane); }});
+    if (!mayWait) work->wait(kNoTimeout);
+    return call.isAsync ? work : nullptr;
+  }
+
+  c10::intrusive_ptr<c10d::Work> post(Label label, const at::Tensor& tensor, int peer, int tag) {
+    checkUsable();
+    return messages_.keep(c10::make_intrusive<Message>(host_, rank_, label, tensor, peer, tag, timeout_));
+  }
+
+  void monitoredBarrier(Milliseconds timeout, bool namesAll) {
+    checkUsable();
+    halyard::monitoredBarrier(host_, messages_, rank_, size_, timeoutOr(timeout), namesAll);
+  }
+
+  // Returns a tensor in a window, on which collectives work in place. It is collective.
+  at::Tensor allocate(int64_t count, at::TensorOptions options) {
+    checkUsable();
+    c10::Device device = options.device();
+    if (!device.is_cpu() && !device.has_index()) device = currentAccelerator();
+    halyard_comm comm = commFor(device);
+    if (count == 0 || halyard_comm_supports(comm, "window_register") != HALYARD_OK || (comm != host_ && !isAllAccelerators())) {
+      return at::empty({count}, options);
+    }
+    auto memory = std::make_shared<WindowMemory>();
+    inTurn([=, this] {
+      halyard_buffer_info info{.size = sizeof info};
+      check(halyard_comm_alloc(comm, count * options.dtype().itemsize(), &memory->buffer));
+      check(halyard_buffer_describe(memory->buffer, &info));
+      memory->address = reinterpret_cast<void*>(device.is_cpu() ? info.host_address : info.device_address);
+      check(halyard_window_register(comm, {memory->buffer, 0, info.length}, 0, timeout_.load().count(), &memory->window));
+    });
+    return at::from_blob(memory->address, {count}, [memory](void*) {}, options.device(device), device);
+  }
+
+  bool hasFailed() const { return halyard_comm_check(host_) != HALYARD_OK || (deviceComm_ && halyard_comm_check(deviceComm_) != HALYARD_OK); }
+
+  void abort(const char* reason) {
+    halyard_comm_abort(host_, rank_, reason);
+    if (deviceComm_) halyard_comm_abort(deviceComm_, rank_, reason);
+  }
+
+  bool awaitIdle(Milliseconds timeout) { return hasForked || queue_->awaitIdle(timeout); }
+
+  // Gives the work in flight that long, and aborts what is left.
+  void close(Milliseconds patience) {
+    if (hasForked) return;
+    WithoutGIL unlocked;
+    if (!awaitIdle(patience)) abort("has ended its process group with a collective in flight");
+    std::lock_guard lock(closing_);
+    if (isClosed_.exchange(true)) return;
+    queue_->awaitIdle(kForever);
+    queue_->close();
+    closeHandles();
+    messages_.release();
+  }
+
+ private:
+  struct WindowMemory {
+    halyard_buffer buffer = 0;
+    halyard_window window = 0;
+    void* address = nullptr;
+
+    // A collective that is running may hold all windows, for as long as it waits for a rank.
+    ~WindowMemory() {
+      if (hasForked) return;
+      Threads::start([window = window, buffer = buffer] {
+        while (halyard_window_close(window) == HALYARD_ERROR_BUSY) {}
+        halyard_buffer_close(buffer);
+      });
+    }
+  };
+
+  void start() {
+    halyard_group_info info{.size = sizeof info};
+    check(halyard_group_describe(group_, &info));
+    rank_ = info.rank, size_ = info.ranks;
+    accelerators_ = settings_.hasAccelerator;
+    halyard_span count = halyard_host_span(&accelerators_, sizeof accelerators_);
+    check(halyard_all_reduce(host_, count, count, HALYARD_INT32, HALYARD_SUM, 0, setUpTimeout(settings_.timeout)));
+  }
+
+  void checkUsable() const {
+    if (isClosed_) fail("halyard: the process group has been destroyed");
+    if (hasForked) fail("halyard: a process group cannot be used in a process that was forked from its own; start workers with spawn");
+  }
+
+  static c10::Device currentAccelerator() { return {*at::accelerator::getAccelerator(true), at::accelerator::getDeviceIndex()}; }
+
+  template <class Step>
+  void inTurn(Step step) {
+    if (queue_->runIfIdle(step)) return;
+    auto work = c10::make_intrusive<QueuedWork>(rank_, Label{c10d::OpType::UNKNOWN, "halyard:set_up"}, Tensors(), Tensors(), queue_, host_);
+    queue_->push({work, std::move(step)});
+    work->wait(kNoTimeout);
+  }
+
+  halyard_comm commFor(c10::Device device) {
+    if (device.is_cpu() && (accelerators_ == 0 || isAllAccelerators())) return host_;
+    TORCH_CHECK_VALUE(device.is_cpu() || settings_.hasAccelerator, "halyard: a tensor is on ", device, ", but HALYARD_BACKEND makes this a CPU rank");
+    if (!deviceComm_) formDeviceCommunicator(device.is_cpu() && settings_.hasAccelerator ? currentAccelerator() : device);
+    TORCH_CHECK_VALUE(device.is_cpu() || device == device_->device(), "halyard: a tensor is on ", device, ", but this rank serves the group from ",
+                      device_->device(), "; set the rank's device before its first collective");
+    return deviceComm_;
+  }
+
+  void formDeviceCommunicator(c10::Device device) {
+    inTurn([=, this] {
+      if (deviceComm_) return;
+      // An empty split tells at once of a rank whose tensor is on the CPU.
+      halyard_comm none;
+      if (halyard_status status = halyard_comm_split(host_, -1, 0, timeout_.load().count(), &none); status == HALYARD_ERROR_ABORTED) {
+        fail(c10::str("halyard: ", halyard_last_error(), "; a rank that has an accelerator and takes part with CPU tensors needs HALYARD_BACKEND=host"));
+      } else {
+        check(status);
+      }
+      device_.emplace(group_, device, timeout_);
+      deviceComm_ = device_->comm();
+    });
+  }
+
+  // The queue waits for the device, and keeps the tensors alive until then.
+  template <class Operation>
+  c10::intrusive_ptr<c10d::Work> submitOnStream(const Call& call, Lane lane, Operation operation) {
+    auto queued = device_->enqueue(lane, call.isAsync, operation);
+    c10::intrusive_ptr<Work> work;
+    if (settings_.blockingWait) {
+      work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
+    } else {
+      work = c10::make_intrusive<StreamOrderedWork>(device_->device(), queued.reached, rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
+    }
+    queue_->push({work, [queued, lane, keptAlive = std::move(operation)] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); }});
+    if (call.isAsync) return work;
+    work->wait(kNoTimeout);
+    return nullptr;
+  }
+
+  // A close is refused while a send is unreceived.
+  void closeHandles() {
+    auto insist = [&](auto close) {
+      if (close() != HALYARD_ERROR_BUSY) return;
+      abort("has ended its process group with a send in flight");
+      close();
+    };
+    if (device_) {
+      insist([&] { return halyard_comm_close(deviceComm_); });
+      device_->close();
+    }
+    insist([&] { return job_ ? job_->close() : halyard_comm_close(host_); });
+    if (!job_) halyard_group_close(group_);
+  }
+
+  const std::shared_ptr<Job> job_;
+  halyard_group group_ = 0;
+  halyard_comm host_ = 0;
+  const Settings settings_;
+  std::atomic<Milliseconds> timeout_{settings_.timeout};
+  int rank_ = 0, size_ = 0;
+  int32_t accelerators_ = 0;  // how many ranks have one
+  std::atomic<uint64_t> collectives_ = 0;
+
+  // device_ is set in the queue's turn, and then deviceComm_.
+  std::optional<DeviceCommunicator> device_;
+  std::atomic<halyard_comm> deviceComm_ = 0;
+
+  const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+  Messages messages_;
+  std::mutex closing_;
+  std::atomic<bool> isClosed_ = false;
+};
+
+}  // namespace halyard

@@ -1,0 +1,74 @@
+// Turns the C API's statuses, and Python's signals, into exceptions.
+#pragma once
+
+#include <halyard.h>
+#include <torch/csrc/utils/pybind.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+
+namespace halyard {
+
+namespace py = pybind11;
+using Milliseconds = std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+constexpr Milliseconds kForever{HALYARD_FOREVER};
+
+// The functions of the Python package that this module calls. They are never released.
+struct Helpers {
+  py::handle raiseInterrupt, nativeStream;
+};
+inline Helpers helpers;
+
+// A process that was forked from this one lacks its threads, and must leave its groups alone.
+inline bool hasForked = false;
+
+inline bool isMainThread() { return gettid() == getpid(); }
+
+[[noreturn]] inline void fail(const std::string& text) { C10_THROW_ERROR(DistBackendError, text); }
+
+inline void check(halyard_status status) {
+  if (status >= HALYARD_OK) return;
+  std::string text = std::string("halyard: ") + halyard_last_error();
+  if (status == HALYARD_ERROR_CANCELLED && isMainThread()) {
+    py::gil_scoped_acquire gil;
+    helpers.raiseInterrupt();
+  }
+  fail(status == HALYARD_ERROR_STALE_HANDLE ? "halyard: the process group has been destroyed" : text);
+}
+
+inline std::string timedOutAfter(Milliseconds timeout) { return c10::str("timed out after ", timeout.count(), " ms"); }
+
+// Waits on the condition, and runs Python's signal handlers meanwhile. Returns false after the timeout.
+template <class Done>
+bool await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Milliseconds timeout, Done done) {
+  constexpr Milliseconds kSlice{30};
+  for (auto began = Clock::now();;) {
+    auto left = timeout == kForever ? kSlice : timeout - std::chrono::duration_cast<Milliseconds>(Clock::now() - began);
+    if (changed.wait_for(lock, std::min(left, kSlice), done)) return true;
+    if (left < kSlice) return false;
+    if (!isMainThread()) continue;
+    lock.unlock();  // a thread that holds the GIL may want it
+    {
+      py::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    }
+    lock.lock();
+  }
+}
+
+// Lets other threads have the GIL, if this one holds it, while it waits for them.
+class WithoutGIL {
+ public:
+  WithoutGIL() {
+    if (Py_IsInitialized() && PyGILState_Check()) released_.emplace();
+  }
+
+ private:
+  std::optional<py::gil_scoped_release> released_;
+};
+
+}  // namespace halyard

@@ -1,0 +1,136 @@
+// What PyTorch waits on.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "status.h"
+#include "tensors.h"
+
+namespace halyard {
+
+// Names an operation, for PyTorch's profiler too.
+struct Label {
+  c10d::OpType type;
+  const char* title;
+};
+
+// Work whose future is made on demand. mutex_ guards future_, and is never held while a callback runs.
+class Work : public c10d::Work {
+ public:
+  Work(int rank, Label label, const Tensors& inputs, Tensors outputs)
+      : c10d::Work(rank, label.type, at::hasCallbacks() ? label.title : nullptr, at::hasCallbacks() ? std::optional(inputs) : std::nullopt),
+        outputs_(std::move(outputs)) {}
+
+  Tensors result() override {
+    TORCH_CHECK(isCompleted(), "Work needs to be completed before calling result(). Should call wait() before result().");
+    return outputs_;
+  }
+
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    std::unique_lock lock(mutex_);
+    if (future_) return future_;
+    std::vector<c10::Device> devices;
+    if (!outputs_.empty() && !outputs_[0].is_cpu()) devices.push_back(outputs_[0].device());
+    auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    bool isOver = completed_;
+    lock.unlock();
+    isOver ? settleFuture() : futureWanted();
+    return future;
+  }
+
+  // Ends waits. settleFuture must follow.
+  void complete(std::exception_ptr error) { finish(std::move(error)); }
+
+  // Completes the future once, if there is one, and so runs its callbacks.
+  void settleFuture() {
+    std::unique_lock lock(mutex_);
+    if (!future_ || std::exchange(settled_, true)) return;
+    auto [future, error] = std::pair(future_, exception_);
+    lock.unlock();
+    error ? future->setError(error) : future->markCompleted(c10::IValue(outputs_));
+  }
+
+ protected:
+  virtual void futureWanted() {}
+
+  // Returns false after the timeout, and throws the work's error.
+  bool awaitCompletion(Milliseconds timeout) {
+    std::unique_lock lock(mutex_);
+    if (!await(cv_, lock, timeout, [&] { return completed_; })) return false;
+    auto [future, error] = std::pair(future_, exception_);
+    lock.unlock();
+    if (future) {
+      settleFuture();
+      future->wait();  // for another thread that is just settling it
+    }
+    if (error) std::rethrow_exception(error);
+    synchronize();
+    return true;
+  }
+
+  const Tensors outputs_;
+
+ private:
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  bool settled_ = false;
+};
+
+// Runs the step, and returns what it throws. Copies are hidden from autograd, as the library's own writes are.
+template <class Step>
+std::exception_ptr attempt(Step&& step) {
+  try {
+    at::AutoDispatchBelowADInplaceOrView hidden;
+    step();
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
+}
+
+// The work of all the calls in a coalescing block.
+class JointWork final : public c10d::Work {
+ public:
+  JointWork(int rank, std::vector<c10::intrusive_ptr<c10d::Work>> parts) : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts)) {}
+
+  bool isCompleted() override {
+    return std::all_of(parts_.begin(), parts_.end(), [](const auto& part) { return part->isCompleted(); });
+  }
+
+  bool isSuccess() const override { return !exception(); }
+
+  std::exception_ptr exception() const override {
+    for (const auto& part : parts_) {
+      if (auto error = part->exception()) return error;
+    }
+    return nullptr;
+  }
+
+  bool wait(Milliseconds timeout) override {
+    for (const auto& part : parts_) part->wait(timeout);
+    return true;
+  }
+
+  Tensors result() override {
+    Tensors all;
+    for (const auto& part : parts_) std::ranges::copy(part->result(), std::back_inserter(all));
+    return all;
+  }
+
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(c10::FutureType::create(c10::ListType::ofTensors()));
+    for (const auto& part : parts_) futures.push_back(part->getFuture());
+    return c10::collectAll(futures)->then(
+        [futures](c10::ivalue::Future& collected) {
+          collected.value();  // throws the first failure
+          Tensors all;
+          for (c10::intrusive_ptr<c10::ivalue::Future> future : futures) std::ranges::copy(future->value().toTensorVector(), std::back_inserter(all));
+          return c10::IValue(all);
+        },
+        c10::ListType::ofTensors());
+  }
+
+ private:
+  const std::vector<c10::intrusive_ptr<c10d::Work>> parts_;
+};
+
+}  // namespace halyard
