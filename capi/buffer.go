@@ -13,7 +13,7 @@ import (
 )
 
 // maxAddress is beyond any device's or CPU's addresses.
-const maxAddress = 1 << 62
+const maxAddress = maxLength
 
 // buffer is memory with one owner to close: an allocation, a registration or a mapping.
 type buffer struct {

@@ -25,7 +25,9 @@ var (
 	errTimedOut          = errs.New(context.DeadlineExceeded, "timed out")
 )
 
-func isInterrupted() bool { return C.hy_is_interrupted(C.int64_t(interruptEvery/time.Millisecond)) != 0 }
+func isInterrupted() bool {
+	return C.hy_is_interrupted(C.int64_t(interruptEvery/time.Millisecond)) != 0
+}
 
 // lazyTimeout is [context.WithTimeout] that sets its timer only for a wait that sleeps on Done.
 // Setting one may wake a thread, which costs more than a small collective.
