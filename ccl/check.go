@@ -66,16 +66,17 @@ func (c *Comm) check(call *driver.Call) error {
 	case call.Peer < 0 || call.Peer >= c.Size():
 		return invalid("there is no rank %d among %d", call.Peer, c.Size())
 	}
-	if call.Type > BFloat16 || call.Op > Avg || call.PreMultiplies {
+	t := call.Type // as the program has named it
+	if t > BFloat16 || call.Op > Avg || call.PreMultiplies {
 		if err := c.checkOperation(call); err != nil {
 			return err
 		}
 	}
-	sent, err := c.elements("send", call.Send, call.Asked().Type)
+	sent, err := c.elements("send", call.Send, t)
 	if err != nil {
 		return err
 	}
-	received, err := c.elements("recv", call.Recv, call.Asked().Type)
+	received, err := c.elements("recv", call.Recv, t)
 	if err != nil {
 		return err
 	}

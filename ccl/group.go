@@ -47,7 +47,7 @@ func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *
 		c.life.Release()
 	}
 	if err != nil {
-		err = c.wrap(g.name(), err)
+		err, g.refusal = c.wrap(g.name(), err), nil
 	}
 	clear(g.calls) // Go slices must not stay reachable from here
 	clear(g.spans)
@@ -56,7 +56,6 @@ func (c *Comm) Group(ctx context.Context, stream *device.Stream, record func(g *
 		clear(g.expanded)
 		g.expanded, g.hasUneven = g.expanded[:0], false
 	}
-	g.refusal = nil
 	c.spare.Store(g)
 	return err
 }

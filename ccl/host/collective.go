@@ -69,11 +69,12 @@ func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 }
 
 func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
-	mine := c.offer(call)
+	called := signatureOf(call)
+	mine := c.offer(call, called)
 	if err := c.syncRound(ctx); err != nil {
 		return err
 	}
-	routes, err := c.agree(call, mine)
+	routes, err := c.agree(call, called, mine)
 	switch {
 	case err != nil:
 		return err
@@ -144,7 +145,7 @@ func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !
 
 // offer fills the first round's slot with the call and the routes that suit this rank.
 // It is never read back here: that would fetch its line again from the rank that took it.
-func (c *comm) offer(call *driver.Call) (routes route) {
+func (c *comm) offer(call *driver.Call, called signature) (routes route) {
 	s, size := c.next(), call.Send.Len()
 	inlined := size <= c.inlineLimit
 	if call.Kind == driver.AllToAllV {
@@ -164,7 +165,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 		copy(s.inline[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
 	}
 	t := c.tunerFor(call, routes)
-	s.signature = signatureOf(call)
+	s.signature = called
 	s.routes, s.hasFactor = routes, call.PreMultiplies
 	if call.PreMultiplies {
 		s.factor = call.Factor
@@ -176,8 +177,7 @@ func (c *comm) offer(call *driver.Call) (routes route) {
 }
 
 // agree checks that all ranks make the same call, and returns the routes that suit all.
-func (c *comm) agree(call *driver.Call, routes route) (route, error) {
-	mine := signatureOf(call)
+func (c *comm) agree(call *driver.Call, mine signature, routes route) (route, error) {
 	c.contended, c.preMultiplies = c.saidContended, call.PreMultiplies
 	for peer := range c.ranks {
 		if peer == c.rank {

@@ -51,10 +51,10 @@ func TestAllRanksAgreeWhetherAnyIsContended(t *testing.T) {
 		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
 		call := &driver.Call{Kind: driver.Barrier}
 		for _, sufferer := range []int{1, -1, 0} {
-			offered := c.offer(call)
+			offered := c.offer(call, signatureOf(call))
 			c.saidContended, c.next().contended = rank == sufferer, rank == sufferer
 			assert.NoError(t, c.syncRound(t.Context()))
-			_, err := c.agree(call, offered)
+			_, err := c.agree(call, signatureOf(call), offered)
 			assert.NoError(t, err)
 			assert.Equal(t, sufferer >= 0, c.contended, "rank %d", rank)
 		}
@@ -140,7 +140,7 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 		}
 		for _, cached := range []bool{true, false} {
 			c.tuners[0][call.Kind][0] = tuner{cached: cached}
-			offered := c.offer(call)
+			offered := c.offer(call, signatureOf(call))
 			assert.NoError(t, c.syncRound(t.Context()))
 			assert.NoError(t, c.runTuned(t.Context(), call, offered, (*comm).runStaged))
 			assert.Equal(t, cached, c.throughCache, "rank %d", rank)

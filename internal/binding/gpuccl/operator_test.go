@@ -81,3 +81,16 @@ func TestABadFactorNamesItsRank(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailedOperatorAbortsTheCommunicator(t *testing.T) {
+	for _, symbol := range []string{"ncclRedOpCreatePreMulSum", "ncclRedOpDestroy"} {
+		t.Run(symbol, func(t *testing.T) {
+			r := newRig(t, nccl, 0)
+			c := r.connect()[0]
+			r.FailOnce(systemError, symbol)
+			err := scaledSum(t.Context(), c, []float32{1}, 2)
+			assert.ErrorIs(t, err, errs.ErrAborted)
+			assert.ErrorContains(t, err, symbol+" failed")
+		})
+	}
+}
