@@ -5,11 +5,13 @@ import "C"
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -43,16 +45,31 @@ func view(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]
 // readable is view for what the engine reads under its locks. It touches every page
 // first, so that a bad pointer faults here, where that can be recovered from.
 func readable(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]byte, error) {
-	const smallestPage = 4096
 	viewed, err := view(what, data, length, limit)
-	for page := range slices.Chunk(viewed, smallestPage) {
-		touch(page[0], page[len(page)-1])
-	}
+	probe(viewed, C.HY_PAGE, false)
 	return viewed, err
 }
 
+// probe reads or rewrites the last byte and one in each stride.
+func probe(data []byte, stride int, writes bool) {
+	for at := 0; at < len(data); at += stride {
+		probeByte(&data[at], writes)
+	}
+	if len(data) > 0 {
+		probeByte(&data[len(data)-1], writes)
+	}
+}
+
+func probeByte(at *byte, writes bool) {
+	if writes {
+		atomic.AddUint32((*uint32)(unsafe.Add(unsafe.Pointer(at), -(uintptr(unsafe.Pointer(at))&3))), 0)
+	} else {
+		touch(*at)
+	}
+}
+
 //go:noinline
-func touch(byte, byte) {}
+func touch(byte) {}
 
 func required[T any](what string, pointer *T) error {
 	if pointer == nil {
@@ -63,21 +80,34 @@ func required[T any](what string, pointer *T) error {
 
 // checkSize checks a struct that begins with its size.
 func checkSize[T any](what string, tagged *T) error {
+	return checkGrown(what, tagged, unsafe.Sizeof(*tagged))
+}
+
+// loadGrown copies a struct that has grown since it had the first size. What the caller's lacks is zero.
+func loadGrown[T any](what string, tagged *T, first uintptr) (loaded T, err error) {
+	if err := checkGrown(what, tagged, first); err != nil {
+		return loaded, err
+	}
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&loaded)), unsafe.Sizeof(loaded)), unsafe.Slice((*byte)(unsafe.Pointer(tagged)), *(*uint64)(unsafe.Pointer(tagged))))
+	return loaded, nil
+}
+
+func checkGrown[T any](what string, tagged *T, first uintptr) error {
 	if err := required(what, tagged); err != nil {
 		return err
 	}
 	size, known := *(*uint64)(unsafe.Pointer(tagged)), uint64(unsafe.Sizeof(*tagged))
-	if size < known || size > maxStruct {
+	if size != uint64(first) && size < known || size > maxStruct {
 		return invalid("the size field of %s is %d; set it to the struct's sizeof, which is %d", what, size, known)
 	}
-	unknown := unsafe.Slice((*byte)(unsafe.Pointer(tagged)), size)[known:]
+	unknown := unsafe.Slice((*byte)(unsafe.Pointer(tagged)), size)[min(known, size):]
 	if slices.ContainsFunc(unknown, func(b byte) bool { return b != 0 }) {
 		return errs.New(errs.ErrNotSupported, "a field of %s is set that API version %d lacks; update libhalyard", what, C.HALYARD_API_VERSION)
 	}
 	return nil
 }
 
-// store writes a new handle to C memory, which entry.c has cleared already.
+// store writes a number, such as a new handle, to C memory.
 func store(into *C.uint64_t, create func() (uint64, error)) error {
 	if err := required("the place for the handle", into); err != nil {
 		return err
@@ -104,6 +134,12 @@ func storeText(into []C.char, text string) {
 	room[copy(room[:len(room)-1], text)] = 0
 }
 
+// storeName is storeText for a name that may hold any bytes. It returns the length.
+func storeName(into *[C.HALYARD_MAX_NAME + 1]C.char, name string) C.uint64_t {
+	storeText(into[:], name)
+	return C.uint64_t(len(name))
+}
+
 func boolean(b bool) C.uint32_t {
 	if b {
 		return 1
@@ -121,18 +157,22 @@ func milliseconds[T C.int64_t | C.uint64_t](count T) time.Duration {
 	return time.Duration(min(count, T(century/time.Millisecond))) * time.Millisecond
 }
 
-func engineOptions(o *C.halyard_engine_options) (p2p.Options, error) {
-	if o == nil {
+func engineOptions(from *C.halyard_engine_options) (p2p.Options, error) {
+	if from == nil {
 		return p2p.Options{}, nil
 	}
-	if err := checkSize("the options", o); err != nil {
+	o, err := loadGrown("the options", from, unsafe.Offsetof(from.secret))
+	if err != nil {
 		return p2p.Options{}, err
 	}
 	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
 	options := p2p.Options{
-		Name: string(name), Listen: C.GoString(o.listen), Advertise: C.GoString(o.advertise),
+		Name: string(name), Secret: C.GoString(o.secret), Listen: C.GoString(o.listen), Advertise: C.GoString(o.advertise),
 		Transport: p2p.Transport(C.GoString(o.transport)), SocketDir: C.GoString(o.socket_dir), NIC: C.GoString(o.nic),
 		ConnectTimeout: milliseconds(o.connect_timeout_ms), PeerTimeout: milliseconds(o.peer_timeout_ms), CloseTimeout: milliseconds(o.close_timeout_ms),
+	}
+	if len(options.Secret) > C.HALYARD_MAX_NAME {
+		return options, invalid("the secret has %d bytes, over the limit of %d", len(options.Secret), C.HALYARD_MAX_NAME)
 	}
 	if o.log != nil {
 		options.Logger = slog.New(slog.NewTextHandler(logFunction{o.log, uintptr(o.log_context)}, &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -152,15 +192,27 @@ func (l logFunction) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func regionOptions(o *C.halyard_region_options) (m memory, options p2p.RegionOptions, err error) {
-	if err := checkSize("the options", o); err != nil {
+func loadAccess(access C.uint32_t) (p2p.Access, error) {
+	accesses := [...]p2p.Access{C.HALYARD_PRIVATE: p2p.Private, C.HALYARD_READ_ONLY: p2p.ReadOnly, C.HALYARD_READ_WRITE: p2p.ReadWrite}
+	if int(access) >= len(accesses) {
+		return 0, invalid("%d is not a kind of access", access)
+	}
+	return accesses[access], nil
+}
+
+func regionOptions(from *C.halyard_region_options) (m memory, options p2p.RegionOptions, err error) {
+	o, err := loadGrown("the options", from, unsafe.Offsetof(from.buffer))
+	if err != nil {
 		return m, options, err
 	}
 	switch {
 	case o.length > maxLength:
 		return m, options, invalid("%d bytes are more than any memory", o.length)
-	case o.access > C.HALYARD_READ_WRITE:
-		return m, options, invalid("%d is not a kind of access", o.access)
+	case o.buffer != 0:
+		m.within, err = find[*buffer](uint64(o.buffer))
+		if err != nil {
+			return m, options, err
+		}
 	case o.memory > C.HALYARD_DEVICE_MEMORY:
 		return m, options, invalid("%d is not a kind of memory", o.memory)
 	case o.memory == C.HALYARD_HOST_MEMORY:
@@ -171,8 +223,8 @@ func regionOptions(o *C.halyard_region_options) (m memory, options p2p.RegionOpt
 	}
 	m.address, m.length = uintptr(o.address), int(o.length)
 	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
-	accesses := [...]p2p.Access{C.HALYARD_PRIVATE: p2p.Private, C.HALYARD_READ_ONLY: p2p.ReadOnly, C.HALYARD_READ_WRITE: p2p.ReadWrite}
-	return m, p2p.RegionOptions{Name: string(name), Access: accesses[o.access]}, err
+	access, accessErr := loadAccess(o.access)
+	return m, p2p.RegionOptions{Name: string(name), Access: access}, cmp.Or(accessErr, err)
 }
 
 func postOptions(o *C.halyard_post_options) (notification []byte, err error) {
@@ -183,6 +235,21 @@ func postOptions(o *C.halyard_post_options) (notification []byte, err error) {
 		return nil, err
 	}
 	return readable("the notification", o.notification, o.notification_length, p2p.MaxNotification)
+}
+
+func loadOrder(o *C.halyard_order) (options p2p.PostOptions, err error) {
+	if o == nil {
+		return options, nil
+	}
+	err = checkSize("the order", o)
+	if err == nil {
+		options.After, err = optionalEvent(o.after)
+	}
+	if err == nil && o.signal_key != nil {
+		options.Signal = p2p.Signal{Offset: int(o.signal_offset), Add: uint64(o.signal_add)}
+		options.Signal.Key, err = loadKey(o.signal_key)
+	}
+	return options, err
 }
 
 // storeKey writes a length, the key and zeros.
@@ -203,7 +270,7 @@ func loadKey(from *C.halyard_key) (key p2p.Key, err error) {
 	}
 	room := keyBytes(from)
 	if room[0] == 0 || int(room[0]) >= len(room) {
-		return key, invalid("the key was not made by halyard_region_key or halyard_peer_key")
+		return key, invalid("the key was not made by halyard_region_key, halyard_grant_key or halyard_peer_key")
 	}
 	return key, key.UnmarshalBinary(room[1:][:room[0]])
 }

@@ -6,22 +6,24 @@ import "C"
 import (
 	"io"
 	"slices"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/halyard/halyard/device"
 )
 
-// maxAddress is beyond any device's or CPU's addresses.
-const maxAddress = maxLength
-
 // buffer is memory with one owner to close: an allocation, a registration or a mapping.
 type buffer struct {
-	span device.Span
-	io.Closer
+	span      device.Span
+	io.Closer // nil if it belongs to symmetric memory
 }
 
 func (*buffer) kind() string { return "buffer" }
+
+func (b *buffer) close() error {
+	if b.Closer == nil {
+		return invalid("the buffer belongs to symmetric memory; close that")
+	}
+	return b.Close()
+}
 
 func adoptBuffer(b *device.Buffer, err error) (object, error) {
 	if err != nil {
@@ -47,38 +49,6 @@ func checkLength(length C.uint64_t) error {
 		return invalid("%d bytes are more than any memory", length)
 	}
 	return nil
-}
-
-// span resolves a span of C's. If that is bad, so is the result, which every call refuses with the cause.
-func (d *openDevice) span(s *C.halyard_span) device.Span {
-	switch {
-	case s.length == 0 && s.buffer <= C.HALYARD_DEVICE_ADDRESS: // as an empty tensor's, whose address may be anything
-		return device.Span{}
-	case s.length > maxLength || s.offset > maxAddress-s.length:
-		return device.InvalidSpan(invalid("%d bytes at %#x are not within any memory", s.length, s.offset))
-	case s.buffer > C.HALYARD_DEVICE_ADDRESS:
-		b, err := find[*buffer](uint64(s.buffer))
-		if err != nil {
-			return device.InvalidSpan(err)
-		}
-		return b.span.Slice(int(s.offset), int(s.length))
-	case s.offset == 0:
-		return device.InvalidSpan(invalid("the address of %d bytes is NULL", s.length))
-	case s.buffer == C.HALYARD_DEVICE_ADDRESS && !d.Info().HostAccessible:
-		return d.addresses.Span().Slice(int(s.offset-firstAddress), int(s.length))
-	}
-	bytes := unsafe.Slice((*byte)(unsafe.Add(nil, uintptr(s.offset))), s.length)
-	touch(bytes[0], bytes[len(bytes)-1]) // a bad address faults here, where that can be recovered from
-	return device.SpanOf(bytes)
-}
-
-// output is span for memory that the call writes.
-func (d *openDevice) output(s *C.halyard_span) device.Span {
-	span := d.span(s)
-	if host := span.UnsafePointer(); host != nil && span.Len() > 0 && s.buffer <= C.HALYARD_DEVICE_ADDRESS {
-		atomic.AddUint32((*uint32)(unsafe.Add(host, -(uintptr(host)&3))), 0) // read-only memory faults here too
-	}
-	return span
 }
 
 //export goBufferAlloc
@@ -107,9 +77,20 @@ func goBufferWrap(handle C.halyard_device, kindNumber C.uint32_t, address, lengt
 	})
 }
 
+//export goHostRegister
+func goHostRegister(handle C.halyard_device, span C.halyard_span, into *C.halyard_buffer) C.halyard_status {
+	return guardMake(handle, into, func(d *openDevice) (object, error) {
+		registration, err := d.HostRegister(d.span(&span, writes))
+		if err != nil {
+			return nil, err
+		}
+		return &buffer{registration.Span(), registration}, nil
+	})
+}
+
 //export goBufferClose
 func goBufferClose(handle C.halyard_buffer) C.halyard_status {
-	return guard(func() error { return closeHandle(uint64(handle), (*buffer).Close) })
+	return guard(func() error { return closeHandle(uint64(handle), (*buffer).close) })
 }
 
 //export goBufferDescribe
@@ -145,7 +126,7 @@ func goCopy(handle C.halyard_device, to, from C.halyard_span, stream C.halyard_s
 		if err != nil {
 			return err
 		}
-		return on.Copy(d.output(&to), d.span(&from))
+		return on.Copy(d.span(&to, writes), d.span(&from, reads))
 	})
 }
 
@@ -156,6 +137,6 @@ func goFill(handle C.halyard_device, to C.halyard_span, value C.uint8_t, stream 
 		if err != nil {
 			return err
 		}
-		return on.Fill(d.output(&to), byte(value))
+		return on.Fill(d.span(&to, writes), byte(value))
 	})
 }

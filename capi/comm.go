@@ -10,13 +10,34 @@ import (
 	"io"
 
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 )
 
 type comm struct {
 	*ccl.Comm
 	ofJob
-	device *openDevice
+	device  *openDevice
+	release func() error // of the device
+	inline  bool         // a blocking call touches its memory only on the caller's thread
+}
+
+func newComm(c *ccl.Comm, owner ofJob, d *openDevice) *comm {
+	return &comm{c, owner, d, d.retain(), c.Library() == host.Name}
+}
+
+func (c *comm) close() error {
+	err := c.Close()
+	if errors.Is(err, errs.ErrBusy) {
+		return err
+	}
+	return errors.Join(err, c.finish())
+}
+
+// finish follows the close of the communicator.
+func (c *comm) finish() error {
+	retireMessages(c)
+	return c.release()
 }
 
 func (*comm) kind() string { return "communicator" }
@@ -37,26 +58,26 @@ func goCommCreate(handle C.halyard_group, deviceHandle C.halyard_device, timeout
 			return nil, err
 		}
 		refreshEnvironment()
-		c := &comm{device: d}
-		return c, settingUp(milliseconds(timeout), func(ctx context.Context) (err error) {
-			c.Comm, err = ccl.New(ctx, g.Group, d.Device, g.options)
-			return err
-		})
+		return setUpComm(d, timeout, func(ctx context.Context) (*ccl.Comm, error) { return ccl.New(ctx, g.Group, d.Device, g.options) })
 	})
+}
+
+func setUpComm(d *openDevice, timeout C.int64_t, create func(context.Context) (*ccl.Comm, error)) (object, error) {
+	var made *ccl.Comm
+	err := settingUp(milliseconds(timeout), func(ctx context.Context) (err error) {
+		made, err = create(ctx)
+		return err
+	})
+	if made == nil {
+		return nil, err
+	}
+	return newComm(made, false, d), err
 }
 
 //export goCommSplit
 func goCommSplit(handle C.halyard_comm, color, key C.int32_t, timeout C.int64_t, into *C.halyard_comm) C.halyard_status {
 	return guardMake(handle, into, func(c *comm) (object, error) {
-		part := &comm{device: c.device}
-		err := settingUp(milliseconds(timeout), func(ctx context.Context) (err error) {
-			part.Comm, err = c.Split(ctx, int(color), int(key))
-			return err
-		})
-		if part.Comm == nil {
-			return nil, err
-		}
-		return part, err
+		return setUpComm(c.device, timeout, func(ctx context.Context) (*ccl.Comm, error) { return c.Split(ctx, int(color), int(key)) })
 	})
 }
 
@@ -100,7 +121,7 @@ func loadReason(reason *C.char) error {
 
 //export goCommClose
 func goCommClose(handle C.halyard_comm) C.halyard_status {
-	return guard(func() error { return closeOwn(uint64(handle), (*comm).Close) })
+	return guard(func() error { return closeOwn(uint64(handle), (*comm).close) })
 }
 
 //export goCommAlloc
@@ -116,7 +137,7 @@ func goCommAlloc(handle C.halyard_comm, length C.uint64_t, into *C.halyard_buffe
 //export goWindowRegister
 func goWindowRegister(handle C.halyard_comm, s C.halyard_span, flags C.uint32_t, timeout C.int64_t, into *C.halyard_window) C.halyard_status {
 	return guardMake(handle, into, func(c *comm) (object, error) {
-		span := c.device.span(&s)
+		span := c.device.span(&s, writes)
 		switch flags {
 		case C.HALYARD_WINDOW_LOCAL:
 			registration, err := c.Register(span)
@@ -140,7 +161,7 @@ func goWindowDrain(handle C.halyard_window, timeout C.int64_t) C.halyard_status 
 		if w.drain == nil {
 			return errs.New(errs.ErrInvalidArgument, "no other rank reaches a local window, so it needs no draining")
 		}
-		return withTimeout(context.Background(), milliseconds(timeout), w.drain)
+		return awaitQuiet(timeout, w.drain)
 	})
 }
 

@@ -6,6 +6,8 @@ import "C"
 import (
 	"cmp"
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
@@ -17,6 +19,8 @@ type openDevice struct {
 	*device.Device
 	ofJob
 	addresses *device.Buffer // from firstAddress on
+	users     atomic.Int64   // of addresses: the handle, streams and communicators
+	release   func() error   // the handle's use
 }
 
 const firstAddress = 1
@@ -25,11 +29,25 @@ func (*openDevice) kind() string { return "device" }
 
 func adoptDevice(d *device.Device, owner ofJob) (*openDevice, error) {
 	addresses, err := d.WrapPointer(device.DeviceMemory, firstAddress, maxAddress)
-	return &openDevice{d, owner, addresses}, err
+	opened := &openDevice{Device: d, ofJob: owner, addresses: addresses}
+	opened.release = opened.retain()
+	return opened, err
+}
+
+// retain keeps the device's addresses usable until release, which may be called again if it fails.
+func (d *openDevice) retain() (release func() error) {
+	d.users.Add(1)
+	wasLast := sync.OnceValue(func() bool { return d.users.Add(-1) == 0 })
+	return func() error {
+		if wasLast() {
+			return d.addresses.Close()
+		}
+		return nil
+	}
 }
 
 func (d *openDevice) close() error {
-	if err := d.addresses.Close(); err != nil {
+	if err := d.release(); err != nil {
 		return err
 	}
 	return d.Close()
@@ -56,7 +74,7 @@ func goDeviceCount(backend *C.char, count *C.uint32_t) C.halyard_status {
 
 //export goDeviceOpen
 func goDeviceOpen(backend, which *C.char, into *C.halyard_device) C.halyard_status {
-	return guard(func() error {
+	return guardNew(into, func() error {
 		return storeObject(into, func() (object, error) {
 			opened, err := selection(backend, which).Open(0)
 			if err != nil {
@@ -89,6 +107,18 @@ func goDeviceDescribe(handle C.halyard_device, into *C.halyard_device_info) C.ha
 		storeText(into.name[:], info.Name)
 		storeText(into.uuid[:], info.UUID)
 		storeText(into.bus_id[:], busID)
+	})
+}
+
+//export goDeviceFreeMemory
+func goDeviceFreeMemory(handle C.halyard_device, into *C.uint64_t) C.halyard_status {
+	return guardHandle(handle, func(d *openDevice) error {
+		free, err := d.FreeMemory()
+		if err := cmp.Or(required("the place for the bytes", into), err); err != nil {
+			return err
+		}
+		*into = C.uint64_t(free)
+		return nil
 	})
 }
 

@@ -17,16 +17,19 @@ import (
 
 // engine is a p2p engine with the state that a Go caller would keep for itself.
 //
-// Lock order: request.mu, then connMu. deviceMu and notifications.mu are taken alone.
+// Lock order: request.mu, then connMu. deviceMu, events.mu and notifications.mu are taken alone.
 type engine struct {
 	life          lifetime.Handle // held by the calls that make a handle
 	p2p           *p2p.Engine
 	closeTimeout  time.Duration
 	notifications notifications
+	events        events
 	readers       sync.WaitGroup // of p2p's queues
 
 	connMu      sync.Mutex
 	connections map[*p2p.Peer]*connection
+	dials       int                    // under way
+	unreleased  map[*p2p.Peer]struct{} // have no handle, but one of those dials may be about to make one
 
 	deviceMu sync.Mutex
 	devices  map[deviceName]*device.Device
@@ -44,6 +47,7 @@ func createEngine(options p2p.Options) (uint64, error) {
 	}
 	e := &engine{
 		p2p: opened, closeTimeout: cmp.Or(options.CloseTimeout, lifetime.DefaultTimeout),
+		unreleased: map[*p2p.Peer]struct{}{}, events: events{queue: make(chan *peerEvent, maxEvents), closed: make(chan struct{})},
 		connections: map[*p2p.Peer]*connection{}, devices: map[deviceName]*device.Device{},
 	}
 	e.life.Init("engine", e.closeTimeout)

@@ -14,7 +14,7 @@ import (
 
 //export goEngineCreate
 func goEngineCreate(o *C.halyard_engine_options, into *C.halyard_engine) C.halyard_status {
-	return guard(func() error {
+	return guardNew(into, func() error {
 		options, err := engineOptions(o)
 		if err != nil {
 			return err
@@ -48,7 +48,7 @@ func goEngineMetadata(handle C.halyard_engine, buffer unsafe.Pointer, room C.uin
 
 //export goRegionRegister
 func goRegionRegister(handle C.halyard_engine, o *C.halyard_region_options, into *C.halyard_region) C.halyard_status {
-	return guardHandle(handle, func(e *engine) error {
+	return guardChild(handle, into, func(e *engine) error {
 		memory, options, err := regionOptions(o)
 		if err != nil {
 			return err
@@ -77,7 +77,7 @@ func goRegionDeregister(handle C.halyard_region) C.halyard_status {
 
 //export goPeerAdd
 func goPeerAdd(handle C.halyard_engine, data unsafe.Pointer, length C.uint64_t, into *C.halyard_peer) C.halyard_status {
-	return guardHandle(handle, func(e *engine) error {
+	return guardChild(handle, into, func(e *engine) error {
 		metadata, err := readable("the metadata", data, length, maxMetadata)
 		if err != nil {
 			return err
@@ -130,7 +130,7 @@ func goPeerRemove(handle C.halyard_peer) C.halyard_status {
 
 //export goRequestPrepare
 func goRequestPrepare(handle C.halyard_peer, operation C.uint32_t, first *C.halyard_piece, count C.uint64_t, into *C.halyard_request) C.halyard_status {
-	return guardHandle(handle, func(p *peer) error {
+	return guardChild(handle, into, func(p *peer) error {
 		op, opErr := loadOperation(operation)
 		pieces, err := loadPieces(first, count)
 		if err := cmp.Or(opErr, err); err != nil {
@@ -141,16 +141,18 @@ func goRequestPrepare(handle C.halyard_peer, operation C.uint32_t, first *C.haly
 }
 
 //export goRequestPost
-func goRequestPost(handle C.halyard_request, o *C.halyard_post_options) C.halyard_status {
+func goRequestPost(handle C.halyard_request, o *C.halyard_post_options, order *C.halyard_order) C.halyard_status {
 	return guardHandle(handle, func(r *request) error {
+		options, orderErr := loadOrder(order)
 		notification, err := postOptions(o)
-		if err != nil {
+		if err := cmp.Or(err, orderErr); err != nil {
 			return err
 		}
+		options.Notification = notification
 		// A short copy runs right here. If registered memory faults under it, carrying on
 		// would leave the request in flight for ever.
 		debug.SetPanicOnFault(false)
-		return r.post(notification)
+		return r.post(options)
 	})
 }
 
@@ -183,7 +185,7 @@ func goNotify(handle C.halyard_peer, data unsafe.Pointer, length C.uint64_t) C.h
 //export goNotificationTake
 func goNotificationTake(handle C.halyard_engine, timeout C.int64_t, into *C.halyard_notification) C.halyard_status {
 	return guardHandle(handle, func(e *engine) error {
-		if err := checkSize("the notification", into); err != nil {
+		if err := checkGrown("the notification", into, unsafe.Offsetof(into.sender_id)); err != nil {
 			return err
 		}
 		data, err := view("the notification's data", into.data, into.room, maxLength)
@@ -196,9 +198,57 @@ func goNotificationTake(handle C.halyard_engine, timeout C.int64_t, into *C.haly
 			return err
 		}
 		copy(data, n.Data)
-		sender := unsafe.Slice((*byte)(unsafe.Pointer(&into.sender[0])), len(into.sender))
-		into.sender_length = C.uint64_t(copy(sender, n.From.Name()))
-		sender[into.sender_length] = 0
+		into.sender_length = storeName(&into.sender, n.From.Name())
+		if uintptr(into.size) > unsafe.Offsetof(into.sender_id) {
+			into.sender_id = C.uint64_t(idOf(n.From))
+		}
 		return nil
+	})
+}
+
+//export goEngineDescribe
+func goEngineDescribe(handle C.halyard_engine, into *C.halyard_engine_info) C.halyard_status {
+	return guardInfo(handle, into, func(e *engine) {
+		into.peers = C.uint64_t(len(e.p2p.Peers()))
+		storeText(into.address[:], e.p2p.Address())
+		storeText(into.secret[:], e.p2p.Secret())
+	})
+}
+
+//export goPeerDial
+func goPeerDial(handle C.halyard_engine, address, secret *C.char, timeout C.int64_t, into *C.halyard_peer) C.halyard_status {
+	return guardChild(handle, into, func(e *engine) error {
+		if err := cmp.Or(required("the address", address), required("the secret", secret)); err != nil {
+			return err
+		}
+		return store(into, func() (uint64, error) { return e.dial(C.GoString(address), C.GoString(secret), milliseconds(timeout)) })
+	})
+}
+
+//export goPeerFind
+func goPeerFind(handle C.halyard_engine, id C.uint64_t, into *C.halyard_peer) C.halyard_status {
+	return guardChild(handle, into, func(e *engine) error {
+		return store(into, func() (uint64, error) { return e.findPeer(uint64(id)) })
+	})
+}
+
+//export goPeerDescribe
+func goPeerDescribe(handle C.halyard_peer, into *C.halyard_peer_info) C.halyard_status {
+	return guardInfo(handle, into, func(p *peer) {
+		c := p.latest.Load()
+		transport, _ := c.Transport()
+		into.id, into.name_length = C.uint64_t(idOf(c.Peer)), storeName(&into.name, c.Name())
+		storeText(into.transport[:], string(transport))
+	})
+}
+
+//export goPeerWaitValue
+func goPeerWaitValue(handle C.halyard_peer, regionHandle C.halyard_region, offset, value C.uint64_t, timeout C.int64_t) C.halyard_status {
+	return guardHandle(handle, func(p *peer) error {
+		in, err := find[*region](uint64(regionHandle))
+		if err != nil {
+			return err
+		}
+		return p.waitValue(in, int(offset), uint64(value), milliseconds(timeout))
 	})
 }

@@ -79,14 +79,17 @@ typedef uint64_t halyard_device;
 typedef uint64_t halyard_buffer;
 typedef uint64_t halyard_stream;
 typedef uint64_t halyard_event;
+typedef uint64_t halyard_dmabuf;
 typedef uint64_t halyard_job;
 typedef uint64_t halyard_group;
 typedef uint64_t halyard_comm;
 typedef uint64_t halyard_window;
 typedef uint64_t halyard_message;
+typedef uint64_t halyard_symmem;
 typedef uint64_t halyard_engine;
 typedef uint64_t halyard_peer;
 typedef uint64_t halyard_region;
+typedef uint64_t halyard_grant;
 typedef uint64_t halyard_request;
 
 /*
@@ -136,6 +139,9 @@ halyard_status halyard_device_describe(halyard_device device, halyard_device_inf
 
 /* Gives HALYARD_OK if the device has a capability, such as "dmabuf", or else HALYARD_ERROR_NOT_SUPPORTED with the reason. */
 halyard_status halyard_device_supports(halyard_device device, const char *capability);
+
+/* Stores the bytes that can still be allocated. */
+halyard_status halyard_device_free_memory(halyard_device device, uint64_t *bytes);
 
 /* ---- Memory ---- */
 
@@ -187,6 +193,24 @@ halyard_span halyard_device_span(const void *address, uint64_t length);
 halyard_status halyard_copy(halyard_device device, halyard_span to, halyard_span from, halyard_stream stream);
 halyard_status halyard_fill(halyard_device device, halyard_span to, uint8_t value, halyard_stream stream);
 
+/* Pins host memory and maps it for the device, as a buffer whose close undoes that. The span needs no alignment. */
+halyard_status halyard_host_register(halyard_device device, halyard_span span, halyard_buffer *buffer);
+
+/* Exports exactly the span, whose address and length must be multiples of the page size. */
+enum { HALYARD_DMABUF_EXACT = 1 };
+
+/* Exports the pages that hold the span as a Linux DMA-buf, for a NIC. It keeps a buffer's memory in place until it is closed. */
+halyard_status halyard_dmabuf_export(halyard_device device, halyard_span span, uint32_t flags, halyard_dmabuf *dmabuf);
+
+typedef struct halyard_dmabuf_info {
+	uint64_t size;
+	uint64_t offset, length; /* of the span within the DMA-buf */
+	int32_t descriptor;      /* which halyard_dmabuf_close closes */
+} halyard_dmabuf_info;
+
+halyard_status halyard_dmabuf_describe(halyard_dmabuf dmabuf, halyard_dmabuf_info *info);
+halyard_status halyard_dmabuf_close(halyard_dmabuf dmabuf);
+
 /* ---- Streams and events ---- */
 
 enum { HALYARD_STREAM_HIGH_PRIORITY = 1 };
@@ -207,6 +231,12 @@ halyard_status halyard_stream_record(halyard_stream stream, halyard_event event)
 
 /* Blocks the stream until the event, as it is recorded now, is reached. */
 halyard_status halyard_stream_wait_event(halyard_stream stream, halyard_event event);
+
+/* Queues a store to an aligned span of 8 bytes that the device can reach. Whoever sees the value also sees the earlier work. */
+halyard_status halyard_stream_write_value(halyard_stream stream, halyard_span word, uint64_t value);
+
+/* Blocks the stream until such a word is at least the value. Nothing else releases it. */
+halyard_status halyard_stream_wait_value(halyard_stream stream, halyard_span word, uint64_t value);
 
 halyard_status halyard_stream_close(halyard_stream stream);
 
@@ -448,11 +478,73 @@ halyard_status halyard_comm_run(halyard_comm comm, const halyard_call *calls, ui
 halyard_status halyard_post_send(halyard_comm comm, halyard_span send, int32_t peer, uint32_t tag, halyard_message *message);
 halyard_status halyard_post_recv(halyard_comm comm, halyard_span recv, int32_t peer, uint32_t tag, halyard_message *message);
 
-/* Waits, and stores the rank at the other end unless peer is NULL. The message's result gives up its handle. */
+/*
+ * Waits, and stores the rank at the other end unless peer is NULL. The message's result gives up its handle.
+ * Closing a communicator ends its messages. Of results that nobody takes, a later close keeps only the latest 4,096.
+ */
 halyard_status halyard_message_wait(halyard_message message, int64_t timeout_ms, int32_t *peer);
 
 /* Fails the communicator unless the message is done, and names the rank that holds it up. A wait then has the result at once. */
 halyard_status halyard_message_abort(halyard_message message, const char *reason);
+
+/* ---- Symmetric memory ---- */
+
+/*
+ * Equally much memory on every rank of one machine, each mapped into every rank, with signals and a barrier.
+ * It fails on all ranks when a wait can no longer be met, a barrier is given up, or a rank aborts it.
+ */
+
+enum { HALYARD_MULTICAST_AUTO = 0, HALYARD_MULTICAST_OFF = 1, HALYARD_MULTICAST_REQUIRED = 2 };
+
+/* All ranks pass the same. */
+typedef struct halyard_symmem_options {
+	uint64_t size;
+	uint32_t channels; /* signals from each rank to each; default 8, at most 1024 */
+	uint32_t multicast;
+} halyard_symmem_options;
+
+/* These two are collective, and options may be NULL. The span lies in HALYARD_SHAREABLE_MEMORY, alike on all ranks. */
+halyard_status halyard_symmem_alloc(halyard_group group, halyard_device device, uint64_t length, const halyard_symmem_options *options,
+                                    int64_t timeout_ms, halyard_symmem *symmem);
+halyard_status halyard_symmem_register(halyard_group group, halyard_device device, halyard_span span, const halyard_symmem_options *options,
+                                       int64_t timeout_ms, halyard_symmem *symmem);
+
+/* The spans' buffers, whose addresses halyard_buffer_describe gives, cannot be closed by themselves. */
+typedef struct halyard_symmem_info {
+	uint64_t size;
+	uint32_t rank, ranks;
+	uint64_t stride;
+	halyard_span local; /* this rank's memory */
+	halyard_span flat;  /* has rank i's at i times the stride */
+} halyard_symmem_info;
+
+halyard_status halyard_symmem_describe(halyard_symmem symmem, halyard_symmem_info *info);
+
+/* Stores the span of a rank's memory, within the flat one. */
+halyard_status halyard_symmem_peer(halyard_symmem symmem, int32_t rank, halyard_span *span);
+
+/* Stores the span that writes to all ranks at once, or gives HALYARD_ERROR_NOT_SUPPORTED with the reason. */
+halyard_status halyard_symmem_multicast(halyard_symmem symmem, halyard_span *span);
+
+/* Adds to the counter that the peer keeps for this rank on the channel. Whoever sees the sum also sees the earlier writes. */
+halyard_status halyard_symmem_signal(halyard_symmem symmem, int32_t peer, uint32_t channel, uint64_t add, halyard_stream stream);
+
+/* Waits until the peer's signals on the channel add up to the total. It can be taken up again. */
+halyard_status halyard_symmem_wait(halyard_symmem symmem, int32_t peer, uint32_t channel, uint64_t total, halyard_stream stream,
+                                   int64_t timeout_ms);
+
+halyard_status halyard_symmem_barrier(halyard_symmem symmem, halyard_stream stream, int64_t timeout_ms);
+
+/* Gives HALYARD_OK, or the error with which the memory has failed. */
+halyard_status halyard_symmem_check(halyard_symmem symmem);
+
+halyard_status halyard_symmem_abort(halyard_symmem symmem, const char *reason);
+
+/* Ends this rank's use of the others' memory, and waits until they have drained, closed or died. Nobody writes to its own after that. */
+halyard_status halyard_symmem_drain(halyard_symmem symmem, int64_t timeout_ms);
+
+/* Waits for no other rank. */
+halyard_status halyard_symmem_close(halyard_symmem symmem);
 
 /* ---- Engines ---- */
 
@@ -485,6 +577,8 @@ typedef struct halyard_engine_options {
 	 */
 	void (*log)(void *context, const char *line);
 	void *log_context;
+
+	const char *secret; /* what halyard_peer_dial must know, in at most HALYARD_MAX_NAME bytes; default a random one */
 } halyard_engine_options;
 
 /* Starts an engine, which listens from then on. options may be NULL. A process may have any number. */
@@ -503,6 +597,27 @@ halyard_status halyard_engine_destroy(halyard_engine engine);
  * With too little room, only the length is stored; buffer may be NULL if room is 0.
  */
 halyard_status halyard_engine_metadata(halyard_engine engine, void *buffer, uint64_t room, uint64_t *length);
+
+typedef struct halyard_engine_info {
+	uint64_t size;
+	uint64_t peers; /* added or connected by themselves, and not lost */
+	/* What others pass to halyard_peer_dial. */
+	char address[2 * (HALYARD_MAX_NAME + 1)];
+	char secret[HALYARD_MAX_NAME + 1];
+} halyard_engine_info;
+
+halyard_status halyard_engine_describe(halyard_engine engine, halyard_engine_info *info);
+
+/* The requests that this engine has posted and that have finished. What peers do to its memory is in their own. */
+typedef struct halyard_stats {
+	uint64_t size;
+	uint64_t transfers; /* writes, reads, sends and receives that succeeded */
+	uint64_t errors;    /* those that failed or were cancelled */
+	uint64_t bytes_out, bytes_in;
+} halyard_stats;
+
+/* Counts one transport, which is shm, tcp or ofi, or with NULL all. */
+halyard_status halyard_engine_stats(halyard_engine engine, const char *transport, halyard_stats *stats);
 
 /* ---- Regions ---- */
 
@@ -528,6 +643,12 @@ typedef struct halyard_region_options {
 	/* If it is not empty, the metadata lists the key under this name, which must be free. */
 	const void *name;
 	uint64_t name_length;
+
+	/*
+	 * Unless it is 0, the region lies in this buffer: address is an offset, and memory, device and
+	 * backend are ignored. Peers on this machine map HALYARD_SHAREABLE_MEMORY, which is the fastest path.
+	 */
+	halyard_buffer buffer;
 } halyard_region_options;
 
 /* Registers memory from any allocator. It must stay in place until it is deregistered. Regions may overlap, or be empty. */
@@ -552,6 +673,44 @@ halyard_status halyard_region_deregister(halyard_region region);
  */
 halyard_status halyard_peer_add(halyard_engine engine, const void *metadata, uint64_t length, halyard_peer *peer);
 
+/*
+ * Connects to the engine at an address, and learns the keys of its named regions. If the time
+ * runs out, it gives HALYARD_ERROR_TIMEOUT. The handle is lost with its connection: dial again.
+ */
+halyard_status halyard_peer_dial(halyard_engine engine, const char *address, const char *secret, int64_t timeout_ms, halyard_peer *peer);
+
+/*
+ * Makes a handle of the peer that an event, a notification or an envelope names, which may have
+ * connected by itself. The handle is lost with that connection, which it need not keep open.
+ */
+halyard_status halyard_peer_find(halyard_engine engine, uint64_t id, halyard_peer *peer);
+
+typedef struct halyard_peer_info {
+	uint64_t size;
+	uint64_t id; /* tells one engine from all others, within this process; it is not a handle */
+	uint64_t name_length;
+	char name[HALYARD_MAX_NAME + 1];
+	char transport[8]; /* "" until it has connected */
+} halyard_peer_info;
+
+halyard_status halyard_peer_describe(halyard_peer peer, halyard_peer_info *info);
+
+/* Counts the peer's latest connection. */
+halyard_status halyard_peer_stats(halyard_peer peer, halyard_stats *stats);
+
+typedef struct halyard_peer_event {
+	uint64_t size;
+	uint64_t id;
+	/* HALYARD_OK: it has connected. HALYARD_ERROR_CLOSED: both ends have removed it. Any other: it is lost. */
+	halyard_status status;
+	uint64_t name_length;
+	char name[HALYARD_MAX_NAME + 1];
+	char reason[512];
+} halyard_peer_event;
+
+/* Takes the oldest of the engine's latest 4,096 events. A peer's notifications are queued before it is lost. */
+halyard_status halyard_peer_event_take(halyard_engine engine, int64_t timeout_ms, halyard_peer_event *event);
+
 /* Starts to connect, and waits for that. It only takes the delay, or the error, early. */
 halyard_status halyard_peer_connect(halyard_peer peer, int64_t timeout_ms);
 
@@ -565,11 +724,37 @@ halyard_status halyard_peer_key(halyard_peer peer, const void *name, uint64_t na
 halyard_status halyard_peer_route(halyard_peer peer, halyard_region local, const halyard_key *remote, int64_t timeout_ms,
                                   char *text, uint64_t room);
 
+/* Waits until the peer's signals have raised the counter at that offset of a local region to at least the value. */
+halyard_status halyard_peer_wait_value(halyard_peer peer, halyard_region region, uint64_t offset, uint64_t value, int64_t timeout_ms);
+
 /*
  * Cancels the requests made with this handle, which must still be released, and gives it up.
  * The peer's own requests go on: a connection ends once neither engine has a handle of the other.
  */
 halyard_status halyard_peer_remove(halyard_peer peer);
+
+/* ---- Grants ---- */
+
+/* A range of a region, in bytes. It will not grow. */
+typedef struct halyard_range {
+	uint64_t offset;
+	uint64_t length;
+} halyard_range;
+
+/*
+ * Lets one peer reach some ranges of a region, even a private one, HALYARD_READ_ONLY or HALYARD_READ_WRITE. The
+ * offsets of the grant's key count through the ranges back to back. They may overlap only if it is read-only.
+ */
+halyard_status halyard_grant_create(halyard_region region, halyard_peer peer, const halyard_range *ranges, uint64_t count, uint32_t access,
+                                    halyard_grant *grant);
+
+halyard_status halyard_grant_key(halyard_grant grant, halyard_key *key);
+
+/*
+ * Refuses the key at once, waits until no transfer through it can touch the memory, and gives
+ * up the handle. If the time runs out, as it may with a suspended peer, it gives HALYARD_ERROR_BUSY.
+ */
+halyard_status halyard_grant_revoke(halyard_grant grant, int64_t timeout_ms);
 
 /* ---- Requests ---- */
 
@@ -604,9 +789,22 @@ typedef struct halyard_post_options {
  * that is still in flight gives HALYARD_ERROR_BUSY and goes on. options may be NULL.
  *
  * Requests are ordered neither with each other nor with any GPU stream: wait for the work
- * that uses the memory first.
+ * that uses the memory first, or use halyard_request_post_ordered.
  */
 halyard_status halyard_request_post(halyard_request request, const halyard_post_options *options);
+
+typedef struct halyard_order {
+	uint64_t size;
+	/* Unless it is 0, the request waits for this event, and fails if the work before it does. Keep it open until then. */
+	halyard_event after;
+	/* Unless the key is NULL, this is added to the aligned 64-bit counter at that offset behind it, once all the data has moved. */
+	const halyard_key *signal_key;
+	uint64_t signal_offset;
+	uint64_t signal_add;
+} halyard_order;
+
+/* Is halyard_request_post in a stream's order. A stream can wait for the counter if that is pinned or registered. */
+halyard_status halyard_request_post_ordered(halyard_request request, const halyard_post_options *options, const halyard_order *order);
 
 /*
  * Returns HALYARD_PENDING, or the outcome of the latest post. HALYARD_OK means that the bytes
@@ -629,6 +827,44 @@ halyard_status halyard_request_cancel(halyard_request request);
 /* Cancels the request and gives it up. It never waits for the peer, and never refuses. */
 halyard_status halyard_request_release(halyard_request request);
 
+/* ---- Messages between engines ---- */
+
+/* A NULL tag is that of untagged messages, which never match tagged ones. It will not grow. */
+typedef struct halyard_tag {
+	uint64_t value;
+	uint64_t ignore; /* bits in which a receive or a probe takes any value */
+} halyard_tag;
+
+/*
+ * These two start a request, which cannot be posted again and must be released. The span is
+ * of a buffer or at a host address. Messages from one peer match in the order of sending.
+ * A send waits for the event unless that is 0, and holds back later sends to the peer.
+ */
+halyard_status halyard_request_send(halyard_peer peer, halyard_span span, const halyard_tag *tag, halyard_event after, halyard_request *request);
+
+/*
+ * Peer 0 is any. A longer message is cut to the span, and gives HALYARD_ERROR_INVALID_ARGUMENT.
+ * Once a message has matched, it is too late to stop: cancel and release wait for it, or for the loss of its sender.
+ */
+halyard_status halyard_request_recv(halyard_engine engine, halyard_peer peer, halyard_span span, const halyard_tag *tag,
+                                    halyard_request *request);
+
+/* Describes a message as it was sent. */
+typedef struct halyard_envelope {
+	uint64_t size;
+	uint64_t sender_id;
+	uint64_t length;
+	uint64_t tag;
+	uint32_t tagged;
+} halyard_envelope;
+
+/* Describes the message that a receive has matched, or gives HALYARD_PENDING. */
+halyard_status halyard_request_envelope(halyard_request request, halyard_envelope *envelope);
+
+/* Describes the message that a receive would take, and leaves it. */
+halyard_status halyard_engine_probe(halyard_engine engine, halyard_peer peer, const halyard_tag *tag, int64_t timeout_ms,
+                                    halyard_envelope *envelope);
+
 /* ---- Notifications ---- */
 
 /*
@@ -647,6 +883,7 @@ typedef struct halyard_notification {
 	uint64_t length;
 	uint64_t sender_length;
 	char sender[HALYARD_MAX_NAME + 1];
+	uint64_t sender_id; /* for halyard_peer_find */
 } halyard_notification;
 
 /* Takes the engine's oldest notification, from any peer, added or not. One that does not fit is kept. */

@@ -24,6 +24,7 @@ type member struct {
 	changing sync.Mutex
 	rank     *halyard.Rank
 	device   *openDevice
+	comm     *comm
 	options  ccl.Options
 
 	mu                                    sync.Mutex
@@ -79,7 +80,8 @@ func (m *member) lend() {
 	defer m.mu.Unlock()
 	handles.Delete(m.groupHandle)
 	handles.Delete(m.commHandle)
-	m.groupHandle, m.commHandle = newHandle(&group{m.rank.Job, true, m.options}), newHandle(&comm{m.rank.Comm, true, m.device})
+	m.comm = newComm(m.rank.Comm, true, m.device)
+	m.groupHandle, m.commHandle = newHandle(&group{m.rank.Job, true, m.options}), newHandle(m.comm)
 }
 
 var errChanging = errs.New(errs.ErrBusy, "another thread is changing the job")
@@ -92,6 +94,7 @@ func changeJob(handle C.halyard_job, timeout C.int64_t, change func(*halyard.Ran
 		defer m.changing.Unlock()
 		err := settingUp(milliseconds(timeout), func(ctx context.Context) error { return change(m.rank, ctx) })
 		if err == nil {
+			err = m.comm.finish()
 			m.lend()
 		}
 		return err
@@ -105,7 +108,7 @@ func (m *member) close() error {
 	defer m.changing.Unlock()
 	err := m.rank.Close()
 	if !errors.Is(err, errs.ErrBusy) {
-		err = errors.Join(err, m.device.addresses.Close())
+		err = errors.Join(err, m.comm.finish(), m.device.release())
 	}
 	if !errors.Is(err, errs.ErrBusy) {
 		for _, handle := range [...]uint64{m.groupHandle, m.deviceHandle, m.commHandle} {
@@ -117,7 +120,7 @@ func (m *member) close() error {
 
 //export goJobJoin
 func goJobJoin(o *C.halyard_job_options, timeout C.int64_t, into *C.halyard_job) C.halyard_status {
-	return guard(func() error {
+	return guardNew(into, func() error {
 		options, err := jobOptions(o)
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package capi
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,7 @@ var errPeerRemoved = errs.New(errs.ErrClosed, "the peer has been removed")
 // first connection, but callers such as NIXL forget a lost peer for good.
 type peer struct {
 	engine   *engine
-	metadata []byte
+	metadata []byte // nil for a peer that was dialled or found, which has only one connection
 	latest   atomic.Pointer[connection]
 	removed  atomic.Bool
 }
@@ -44,6 +45,11 @@ func (c *connection) unreachable() bool {
 	return errors.Is(c.Err(), errs.ErrPeerLost) && c.used.Load() && !c.established() && !isShortage(c.Err())
 }
 
+// brokeUnder reports whether a wait has ended with a connection that had been made, so that another may be tried.
+func (c *connection) brokeUnder(waitErr error) bool {
+	return errors.Is(waitErr, errs.ErrPeerLost) && c.established() && c.Err() != nil
+}
+
 func isShortage(err error) bool {
 	shortages := []error{errs.ErrOutOfMemory, unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS}
 	return slices.ContainsFunc(shortages, func(shortage error) bool { return errors.Is(err, shortage) })
@@ -60,22 +66,89 @@ func (e *engine) addPeer(metadata []byte) (uint64, error) {
 
 // renew makes a new connection. The caller holds engine.connMu.
 func (p *peer) renew() error {
-	e := p.engine
-	added, err := e.p2p.AddPeer(p.metadata)
-	if err != nil {
-		return err
+	added, err := p.engine.p2p.AddPeer(p.metadata)
+	if err == nil {
+		p.attach(added)
 	}
+	return err
+}
+
+// attach counts the handle as one of the connection's. The caller holds engine.connMu.
+func (p *peer) attach(added *p2p.Peer) {
+	e := p.engine
 	if e.connections[added] == nil {
 		e.connections[added] = &connection{Peer: added}
 	}
 	e.connections[added].handles++
 	p.latest.Store(e.connections[added])
-	return nil
+}
+
+// adopt makes a handle of a peer whose metadata is not known.
+func (e *engine) adopt(known *p2p.Peer) (uint64, error) {
+	return e.create(func() (object, error) {
+		e.connMu.Lock()
+		defer e.connMu.Unlock()
+		p := &peer{engine: e}
+		p.attach(known)
+		return p, nil
+	})
+}
+
+func (e *engine) dial(address, secret string, timeout time.Duration) (uint64, error) {
+	e.countDials(1)
+	defer e.countDials(-1)
+	var dialled *p2p.Peer
+	err := settingUp(timeout, func(ctx context.Context) (err error) {
+		dialled, err = e.p2p.Dial(ctx, address, secret)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return e.adopt(dialled)
+}
+
+func (e *engine) countDials(change int) {
+	e.connMu.Lock()
+	defer e.connMu.Unlock()
+	e.dials += change
+	if e.dials == 0 {
+		for p := range e.unreleased {
+			e.releaseUnlessHeld(p)
+		}
+		clear(e.unreleased)
+	}
+}
+
+// releaseUnlessHeld leaves it to the other engine to keep a connection that has no handle here. The caller holds connMu.
+func (e *engine) releaseUnlessHeld(p *p2p.Peer) {
+	switch {
+	case e.connections[p] != nil:
+	case e.dials > 0:
+		e.unreleased[p] = struct{}{}
+	default:
+		p.Release()
+	}
+}
+
+var idSeed = maphash.MakeSeed()
+
+// idOf is the same for all connections with one engine, whose incarnation a peer's text names.
+func idOf(p *p2p.Peer) uint64 { return maphash.String(idSeed, p.String()) }
+
+func (e *engine) findPeer(id uint64) (uint64, error) {
+	for _, p := range e.p2p.Peers() {
+		if idOf(p) == id {
+			return e.adopt(p)
+		}
+	}
+	return 0, errs.New(errs.ErrPeerLost, "no peer with the id %#x is connected", id)
 }
 
 // watchPeers drains p2p's events until the engine is closed. Any reference to a lost peer
 // keeps its buffers alive, an unread event included.
 func (e *engine) watchPeers() {
+	defer close(e.events.closed)
 	for {
 		event, err := e.p2p.Events().Wait(context.Background())
 		if err != nil {
@@ -84,10 +157,15 @@ func (e *engine) watchPeers() {
 		e.connMu.Lock()
 		if event.Err != nil {
 			delete(e.connections, event.Peer)
-		} else if e.connections[event.Peer] == nil {
-			event.Peer.Release() // it has no handle here, so only the other engine keeps it open
+			delete(e.unreleased, event.Peer)
+		} else {
+			e.releaseUnlessHeld(event.Peer)
 		}
 		e.connMu.Unlock()
+		e.events.add(event.Peer, event.Err)
+		if event.Err == nil {
+			e.readers.Go(func() { e.events.awaitClose(event.Peer) })
+		}
 	}
 }
 
@@ -103,6 +181,8 @@ func (p *peer) use() (*connection, error) {
 		return nil, errPeerRemoved
 	case c.unreachable():
 		return nil, c.Err()
+	case c.Err() != nil && p.metadata == nil:
+		return nil, errs.New(errs.ErrPeerLost, "the handle's connection has ended: %s", c.Err().Error())
 	case c.Err() != nil:
 		switch err := p.renew(); {
 		case errors.Is(err, errs.ErrClosed):
@@ -125,7 +205,7 @@ func (p *peer) whileConnected(timeout time.Duration, wait func(context.Context, 
 				return err
 			}
 			err = wait(ctx, c)
-			if !errors.Is(err, errs.ErrPeerLost) || !c.established() || c.Err() == nil {
+			if !c.brokeUnder(err) {
 				return err
 			}
 			if ctx.Err() != nil {
@@ -165,6 +245,15 @@ func (p *peer) route(local *region, remote p2p.Key, timeout time.Duration) (rout
 	return route, err
 }
 
+func (p *peer) waitValue(in *region, offset int, value uint64, timeout time.Duration) error {
+	await := func(ctx context.Context, c *connection) error { return c.WaitValue(ctx, in.Region, offset, value) }
+	err := p.whileConnected(timeout, await)
+	if errors.Is(err, errs.ErrPeerLost) && withTimeout(context.Background(), 0, func(ctx context.Context) error { return await(ctx, p.latest.Load()) }) == nil {
+		return nil // it signalled before it went
+	}
+	return err
+}
+
 // remove only releases a connection, since it carries the other engine's requests too.
 func (p *peer) remove() error {
 	e := p.engine
@@ -182,7 +271,7 @@ func (p *peer) remove() error {
 	c.handles--
 	if c.handles == 0 {
 		delete(e.connections, c.Peer)
-		c.Release()
+		e.releaseUnlessHeld(c.Peer)
 	}
 	return nil
 }

@@ -100,7 +100,7 @@ func (e *engine) expectConnections(t *testing.T, count int) {
 }
 
 func finish(r *request) error {
-	_ = r.post([]byte("done")) // the wait tells
+	_ = r.post(p2p.PostOptions{Notification: []byte("done")}) // the wait tells
 	return r.wait(timeout)
 }
 
@@ -217,7 +217,7 @@ func TestNotificationsThatDoNotFitKeepTheirOrder(t *testing.T) {
 	r := made[*request](self.prepare(p2p.Write, nil))(t)
 	notifications := [][]byte{bytes.Repeat([]byte{1}, 9), {2}, bytes.Repeat([]byte{3}, 9)}
 	for _, data := range notifications {
-		_ = r.post(data)
+		_ = r.post(p2p.PostOptions{Notification: data})
 		require.NoError(t, r.wait(timeout))
 	}
 	for data := range slices.Values(notifications) {

@@ -35,6 +35,7 @@ type memory struct {
 	address uintptr
 	length  int
 	gpu     *deviceName // nil for the host
+	within  *buffer     // if set, the address is an offset into it
 }
 
 type deviceName struct {
@@ -57,6 +58,9 @@ func (e *engine) register(m memory, options p2p.RegionOptions) (uint64, error) {
 }
 
 func (r *region) wrap(m memory) (device.Span, error) {
+	if m.within != nil {
+		return m.within.span.Slice(int(m.address), m.length), nil
+	}
 	if m.length == 0 { // as an empty tensor's, whose address may be anything
 		return device.Span{}, nil
 	}

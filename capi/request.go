@@ -17,33 +17,47 @@ var (
 	errReleased    = fmt.Errorf("the request was released meanwhile: %w", errStaleHandle)
 )
 
-// request is a transfer that is prepared again whenever its peer gets a new connection.
+// operation is a transfer, a send or a receive.
+type operation interface {
+	Done() (bool, error)
+	Wait(ctx context.Context) error
+	Cancel()
+}
+
+// request is a message, or a transfer that is prepared again whenever its peer gets a new connection.
 // mu guards the fields below it; see engine for the lock order.
 type request struct {
-	peer   *peer
+	engine *engine
+	peer   *peer // nil for a receive from any
 	op     p2p.Op
 	pieces []p2p.Piece
 	// ctx is cancelled by release, which ends other threads' waits.
 	ctx         context.Context
 	cancelWaits context.CancelFunc
 
-	mu       sync.Mutex
-	conn     *connection
-	transfer *p2p.Transfer
-	result   error // the latest post's, if that has failed
+	mu     sync.Mutex
+	conn   *connection
+	work   operation
+	result error // the latest post's, if that has failed
 	// After a post has lost its connection, probe is the new connection, which shows whether the peer is gone.
 	redialing bool
 	probe     *connection
 }
 
 func (*request) kind() string     { return "request" }
-func (r *request) owner() *engine { return r.peer.engine }
+func (r *request) owner() *engine { return r.engine }
+
+func (e *engine) newRequest(p *peer) *request {
+	r := &request{engine: e, peer: p}
+	r.ctx, r.cancelWaits = context.WithCancel(context.Background())
+	return r
+}
 
 // prepare keeps the pieces. It works for a lost peer too, which is for the post to report.
 func (p *peer) prepare(op p2p.Op, pieces []p2p.Piece) (uint64, error) {
 	return p.engine.create(func() (object, error) {
-		r := &request{peer: p, op: op, pieces: pieces}
-		r.ctx, r.cancelWaits = context.WithCancel(context.Background())
+		r := p.engine.newRequest(p)
+		r.op, r.pieces = op, pieces
 		return r, r.bind(p.latest.Load())
 	})
 }
@@ -51,17 +65,19 @@ func (p *peer) prepare(op p2p.Op, pieces []p2p.Piece) (uint64, error) {
 func (r *request) bind(c *connection) error {
 	transfer, err := c.Prepare(r.op, r.pieces)
 	if err == nil {
-		r.conn, r.transfer = c, transfer
+		r.conn, r.work = c, transfer
 	}
 	return err
 }
 
-func (r *request) post(notification []byte) error {
+func (r *request) post(options p2p.PostOptions) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.ctx.Err() != nil:
 		return errReleased
+	case r.op == p2p.Send || r.op == p2p.Recv:
+		return invalid("a send or a receive cannot be posted again; make a new one")
 	case errors.Is(r.outcome(), errPending):
 		return errInFlight
 	}
@@ -70,7 +86,7 @@ func (r *request) post(notification []byte) error {
 		err = r.bind(c)
 	}
 	if err == nil {
-		err = r.transfer.Post(p2p.PostOptions{Notification: notification})
+		err = r.work.(*p2p.Transfer).Post(options)
 	}
 	r.result = err
 	r.redialing, r.probe = c != nil && errors.Is(err, errs.ErrPeerLost), nil
@@ -86,11 +102,14 @@ func (r *request) poll() error {
 // outcome stays pending after a broken connection until it is known whether the peer is gone.
 func (r *request) outcome() error {
 	if r.result == nil {
-		done, err := r.transfer.Done()
+		done, err := r.work.Done()
 		if !done {
 			return errPending
 		}
-		r.result, r.redialing = err, errors.Is(err, errs.ErrPeerLost)
+		if errors.Is(err, errs.ErrAborted) { // a cancellation that the peer reports has only its class
+			err = errs.New(p2p.ErrCancelled, "%w", err)
+		}
+		r.result, r.redialing = err, r.peer != nil && errors.Is(err, errs.ErrPeerLost)
 	}
 	if r.redialing {
 		r.redialing = !r.redial()
@@ -152,7 +171,7 @@ func (r *request) awaited() func(context.Context) error {
 	defer r.mu.Unlock()
 	switch {
 	case !r.redialing:
-		return r.transfer.Wait
+		return r.work.Wait
 	case r.probe != nil:
 		return r.probe.connect
 	default:
@@ -161,9 +180,13 @@ func (r *request) awaited() func(context.Context) error {
 }
 
 func (r *request) cancel() {
+	if r.op == p2p.Send || r.op == p2p.Recv { // whose work is never replaced, and may keep a poll waiting for the lock
+		r.work.Cancel()
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.transfer.Cancel()
+	r.work.Cancel()
 }
 
 func (r *request) release() error {

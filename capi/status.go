@@ -73,6 +73,13 @@ func report(err error) C.halyard_status {
 		rank = blame.Rank
 	}
 	C.hy_set_error((*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.uint64_t(len(text)), C.int32_t(rank))
+	return statusOf(err)
+}
+
+func statusOf(err error) C.halyard_status {
+	if err == nil {
+		return C.HALYARD_OK
+	}
 	if isShortage(err) {
 		return C.HALYARD_ERROR_OUT_OF_MEMORY
 	}
@@ -84,20 +91,46 @@ func report(err error) C.halyard_status {
 	return C.HALYARD_ERROR_FAILED
 }
 
-// guardMake is guardHandle for a call that makes a handle.
+// guardNew is guard for a call that stores a new handle, or else zero. A bad place for it faults before anything is made.
+func guardNew(into *C.uint64_t, call func() error) C.halyard_status {
+	return guard(func() error {
+		if into != nil {
+			*into = 0
+		}
+		return call()
+	})
+}
+
+// guardChild is guardNew for a call on a handle.
+func guardChild[T object](handle C.uint64_t, into *C.uint64_t, call func(T) error) C.halyard_status {
+	return guardNew(into, func() error {
+		parent, err := find[T](uint64(handle))
+		if err != nil {
+			return err
+		}
+		return call(parent)
+	})
+}
+
+// guardMake is guardChild for a call that makes an object.
 func guardMake[T object](handle C.uint64_t, into *C.uint64_t, create func(T) (object, error)) C.halyard_status {
-	return guardHandle(handle, func(parent T) error {
+	return guardChild(handle, into, func(parent T) error {
 		return storeObject(into, func() (object, error) { return create(parent) })
 	})
 }
 
-// guardInfo is guardHandle for a call that fills in a struct which begins with its size.
-func guardInfo[T object, Info any](handle C.uint64_t, info *Info, fill func(T)) C.halyard_status {
+// guardFill is guardHandle for a call that fills in a struct which begins with its size. A read-only one faults before anything is taken.
+func guardFill[T object, Info any](handle C.uint64_t, info *Info, fill func(T) error) C.halyard_status {
 	return guardHandle(handle, func(o T) error {
-		err := checkSize("the info", info)
-		if err == nil {
-			fill(o)
+		if err := checkSize("the result", info); err != nil {
+			return err
 		}
-		return err
+		probe(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), C.HY_PAGE, true)
+		return fill(o)
 	})
+}
+
+// guardInfo is guardFill for a call that cannot fail.
+func guardInfo[T object, Info any](handle C.uint64_t, info *Info, fill func(T)) C.halyard_status {
+	return guardFill(handle, info, func(o T) error { fill(o); return nil })
 }

@@ -9,7 +9,25 @@ import (
 	"github.com/halyard/halyard/device"
 )
 
-type stream struct{ *device.Stream }
+type stream struct {
+	*device.Stream
+	device  *openDevice
+	release func() error // of the device
+}
+
+func (d *openDevice) adoptStream(s *device.Stream, err error) (object, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &stream{s, d, d.retain()}, nil
+}
+
+func (s *stream) close() error {
+	if err := s.Close(); err != nil {
+		return err
+	}
+	return s.release()
+}
 
 func (*stream) kind() string { return "stream" }
 
@@ -29,22 +47,32 @@ func optionalStream(handle C.halyard_stream) (*device.Stream, error) {
 	return s.Stream, nil
 }
 
+// optionalEvent returns nil for handle 0.
+func optionalEvent(handle C.halyard_event) (*device.Event, error) {
+	if handle == 0 {
+		return nil, nil //nolint:nilnil // there is nothing to wait for
+	}
+	e, err := find[*event](uint64(handle))
+	if err != nil {
+		return nil, err
+	}
+	return e.Event, nil
+}
+
 //export goStreamCreate
 func goStreamCreate(handle C.halyard_device, flags C.uint32_t, into *C.halyard_stream) C.halyard_status {
 	return guardMake(handle, into, func(d *openDevice) (object, error) {
 		if flags&^C.HALYARD_STREAM_HIGH_PRIORITY != 0 {
 			return nil, invalid("%#x are not flags of a stream", flags)
 		}
-		made, err := d.NewStreamWith(device.StreamOptions{HighPriority: flags != 0})
-		return &stream{made}, err
+		return d.adoptStream(d.NewStreamWith(device.StreamOptions{HighPriority: flags != 0}))
 	})
 }
 
 //export goStreamWrap
 func goStreamWrap(handle C.halyard_device, native C.uint64_t, into *C.halyard_stream) C.halyard_status {
 	return guardMake(handle, into, func(d *openDevice) (object, error) {
-		wrapped, err := d.WrapStream(uintptr(native))
-		return &stream{wrapped}, err
+		return d.adoptStream(d.WrapStream(uintptr(native)))
 	})
 }
 
@@ -87,9 +115,19 @@ func withEvent(handle C.halyard_stream, eventHandle C.halyard_event, call func(*
 	})
 }
 
+//export goStreamWriteValue
+func goStreamWriteValue(handle C.halyard_stream, word C.halyard_span, value C.uint64_t) C.halyard_status {
+	return guardHandle(handle, func(s *stream) error { return s.WriteValue(s.device.span(&word, writes), uint64(value)) })
+}
+
+//export goStreamWaitValue
+func goStreamWaitValue(handle C.halyard_stream, word C.halyard_span, value C.uint64_t) C.halyard_status {
+	return guardHandle(handle, func(s *stream) error { return s.WaitValue(s.device.span(&word, reads), uint64(value)) })
+}
+
 //export goStreamClose
 func goStreamClose(handle C.halyard_stream) C.halyard_status {
-	return guard(func() error { return closeHandle(uint64(handle), (*stream).Close) })
+	return guard(func() error { return closeHandle(uint64(handle), (*stream).close) })
 }
 
 //export goEventCreate

@@ -22,7 +22,7 @@ var (
 	// errPending is what a call returns when there is nothing to report yet.
 	errPending           = errors.New("pending")
 	errThreadInterrupted = errors.New("the wait was interrupted")
-	errTimedOut          = errs.New(context.DeadlineExceeded, "timed out")
+	errTimedOut          = errors.New("timed out")
 )
 
 func isInterrupted() bool {
@@ -56,7 +56,8 @@ func (c *lazyTimeout) start() context.Context {
 		return c.parent
 	}
 	c.starting.Do(func() {
-		ctx, cancel := context.WithDeadlineCause(c.parent, c.began.Add(c.timeout), errs.New(errTimedOut, "timed out after %v", c.timeout))
+		cause := errs.New(context.DeadlineExceeded, "timed out after %v", c.timeout)
+		ctx, cancel := context.WithDeadlineCause(c.parent, c.began.Add(c.timeout), cause)
 		c.timed.Store(&timedContext{ctx, cancel})
 	})
 	return c.timed.Load()
@@ -178,4 +179,15 @@ func awaitDone(timeout C.int64_t, done func() (bool, error)) error {
 		return errPending
 	}
 	return withTimeout(context.Background(), milliseconds(timeout), func(ctx context.Context) error { return wait.Poll(ctx, done) })
+}
+
+// awaitQuiet is withTimeout for a wait that gives errs.ErrBusy when its context ends.
+func awaitQuiet(timeout C.int64_t, drain func(context.Context) error) error {
+	return withTimeout(context.Background(), milliseconds(timeout), func(ctx context.Context) error {
+		err := drain(ctx)
+		if errors.Is(err, errs.ErrBusy) && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return err
+	})
 }
