@@ -88,7 +88,7 @@ func (r *Receiving) accept(e *Engine, want selector, into device.Span, report Re
 	r.init(e, want.from, "Recv")
 	r.want, r.matched = want, Envelope{}
 	err := r.beginWith(&r.into, into, report, Completion{Op: Recv, Peer: want.from})
-	r.long.Store(into.Len() > smallFrame)
+	r.long.Store(e.isLongMessage(want.from, into))
 	return err
 }
 

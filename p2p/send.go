@@ -92,6 +92,7 @@ func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
 	if err := s.beginWith(&s.from, from, options.Report, Completion{Op: Send, Peer: p, Tag: s.tag, Len: from.Len()}); err != nil {
 		return err
 	}
+	s.long.Store(s.engine.isLongMessage(p, from))
 	box.queued.Push(s, &s.place)
 	s.follow(options.After)
 	return nil

@@ -2,11 +2,12 @@ package p2p
 
 import (
 	"context"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -33,7 +34,7 @@ func (s *spin) again() bool {
 	if s.shared.IsZero() {
 		s.shared = time.Now()
 	} else if time.Since(s.shared) > shareEvery {
-		runtime.Gosched()
+		wait.ShareThread()
 		s.shared = time.Now()
 	}
 	return s.spinner.Spin()
@@ -124,4 +125,15 @@ func (l *lane) poll() bool {
 	}
 	l.flush()
 	return true
+}
+
+// isLongMessage reports whether a message with the peer, or with any if it is nil, is not worth a
+// spin. One is that the thread which takes in its envelope copies straight from the sender's memory.
+func (e *Engine) isLongMessage(peer *Peer, span device.Span) bool {
+	if span.Len() <= smallFrame {
+		return false
+	}
+	return span.Len() > inlineChunk.bytes || !transport.OnCPU(span) || slices.ContainsFunc(e.listLinks(), func(l *link) bool {
+		return (peer == nil || peer == l.peer) && (l.direct == nil || l.poster != nil)
+	})
 }

@@ -4,6 +4,8 @@ package wait
 
 import (
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -110,7 +112,7 @@ func (s *Spinner) yield() bool {
 		return false
 	}
 	if s.policy.Goroutines {
-		runtime.Gosched()
+		ShareThread()
 	}
 	if s.policy.Processes {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
@@ -119,6 +121,22 @@ func (s *Spinner) yield() bool {
 	s.last = now()
 	s.policy.learn(s.last-before, s.last)
 	return true
+}
+
+// foreignCallers is set in a C library. There a caller is tied to its thread, and
+// handing that to other goroutines takes two switches of threads.
+var foreignCallers = isSharedLibrary()
+
+func isSharedLibrary() bool {
+	info, known := debug.ReadBuildInfo()
+	return known && slices.Contains(info.Settings, debug.BuildSetting{Key: "-buildmode", Value: "c-shared"})
+}
+
+// ShareThread lets other goroutines run in a spin, which ends in a sleep anyway.
+func ShareThread() {
+	if !foreignCallers || runtime.NumCPU() == 1 {
+		runtime.Gosched()
+	}
 }
 
 // learn records how long a yield lasted. Waits may race here; it is only a guess.
