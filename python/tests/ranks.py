@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import multiprocessing
+import os
 import sys
 import tempfile
 import traceback
@@ -32,6 +33,7 @@ class Rank:
 
 
 def _main(results, function, arguments):
+    faulthandler.enable(sys.__stderr__)
     faulthandler.dump_traceback_later(DEADLINE - 5, file=sys.__stderr__)
     try:
         results.send((None, function(*arguments)))
@@ -59,9 +61,12 @@ def run(size, function, *arguments):
 
 
 @contextlib.contextmanager
-def started_in_group(size, function, *arguments, backend="halyard", timeout=60):
+def started_in_group(size, function, *arguments, backend="halyard", timeout=60, environment=()):
     """Is started, within PyTorch's default process group."""
-    with tempfile.TemporaryDirectory() as folder, started(size, _in_group, f"{folder}/store", backend, timeout, function, arguments) as ranks:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        started(size, _in_group, f"{folder}/store", backend, timeout, environment, function, arguments) as ranks,
+    ):
         yield ranks
 
 
@@ -70,13 +75,11 @@ def run_in_group(size, function, *arguments, **options):
         return [rank.result() for rank in ranks]
 
 
-def _in_group(rank, size, store, backend, timeout, function, arguments):
-    import os
-
+def _in_group(rank, size, store, backend, timeout, environment, function, arguments):
     import torch
     import torch.distributed as dist
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.update(environment, GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
     dist.init_process_group(backend, f"file://{store}", timedelta(seconds=timeout), size, rank)
     try:

@@ -17,7 +17,7 @@ class Threads {
     auto& all = instance();
     std::lock_guard lock(all.mutex_);
     std::thread([&all, run = std::move(run)]() mutable {
-      pthread_setname_np(pthread_self(), "halyard");
+      pthread_setname_np(pthread_self(), "halyard-work");
       run();
       run = nullptr;
       std::lock_guard lock(all.mutex_);

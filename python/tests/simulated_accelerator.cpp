@@ -1,0 +1,153 @@
+// The CUDA simulator as a PyTorch accelerator, plugged in as vendors do. Dense copies within the device
+// are queued on the current stream; everything else waits for that stream and runs on the CPU.
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/CPUFallback.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <dlfcn.h>
+#include <torch/library.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+namespace {
+
+constexpr auto kType = c10::DeviceType::PrivateUse1;
+void* driver;
+void* context;
+void* streams[4];  // the default one, the user's second, the pool's, and one to wait for events on
+thread_local c10::StreamId current = 0;
+int ordinal;
+std::atomic<int> allocations;
+
+template <class... Arguments>
+void callDriver(const char* name, Arguments... arguments) {
+  int status = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name))(arguments...);
+  TORCH_CHECK(status == 0, name, " gives ", status);
+}
+
+template <class... Arguments>
+void call(const char* name, Arguments... arguments) {
+  callDriver("cuCtxSetCurrent", context);
+  callDriver(name, arguments...);
+}
+
+c10::Device device() { return {kType, static_cast<c10::DeviceIndex>(ordinal)}; }
+c10::Stream stream(c10::StreamId id) { return c10::Stream(c10::Stream::UNSAFE, device(), id); }
+
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  c10::DeviceType type() const override { return kType; }
+  c10::Device exchangeDevice(c10::Device) const override { return device(); }
+  c10::Device getDevice() const override { return device(); }
+  void setDevice(c10::Device) const override {}
+  void uncheckedSetDevice(c10::Device) const noexcept override {}
+  c10::DeviceIndex deviceCount() const noexcept override { return 8; }
+  c10::Stream getStream(c10::Device) const override { return stream(current); }
+  c10::Stream getNewStream(c10::Device, int) const override { return stream(1); }
+  c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return stream(2); }
+  c10::Stream exchangeStream(c10::Stream next) const override { return stream(std::exchange(current, next.id())); }
+  void block(void* event, const c10::Stream& on) const override { call("cuStreamWaitEvent", streams[on.id()], event, 0); }
+  void synchronizeEvent(void* event) const override {
+    call("cuStreamWaitEvent", streams[3], event, 0);
+    call("cuStreamSynchronize", streams[3]);
+  }
+  void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
+    if (!*event) call("cuEventCreate", event, 0);
+    call("cuEventRecord", *event, streams[on.id()]);
+  }
+#if TORCH_VERSION_MINOR >= 14
+  void* getStreamNativeHandle(const c10::Stream on) const override { return streams[on.id()]; }
+#endif
+};
+C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
+
+// It frees nothing, as a caching allocator does not.
+struct Allocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t size) override {
+    void* address;
+    call("cuMemAlloc_v2", &address, std::max<size_t>(size, 1));
+    allocations++;
+    return {address, address, [](void*) { allocations--; }, device()};
+  }
+  void copy_data(void*, const void*, size_t) const override { TORCH_CHECK(false, "unused"); }
+} allocator;
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+};
+
+void copyAndWait(void* to, const void* from, size_t size) {
+  call("cuMemcpyAsync", to, from, size, streams[current]);
+  call("cuStreamSynchronize", streams[current]);
+}
+
+// Returns the tensor's view of a copy of its whole storage.
+at::Tensor mirror(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  at::Tensor bytes = at::empty({static_cast<int64_t>(tensor.storage().nbytes())}, at::kByte);
+  copyAndWait(bytes.data_ptr(), tensor.storage().data(), bytes.numel());
+  return at::empty({0}, tensor.scalar_type()).set_(bytes.storage(), tensor.storage_offset(), tensor.sizes(), tensor.strides());
+}
+
+at::Tensor copyFrom(const at::Tensor& from, const at::Tensor& to, bool) {
+  if (from.numel() == 0) return to;
+  if (from.device() == to.device() && from.is_contiguous() && to.is_contiguous() && from.dtype() == to.dtype() && from.sizes() == to.sizes()) {
+    call("cuMemcpyAsync", to.data_ptr(), from.data_ptr(), to.nbytes(), streams[current]);
+    return to;
+  }
+  at::Tensor result = mirror(to).copy_(mirror(from));
+  if (!to.is_cpu()) copyAndWait(to.storage().mutable_data(), result.storage().data(), to.storage().nbytes());
+  return to;
+}
+
+at::Tensor emptyStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::optional<at::ScalarType> type, std::optional<at::Layout>,
+                        std::optional<at::Device>, std::optional<bool>) {
+  return at::detail::empty_strided_generic(sizes, strides, &allocator, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), type.value_or(at::kFloat));
+}
+
+at::Tensor empty(c10::IntArrayRef sizes, std::optional<at::ScalarType> type, std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>,
+                 std::optional<at::MemoryFormat> format) {
+  return at::detail::empty_generic(sizes, &allocator, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), type.value_or(at::kFloat), format);
+}
+
+at::Tensor resizeAndCopy(const at::Tensor& from, const at::Tensor& to) {
+  if (to.sizes() != from.sizes()) to.set_data(at::empty(from.sizes(), to.options()));
+  return copyFrom(from, to, false);
+}
+
+void onCPU(const c10::OperatorHandle& op, torch::jit::Stack* stack) { at::native::cpu_fallback(op, stack); }
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", empty);
+  library.impl("empty_strided", emptyStrided);
+  library.impl("_copy_from", copyFrom);
+  library.impl("_copy_from_and_resize", resizeAndCopy);
+  library.impl("as_strided", at::native::as_strided_tensorimpl);
+  library.impl("view", at::native::view);
+  library.impl("_reshape_alias", at::native::_reshape_alias);
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) { library.fallback(torch::CppFunction::makeFromBoxedFunction<onCPU>()); }
+
+}  // namespace
+
+extern "C" {
+
+void start(int index) {
+  driver = dlopen(getenv("HALYARD_CUDA_LIBRARY"), RTLD_NOW);
+  ordinal = index;
+  callDriver("cuInit", 0);
+  callDriver("cuDevicePrimaryCtxRetain", &context, ordinal);
+  for (auto& made : streams) call("cuStreamCreate", &made, 1);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  c10::SetAllocator(kType, &allocator);
+}
+
+void* current_stream() { return streams[current]; }
+
+int live_allocations() { return allocations; }
+
+void delay_current_stream() { call("cuLaunchHostFunc", streams[current], +[](void*) { usleep(30'000); }, static_cast<void*>(nullptr)); }
+}
