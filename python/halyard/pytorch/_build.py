@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
@@ -35,7 +36,7 @@ def _compile(target: Path) -> None:
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", f"-I{_library.NATIVE}"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-isystem{path}" for path in (*cpp_extension.include_paths(), sysconfig.get_path("include"))),
+        *(f"-isystem{path}" for path in (*cpp_extension.include_paths(), sysconfig.get_path("include", "posix_prefix"))),
         *(str(_SOURCES / "module.cpp"), str(_library.LIBRARY), "-o", str(target)),
         *(f"-L{path}" for path in cpp_extension.library_paths()),
         *("-lc10", "-ltorch_cpu", "-ltorch_python"),
@@ -57,16 +58,16 @@ def build() -> Path:
         return extension
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        lock = (cache / "lock").open("w")
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this rank is killed
+            if not extension.exists():
+                print(f"halyard: building the backend for PyTorch {torch.__version__}, once", file=sys.stderr)
+                with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                    partial = Path(scratch, extension.name)
+                    _compile(partial)
+                    partial.replace(extension)
     except OSError as error:
         raise RuntimeError(f"Halyard cannot keep its PyTorch backend in {cache} ({error}); set TORCH_EXTENSIONS_DIR") from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # the kernel releases it if this rank is killed
-        if not extension.exists():
-            print(f"halyard: building the backend for PyTorch {torch.__version__}, once", file=sys.stderr)
-            partial = cache / f"{os.uname().nodename}.{os.getpid()}.partial"
-            _compile(partial)
-            partial.replace(extension)
     return extension
 
 
