@@ -1,5 +1,6 @@
 // Command compare is make bench: Halyard's collectives beside those of Open MPI and
-// MPICH, and its transfers beside UCX's, measured in one run and printed as Markdown.
+// MPICH, its transfers beside UCX's and its PyTorch backend beside Gloo, measured in one
+// run and printed as Markdown.
 package main
 
 import (
@@ -23,7 +24,7 @@ const ranks = 2
 
 type options struct {
 	halyard, openMPI, mpich string
-	nixlAgent               string
+	nixlAgent, python       string
 	rounds                  int
 	rows                    *regexp.Regexp
 	output                  string
@@ -50,6 +51,7 @@ func main() {
 	command.Flags().StringVar(&o.openMPI, "openmpi", "", "the `PREFIX` that Open MPI and UCX are installed under")
 	command.Flags().StringVar(&o.mpich, "mpich", "", "the `PREFIX` that MPICH is installed under")
 	command.Flags().StringVar(&o.nixlAgent, "nixl-agent", "", "the `PROGRAM` that make builds in plugins/nixl, for the rows named nixl")
+	command.Flags().StringVar(&o.python, "python", "", "a Python `PROGRAM` that has PyTorch and the package halyard, for the rows named torch")
 	command.Flags().Var(cmdline.NewFlag(&o.rounds, "N", "9", cmdline.AtLeast(1)), "rounds", "how often to time each")
 	command.Flags().Var(cmdline.NewFlag(&o.rows, "PATTERN", ".", regexp.Compile), "rows", "measure only the rows whose names, such as put/shm/1MiB, match")
 	command.Flags().StringVar(&o.output, "output", "", "also write `NAME`.json and NAME.svg")
@@ -93,7 +95,10 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	sections, err := selected([]section{times, memory, idle, wake, transfers, nixlSection(o)}, o.rows)
+	// Its ranks stay until the end, so it comes last.
+	torch, stopTorch := torchSection(o)
+	defer stopTorch()
+	sections, err := selected([]section{times, memory, idle, wake, transfers, nixlSection(o), torch}, o.rows)
 	if err != nil {
 		return err
 	}

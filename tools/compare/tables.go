@@ -8,16 +8,20 @@ import (
 	"github.com/halyard/halyard/internal/base/format"
 )
 
-func collectiveTable(rows []*row) string {
+func ratioLines(rows []*row) [][]string {
 	lines := [][]string{{"Row", "Ours", "Its time", "Best peer", "Its time", "Speed-up"}}
 	for _, r := range ratiosOf(rows) {
 		lines = append(lines, []string{r.Row, r.Setting, fmt.Sprintf("%.2f", r.Microseconds), r.Peer, fmt.Sprintf("%.2f", r.PeerMicroseconds), r.SpeedUp.String()})
 	}
+	return lines
+}
+
+func collectiveTable(rows []*row) string {
 	return fmt.Sprintf(`Collectives on float32, out of place, between %d ranks on a core each unless the row says
 otherwise. Microseconds a call: the ranks' mean, and the median of the rounds (%d). A speed-up is
 the time of the row's best peer over ours in the same round: median (least to most).
 
-%s`, ranks, len(rows[0].results[0]), markdown(lines))
+%s`, ranks, len(rows[0].results[0]), markdown(ratioLines(rows)))
 }
 
 func transferTable(rows []*row) string {
