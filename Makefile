@@ -35,7 +35,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist wheel nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
+.PHONY: run build capi install dist wheel python-site python-test nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
 
 run: build
 	bin/devinfo
@@ -45,8 +45,9 @@ run: build
 build: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
 	go build -tags $(TAGS) -o bin/ ./cmd/...
 
+# pip builds in a new folder each time, which Go's cache serves only with -trimpath.
 capi: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
-	$(MAKE) -C capi TAGS=$(TAGS)
+	GOFLAGS="$$(go env GOFLAGS) -trimpath" $(MAKE) -C capi TAGS=$(TAGS)
 
 install: build capi
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/devinfo bin/halyard
@@ -60,8 +61,23 @@ dist: build
 	tools/release/dist.sh dist
 
 # setup.py calls make capi.
+BUILD_WHEEL := $(WHEEL_TOOLS)/bin/python -m build --wheel --no-isolation --outdir
 wheel: $(WHEEL_TOOLS)/.installed
-	$(WHEEL_TOOLS)/bin/python -m build --wheel --no-isolation --outdir dist
+	$(BUILD_WHEEL) dist
+
+# The wheel, installed for tests and benchmarks, and its backend built for each PyTorch.
+PYTHON_SITE := $(CURDIR)/build/python-site
+python-site python-test bench: export PYTHONPATH := $(PYTHON_SITE)
+python-site: $(addsuffix /.installed,$(WHEEL_TOOLS) $(PYTORCH_2_14) $(PYTORCH_2_10))
+	rm -rf build/wheel $(PYTHON_SITE)
+	$(BUILD_WHEEL) build/wheel --quiet
+	$(PYTORCH_2_14)/bin/python -m pip install --quiet --no-index --no-deps --root-user-action ignore --target $(PYTHON_SITE) build/wheel/*.whl
+	$(PYTORCH_2_14)/bin/python -m halyard.pytorch
+	$(PYTORCH_2_10)/bin/python -m halyard.pytorch
+
+python-test: build sim python-site
+	$(PYTORCH_2_14)/bin/python -m pytest
+	$(PYTORCH_2_10)/bin/python -m pytest $(wildcard python/tests/test_torch_*.py) python/tests/test_training.py::test_two_ranks
 
 # These need g++, and an installed NIXL in NIXL_PREFIX; see docs/nixl.md.
 NIXL_MAKE = $(MAKE) -C plugins/nixl NIXL_PREFIX=$(abspath $(NIXL_PREFIX)) ABSEIL_PREFIX=$(abspath $(ABSEIL_PREFIX))
@@ -86,7 +102,7 @@ test: sim
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
-lint: $(LINTER)/.installed libfabric
+lint: $(LINTER)/.installed $(PYTORCH_2_14)/.installed libfabric
 	go mod tidy -diff
 	set -e; for tags in '' $(TAG_SETS); do \
 		go vet -tags "$$tags" ./...; \
@@ -99,6 +115,9 @@ lint: $(LINTER)/.installed libfabric
 	GOARCH=arm64 $(LINTER)/bin/golangci-lint run ./internal/base/simd
 	cd internal/base/simd/gen && $(LINTER)/bin/golangci-lint run
 	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
+	$(PYTORCH_2_14)/bin/ruff check
+	$(PYTORCH_2_14)/bin/ruff format --diff
+	$(PYTORCH_2_14)/bin/mypy
 
 integration: TAGS := $(BASE_TAGS),ofi
 integration: export OPENMPI_PREFIX := $(OPENMPI)
@@ -113,7 +132,8 @@ integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
 integration: export LIBFABRIC_PREFIX    := $(OPENMPI)
 integration: export GUEST_IMAGE         := $(GUEST)
 integration: export SLURM_PREFIX        := $(SLURM)/usr
-integration: libfabric $(GUEST)/kernel $(SLURM)/.unpacked
+integration: export PYTORCH_PREFIX      := $(PYTORCH_2_14)
+integration: libfabric $(GUEST)/kernel $(SLURM)/.unpacked python-test
 integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
@@ -133,20 +153,23 @@ soak: sim
 	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./test/soak $(SOAK)
 
 # ROWS='put|get' measures only the rows whose names match.
-bench: build $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
+bench: build python-site $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
 	$(if $(NIXL_PREFIX),$(NIXL_MAKE) agent)
-	go run -tags $(TAGS) ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --rows '$(or $(value ROWS),.)' --output bin/bench
+	go run -tags $(TAGS) ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --python $(PYTORCH_2_14)/bin/python --rows '$(or $(value ROWS),.)' --output bin/bench
 	$(if $(ROWS),,go run -tags $(TAGS) ./tools/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build
 hardware-kit: KIT = $(KIT_PARENT)/hardware-kit
 hardware-kit: KIT_LIMIT_MIB := 60
-hardware-kit:
+hardware-kit: capi
 	rm -rf $(KIT)
 	CGO_ENABLED=1 go build -tags $(TAGS) -trimpath -ldflags '-s -w' -o $(KIT)/bin/ ./cmd/devinfo ./cmd/halyard ./tools/devbench
 	install -m 755 tools/release/run.sh $(KIT)
 	git describe --always --dirty >$(KIT)/version 2>/dev/null || echo unknown >$(KIT)/version
-	mkdir $(KIT)/src
+	mkdir $(KIT)/src $(KIT)/python
+	tar -C python --exclude __pycache__ --exclude native -c halyard | tar -C $(KIT)/python -x
+	install -D -m 644 -t $(KIT)/python/halyard/native build/capi/include/halyard.h build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name libhalyard_maca.so)
+	install -m 644 tools/release/check_pytorch.py $(KIT)/python
 	cp --parents device/maca/shim/Makefile device/maca/shim/shim.c internal/binding/gpu/api.h $(KIT)/src
 	$(if $(wildcard $(MACA_PATH)/include/mcr),$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(abspath $(KIT))/bin)
 	@size=$$(du -sm --apparent-size $(KIT) | cut -f1); echo "$(KIT): $$size MiB"; \

@@ -1,6 +1,6 @@
 """Reads a buffer from another process through libhalyard, with ctypes alone.
 
-    python3 read.py [path of libhalyard.so.1]
+python3 read.py [path of libhalyard.so.1]
 """
 
 import ctypes

@@ -193,12 +193,23 @@ func TestTheHardwareKit(t *testing.T) {
 		require.Zero(t, status, report)
 		assert.Regexp(t, `(?m)^pass +ccl/all_reduce`, report)
 		assert.Regexp(t, `(?m)^collectives: nccl .*/nvidia/nccl/lib/libnccl.so.2; ranks: 1$`, report)
-		assert.NotContains(t, report, "SKIP")
+		assert.NotContains(t, report, "SKIP collectives")
+		assert.Regexp(t, `(?s)== summary.*\nSKIP pytorch: there is no python3`, report)
 	})
-	t.Run("says so where there is no NCCL", func(t *testing.T) {
-		report, status := runKit(t, kit, oneGPU...)
+	python := installed(t, "PYTORCH_PREFIX", "bin/python")
+	t.Run("says so where there is no NCCL, and no GPU for PyTorch", func(t *testing.T) {
+		report, status := runKit(t, kit, slices.Concat(oneGPU, []string{"PYTHON=" + python})...)
 		require.Zero(t, status, report)
 		assert.Regexp(t, `(?s)== summary.*\nSKIP collectives: nccl cannot be used`, report)
+		assert.Regexp(t, `(?s)== summary.*\nSKIP pytorch: PyTorch \S+ sees no GPU\n`, report)
+	})
+	t.Run("checks PyTorch with CPU ranks", func(t *testing.T) {
+		script := filepath.Join(kit, "python/check_pytorch.py")
+		output := mustRun(t, nil, python, script, "--cpu")
+		assert.Equal(t, 3, strings.Count(output, "pass training"), output)
+		output, status := runProgram(t, nil, python, "-S", script)
+		assert.Equal(t, 77, status)
+		assert.Contains(t, output, "has no PyTorch")
 	})
 	t.Run("fails without a GPU", func(t *testing.T) {
 		report, status := runKit(t, kit, noDriver...)

@@ -18,7 +18,7 @@ trap 'kill ${!:-} 2>/dev/null; exit 1' INT TERM
 say() { printf '%s\n' "$*" | tee -a "$report"; }
 
 record() {
-	[ "$1" = PASS ] || status=1
+	[ "$1" != FAIL ] || status=1
 	results="$results
 $*"
 	say "$*"
@@ -42,20 +42,27 @@ fact() {
 	limited 15 "$@" >>"$report" 2>&1
 }
 
+# named_step NAME SECONDS COMMAND... records a command. One that skips exits with 77, and its last line says why.
+named_step() {
+	name=$1
+	shift
+	say "
+== $name"
+	limited "$@" >>"$report" 2>&1
+	code=$?
+	case $code in
+	0) record PASS "$name" ;;
+	77) record SKIP "$name: $(sed -n '$p' "$report")" ;;
+	124) record FAIL "$name: out of time" ;;
+	*) record FAIL "$name: exit status $code" ;;
+	esac
+}
+
 # step SECONDS PROGRAM ARGUMENT... runs one of the kit's programs.
 step() {
 	allowed=$1 program=$2
 	shift 2
-	name="$program${*:+ $*}"
-	say "
-== $name"
-	limited "$allowed" "$kit/bin/$program" "$@" >>"$report" 2>&1
-	code=$?
-	case $code in
-	0) record PASS "$name" ;;
-	124) record FAIL "$name: out of time" ;;
-	*) record FAIL "$name: exit status $code" ;;
-	esac
+	named_step "$program${*:+ $*}" "$allowed" "$kit/bin/$program" "$@"
 }
 
 say "Halyard hardware kit $(cat "$kit/version"), $(date -u)"
@@ -84,6 +91,12 @@ for backend in $backends; do
 	step 60 devbench copy --backend "$backend"
 	step 60 devbench overhead --backend "$backend"
 done
+python=${PYTHON:-python3}
+if command -v "$python" >/dev/null; then
+	named_step pytorch 180 "$python" "$kit/python/check_pytorch.py"
+else
+	record SKIP "pytorch: there is no $python; PYTHON names another"
+fi
 for backend in $backends; do
 	step 480 devinfo check --backend "$backend"
 done
