@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -37,6 +36,8 @@ func view(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]
 		return nil, invalid("%s has %d bytes, over the limit of %d", what, length, limit)
 	case data == nil && length > 0:
 		return nil, invalid("%s is NULL, but has a length of %d", what, length)
+	case uintptr(data) < C.HY_PAGE && length > 0:
+		return nil, invalid("%s is at the address %#x, which cannot be used", what, uintptr(data))
 	default:
 		return unsafe.Slice((*byte)(data), length), nil
 	}
@@ -46,30 +47,9 @@ func view(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]
 // first, so that a bad pointer faults here, where that can be recovered from.
 func readable(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]byte, error) {
 	viewed, err := view(what, data, length, limit)
-	probe(viewed, C.HY_PAGE, false)
+	probe(viewed, reads)
 	return viewed, err
 }
-
-// probe reads or rewrites the last byte and one in each stride.
-func probe(data []byte, stride int, writes bool) {
-	for at := 0; at < len(data); at += stride {
-		probeByte(&data[at], writes)
-	}
-	if len(data) > 0 {
-		probeByte(&data[len(data)-1], writes)
-	}
-}
-
-func probeByte(at *byte, writes bool) {
-	if writes {
-		atomic.AddUint32((*uint32)(unsafe.Add(unsafe.Pointer(at), -(uintptr(unsafe.Pointer(at))&3))), 0)
-	} else {
-		touch(*at)
-	}
-}
-
-//go:noinline
-func touch(byte) {}
 
 func required[T any](what string, pointer *T) error {
 	if pointer == nil {

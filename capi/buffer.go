@@ -13,7 +13,8 @@ import (
 // buffer is memory with one owner to close: an allocation, a registration or a mapping.
 type buffer struct {
 	span      device.Span
-	io.Closer // nil if it belongs to symmetric memory
+	io.Closer      // nil if it belongs to symmetric memory
+	foreign   bool // it is the caller's host memory, which may be read-only
 }
 
 func (*buffer) kind() string { return "buffer" }
@@ -29,7 +30,7 @@ func adoptBuffer(b *device.Buffer, err error) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &buffer{b.Span(), b}, nil
+	return &buffer{span: b.Span(), Closer: b}, nil
 }
 
 var memoryKinds = []device.MemoryKind{
@@ -73,7 +74,11 @@ func goBufferWrap(handle C.halyard_device, kindNumber C.uint32_t, address, lengt
 		if err != nil {
 			return nil, err
 		}
-		return adoptBuffer(d.WrapPointer(kind, uintptr(address), int(length)))
+		wrapped, err := d.WrapPointer(kind, uintptr(address), int(length))
+		if err != nil {
+			return nil, err
+		}
+		return &buffer{span: wrapped.Span(), Closer: wrapped, foreign: onHost}, nil
 	})
 }
 
@@ -84,7 +89,7 @@ func goHostRegister(handle C.halyard_device, span C.halyard_span, into *C.halyar
 		if err != nil {
 			return nil, err
 		}
-		return &buffer{registration.Span(), registration}, nil
+		return &buffer{span: registration.Span(), Closer: registration}, nil
 	})
 }
 

@@ -29,7 +29,7 @@ type call struct {
 	factor               float64
 }
 
-func (c *comm) loadCall(into *call, from *C.halyard_call, extent use) (err error) {
+func (c *comm) loadCall(into *call, from *C.halyard_call) (err error) {
 	if err := checkSize("the call", from); err != nil {
 		return err
 	}
@@ -46,14 +46,14 @@ func (c *comm) loadCall(into *call, from *C.halyard_call, extent use) (err error
 	into.dataType, into.op = ccl.DataType(from._type), ccl.Op(from.op%C.HALYARD_PREMUL_SUM)
 	isRoot := into.peer == c.Rank()
 	if from.kind != C.HALYARD_RECV && (isRoot || from.kind != C.HALYARD_BROADCAST && from.kind != C.HALYARD_SCATTER) {
-		into.send = c.device.span(&from.send, reads|extent)
+		into.send = c.device.span(&from.send, reads)
 	}
 	switch {
 	case from.kind == C.HALYARD_SEND || !isRoot && (from.kind == C.HALYARD_REDUCE || from.kind == C.HALYARD_GATHER):
 	case from.kind == C.HALYARD_BROADCAST && isRoot && from.recv == from.send:
 		into.recv = into.send // which may be read-only
 	default:
-		into.recv = c.device.span(&from.recv, writes|extent)
+		into.recv = c.device.span(&from.recv, writes)
 	}
 	if from.kind == C.HALYARD_ALL_TO_ALL_V || from.kind == C.HALYARD_REDUCE_SCATTER_V {
 		into.sendParts, err = c.loadParts("the list of send parts", from.send_parts)
@@ -113,6 +113,9 @@ func (c *comm) issue(streamHandle C.halyard_stream, timeout C.int64_t, run func(
 	if err != nil {
 		return err
 	}
+	if c.blocks && C.hy_is_interruptible() != 0 {
+		return beside(milliseconds(timeout), c.Abort, func(ctx context.Context) error { return run(ctx, stream) })
+	}
 	returned := false
 	defer func() {
 		if !returned {
@@ -130,17 +133,13 @@ func goCommRun(handle C.halyard_comm, first *C.halyard_call, count C.uint64_t, s
 		if count > maxCalls {
 			return invalid("%d calls are over the limit of %d", count, maxCalls)
 		}
-		var extent use
-		if stream == 0 && c.inline {
-			extent = endsOnly
-		}
 		var one [1]call
 		calls, from := one[:min(count, 1)], first
 		if count > 1 {
 			calls = make([]call, count)
 		}
 		for i := range calls {
-			switch err := c.loadCall(&calls[i], from, extent); {
+			switch err := c.loadCall(&calls[i], from); {
 			case err != nil && count > 1:
 				return fmt.Errorf("call %d: %w", i+1, err)
 			case err != nil:

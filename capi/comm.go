@@ -10,7 +10,6 @@ import (
 	"io"
 
 	"github.com/halyard/halyard/ccl"
-	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 )
 
@@ -19,11 +18,11 @@ type comm struct {
 	ofJob
 	device  *openDevice
 	release func() error // of the device
-	inline  bool         // a blocking call touches its memory only on the caller's thread
+	blocks  bool         // a call may wait inside the vendor's library
 }
 
 func newComm(c *ccl.Comm, owner ofJob, d *openDevice) *comm {
-	return &comm{c, owner, d, d.retain(), c.Library() == host.Name}
+	return &comm{c, owner, d, d.retain(), !c.Supports(ccl.CapSafeAbort).Supported}
 }
 
 func (c *comm) close() error {

@@ -3,6 +3,7 @@
 #include "entry.h"
 
 extern int hy_forked;
+halyard_status hy_refuse(halyard_status status, const char *text);
 halyard_status hy_refuse_after_fork(void);
 
 #define CROSS(call) return hy_forked ? hy_refuse_after_fork() : call

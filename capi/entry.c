@@ -51,14 +51,14 @@ void hy_set_error(const char *text, uint64_t length, int32_t rank) {
 	thread->rank = rank;
 }
 
-static halyard_status refuse(halyard_status status, const char *text) {
+halyard_status hy_refuse(halyard_status status, const char *text) {
 	hy_set_error(text, strlen(text), -1);
 	return status;
 }
 
 halyard_status hy_refuse_after_fork(void) {
-	return refuse(HALYARD_ERROR_FORKED, "this process was forked after libhalyard was loaded, and the library's threads did not come along; "
-	                                    "fork before loading it, or start workers by exec (in Python, the spawn method)");
+	return hy_refuse(HALYARD_ERROR_FORKED, "this process was forked after libhalyard was loaded, and the library's threads did not come along; "
+	                                       "fork before loading it, or start workers by exec (in Python, the spawn method)");
 }
 
 void hy_log(void (*log)(void *, const char *), uintptr_t context, const char *line) { log((void *)context, line); }
@@ -66,7 +66,7 @@ void hy_log(void (*log)(void *, const char *), uintptr_t context, const char *li
 halyard_status halyard_thread_set_interrupt(int (*check)(void *), void *context) {
 	if (hy_forked) return hy_refuse_after_fork();
 	struct thread *thread = make_thread();
-	if (!thread) return refuse(HALYARD_ERROR_OUT_OF_MEMORY, "there is no room for this thread's interrupt check");
+	if (!thread) return hy_refuse(HALYARD_ERROR_OUT_OF_MEMORY, "there is no room for this thread's interrupt check");
 	thread->interrupt = check;
 	thread->interrupt_context = context;
 	return HALYARD_OK;

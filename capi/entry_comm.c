@@ -84,7 +84,13 @@ halyard_status halyard_message_wait(halyard_message message, int64_t timeout_ms,
 
 halyard_status halyard_message_abort(halyard_message message, const char *reason) { CROSS(goMessageAbort(message, PTR(reason))); }
 
-#define RUN(name, ...) return halyard_comm_run(comm, &(halyard_call){.size = sizeof(halyard_call), .kind = name, __VA_ARGS__}, 1, stream, timeout_ms)
+static halyard_status run_one(halyard_comm comm, const halyard_call *call, halyard_stream stream, int64_t timeout_ms) {
+	if (call->op == HALYARD_PREMUL_SUM && !hy_forked)
+		return hy_refuse(HALYARD_ERROR_INVALID_ARGUMENT, "HALYARD_PREMUL_SUM needs a factor; pass a halyard_call to halyard_comm_run");
+	return halyard_comm_run(comm, call, 1, stream, timeout_ms);
+}
+
+#define RUN(name, ...) return run_one(comm, &(halyard_call){.size = sizeof(halyard_call), .kind = name, __VA_ARGS__}, stream, timeout_ms)
 
 halyard_status halyard_all_reduce(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, uint32_t op,
                                   halyard_stream stream, int64_t timeout_ms) {
@@ -103,7 +109,7 @@ halyard_status halyard_reduce_scatter(halyard_comm comm, halyard_span send, haly
 
 halyard_status halyard_reduce_scatter_v(halyard_comm comm, halyard_span send, const halyard_part *send_parts, halyard_span recv,
                                         uint32_t type, uint32_t op, halyard_stream stream, int64_t timeout_ms) {
-	RUN(HALYARD_REDUCE_SCATTER_V, .send = send, .send_parts = send_parts, .recv = recv, .type = type, .op = op);
+	RUN(HALYARD_REDUCE_SCATTER_V, .send = send, .send_parts = PTR(send_parts), .recv = recv, .type = type, .op = op);
 }
 
 halyard_status halyard_broadcast(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, int32_t root,
@@ -118,7 +124,7 @@ halyard_status halyard_all_gather(halyard_comm comm, halyard_span send, halyard_
 
 halyard_status halyard_all_gather_v(halyard_comm comm, halyard_span send, halyard_span recv, const halyard_part *recv_parts,
                                     uint32_t type, halyard_stream stream, int64_t timeout_ms) {
-	RUN(HALYARD_ALL_GATHER_V, .send = send, .recv = recv, .recv_parts = recv_parts, .type = type);
+	RUN(HALYARD_ALL_GATHER_V, .send = send, .recv = recv, .recv_parts = PTR(recv_parts), .type = type);
 }
 
 halyard_status halyard_gather(halyard_comm comm, halyard_span send, halyard_span recv, uint32_t type, int32_t root,
@@ -138,7 +144,7 @@ halyard_status halyard_all_to_all(halyard_comm comm, halyard_span send, halyard_
 
 halyard_status halyard_all_to_all_v(halyard_comm comm, halyard_span send, const halyard_part *send_parts, halyard_span recv,
                                     const halyard_part *recv_parts, uint32_t type, halyard_stream stream, int64_t timeout_ms) {
-	RUN(HALYARD_ALL_TO_ALL_V, .send = send, .send_parts = send_parts, .recv = recv, .recv_parts = recv_parts, .type = type);
+	RUN(HALYARD_ALL_TO_ALL_V, .send = send, .send_parts = PTR(send_parts), .recv = recv, .recv_parts = PTR(recv_parts), .type = type);
 }
 
 halyard_status halyard_send(halyard_comm comm, halyard_span send, uint32_t type, int32_t peer, halyard_stream stream, int64_t timeout_ms) {

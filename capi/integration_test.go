@@ -28,6 +28,9 @@ func TestTheInstalledLibrary(t *testing.T) {
 		script := `cc -o "$0" ../examples/c/kv.c $(pkg-config --cflags --libs halyard) && "$0"`
 		assert.Contains(t, run(t, env, "sh", "-c", script, filepath.Join(t.TempDir(), "kv")), "64 pages arrived intact")
 	})
+	t.Run("has a header for C++", func(t *testing.T) {
+		run(t, nil, "g++", "-std=c++11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-x", "c++", filepath.Join(prefix, "include", "halyard.h"))
+	})
 	t.Run("serves Python", func(t *testing.T) {
 		assert.Equal(t, "8388608 bytes arrived intact\n", run(t, []string{"LD_LIBRARY_PATH=" + lib}, "python3", "../examples/c/read.py"))
 	})

@@ -17,11 +17,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/cli/halyard"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
-func TestMain(m *testing.M) { testutil.Main(m, nil) }
+// asCommand makes the test binary the halyard command, which saves building that.
+const asCommand = "HALYARD_TEST_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		halyard.Main()
+		return
+	}
+	testutil.Main(m, nil)
+}
 
 // cFlags hold the header to C99.
 var cFlags = []string{"-std=c99", "-Wall", "-Wextra", "-Werror", "-g"}
@@ -41,10 +51,10 @@ func run(t *testing.T, env []string, words ...string) string {
 	return string(output)
 }
 
-// compile builds the C files of a folder against the library under prefix.
-func compile(t *testing.T, prefix, folder string, flags ...string) string {
+// compile builds the C files that match a pattern against the library under prefix.
+func compile(t *testing.T, prefix, pattern string, flags ...string) string {
 	// Listing the folder also makes go test run again when a file in it changes.
-	sources, err := filepath.Glob(filepath.Join(folder, "*.c"))
+	sources, err := filepath.Glob(pattern)
 	require.NoError(t, err)
 	program, lib := filepath.Join(t.TempDir(), "program"), filepath.Join(prefix, "lib")
 	run(t, nil, slices.Concat([]string{"gcc", "-o", program, "-I" + filepath.Join(prefix, "include")}, cFlags, sources,
@@ -53,7 +63,7 @@ func compile(t *testing.T, prefix, folder string, flags ...string) string {
 }
 
 func compileCases(t *testing.T, prefix string) string {
-	return compile(t, prefix, "testdata", "-D_GNU_SOURCE", "-pthread", "-ldl")
+	return compile(t, prefix, "testdata/*.c", "-D_GNU_SOURCE", "-pthread", "-ldl")
 }
 
 func runCases(t *testing.T, program []string, env []string, route string, cases ...string) {
@@ -74,24 +84,32 @@ func TestTheLibrary(t *testing.T) {
 	program := []string{compileCases(t, prefix)}
 
 	t.Run("exports exactly its header", func(t *testing.T) { checkExports(t, prefix) })
-	t.Run("the example", func(t *testing.T) {
-		assert.Contains(t, run(t, nil, compile(t, prefix, "../examples/c", "-pedantic")), "64 pages arrived intact")
+	t.Run("the example of transfers", func(t *testing.T) {
+		assert.Contains(t, run(t, nil, compile(t, prefix, "../examples/c/kv.c", "-pedantic")), "64 pages arrived intact")
 	})
+	t.Run("the example of an all-reduce", func(t *testing.T) {
+		example, launcher := compile(t, prefix, "../examples/c/allreduce.c", "-pedantic"), testutil.Must(os.Executable())(t)
+		for backend, library := range map[string]string{"host": "host", "cuda": "nccl"} {
+			assert.Contains(t, run(t, []string{asCommand + "=1", "HALYARD_BACKEND=" + backend}, launcher, "run", "-n", "3", example), "rank 2 of 3 on "+library+": the sum is 6")
+		}
+	})
+	t.Run("ranks", func(t *testing.T) { testRanks(t, prefix) })
 	t.Run("with a backend of another module", func(t *testing.T) {
 		main, err := filepath.Abs("../examples/acme/cmd/libhalyard")
 		require.NoError(t, err)
 		ported := t.TempDir()
 		run(t, []string{"GOWORK="}, "make", "MAIN="+main, "OUT="+ported)
 		checkExports(t, ported)
-		assert.Equal(t, "from acme:1\n", run(t, nil, compile(t, ported, "testdata/acme")))
+		assert.Equal(t, "from acme:1\n", run(t, nil, compile(t, ported, "testdata/acme/*.c")))
 
-		output, err := exec.CommandContext(t.Context(), compile(t, prefix, "testdata/acme")).CombinedOutput()
+		output, err := exec.CommandContext(t.Context(), compile(t, prefix, "testdata/acme/*.c")).CombinedOutput()
 		assert.Error(t, err, "the plain library has no such backend")
 		assert.Regexp(t, "^halyard_region_register.*acme", string(output))
 	})
 	t.Run("with no GPU", func(t *testing.T) {
 		runCases(t, program, []string{"CUDA_VISIBLE_DEVICES=", "MACA_VISIBLE_DEVICES="}, "",
-			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors", "late_variables")
+			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors", "late_variables",
+			"first_structs", "bad_engine_calls", "peer_events", "engine_interrupts")
 	})
 	for _, setup := range []struct{ backend, transport, route string }{
 		{"", "auto", "shm, "},
@@ -102,7 +120,10 @@ func TestTheLibrary(t *testing.T) {
 	} {
 		t.Run(cmp.Or(setup.backend, "host")+" memory on "+setup.transport, func(t *testing.T) {
 			t.Parallel()
-			cases := acrossProcesses
+			cases := slices.Concat(acrossProcesses, []string{"dials", "grants", "messages", "stream_order"})
+			if setup.transport == "auto" {
+				cases = append(cases, "shareable_region")
+			}
 			if setup.backend != "" && setup.transport == "auto" {
 				cases = slices.Concat(cases, []string{"suspended_holder", "many_engines", "bad_device_memory"})
 			}

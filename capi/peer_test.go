@@ -257,3 +257,46 @@ func TestDestroyRacesWithEveryCall(t *testing.T) {
 func TestAPanicBecomesAnError(t *testing.T) {
 	assert.EqualValues(t, -1, guard(func() error { panic("a bug") }))
 }
+
+// cancelledRemotely has the class of a cancellation but not its identity, as one that crossed the wire.
+type cancelledRemotely struct{ operation }
+
+func (cancelledRemotely) Done() (bool, error) { return true, errs.New(errs.ErrAborted, "cancelled") }
+
+func TestACancellationKeepsItsStatusAcrossTheWire(t *testing.T) {
+	r := &request{work: cancelledRemotely{}}
+	assert.Equal(t, statusOf(p2p.ErrCancelled), statusOf(r.poll()))
+	assert.NotEqual(t, statusOf(errs.ErrAborted), statusOf(r.poll()))
+}
+
+func TestUnreadEventsKeepTheLatest(t *testing.T) {
+	e := startEngine(t, p2p.Options{})
+	self := made[*peer](e.addPeer(e.p2p.Metadata()))(t).latest.Load().Peer
+	for i := range maxEvents + 10 {
+		e.events.add(self, errs.New(errs.ErrPeerLost, "%d", i))
+	}
+	assert.Len(t, e.events.queue, maxEvents)
+	assert.Equal(t, "10", e.events.poll().reason)
+}
+
+// Each end releases a connection that has no handle, which one that is being dialled has not yet.
+func TestADialledPeerStaysConnected(t *testing.T) {
+	server, client := startEngine(t, p2p.Options{}), startEngine(t, p2p.Options{})
+	testutil.All(t, 4, func(int) error {
+		for range 25 {
+			handle, err := client.dial(server.p2p.Address(), server.p2p.Secret(), timeout)
+			if err != nil {
+				return err
+			}
+			p := made[*peer](handle, nil)(t)
+			if err := finish(made[*request](p.prepare(p2p.Write, nil))(t)); err != nil {
+				return err
+			}
+			if err := closeHandle(handle, (*peer).remove); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	client.expectConnections(t, 0)
+}

@@ -4,6 +4,7 @@ package capi
 import "C"
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/halyard/halyard/device"
@@ -12,16 +13,35 @@ import (
 // maxAddress is beyond any device's or CPU's addresses.
 const maxAddress = maxLength
 
-// use says how a call treats memory at a host address. That is probed first, so that a bad page
-// faults where it can be recovered from, and not on another thread or in a vendor's library.
-type use uint8
+// use says how a call treats the caller's memory.
+type use bool
 
 const (
-	reads  use = 0
-	writes use = 1
-	// endsOnly saves the time of a full probe, for a call that recovers from a fault by itself.
-	endsOnly use = 2
+	reads  use = false
+	writes use = true
 )
+
+// probe uses every page, so that a bad one faults here, where that can be recovered from: not
+// under a lock, on another thread or in a vendor's library. It costs about 15 ns a page.
+func probe(data []byte, how use) {
+	for at := 0; at < len(data); at += C.HY_PAGE {
+		probeByte(&data[at], how)
+	}
+	if len(data) > 0 {
+		probeByte(&data[len(data)-1], how)
+	}
+}
+
+func probeByte(at *byte, how use) {
+	if how == writes { // atomically, since earlier work may be writing there
+		atomic.AddUint32((*uint32)(unsafe.Add(unsafe.Pointer(at), -(uintptr(unsafe.Pointer(at))&3))), 0)
+	} else {
+		touch(*at)
+	}
+}
+
+//go:noinline
+func touch(byte) {}
 
 // loadSpan resolves a span of C's that no device serves. If that is bad, so is the result, which every call refuses with the cause.
 func loadSpan(s *C.halyard_span, how use) device.Span {
@@ -35,17 +55,18 @@ func loadSpan(s *C.halyard_span, how use) device.Span {
 		if err != nil {
 			return device.InvalidSpan(err)
 		}
-		return b.span.Slice(int(s.offset), int(s.length))
+		span := b.span.Slice(int(s.offset), int(s.length))
+		if host := span.UnsafePointer(); b.foreign && how == writes && host != nil {
+			probe(unsafe.Slice((*byte)(host), span.Len()), writes)
+		}
+		return span
 	case s.offset < C.HY_PAGE:
 		return device.InvalidSpan(invalid("the address of %d bytes is NULL, or %d past it", s.length, s.offset))
 	case s.buffer == C.HALYARD_DEVICE_ADDRESS:
 		return device.InvalidSpan(invalid("no device serves this call; make a buffer of the address with halyard_buffer_wrap"))
 	}
-	bytes, stride := unsafe.Slice((*byte)(unsafe.Add(nil, uintptr(s.offset))), s.length), C.HY_PAGE
-	if how&endsOnly != 0 {
-		stride = len(bytes)
-	}
-	probe(bytes, stride, how&writes != 0)
+	bytes := unsafe.Slice((*byte)(unsafe.Add(nil, uintptr(s.offset))), s.length)
+	probe(bytes, how)
 	return device.SpanOf(bytes)
 }
 

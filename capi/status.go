@@ -22,12 +22,12 @@ var statuses = []struct {
 	{errTooSmall, C.HALYARD_ERROR_TOO_SMALL},
 	{errInterrupted, C.HALYARD_ERROR_INTERRUPTED},
 	{errThreadInterrupted, C.HALYARD_ERROR_CANCELLED},
+	{errTimedOut, C.HALYARD_ERROR_TIMEOUT},
 	{errs.ErrPeerLost, C.HALYARD_ERROR_PEER_LOST},
 	{errs.ErrDeviceLost, C.HALYARD_ERROR_DEVICE_LOST},
 	{errs.ErrStaleKey, C.HALYARD_ERROR_STALE_KEY},
 	{errs.ErrBusy, C.HALYARD_ERROR_BUSY},
 	{p2p.ErrCancelled, C.HALYARD_ERROR_CANCELLED},
-	{errTimedOut, C.HALYARD_ERROR_TIMEOUT},
 	{errs.ErrAborted, C.HALYARD_ERROR_ABORTED},
 	{errs.ErrClosed, C.HALYARD_ERROR_CLOSED},
 	{errs.ErrInvalidArgument, C.HALYARD_ERROR_INVALID_ARGUMENT},
@@ -125,7 +125,7 @@ func guardFill[T object, Info any](handle C.uint64_t, info *Info, fill func(T) e
 		if err := checkSize("the result", info); err != nil {
 			return err
 		}
-		probe(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), C.HY_PAGE, true)
+		probe(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), writes)
 		return fill(o)
 	})
 }

@@ -5,6 +5,8 @@ import "C"
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/device"
 )
@@ -13,13 +15,14 @@ type stream struct {
 	*device.Stream
 	device  *openDevice
 	release func() error // of the device
+	shared  atomic.Bool  // the caller has the vendor's handle, and may queue work there
 }
 
-func (d *openDevice) adoptStream(s *device.Stream, err error) (object, error) {
+func (d *openDevice) adoptStream(s *device.Stream, err error) (*stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &stream{s, d, d.retain()}, nil
+	return &stream{Stream: s, device: d, release: d.retain()}, nil
 }
 
 func (s *stream) close() error {
@@ -72,13 +75,18 @@ func goStreamCreate(handle C.halyard_device, flags C.uint32_t, into *C.halyard_s
 //export goStreamWrap
 func goStreamWrap(handle C.halyard_device, native C.uint64_t, into *C.halyard_stream) C.halyard_status {
 	return guardMake(handle, into, func(d *openDevice) (object, error) {
-		return d.adoptStream(d.WrapStream(uintptr(native)))
+		wrapped, err := d.adoptStream(d.WrapStream(uintptr(native)))
+		if err == nil {
+			wrapped.shared.Store(true)
+		}
+		return wrapped, err
 	})
 }
 
 //export goStreamNative
 func goStreamNative(handle C.halyard_stream, native *C.uint64_t) C.halyard_status {
 	return guardHandle(handle, func(s *stream) error {
+		s.shared.Store(true)
 		return store(native, func() (uint64, error) { return uint64(s.UnsafeHandle()), nil })
 	})
 }
@@ -87,11 +95,15 @@ func goStreamNative(handle C.halyard_stream, native *C.uint64_t) C.halyard_statu
 func goStreamWait(handle C.halyard_stream, timeout C.int64_t) C.halyard_status {
 	return guardHandle(handle, func(s *stream) error {
 		// A Wait that gives up would ask all ranks who is behind, and have a Close abort the work.
-		err := awaitDone(timeout, s.Done)
-		if err != nil {
+		began, left := time.Now(), milliseconds(timeout)
+		if err := awaitDone(timeout, s.Done); err != nil || timeout == 0 && !s.shared.Load() {
 			return err
 		}
-		return withTimeout(context.Background(), milliseconds(timeout), s.Wait) // for work that went to the vendor's handle
+		// Wait also covers work that went to the vendor's handle, by a marker that takes a moment on an idle stream too.
+		if left >= 0 {
+			left = max(left-time.Since(began), time.Millisecond)
+		}
+		return withTimeout(context.Background(), left, s.Wait)
 	})
 }
 

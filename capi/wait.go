@@ -22,6 +22,7 @@ var (
 	// errPending is what a call returns when there is nothing to report yet.
 	errPending           = errors.New("pending")
 	errThreadInterrupted = errors.New("the wait was interrupted")
+	errInterruptCause    = errors.New("was interrupted") // follows the rank's number
 	errTimedOut          = errors.New("timed out")
 )
 
@@ -93,9 +94,10 @@ func (c *lazyTimeout) Err() error {
 	return c.current().Err()
 }
 
-// classify marks the error of a call that has run out of time.
+// classify marks the error of a call that has run out of time. That of a grow says only that it gave up.
 func (c *lazyTimeout) classify(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) && c.Err() != nil {
+	gaveUp := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) && !errors.Is(err, errs.ErrPeerLost)
+	if gaveUp && !errors.Is(err, errs.ErrInvalidArgument) && c.current().Err() != nil {
 		return errs.New(errTimedOut, "%w", err)
 	}
 	return err
@@ -137,7 +139,7 @@ func polling(timeout time.Duration, work device.Dependency, call func(context.Co
 	defer ctx.stop()
 	ctx.interrupt = func() {
 		interrupted = true
-		work.Abort(errors.New("was interrupted"))
+		work.Abort(errInterruptCause)
 	}
 	err := call(ctx)
 	if interrupted {
@@ -146,9 +148,13 @@ func polling(timeout time.Duration, work device.Dependency, call func(context.Co
 	return ctx.classify(err)
 }
 
-// settingUp runs a collective set-up, whose waits sleep, beside a caller that looks for an interrupt. If it
-// succeeds all the same, so does the call.
+// settingUp runs a collective set-up, whose waits sleep. If it succeeds despite an interrupt, so does the call.
 func settingUp(timeout time.Duration, call func(context.Context) error) error {
+	return beside(timeout, func(error) {}, call)
+}
+
+// beside runs the call on another goroutine, while the caller looks for an interrupt. That calls abort, and then ends the context.
+func beside(timeout time.Duration, abort func(error), call func(context.Context) error) error {
 	parent, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	ctx := newLazyTimeout(parent, timeout)
@@ -164,7 +170,8 @@ func settingUp(timeout time.Duration, call func(context.Context) error) error {
 			return ctx.classify(err)
 		case <-time.After(2 * interruptEvery):
 			if parent.Err() == nil && isInterrupted() {
-				cancel(errors.New("was interrupted"))
+				abort(errInterruptCause)
+				cancel(errInterruptCause)
 			}
 		}
 	}

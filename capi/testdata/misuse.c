@@ -4,14 +4,6 @@
 
 #include "side.h"
 
-#define REFUSED(status, words, call) \
-	do { \
-		IS(status, call); \
-		TRUE(strstr(halyard_last_error(), words)); \
-	} while (0)
-#define INVALID(words, call) REFUSED(HALYARD_ERROR_INVALID_ARGUMENT, words, call)
-#define STALE(call) REFUSED(HALYARD_ERROR_STALE_HANDLE, " is no ", call)
-
 static side open_loop(void) {
 	side s = open_side("loop", (halyard_engine_options){0});
 	s.peer = add_engine(s.engine, s.engine);

@@ -133,6 +133,18 @@ static void read_back(side *s) {
 	put_number(stdout, run(prepare(s, HALYARD_READ, 0, PAGES), NULL));
 }
 
+static int is_mapped(const side *s) {
+	char route[200];
+	OK(halyard_peer_route(s->peer, s->region, &s->key, TIMEOUT_MS, route, sizeof route));
+	return strstr(route, "shm, mapped") != NULL;
+}
+
+static void hand_over_address(halyard_engine engine) {
+	halyard_engine_info info = {.size = sizeof info};
+	put_number(stdout, halyard_engine_describe(engine, &info));
+	put_bytes(stdout, info.address, strlen(info.address));
+}
+
 void owner(void) {
 	side s = open_side("owner", (halyard_engine_options){0});
 	uint64_t length, order, argument;
@@ -144,6 +156,8 @@ void owner(void) {
 		if (order == TAKE) hand_over_notification(s.engine, argument);
 		if (order == DEREGISTER) put_number(stdout, halyard_region_deregister(s.region));
 		if (order == READ_BACK) read_back(&s);
+		if (order == IS_MAPPED) put_number(stdout, is_mapped(&s));
+		if (order == ADDRESS) hand_over_address(s.engine);
 		if (order == DESTROY) put_number(stdout, halyard_engine_destroy(s.engine)), s.engine = 0;
 	}
 	if (s.engine) OK(halyard_engine_destroy(s.engine));
@@ -156,7 +170,8 @@ int main(int argc, char **argv) {
 	CASE(moves) CASE(notifications) CASE(threads) CASE(beyond_32_bits)
 	CASE(release_in_flight) CASE(remove_in_flight) CASE(deregister_in_flight) CASE(destroy_in_flight) CASE(restart)
 	CASE(suspended_holder) CASE(many_engines) CASE(bad_handles) CASE(bad_arguments) CASE(bad_device_memory) CASE(out_of_descriptors) CASE(forks)
-	CASE(late_variables)
+	CASE(late_variables) CASE(first_structs) CASE(bad_engine_calls)
+	CASE(dials) CASE(peer_events) CASE(grants) CASE(messages) CASE(stream_order) CASE(shareable_region) CASE(engine_interrupts)
 	fprintf(stderr, "there is no such case\n");
 	return 2;
 }

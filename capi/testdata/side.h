@@ -1,13 +1,10 @@
 // One end of the C test's transfers, and the orders that the owner's end takes.
-#include <halyard.h>
+#include "checks.h"
 
-#define EXPLANATION halyard_last_error()
-#include "harness.h"
+enum { PAGES = 2000, PAGE_SIZE = 512 };
 
-enum { PAGES = 2000, PAGE_SIZE = 512, TIMEOUT_MS = 60000 };
-
-// The orders. Each is answered with a number, and TAKE then with a sender and a notification.
-enum { FILL, COUNT_WRONG, TAKE, DEREGISTER, DESTROY, READ_BACK };
+// The orders. Each is answered with a number, TAKE then with a sender and a notification, and ADDRESS with that.
+enum { FILL, COUNT_WRONG, TAKE, DEREGISTER, DESTROY, READ_BACK, IS_MAPPED, ADDRESS };
 
 typedef struct {
 	halyard_engine engine;
@@ -42,4 +39,5 @@ void owner(void);
 void moves(void), notifications(void), threads(void), beyond_32_bits(void);
 void release_in_flight(void), remove_in_flight(void), deregister_in_flight(void), destroy_in_flight(void), restart(void);
 void suspended_holder(void), many_engines(void), bad_handles(void), bad_arguments(void), bad_device_memory(void), out_of_descriptors(void), forks(void);
-void late_variables(void);
+void late_variables(void), first_structs(void), bad_engine_calls(void);
+void dials(void), peer_events(void), grants(void), messages(void), stream_order(void), shareable_region(void), engine_interrupts(void);
