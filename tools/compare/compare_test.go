@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/xml"
 	"errors"
+	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
 	"time"
@@ -105,5 +108,29 @@ func TestEveryWakeRowTakesItsPathAndEndsAfterItsSignal(t *testing.T) {
 			}
 			return err
 		})
+	}
+}
+
+func TestTorchRanksStayBetweenMeasurementsAndFailWithThem(t *testing.T) {
+	python := filepath.Join(t.TempDir(), "python")
+	const script = `#!/bin/sh
+while read operation bytes; do
+	case $operation$5 in wrong1) exit 1 ;; hang1) continue ;; esac
+	requests=$((requests + 1))
+	echo $((bytes * requests + $5))
+done`
+	require.NoError(t, os.WriteFile(python, []byte(script), 0o755))
+	for operation, limit := range map[string]time.Duration{"wrong": time.Minute, "hang": 50 * time.Millisecond} {
+		job := &torchJob{options: options{python: python}}
+		t.Cleanup(job.stop)
+		for _, slower := range []float64{9, 17} {
+			got, err := job.timer("right")(t.Context(), workload{bytes: 8})
+			require.NoError(t, err)
+			assert.InDelta(t, slower, got, 0)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), limit)
+		_, err := job.timer(operation)(ctx, workload{bytes: 8})
+		cancel()
+		assert.ErrorContains(t, err, "printed no result")
 	}
 }
