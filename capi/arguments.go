@@ -36,9 +36,10 @@ func view(what string, data unsafe.Pointer, length C.uint64_t, limit uint64) ([]
 		return nil, invalid("%s has %d bytes, over the limit of %d", what, length, limit)
 	case data == nil && length > 0:
 		return nil, invalid("%s is NULL, but has a length of %d", what, length)
-	case uintptr(data) < C.HY_PAGE && length > 0:
-		return nil, invalid("%s is at the address %#x, which cannot be used", what, uintptr(data))
+	case length == 0:
+		return unsafe.Slice((*byte)(data), 0), nil
 	default:
+		checkAddress(data)
 		return unsafe.Slice((*byte)(data), length), nil
 	}
 }
@@ -51,10 +52,29 @@ func readable(what string, data unsafe.Pointer, length C.uint64_t, limit uint64)
 	return viewed, err
 }
 
+// lowAddress is a fault within the first page, which Go would report as a nil pointer of its own.
+type lowAddress uintptr
+
+func (a lowAddress) Addr() uintptr { return uintptr(a) }
+
+// checkAddress panics as a fault does, for guard to report.
+func checkAddress(pointer unsafe.Pointer) {
+	if pointer != nil && uintptr(pointer) < C.HY_PAGE {
+		panic(lowAddress(uintptr(pointer)))
+	}
+}
+
+// goString returns "" for NULL.
+func goString(text *C.char) string {
+	checkAddress(unsafe.Pointer(text))
+	return C.GoString(text)
+}
+
 func required[T any](what string, pointer *T) error {
 	if pointer == nil {
 		return invalid("%s is NULL", what)
 	}
+	checkAddress(unsafe.Pointer(pointer))
 	return nil
 }
 
@@ -147,8 +167,8 @@ func engineOptions(from *C.halyard_engine_options) (p2p.Options, error) {
 	}
 	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)
 	options := p2p.Options{
-		Name: string(name), Secret: C.GoString(o.secret), Listen: C.GoString(o.listen), Advertise: C.GoString(o.advertise),
-		Transport: p2p.Transport(C.GoString(o.transport)), SocketDir: C.GoString(o.socket_dir), NIC: C.GoString(o.nic),
+		Name: string(name), Secret: goString(o.secret), Listen: goString(o.listen), Advertise: goString(o.advertise),
+		Transport: p2p.Transport(goString(o.transport)), SocketDir: goString(o.socket_dir), NIC: goString(o.nic),
 		ConnectTimeout: milliseconds(o.connect_timeout_ms), PeerTimeout: milliseconds(o.peer_timeout_ms), CloseTimeout: milliseconds(o.close_timeout_ms),
 	}
 	if len(options.Secret) > C.HALYARD_MAX_NAME {
@@ -199,7 +219,7 @@ func regionOptions(from *C.halyard_region_options) (m memory, options p2p.Region
 	case o.device > math.MaxInt32:
 		return m, options, invalid("there is no device %d", o.device)
 	default:
-		m.gpu = &deviceName{C.GoString(o.backend), int(o.device)}
+		m.gpu = &deviceName{goString(o.backend), int(o.device)}
 	}
 	m.address, m.length = uintptr(o.address), int(o.length)
 	name, err := view("the name", o.name, o.name_length, C.HALYARD_MAX_NAME)

@@ -115,7 +115,7 @@ func goCommExplain(handle C.halyard_comm, reason *C.char) C.halyard_status {
 }
 
 func loadReason(reason *C.char) error {
-	return errors.New(cmp.Or(C.GoString(reason), "no cause was given"))
+	return errors.New(cmp.Or(goString(reason), "no cause was given"))
 }
 
 //export goCommClose

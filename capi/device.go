@@ -55,7 +55,7 @@ func (d *openDevice) close() error {
 
 func selection(backend, which *C.char) backends.Selection {
 	refreshEnvironment()
-	return backends.Selection{Backend: C.GoString(backend), Device: C.GoString(which)}.WithDefaults()
+	return backends.Selection{Backend: goString(backend), Device: goString(which)}.WithDefaults()
 }
 
 //export goDeviceCount
@@ -131,7 +131,7 @@ func supports(ask func(device.Capability) device.Support, capability *C.char) er
 	if err := required("the capability", capability); err != nil {
 		return err
 	}
-	if support := ask(device.Capability(C.GoString(capability))); !support.Supported {
+	if support := ask(device.Capability(goString(capability))); !support.Supported {
 		return errs.New(errs.ErrNotSupported, "%s", support.Reason)
 	}
 	return nil

@@ -221,7 +221,7 @@ func goPeerDial(handle C.halyard_engine, address, secret *C.char, timeout C.int6
 		if err := cmp.Or(required("the address", address), required("the secret", secret)); err != nil {
 			return err
 		}
-		return store(into, func() (uint64, error) { return e.dial(C.GoString(address), C.GoString(secret), milliseconds(timeout)) })
+		return store(into, func() (uint64, error) { return e.dial(goString(address), goString(secret), milliseconds(timeout)) })
 	})
 }
 

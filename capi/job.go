@@ -49,8 +49,8 @@ func jobOptions(o *C.halyard_job_options) (halyard.Options, error) {
 		return halyard.Options{}, err
 	}
 	return halyard.Options{
-		Rank: int(o.rank), Size: int(o.ranks), Job: C.GoString(o.name), Address: C.GoString(o.address), Secret: C.GoString(o.secret),
-		Backend: C.GoString(o.backend), Device: C.GoString(o.device), Transport: p2p.Transport(C.GoString(o.transport)),
+		Rank: int(o.rank), Size: int(o.ranks), Job: goString(o.name), Address: goString(o.address), Secret: goString(o.secret),
+		Backend: goString(o.backend), Device: goString(o.device), Transport: p2p.Transport(goString(o.transport)),
 		Silence: milliseconds(o.silence_ms), Watchdog: milliseconds(o.watchdog_ms), Join: o.join != 0,
 	}, nil
 }
@@ -189,7 +189,7 @@ func goGroupForm(handle C.halyard_group, cName *C.char, first *C.uint32_t, count
 		if int(count) > g.Size() {
 			return nil, invalid("%d ranks are more than the group's %d", count, g.Size())
 		}
-		name, ranks := C.GoString(cName), make([]int, count)
+		name, ranks := goString(cName), make([]int, count)
 		for i, rank := range unsafe.Slice(first, count) {
 			ranks[i] = int(rank)
 		}

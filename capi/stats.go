@@ -15,7 +15,7 @@ func addTotals(into *C.halyard_stats, totals p2p.Totals) {
 //export goEngineStats
 func goEngineStats(handle C.halyard_engine, name *C.char, into *C.halyard_stats) C.halyard_status {
 	return guardFill(handle, into, func(e *engine) error {
-		only := p2p.Transport(C.GoString(name))
+		only := p2p.Transport(goString(name))
 		if only != "" && only != p2p.SHM && only != p2p.TCP && only != p2p.OFI {
 			return invalid("the transport is %q, not shm, tcp or ofi", only)
 		}

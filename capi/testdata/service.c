@@ -354,6 +354,8 @@ void bad_engine_calls(void) {
 	void *const wild[] = {(void *)8, (void *)0xdeadbeefdeadbee0};
 	for (int i = 0; i < 2; i++) {
 		INVALID("cannot be used", halyard_engine_create(NULL, wild[i]));
+		INVALID("cannot be used", halyard_engine_create(SIZED(halyard_engine_options, .secret = wild[i]), &made));
+		INVALID("cannot be used", halyard_request_prepare(peer, HALYARD_READ, &(halyard_piece){region, 0, wild[i], 0, 8}, 1, &made));
 		INVALID("cannot be used", halyard_engine_describe(engine, wild[i]));
 		INVALID("cannot be used", halyard_peer_dial(engine, wild[i], "", 0, &made));
 		INVALID("cannot be used", halyard_grant_create(region, peer, wild[i], 1, HALYARD_READ_ONLY, &made));
