@@ -45,6 +45,8 @@ type Options struct {
 
 	// Rank and Size place this rank (HALYARD_RANK, HALYARD_SIZE). Size 0 leaves both unset.
 	Rank, Size int
+	// NoLauncher is [job.Options.NoLauncher]: these options alone say which job this is.
+	NoLauncher bool
 	// Job, Address and Secret are [job.Options]' Name, Address and Secret
 	// (HALYARD_JOB, HALYARD_ADDRESS, HALYARD_SECRET).
 	Job, Address, Secret string
@@ -89,7 +91,7 @@ func Init(ctx context.Context, options Options) (*Rank, error) {
 	o := options.withDefaults()
 	r := &Rank{options: o}
 	group, err := job.JoinWith(ctx, job.Options{
-		Rank: o.Rank, Size: o.Size, Name: o.Job, Address: o.Address, Secret: o.Secret, Join: o.Join, Timeout: o.Timeout, Silence: o.Silence,
+		Rank: o.Rank, Size: o.Size, NoLauncher: o.NoLauncher, Name: o.Job, Address: o.Address, Secret: o.Secret, Join: o.Join, Timeout: o.Timeout, Silence: o.Silence,
 		Apart: netconn.TakesAll(o.Transport), Logger: o.Logger,
 	}, r.start)
 	if err != nil {

@@ -174,7 +174,7 @@ halyard_status halyard_buffer_describe(halyard_buffer buffer, halyard_buffer_inf
 
 /*
  * A range of a buffer, in bytes, which every call checks. It will not grow. With one of the
- * two constants for a buffer, the offset is an address in any allocator's memory, which the
+ * constants below for a buffer, the offset is an address in any allocator's memory, which the
  * caller keeps in place until the work on it has finished. A span of zeros is empty.
  */
 typedef struct halyard_span {
@@ -183,7 +183,11 @@ typedef struct halyard_span {
 	uint64_t length;
 } halyard_span;
 
-enum { HALYARD_HOST_ADDRESS = 0, HALYARD_DEVICE_ADDRESS = 1 };
+enum {
+	HALYARD_HOST_ADDRESS = 0,
+	HALYARD_DEVICE_ADDRESS = 1,
+	HALYARD_UNCHECKED_HOST_ADDRESS = 2 /* the caller vouches for it, and saves a touch of each page; a bad one crashes */
+};
 
 /* Return the span at an address of the host, or of the device that serves the call. */
 halyard_span halyard_host_span(const void *address, uint64_t length);
@@ -259,6 +263,7 @@ typedef struct halyard_job_options {
 	uint64_t silence_ms;   /* HALYARD_SILENCE: how long a rank may go unheard; default 30000 */
 	uint64_t watchdog_ms;  /* HALYARD_WATCHDOG: how long a collective may take, on a stream too; default no limit */
 	uint32_t join;         /* HALYARD_JOIN: this rank is a newcomer, which halyard_job_grow admits */
+	uint32_t no_launcher;  /* the launcher plays no part: ranks, name and address say which job this is */
 } halyard_job_options;
 
 /*

@@ -51,7 +51,7 @@ func jobOptions(o *C.halyard_job_options) (halyard.Options, error) {
 	return halyard.Options{
 		Rank: int(o.rank), Size: int(o.ranks), Job: goString(o.name), Address: goString(o.address), Secret: goString(o.secret),
 		Backend: goString(o.backend), Device: goString(o.device), Transport: p2p.Transport(goString(o.transport)),
-		Silence: milliseconds(o.silence_ms), Watchdog: milliseconds(o.watchdog_ms), Join: o.join != 0,
+		Silence: milliseconds(o.silence_ms), Watchdog: milliseconds(o.watchdog_ms), Join: o.join != 0, NoLauncher: o.no_launcher != 0,
 	}, nil
 }
 

@@ -46,11 +46,11 @@ func touch(byte) {}
 // loadSpan resolves a span of C's that no device serves. If that is bad, so is the result, which every call refuses with the cause.
 func loadSpan(s *C.halyard_span, how use) device.Span {
 	switch {
-	case s.length == 0 && s.buffer <= C.HALYARD_DEVICE_ADDRESS: // as an empty tensor's, whose address may be anything
+	case s.length == 0 && s.buffer <= C.HALYARD_UNCHECKED_HOST_ADDRESS: // as an empty tensor's, whose address may be anything
 		return device.Span{}
 	case s.length > maxLength || s.offset > maxAddress-s.length:
 		return device.InvalidSpan(invalid("%d bytes at %#x are not within any memory", s.length, s.offset))
-	case s.buffer > C.HALYARD_DEVICE_ADDRESS:
+	case s.buffer > C.HALYARD_UNCHECKED_HOST_ADDRESS:
 		b, err := find[*buffer](uint64(s.buffer))
 		if err != nil {
 			return device.InvalidSpan(err)
@@ -66,7 +66,9 @@ func loadSpan(s *C.halyard_span, how use) device.Span {
 		return device.InvalidSpan(invalid("no device serves this call; make a buffer of the address with halyard_buffer_wrap"))
 	}
 	bytes := unsafe.Slice((*byte)(unsafe.Add(nil, uintptr(s.offset))), s.length)
-	probe(bytes, how)
+	if s.buffer == C.HALYARD_HOST_ADDRESS {
+		probe(bytes, how)
+	}
 	return device.SpanOf(bytes)
 }
 

@@ -189,6 +189,16 @@ func TestALauncherTellsJobsApartWhoseRanksAreGiven(t *testing.T) {
 	assert.NotEqual(t, first, job.SocketOf(job.Options{Size: 2, Name: "train"}))
 }
 
+func TestWithNoLauncherItsVariablesPlayNoPart(t *testing.T) {
+	options := job.Options{Size: 2, Name: "train", NoLauncher: true}
+	plain := job.SocketOf(options)
+	for name, value := range map[string]string{"MASTER_ADDR": "elsewhere", "MASTER_PORT": "1", "RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"} {
+		t.Setenv(name, value)
+	}
+	assert.Equal(t, plain, job.SocketOf(options))
+	require.NoError(t, errors.Join(joinAll(t.Context(), rand.Text(), job.Options{Size: 2, NoLauncher: true}, job.Options{Rank: 1, Size: 2, NoLauncher: true})...))
+}
+
 func TestAHubThatIsOutOfDescriptors(t *testing.T) {
 	if !testutil.Apart(t) {
 		return

@@ -38,6 +38,9 @@ type Options struct {
 	// HALYARD_SIZE, or from the launcher that started this process; with none, this is
 	// a job of one. Variables that leave doubt are an error.
 	Rank, Size int
+	// NoLauncher says that the launcher's variables and processes play no part in which job this is, or
+	// where. It is for ranks that have agreed on Size, Name and any Address by means of their own.
+	NoLauncher bool
 	// Name tells this job from others (default HALYARD_JOB). It or Address is needed
 	// only where no launcher started the ranks.
 	Name string
@@ -170,6 +173,8 @@ func (o Options) isNewcomer() (bool, error) {
 
 func (o Options) place(ctx context.Context) (launchenv.Place, error) {
 	switch {
+	case o.NoLauncher:
+		return launchenv.Place{Rank: o.Rank, Size: o.Size, LocalSize: o.Size}, nil
 	case o.Size != 0:
 		return launchenv.Given(o.Rank, o.Size), nil
 	case o.Rank != 0:

@@ -85,6 +85,7 @@ class JobOptions(Sized):
         ("silence_ms", c_uint64),
         ("watchdog_ms", c_uint64),
         ("join", c_uint32),
+        ("no_launcher", c_uint32),
     )
 
 

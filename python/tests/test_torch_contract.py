@@ -104,7 +104,7 @@ def test_tensors_that_overlap_or_are_views(rank, size):
 def test_several_tensors_on_each_rank(rank, size):
     world, tensors = dist.group.WORLD, [torch.tensor([2.0 * rank + i]) for i in range(2)]
     outputs = [[torch.empty(1) for _ in range(4)] for _ in tensors]
-    world.allgather(outputs, tensors).wait()
+    assert_close(world.allgather(outputs, tensors).get_future().wait(), outputs)
     assert [torch.cat(gathered).tolist() for gathered in outputs] == [[0, 1, 2, 3]] * 2
     options = dist.BroadcastOptions()
     options.rootRank, options.rootTensor = 1, 1
@@ -242,6 +242,8 @@ def test_groups_leave_no_threads_or_descriptors(rank, size):
 @on_ranks(2)
 def test_bad_arguments_leave_the_group_usable(rank, size):
     world, one, sparse = dist.group.WORLD, torch.ones(1), torch.ones(1).to_sparse()
+    freed = torch.ones(2)
+    freed.untyped_storage().resize_(0)
     refusals = {
         "non-integral": lambda: dist.all_reduce(one, ReduceOp.BAND),
         "cannot reduce": lambda: dist.all_reduce(one.to(torch.uint16)),
@@ -253,11 +255,12 @@ def test_bad_arguments_leave_the_group_usable(rank, size):
         "has 1 tensors for 2 ranks": lambda: dist.all_to_all([one], [one]),
         "does not divide": lambda: dist.all_to_all_single(one, one),
         "Split sizes": lambda: dist.all_to_all_single(one, one, [2, -1], [1, 0]),
+        "storage has been freed": lambda: dist.all_reduce(freed),
         "Tag must be": lambda: dist.send(one, 1 - rank, tag=-1),
         "invalid peer rank": lambda: world.recv([one], 7, 0),
     }
     for message, call in refusals.items():
-        with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
+        with pytest.raises(RuntimeError, match=message):
             call()
         usable()
 

@@ -43,7 +43,7 @@ def test_two_machines_under_torchrun(tmp_path):
     with machines.two_machines() as both, contextlib.ExitStack() as stack:
         agents = []
         for node, machine in enumerate(both):
-            place = ("--nnodes", 2, "--node-rank", node, "--nproc-per-node", 2, "--master-addr", both[0].host)
+            place = ("--nnodes", 2, "--node-rank", node, "--nproc-per-node", 2, "--master-addr", both[0].host if node else "127.0.0.1")
             agents.append(stack.enter_context(programs.started([*machine.enter, *programs.torchrun(*place, __file__, tmp_path)])))
         for agent in agents:
             programs.output(agent)

@@ -50,6 +50,7 @@ func TestTheVariables(t *testing.T) {
 			}
 		}
 	}
+	used = append(used, captures(`"(HALYARD_[A-Z_]+)"`, read(t, "python/halyard/pytorch/_group.py"))...)
 	const name = "`(HALYARD_[A-Z_]+)[`=]"
 	page := read(t, "docs/variables.md")
 	assert.Empty(t, without(used, captures(name, page)), "docs/variables.md lacks these")

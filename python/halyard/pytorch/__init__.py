@@ -39,6 +39,7 @@ def _for_halyard_too(monitored_barrier: Callable[..., None]) -> Any:
             timeout = dist.constants.default_pg_timeout
         elif not isinstance(timeout, timedelta):
             timeout = timedelta(seconds=timeout)
-        (group or dist.GroupMember.WORLD).monitored_barrier(timeout, wait_all_ranks=wait_all_ranks)
+        group = group or dist.GroupMember.WORLD
+        group.monitored_barrier(timeout, wait_all_ranks=wait_all_ranks)
 
     return barrier

@@ -1,4 +1,5 @@
-// Refuses bad arguments before an operation begins, so that the group stays usable.
+// Refuses bad arguments before an operation begins, so that the group stays usable. Each refusal is
+// a RuntimeError with the key words of Gloo's, which programs catch and match.
 #pragma once
 
 #include "tensors.h"
@@ -11,7 +12,7 @@ struct Arguments {
 
   template <class... Text>
   void require(bool condition, const Text&... text) const {
-    TORCH_CHECK_VALUE(condition, title, ": ", text...);
+    TORCH_CHECK(condition, title, ": ", text...);
   }
 
   void requireRank(const char* role, int64_t rank) const { require(rank >= 0 && rank < size, "invalid ", role, " rank: ", rank, " in a group of ", size); }
@@ -63,12 +64,13 @@ struct Arguments {
   }
 
   // Returns the root's one list. Other ranks pass none, or an empty one.
-  Tensors rootsList(const std::vector<Tensors>& lists, const at::Tensor& block, bool isRoot) const {
+  Tensors rootsList(const std::vector<Tensors>& lists, const at::Tensor& block, const char* role, bool isRoot) const {
     if (!isRoot) {
-      require(lists.empty() || (lists.size() == 1 && lists[0].empty()), "requires an empty list on a rank that is not the root");
+      require(lists.empty() || (lists.size() == 1 && lists[0].empty()), "requires empty ", role, " on non-root");
       return {};
     }
-    require(lists.size() == 1, "requires a single-element list of lists on the root, not one of ", lists.size());
+    require(lists.size() == 1, "requires a single-element ", role, " list, not one of ", lists.size());
+    require(std::ssize(lists[0]) == size, "Incorrect ", role, " list size ", lists[0].size(), " for ", size, " ranks");
     requireOneForEachRank(lists[0], block);
     for (const auto& tensor : lists[0]) requireCount(tensor, block.numel());
     return lists[0];

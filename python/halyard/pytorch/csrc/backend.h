@@ -80,8 +80,9 @@ class Backend final : public c10d::Backend {
   }
 
   Result allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
-    Label label{Type::ALLGATHER, "halyard:all_gather"};
+    Label label{Type::ALLGATHER, "halyard:all_gather", outputs.size()};
     Arguments check = checking(label);
+    check.require(!inputs.empty(), "requires non-empty input tensor list");
     check.requireSameShapes(inputs);
     check.requireDense(inputs[0]);
     check.require(outputs.size() == inputs.size(), "requires input/output tensor lists to have the same length");
@@ -110,7 +111,7 @@ class Backend final : public c10d::Backend {
 
   // There is a list of outputs for each rank, like its inputs.
   Result allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
-    Label label{Type::ALLGATHER_COALESCED, "halyard:all_gather"};
+    Label label{Type::ALLGATHER_COALESCED, "halyard:all_gather", outputs.size()};
     Arguments check = checking(label);
     check.require(!inputs.empty(), "requires non-empty input tensor list");
     check.require(std::ssize(outputs) == size_, "output lists should be equal to world size");
@@ -133,7 +134,7 @@ class Backend final : public c10d::Backend {
   Result gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
     Label label{Type::GATHER, "halyard:gather"};
     checking(label).requireRank("root", options.rootRank);
-    Tensors list = checking(label).rootsList(outputs, checking(label).single(inputs, "input "), rank_ == options.rootRank);
+    Tensors list = checking(label).rootsList(outputs, checking(label).single(inputs, "input "), "output", rank_ == options.rootRank);
     return submit(label, inputs, list, options, [list, input = inputs[0], root = options.rootRank](const Lane& lane) {
       at::Tensor flat = list.empty() ? at::Tensor() : roomForAll(list);
       lane.gather(flat, input, root);
@@ -154,7 +155,7 @@ class Backend final : public c10d::Backend {
   Result scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
     Label label{Type::SCATTER, "halyard:scatter"};
     checking(label).requireRank("root", options.rootRank);
-    Tensors list = checking(label).rootsList(inputs, checking(label).single(outputs, "output "), rank_ == options.rootRank);
+    Tensors list = checking(label).rootsList(inputs, checking(label).single(outputs, "output "), "input", rank_ == options.rootRank);
     return submit(label, list, outputs, options, [list, output = outputs[0], root = options.rootRank](const Lane& lane) {
       lane.scatter(output, list, root);
     });
@@ -223,7 +224,7 @@ class Backend final : public c10d::Backend {
   void startCoalescing() override { block_.emplace(); }
 
   Result endCoalescing() override {
-    TORCH_CHECK_VALUE(block_, "halyard: no coalescing block has been started");
+    TORCH_CHECK(block_, "halyard: no coalescing block has been started");
     Block block = *std::exchange(block_, std::nullopt);
     if (!block.transfers.empty()) {
       Tensors tensors = c10::fmap(block.transfers, [](const Lane::Transfer& transfer) { return transfer.tensor; });

@@ -17,7 +17,7 @@ class Job {
   Job(uint32_t rank, uint32_t ranks, const std::string& name, const std::string& address, const std::string& secret,
       const std::string& transport, Milliseconds timeout) {
     halyard_job_options options{.size = sizeof options, .rank = rank, .ranks = ranks, .name = name.c_str(), .address = address.c_str(),
-                                .secret = secret.c_str(), .backend = "host", .device = "0", .transport = transport.c_str()};
+                                .secret = secret.c_str(), .backend = "host", .device = "0", .transport = transport.c_str(), .no_launcher = 1};
     check(halyard_job_join(&options, setUpTimeout(timeout), &handle_));
     check(halyard_job_describe(handle_, &info));
   }
@@ -91,10 +91,8 @@ class Group {
     if (!tensors.empty() && !tensors[0].is_cpu()) return submitOnStream(call, lane, std::move(operation));
     // Calls on a stream are issued at once, and would overtake one that waits in the queue.
     bool mayWait = call.isAsync && (lane.comm == host_ || !settings_.hasAccelerator);
-    if (!call.isAsync) {
-      RECORD_USER_SCOPE_WITH_INPUTS(call.label.title, at::hasCallbacks() ? std::vector<c10::IValue>(tensors.begin(), tensors.end()) : std::vector<c10::IValue>());
-      if (queue_->runIfIdle([&] { operation(lane); })) return nullptr;
-    }
+    bool isProfiled = at::hasCallbacks();  // which takes a work
+    if (!call.isAsync && !isProfiled && queue_->runIfIdle([&] { operation(lane); })) return nullptr;
     auto work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
     queue_->push({work, [operation = std::move(operation), lane] { operation(lane); }});
     if (!mayWait) work->wait(kNoTimeout);
@@ -195,9 +193,9 @@ class Group {
 
   halyard_comm commFor(c10::Device device) {
     if (device.is_cpu() && (accelerators_ == 0 || isAllAccelerators())) return host_;
-    TORCH_CHECK_VALUE(device.is_cpu() || settings_.hasAccelerator, "halyard: a tensor is on ", device, ", but HALYARD_BACKEND makes this a CPU rank");
+    TORCH_CHECK(device.is_cpu() || settings_.hasAccelerator, "halyard: a tensor is on ", device, ", but HALYARD_BACKEND makes this a CPU rank");
     if (!deviceComm_) formDeviceCommunicator(device.is_cpu() && settings_.hasAccelerator ? currentAccelerator() : device);
-    TORCH_CHECK_VALUE(device.is_cpu() || device == device_->device(), "halyard: a tensor is on ", device, ", but this rank serves the group from ",
+    TORCH_CHECK(device.is_cpu() || device == device_->device(), "halyard: a tensor is on ", device, ", but this rank serves the group from ",
                       device_->device(), "; set the rank's device before its first collective");
     return deviceComm_;
   }

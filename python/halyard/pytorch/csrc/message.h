@@ -130,7 +130,7 @@ inline void monitoredBarrier(halyard_comm comm, Messages& messages, int rank, in
       answer->wait(kNoTimeout);
       arrival->wait(kNoTimeout);
     } catch (const c10::DistBackendError& error) {
-      fail(c10::str("Rank ", rank, " successfully reached monitoredBarrier, but received errors: ", error.what_without_backtrace()));
+      fail(c10::str("Rank ", rank, " successfully reached monitoredBarrier, but received errors while waiting for send/recv from rank 0: ", error.what_without_backtrace()));
     }
     return;
   }
@@ -140,13 +140,17 @@ inline void monitoredBarrier(halyard_comm comm, Messages& messages, int rank, in
   auto deadline = Clock::now() + timeout;
   for (int peer = 1; peer < size && (namesAll || missing.empty()); peer++) {
     auto left = std::max(std::chrono::ceil<Milliseconds>(deadline - Clock::now()), Milliseconds(0));
-    if (!arrivals[peer - 1]->advance(left) || !arrivals[peer - 1]->isSuccess()) missing.push_back(peer);
+    if (arrivals[peer - 1]->advance(left) && arrivals[peer - 1]->isSuccess()) continue;
+    if (halyard_comm_check(comm) != HALYARD_OK) {  // every receive has failed with the rank that it names
+      fail(c10::str("Rank ", halyard_last_error_rank(), " failed to pass monitoredBarrier: halyard: ", halyard_last_error()));
+    }
+    missing.push_back(peer);
   }
   if (!missing.empty()) {
-    check(halyard_comm_check(comm));  // which names the rank, where every receive has failed with it
     auto text = c10::str(namesAll ? "Ranks " : "Rank ", c10::Join(", ", missing), " failed to pass monitoredBarrier in ", timeout.count(), " ms");
     halyard_comm_abort(comm, missing[0], text.c_str());
-    fail(c10::str("Rank 0 timed out in monitoredBarrier. ", text, ": halyard: rank ", missing[0], " is at fault"));
+    halyard_comm_check(comm);
+    fail(c10::str("Rank 0 timed out in monitoredBarrier. ", text, ": halyard: ", halyard_last_error()));
   }
   for (int peer = 1; peer < size; peer++) answers.push_back(post(Message::kSend, peer));
   for (const auto& answer : answers) answer->wait(kNoTimeout);

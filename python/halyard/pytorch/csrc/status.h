@@ -32,7 +32,7 @@ inline bool isMainThread() { return gettid() == getpid(); }
 
 inline void check(halyard_status status) {
   if (status >= HALYARD_OK) return;
-  std::string text = std::string("halyard: ") + halyard_last_error();
+  std::string text = c10::str(status == HALYARD_ERROR_TIMEOUT ? "halyard: Timed out in " : "halyard: ", halyard_last_error());
   if (status == HALYARD_ERROR_CANCELLED && isMainThread()) {
     py::gil_scoped_acquire gil;
     helpers.raiseInterrupt();

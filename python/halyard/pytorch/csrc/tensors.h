@@ -45,8 +45,8 @@ class Reduction {
   Reduction(const c10d::ReduceOp& op, at::ScalarType type) {
     using Op = c10d::ReduceOp;
     bool isFloat = at::isFloatingType(type) || at::isComplexType(type);
-    TORCH_CHECK_TYPE(elementsOf(type).reducible, "halyard cannot reduce tensors of type ", type);
-    TORCH_CHECK_VALUE(!at::isComplexType(type) || op.op_ == Op::SUM || op.op_ == Op::AVG || op.op_ == Op::PREMUL_SUM,
+    TORCH_CHECK(elementsOf(type).reducible, "halyard cannot reduce tensors of type ", type);
+    TORCH_CHECK(!at::isComplexType(type) || op.op_ == Op::SUM || op.op_ == Op::AVG || op.op_ == Op::PREMUL_SUM,
                       "halyard does not support this reduction on complex tensors, which can only be summed or averaged");
     switch (op.op_) {
       case Op::SUM: op_ = HALYARD_SUM; break;
@@ -59,16 +59,16 @@ class Reduction {
       case Op::BXOR: op_ = HALYARD_BIT_XOR; break;
       case Op::PREMUL_SUM: {
         auto* factor = dynamic_cast<c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
-        TORCH_CHECK_TYPE(isFloat && factor, "ReduceOp.PREMUL_SUM needs a factor, and tensors of a floating-point type, not ", type);
+        TORCH_CHECK(isFloat && factor, "ReduceOp.PREMUL_SUM needs a factor, and tensors of a floating-point type, not ", type);
         op_ = HALYARD_SUM;
         factor_ = factor->tensor_factor.defined() ? factor->tensor_factor.detach().reshape({}) : at::scalar_tensor(factor->double_factor, at::kDouble);
         break;
       }
-      default: TORCH_CHECK_VALUE(false, "halyard has no reduction number ", int{op.op_});
+      default: TORCH_CHECK(false, "halyard has no reduction number ", int{op.op_});
     }
     constexpr const char* kBitwise[] = {"BAND", "BOR", "BXOR"};
-    TORCH_CHECK_TYPE(op_ < HALYARD_BIT_AND || !isFloat, "Cannot use ReduceOp.", kBitwise[op_ - HALYARD_BIT_AND], " with non-integral dtype ", type);
-    TORCH_CHECK_TYPE(op_ != HALYARD_AVG || type != at::kBool, "Cannot use ReduceOp.AVG with boolean inputs");
+    TORCH_CHECK(op_ < HALYARD_BIT_AND || !isFloat, "Cannot use ReduceOp.", kBitwise[op_ - HALYARD_BIT_AND], " with non-integral dtype ", type);
+    TORCH_CHECK(op_ != HALYARD_AVG || type != at::kBool, "Cannot use ReduceOp.AVG with boolean inputs");
   }
 
   uint32_t op() const { return op_; }
@@ -114,7 +114,8 @@ inline void store(const at::Tensor& tensor, const at::Tensor& values) {
 
 inline halyard_span spanOf(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.numel() == 0) return {};
-  return tensor.is_cpu() ? halyard_host_span(tensor.data_ptr(), tensor.nbytes()) : halyard_device_span(tensor.data_ptr(), tensor.nbytes());
+  TORCH_CHECK(tensor.storage_offset() * tensor.itemsize() + tensor.nbytes() <= tensor.storage().nbytes(), "halyard: a tensor's storage has been freed or shrunk");
+  return {tensor.is_cpu() ? HALYARD_UNCHECKED_HOST_ADDRESS : HALYARD_DEVICE_ADDRESS, reinterpret_cast<uintptr_t>(tensor.data_ptr()), tensor.nbytes()};
 }
 
 inline int64_t numelOf(const Tensors& tensors) {

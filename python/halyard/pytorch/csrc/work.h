@@ -12,6 +12,7 @@ namespace halyard {
 struct Label {
   c10d::OpType type;
   const char* title;
+  size_t lists = 1;  // of equal length, in which a future gives the outputs if there are several
 };
 
 // Work whose future is made on demand. mutex_ guards future_, and is never held while a callback runs.
@@ -19,7 +20,8 @@ class Work : public c10d::Work {
  public:
   Work(int rank, Label label, const Tensors& inputs, Tensors outputs)
       : c10d::Work(rank, label.type, at::hasCallbacks() ? label.title : nullptr, at::hasCallbacks() ? std::optional(inputs) : std::nullopt),
-        outputs_(std::move(outputs)) {}
+        outputs_(std::move(outputs)),
+        lists_(label.lists) {}
 
   Tensors result() override {
     TORCH_CHECK(isCompleted(), "Work needs to be completed before calling result(). Should call wait() before result().");
@@ -31,7 +33,7 @@ class Work : public c10d::Work {
     if (future_) return future_;
     std::vector<c10::Device> devices;
     if (!outputs_.empty() && !outputs_[0].is_cpu()) devices.push_back(outputs_[0].device());
-    auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    auto future = future_ = c10::make_intrusive<c10::ivalue::Future>(lists_ > 1 ? c10::ListType::create(c10::ListType::ofTensors()) : c10::ListType::ofTensors(), devices);
     bool isOver = completed_;
     lock.unlock();
     isOver ? settleFuture() : futureWanted();
@@ -47,7 +49,7 @@ class Work : public c10d::Work {
     if (!future_ || std::exchange(settled_, true)) return;
     auto [future, error] = std::pair(future_, exception_);
     lock.unlock();
-    error ? future->setError(error) : future->markCompleted(c10::IValue(outputs_));
+    error ? future->setError(error) : future->markCompleted(value());
   }
 
  protected:
@@ -71,6 +73,14 @@ class Work : public c10d::Work {
   const Tensors outputs_;
 
  private:
+  c10::IValue value() const {
+    if (lists_ <= 1) return outputs_;
+    std::vector<Tensors> lists(lists_);
+    for (size_t i = 0; i < outputs_.size(); i++) lists[i * lists_ / outputs_.size()].push_back(outputs_[i]);
+    return lists;
+  }
+
+  const size_t lists_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   bool settled_ = false;
 };
@@ -120,11 +130,9 @@ class JointWork final : public c10d::Work {
     c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(c10::FutureType::create(c10::ListType::ofTensors()));
     for (const auto& part : parts_) futures.push_back(part->getFuture());
     return c10::collectAll(futures)->then(
-        [futures](c10::ivalue::Future& collected) {
+        [self = c10::intrusive_ptr<JointWork>::reclaim_copy(this)](c10::ivalue::Future& collected) {
           collected.value();  // throws the first failure
-          Tensors all;
-          for (c10::intrusive_ptr<c10::ivalue::Future> future : futures) std::ranges::copy(future->value().toTensorVector(), std::back_inserter(all));
-          return c10::IValue(all);
+          return c10::IValue(self->result());
         },
         c10::ListType::ofTensors());
   }
