@@ -52,6 +52,7 @@ type Engine struct {
 	messageCounters map[Path]*counters
 	started         chan struct{} // closed once transports is whole
 	policy          wait.Policy
+	messagePolicy   wait.Policy
 	longWaits       atomic.Int32 // goroutines that sleep until a long operation ends
 
 	// work counts operations and goroutines, and Close refuses new ones.
@@ -94,6 +95,7 @@ func Open(options Options) (*Engine, error) {
 		peers:           map[uint64]*Peer{}, regions: map[*Region]struct{}{}, named: map[string]*Region{},
 	}
 	e.policy.Processes = true
+	e.messagePolicy.Processes, e.messagePolicy.YieldTime = true, messageYieldTime
 	e.ended, e.end = context.WithCancelCause(context.Background())
 	e.links.Store(new([]*link))
 	e.startQueues()

@@ -70,6 +70,7 @@ type operation struct {
 	engine   *Engine
 	peer     *Peer  // nil for a receive from any
 	call     string // what the user called, for errors
+	policy   *wait.Policy
 	running  atomic.Bool
 	long     atomic.Bool // waiting for it is not worth a spin
 	lazy     atomic.Bool // the peer may be holding back its reply
@@ -82,7 +83,7 @@ type operation struct {
 
 func (o *operation) init(e *Engine, peer *Peer, call string) {
 	o.engine, o.peer = e, peer
-	o.call = call
+	o.call, o.policy = call, &e.policy
 }
 
 // begin accepts the operation, or refuses it with no trace. The caller holds mu.
@@ -149,7 +150,7 @@ func (o *operation) await(ctx context.Context) error {
 	done := func() bool { return !o.running.Load() }
 	o.requestReply()
 	long := o.long.Load()
-	if done() || !long && o.engine.spinUntil(o.peer, done) {
+	if done() || !long && o.engine.spinUntil(o.policy, o.peer, done) {
 		return nil
 	}
 	if long {

@@ -36,7 +36,7 @@ func (o *operation) beginWith(held *heldSpan, span device.Span, report Report, e
 	if err := span.Hold(); err != nil {
 		return err
 	}
-	held.Span = span
+	held.Span, o.policy = span, &o.engine.messagePolicy
 	held.released.Store(false)
 	o.mu.Lock()
 	defer o.mu.Unlock()

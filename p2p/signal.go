@@ -44,7 +44,7 @@ func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uin
 		p.startDial() // or its death would go unseen
 	}
 	defer wait.Synchronize()
-	if p.engine.spinUntil(p, func() bool { return wait.Reached(word.Load(), value) }) {
+	if p.engine.spinUntil(&p.engine.policy, p, func() bool { return wait.Reached(word.Load(), value) }) {
 		return nil
 	}
 	p.work.Retain() // so that its silence is noticed

@@ -17,6 +17,9 @@ const (
 	// shareEvery is how often a spin lets other goroutines have its thread. Each time
 	// wakes an idle one, which costs more than a whole round trip.
 	shareEvery = 25 * time.Microsecond
+	// messageYieldTime outlasts the copy of a message that is worth a spin. Were one end to sleep, its
+	// slow wake-up would put the other to sleep, and so on.
+	messageYieldTime = 2 * time.Millisecond
 	// maxPolled is the most links that one wait polls.
 	maxPolled = 4
 )
@@ -42,7 +45,7 @@ func (s *spin) again() bool {
 
 // await is Notifier.Await after spinUntil.
 func (e *Engine) await(ctx context.Context, n *wait.Notifier, peer *Peer, done func() bool) error {
-	if e.spinUntil(peer, done) {
+	if e.spinUntil(&e.policy, peer, done) {
 		return nil
 	}
 	return n.Await(ctx, e.ended, done)
@@ -50,7 +53,7 @@ func (e *Engine) await(ctx context.Context, n *wait.Notifier, peer *Peer, done f
 
 // spinUntil waits briefly for done, and meanwhile takes in the small frames of the peer,
 // or of any if it is nil. That saves the wake-ups of a reader and then of the caller.
-func (e *Engine) spinUntil(peer *Peer, done func() bool) bool {
+func (e *Engine) spinUntil(policy *wait.Policy, peer *Peer, done func() bool) bool {
 	if done() {
 		return true
 	}
@@ -61,7 +64,7 @@ func (e *Engine) spinUntil(peer *Peer, done func() bool) bool {
 		}
 	}
 	finished, worthwhile := false, true
-	for s := e.newSpin(); !finished && worthwhile && s.again(); finished = done() {
+	for s := (spin{spinner: policy.Spinner()}); !finished && worthwhile && s.again(); finished = done() {
 		for _, l := range polled {
 			worthwhile = l.poll() && worthwhile
 		}

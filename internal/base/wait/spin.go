@@ -44,8 +44,9 @@ func now() time.Duration { return time.Since(start) }
 type Policy struct {
 	Goroutines bool // some peer runs in this process
 	Processes  bool // some peer runs in another
+	// YieldTime is how long a wait yields before it sleeps, if that is more than the default.
+	YieldTime time.Duration
 
-	yieldTime    time.Duration
 	contended    atomic.Bool
 	wasContended atomic.Bool
 	slowScore    atomic.Int32 // each slow yield adds its cost, and each other takes 1 off
@@ -54,7 +55,7 @@ type Policy struct {
 
 // Among sets the policy of one rank by where the others run.
 func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
-	p.yieldTime = rankYieldTime
+	p.YieldTime = rankYieldTime
 	for peer := range ranks {
 		p.Goroutines = p.Goroutines || peer != rank && sameProcess(peer)
 		p.Processes = p.Processes || !sameProcess(peer)
@@ -108,7 +109,7 @@ func (s *Spinner) yield() bool {
 		s.began = now()
 		s.last = s.began
 	}
-	if s.last-s.began > max(s.policy.yieldTime, pollYieldTime) || int64(s.last) < s.policy.noYieldUntil.Load() {
+	if s.last-s.began > max(s.policy.YieldTime, pollYieldTime) || int64(s.last) < s.policy.noYieldUntil.Load() {
 		return false
 	}
 	if s.policy.Goroutines {
@@ -126,6 +127,9 @@ func (s *Spinner) yield() bool {
 // foreignCallers is set in a C library. There a caller is tied to its thread, and
 // handing that to other goroutines takes two switches of threads.
 var foreignCallers = isSharedLibrary()
+
+// HasForeignCallers reports whether this is a C library.
+func HasForeignCallers() bool { return foreignCallers }
 
 func isSharedLibrary() bool {
 	info, known := debug.ReadBuildInfo()

@@ -39,16 +39,21 @@ const (
 	polledLately
 )
 
-// pollGap is how long a reader may take between two waits and still be spared a wake-up,
-// which costs several times as much.
-const pollGap = 3 * time.Microsecond
+// pollGap is how long a reader may take between two waits and still be spared a wake-up, which costs
+// several times as much. The peer of a C library is taken for one too, perhaps under an interpreter.
+func pollGap() time.Duration {
+	if wait.HasForeignCallers() {
+		return 20 * time.Microsecond
+	}
+	return 3 * time.Microsecond
+}
 
 func (c *cursor) isPolled() bool {
 	if c.polling.Load() == polledNow {
 		return true
 	}
 	for start := time.Now(); c.polling.Load() == polledLately; {
-		if time.Since(start) > pollGap {
+		if time.Since(start) > pollGap() {
 			c.polling.CompareAndSwap(polledLately, notPolled)
 			return false
 		}
