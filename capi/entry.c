@@ -72,6 +72,12 @@ halyard_status halyard_thread_set_interrupt(int (*check)(void *), void *context)
 	return HALYARD_OK;
 }
 
+halyard_interrupt_check halyard_thread_interrupt(void **context) {
+	struct thread *thread = find_thread();
+	if (context) *context = thread ? thread->interrupt_context : NULL;
+	return thread ? thread->interrupt : NULL;
+}
+
 int hy_is_interruptible(void) {
 	struct thread *thread = find_thread();
 	return thread && thread->interrupt;

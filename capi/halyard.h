@@ -113,6 +113,10 @@ typedef uint64_t halyard_request;
  */
 halyard_status halyard_thread_set_interrupt(int (*check)(void *context), void *context);
 
+/* Returns this thread's check, or NULL, and stores its context unless that is NULL. It is for a check that wraps another. */
+typedef int (*halyard_interrupt_check)(void *context);
+halyard_interrupt_check halyard_thread_interrupt(void **context);
+
 /* ---- Devices ---- */
 
 /* Counts the devices of a backend, such as cuda or host. NULL is HALYARD_BACKEND, else the first with a GPU, else host. */

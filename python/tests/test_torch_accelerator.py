@@ -39,6 +39,7 @@ def plug_in(plugin, index):
     vendor.start(index)
     module = types.ModuleType("sim")
     module.is_available, module.current_device = lambda: True, lambda: index
+    module.device_count = lambda: 8
     module.current_stream = lambda device: types.SimpleNamespace(sim_stream=vendor.current_stream())
     torch._register_device_module("sim", module)
     return vendor
@@ -47,8 +48,9 @@ def plug_in(plugin, index):
 def on_accelerators(rank, size, plugin, store, cpu_ranks, blocking, test):
     os.environ["HALYARD_BLOCKING_WAIT"] = blocking
     vendor = None if rank in cpu_ranks else plug_in(plugin, rank)
-    dist.init_process_group("halyard", f"file://{store}", timedelta(minutes=1), size, rank)
-    result = test(rank, size, torch.device(f"sim:{rank}" if vendor else "cpu"), vendor)
+    device = torch.device(f"sim:{rank}" if vendor else "cpu")
+    dist.init_process_group("halyard", f"file://{store}", timedelta(minutes=1), size, rank, device_id=device if test is split else None)
+    result = test(rank, size, device, vendor)
     dist.destroy_process_group()
     return result
 
@@ -87,7 +89,7 @@ def collectives(rank, size, device, vendor):
             for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, late([rank]), after), dist.P2POp(dist.irecv, received, before)]):
                 work.wait()
             assert read(received) == [before]
-            send = dist.isend(late([rank + 10]), after, tag=3)
+            (send,) = dist.batch_isend_irecv([dist.P2POp(dist.isend, late([rank + 10]), after, tag=3)])  # a pipeline mixes the two forms
             assert (dist.recv(received, tag=3), read(received), send.wait()) == (before, [before + 10], True)
     assert read(dist.all_reduce(late([1]), async_op=True).get_future().then(lambda f: f.value()[0] * 2).wait()) == [2 * size]
     dist.barrier()
@@ -121,6 +123,25 @@ def stall(rank, size, device, vendor):
     dist.barrier()
 
 
+def split(rank, size, device, vendor):
+    """DeviceMesh splits a default group that is bound to a device."""
+    for group in (dist.split_group(split_ranks=[[0, 2], [1]]), dist.split_group(split_ranks=[[0, 2]]), dist.new_group([0, 2])):
+        if rank != 1:
+            total = torch.tensor([rank + 1.0]).to(device)
+            dist.all_reduce(total, group=group)
+            assert total.cpu().item() == 4
+    dist.barrier()
+
+
+def fail_together(rank, size, device, vendor):
+    dist.all_reduce(torch.ones(1).to(device))
+    if rank == 0:
+        dist.group.WORLD.set_timeout(timedelta(seconds=0.3))
+    call = dist.barrier if rank else lambda: dist.all_reduce(torch.ones(1).to(device))
+    with pytest.raises(RuntimeError, match=r"rank 1: .*timed out after 300 ?ms"):
+        call()
+
+
 def differ_in_device(rank, size, device, vendor):
     with pytest.raises(RuntimeError, match="rank"):
         dist.all_reduce(torch.ones(1).to(device if rank else "cpu"))
@@ -136,6 +157,8 @@ def differ_in_device(rank, size, device, vendor):
         (keep_alive, 2, [], ""),
         (stall, 3, [], ""),
         (stall, 3, [2], ""),
+        (split, 3, [], ""),
+        (fail_together, 2, [], ""),
         (differ_in_device, 2, [], ""),
     ],
 )

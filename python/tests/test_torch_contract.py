@@ -28,6 +28,10 @@ def on_ranks(size, **options):
     return decorate
 
 
+class Memory(bytearray):
+    """Can be referred to weakly."""
+
+
 def usable():
     count = torch.ones(1)
     dist.all_reduce(count)
@@ -145,9 +149,6 @@ def test_a_callback_may_wait_for_a_collective(rank, size):
 
 @on_ranks(2)
 def test_dropped_work_keeps_its_tensors_only_while_it_runs(rank, size):
-    class Memory(bytearray):
-        pass
-
     memories = [Memory(bytes([rank + 1]) * (1 << 20)) for _ in range(2)]
     alive = [weakref.ref(memory) for memory in memories]
     if rank == 0:
@@ -290,6 +291,51 @@ def test_a_forked_child_is_refused_and_harms_nothing(rank, size):
     usable()
 
 
+def signal_soon(number):
+    threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
+
+
+@on_ranks(2)
+def test_a_signal_handler_may_use_the_group(rank, size):
+    """It does as one that saves a checkpoint on pre-emption."""
+    signal.signal(signal.SIGTERM, lambda *_: usable())
+    if rank == 0:
+        signal_soon(signal.SIGTERM)
+    else:
+        time.sleep(0.4)
+    dist.barrier()
+    if rank == 1:
+        usable()
+    group = dist.new_group()
+    if rank == 0:
+        signal.signal(signal.SIGINT, lambda *_: dist.barrier(group))
+        signal_soon(signal.SIGINT)
+        with pytest.raises(RuntimeError, match="a handler of Ctrl-C cannot"):
+            dist.barrier(group)
+    group = dist.new_group()
+    if rank == 0:
+        signal.signal(signal.SIGINT, lambda *_: dist.destroy_process_group(group))
+        signal_soon(signal.SIGINT)
+        with pytest.raises(RuntimeError, match="was interrupted"):
+            dist.barrier(group)
+    usable()
+
+
+@on_ranks(2)
+def test_a_message_that_was_waited_for_keeps_nothing(rank, size):
+    memory = Memory(1 << 20)
+    alive = weakref.ref(memory)
+    (dist.recv if rank else dist.send)(torch.frombuffer(memory, dtype=torch.uint8), 1 - rank)
+    del memory
+    assert alive() is None
+
+
+@on_ranks(2)
+def test_rank_0_may_come_late_to_a_monitored_barrier(rank, size):
+    time.sleep(0 if rank else 1.4)
+    dist.monitored_barrier(timeout=timedelta(seconds=30 if rank == 0 else 0.1))
+
+
 @on_ranks(2)
 def test_ctrl_c_ends_every_wait(rank, size):
     calls = [
@@ -300,9 +346,7 @@ def test_ctrl_c_ends_every_wait(rank, size):
     for call in calls:
         group = dist.new_group()
         if rank == 0:
-            # A handler that does not raise leaves the wait going.
-            signal.signal(signal.SIGUSR1, lambda *_: threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start())
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+            signal_soon(signal.SIGINT)
             with pytest.raises(KeyboardInterrupt):
                 call(group)
             group.abort()

@@ -50,6 +50,8 @@ def test_two_machines_under_torchrun(tmp_path):
     reports = [json.loads((tmp_path / str(rank)).read_text()) for rank in range(4)]
     assert_reach_single([report["losses"] for report in reports], WAYS_BETWEEN_MACHINES)
     for report in reports:
+        shared, alone = report["accelerate"]
+        assert shared == same_as(alone)
         (job,) = report["status"]["jobs"]
         assert job["name"].startswith("torch-")
         assert [rank["pid"] for rank in job["ranks"] if rank["answered"]] == [each["pid"] for each in reports]
@@ -62,6 +64,7 @@ def under_torchrun(folder):
     report = {
         "pid": os.getpid(),
         "losses": training.in_each_way(rank, size, WAYS_BETWEEN_MACHINES),
+        "accelerate": under_accelerate(rank, size),
         "status": json.loads(subprocess.check_output([programs.REPOSITORY / "bin/halyard", "status", "--json"])),
         "keys": dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])).list_keys(),
     }
@@ -89,8 +92,8 @@ def llama_losses(prepare, backward):
 
 
 def under_accelerate(rank, size):
-    os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
-    os.environ.update(LOCAL_WORLD_SIZE=str(size))
+    launcher = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
+    os.environ.update(launcher | dict(os.environ), HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     from accelerate import Accelerator
 
     def loader(samples, batch):
@@ -103,8 +106,9 @@ def under_accelerate(rank, size):
     return accelerator.gather(shared[None]).mean(0).tolist(), alone.tolist()
 
 
-def test_transformers_under_accelerate():
-    for shared, alone in ranks.run_in_group(2, under_accelerate):
+@pytest.mark.parametrize("size", [2, 4])
+def test_transformers_under_accelerate(size):
+    for shared, alone in ranks.run_in_group(size, under_accelerate):
         assert shared == same_as(alone)
 
 

@@ -128,6 +128,9 @@ func (s *Spinner) yield() bool {
 // handing that to other goroutines takes two switches of threads.
 var foreignCallers = isSharedLibrary()
 
+// With one thread for Go, nothing else would run.
+var sharesThreads = !foreignCallers || runtime.GOMAXPROCS(0) == 1
+
 // HasForeignCallers reports whether this is a C library.
 func HasForeignCallers() bool { return foreignCallers }
 
@@ -138,7 +141,7 @@ func isSharedLibrary() bool {
 
 // ShareThread lets other goroutines run in a spin, which ends in a sleep anyway.
 func ShareThread() {
-	if !foreignCallers || runtime.NumCPU() == 1 {
+	if sharesThreads {
 		runtime.Gosched()
 	}
 }

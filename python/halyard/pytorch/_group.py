@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import os
 import sys
 from types import ModuleType
 from typing import Any
@@ -42,8 +41,8 @@ def _extension() -> ModuleType:
     return extension
 
 
-def _setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip("\ufeff \t\r\n").lower()
+def _setting(name: str) -> str:
+    return _rendezvous.variable(name).lower()
 
 
 def _has_accelerator() -> bool:

@@ -105,9 +105,9 @@ def _polls(timeout: timedelta) -> Iterator[None]:
 def _new_plan(store_host: str | None, others: list[_Announcement], reservations: contextlib.ExitStack) -> Plan:
     """The user's own secret stays out of the store: each rank's library reads the variable."""
     plan = Plan(
-        name=f"{_variable('HALYARD_JOB') or 'torch'}-{secrets.token_hex(6)}",
-        address=_variable("HALYARD_ADDRESS"),
-        secret="" if _variable("HALYARD_SECRET") else secrets.token_urlsafe(32),
+        name=f"{variable('HALYARD_JOB') or 'torch'}-{secrets.token_hex(6)}",
+        address=variable("HALYARD_ADDRESS"),
+        secret="" if variable("HALYARD_SECRET") else secrets.token_urlsafe(32),
     )
     machine = _machine()
     remote = next((other for other in others if other.machine != machine), None)
@@ -117,7 +117,7 @@ def _new_plan(store_host: str | None, others: list[_Announcement], reservations:
     return plan
 
 
-def _variable(name: str) -> str:
+def variable(name: str) -> str:
     return os.environ.get(name, "").strip("\ufeff \t\r\n")
 
 

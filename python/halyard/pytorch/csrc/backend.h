@@ -9,6 +9,11 @@
 
 namespace halyard {
 
+// It is a class of its own so that Python can copy it, as 2.10's split_group does.
+struct BackendOptions final : c10d::Backend::Options {
+  explicit BackendOptions(Milliseconds timeout) : Options("halyard", timeout) {}
+};
+
 class Backend final : public c10d::Backend {
   using Result = c10::intrusive_ptr<c10d::Work>;
   using Lists = std::vector<Tensors>;
@@ -218,26 +223,35 @@ class Backend final : public c10d::Backend {
   Result recv(Tensors& tensors, int peer, int tag) override { return post(Message::kRecv, tensors, peer, tag); }
   Result recvAnysource(Tensors& tensors, int tag) override { return post(Message::kRecvAny, tensors, HALYARD_ANY_RANK, tag); }
 
-  // This has batch_isend_irecv come as a block, which goes to the accelerators' own library.
-  bool supportsCoalescing() const override { return group_->isAllAccelerators(); }
-
-  void startCoalescing() override { block_.emplace(); }
+  void startCoalescing() override {
+    std::lock_guard lock(mutex_);
+    block_.emplace();
+  }
 
   Result endCoalescing() override {
+    std::lock_guard lock(mutex_);
     TORCH_CHECK(block_, "halyard: no coalescing block has been started");
-    Block block = *std::exchange(block_, std::nullopt);
-    if (!block.transfers.empty()) {
-      Tensors tensors = c10::fmap(block.transfers, [](const Lane::Transfer& transfer) { return transfer.tensor; });
-      block.works.push_back(group_->submit({{Type::COALESCED, "halyard:coalesced"}, tensors, tensors, c10d::kUnsetTimeout, true},
-                                           [transfers = block.transfers](const Lane& lane) { lane.exchange(transfers); }));
+    return c10::make_intrusive<JointWork>(rank_, *std::exchange(block_, std::nullopt));
+  }
+
+  // DeviceMesh splits a group that is bound to a device.
+  bool supportsSplitting() const override { return true; }
+
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>&, const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override {
+    if (std::ranges::find(ranks, rank_) == ranks.end()) return nullptr;
+    auto part = lastSplit_.lock();  // PyTorch may ask once for each type of device
+    if (!part || lastSplitName_ != options->group_name || static_cast<Backend&>(*part).group_->isClosed()) {
+      part = c10::make_intrusive<Backend>(group_->split(options->group_name, {ranks.begin(), ranks.end()}, options->timeout));
+      lastSplit_ = part, lastSplitName_ = options->group_name;
     }
-    return c10::make_intrusive<JointWork>(rank_, std::move(block.works));
+    return part;
   }
 
   bool supportsTensorAlloc(c10::DeviceIndex) override { return true; }
   at::Tensor allocateTensor(long count, at::TensorOptions options) override { return group_->allocate(count, options); }
 
-  c10::intrusive_ptr<Options> getBackendOptions() override { return c10::make_intrusive<Options>("halyard", group_->timeoutOr(c10d::kUnsetTimeout)); }
+  c10::intrusive_ptr<Options> getBackendOptions() override { return c10::make_intrusive<BackendOptions>(group_->timeoutOr(c10d::kUnsetTimeout)); }
   void setTimeout(Milliseconds timeout) override { group_->setTimeout(timeout); }
   void setSequenceNumberForGroup() override {}  // all ranks start at 0
   uint64_t getSequenceNumberForGroup() override { return group_->collectives(); }
@@ -251,11 +265,6 @@ class Backend final : public c10d::Backend {
   }
 
  private:
-  struct Block {
-    std::vector<Result> works;
-    std::vector<Lane::Transfer> transfers;
-  };
-
   Arguments checking(Label label) const { return {label.title, size_}; }
 
   static Tensors joined(const Lists& lists) {
@@ -265,7 +274,9 @@ class Backend final : public c10d::Backend {
   }
 
   Result noted(Result work) {
-    if (block_ && work) block_->works.push_back(work);
+    if (!work) return work;
+    std::lock_guard lock(mutex_);
+    if (block_) block_->push_back(work);
     return work;
   }
 
@@ -302,14 +313,14 @@ class Backend final : public c10d::Backend {
     const at::Tensor& tensor = checking(label).single(tensors, "");
     checking(label).require(tag >= 0, "Tag must be nonnegative");
     if (label.type != Type::RECVANYSOURCE) checking(label).requireRank("peer", peer);
-    if (!block_ || tensor.is_cpu() || !supportsCoalescing()) return noted(group_->post(label, tensor, peer, tag));
-    checking(label).require(peer != HALYARD_ANY_RANK, "a batch on accelerators cannot receive from any rank");
-    block_->transfers.push_back({tensor, peer, label.type == Type::SEND});
-    return nullptr;
+    return noted(group_->post(label, tensor, peer, tag));
   }
 
   const std::shared_ptr<Group> group_;
-  std::optional<Block> block_;
+  std::mutex mutex_;  // guards block_
+  std::optional<std::vector<Result>> block_;
+  c10::weak_intrusive_ptr<c10d::Backend> lastSplit_{c10::intrusive_ptr<c10d::Backend>()};
+  std::string lastSplitName_;
 };
 
 }  // namespace halyard

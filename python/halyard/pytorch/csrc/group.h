@@ -4,7 +4,7 @@
 #include <ATen/DeviceAccelerator.h>
 
 #include "accelerator.h"
-#include "message.h"
+#include "monitored_barrier.h"
 
 namespace halyard {
 
@@ -63,10 +63,12 @@ class Group {
     start();
   }
 
-  Group(const Job& job, const std::string& name, const std::vector<uint32_t>& ranks, Settings settings) : settings_(settings) {
-    check(halyard_group_form(job.info.group, name.c_str(), ranks.data(), ranks.size(), setUpTimeout(settings.timeout), &group_));
+  // Some ranks of the parent, which alone make the call.
+  Group(halyard_group parent, const std::string& name, const std::vector<uint32_t>& ranks, Settings settings) : settings_(settings) {
+    check(halyard_group_form(parent, name.c_str(), ranks.data(), ranks.size(), setUpTimeout(settings.timeout), &group_));
     try {
-      check(halyard_comm_create(group_, job.info.device, setUpTimeout(settings.timeout), &host_));
+      check(halyard_device_open("host", "0", &cpu_));
+      check(halyard_comm_create(group_, cpu_, setUpTimeout(settings.timeout), &host_));
       start();
     } catch (...) {
       closeHandles();
@@ -74,9 +76,34 @@ class Group {
     }
   }
 
+  // Makes a group that is closed before the interpreter ends.
+  template <class... Arguments>
+  static std::shared_ptr<Group> make(Arguments&&... arguments) {
+    WithoutGIL unlocked;
+    auto group = std::make_shared<Group>(std::forward<Arguments>(arguments)...);
+    py::gil_scoped_acquire gil;
+    std::erase_if(open(), [](const auto& other) { return other.expired(); });
+    open().push_back(group);
+    raiseInterrupt();  // the set-up may have succeeded all the same
+    return group;
+  }
+
+  static void closeAll(Milliseconds patience) {
+    auto groups = std::exchange(open(), {});
+    std::ranges::reverse(groups);
+    for (const auto& each : groups) {
+      if (auto group = each.lock()) group->close(patience);
+    }
+  }
+
+  std::shared_ptr<Group> split(const std::string& name, const std::vector<uint32_t>& ranks, Milliseconds timeout) const {
+    checkUsable();
+    return make(group_, name, ranks, Settings{timeout, settings_.hasAccelerator, settings_.blockingWait});
+  }
+
   int rank() const { return rank_; }
   int size() const { return size_; }
-  bool isAllAccelerators() const { return accelerators_ == size_; }
+  bool isClosed() const { return isClosed_; }
   uint64_t collectives() const { return collectives_; }
   Milliseconds timeoutOr(Milliseconds given) const { return given.count() >= 0 ? given : timeout_.load(); }
   void setTimeout(Milliseconds timeout) { timeout_ = timeout; }
@@ -92,21 +119,21 @@ class Group {
     // Calls on a stream are issued at once, and would overtake one that waits in the queue.
     bool mayWait = call.isAsync && (lane.comm == host_ || !settings_.hasAccelerator);
     bool isProfiled = at::hasCallbacks();  // which takes a work
-    if (!call.isAsync && !isProfiled && queue_->runIfIdle([&] { operation(lane); })) return nullptr;
+    if (!call.isAsync && !isProfiled && queue_->runIfIdle([&] { sharingFailure([&] { operation(lane); }); })) return nullptr;
     auto work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
-    queue_->push({work, [operation = std::move(operation), lane] { operation(lane); }});
+    queue_->push({work, [this, operation = std::move(operation), lane] { sharingFailure([&] { operation(lane); }); }});
     if (!mayWait) work->wait(kNoTimeout);
     return call.isAsync ? work : nullptr;
   }
 
   c10::intrusive_ptr<c10d::Work> post(Label label, const at::Tensor& tensor, int peer, int tag) {
     checkUsable();
-    return messages_.keep(c10::make_intrusive<Message>(host_, rank_, label, tensor, peer, tag, timeout_));
+    return Message::post(messages_, host_, rank_, label, tensor, peer, tag, timeout_.load());
   }
 
   void monitoredBarrier(Milliseconds timeout, bool namesAll) {
     checkUsable();
-    halyard::monitoredBarrier(host_, messages_, rank_, size_, timeoutOr(timeout), namesAll);
+    sharingFailure([&] { MonitoredBarrier{host_, messages_, rank_, size_, timeoutOr(timeout), timeout_, namesAll}.run(); });
   }
 
   // Returns a tensor in a window, on which collectives work in place. It is collective.
@@ -141,14 +168,16 @@ class Group {
   // Gives the work in flight that long, and aborts what is left.
   void close(Milliseconds patience) {
     if (hasForked) return;
+    if (queue_->isRunningHere()) return abort("was interrupted");  // the rest is left to the next close
     WithoutGIL unlocked;
     if (!awaitIdle(patience)) abort("has ended its process group with a collective in flight");
+    if (patience.count() == 0 && messages_->sweep()) abort("has ended its process group with a send in flight");
     std::lock_guard lock(closing_);
     if (isClosed_.exchange(true)) return;
     queue_->awaitIdle(kForever);
     queue_->close();
     closeHandles();
-    messages_.release();
+    messages_->sweep();  // the close has ended them all
   }
 
  private:
@@ -167,6 +196,32 @@ class Group {
     }
   };
 
+  // The GIL guards it.
+  static std::vector<std::weak_ptr<Group>>& open() {
+    static auto* groups = new std::vector<std::weak_ptr<Group>>;
+    return *groups;
+  }
+
+  bool isAllAccelerators() const { return accelerators_ == size_; }
+
+  // Has the communicators fail together, since a rank may be waiting in either.
+  void shareFailure() const {
+    if (!deviceComm_) return;
+    for (auto [failed, other] : {std::pair(host_, deviceComm_.load()), std::pair(deviceComm_.load(), host_)}) {
+      if (halyard_comm_check(failed) != HALYARD_OK) halyard_comm_abort(other, halyard_last_error_rank(), std::string(halyard_last_error()).c_str());
+    }
+  }
+
+  template <class Step>
+  std::invoke_result_t<Step> sharingFailure(Step&& step) const {
+    try {
+      return step();
+    } catch (...) {
+      shareFailure();
+      throw;
+    }
+  }
+
   void start() {
     halyard_group_info info{.size = sizeof info};
     check(halyard_group_describe(group_, &info));
@@ -179,16 +234,18 @@ class Group {
   void checkUsable() const {
     if (isClosed_) fail("halyard: the process group has been destroyed");
     if (hasForked) fail("halyard: a process group cannot be used in a process that was forked from its own; start workers with spawn");
+    if (queue_->isRunningHere()) fail(kInterrupted);
+    shareFailure();
   }
 
   static c10::Device currentAccelerator() { return {*at::accelerator::getAccelerator(true), at::accelerator::getDeviceIndex()}; }
 
   template <class Step>
   void inTurn(Step step) {
-    if (queue_->runIfIdle(step)) return;
     auto work = c10::make_intrusive<QueuedWork>(rank_, Label{c10d::OpType::UNKNOWN, "halyard:set_up"}, Tensors(), Tensors(), queue_, host_);
     queue_->push({work, std::move(step)});
     work->wait(kNoTimeout);
+    raiseInterrupt();  // the set-up may have succeeded all the same
   }
 
   halyard_comm commFor(c10::Device device) {
@@ -218,14 +275,16 @@ class Group {
   // The queue waits for the device, and keeps the tensors alive until then.
   template <class Operation>
   c10::intrusive_ptr<c10d::Work> submitOnStream(const Call& call, Lane lane, Operation operation) {
-    auto queued = device_->enqueue(lane, call.isAsync, operation);
+    auto queued = sharingFailure([&] { return device_->enqueue(lane, call.isAsync, operation); });
     c10::intrusive_ptr<Work> work;
     if (settings_.blockingWait) {
       work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
     } else {
       work = c10::make_intrusive<StreamOrderedWork>(device_->device(), queued.reached, rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
     }
-    queue_->push({work, [queued, lane, keptAlive = std::move(operation)] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); }});
+    queue_->push({work, [this, queued, lane, keptAlive = std::move(operation)] {
+      sharingFailure([&] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); });
+    }});
     if (call.isAsync) return work;
     work->wait(kNoTimeout);
     return nullptr;
@@ -243,11 +302,14 @@ class Group {
       device_->close();
     }
     insist([&] { return job_ ? job_->close() : halyard_comm_close(host_); });
-    if (!job_) halyard_group_close(group_);
+    if (job_) return;
+    halyard_device_close(cpu_);
+    halyard_group_close(group_);
   }
 
   const std::shared_ptr<Job> job_;
   halyard_group group_ = 0;
+  halyard_device cpu_ = 0;
   halyard_comm host_ = 0;
   const Settings settings_;
   std::atomic<Milliseconds> timeout_{settings_.timeout};
@@ -260,7 +322,7 @@ class Group {
   std::atomic<halyard_comm> deviceComm_ = 0;
 
   const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
-  Messages messages_;
+  const std::shared_ptr<Messages> messages_ = std::make_shared<Messages>();
   std::mutex closing_;
   std::atomic<bool> isClosed_ = false;
 };

@@ -107,27 +107,6 @@ struct Lane {
     store(output, result);
   }
 
-  // A send or receive of a batch.
-  struct Transfer {
-    at::Tensor tensor;
-    int peer;
-    bool isSend;
-  };
-
-  void exchange(const std::vector<Transfer>& transfers) const {
-    Tensors data;
-    std::vector<halyard_call> calls;
-    for (const auto& [tensor, peer, isSend] : transfers) {
-      data.push_back(isSend ? dense(tensor) : roomFor(tensor));
-      calls.push_back({.size = sizeof(halyard_call), .kind = isSend ? HALYARD_SEND : HALYARD_RECV, .type = HALYARD_UINT8, .peer = peer,
-                       .send = spanOf(data.back()), .recv = spanOf(data.back())});
-    }
-    check(halyard_comm_run(comm, calls.data(), calls.size(), stream, timeout.count()));
-    for (size_t i = 0; i < transfers.size(); i++) {
-      if (!transfers[i].isSend) store(transfers[i].tensor, data[i]);
-    }
-  }
-
   void barrier() const { check(halyard_barrier(comm, stream, timeout.count())); }
 
  private:

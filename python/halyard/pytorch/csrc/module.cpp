@@ -5,34 +5,6 @@
 #include "backend.h"
 
 namespace halyard {
-namespace {
-
-// The groups to close before the interpreter ends. The GIL guards it.
-auto& openGroups = *new std::vector<std::weak_ptr<Group>>;
-
-template <class... Arguments>
-c10::intrusive_ptr<c10d::Backend> makeBackend(Arguments&&... arguments) {
-  std::shared_ptr<Group> group;
-  {
-    py::gil_scoped_release unlocked;
-    group = std::make_shared<Group>(std::forward<Arguments>(arguments)...);
-  }
-  std::erase_if(openGroups, [](const auto& other) { return other.expired(); });
-  openGroups.push_back(group);
-  return c10::make_intrusive<Backend>(std::move(group));
-}
-
-void closeAll(bool hasFailed) {
-  if (hasForked) return;
-  for (; !openGroups.empty(); openGroups.pop_back()) {
-    auto group = openGroups.back().lock();
-    if (group) group->close(hasFailed ? Milliseconds(0) : Backend::kParting);
-  }
-  py::gil_scoped_release unlocked;
-  Threads::awaitAll(Backend::kParting);
-}
-
-}  // namespace
 
 PYBIND11_MODULE(halyard_c10d, module) {
   pthread_atfork(nullptr, nullptr, [] { hasForked = true; });
@@ -43,14 +15,24 @@ PYBIND11_MODULE(halyard_c10d, module) {
         return std::make_shared<Job>(rank, ranks, name, address, secret, transport, timeout);
       }))
       .def_property_readonly("is_open", &Job::isOpen);
+  py::class_<BackendOptions, c10d::Backend::Options, c10::intrusive_ptr<BackendOptions>>(module, "Options")
+      .def("__deepcopy__", [](const BackendOptions& options, py::object) { return c10::make_intrusive<BackendOptions>(options); });
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("perform_nocolor_split", [](Backend&, py::object) {});  // a rank outside a new group has no part in forming it
   module.def("job_backend", [](std::shared_ptr<Job> job, Milliseconds timeout, bool hasAccelerator, bool blockingWait) {
-    return makeBackend(std::move(job), Settings{timeout, hasAccelerator, blockingWait});
+    return c10::make_intrusive<Backend>(Group::make(std::move(job), Settings{timeout, hasAccelerator, blockingWait}));
   });
   module.def("form_backend", [](const Job& job, std::string name, std::vector<uint32_t> ranks, Milliseconds timeout, bool hasAccelerator, bool blockingWait) {
-    return makeBackend(job, name, ranks, Settings{timeout, hasAccelerator, blockingWait});
+    return c10::make_intrusive<Backend>(Group::make(job.info.group, name, ranks, Settings{timeout, hasAccelerator, blockingWait}));
   });
   module.def("set_helpers", [](py::object raiseInterrupt, py::object nativeStream) { helpers = {raiseInterrupt.release(), nativeStream.release()}; });
-  module.def("close_all", closeAll);
+  module.def("close_all", [](bool hasFailed) {
+    if (hasForked) return;
+    Group::closeAll(hasFailed ? Milliseconds(0) : Backend::kParting);
+    py::gil_scoped_release unlocked;
+    Threads::awaitAll(Backend::kParting);
+  });
 }
 
 }  // namespace halyard

@@ -63,7 +63,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
       if (busy_ || !tasks_.empty()) return false;
       busy_ = true;
     }
-    auto error = attempt(step);
+    auto error = runInTurn(step);
     endTurn();
     if (error) std::rethrow_exception(error);
     return true;
@@ -81,6 +81,9 @@ class Queue : public std::enable_shared_from_this<Queue> {
     if (!busy_ && !tasks_.empty() && tasks_.front().work.get() == work) runNext(lock);
   }
 
+  // Holds within a handler of Ctrl-C, which must not wait for the task that it has interrupted.
+  bool isRunningHere() const { return runner_ == std::this_thread::get_id(); }
+
   bool awaitIdle(Milliseconds timeout) {
     std::unique_lock lock(mutex_);
     return await(idle_, lock, timeout, [&] { return !busy_ && tasks_.empty(); });
@@ -94,12 +97,21 @@ class Queue : public std::enable_shared_from_this<Queue> {
   }
 
  private:
+  template <class Step>
+  std::exception_ptr runInTurn(Step& step) {
+    OnlyCtrlC signals;
+    runner_ = std::this_thread::get_id();
+    auto error = attempt(step);
+    runner_ = std::thread::id();
+    return error;
+  }
+
   void runNext(std::unique_lock<std::mutex>& lock) {
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
     busy_ = true;
     lock.unlock();
-    task.work->complete(attempt(task.run));
+    task.work->complete(runInTurn(task.run));
     endTurn();
     task.work->settleFuture();
   }
@@ -135,7 +147,10 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::deque<Task> tasks_;
   bool busy_ = false, closed_ = false;
   int spareThreads_ = 0;
+  std::atomic<std::thread::id> runner_;
 };
+
+constexpr const char* kInterrupted = "halyard: a handler of Ctrl-C cannot use the process group whose collective it has interrupted";
 
 // The work of a task in a queue.
 class QueuedWork : public Work {
@@ -145,6 +160,7 @@ class QueuedWork : public Work {
 
   // After its own timeout the work goes on, as Gloo's does.
   bool wait(Milliseconds timeout) override {
+    if (queue_->isRunningHere() && !isCompleted()) fail(kInterrupted);
     if (timeout == kNoTimeout) queue_->runIfNext(this);
     if (!awaitCompletion(timeout == kNoTimeout ? kForever : std::max(timeout, Milliseconds(0)))) {
       check(halyard_comm_explain(comm_, ("Operation " + timedOutAfter(timeout)).c_str()));

@@ -26,17 +26,24 @@ inline Helpers helpers;
 // A process that was forked from this one lacks its threads, and must leave its groups alone.
 inline bool hasForked = false;
 
-inline bool isMainThread() { return gettid() == getpid(); }
+inline bool isMainThread() {
+  thread_local const bool isMain = gettid() == getpid();
+  return isMain;
+}
 
 [[noreturn]] inline void fail(const std::string& text) { C10_THROW_ERROR(DistBackendError, text); }
+
+// Throws what a signal handler has raised during this thread's latest call, if anything.
+inline void raiseInterrupt() {
+  if (!isMainThread()) return;
+  py::gil_scoped_acquire gil;
+  helpers.raiseInterrupt();
+}
 
 inline void check(halyard_status status) {
   if (status >= HALYARD_OK) return;
   std::string text = c10::str(status == HALYARD_ERROR_TIMEOUT ? "halyard: Timed out in " : "halyard: ", halyard_last_error());
-  if (status == HALYARD_ERROR_CANCELLED && isMainThread()) {
-    py::gil_scoped_acquire gil;
-    helpers.raiseInterrupt();
-  }
+  if (status == HALYARD_ERROR_CANCELLED) raiseInterrupt();
   fail(status == HALYARD_ERROR_STALE_HANDLE ? "halyard: the process group has been destroyed" : text);
 }
 
@@ -59,6 +66,32 @@ bool await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
     lock.lock();
   }
 }
+
+// While the main thread runs a collective, only Ctrl-C has Python's handlers run. Another
+// signal's handler may want the group, as for a checkpoint, and so waits for the call to end.
+class OnlyCtrlC {
+ public:
+  OnlyCtrlC() {
+    if (isMainThread()) python_ = halyard_thread_interrupt(&context_);
+    if (python_) halyard_thread_set_interrupt(filter, this);
+  }
+
+  ~OnlyCtrlC() {
+    if (python_ && halyard_thread_interrupt(nullptr) == filter) halyard_thread_set_interrupt(python_, context_);  // Python may have set a new one
+  }
+
+ private:
+  static int filter(void* context) {
+    py::gil_scoped_acquire gil;
+    if (!PyOS_InterruptOccurred()) return 0;
+    PyErr_SetInterrupt();  // the look has cleared it
+    auto* self = static_cast<OnlyCtrlC*>(context);
+    return self->python_(self->context_);
+  }
+
+  halyard_interrupt_check python_ = nullptr;
+  void* context_ = nullptr;
+};
 
 // Lets other threads have the GIL, if this one holds it, while it waits for them.
 class WithoutGIL {
