@@ -19,7 +19,7 @@ bool host_accessible(address_t address, size_t size, bool write) {
 	return !kernel_can_tell && !msync(page, size + skew, MS_ASYNC);
 }
 
-static bool is_multicast(const struct region *region) { return region->backing && region->backing->shared->team_size; }
+bool is_multicast(const struct region *region) { return region->backing && region->backing->shared->team_size; }
 
 // reach finds the region at an address, and shortens size to what lies within it.
 static int reach(struct region **out, struct device *device, address_t address, size_t *size, bool write) {

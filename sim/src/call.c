@@ -90,7 +90,8 @@ int call_begin(const char *symbol, enum needs needs) {
 	if ((needs & CONTEXT) != CONTEXT) return OK;
 	RULE(current, INVALID_CONTEXT, "no context is current on this thread");
 	RULE(current->retains || !vendor.counts_contexts, CONTEXT_IS_DESTROYED, "the current context is not retained");
-	while (current->holders) await(&progress);
+	if (!(needs & SAFE)) TRY(capture_check_unsafe());
+	while (current->holders && !(needs & UNCOUNTED)) await(&progress);
 	return needs & WAITS_BEFORE ? device_drain(current) : current->sticky;
 }
 

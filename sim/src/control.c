@@ -13,6 +13,7 @@ static void live_report(FILE *out) {
 	fprintf(out, "stream %d\n", streams_live(NULL));
 	fprintf(out, "event %d\n", events_live(NULL));
 	fprintf(out, "module %d\n", modules_live(NULL));
+	fprintf(out, "graph %d\n", graphs_live(NULL));
 	fprintf(out, "ipc %d\n", regions_live(IMPORTED, NULL));
 	fprintf(out, "communicator %d\n", communicators_live());
 	fprintf(out, "window %d\n", records_live(true));
@@ -29,6 +30,7 @@ EXPORTED char *halyard_sim_report(const char *topic) {
 	if (!strcmp(topic, "live")) live_report(out);
 	if (!strcmp(topic, "joining")) joining_report(out);
 	if (!strcmp(topic, "flushes")) fprintf(out, "%d", flushes_queued());
+	if (!strcmp(topic, "capture_mode")) fprintf(out, "%d", capture_thread_mode());
 	if (!strcmp(topic, "mixed")) fprintf(out, "%d", mixed_calls());
 	if (!strcmp(topic, "holders")) holders_report(out);
 	if (!strcmp(topic, "calls")) calls_report(out);
@@ -61,4 +63,28 @@ EXPORTED int halyard_sim_device_of(uintptr_t address) {
 		if (devices[i].physical == region->backing->shared->physical) ordinal = i;
 	unlock();
 	return ordinal;
+}
+
+enum graph_call { BEGIN_CAPTURE, END_CAPTURE, LAUNCH_GRAPH, DESTROY_GRAPH };
+
+static int call_graph(enum graph_call call, void *stream, uintptr_t *argument) {
+	void *graph;
+	switch (call) {
+	case BEGIN_CAPTURE: return capture_begin(stream, *argument);
+	case END_CAPTURE: return capture_end(stream, &graph) ?: graph_instantiate((void **)argument, graph) ?: graph_destroy(graph);
+	case LAUNCH_GRAPH: return executable_launch((void *)*argument, stream);
+	default: return executable_destroy((void *)*argument);
+	}
+}
+
+// halyard_sim_graph makes an application's own calls, alike for both vendors. The argument is a mode or an executable graph.
+EXPORTED int halyard_sim_graph(enum graph_call call, int ordinal, uintptr_t stream, uintptr_t *argument) {
+	struct device *before = current;
+	lock();
+	current_call = "the application";
+	current = &devices[ordinal];
+	int code = call_graph(call, (void *)stream, argument);
+	current = before;
+	unlock();
+	return code;
 }

@@ -71,9 +71,10 @@ static int attribute(int *value, int number, int ordinal) {
 		{132, 12010, "multicast"},
 		{146, 13000, "dmabuf"},       // of pinned host memory
 	};
-	enum { COMPUTE_MAJOR = 75, FLUSH_OPTIONS = 117, WRITES_ORDERING = 118 };
+	enum { COMPUTE_MAJOR = 75, HOST_POINTERS = 91, FLUSH_OPTIONS = 117, WRITES_ORDERING = 118 };
 	TRY(device_check(ordinal));
 	if (number == COMPUTE_MAJOR) return *value = settings.compute_major, OK;
+	if (number == HOST_POINTERS) return *value = 0, OK; // registered memory has an address of its own
 	if (number == FLUSH_OPTIONS) return *value = offered("flush") ? FLUSH_BY_STREAM : 0, OK;
 	if (number == WRITES_ORDERING) return *value = settings.writes_ordering, OK;
 	for (size_t i = 0; i < COUNT(attributes); i++) {
@@ -127,6 +128,7 @@ static int copy_batch(const address_t *to, const address_t *from, const size_t *
 	const struct copy_attributes *attributes, const size_t *starts, size_t runs, size_t *failed, void *stream) {
 	if (failed) *failed = SIZE_MAX;
 	RULE(stream_of(stream), INVALID_VALUE, "a batch cannot go to the default stream");
+	TRY(refuse_capture(stream, "a batch cannot be captured"));
 	RULE(to && from && sizes && count, INVALID_VALUE, "the batch is empty");
 	TRY(batch_attributes_check(count, attributes, starts, runs));
 	for (size_t i = 0; i < count; i++) {
@@ -139,7 +141,7 @@ static int copy_batch(const address_t *to, const address_t *from, const size_t *
 	while (count--) {
 		if (count < starts[runs - 1]) runs--;
 		bool in_order = attributes[runs - 1].source_order == SOURCE_IN_STREAM_ORDER;
-		TRY((in_order ? enqueue_copy : enqueue_eager_copy)(stream, to[count], from[count], sizes[count]));
+		TRY(enqueue_batched_copy(stream, to[count], from[count], sizes[count], in_order));
 		pageable |= is_pageable(to[count]) || is_pageable(from[count]);
 	}
 	return pageable ? stream_synchronize(stream) : OK;
@@ -207,17 +209,17 @@ API(cuStreamCreateWithPriority, 0, CONTEXT, (void **out, unsigned flags, int pri
 	GIVEN(flags <= STREAM_NON_BLOCKING && priority >= GREATEST_PRIORITY && priority < LEAST_PRIORITY, stream_create(out, !flags)))
 API(cuStreamDestroy_v2, 0, CONTEXT, (void *stream), stream_destroy(stream_of(stream)))
 API(cuStreamSynchronize, 0, CONTEXT, (void *stream), stream_synchronize(stream_of(stream)))
-API(cuStreamWaitEvent, 0, CONTEXT, (void *stream, void *event, unsigned flags),
+API(cuStreamWaitEvent, 0, CONTEXT | SAFE, (void *stream, void *event, unsigned flags),
 	GIVEN(flags == 0, event_await(stream_of(stream), event)))
-API(cuStreamWriteValue64_v2, 11070, CONTEXT, (void *stream, address_t address, uint64_t value, unsigned flags),
+API(cuStreamWriteValue64_v2, 11070, CONTEXT | SAFE, (void *stream, address_t address, uint64_t value, unsigned flags),
 	GIVEN(flags <= WRITE_NO_BARRIER, enqueue_write_value(stream_of(stream), address, value)))
-API(cuStreamWaitValue64_v2, 11070, CONTEXT, (void *stream, address_t address, uint64_t value, unsigned flags),
+API(cuStreamWaitValue64_v2, 11070, CONTEXT | SAFE, (void *stream, address_t address, uint64_t value, unsigned flags),
 	GIVEN((flags & ~WAIT_FLUSH) == WAIT_GEQ, enqueue_wait_value(stream_of(stream), address, value, flags & WAIT_FLUSH)))
-API(cuLaunchHostFunc, 0, CONTEXT, (void *stream, void (*function)(void *), void *argument),
+API(cuLaunchHostFunc, 0, CONTEXT | SAFE, (void *stream, void (*function)(void *), void *argument),
 	enqueue_host_function(stream_of(stream), function, argument))
-API(cuMemcpyAsync, 0, CONTEXT, (address_t to, address_t from, size_t size, void *stream),
+API(cuMemcpyAsync, 0, CONTEXT | SAFE, (address_t to, address_t from, size_t size, void *stream),
 	copy_check(to, from, size) ?: enqueue_plain_copy(stream_of(stream), to, from, size))
-API(cuMemsetD8Async, 0, CONTEXT, (address_t to, unsigned char value, size_t size, void *stream),
+API(cuMemsetD8Async, 0, CONTEXT | SAFE, (address_t to, unsigned char value, size_t size, void *stream),
 	enqueue_fill(stream_of(stream), to, value, size))
 API(cuMemcpyBatchAsync, 12080, CONTEXT,
 	(address_t *to, address_t *from, size_t *sizes, size_t count, struct copy_attributes *attributes, size_t *starts,
@@ -227,10 +229,10 @@ API(cuMemcpyBatchAsync_v2, 13000, CONTEXT,
 	(address_t *to, address_t *from, size_t *sizes, size_t count, struct copy_attributes *attributes, size_t *starts,
 		size_t runs, void *stream),
 	copy_batch(to, from, sizes, count, attributes, starts, runs, NULL, stream))
-API(cuEventCreate, 0, CONTEXT, (void **out, unsigned flags),
+API(cuEventCreate, 0, CONTEXT | SAFE, (void **out, unsigned flags),
 	GIVEN(!(flags & ~(EVENT_BLOCKING_SYNC | EVENT_NO_TIMING)), event_create(out, !(flags & EVENT_NO_TIMING))))
-API(cuEventDestroy_v2, 0, CONTEXT, (void *event), event_destroy(event))
-API(cuEventRecord, 0, CONTEXT, (void *event, void *stream), event_record(event, stream_of(stream)))
+API(cuEventDestroy_v2, 0, CONTEXT | SAFE, (void *event), event_destroy(event))
+API(cuEventRecord, 0, CONTEXT | SAFE, (void *event, void *stream), event_record(event, stream_of(stream)))
 API(cuEventQuery, 0, CONTEXT, (void *event), event_query(event))
 API(cuEventElapsedTime, 0, CONTEXT, (float *milliseconds, void *start, void *end), event_elapsed(milliseconds, start, end))
 
@@ -270,11 +272,27 @@ API(cuModuleUnload, 0, CONTEXT, (void *module), module_unload(module))
 API(cuModuleGetFunction, 0, CONTEXT, (void **out, void *module, const char *name), module_kernel(out, module, name))
 API(cuFuncGetParamInfo, 12040, CONTEXT, (void *kernel, size_t index, size_t *offset, size_t *size),
 	kernel_parameter(kernel, index, offset, size))
-API(cuLaunchKernel, 0, CONTEXT,
+API(cuLaunchKernel, 0, CONTEXT | SAFE,
 	(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
 		unsigned shared_memory, void *stream, void **arguments, void **extra),
 	GIVEN(shared_memory <= MAX_SHARED_MEMORY,
 		launch(kernel, (struct shape){{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}}, stream, arguments, extra)))
+
+enum { NO_DESTRUCTOR_SYNC = 1, MOVE_REFERENCES = 1 };
+API(cuThreadExchangeStreamCaptureMode, 10010, CONTEXT | SAFE | UNCOUNTED, (int *mode), capture_mode_exchange(mode))
+API(cuStreamBeginCapture_v2, 10010, CONTEXT | SAFE, (void *stream, int mode), capture_begin(stream_of(stream), mode))
+API(cuStreamEndCapture, 10000, CONTEXT | SAFE, (void *stream, void **graph), capture_end(stream_of(stream), graph))
+API(cuStreamGetCaptureInfo_v2, 11030, CONTEXT | SAFE, (void *stream, int *status, uint64_t *id, void **graph, void *nodes, size_t *count),
+	GIVEN(!nodes && !count, capture_describe(stream_of(stream), status, id, graph)))
+API(cuGraphInstantiateWithFlags, 11040, CONTEXT, (void **out, void *graph, flags_t flags), GIVEN(out && flags == 0, graph_instantiate(out, graph)))
+API(cuGraphLaunch, 10000, CONTEXT | SAFE, (void *executable, void *stream), executable_launch(executable, stream_of(stream)))
+API(cuGraphExecDestroy, 10000, CONTEXT, (void *executable), executable_destroy(executable))
+API(cuGraphDestroy, 10000, CONTEXT, (void *graph), graph_destroy(graph))
+API(cuUserObjectCreate, 11030, CONTEXT | SAFE, (void **out, void *argument, void (*destroy)(void *), unsigned references, unsigned flags),
+	GIVEN(references == 1 && flags == NO_DESTRUCTOR_SYNC, user_object_create(out, argument, destroy)))
+API(cuUserObjectRelease, 11030, CONTEXT | SAFE, (void *object, unsigned references), GIVEN(references == 1, user_object_release(object)))
+API(cuGraphRetainUserObject, 11030, CONTEXT | SAFE, (void *graph, void *object, unsigned references, unsigned flags),
+	GIVEN(references == 1 && flags == MOVE_REFERENCES, user_object_move(graph, object)))
 
 // A driver exports these too, with another ABI than their namesakes above.
 #define WRONG_ABI(name, since) \
@@ -294,5 +312,8 @@ WRONG_ABI(cuStreamDestroy, 0)
 WRONG_ABI(cuStreamWriteValue64, 0)
 WRONG_ABI(cuStreamWaitValue64, 0)
 WRONG_ABI(cuEventDestroy, 0)
+WRONG_ABI(cuStreamBeginCapture, 10000)
+WRONG_ABI(cuStreamGetCaptureInfo, 10010)
+WRONG_ABI(cuGraphInstantiate, 10000)
 WRONG_ABI(cuMulticastBindMem_v2, 13010)
 WRONG_ABI(cuLaunchHostFunc_v2, 13010)

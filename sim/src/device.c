@@ -83,7 +83,7 @@ int device_get(int *device, int ordinal) {
 int device_name(char *name, int length, int ordinal) {
 	TRY(device_check(ordinal));
 	RULE(length > 0, INVALID_VALUE, "no room for the name");
-	snprintf(name, length, "%s", vendor.device_name);
+	snprintf(name, length, "%s%s", vendor.device_name, settings.mig ? " MIG 1g.10gb" : "");
 	return OK;
 }
 
@@ -161,7 +161,7 @@ int context_release(int ordinal) {
 	for (int i = 0; i < device_count; i++) devices[i].peers &= ~BIT(ordinal);
 	// A driver would destroy these under their owners. Here they stay, to be counted as leaks.
 	int left = regions_live(ALLOCATION | REGISTERED | IMPORTED, device) + streams_live(device) + events_live(device) +
-		modules_live(device);
+		modules_live(device) + graphs_live(device);
 	if (left && !device->sticky) violation(OK, "the last release of device %d leaves %d resources", ordinal, left);
 	return OK;
 }

@@ -7,6 +7,7 @@ struct event {
 	struct device *device;
 	bool timed;
 	struct mark *mark;
+	struct captured_point *captured; // in its place, if the latest record was captured
 };
 
 static struct event *events;
@@ -39,6 +40,7 @@ int event_destroy(void *id) {
 	TRY(find(&event, id));
 	UNLINK(events, event);
 	mark_drop(event->mark);
+	free(event->captured);
 	free(event);
 	return OK;
 }
@@ -49,13 +51,16 @@ int event_record(void *id, void *stream_id) {
 	TRY(find(&event, id));
 	TRY(stream_find(&stream, stream_id));
 	mark_drop(event->mark);
-	event->mark = stream_mark(stream);
+	free(event->captured);
+	event->captured = is_captured(stream) ? capture_mark(stream) : NULL;
+	event->mark = event->captured ? NULL : stream_mark(stream);
 	return OK;
 }
 
 int event_query(void *id) {
 	struct event *event;
 	TRY(find(&event, id));
+	if (event->captured) return capture_refuse_query(event->captured);
 	return !event->mark || event->mark->reached ? OK : NOT_READY;
 }
 
@@ -63,6 +68,7 @@ int event_elapsed(float *milliseconds, void *start_id, void *end_id) {
 	struct event *start, *end;
 	TRY(find(&start, start_id));
 	TRY(find(&end, end_id));
+	if (start->captured || end->captured) return capture_refuse_query(start->captured ?: end->captured);
 	RULE(start->timed && end->timed && start->mark && end->mark, INVALID_HANDLE, "an event is untimed or unrecorded");
 	if (!start->mark->reached || !end->mark->reached) return NOT_READY;
 	*milliseconds = end->mark->milliseconds - start->mark->milliseconds;
@@ -74,6 +80,7 @@ int event_await(void *stream_id, void *id) {
 	struct stream *stream;
 	TRY(find_anywhere(&event, id));
 	TRY(stream_find(&stream, stream_id));
+	if (event->captured || (event->mark && is_captured(stream))) return capture_await(stream, event->captured);
 	if (event->mark) stream_await(stream, event->mark);
 	return OK;
 }

@@ -68,6 +68,19 @@ static int create(handle_t *out, size_t size, const mcMemAllocationProp *p) {
 	return vmm_create(out, size, p->location.id, p->requestedHandleTypes, true);
 }
 
+static int exchange_capture_mode(mcStreamCaptureMode *mode) {
+	int own = mode ? (int)*mode - mcStreamCaptureModeGlobal : -1;
+	TRY(capture_mode_exchange(&own));
+	*mode = mcStreamCaptureModeGlobal + own;
+	return OK;
+}
+
+static int describe_capture(mcStream_t stream, mcStreamCaptureStatus *status, flags_t *id, mcGraph_t *graph) {
+	int own;
+	TRY(capture_describe(stream, &own, (uint64_t *)id, (void **)graph));
+	return ANSWER(status, mcStreamCaptureStatusNone + own);
+}
+
 // This reports an error without being one, so it stays outside the usual wrapping.
 EXPORTED mcError_t mcGetLastError(void) { return take_last_error(); }
 
@@ -84,8 +97,10 @@ API(mcDeviceCanAccessPeer, 0, DRIVER, (int *can, int device, int peer), device_c
 API(mcDeviceEnablePeerAccess, 0, CONTEXT, (int peer, unsigned flags),
 	GIVEN(flags == 0, device_check(peer) ?: context_enable_peer(&devices[peer])))
 API(mcSetDevice, 0, DRIVER | UNCOUNTED, (int device), device_check(device) ?: context_set(&devices[device]))
+API(mcGetDevice, 0, DRIVER | UNCOUNTED, (int *device), ANSWER(device, current ? current->ordinal : 0))
 API(mcCtxGetCurrent, 0, DRIVER | UNCOUNTED, (MCcontext *context), ANSWER(context, (MCcontext)current))
-API(mcCtxSetCurrent, 0, DRIVER | UNCOUNTED, (MCcontext context), context_set(context))
+// Nothing public says that this undoes mcSetDevice.
+API(mcCtxSetCurrent, 0, DRIVER | UNCOUNTED, (MCcontext context), GIVEN(context, OK))
 
 API(mcMemGetInfo, 0, CONTEXT, (size_t *available, size_t *total), memory_info(available, total))
 API(mcMalloc, 0, CONTEXT, (void **out, size_t size), memory_allocate(out, size, DEVICE))
@@ -117,23 +132,23 @@ API(mcStreamCreateWithFlags, 0, CONTEXT, (mcStream_t *out, unsigned flags),
 	GIVEN(flags <= mcStreamNonBlocking, stream_create(out, !flags)))
 API(mcStreamDestroy, 0, CONTEXT, (mcStream_t stream), stream_destroy(stream))
 API(mcStreamSynchronize, 0, CONTEXT, (mcStream_t stream), stream_synchronize(stream))
-API(mcStreamWaitEvent, 0, CONTEXT, (mcStream_t stream, mcEvent_t event, unsigned flags),
+API(mcStreamWaitEvent, 0, CONTEXT | SAFE, (mcStream_t stream, mcEvent_t event, unsigned flags),
 	GIVEN(flags == 0, event_await(stream, event)))
-API(mcStreamWriteValue64, 0, CONTEXT, (mcStream_t stream, void *address, uint64_t value, mcStreamWriteValue_flags flags),
+API(mcStreamWriteValue64, 0, CONTEXT | SAFE, (mcStream_t stream, void *address, uint64_t value, mcStreamWriteValue_flags flags),
 	GIVEN(flags == MC_STREAM_WRITE_VALUE_DEFAULT, enqueue_write_value(stream, (address_t)address, value)))
-API(mcStreamWaitValue64, 0, CONTEXT, (mcStream_t stream, void *address, uint64_t value, mcStreamWaitValue_flags flags),
+API(mcStreamWaitValue64, 0, CONTEXT | SAFE, (mcStream_t stream, void *address, uint64_t value, mcStreamWaitValue_flags flags),
 	GIVEN(flags == MC_STREAM_WAIT_VALUE_GEQ, enqueue_wait_value(stream, (address_t)address, value, false)))
-API(mcLaunchHostFunc, 0, CONTEXT, (mcStream_t stream, mcHostFn_t function, void *argument),
+API(mcLaunchHostFunc, 0, CONTEXT | SAFE, (mcStream_t stream, mcHostFn_t function, void *argument),
 	enqueue_host_function(stream, function, argument))
-API(mcMemcpyAsync, 0, CONTEXT, (void *to, const void *from, size_t size, mcMemcpyKind kind, mcStream_t stream),
+API(mcMemcpyAsync, 0, CONTEXT | SAFE, (void *to, const void *from, size_t size, mcMemcpyKind kind, mcStream_t stream),
 	copy((address_t)to, (address_t)from, size, kind, stream))
-API(mcMemsetAsync, 0, CONTEXT, (void *to, int value, size_t size, mcStream_t stream),
+API(mcMemsetAsync, 0, CONTEXT | SAFE, (void *to, int value, size_t size, mcStream_t stream),
 	enqueue_fill(stream, (address_t)to, value, size))
-API(mcEventCreate, 0, CONTEXT, (mcEvent_t *out), event_create(out, true))
-API(mcEventCreateWithFlags, 0, CONTEXT, (mcEvent_t *out, unsigned flags),
+API(mcEventCreate, 0, CONTEXT | SAFE, (mcEvent_t *out), event_create(out, true))
+API(mcEventCreateWithFlags, 0, CONTEXT | SAFE, (mcEvent_t *out, unsigned flags),
 	GIVEN(flags == mcEventDisableTiming, event_create(out, false)))
-API(mcEventDestroy, 0, CONTEXT, (mcEvent_t event), event_destroy(event))
-API(mcEventRecord, 0, CONTEXT, (mcEvent_t event, mcStream_t stream), event_record(event, stream))
+API(mcEventDestroy, 0, CONTEXT | SAFE, (mcEvent_t event), event_destroy(event))
+API(mcEventRecord, 0, CONTEXT | SAFE, (mcEvent_t event, mcStream_t stream), event_record(event, stream))
 API(mcEventQuery, 0, CONTEXT, (mcEvent_t event), event_query(event))
 API(mcEventElapsedTime, 0, CONTEXT, (float *milliseconds, mcEvent_t start, mcEvent_t end),
 	event_elapsed(milliseconds, start, end))
@@ -169,3 +184,20 @@ API(mcMulticastBindMem, 0, CONTEXT,
 	GIVEN(flags == 0, multicast_bind(object, offset, memory, memory_offset, size)))
 API(mcMulticastUnbind, 0, CONTEXT, (handle_t object, MCdevice device, size_t offset, size_t size),
 	multicast_unbind(object, device, offset, size))
+
+API(mcThreadExchangeStreamCaptureMode, 0, CONTEXT | SAFE | UNCOUNTED, (mcStreamCaptureMode *mode), exchange_capture_mode(mode))
+API(mcStreamBeginCapture, 0, CONTEXT | SAFE, (mcStream_t stream, mcStreamCaptureMode mode), capture_begin(stream, mode - mcStreamCaptureModeGlobal))
+API(mcStreamEndCapture, 0, CONTEXT | SAFE, (mcStream_t stream, mcGraph_t *graph), capture_end(stream, (void **)graph))
+API(mcStreamGetCaptureInfo_v2, 0, CONTEXT | SAFE,
+	(mcStream_t stream, mcStreamCaptureStatus *status, flags_t *id, mcGraph_t *graph, const mcGraphNode_t **nodes, size_t *count),
+	GIVEN(!nodes && !count, describe_capture(stream, status, id, graph)))
+API(mcGraphInstantiate, 0, CONTEXT, (mcGraphExec_t *out, mcGraph_t graph, mcGraphNode_t *failed, char *log, size_t size),
+	GIVEN(out && !failed && !log && !size, graph_instantiate((void **)out, graph)))
+API(mcGraphLaunch, 0, CONTEXT | SAFE, (mcGraphExec_t executable, mcStream_t stream), executable_launch(executable, stream))
+API(mcGraphExecDestroy, 0, CONTEXT, (mcGraphExec_t executable), executable_destroy(executable))
+API(mcGraphDestroy, 0, CONTEXT, (mcGraph_t graph), graph_destroy(graph))
+API(mcUserObjectCreate, 0, CONTEXT | SAFE, (mcUserObject_t *out, void *argument, mcHostFn_t destroy, unsigned references, unsigned flags),
+	GIVEN(references == 1 && flags == mcUserObjectNoDestructorSync, user_object_create((void **)out, argument, destroy)))
+API(mcUserObjectRelease, 0, CONTEXT | SAFE, (mcUserObject_t object, unsigned references), GIVEN(references == 1, user_object_release(object)))
+API(mcGraphRetainUserObject, 0, CONTEXT | SAFE, (mcGraph_t graph, mcUserObject_t object, unsigned references, unsigned flags),
+	GIVEN(references == 1 && flags == mcGraphUserObjectMove, user_object_move(graph, object)))

@@ -88,6 +88,11 @@ static void finish_launch(struct work *work) {
 	free(launch);
 }
 
+static void copy_launch(struct work *work) {
+	struct launch *launch = work->argument = memcpy(zeroed(sizeof *launch), work->argument, sizeof *launch);
+	launch->module->references++;
+}
+
 static int shape_check(struct shape shape) {
 	static const struct shape limit = {{INT32_MAX, 65535, 65535}, {1024, 1024, 64}};
 	for (int axis = 0; axis < 3; axis++)
@@ -116,9 +121,9 @@ int kernel_launch(void *id, struct shape shape, void *stream_id, void **argument
 		RULE(arguments && arguments[i], INVALID_VALUE, "argument %zu is missing", i);
 		memcpy(launch.arguments + kernel->parameters[i].offset, arguments[i], kernel->parameters[i].size);
 	}
-	launch.module->references++;
-	void *queued = memcpy(zeroed(sizeof launch), &launch, sizeof launch);
-	stream_submit(stream, (struct work){.run = run_launch, .finish = finish_launch, .argument = queued});
+	struct work work = {.run = run_launch, .finish = finish_launch, .copy = copy_launch, .argument = &launch};
+	copy_launch(&work);
+	stream_submit(stream, work);
 	return OK;
 }
 

@@ -30,6 +30,7 @@ __attribute__((constructor)) static void settings_load(void) {
 	settings.granularity = unit("HALYARD_SIM_GRANULARITY", vendor.granularity, getpagesize());
 	settings.multicast_granularity = unit("HALYARD_SIM_MULTICAST_GRANULARITY",
 		settings.granularity * vendor.recommended_granules, settings.granularity);
+	settings.mig = variable_number("HALYARD_SIM_MIG", 0, 1);
 	settings.ccl_delay = variable_number("HALYARD_SIM_CCL_DELAY", 0, INT32_MAX);
 	settings.off = variable_text("HALYARD_SIM_OFF");
 	settings.refuse = variable_text("HALYARD_SIM_REFUSE");

@@ -51,6 +51,7 @@ enum {
 	INVALID_PTX = 218,
 	OPERATING_SYSTEM = 304,
 	INVALID_HANDLE = 400,
+	ILLEGAL_STATE = 401,
 	NOT_FOUND = 500,
 	NOT_READY = 600,
 	ILLEGAL_ADDRESS = 700,
@@ -61,6 +62,15 @@ enum {
 	MISALIGNED_ADDRESS = 716,
 	NOT_PERMITTED = 800,
 	NOT_SUPPORTED = 801,
+	CAPTURE_UNSUPPORTED = 900,
+	CAPTURE_INVALIDATED = 901,
+	CAPTURE_MERGE = 902,
+	CAPTURE_UNMATCHED = 903,
+	CAPTURE_UNJOINED = 904,
+	CAPTURE_ISOLATION = 905,
+	CAPTURE_IMPLICIT = 906,
+	CAPTURED_EVENT = 907,
+	CAPTURE_WRONG_THREAD = 908,
 	UNKNOWN = 999,
 };
 
@@ -101,6 +111,7 @@ int list_code(const char *list, const char *name, int otherwise);
 
 extern struct settings {
 	int devices, queues, driver_version, compute_major, multicast_slots, writes_ordering;
+	bool mig;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
 	const char *hide, *off, *refuse;
@@ -112,8 +123,9 @@ bool offered(const char *capability);
 // call.c
 
 // A call that takes something away acts before it waits for the device, so that queued work
-// which still needs it fails. One that gives something waits first.
-enum needs { NOTHING = 0, DRIVER = 1, CONTEXT = 2 | DRIVER, UNCOUNTED = 4, WAITS_BEFORE = 8, WAITS_AFTER = 16 };
+// which still needs it fails. One that gives something waits first. A capture may forbid any call
+// that needs a context and is not SAFE.
+enum needs { NOTHING = 0, DRIVER = 1, CONTEXT = 2 | DRIVER, UNCOUNTED = 4, WAITS_BEFORE = 8, WAITS_AFTER = 16, SAFE = 32 };
 
 extern __thread bool in_host_function;
 extern __thread const char *current_call;
@@ -271,6 +283,7 @@ int regions_live(int kinds, const struct device *owner);
 
 // access.c
 
+bool is_multicast(const struct region *region);
 bool host_accessible(address_t address, size_t size, bool write);
 int device_load(struct device *device, void *to, address_t from, size_t size);
 int device_store(struct device *device, address_t to, const void *from, size_t size);
@@ -345,7 +358,8 @@ struct work {
 	const char *call;
 	uint64_t place; // in its stream's queue
 	int (*run)(struct device *device, struct work *work);
-	void (*finish)(struct work *work); // called even for skipped work
+	void (*finish)(struct work *work); // called even for skipped work, and for a node whose graph is gone
+	void (*copy)(struct work *work);   // gives the copy of a graph's node an argument of its own
 	address_t to, from;
 	uint64_t value;
 	size_t size;
@@ -356,7 +370,10 @@ struct work {
 extern pthread_cond_t progress;
 
 int stream_create(void *out, bool blocking);
-int stream_find(struct stream **out, void *id);
+int stream_lookup(struct stream **out, void *id);
+int stream_find(struct stream **out, void *id); // one that takes work
+bool stream_is_default(const struct stream *stream);
+bool stream_follows(const struct stream *stream, const struct stream *other);
 int stream_destroy(void *id);
 int stream_synchronize(void *id);
 void stream_submit(struct stream *stream, struct work work);
@@ -370,7 +387,9 @@ int streams_live(const struct device *owner);
 int copy_check(address_t to, address_t from, size_t size);
 int enqueue_copy(void *stream, address_t to, address_t from, size_t size);
 int enqueue_eager_copy(void *stream, address_t to, address_t from, size_t size);
+int enqueue_batched_copy(void *stream, address_t to, address_t from, size_t size, bool in_order);
 int enqueue_plain_copy(void *stream, address_t to, address_t from, size_t size); // releases the lock
+int refuse_capture(void *stream, const char *rule);
 bool is_pageable(address_t address);
 int enqueue_fill(void *stream, address_t to, int value, size_t size);
 int enqueue_host_function(void *stream, void (*function)(void *), void *argument);
@@ -387,6 +406,38 @@ int event_query(void *id);
 int event_elapsed(float *milliseconds, void *start, void *end);
 int event_await(void *stream, void *id);
 int events_live(const struct device *owner);
+
+// capture.c
+
+enum capture_mode { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
+enum { NOT_CAPTURING, CAPTURING, CAPTURE_IS_INVALIDATED };
+
+int capture_mode_exchange(int *mode);
+int capture_thread_mode(void);
+int capture_check_unsafe(void);
+int capture_check_usable(const struct stream *stream);
+int capture_forbid(const struct stream *stream, const char *rule);
+bool is_captured(const struct stream *stream);
+void capture_add(const struct stream *stream, struct work work);
+struct captured_point *capture_mark(const struct stream *stream); // which the caller frees
+int capture_refuse_query(const struct captured_point *point);
+int capture_await(struct stream *stream, const struct captured_point *point);
+int capture_begin(void *stream, int mode);
+int capture_end(void *stream, void **graph);
+int capture_describe(void *stream, int *status, uint64_t *id, void **graph);
+
+// graph.c
+
+struct graph *graph_new(void);
+void graph_add(struct graph *graph, struct work work);
+int graph_destroy(void *graph);
+int graph_instantiate(void **out, void *graph);
+int executable_destroy(void *executable);
+int executable_launch(void *executable, void *stream);
+int user_object_create(void **out, void *argument, void (*destroy)(void *));
+int user_object_release(void *object);
+int user_object_move(void *graph, void *object);
+int graphs_live(const struct device *owner);
 
 // module.c
 

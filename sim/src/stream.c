@@ -66,7 +66,7 @@ int stream_create(void *out, bool blocking) {
 	return OK;
 }
 
-int stream_find(struct stream **out, void *id) {
+int stream_lookup(struct stream **out, void *id) {
 	if (!id && !current->default_stream) TRY(stream_start(&current->default_stream));
 	*out = id ? NULL : current->default_stream;
 	EACH(stream, streams)
@@ -76,10 +76,19 @@ int stream_find(struct stream **out, void *id) {
 	return OK;
 }
 
+int stream_find(struct stream **out, void *id) { return stream_lookup(out, id) ?: capture_check_usable(*out); }
+
+bool stream_is_default(const struct stream *stream) { return !stream->id; }
+
+bool stream_follows(const struct stream *stream, const struct stream *other) {
+	return stream_is_default(stream) && other->blocking && other->device == stream->device;
+}
+
 int stream_destroy(void *id) {
 	struct stream *stream;
 	RULE(id, INVALID_HANDLE, "the default stream cannot be destroyed");
-	TRY(stream_find(&stream, id));
+	TRY(stream_lookup(&stream, id));
+	TRY(capture_forbid(stream, "the stream is being captured"));
 	UNLINK(streams, stream);
 	stream->destroyed = true;
 	pthread_cond_signal(&stream->wake);
@@ -139,12 +148,12 @@ static void follow(struct stream *stream, struct stream *other) {
 // The default stream and the blocking streams of its device wait for each other.
 static void follow_implicitly(struct stream *stream) {
 	if (stream->blocking) follow(stream, stream->device->default_stream);
-	if (stream->id) return;
 	EACH(other, streams)
-		if (other->blocking && other->device == stream->device) follow(stream, other);
+		if (stream_follows(stream, other)) follow(stream, other);
 }
 
 void stream_submit(struct stream *stream, struct work work) {
+	if (is_captured(stream)) return capture_add(stream, work);
 	follow_implicitly(stream);
 	append(stream, work);
 }
@@ -157,6 +166,7 @@ struct mark *stream_mark(struct stream *stream) {
 int stream_synchronize(void *id) {
 	struct stream *stream;
 	TRY(stream_find(&stream, id));
+	TRY(capture_forbid(stream, "the stream is being captured"));
 	struct mark *mark = stream_mark(stream);
 	int code = mark_wait(current, mark);
 	mark_drop(mark);

@@ -20,8 +20,26 @@ static int run_copy(struct device *device, struct work *work) {
 	return device_copy(device, work->to, work->from, work->size);
 }
 
+static int check_registration_edges(address_t host, size_t size) {
+	struct region *region = is_device_address(host) ? NULL : registration_over((void *)host, size);
+	RULE(!region || (host >= (address_t)region->bytes && fits(host - (address_t)region->bytes, size, region->size)), INVALID_VALUE,
+		"%#llx+%zu crosses the edge of a registration", host, size);
+	return OK;
+}
+
 int copy_check(address_t to, address_t from, size_t size) {
-	return size ? check_host_ends(to, from, size, INVALID_VALUE) : OK;
+	if (!size) return OK;
+	return check_host_ends(to, from, size, INVALID_VALUE) ?: check_registration_edges(to, size) ?: check_registration_edges(from, size);
+}
+
+static int run_untranslated_copy(__attribute__((unused)) struct device *device, __attribute__((unused)) struct work *work) {
+	return violation(ILLEGAL_ADDRESS, "a batch was given the host's address of registered memory, which the device cannot use");
+}
+
+// enqueue_batched_copy leaves addresses as they are, where a single copy translates those of registered memory.
+int enqueue_batched_copy(void *stream, address_t to, address_t from, size_t size, bool in_order) {
+	if (registration_over((void *)to, 1) || registration_over((void *)from, 1)) return enqueue(stream, (struct work){.run = run_untranslated_copy});
+	return (in_order ? enqueue_copy : enqueue_eager_copy)(stream, to, from, size);
 }
 
 // enqueue_copy expects copy_check to have passed.
@@ -45,14 +63,29 @@ int enqueue_eager_copy(void *id, address_t to, address_t from, size_t size) {
 	return OK;
 }
 
+// refuse_capture is for work that may block its caller.
+int refuse_capture(void *id, const char *rule) {
+	struct stream *stream;
+	return stream_find(&stream, id) ?: capture_forbid(stream, rule) ?: capture_check_unsafe();
+}
+
 // enqueue_plain_copy blocks its caller for pageable memory, unless that is a source short enough to be staged.
 int enqueue_plain_copy(void *id, address_t to, address_t from, size_t size) {
 	enum { STAGED_BYTES = 64 << 10 };
+	if (is_pageable(to) || is_pageable(from)) TRY(refuse_capture(id, "a copy of pageable memory cannot be captured"));
 	TRY(enqueue_eager_copy(id, to, from, size));
 	return size && (is_pageable(to) || (size > STAGED_BYTES && is_pageable(from))) ? stream_synchronize(id) : OK;
 }
 
+// Only copies and kernels are known to work there.
+static int check_not_multicast(address_t address) {
+	struct region *region = region_at(address, MAPPING);
+	RULE(!region || !is_multicast(region), ILLEGAL_ADDRESS, "a fill or a value at the multicast address %#llx", address);
+	return OK;
+}
+
 static int run_fill(struct device *device, struct work *work) {
+	TRY(check_not_multicast(work->to));
 	return device_fill(device, work->to, work->value, work->size);
 }
 
@@ -90,7 +123,7 @@ static int check_value_address(address_t address) {
 }
 
 static int run_write_value(struct device *device, struct work *work) {
-	return device_store(device, work->to, &work->value, sizeof work->value);
+	return check_not_multicast(work->to) ?: device_store(device, work->to, &work->value, sizeof work->value);
 }
 
 int enqueue_write_value(void *stream, address_t address, uint64_t value) {

@@ -13,6 +13,9 @@ static void sim_plan(void *f, const char *faults) { ((void (*)(const char *))f)(
 static uintptr_t sim_current_context(void *f) { return ((uintptr_t (*)(void))f)(); }
 static void sim_set_current(void *f, int device) { ((void (*)(int))f)(device); }
 static int sim_device_of(void *f, uintptr_t address) { return ((int (*)(uintptr_t))f)(address); }
+static int sim_graph(void *f, int call, int device, uintptr_t stream, uintptr_t *argument) {
+	return ((int (*)(int, int, uintptr_t, uintptr_t *))f)(call, device, stream, argument);
+}
 */
 import "C"
 
@@ -66,4 +69,10 @@ func (o sharedObject) setCurrent(device int) {
 
 func (o sharedObject) deviceOf(address uintptr) int {
 	return int(C.sim_device_of(o.symbol("device_of"), C.uintptr_t(address)))
+}
+
+func (o sharedObject) graph(call, device int, stream, argument uintptr) (result uintptr, code int) {
+	word := C.uintptr_t(argument)
+	code = int(C.sim_graph(o.symbol("graph"), C.int(call), C.int(device), C.uintptr_t(stream), &word))
+	return uintptr(word), code
 }

@@ -20,6 +20,7 @@ type library interface {
 	currentContext() uintptr
 	setCurrent(device int)
 	deviceOf(address uintptr) int
+	graph(call, device int, stream, argument uintptr) (result uintptr, code int)
 }
 
 // Control returns the simulator that the backend "cuda" or "maca" loads in this process.
@@ -51,7 +52,7 @@ func (s *Simulator) lines(topic string) []string {
 
 // Live counts this process's resources by kind, leaving out kinds that it has none of:
 // context, allocation, handle, reservation, mapping, binding, descriptor, registration,
-// stream, event, module, ipc, communicator, window and ccl_registration. Descriptors include
+// stream, event, module, graph, ipc, communicator, window and ccl_registration. Descriptors include
 // copies and those received from peers.
 func (s *Simulator) Live() map[string]int {
 	live := map[string]int{}
@@ -90,7 +91,7 @@ func (s *Simulator) Holders() []string { return s.lines("holders") }
 func (s *Simulator) Trace() { s.library.plan("") }
 
 // Calls returns the symbols called since the record began, but for those that get or set
-// the thread's context or last error, and polls of a communicator. What a non-blocking
+// the thread's context, capture mode or last error, and polls of a communicator. What a non-blocking
 // communicator does after it has answered "in progress" is a call too, named SYMBOL:late.
 func (s *Simulator) Calls() []string { return s.lines("calls") }
 

@@ -52,6 +52,7 @@ typedef enum mcError_t {
 	mcErrorSystemNotReady = 802,
 	mcErrorSystemDriverMismatch = 803,
 	mcErrorStreamCaptureUnsupported = 900,
+	mcErrorStreamCaptureImplicit = 906, // invented
 	mcErrorTimeout = 909,
 	mcErrorUnknown = 999,
 	mcErrorDeviceNotFound = 2001,
@@ -75,6 +76,10 @@ typedef enum mcError_t {
 typedef struct MCstream_st *mcStream_t;
 typedef struct MCevent_st *mcEvent_t;
 typedef struct MCctx_st *MCcontext;
+typedef struct MCgraph_st *mcGraph_t;
+typedef struct MCgraphExec_st *mcGraphExec_t;
+typedef struct MCgraphNode_st *mcGraphNode_t;
+typedef struct MCuserObject_st *mcUserObject_t;
 typedef int MCdevice;
 typedef int mcDevice_t;
 typedef void *mcDeviceptr_t;
@@ -114,6 +119,11 @@ typedef enum mcStreamWaitValue_flags {
 typedef enum mcStreamWriteValue_flags {
 	MC_STREAM_WRITE_VALUE_DEFAULT = 6 // invented
 } mcStreamWriteValue_flags;
+
+// The values are invented, from here to the attributes.
+typedef enum mcStreamCaptureMode { mcStreamCaptureModeGlobal = 30, mcStreamCaptureModeThreadLocal, mcStreamCaptureModeRelaxed } mcStreamCaptureMode;
+typedef enum mcStreamCaptureStatus { mcStreamCaptureStatusNone = 40, mcStreamCaptureStatusActive, mcStreamCaptureStatusInvalidated } mcStreamCaptureStatus;
+enum { mcUserObjectNoDestructorSync = 4, mcGraphUserObjectMove = 8 };
 
 // All invented.
 typedef enum mcDeviceAttribute_t {
@@ -186,6 +196,7 @@ mcError_t mcDeviceTotalMem(size_t *bytes, MCdevice device);
 mcError_t mcDeviceGetAttribute(int *value, mcDeviceAttribute_t attribute, int device);
 mcError_t mcDeviceCanAccessPeer(int *can, int device, int peer);
 mcError_t mcDeviceEnablePeerAccess(int peer, unsigned flags);
+mcError_t mcGetDevice(int *device);
 mcError_t mcSetDevice(int device);
 mcError_t mcCtxGetCurrent(MCcontext *context);
 mcError_t mcCtxSetCurrent(MCcontext context);
@@ -247,6 +258,21 @@ mcError_t mcMulticastAddDevice(mcMemGenericAllocationHandle handle, MCdevice dev
 mcError_t mcMulticastBindMem(mcMemGenericAllocationHandle handle, size_t offset, mcMemGenericAllocationHandle memory,
 	size_t memoryOffset, size_t size, unsigned long long flags);
 mcError_t mcMulticastUnbind(mcMemGenericAllocationHandle handle, MCdevice device, size_t offset, size_t size);
+
+mcError_t mcThreadExchangeStreamCaptureMode(mcStreamCaptureMode *mode);
+mcError_t mcStreamBeginCapture(mcStream_t stream, mcStreamCaptureMode mode);
+mcError_t mcStreamEndCapture(mcStream_t stream, mcGraph_t *graph);
+mcError_t mcGraphInstantiate(mcGraphExec_t *executable, mcGraph_t graph, mcGraphNode_t *failed, char *log, size_t size);
+mcError_t mcGraphLaunch(mcGraphExec_t executable, mcStream_t stream);
+mcError_t mcGraphExecDestroy(mcGraphExec_t executable);
+mcError_t mcGraphDestroy(mcGraph_t graph);
+
+// No public caller of these is known, so they follow CUDA's runtime.
+mcError_t mcStreamGetCaptureInfo_v2(mcStream_t stream, mcStreamCaptureStatus *status, unsigned long long *id, mcGraph_t *graph,
+	const mcGraphNode_t **nodes, size_t *count);
+mcError_t mcUserObjectCreate(mcUserObject_t *object, void *argument, mcHostFn_t destroy, unsigned references, unsigned flags);
+mcError_t mcUserObjectRelease(mcUserObject_t object, unsigned references);
+mcError_t mcGraphRetainUserObject(mcGraph_t graph, mcUserObject_t object, unsigned references, unsigned flags);
 
 #ifdef __cplusplus
 }

@@ -42,6 +42,7 @@ struct comm {
 	bool late;                   // whether the late part has yet to meet the planned failures
 	enum { UNPREPARED, PREPARING, PREPARED } preparation; // of memory for what is pending; PREPARING holds the device
 	unsigned launched, finished; // kernels
+	unsigned captured;           // kernels in live graphs, for which its end waits
 	unsigned windows;            // registered so far
 	unsigned rounds;             // pieces of collectives so far
 
@@ -56,6 +57,8 @@ struct comm {
 	struct backing *backing;
 	struct team *team;
 };
+
+static inline bool has_kernels(const struct comm *comm) { return comm->launched != comm->finished || comm->captured; }
 
 // entry.c
 

@@ -53,7 +53,7 @@ void comm_free(struct comm *comm) {
 }
 
 static bool may_be_destroyed(const struct comm *comm) {
-	if (comm->launched != comm->finished) return false;
+	if (has_kernels(comm)) return false;
 	if (!comm->joined) return true;
 	STORE(own_state(comm)->leaving, true);
 	EACH_RANK(rank, comm)
@@ -73,13 +73,13 @@ int comm_destroy(struct comm *comm) {
 	return OK;
 }
 
-// comm_abort waits for its kernels, which first have to reach the heads of their streams.
+// comm_abort waits for its kernels, which first have to reach the heads of their streams, and for the graphs that hold any.
 int comm_abort(struct comm *comm) {
 	comm->aborted = true;
 	progress_end(comm);
 	if (comm->joined) team_wake(comm, comm->rank);
 	pthread_cond_broadcast(&progress);
-	while (comm->waiters || comm->launched != comm->finished) await(&progress);
+	while (comm->waiters || has_kernels(comm)) await(&progress);
 	comm_free(comm);
 	return OK;
 }

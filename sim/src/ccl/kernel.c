@@ -7,6 +7,7 @@ enum { SHORT_AVERAGE_SINCE = 21900, SHORT_AVERAGE_BEFORE = 22907, LATE_SCALING_S
 
 struct kernel {
 	struct comm *comm;
+	bool captured; // it is a graph's node, of which only copies run
 	unsigned number;
 	struct batch operations;
 };
@@ -191,10 +192,20 @@ static int kernel_run(__attribute__((unused)) struct device *device, struct work
 
 static void kernel_finish(struct work *work) {
 	struct kernel *kernel = work->argument;
-	kernel->comm->finished++;
+	if (kernel->captured)
+		kernel->comm->captured--;
+	else
+		kernel->comm->finished++;
 	pthread_cond_broadcast(&progress);
 	batch_clear(&kernel->operations);
 	free(kernel);
+}
+
+static void kernel_copy(struct work *work) {
+	const struct kernel *node = work->argument;
+	struct kernel *kernel = work->argument = zeroed(sizeof *kernel);
+	*kernel = (struct kernel){.comm = node->comm, .number = node->comm->launched++};
+	EACH_REQUEST(operation, &node->operations) batch_add(&kernel->operations, operation);
 }
 
 // kernel_enqueue empties the batch.
@@ -202,8 +213,9 @@ int kernel_enqueue(struct comm *comm, struct batch *operations) {
 	struct stream *stream;
 	DRIVER_TRY(stream_find(&stream, operations->requests->stream));
 	struct kernel *kernel = zeroed(sizeof *kernel);
-	*kernel = (struct kernel){comm, comm->launched++, *operations};
+	*kernel = (struct kernel){comm, is_captured(stream), comm->launched, *operations};
+	*(kernel->captured ? &comm->captured : &comm->launched) += 1;
 	*operations = (struct batch){0};
-	stream_submit(stream, (struct work){.run = kernel_run, .finish = kernel_finish, .argument = kernel});
+	stream_submit(stream, (struct work){.run = kernel_run, .finish = kernel_finish, .copy = kernel_copy, .argument = kernel});
 	return OK;
 }

@@ -25,7 +25,7 @@ static int launch(struct comm *comm) {
 }
 
 static int finalize(struct comm *comm) {
-	if (comm->launched != comm->finished) return IN_PROGRESS;
+	if (has_kernels(comm)) return IN_PROGRESS;
 	comm->finalized = true;
 	STORE(own_state(comm)->leaving, true);
 	return OK;

@@ -14,6 +14,8 @@ typedef mcMemGenericAllocationHandle handle;
 
 static int fill(void *address, int value) { return mcMemsetAsync(address, value, 8, NULL) ?: mcStreamSynchronize(NULL); }
 
+static int poke(void *address, char value) { return mcMemcpyAsync(address, &value, 1, mcMemcpyHostToDevice, NULL) ?: mcStreamSynchronize(NULL); }
+
 static int peek(void *address) {
 	unsigned char value;
 	OK(mcMemcpyAsync(&value, address, 1, mcMemcpyDeviceToHost, NULL));
@@ -222,13 +224,13 @@ static void multicast(void) {
 	}
 	OK(close(bound[1]));
 	IS(1, read(bound[0], &byte, 1));
-	OK(fill(everyone + PAGE, 7));
+	OK(poke(everyone + PAGE, 7));
 	OK(status_of(child));
 	IS(7, peek(own + PAGE));
 	IS(1, mcMulticastUnbind(object, 0, 0, GRANULE / 2));
 	OK(mcMulticastUnbind(object, 0, 0, GRANULE));
 	IS(0, live("binding"));
-	OK(fill(everyone + PAGE, 8));
+	OK(poke(everyone + PAGE, 8));
 	IS(7, peek(own + PAGE));
 }
 
