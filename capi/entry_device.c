@@ -90,3 +90,13 @@ halyard_status halyard_stream_write_value(halyard_stream stream, halyard_span wo
 halyard_status halyard_stream_wait_value(halyard_stream stream, halyard_span word, uint64_t value) {
 	CROSS(goStreamWaitValue(stream, word, value));
 }
+
+halyard_status halyard_stream_begin_capture(halyard_stream stream) { CROSS(goStreamBeginCapture(stream)); }
+
+halyard_status halyard_stream_end_capture(halyard_stream stream, halyard_graph *graph) { CROSS_TO_MAKE(graph, goStreamEndCapture(stream, PTR(graph))); }
+
+halyard_status halyard_stream_is_captured(halyard_stream stream, uint32_t *captured) { CROSS(goStreamIsCaptured(stream, PTR(captured))); }
+
+halyard_status halyard_stream_replay(halyard_stream stream, halyard_graph graph, int64_t timeout_ms) { CROSS(goStreamReplay(stream, graph, timeout_ms)); }
+
+halyard_status halyard_graph_close(halyard_graph graph) { CROSS(goGraphClose(graph)); }

@@ -79,6 +79,7 @@ typedef uint64_t halyard_device;
 typedef uint64_t halyard_buffer;
 typedef uint64_t halyard_stream;
 typedef uint64_t halyard_event;
+typedef uint64_t halyard_graph;
 typedef uint64_t halyard_dmabuf;
 typedef uint64_t halyard_job;
 typedef uint64_t halyard_group;
@@ -251,6 +252,26 @@ halyard_status halyard_stream_close(halyard_stream stream);
 halyard_status halyard_event_create(halyard_device device, halyard_event *event);
 halyard_status halyard_event_wait(halyard_event event, int64_t timeout_ms);
 halyard_status halyard_event_close(halyard_event event);
+
+/* ---- Graphs ---- */
+
+/*
+ * A stream that is being captured, by these calls or by the vendor's, records copies, fills, values,
+ * events, NCCL's and MCCL's collectives and symmetric memory's barrier. It refuses other calls with
+ * HALYARD_ERROR_NOT_SUPPORTED, and the capture stays valid. While a graph lives, closing a buffer,
+ * window or communicator that it uses gives HALYARD_ERROR_BUSY.
+ */
+halyard_status halyard_stream_begin_capture(halyard_stream stream);
+halyard_status halyard_stream_end_capture(halyard_stream stream, halyard_graph *graph);
+
+/* Stores whether the stream is being captured, whoever began that. */
+halyard_status halyard_stream_is_captured(halyard_stream stream, uint32_t *captured);
+
+/* Queues the graph's work. The stream fails with the communicators and symmetric memory that it uses. */
+halyard_status halyard_stream_replay(halyard_stream stream, halyard_graph graph, int64_t timeout_ms);
+
+/* Waits for the graph's replays, and destroys it. */
+halyard_status halyard_graph_close(halyard_graph graph);
 
 /* ---- Jobs and groups ---- */
 

@@ -59,5 +59,6 @@ const (
 	CapInt16          = driver.CapInt16
 	CapBitwise        = driver.CapBitwise
 	CapPreMultiply    = driver.CapPreMultiply
+	CapGraphs         = driver.CapGraphs
 	CapSafeAbort      = driver.CapSafeAbort
 )

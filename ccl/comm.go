@@ -36,6 +36,7 @@ type Comm struct {
 	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
 	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
 	registered registered
+	graphs     graphs
 	messenger  *messenger
 }
 
@@ -137,7 +138,7 @@ func (c *Comm) Err() error { return c.recorder.Reported(c.drv.Err()) }
 // other ranks that still need this one get an error. It waits for no other rank's Close. Memory is
 // released with the last window and registration. If calls are still in flight
 // after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
-// It aborts by itself a call that [device.Stream.Wait] has given up on.
+// It does so too while a graph holds any of its calls. It aborts by itself a call that [device.Stream.Wait] has given up on.
 //
 // Between machines, it returns a difference between the ranks' last calls that no call has
 // reported. The communicator is closed even so.
@@ -169,6 +170,9 @@ func (c *Comm) closeChild(child *lifetime.Handle) error {
 
 // finalize follows the last call.
 func (c *Comm) finalize(ctx context.Context) error {
+	if err := c.device.AwaitGraphs(ctx, c.graphs.isEmpty); err != nil {
+		return err
+	}
 	if err := c.messenger.finalize(ctx, c.registered.any()); err != nil {
 		return err
 	}

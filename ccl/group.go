@@ -102,13 +102,18 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if err := c.drv.Err(); err != nil {
 		return err // without failing the stream
 	}
+	if capture, err := stream.Capture(); err != nil {
+		return err
+	} else if capture != nil {
+		return c.capture(ctx, g, calls, stream, capture)
+	}
 	if err := stream.AwaitTrailing(ctx); err != nil {
 		return err
 	}
 	if c.recorder == nil { // the bridge has tied the stream to itself, and counts ranks as its user does
 		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, calls, stream) })
 	}
-	return c.recorder.Queue(ctx, &g.ticket, calls, stream, g.spans)
+	return c.recorder.Queue(ctx, &g.ticket, calls, stream, g.spans, func() error { return c.drv.Run(ctx, calls, stream) })
 }
 
 // run returns when the calls are done.

@@ -8,7 +8,7 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-var capabilities = [...]device.Capability{CapMemAlloc, CapRegister, CapWindowRegister, CapFP8, CapInt16, CapBitwise, CapPreMultiply, CapSafeAbort}
+var capabilities = [...]device.Capability{CapMemAlloc, CapRegister, CapWindowRegister, CapFP8, CapInt16, CapBitwise, CapPreMultiply, CapGraphs, CapSafeAbort}
 
 // Library describes a collective library that this program imports.
 type Library struct {

@@ -166,6 +166,9 @@ func (c *Comm) claim(owner *lifetime.Handle, span device.Span) error {
 		return invalid("the span overlaps a registration or window of this communicator")
 	}
 	r.buffers = append(r.buffers, buffer)
+	owner.Settle = func(ctx context.Context) error {
+		return c.device.AwaitGraphs(ctx, func() bool { return !c.graphs.use(span) })
+	}
 	owner.DeferFoundation(func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()

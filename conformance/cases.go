@@ -45,7 +45,7 @@ func allCases() []testCase { return append(deviceCases(), collectiveCases()...) 
 
 func deviceCases() []testCase {
 	vmm, multicast := needs{device.CapVMM}, needs{device.CapMulticast, device.CapVMM}
-	values := needs{device.CapStreamValues}
+	values, graphs := needs{device.CapStreamValues}, needs{device.CapGraphs}
 	return []testCase{
 		listCase,
 		{name: "device/claims", run: claimsAreTrue},
@@ -84,6 +84,11 @@ func deviceCases() []testCase {
 		{name: "value/wait", run: waitForValues, needs: values},
 		{name: "value/between-streams", run: signalBetweenStreams, needs: values},
 		{name: "value/flushing-wait", run: signalBetweenStreams, needs: needs{device.CapStreamValues, device.CapRemoteWriteFlush}},
+
+		{name: "graph/replay", run: replayCopies, needs: graphs},
+		{name: "graph/kernel", run: replayKernel, needs: needs{device.CapGraphs, device.CapKernels}},
+		{name: "graph/refusals", run: refuseInCapture, needs: graphs},
+		{name: "graph/barrier", run: replayBarriers, needs: needs{device.CapGraphs, device.CapVMM, device.CapStreamValues}, ranks: maxRanks},
 
 		{name: "peer/access", run: reachPeerDevice, needs: needs{device.CapPeerAccess}, twoDevices: true},
 		{name: "ipc/share", run: shareByIPC, needs: needs{device.CapIPC}, ranks: 2},
@@ -155,6 +160,8 @@ func collectiveCases() []testCase {
 		{name: "ccl/mem-alloc", run: useLibraryMemory, needs: with(ccl.CapMemAlloc), ranks: 2},
 		{name: "ccl/register", run: useRegistrations, needs: with(ccl.CapRegister), ranks: 2},
 		{name: "ccl/window", run: useWindows, needs: with(ccl.CapWindowRegister), ranks: maxRanks},
+
+		{name: "ccl/graph", run: replayCollectives, needs: with(ccl.CapGraphs), ranks: maxRanks},
 
 		{name: "ccl/close", run: closeIsLocal, needs: library, ranks: 3},
 		{name: "ccl/abort", run: abortEndsCollectives, needs: library, ranks: 3},

@@ -29,6 +29,7 @@ const (
 	CapPeerAccess    = driver.CapPeerAccess
 	CapKernels       = driver.CapKernels
 	CapBatchCopy     = driver.CapBatchCopy
+	CapGraphs        = driver.CapGraphs
 
 	CapRemoteWriteFlush = driver.CapRemoteWriteFlush
 )

@@ -14,6 +14,7 @@ import (
 type Batch struct {
 	device *Device
 	pieces []driver.Piece
+	added  int // a copy may take several pieces, or none
 	held   []Span
 	err    error
 }
@@ -32,8 +33,9 @@ func (b *Batch) Add(d *Device, dst, src Span) {
 	if d == nil {
 		b.err = errs.Wrap("Batch", "", invalid("the device is nil"))
 	} else if err := b.admit(dst, src); err != nil {
-		b.err = d.wrap("Batch", fmt.Errorf("piece %d: %w", len(b.pieces), err))
+		b.err = d.wrap("Batch", fmt.Errorf("piece %d: %w", b.added, err))
 	}
+	b.added++
 }
 
 func (b *Batch) admit(dst, src Span) error {
@@ -45,7 +47,7 @@ func (b *Batch) admit(dst, src Span) error {
 	if err := cmp.Or(dstErr, srcErr, checkCopy(&dst, &src)); err != nil || dst.size == 0 {
 		return err
 	}
-	b.pieces = append(b.pieces, driver.Piece{Dst: to, Src: from, Size: dst.size})
+	b.pieces = b.device.appendPiece(b.pieces, driver.Piece{Dst: to, Src: from, Size: dst.size})
 	return nil
 }
 

@@ -24,6 +24,7 @@ type features struct {
 	ipc       driver.IPC
 	batcher   driver.BatchCopier
 	launcher  driver.Launcher
+	capturer  driver.Capturer
 	sleeper   driver.EventSleeper
 
 	granularity, multicastGranularity int
@@ -42,6 +43,7 @@ func probe(drv driver.Device) features {
 	f.peers = claim[driver.PeerAccessor](&f, drv, CapPeerAccess)
 	f.batcher = claim[driver.BatchCopier](&f, drv, CapBatchCopy)
 	f.launcher = claim[driver.Launcher](&f, drv, CapKernels)
+	f.capturer = claim[driver.Capturer](&f, drv, CapGraphs)
 	f.sleeper, _ = drv.(driver.EventSleeper)
 
 	if f.values == nil && f.support[CapRemoteWriteFlush].Supported {

@@ -15,12 +15,15 @@ func (d *Device) Copy(dst, src Span) error {
 		if err := checkCopy(&dst, &src); err != nil || dst.size == 0 {
 			return err
 		}
-		return d.drv.Copy(to, from, dst.size, driver.NoStream)
+		return d.copyPiece(driver.Piece{Dst: to, Src: from, Size: dst.size}, driver.NoStream)
 	}))
 }
 
-// Fill sets every byte of dst and returns when that is done.
+// Fill sets every byte of dst and returns when that is done. It refuses a multicast span.
 func (d *Device) Fill(dst Span, value byte) error {
+	if dst.isMulticast() {
+		return d.wrap("Fill", errCopyOnly)
+	}
 	return d.wrap("Fill", d.now(dst, Span{}, func(to, _ driver.Pointer) error {
 		if dst.size == 0 {
 			return nil
@@ -84,7 +87,7 @@ func (s *Stream) copyChecked(work uint64, dst, src Span) error {
 	if err := s.admitCopy(work, &dst, &src, &piece); err != nil || piece.Size == 0 {
 		return err
 	}
-	return s.device.checked(s.device.drv.Copy(piece.Dst, piece.Src, piece.Size, s.handle))
+	return s.device.checked(s.device.copyPiece(piece, s.handle))
 }
 
 func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (err error) {
@@ -96,16 +99,25 @@ func (s *Stream) admitCopy(work uint64, dst, src *Span, piece *driver.Piece) (er
 	if err != nil {
 		return err
 	}
+	if s.capture != nil && piece.Dst.Host != nil && piece.Src.Host != nil {
+		piece.Dst.Host, piece.Src.Host = nil, nil // the device copies, since the CPU would need a host function
+	}
 	piece.Size = dst.size
 	return checkCopy(dst, src)
 }
 
 // Fill queues a fill; see [Device.Fill].
 func (s *Stream) Fill(dst Span, value byte) error {
+	if dst.isMulticast() {
+		return s.device.wrap("Fill", errCopyOnly)
+	}
 	return s.device.wrap("Fill", s.enqueue(func(work uint64) error {
 		to, err := s.admit(work, &dst)
 		if err != nil || dst.size == 0 {
 			return err
+		}
+		if s.capture != nil {
+			to.Host = nil // as in a copy
 		}
 		return s.device.drv.Fill(to, value, dst.size, s.handle)
 	}))
@@ -125,11 +137,9 @@ func (s *Stream) CopyBatch(pieces []Piece) error {
 			if err := s.admitCopy(work, &pieces[i].Dst, &pieces[i].Src, &piece); err != nil {
 				return fmt.Errorf("piece %d: %w", i, err)
 			}
-			if piece.Size > 0 {
-				s.pieces = append(s.pieces, piece)
-			}
+			s.pieces = s.device.appendPiece(s.pieces, piece)
 		}
-		if s.device.batcher != nil && len(s.pieces) > 0 {
+		if s.device.batcher != nil && len(s.pieces) > 0 && s.capture == nil { // CUDA captures no batch
 			return s.device.batcher.CopyBatch(s.pieces, s.handle)
 		}
 		return s.device.copyEach(s.pieces, s.handle)

@@ -33,6 +33,7 @@ type Device struct {
 	lost         atomic.Pointer[error]
 	enabledPeers sync.Map // by index
 	serving      atomic.Int32
+	captures     captures
 	features
 }
 
@@ -164,6 +165,14 @@ func (d *Device) wrap(op string, err error) error {
 func (d *Device) checked(err error) error {
 	if err != nil {
 		d.recordLoss(err)
+	}
+	return err
+}
+
+// unlessLost is checked for a step of a Close, which a lost device does not hold up.
+func (d *Device) unlessLost(err error) error {
+	if lifetime.Undone(d.checked(err)) {
+		return nil
 	}
 	return err
 }

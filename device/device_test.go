@@ -37,7 +37,7 @@ func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
 	watched := watch(t, host.Driver())
 	watched.Off = []device.Capability{device.CapVMM, device.CapHostRegister, device.CapDMABuf, device.CapStreamValues, device.CapManagedMemory, device.CapRemoteWriteFlush}
 	dev := testutil.Open(t, watched, 0)
-	require.Len(t, dev.Capabilities(), 11)
+	require.Len(t, dev.Capabilities(), 12)
 	for c, support := range dev.Capabilities() {
 		assert.False(t, support.Supported, c)
 		assert.NotEmpty(t, support.Reason, c)

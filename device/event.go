@@ -29,6 +29,8 @@ type Event struct {
 	// which may be held for as long as that stream is blocked.
 	mu     sync.Mutex
 	latest point
+	// capture is set if that record is only a point in a graph.
+	capture *Capture
 }
 
 // point is a place in a stream.
@@ -90,7 +92,7 @@ func (s *Stream) Record(e *Event) error {
 	default:
 		err = s.device.checked(s.device.drv.RecordEvent(e.handle, s.handle))
 		if err == nil {
-			e.latest = point{s, work}
+			e.latest, e.capture = point{s, work}, s.capture
 		}
 	}
 	e.mu.Unlock()
@@ -99,7 +101,8 @@ func (s *Stream) Record(e *Event) error {
 }
 
 // WaitEvent blocks the stream until the event, as it is recorded now, is reached.
-// If the work before the event fails, this stream fails too.
+// If the work before the event fails, this stream fails too. An event that was recorded
+// in a capture draws the stream into that capture.
 func (s *Stream) WaitEvent(e *Event) error {
 	return s.device.wrap("WaitEvent", s.enqueueWait(func(work uint64) error {
 		return e.with(func() error {
@@ -108,6 +111,9 @@ func (s *Stream) WaitEvent(e *Event) error {
 			}
 			if e.latest.stream == nil || e.latest.stream == s {
 				return nil
+			}
+			if e.capture != nil || s.capture != nil {
+				return s.joinCapture(work, e)
 			}
 			s.addEventWait(work, e.latest)
 			s.inheritTrails(work, e.latest)
@@ -141,6 +147,9 @@ func (e *Event) query() (bool, error) {
 	if e.latest.stream == nil {
 		return true, nil
 	}
+	if e.capture != nil {
+		return false, invalid("the event was last recorded in a capture, so only a stream in that capture can wait for it")
+	}
 	done, err := e.device.drv.QueryEvent(e.handle)
 	if done {
 		e.latest.stream.advance(e.latest.work)
@@ -149,7 +158,7 @@ func (e *Event) query() (bool, error) {
 		return false, failure
 	}
 	if done && err == nil {
-		return e.latest.stream.trailed(e.latest.work)
+		return e.latest.stream.succeeded(e.latest.work)
 	}
 	return done, e.device.checked(err)
 }

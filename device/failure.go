@@ -44,7 +44,7 @@ type link struct {
 // Submit is how a library puts work of its own on the stream. queue does so, through
 // the stream's methods or its unsafe handle. Until that work has finished, the
 // spans' memory stays in place, and the stream and dependency (which may be nil)
-// fail together.
+// fail together. A stream that is being captured refuses it; see [Stream.Capture].
 func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error) error {
 	if queue == nil {
 		return invalid("the function is nil")
@@ -57,7 +57,7 @@ func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error)
 		return err
 	}
 	defer release(spans)
-	if err := s.enqueue(func(work uint64) error { s.link(dependency, work, 1); return nil }); err != nil {
+	if err := s.enqueue(func(work uint64) error { return s.beginSubmit(dependency, work) }); err != nil {
 		return err
 	}
 	err := context.Cause(s.alive) // a failure just before the link was made did not see it
@@ -72,6 +72,14 @@ func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error)
 	}
 	s.link(dependency, work, -1)
 	return err
+}
+
+func (s *Stream) beginSubmit(dependency Dependency, work uint64) error {
+	if s.capture != nil {
+		return cannotCapture("the call needs the host each time that it runs")
+	}
+	s.link(dependency, work, 1)
+	return nil
 }
 
 // link extends the dependency's range to the work.

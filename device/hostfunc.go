@@ -18,6 +18,9 @@ func (s *Stream) HostFunc(fn func(ctx context.Context) error) error {
 		return s.device.wrap("HostFunc", invalid("the function is nil"))
 	}
 	return s.device.wrap("HostFunc", s.enqueueWait(func(work uint64) error {
+		if s.capture != nil {
+			return cannotCapture("a host function runs only once")
+		}
 		call := s.takeHostCall()
 		call.fn, call.work = fn, work
 		return s.device.drv.HostFunc(s.handle, call.bound)

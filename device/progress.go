@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/device/driver"
@@ -25,8 +26,9 @@ type progress struct {
 	marks      []mark
 	freeEvents []driver.Event
 
-	marked, nextReclaim uint64 // under the queue
-	pins                []pin  // under mu
+	marked      atomic.Uint64 // the work before the last mark; raised under the queue
+	nextReclaim uint64        // under the queue
+	pins        []pin         // under mu
 }
 
 // mark is an event recorded after the work of that number.
@@ -43,6 +45,9 @@ type pin struct {
 // admit checks that a span can be used, keeps its memory in place until the work has
 // finished, and returns it as the driver takes it. The caller holds the queue.
 func (s *Stream) admit(work uint64, span *Span) (driver.Pointer, error) {
+	if s.capture != nil {
+		return s.capture.admit(span)
+	}
 	if r := span.owner; r != nil {
 		if r.invalid != nil {
 			return driver.Pointer{}, r.invalid
@@ -64,7 +69,7 @@ func (s *Stream) admit(work uint64, span *Span) (driver.Pointer, error) {
 // readmit is admit for the usual case, small enough to inline: an open region with
 // nothing special about it, which this stream was the last to use.
 func (s *Stream) readmit(work uint64, r *region) bool {
-	if r == nil {
+	if r == nil || s.capture != nil {
 		return false
 	}
 	u := r.latestUse.Load()
@@ -106,10 +111,10 @@ func (s *Stream) reclaim() error {
 	return s.mark(issued)
 }
 
-// mark records an event after the work, unless there is one. The caller holds
+// mark records an event after the work, unless there is one or it would be captured. The caller holds
 // the queue, so the driver has all the work up to that number.
 func (s *Stream) mark(work uint64) error {
-	if work <= s.marked || work <= s.finished.Load() {
+	if work <= s.marked.Load() || work <= s.finished.Load() {
 		return nil
 	}
 	s.marking.Lock()
@@ -128,11 +133,12 @@ func (s *Stream) mark(work uint64) error {
 		s.freeEvents = append(s.freeEvents, event)
 	}
 	event := s.freeEvents[len(s.freeEvents)-1]
-	if err := s.device.drv.RecordEvent(event, s.handle); err != nil {
+	if recorded, err := s.recordOutsideCapture(event); !recorded {
 		return err
 	}
 	s.freeEvents = s.freeEvents[:len(s.freeEvents)-1]
-	s.marks, s.marked = append(s.marks, mark{work, event}), work
+	s.marks = append(s.marks, mark{work, event})
+	s.marked.Store(work)
 	return nil
 }
 
@@ -146,6 +152,9 @@ func (s *Stream) collect() (err error) {
 			passed = first.work
 			s.freeEvents, s.marks = append(s.freeEvents, first.event), slices.Delete(s.marks, 0, 1)
 		}
+	}
+	if err != nil && s.mayBeCaptured() {
+		s.dropMarks() // one may have fallen into a brief capture, and would never be reached
 	}
 	s.advance(passed)
 	return err
@@ -179,7 +188,7 @@ func (s *Stream) reached(work uint64) (bool, error) {
 	}
 	var err error
 	if s.queue.TryLock() { // its holder may be blocked in the driver, and the caller polls again
-		if work > s.marked {
+		if work > s.marked.Load() {
 			err = s.mark(s.issued.Load())
 		}
 		s.queue.Unlock()
@@ -244,13 +253,19 @@ func (d *Device) sleepOn(event driver.Event, interval time.Duration) {
 	}
 }
 
-func (s *Stream) destroyMarks() error {
-	s.marking.Lock()
-	defer s.marking.Unlock()
+// dropMarks has the next wait record a new one. The caller holds marking.
+func (s *Stream) dropMarks() {
 	for _, m := range s.marks {
 		s.freeEvents = append(s.freeEvents, m.event)
 	}
 	s.marks = nil
+	s.marked.Store(0)
+}
+
+func (s *Stream) destroyMarks() error {
+	s.marking.Lock()
+	defer s.marking.Unlock()
+	s.dropMarks()
 	var failures []error
 	s.freeEvents = slices.DeleteFunc(s.freeEvents, func(event driver.Event) bool {
 		err := s.device.drv.DestroyEvent(event)

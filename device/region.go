@@ -24,6 +24,7 @@ type region struct {
 	// multicast marks addresses that can only be written to.
 	multicast bool
 
+	graphs    atomic.Int32 // that use it
 	latestUse atomic.Pointer[use]
 	usesMu    sync.Mutex
 	uses      []*use
@@ -74,6 +75,9 @@ func (r *region) findUse(s *Stream) *use {
 }
 
 func (r *region) settle(ctx context.Context) error {
+	if err := r.device.AwaitGraphs(ctx, func() bool { return r.graphs.Load() == 0 }); err != nil {
+		return err
+	}
 	r.usesMu.Lock()
 	uses := slices.Clone(r.uses)
 	r.usesMu.Unlock()

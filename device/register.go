@@ -1,8 +1,10 @@
 package device
 
 import (
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/halyard/halyard/errs"
@@ -59,6 +61,8 @@ var hostRanges rangeTable
 type rangeTable struct {
 	mu     sync.Mutex
 	ranges []*hostRange
+	// edges has each backend's in order, for copies: mu is held while the driver waits for the device.
+	edges atomic.Pointer[map[string][]uintptr]
 }
 
 type hostRange struct {
@@ -88,6 +92,7 @@ func (t *rangeTable) acquire(d *Device, start unsafe.Pointer, size int) (*hostRa
 		return nil, err
 	}
 	t.ranges = append(t.ranges, entry)
+	t.editEdges(entry, func(edges []uintptr, at int, edge uintptr) []uintptr { return slices.Insert(edges, at, edge) })
 	return entry, nil
 }
 
@@ -99,7 +104,34 @@ func (t *rangeTable) release(d *Device, entry *hostRange) (last bool, err error)
 			return false, err
 		}
 		t.ranges = slices.DeleteFunc(t.ranges, func(r *hostRange) bool { return r == entry })
+		t.editEdges(entry, func(edges []uintptr, at int, _ uintptr) []uintptr { return slices.Delete(edges, at, at+1) })
 	}
 	entry.users--
 	return entry.users == 0, nil
+}
+
+// editEdges publishes a copy in which both of the range's edges are edited. The caller holds mu.
+func (t *rangeTable) editEdges(r *hostRange, edit func(edges []uintptr, at int, edge uintptr) []uintptr) {
+	all := map[string][]uintptr{}
+	if published := t.edges.Load(); published != nil {
+		maps.Copy(all, *published)
+	}
+	edges := slices.Clone(all[r.backend])
+	for _, edge := range [...]uintptr{uintptr(r.start), uintptr(r.start) + uintptr(r.size)} {
+		at, _ := slices.BinarySearch(edges, edge)
+		edges = edit(edges, at, edge)
+	}
+	all[r.backend] = edges
+	t.edges.Store(&all)
+}
+
+// sizeToEdge returns how many of the bytes come before a registration begins or ends.
+func (t *rangeTable) sizeToEdge(backend string, start uintptr, size int) int {
+	if all := t.edges.Load(); all != nil {
+		edges := (*all)[backend]
+		if next, _ := slices.BinarySearch(edges, start+1); next < len(edges) {
+			return int(min(edges[next]-start, uintptr(size)))
+		}
+	}
+	return size
 }

@@ -178,6 +178,7 @@ func (d *Device) Reaches(span Span) error {
 var (
 	errUnregistered = invalid("the device cannot reach host memory that is neither pinned nor registered")
 	errWriteOnly    = invalid("a multicast span can only be written to")
+	errCopyOnly     = errs.New(errs.ErrNotSupported, "only copies and kernels are known to write through a multicast span; copy the bytes there")
 )
 
 func (s Span) isMulticast() bool { return s.owner != nil && s.owner.multicast }
@@ -212,7 +213,7 @@ func (d *Device) holdForExport(s Span, c Capability) error {
 	case s.size == 0:
 		err = invalid("the span is empty")
 	case s.owner == nil:
-		err = invalid("the span is a Go slice, not memory of the device")
+		err = invalid("the span is ordinary host memory, such as a Go slice, and was not allocated on the device")
 	case s.owner.device != d:
 		err = invalid("the span belongs to another open device")
 	case s.owner.multicast:

@@ -25,6 +25,8 @@ type Stream struct {
 	life   lifetime.Handle
 	device *Device
 	handle driver.Stream
+	// isWrapped says that another library owns the handle.
+	isWrapped bool
 
 	// Work is numbered from 1. queue is held across the driver's call, so that the
 	// numbers are in the driver's order.
@@ -43,6 +45,7 @@ type Stream struct {
 	failedAt atomic.Uint64 // the first work that has failed, or 0
 
 	progress
+	capturing
 	trails trails
 
 	// mu is never held across a driver's call, since host functions take it.
@@ -88,6 +91,8 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 			return errs.New(errs.ErrNotSupported, "the backend has no streams but its own")
 		}
 		s.handle = cmp.Or(driver.Stream(handle), driver.DefaultStream)
+		s.isWrapped = true
+		s.expectCaptures(isShared)
 		return nil
 	})
 }
@@ -112,11 +117,16 @@ func (s *Stream) Device() *Device { return s.device }
 // UnsafeHandle returns the vendor's own handle. Queue work on it within
 // [Stream.Submit], or nothing keeps its memory from being freed.
 func (s *Stream) UnsafeHandle() uintptr {
+	s.expectCaptures(isShared)
 	if s.handle == driver.DefaultStream {
 		return 0
 	}
 	return uintptr(s.handle)
 }
+
+// DriverStream is [Stream.UnsafeHandle] for a library that begins no capture and replays no graph
+// there. The stream's calls then need not ask the driver whether it is being captured.
+func (s *Stream) DriverStream() driver.Stream { return s.handle }
 
 // Hold keeps Close from destroying the vendor's stream until [Stream.Release], for a
 // library that may still queue work on the handle after [Stream.Submit] has returned.
@@ -136,7 +146,8 @@ func (s *Stream) enqueue(call func(work uint64) error) error {
 	return err
 }
 
-// begin numbers new work. The caller holds the queue, which Close waits for.
+// begin numbers new work, or sets capture for work that is only recorded and has no number.
+// The caller holds the queue, which Close waits for.
 func (s *Stream) begin() (work uint64, err error) {
 	switch {
 	case s.life.Closed():
@@ -145,7 +156,12 @@ func (s *Stream) begin() (work uint64, err error) {
 		return 0, context.Cause(s.alive)
 	case s.device.lost.Load() != nil:
 		return 0, s.device.Err()
-	case s.issued.Load() >= s.nextReclaim:
+	case s.mayBeCaptured():
+		if err := s.findCapture(); err != nil || s.capture != nil {
+			return 0, err
+		}
+	}
+	if s.issued.Load() >= s.nextReclaim {
 		if err := s.reclaim(); err != nil {
 			return 0, err
 		}
@@ -171,6 +187,9 @@ func (s *Stream) fence() (uint64, error) {
 		return 0, err
 	}
 	defer s.life.Release()
+	if err := s.refuseIfCaptured(); err != nil {
+		return 0, err
+	}
 	return s.issued.Add(1), nil
 }
 
@@ -202,7 +221,11 @@ func (s *Stream) Wait(ctx context.Context) error {
 // Done reports, without blocking, whether all the work queued so far has finished.
 // Unlike Wait, it knows nothing of work that went to the vendor's handle outside [Stream.Submit].
 func (s *Stream) Done() (bool, error) {
-	if err := s.life.Err(); err != nil {
+	if err := s.life.Hold(); err != nil {
+		return false, s.device.wrap("Done", err)
+	}
+	defer s.life.Release()
+	if err := s.refuseIfCaptured(); err != nil {
 		return false, s.device.wrap("Done", err)
 	}
 	done, err := s.outcome(s.issued.Load())
@@ -225,16 +248,27 @@ func (s *Stream) outcome(work uint64) (bool, error) {
 		return false, failure
 	}
 	if done && err == nil {
-		return s.trailed(work)
+		return s.succeeded(work)
 	}
 	return done, err
 }
 
+// succeeded is outcome for work that the device has finished.
+func (s *Stream) succeeded(work uint64) (bool, error) {
+	if err := s.foreignReplayErr(); err != nil {
+		return false, err
+	}
+	return s.trailed(work)
+}
+
 func (s *Stream) settle(ctx context.Context) error {
+	if err := s.leaveCapture(ctx); err != nil {
+		return err
+	}
 	err := s.awaitFinished(ctx, s.issued.Load)
 	s.drained.Store(err == nil)
 	return err
 }
 
-// Close destroys the stream, once its work has finished.
+// Close destroys the stream, once its work has finished. It discards a capture that [Stream.BeginCapture] has begun.
 func (s *Stream) Close() error { return s.device.wrap("Close", s.life.Close()) }

@@ -5,6 +5,9 @@ import "github.com/halyard/halyard/device/driver"
 // WriteValue queues a store of value to word, an aligned span of 8 bytes that the
 // device can reach. Whoever sees the value also sees the stream's earlier work.
 func (s *Stream) WriteValue(word Span, value uint64) error {
+	if word.isMulticast() {
+		return s.device.wrap("WriteValue", errCopyOnly)
+	}
 	return s.device.wrap("WriteValue", s.enqueue(func(work uint64) error {
 		return s.onWord(work, word, func(at driver.Pointer) error { return s.device.values.WriteValue(s.handle, at, value) })
 	}))

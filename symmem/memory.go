@@ -72,6 +72,7 @@ type Memory struct {
 	words device.Span
 	senders
 	waiters
+	graphs graphs
 }
 
 // Rank returns this rank's number.

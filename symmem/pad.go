@@ -22,7 +22,7 @@ const cacheLinePair = 128
 type pad struct {
 	buffer *device.Buffer
 	base   unsafe.Pointer
-	// ranks and channels give the layout. The channel after the user's last is the barrier's.
+	// ranks and channels give the layout. After the user's last channel come the barrier's and the captured barrier's.
 	ranks, channels int
 
 	first remoteerr.First
@@ -47,7 +47,7 @@ func (p *pad) memberOffset(rank int) int { return cacheLinePair + rank*int(unsaf
 func (p *pad) member(rank int) *member { return (*member)(unsafe.Add(p.base, p.memberOffset(rank))) }
 
 func (p *pad) signalOffset(receiver, sender, channel int) int {
-	return p.memberOffset(p.ranks) + (receiver*p.ranks+sender)*sys.RoundUp(8*(p.channels+1), cacheLinePair) + 8*channel
+	return p.memberOffset(p.ranks) + (receiver*p.ranks+sender)*sys.RoundUp(8*(p.channels+2), cacheLinePair) + 8*channel
 }
 
 func (p *pad) signal(receiver, sender, channel int) *atomic.Uint64 {

@@ -210,6 +210,7 @@ func (s *setup) openPad(file *os.File) (err error) {
 		return err
 	}
 	s.life.Defer(s.pad.buffer.Close)
+	s.treeWord(s.rank, s.rank).Store(1)
 	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
 	s.signalling, err = s.device.Borrow(s.pad.buffer.Span())
 	if err != nil || !s.device.Supports(device.CapStreamValues).Supported {

@@ -57,7 +57,16 @@ func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64,
 // Barrier returns when every rank has come to it, and then sees their earlier
 // writes. With a stream it returns at once, and the stream takes part. A barrier
 // that is cancelled after it began fails the memory.
+//
+// It can be captured into a graph, and then meets only captured barriers. Their replays must not overlap.
 func (m *Memory) Barrier(ctx context.Context, stream *device.Stream) error {
+	if stream != nil {
+		if capture, err := stream.Capture(); err != nil {
+			return errs.Wrap("symmem.Barrier", "", err)
+		} else if capture != nil {
+			return errs.Wrap("symmem.Barrier", "", m.captureBarrier(ctx, stream, capture))
+		}
+	}
 	return errs.Wrap("symmem.Barrier", "", m.use(stream, func() error {
 		if err := cmp.Or(ctx.Err(), awaitTrailing(ctx, stream)); err != nil {
 			return err
@@ -108,22 +117,28 @@ func (m *Memory) useChannel(peer, channel int, stream *device.Stream, call func(
 
 // use runs call while the pad is in place, and keeps it so for what call queues.
 func (m *Memory) use(stream *device.Stream, call func() error) error {
+	return m.withPad(stream, func() error {
+		if stream == nil {
+			return call()
+		}
+		return stream.Submit(m, []device.Span{m.signalling.Span()}, call)
+	})
+}
+
+func (m *Memory) withPad(stream *device.Stream, call func() error) error {
 	// One hold is enough, since Close begins with the views.
 	signalling := m.signalling.Span()
 	if m.life.Closed() || signalling.Hold() != nil {
 		return cmp.Or(m.life.Err(), errs.New(errs.ErrClosed, "the symmetric memory is drained"))
 	}
 	defer signalling.Release()
-	switch err := m.pad.failureWhileHeld(); {
-	case err != nil:
+	if err := m.pad.failureWhileHeld(); err != nil {
 		return err
-	case stream == nil:
-		return call()
-	case stream.Device() != m.device:
-		return invalid("the stream belongs to another open device")
-	default:
-		return stream.Submit(m, []device.Span{signalling}, call)
 	}
+	if stream != nil && stream.Device() != m.device {
+		return invalid("the stream belongs to another open device")
+	}
+	return call()
 }
 
 func (m *Memory) sending(peer, channel int) *sending { return &m.sent[peer*(m.pad.channels+1)+channel] }

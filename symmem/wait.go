@@ -103,14 +103,23 @@ func (m *Memory) monitor(w streamWait) {
 	}
 	m.pending = append(m.pending, w)
 	m.anyPending.Store(true)
-	if m.stopWatching == nil {
-		check := m.checkPending
-		m.stopWatching = health.Of(m.watch).Watch(func() {
-			if m.anyPending.Load() {
-				m.checking.Try(check)
-			}
-		})
+	m.startMonitoring()
+}
+
+// startMonitoring does nothing the second time. The caller holds waitMu.
+func (m *Memory) startMonitoring() {
+	if m.stopWatching != nil {
+		return
 	}
+	check := func() {
+		m.checkPending()
+		m.checkReplays()
+	}
+	m.stopWatching = health.Of(m.watch).Watch(func() {
+		if m.anyPending.Load() || m.graphs.live.Load() > 0 {
+			m.checking.Try(check)
+		}
+	})
 }
 
 // stopMonitoring follows the last wait on a stream.

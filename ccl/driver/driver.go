@@ -52,6 +52,8 @@ const (
 	CapBitwise device.Capability = "bitwise"
 	// CapPreMultiply is [Call.PreMultiplies].
 	CapPreMultiply device.Capability = "pre_multiply"
+	// CapGraphs is the capture of calls into a graph. It has the name of the device's capability, which it needs.
+	CapGraphs = device.CapGraphs
 	// CapSafeAbort says that no call blocks inside the library, so an abort never has
 	// to free a communicator during one.
 	CapSafeAbort device.Capability = "safe_abort"
@@ -162,6 +164,15 @@ type Window interface {
 	Drain(ctx context.Context) error
 	// Close is local. If it fails, it may be called again.
 	Close() error
+}
+
+// Capturer serves [CapGraphs]. Graphs are destroyed before the communicator is finalized.
+type Capturer interface {
+	// Capture is [Comm.Run] on a stream that is being captured. It refuses what it cannot capture
+	// with ErrNotSupported, before it has recorded anything. It does not count for a [Tracker].
+	Capture(ctx context.Context, calls []Call, stream *device.Stream) error
+	// Replay is [Comm.Run] for a graph that holds such calls, which launch queues on the stream.
+	Replay(ctx context.Context, stream *device.Stream, launch func() error) error
 }
 
 // Tracker is for a library that can tell how far its calls on streams have come. It needs no

@@ -46,7 +46,8 @@ func (library) Probe() (driver.Library, error) {
 		Capabilities: map[device.Capability]device.Support{
 			driver.CapMemAlloc: yes, driver.CapRegister: yes, driver.CapWindowRegister: yes, driver.CapSafeAbort: yes,
 			driver.CapInt16: yes, driver.CapBitwise: yes, driver.CapPreMultiply: yes,
-			driver.CapFP8: {Reason: "8-bit floats are moved, but not reduced, on the CPU"},
+			driver.CapGraphs: {Reason: "the CPU has no graphs"},
+			driver.CapFP8:    {Reason: "8-bit floats are moved, but not reduced, on the CPU"},
 		},
 	}, nil
 }

@@ -40,6 +40,7 @@ func (bridge) Probe() (driver.Library, error) {
 		ccl.CapMemAlloc: yes, ccl.CapRegister: yes, ccl.CapWindowRegister: yes,
 		ccl.CapInt16: yes, ccl.CapBitwise: yes, ccl.CapPreMultiply: yes,
 		ccl.CapFP8:       {Reason: "8-bit floats are moved, but not reduced, between islands"},
+		ccl.CapGraphs:    {Reason: "between islands the host carries the data, and a replay cannot call on it"},
 		ccl.CapSafeAbort: {Reason: "that is up to each island's library"},
 	}}, nil
 }

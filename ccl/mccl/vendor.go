@@ -22,6 +22,7 @@ var library = gpuccl.New(gpuccl.Vendor{
 // What came before 2.16.5 is not known, so there the symbols alone decide.
 var requirements = gpuccl.Requirements(name, map[gpuccl.Feature]int{
 	gpuccl.Required:          0,
+	driver.CapGraphs:         0,
 	gpuccl.AvgBFloat16:       0,
 	gpuccl.PartWindows:       0,
 	gpuccl.LastError:         0,

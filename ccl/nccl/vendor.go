@@ -28,6 +28,7 @@ var results = []string{
 
 var requirements = gpuccl.Requirements(name, map[gpuccl.Feature]int{
 	gpuccl.Required:          2703,
+	driver.CapGraphs:         20906,
 	gpuccl.AvgBFloat16:       21003,
 	gpuccl.ScaledSums:        21104,
 	gpuccl.LastError:         21304,

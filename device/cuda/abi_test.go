@@ -163,6 +163,7 @@ func vendorClaims(t *testing.T, c gpu.Constants) []string {
 	claims := []string{
 		equal(c.RDMAAttribute, attribute+"GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED"),
 		equal(c.PinnedDMABufAttribute, attribute+"HOST_ALLOC_DMA_BUF_SUPPORTED"),
+		equal(c.HostPointerAttribute, attribute+"CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"),
 		equal(c.PinnedFlags, "CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP"),
 		equal(c.ManagedFlags, "CU_MEM_ATTACH_GLOBAL"),
 		equal(c.IPCFlags, "CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS"),
@@ -228,6 +229,13 @@ func enumClaims(t *testing.T) []string {
 		"HY_ACCESS_READ_WRITE":        "CU_MEM_ACCESS_FLAGS_PROT_READWRITE",
 		"HY_GRANULARITY_MINIMUM":      "CU_MEM_ALLOC_GRANULARITY_MINIMUM",
 		"HY_SOURCE_IN_STREAM_ORDER":   "CU_MEMCPY_SRC_ACCESS_ORDER_STREAM",
+		"HY_CAPTURE_RELAXED":          "CU_STREAM_CAPTURE_MODE_RELAXED",
+		"HY_NOT_CAPTURING":            "CU_STREAM_CAPTURE_STATUS_NONE",
+		"HY_CAPTURING":                "CU_STREAM_CAPTURE_STATUS_ACTIVE",
+		"HY_CAPTURE_INVALIDATED":      "CU_STREAM_CAPTURE_STATUS_INVALIDATED",
+		"HY_CAPTURE_IMPLICIT":         "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
+		"HY_NO_DESTRUCTOR_SYNC":       "CU_USER_OBJECT_NO_DESTRUCTOR_SYNC",
+		"HY_MOVE_REFERENCES":          "CU_GRAPH_USER_OBJECT_MOVE",
 		"HY_HOST_TO_DEVICE":           macaOnly,
 		"HY_DEVICE_TO_HOST":           macaOnly,
 		"HY_DEVICE_TO_DEVICE":         macaOnly,
@@ -254,6 +262,7 @@ func literalClaims(t *testing.T) []string {
 		"reserve":              reserved,
 		"map":                  reserved,
 		"bind_multicast":       reserved,
+		"instantiate":          "0", // none of the options
 	})
 }
 

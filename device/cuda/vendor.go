@@ -22,6 +22,7 @@ func library() dl.Search {
 const (
 	managedMemory     = 83
 	concurrentManaged = 89 // without it, as on WSL, the CPU faults on managed memory while any kernel runs
+	hostPointers      = 91
 	canFlushWrites    = 98
 	hostRegister      = 99
 	virtualMemory     = 102
@@ -41,7 +42,7 @@ func constants() gpu.Constants {
 			driver.CapVMM: {virtualMemory, descriptorHandles}, driver.CapStreamValues: {streamValues64},
 			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast},
 		},
-		RDMAAttribute: rdmaWithVMM, PinnedDMABufAttribute: pinnedDMABuf,
+		RDMAAttribute: rdmaWithVMM, PinnedDMABufAttribute: pinnedDMABuf, HostPointerAttribute: hostPointers,
 		RemoteWrites: gpu.RemoteWrites{OrderingAttribute: writesOrdering, Ordered: 100, FlushAttribute: canFlushWrites, FlushFlag: 1 << 30},
 
 		PinnedFlags:  3, // portable, and mapped for the device
@@ -63,6 +64,8 @@ var symbols = gpu.Prefixed("cu", gpu.Symbols{
 		"device_count":        "DeviceGetCount",
 		"device_uuid":         "DeviceGetUuid_v2",
 		"device_memory":       "DeviceTotalMem_v2",
+		"get_context":         "CtxGetCurrent",
+		"set_context":         "CtxSetCurrent",
 		"retain_context":      "DevicePrimaryCtxRetain",
 		"release_context":     "DevicePrimaryCtxRelease_v2",
 		"memory_info":         "MemGetInfo_v2",
@@ -98,6 +101,19 @@ var symbols = gpu.Prefixed("cu", gpu.Symbols{
 	},
 	driver.CapIPC:        {"open_ipc_64": "IpcOpenMemHandle_v2"},
 	driver.CapPeerAccess: {"enable_peer_context": "CtxEnablePeerAccess"},
+	driver.CapGraphs: {
+		"exchange_capture_mode": "ThreadExchangeStreamCaptureMode",
+		"capture_info":          "StreamGetCaptureInfo_v2",
+		"begin_capture":         "StreamBeginCapture_v2",
+		"end_capture":           "StreamEndCapture",
+		"destroy_graph":         "GraphDestroy",
+		"instantiate":           "GraphInstantiateWithFlags",
+		"launch_graph":          "GraphLaunch",
+		"destroy_executable":    "GraphExecDestroy",
+		"create_user_object":    "UserObjectCreate",
+		"release_user_object":   "UserObjectRelease",
+		"retain_user_object":    "GraphRetainUserObject",
+	},
 	driver.CapKernels: {
 		"load_module":   "ModuleLoadData",
 		"unload_module": "ModuleUnload",

@@ -17,6 +17,7 @@ const (
 	CapPeerAccess    Capability = "peer_access"    // reaching the plain memory of other devices in this process
 	CapKernels       Capability = "kernels"        // loading and launching compiled code
 	CapBatchCopy     Capability = "batch_copy"     // queueing many copies in one call
+	CapGraphs        Capability = "graphs"         // capturing a stream's work, and replaying it
 
 	// CapRemoteWriteFlush says that work behind a WaitValue sees earlier RDMA writes to device
 	// memory, because the device orders them or the wait flushes them.

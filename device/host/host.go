@@ -86,6 +86,8 @@ func (c *cpu) Supports(capability driver.Capability) driver.Support {
 		return driver.Support{Reason: "the CPU is the backend's only device"}
 	case driver.CapKernels:
 		return driver.Support{Reason: "a CPU runs Go; queue a host function"}
+	case driver.CapGraphs:
+		return driver.Support{Reason: "a CPU has no cost of launching to save"}
 	case driver.CapBatchCopy:
 		return driver.Support{Reason: "a CPU has no crossing to save; a batch is queued piece by piece"}
 	default:

@@ -40,15 +40,24 @@ func constants() gpu.Constants {
 			driver.CapRemoteWriteFlush: "MACA's wait has no flush, and no attribute says that remote writes are ordered",
 		},
 		Attributes: map[driver.Capability][]int{},
+		Overrides:  map[string]uintptr{},
 	}
 	numbers := shimSpec.Open()
+	override := func(slots ...string) {
+		for _, slot := range slots {
+			c.Overrides[slot] = numbers.Function(slot)
+		}
+	}
 	for capability, read := range map[driver.Capability]func(*shim.Shim){
 		driver.CapManagedMemory: func(s *shim.Shim) { c.ManagedFlags = s.Number("attach_global") },
 		driver.CapIPC:           func(s *shim.Shim) { c.IPCFlags = s.Number("ipc_lazy_peer_access") },
 		driver.CapStreamValues: func(s *shim.Shim) {
 			c.WaitFlags, c.WriteFlags = s.Number("wait_at_least"), s.Number("write_default")
-			c.Overrides = map[string]uintptr{"wait_value": s.Function("wait_value"), "write_value": s.Function("write_value")}
+			override("wait_value", "write_value")
 			c.Attributes[driver.CapStreamValues] = []int{s.Number("attribute_stream_values")}
+		},
+		driver.CapGraphs: func(*shim.Shim) {
+			override("exchange_capture_mode", "capture_info", "begin_capture", "instantiate", "create_user_object", "retain_user_object")
 		},
 		driver.CapMulticast: func(s *shim.Shim) {
 			c.Attributes[driver.CapMulticast] = []int{s.Number("attribute_multicast")}
@@ -73,6 +82,7 @@ var symbols = gpu.Prefixed("mc", gpu.Symbols{
 		"device_count":        "GetDeviceCount",
 		"device_uuid":         "DeviceGetUuid",
 		"device_memory":       "DeviceTotalMem",
+		"get_device":          "GetDevice",
 		"set_device":          "SetDevice",
 		"clear_error":         "GetLastError",
 		"memory_info":         "MemGetInfo",
@@ -99,6 +109,13 @@ var symbols = gpu.Prefixed("mc", gpu.Symbols{
 	driver.CapStreamValues: {
 		"write_value": "StreamWriteValue64",
 		"wait_value":  "StreamWaitValue64",
+	},
+	driver.CapGraphs: {
+		"end_capture":         "StreamEndCapture",
+		"destroy_graph":       "GraphDestroy",
+		"launch_graph":        "GraphLaunch",
+		"destroy_executable":  "GraphExecDestroy",
+		"release_user_object": "UserObjectRelease",
 	},
 	driver.CapIPC:        {"open_ipc_128": "IpcOpenMemHandle"},
 	driver.CapPeerAccess: {"enable_peer_device": "DeviceEnablePeerAccess"},

@@ -144,6 +144,11 @@ func (s Selection) Find(localRank int) (backend string, index int, err error) {
 		"the device (%s) %s %s among the %d of backend %s; devinfo lists them", DeviceVariable, input.Quote(s.Device), fault, len(infos), backend)
 }
 
+// bareUUID drops what NVIDIA's tools write before that of a GPU or a MIG instance.
+func bareUUID(text string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(text), "gpu-"), "mig-")
+}
+
 // findDevices returns the index of each device that the text may name.
 func findDevices(infos []device.Info, text string) (matches []int) {
 	const firstGroup = 8 // of a UUID; a shorter number is an index, even a wrong one
@@ -154,13 +159,13 @@ func findDevices(infos []device.Info, text string) (matches []int) {
 		return []int{index}
 	}
 	busID, _ := device.ParseBusID(text) // zero if it is none
-	text = strings.ToLower(text)
+	bare := bareUUID(text)
 	for index, info := range infos {
-		uuid := strings.ToLower(info.UUID)
-		if uuid == text || !busID.IsZero() && info.BusID == busID {
+		uuid := bareUUID(info.UUID)
+		if uuid == bare || !busID.IsZero() && info.BusID == busID {
 			return []int{index}
 		}
-		if strings.HasPrefix(uuid, text) || strings.HasPrefix(strings.TrimPrefix(uuid, "gpu-"), text) {
+		if strings.HasPrefix(uuid, bare) {
 			matches = append(matches, index)
 		}
 	}

@@ -41,6 +41,39 @@ EXPORT int halyard_maca_write_value(mcStream_t stream, void *address, uint64_t v
 }
 #endif
 
+// These take and give the numbers of api.h.
+#ifdef WITH_GRAPHS
+static const mcStreamCaptureMode capture_modes[] = {mcStreamCaptureModeGlobal, mcStreamCaptureModeThreadLocal, mcStreamCaptureModeRelaxed};
+
+EXPORT int halyard_maca_exchange_capture_mode(int *mode) {
+	mcStreamCaptureMode theirs = capture_modes[*mode];
+	int code = mcThreadExchangeStreamCaptureMode(&theirs);
+	for (int ours = 0; !code && ours <= HY_CAPTURE_RELAXED; ours++)
+		if (capture_modes[ours] == theirs) *mode = ours;
+	return code;
+}
+
+EXPORT int halyard_maca_capture_info(mcStream_t stream, int *status, unsigned long long *id, mcGraph_t *graph, const mcGraphNode_t **nodes, size_t *count) {
+	mcStreamCaptureStatus theirs = mcStreamCaptureStatusNone;
+	int code = mcStreamGetCaptureInfo_v2(stream, &theirs, id, graph, nodes, count);
+	*status = theirs == mcStreamCaptureStatusNone ? HY_NOT_CAPTURING : theirs == mcStreamCaptureStatusActive ? HY_CAPTURING : HY_CAPTURE_INVALIDATED;
+	return code == mcErrorStreamCaptureImplicit ? (int)HY_CAPTURE_IMPLICIT : code;
+}
+
+EXPORT int halyard_maca_begin_capture(mcStream_t stream, int mode) { return mcStreamBeginCapture(stream, capture_modes[mode]); }
+
+// Of the arguments that these three leave out, each has only one value.
+EXPORT int halyard_maca_instantiate(mcGraphExec_t *executable, mcGraph_t graph) { return mcGraphInstantiate(executable, graph, NULL, NULL, 0); }
+
+EXPORT int halyard_maca_create_user_object(mcUserObject_t *object, void *argument, mcHostFn_t destroy, unsigned references) {
+	return mcUserObjectCreate(object, argument, destroy, references, mcUserObjectNoDestructorSync);
+}
+
+EXPORT int halyard_maca_retain_user_object(mcGraph_t graph, mcUserObject_t object, unsigned references) {
+	return mcGraphRetainUserObject(graph, object, references, mcGraphUserObjectMove);
+}
+#endif
+
 #ifdef WITH_MULTICAST
 NUMBER(attribute_multicast, mcDeviceAttributeMulticastSupported);
 NUMBER(multicast_granularity, MC_MULTICAST_GRANULARITY_RECOMMENDED);

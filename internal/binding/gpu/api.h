@@ -8,7 +8,7 @@
 
 typedef uint64_t hy_address;
 typedef uint64_t hy_physical;
-typedef uintptr_t hy_handle; // a context, stream, event, module or kernel
+typedef uintptr_t hy_handle; // a context, stream, event, module, kernel or graph
 
 typedef struct { int type, id; } hy_location;
 typedef struct { hy_location location; int flags; } hy_access;
@@ -43,12 +43,19 @@ enum {
 // These belong to slots that only one vendor has.
 enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY_SOURCE_IN_STREAM_ORDER = 1 };
 
+// These are CUDA's. Another vendor's shim translates them.
+enum { HY_CAPTURE_RELAXED = 2, HY_NOT_CAPTURING = 0, HY_CAPTURING = 1, HY_CAPTURE_INVALIDATED = 2, HY_CAPTURE_IMPLICIT = 906 };
+enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
+
 // The slots that the binding's C code alone calls: X(slot, parameters, arguments).
 #define HY_INNER_SLOTS(X) \
 	X(get_context, (hy_handle *context), ()) \
 	X(set_context, (hy_handle context), ()) \
+	X(get_device, (int *device), ()) \
 	X(set_device, (int device), ()) \
 	X(clear_error, (void), ()) \
+	X(exchange_capture_mode, (int *mode), ()) \
+	X(capture_info, (hy_handle stream, int *status, uint64_t *id, hy_handle *graph, void *nodes, size_t *count), ()) \
 	X(copy_batch, (hy_address *dsts, hy_address *srcs, size_t *sizes, size_t count, hy_copy_attributes *attributes, size_t *starts, size_t runs, hy_handle stream), ()) \
 	X(copy_batch_indexed, (hy_address *dsts, hy_address *srcs, size_t *sizes, size_t count, hy_copy_attributes *attributes, size_t *starts, size_t runs, size_t *failed, hy_handle stream), ()) \
 	X(launch, (hy_handle kernel, unsigned bx, unsigned by, unsigned bz, unsigned tx, unsigned ty, unsigned tz, unsigned shared, hy_handle stream, void **args, void **extra), ())
@@ -120,6 +127,15 @@ enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY
 	X(open_ipc_64, (hy_address *address, hy_ipc_64 handle, unsigned flags), (address, handle, flags)) \
 	X(open_ipc_128, (hy_address *address, hy_ipc_128 handle, unsigned flags), (address, handle, flags)) \
 	X(close_ipc, (hy_address address), (address)) \
+	X(begin_capture, (hy_handle stream, int mode), (stream, mode)) \
+	X(end_capture, (hy_handle stream, hy_handle *graph), (stream, graph)) \
+	X(destroy_graph, (hy_handle graph), (graph)) \
+	X(instantiate, (hy_handle *executable, hy_handle graph, uint64_t flags), (executable, graph, flags)) \
+	X(launch_graph, (hy_handle executable, hy_handle stream), (executable, stream)) \
+	X(destroy_executable, (hy_handle executable), (executable)) \
+	X(create_user_object, (hy_handle *object, uintptr_t argument, uintptr_t destroy, unsigned references, unsigned flags), (object, argument, destroy, references, flags)) \
+	X(release_user_object, (hy_handle object, unsigned references), (object, references)) \
+	X(retain_user_object, (hy_handle graph, hy_handle object, unsigned references, unsigned flags), (graph, object, references, flags)) \
 	X(load_module, (hy_handle *module, const void *image), (module, image)) \
 	X(unload_module, (hy_handle module), (module)) \
 	X(find_kernel, (hy_handle *kernel, hy_handle module, const char *name), (kernel, module, name)) \

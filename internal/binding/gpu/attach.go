@@ -52,6 +52,9 @@ func find(d driver.Driver, uuid string) (*library, int, error) {
 	return l, index, nil
 }
 
+// Handle returns the vendor's own number for a stream.
+func Handle(s driver.Stream) uintptr { return uintptr(handle(s)) }
+
 // Caller returns what HY_BOUND in calls.h takes.
 func (a Attachment) Caller() uintptr { return uintptr(a.caller) }
 

@@ -13,6 +13,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -188,8 +189,12 @@ func (l *library) describe(index int) error {
 		l.check("device_uuid", C.hy_device_uuid(l.unbound, &uuid, device)),
 		l.check("device_memory", C.hy_device_memory(l.unbound, &memory, device)))
 	id := C.GoBytes(unsafe.Pointer(&uuid), C.sizeof_hy_uuid)
+	kind := "GPU"
+	if strings.Contains(C.GoString(&name[0]), " MIG ") { // the UUID is then the instance's own
+		kind = "MIG"
+	}
 	info := driver.Info{
-		Name: C.GoString(&name[0]), UUID: fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
+		Name: C.GoString(&name[0]), UUID: fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 		Memory: int(memory), DriverVersion: l.version, KernelFormat: l.vendor.KernelFormat, ForeignStreams: true,
 	}
 	info.BusID, _ = driver.ParseBusID(C.GoString(&busID[0])) // a device that is not on PCI has none

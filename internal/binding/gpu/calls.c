@@ -8,20 +8,29 @@ static int is_pageable(const hy_api *api, hy_address host, size_t size) {
 	return !api->host_device_pointer || api->host_device_pointer(&unused, host, 0) || api->host_device_pointer(&unused, host + size - 1, 0);
 }
 
-static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream) {
+// A single copy does this by itself, and a batch does not.
+static void translate(const hy_api *api, hy_address *dsts, hy_address *srcs, const int *kinds, size_t count) {
+	for (size_t i = 0; i < count; i++) {
+		hy_address mapped, *host = kinds[i] == HY_HOST_TO_DEVICE ? &srcs[i] : &dsts[i];
+		if (kinds[i] != HY_DEVICE_TO_DEVICE && !api->host_device_pointer(&mapped, *host, 0)) *host = mapped;
+	}
+}
+
+static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int hazards, hy_handle stream) {
 	hy_copy_attributes in_order = {.source_order = HY_SOURCE_IN_STREAM_ORDER};
 	size_t start = 0, failed;
 	int code = HY_NOT_SUPPORTED;
 	// The batch calls refuse the legacy default stream, which is both 0 and 1.
-	if (stream > 1 && api->copy_batch)
-		code = api->copy_batch(dsts, srcs, sizes, count, &in_order, &start, 1, stream);
-	else if (stream > 1 && api->copy_batch_indexed)
-		code = api->copy_batch_indexed(dsts, srcs, sizes, count, &in_order, &start, 1, &failed, stream);
+	if (stream > 1 && (api->copy_batch || api->copy_batch_indexed)) {
+		if (hazards & HY_UNTRANSLATED) translate(api, dsts, srcs, kinds, count);
+		code = api->copy_batch ? api->copy_batch(dsts, srcs, sizes, count, &in_order, &start, 1, stream)
+							   : api->copy_batch_indexed(dsts, srcs, sizes, count, &in_order, &start, 1, &failed, stream);
+	}
 	if (code != HY_NOT_SUPPORTED) return code;
 
 	// A plain copy may read pageable memory at once, before the stream has written it.
 	int pageable = 0;
-	for (size_t i = 0; from_slices && i < count && !pageable; i++)
+	for (size_t i = 0; (hazards & HY_FROM_SLICES) && i < count && !pageable; i++)
 		pageable = kinds[i] == HY_HOST_TO_DEVICE && is_pageable(api, srcs[i], sizes[i]);
 	code = pageable ? api->synchronize_stream(stream) : 0;
 	for (size_t i = 0; i < count && !code; i++)
@@ -29,8 +38,8 @@ static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_
 	return code;
 }
 
-int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int from_slices, hy_handle stream) {
-	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, from_slices, stream));
+int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int hazards, hy_handle stream) {
+	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, hazards, stream));
 }
 
 int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream) {
@@ -39,6 +48,16 @@ int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handl
 	for (int i = 0; i < HY_MAX_ARGS; i++) args[i] = &plan->args[i];
 	const unsigned *n = plan->shape;
 	HY_BOUND(caller, c->api.launch(kernel, n[0], n[1], n[2], n[3], n[4], n[5], n[6], stream, args, NULL));
+}
+
+static int describe_capture(uintptr_t caller, hy_handle stream, hy_capture *capture) {
+	HY_BOUND(caller, c->api.capture_info(stream, &capture->status, &capture->id, &capture->graph, NULL, NULL));
+}
+
+hy_capture hy_capture_of(uintptr_t caller, hy_handle stream) {
+	hy_capture capture = {0};
+	capture.code = describe_capture(caller, stream, &capture);
+	return capture;
 }
 
 extern void halyardRunHostCall(uintptr_t id);

@@ -44,6 +44,11 @@ func (d *device) mayReadEarly(src driver.Pointer, s driver.Stream) bool {
 	return src.Device == 0 && s != d.syncStream
 }
 
+// mayNeedTranslation reports whether the memory may be registered, with a host address that the device cannot use.
+func (d *device) mayNeedTranslation(p driver.Pointer) bool {
+	return !d.usesHostPointers && address(p) != C.hy_address(p.Device)
+}
+
 func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error {
 	switch {
 	case onCPU(dst, src):
@@ -119,14 +124,17 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 	defer d.batches.Put(b)
 	*b = batch{b.dsts[:0], b.srcs[:0], b.sizes[:0], b.directions[:0]}
 	var byCPU []driver.Piece
-	var fromSlices C.int
+	var hazards C.int
 	for _, p := range pieces {
 		if onCPU(p.Dst, p.Src) {
 			byCPU = append(byCPU, p)
 			continue
 		}
 		if d.mayReadEarly(p.Src, s) {
-			fromSlices = 1
+			hazards |= C.HY_FROM_SLICES
+		}
+		if d.mayNeedTranslation(p.Dst) || d.mayNeedTranslation(p.Src) {
+			hazards |= C.HY_UNTRANSLATED
 		}
 		b.dsts, b.srcs = append(b.dsts, address(p.Dst)), append(b.srcs, address(p.Src))
 		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, direction(p.Dst, p.Src))
@@ -136,7 +144,7 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 			return err
 		}
 	}
-	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), fromSlices, handle(s)))
+	return d.check("a batch of copies", C.hy_copy_batch(d.caller, &b.dsts[0], &b.srcs[0], &b.sizes[0], &b.directions[0], C.size_t(len(b.sizes)), hazards, handle(s)))
 }
 
 // CopyBatchNow waits after a failure too, since some of the pieces may have been queued.

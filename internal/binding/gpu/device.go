@@ -25,11 +25,12 @@ type device struct {
 	// calls may return early, and would wait for the default stream.
 	syncStream driver.Stream
 
-	support      map[driver.Capability]driver.Support
-	rdma         bool // shareable memory is made for RDMA
-	pinnedDMABuf bool
-	pageSize     int
-	flushFlag    int // of every wait for a value; 0 if none is needed or possible
+	support          map[driver.Capability]driver.Support
+	rdma             bool // shareable memory is made for RDMA
+	pinnedDMABuf     bool
+	usesHostPointers bool // of registered memory
+	pageSize         int
+	flushFlag        int // of every wait for a value; 0 if none is needed or possible
 
 	peersMu sync.Mutex
 	peers   map[int]C.hy_handle
@@ -52,6 +53,7 @@ var _ interface {
 	driver.IPC
 	driver.BatchCopier
 	driver.Launcher
+	driver.Capturer
 } = (*device)(nil)
 
 func (l *library) newDevice(index int) *device {

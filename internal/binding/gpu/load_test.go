@@ -44,7 +44,7 @@ func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 			"host_register ipc remote_write_flush stream_values", "the driver refuses it: cuIpcGetMemHandle failed",
 		},
 		"MACA":         {"maca", "", "kernels remote_write_flush", "no MACA kernels"},
-		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "ipc kernels managed_memory multicast remote_write_flush stream_values", "run make maca-shim"},
+		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "graphs ipc kernels managed_memory multicast remote_write_flush stream_values", "run make maca-shim"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !testutil.Apart(t, strings.Fields(c.settings)...) {

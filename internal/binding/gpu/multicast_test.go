@@ -179,10 +179,27 @@ func TestTheFirstMulticastWriteReachesEveryRank(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				err = errors.Join(dev.Fill(m.Multicast().Slice(rank, 1), 1), m.Barrier(t.Context(), nil))
+				err = errors.Join(dev.Copy(m.Multicast().Slice(rank, 1), device.SpanOf([]byte{1})), m.Barrier(t.Context(), nil))
 				assert.Equal(t, slices.Repeat([]byte{1}, 4), testutil.Read(t, dev, m.Local()))
 				return errors.Join(err, m.Close())
 			})
 		}
+	})
+}
+
+func TestFillsAndValuesAreRefusedOnAMulticastSpan(t *testing.T) {
+	forVendors(t, func(t *testing.T, r *rig) {
+		groups := testutil.Groups(t, 2)
+		memories := make([]*symmem.Memory, 2)
+		devices := []*device.Device{r.open(0), r.open(1)}
+		testutil.All(t, 2, func(rank int) (err error) {
+			memories[rank], err = symmem.Alloc(t.Context(), groups[rank], devices[rank], 8, symmem.Options{Multicast: symmem.MulticastRequired})
+			return err
+		})
+		stream, span := testutil.Made(devices[0].NewStream())(t), memories[0].Multicast()
+		for _, err := range []error{devices[0].Fill(span, 1), stream.Fill(span, 1), stream.WriteValue(span, 1)} {
+			assert.ErrorIs(t, err, errs.ErrNotSupported)
+		}
+		require.NoError(t, errors.Join(stream.Wait(t.Context()), memories[0].Close(), memories[1].Close()))
 	})
 }

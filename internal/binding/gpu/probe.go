@@ -28,6 +28,7 @@ func (d *device) probe() error {
 	d.support = map[driver.Capability]driver.Support{}
 	d.pageSize = os.Getpagesize()
 	d.rdma, d.pinnedDMABuf = d.has(d.RDMAAttribute), d.has(d.PinnedDMABufAttribute)
+	d.usesHostPointers = d.has(d.HostPointerAttribute)
 	for _, p := range []struct {
 		capability driver.Capability
 		try        func(*lifetime.Handle) error
@@ -43,6 +44,7 @@ func (d *device) probe() error {
 		{driver.CapPeerAccess, nil},
 		{driver.CapKernels, nil},
 		{driver.CapBatchCopy, nil},
+		{driver.CapGraphs, nil},
 	} {
 		reason := d.whyOff(p.capability)
 		if reason == "" && p.try != nil {

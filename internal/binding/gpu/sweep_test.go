@@ -135,7 +135,7 @@ func (s *sweeper) use(ctx context.Context, memory *symmem.Memory) error {
 	}
 	var err error
 	for target := range maps.Values(targets) {
-		err = errors.Join(err, s.dev.Fill(target.Slice(memory.Rank(), 1), byte('a'+memory.Rank())))
+		err = errors.Join(err, s.dev.Copy(target.Slice(memory.Rank(), 1), device.SpanOf([]byte{byte('a' + memory.Rank())})))
 	}
 	got := make([]byte, memory.Size())
 	if err := errors.Join(err, memory.Barrier(ctx, nil), s.dev.Copy(device.SpanOf(got), memory.Local().Slice(0, len(got)))); err != nil || string(got) == "abcd" {

@@ -36,8 +36,6 @@ var commonStems = Symbols{
 		"device_name":        "DeviceGetName",
 		"device_bus_id":      "DeviceGetPCIBusId",
 		"attribute":          "DeviceGetAttribute",
-		"get_context":        "CtxGetCurrent",
-		"set_context":        "CtxSetCurrent",
 		"synchronize_stream": "StreamSynchronize",
 		"host_function":      "LaunchHostFunc",
 		"record_event":       "EventRecord",

@@ -67,7 +67,13 @@ func TestTheThreadsContextIsLeftAsItWas(t *testing.T) {
 			require.NoError(t, dev.Fill(r.alloc(dev, device.DeviceMemory, 8), 1))
 			r.FailAt(outOfMemory, 0)
 			require.Error(t, testutil.Failure(dev.Alloc(device.DeviceMemory, 8)))
-			assert.Equal(t, before, r.CurrentContext())
+			if current < 0 && r.backend == "maca" { // whose threads are on the first device until told otherwise
+				after := r.CurrentContext()
+				r.SetCurrent(0)
+				assert.Equal(t, r.CurrentContext(), after)
+			} else {
+				assert.Equal(t, before, r.CurrentContext())
+			}
 		}
 	})
 }

@@ -44,7 +44,9 @@ type Constants struct {
 	// These attributes tell of RDMA on shareable memory and of DMA-bufs of pinned
 	// memory. 0 means that the vendor has no such thing.
 	RDMAAttribute, PinnedDMABufAttribute int
-	RemoteWrites                         RemoteWrites
+	// HostPointerAttribute tells whether the device can use the host's address of registered memory.
+	HostPointerAttribute int
+	RemoteWrites         RemoteWrites
 	// Overrides fills slots with functions from elsewhere.
 	Overrides map[string]uintptr
 

@@ -18,31 +18,19 @@ import (
 func (p *planner) widens(call *driver.Call) bool { return average.OfIntegers(call) && p.ranks > 1 }
 
 // averageWide queues a whole integer average. The event keeps other streams out of the stage meanwhile.
-func (c *comm) averageWide(ctx context.Context, call *driver.Call, target C.hy_handle) error {
-	gpu, stream := c.cc.gpu, devicedriver.Stream(target)
-	if target == 0 {
-		stream = devicedriver.DefaultStream
-	}
-	queue := c.nextQueue(target)
-	if queue.follow != 0 {
-		if err := gpu.WaitEvent(stream, devicedriver.Event(queue.follow)); err != nil {
-			return err
-		}
-	}
-	if queue.before != 0 {
-		if err := gpu.RecordEvent(devicedriver.Event(queue.before), stream); err != nil {
-			return err
-		}
+func (c *comm) averageWide(ctx context.Context, call *driver.Call, stream devicedriver.Stream) error {
+	if err := c.openQueue(stream); err != nil {
+		return err
 	}
 	for piece := range average.Pieces(c.planner.stage, *call, c.planner.rank, 0, call.Send.Len()/call.Type.Size()) {
-		if err := c.averagePiece(ctx, piece, stream, target); err != nil {
+		if err := c.averagePiece(ctx, piece, stream); err != nil {
 			return err
 		}
 	}
-	return gpu.RecordEvent(c.event, stream)
+	return c.cc.gpu.RecordEvent(c.event, stream)
 }
 
-func (c *comm) averagePiece(ctx context.Context, p average.Piece, stream devicedriver.Stream, target C.hy_handle) error {
+func (c *comm) averagePiece(ctx context.Context, p average.Piece, stream devicedriver.Stream) error {
 	gpu, ranks := c.cc.gpu, c.planner.ranks
 	if err := gpu.Copy(pointerTo(p.Staged), pointerTo(p.Input), p.Input.Len(), stream); err != nil {
 		return err
@@ -52,7 +40,7 @@ func (c *comm) averagePiece(ctx context.Context, p average.Piece, stream deviced
 	}
 	sums := C.hy_address(p.Sum.Send.UnsafeAddress())
 	step := C.hy_step{kind: C.HY_ALL_REDUCE, datatype: C.int(p.Sum.Type), op: C.int(p.Sum.Op), send: sums, recv: sums, count: C.size_t(p.Sum.Count)}
-	if err := c.launch(ctx, []C.hy_step{step}, target); err != nil || p.Output.Len() == 0 {
+	if err := c.launch(ctx, []C.hy_step{step}, stream); err != nil || p.Output.Len() == 0 {
 		return err
 	}
 	if err := gpu.HostFunc(stream, func() { p.Narrow(ranks) }); err != nil {

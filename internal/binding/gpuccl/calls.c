@@ -63,10 +63,10 @@ static int leave_driver(hy_call_context *cc, const char *slot, int code) {
 
 #define BOUND(call) \
 	const hy_caller *c = (const hy_caller *)cc->caller; \
-	hy_handle before = 0; \
+	hy_thread_state before; \
 	if (!c) return call; \
 	int failed = record_driver_error(cc, "set_context", hy_enter(c, &before)); \
-	return failed ? failed : hy_leave(c, before, call)
+	return hy_leave(c, &before, failed ? failed : (call))
 
 #define X(slot, parameters, arguments) \
 	int hy_ccl_##slot(hy_call_context *cc, HY_CCL_LIST parameters) { \

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -40,7 +41,9 @@ type comm struct {
 	thread *thread
 
 	progress progress
-	windowed sync.Map // the allocation of each open window, by its registration
+	// hasCaptured says that graphs may hold its kernels. The library's end then waits until those are destroyed.
+	hasCaptured atomic.Bool
+	windowed    sync.Map // the allocation of each open window, by its registration
 
 	// turn is held from the start of a call until the library has left "in progress".
 	// It guards the fields below.
@@ -50,7 +53,7 @@ type comm struct {
 	previous  devicedriver.Event // does so if a call has failed before it could record event
 	upcoming  marks
 	ownEvent  devicedriver.Event // follows blocking calls
-	stream    C.hy_handle
+	stream    devicedriver.Stream
 	ownStream devicedriver.Stream // for calls that are given none
 	planner   planner
 	held      holds
@@ -61,6 +64,7 @@ type comm struct {
 var _ interface {
 	driver.Comm
 	driver.Tracker
+	driver.Capturer
 	driver.Allocator
 	driver.Registrar
 	driver.WindowRegistrar

@@ -45,11 +45,15 @@ func (b *binding) Probe() (driver.Library, error) {
 	return driver.Library{Path: l.path, Version: versionText(l.version), Capabilities: maps.Clone(l.support), SpansMachines: true}, nil
 }
 
-func (b *binding) Limits(dev *device.Device) (map[device.Capability]string, error) {
-	if b.vendor.Limits == nil {
-		return map[device.Capability]string{}, nil
+func (b *binding) Limits(dev *device.Device) (off map[device.Capability]string, err error) {
+	off = map[device.Capability]string{}
+	if b.vendor.Limits != nil {
+		off, err = b.vendor.Limits(func(number int) (int, error) { return gpu.Attribute(b.vendor.Devices, dev.Info().UUID, number) })
 	}
-	return b.vendor.Limits(func(number int) (int, error) { return gpu.Attribute(b.vendor.Devices, dev.Info().UUID, number) })
+	if graphs := dev.Supports(device.CapGraphs); err == nil && !graphs.Supported {
+		off[driver.CapGraphs] = "the device has none: " + graphs.Reason
+	}
+	return off, err
 }
 
 func (b *binding) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {

@@ -30,8 +30,8 @@ func TestMain(m *testing.M) {
 	}
 	testutil.Main(m, testutil.Programs{
 		"probe": probe, "features": asRank(tryFeatures), "outlive": asRank(outlive), "abandon": asRank(abandon),
-		"leave": asRank(leave),
-		"cost":  asRank(measureCost), "sweep": asRank(sweep),
+		"leave": asRank(leave), "replay": asRank(replaySteps), "replay-until-failure": asRank(replayUntilFailure),
+		"cost": asRank(measureCost), "sweep": asRank(sweep),
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health"
@@ -217,9 +216,8 @@ func (c *comm) awaitKernels() {
 	passed := func() (bool, error) { return gpu.QueryEvent(c.event) }
 	pollUntilDone(func() (bool, error) { return gpu.QueryEvent(c.previous) })
 	pollUntilDone(passed)
-	if len(c.held.spans) > 0 { // a failed call recorded no event after the work that it queued
-		stream := devicedriver.Stream(c.target(c.held.stream))
-		pollUntilDone(func() (bool, error) { err := gpu.RecordEvent(c.event, stream); return err == nil, err })
+	if c.held.mayRun {
+		pollUntilDone(func() (bool, error) { return gpu.RecordOutsideCapture(c.event, c.target(c.held.stream)) })
 		pollUntilDone(passed)
 	}
 }

@@ -134,8 +134,8 @@ func (p *progress) destroy(attachment gpu.Attachment) (err error) {
 }
 
 // nextQueue says where a call's next work goes, and with which events around it.
-func (c *comm) nextQueue(target C.hy_handle) C.hy_queue {
-	queue := C.hy_queue{stream: target}
+func (c *comm) nextQueue(target devicedriver.Stream) C.hy_queue {
+	queue := C.hy_queue{stream: C.hy_handle(gpu.Handle(target))}
 	if c.stream != target { // calls run in order, on whichever streams
 		c.stream, queue.follow = target, C.hy_handle(c.event)
 	}
@@ -145,6 +145,20 @@ func (c *comm) nextQueue(target C.hy_handle) C.hy_queue {
 	}
 	queue.event = C.hy_handle(c.event)
 	return queue
+}
+
+// openQueue queues what goes before work that does not pass through the library's call.
+func (c *comm) openQueue(target devicedriver.Stream) error {
+	queue := c.nextQueue(target)
+	if queue.follow != 0 {
+		if err := c.cc.gpu.WaitEvent(target, devicedriver.Event(queue.follow)); err != nil {
+			return err
+		}
+	}
+	if queue.before == 0 {
+		return nil
+	}
+	return c.cc.gpu.RecordEvent(devicedriver.Event(queue.before), target)
 }
 
 // marks are the events that a call is yet to record. A blocking call has none before it.

@@ -89,6 +89,7 @@ func (c *comm) newRegistration(ctx context.Context, noun string, span device.Spa
 	if err := c.held.add(&span); err != nil {
 		return nil, err
 	}
+	c.held.mayRun = true
 	err := c.call(ctx, C.hy_queue{}, func(cc *C.hy_call_context) C.int { cc.registered = 0; return register(cc) })
 	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
 		err = c.awaitLibrary(ctx, C.hy_queue{})

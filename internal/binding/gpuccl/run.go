@@ -10,6 +10,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 )
 
@@ -17,6 +18,11 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	if err := c.checkReductions(calls); err != nil {
 		return err
 	}
+	return c.inTurn(ctx, calls, stream, func() error { return c.run(ctx, calls, stream) })
+}
+
+// inTurn holds what the calls use while issue hands them to the library.
+func (c *comm) inTurn(ctx context.Context, calls []driver.Call, stream *device.Stream, issue func() error) error {
 	if err := c.takeTurn(ctx); err != nil {
 		return c.fail(ctx, err)
 	}
@@ -27,7 +33,7 @@ func (c *comm) Run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	if err := c.held.take(calls, stream); err != nil {
 		return err
 	}
-	if err := c.run(ctx, calls, stream); err != nil {
+	if err := issue(); err != nil {
 		return c.fail(ctx, err) // the monitor releases the holds
 	}
 	c.held.release()
@@ -56,6 +62,7 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	if err != nil {
 		return err
 	}
+	c.held.mayRun = true
 	var pair *eventPair
 	c.upcoming = marks{after: c.ownEvent}
 	if stream != nil {
@@ -91,7 +98,7 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 	return nil
 }
 
-func (c *comm) launch(ctx context.Context, steps []C.hy_step, target C.hy_handle) error {
+func (c *comm) launch(ctx context.Context, steps []C.hy_step, target devicedriver.Stream) error {
 	c.next = launch{steps, c.nextQueue(target)}
 	return c.call(ctx, c.next.queue, c.issue)
 }
@@ -106,11 +113,11 @@ func (l *launch) issue(cc *C.hy_call_context) C.int {
 	return C.hy_ccl_run(cc, &l.steps[0], C.size_t(len(l.steps)), l.queue)
 }
 
-func (c *comm) target(stream *device.Stream) C.hy_handle {
+func (c *comm) target(stream *device.Stream) devicedriver.Stream {
 	if stream == nil {
-		return C.hy_handle(c.ownStream)
+		return c.ownStream
 	}
-	return C.hy_handle(stream.UnsafeHandle())
+	return stream.DriverStream()
 }
 
 // holds keeps what a call uses in place. After a failure the library may still queue
@@ -118,6 +125,7 @@ func (c *comm) target(stream *device.Stream) C.hy_handle {
 type holds struct {
 	spans  []device.Span
 	stream *device.Stream
+	mayRun bool // the call may have queued work, and no event after it
 }
 
 func (h *holds) take(calls []driver.Call, stream *device.Stream) error {
@@ -154,5 +162,5 @@ func (h *holds) release() {
 		h.stream.Release()
 	}
 	clear(h.spans)
-	h.spans, h.stream = h.spans[:0], nil
+	*h = holds{spans: h.spans[:0]}
 }

@@ -100,7 +100,7 @@ func (c *comm) openCallContext() (err error) {
 		return err
 	}
 	steps.Defer(func() error { return gpu.DestroyStream(c.ownStream) })
-	c.stream = C.hy_handle(c.ownStream)
+	c.stream = c.ownStream
 	c.ownEvent, err = gpu.NewEvent(false)
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ func TestEveryFaultInACommunicatorsLifeEndsWell(t *testing.T) {
 			for _, p := range ranks[1:] {
 				assert.Equal(t, summary, p.Finish(0))
 			}
-			assert.Regexp(t, `^set-up \d\d+, allocation \d\d+, registration \d+, window \d\d+, collective \d\d+, teardown \d\d+$`, summary)
+			assert.Regexp(t, `^set-up \d\d+, allocation \d\d+, registration \d+, window \d\d+, collective \d\d+, capture \d\d+, replay \d\d+, teardown \d\d+$`, summary)
 			t.Log(summary)
 		})
 	}
@@ -44,6 +44,8 @@ type sweeper struct {
 	goroutines int // at the start
 	comm       *ccl.Comm
 	memory     *device.Buffer
+	stream     *device.Stream
+	graph      *device.Graph
 	open       []interface{ Close() error } // in the order of their making
 }
 
@@ -60,6 +62,8 @@ var phases = []phase{
 	{"registration", (*sweeper).register, (*sweeper).localFailure},
 	{"window", (*sweeper).registerWindow, (*sweeper).sameResult},
 	{"collective", (*sweeper).exchange, (*sweeper).abortedOrRight},
+	{"capture", (*sweeper).captureSum, (*sweeper).localFailure},
+	{"replay", (*sweeper).replaySum, (*sweeper).abortedOrHarmless},
 	{"teardown", (*sweeper).closeAll, (*sweeper).localFailure},
 }
 
@@ -226,6 +230,14 @@ func (s *sweeper) localFailure(_ context.Context, outcome error, victim int, cal
 func (s *sweeper) abortedOrRight(ctx context.Context, outcome error, victim int, call string) error {
 	if err := s.comm.Err(); !names(err, call) {
 		return errors.Join(errors.New("the communicator was not aborted for it"), err)
+	}
+	return s.localFailure(ctx, outcome, victim, call)
+}
+
+// abortedOrHarmless also allows for a query of progress, whose failure only has it made again.
+func (s *sweeper) abortedOrHarmless(ctx context.Context, outcome error, victim int, call string) error {
+	if outcome == nil && strings.HasSuffix(call, "EventQuery") {
+		return nil
 	}
 	return s.localFailure(ctx, outcome, victim, call)
 }

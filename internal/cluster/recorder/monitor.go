@@ -83,6 +83,7 @@ func (r *Recorder) check() {
 		m.waited += step
 	}
 	r.checkLosses(step)
+	r.checkUnseen(step)
 	switch {
 	case r.config.Watchdog > 0 && m.waited >= r.config.Watchdog:
 		m.examining.Try(func() { r.expire(oldest) })

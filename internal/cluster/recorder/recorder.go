@@ -64,6 +64,7 @@ type Recorder struct {
 	tracker  tracker
 	monitor  monitor
 	examiner examiner
+	unseen   unseen
 	// givenUp is set while the last wait on a stream has ended before the call that it awaited.
 	givenUp  atomic.Pointer[givenUp]
 	final    atomic.Pointer[[]Total]
@@ -217,8 +218,8 @@ func (r *Recorder) isRefusal(err error) bool {
 	return false
 }
 
-// Queue logs the calls, compares them with other ranks', and has the library queue them on the stream.
-func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span) error {
+// Queue logs the calls, compares them with other ranks', and has run queue them on the stream.
+func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span, run func() error) error {
 	if err := r.takeTurn(ctx); err != nil {
 		return err
 	}
@@ -228,7 +229,7 @@ func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, st
 		if err := r.match(ctx, t); err != nil {
 			return err
 		}
-		err := r.comm.Run(ctx, calls, stream)
+		err := run()
 		if err == nil {
 			r.tracker.add(r, group{t.first, t.last, t.head})
 		} else if r.isRefusal(err) {

@@ -23,6 +23,7 @@ type device struct {
 	ipc       driver.IPC
 	batcher   driver.BatchCopier
 	launcher  driver.Launcher
+	capturer  driver.Capturer
 	missing   []driver.Capability // whose part the inner device lacks
 	index     int
 }
@@ -43,6 +44,7 @@ func (d *Driver) Open(index int) (driver.Device, error) {
 	w.ipc = part[driver.IPC](w, driver.CapIPC)
 	w.batcher = part[driver.BatchCopier](w, driver.CapBatchCopy)
 	w.launcher = part[driver.Launcher](w, driver.CapKernels)
+	w.capturer = part[driver.Capturer](w, driver.CapGraphs)
 	return w, d.count(w.resource("device", 0, 0), nil)
 }
 
