@@ -1,8 +1,10 @@
-//go:build cgo && cuda
+//go:build cgo && cuda && maca
 
 package main
 
 import (
+	"errors"
+	"log"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,18 +13,79 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/device/maca"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
+
+func TestMain(m *testing.M) {
+	if err := sim.Install(); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
+func forBackends(t *testing.T, test func(t *testing.T, backend string, simulator *sim.Simulator)) {
+	for _, backend := range []string{cuda.Name, maca.Name} {
+		t.Run(backend, func(t *testing.T) { test(t, backend, sim.WatchBackend(t, backend)) })
+	}
+}
+
+func TestTheBaselineMakesTheBindingsCalls(t *testing.T) {
+	forBackends(t, func(t *testing.T, backend string, simulator *sim.Simulator) {
+		c := testutil.Made(compareWithDriver(t.Context(), backend, false))(t)
+		c.rounds, c.callsPerRound = 1, 1
+		require.Len(t, c.rows, 6)
+		for _, r := range c.rows {
+			var ours, theirs []string
+			traced := func(call func() error, calls *[]string) func() error {
+				return func() error {
+					simulator.Trace()
+					defer func() { *calls = simulator.Calls() }()
+					return call()
+				}
+			}
+			r.halyard, r.byHand = traced(r.halyard, &ours), traced(r.byHand, &theirs)
+			_, _, err := c.measure(t.Context(), r)
+			require.NoError(t, err)
+			assert.NotEmpty(t, theirs, r.name)
+			assert.Equal(t, ours, theirs, r.name)
+			t.Log(r.name, ours)
+		}
+	})
+}
+
+func TestBothAllReducesDeliver(t *testing.T) {
+	forBackends(t, func(t *testing.T, backend string, _ *sim.Simulator) {
+		library, err := libraryFor(backend)
+		require.NoError(t, err)
+		c := testutil.Made(compareWithLibrary(t.Context(), library))(t)
+		require.Len(t, c.rows, 2)
+		for i, call := range []func() error{c.rows[0].halyard, c.rows[1].halyard, c.rows[0].byHand} {
+			want, got := []float32{float32(i), 7}, make([]float32, 2)
+			require.NoError(t, errors.Join(c.device.Copy(c.src, device.SpanOf(want)), call(), c.own.drain(t.Context())))
+			require.NoError(t, c.device.Copy(device.SpanOf(got), c.dst))
+			assert.Equal(t, want, got)
+		}
+	})
+}
 
 // A process loads one CUDA driver, so all that needs the empty one shares a test.
 func TestOnTheEmptyDriver(t *testing.T) {
-	c := testutil.Made(newContest(t.Context(), cuda.Name, true))(t)
-	c.callsPerRound = 1000
+	if !testutil.Apart(t) {
+		return
+	}
+	c := testutil.Made(compareWithDriver(t.Context(), cuda.Name, true))(t)
+	c.rounds, c.callsPerRound = 9, 1000
+	require.Len(t, c.rows, 6)
 
-	for _, op := range operations {
-		t.Run(op.name+" is one crossing and no allocation", func(t *testing.T) {
-			ours, _, err := c.measure(t.Context(), op, 9)
+	for _, r := range c.rows {
+		t.Run(r.name+" has no needless crossing and no allocation", func(t *testing.T) {
+			ours, _, err := c.measure(t.Context(), r)
 			require.NoError(t, err)
+			if r.name == sharedCopy {
+				ours.crossings-- // to ask for the capture
+			}
 			assert.Zero(t, ours.crossings-1)
 			assert.Zero(t, ours.allocations)
 		})
@@ -30,10 +93,9 @@ func TestOnTheEmptyDriver(t *testing.T) {
 
 	t.Run("more crossings and allocations are counted", func(t *testing.T) {
 		var kept []byte
-		wasteful := operation{of: func(by calls) func() error {
-			return func() error { kept = make([]byte, 64); _ = by.copy(); return by.copy() }
-		}}
-		ours, _, err := c.measure(t.Context(), wasteful, 9)
+		wasteful := c.rows[0]
+		wasteful.halyard = func() error { kept = make([]byte, 64); _ = c.own.halyard.copy(); return c.own.halyard.copy() }
+		ours, _, err := c.measure(t.Context(), wasteful)
 		require.NoError(t, err)
 		assert.Zero(t, ours.crossings-2)
 		assert.Zero(t, ours.allocations-1)

@@ -16,6 +16,8 @@ import (
 	"github.com/halyard/halyard/internal/binding/dl"
 )
 
+const cudaLibraryVariable = "HALYARD_CUDA_LIBRARY"
+
 //go:embed empty/empty.c
 var emptySource string
 

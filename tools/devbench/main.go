@@ -13,6 +13,6 @@ func main() { cmdline.Main(newCommand()) }
 
 func newCommand() *cobra.Command {
 	command := &cobra.Command{Use: "devbench", Short: "Measure the device layer on a backend's first device"}
-	command.AddCommand(newOverheadCommand(), newCopyCommand())
+	command.AddCommand(newOverheadCommand(), newCollectiveCommand(), newCopyCommand())
 	return command
 }

@@ -1,5 +1,5 @@
 // A CUDA driver with one device, whose every call returns at once. What a call to it
-// costs is the caller's own cost. It has only the symbols that the backend requires.
+// costs is the caller's own cost. It has only the symbols that the backend requires, and those of graphs.
 #include <stdint.h>
 #include <stdio.h>
 
@@ -10,6 +10,10 @@ int cuDeviceGetName(char *name, int room) { return snprintf(name, room, "an empt
 
 // No thread ever has a current context, so every call binds and restores.
 int cuCtxGetCurrent(uintptr_t *context) { return *context = 0, 0; }
+
+// Every thread is in the global mode, so every call also exchanges that and puts it back.
+int cuThreadExchangeStreamCaptureMode(int *mode) { return *mode = 0, 0; }
+int cuStreamGetCaptureInfo_v2(uintptr_t stream, int *status) { return *status = 0, 0; }
 
 #define GIVES(function, type, value) int function(type *result) { return *result = value, 0; }
 GIVES(cuDriverGetVersion, int, 13000)
@@ -24,6 +28,8 @@ GIVES(cuDevicePrimaryCtxRetain, uintptr_t, fresh())
 GIVES(cuMemAlloc_v2, uintptr_t, fresh())
 GIVES(cuStreamCreate, uintptr_t, fresh())
 GIVES(cuEventCreate, uintptr_t, fresh())
+GIVES(cuGraphInstantiateWithFlags, uintptr_t, fresh())
+int cuStreamEndCapture(uintptr_t stream, uintptr_t *graph) { return *graph = fresh(), 0; }
 
 #define SUCCEEDS(function) int function() { return 0; }
 SUCCEEDS(cuInit)
@@ -49,3 +55,10 @@ SUCCEEDS(cuLaunchHostFunc)
 SUCCEEDS(cuEventDestroy_v2)
 SUCCEEDS(cuEventRecord)
 SUCCEEDS(cuEventElapsedTime)
+SUCCEEDS(cuStreamBeginCapture_v2)
+SUCCEEDS(cuGraphLaunch)
+SUCCEEDS(cuGraphDestroy)
+SUCCEEDS(cuGraphExecDestroy)
+SUCCEEDS(cuUserObjectCreate)
+SUCCEEDS(cuUserObjectRelease)
+SUCCEEDS(cuGraphRetainUserObject)

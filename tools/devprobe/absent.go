@@ -1,0 +1,15 @@
+//go:build !cgo || !cuda
+
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/halyard/halyard/internal/cli/cmdline"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, "devprobe: this build has no CUDA backend; build it with CGO_ENABLED=1 and -tags cuda")
+	os.Exit(cmdline.Failed)
+}
