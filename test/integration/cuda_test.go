@@ -8,12 +8,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/conformance"
 )
 
 const repository = "../.."
@@ -147,7 +151,7 @@ func TestTheMACAShim(t *testing.T) {
 // runKit returns the one report of a kit that has no Go, compiler or make to call on.
 func runKit(t *testing.T, kit string, env ...string) (report string, status int) {
 	tools, out := t.TempDir(), t.TempDir()
-	for _, name := range []string{"sh", "cat", "date", "dirname", "env", "grep", "mkdir", "sed", "sort", "tee", "timeout", "uname"} {
+	for _, name := range []string{"sh", "cat", "date", "dirname", "env", "grep", "mkdir", "mktemp", "paste", "rm", "sed", "sort", "tee", "timeout", "uname"} {
 		path, err := exec.LookPath(name)
 		require.NoError(t, err)
 		require.NoError(t, os.Symlink(path, filepath.Join(tools, name)))
@@ -161,6 +165,22 @@ func runKit(t *testing.T, kit string, env ...string) (report string, status int)
 	return string(text), status
 }
 
+// otherThan returns a pattern for every text that is none of the names, nor the start of one.
+func otherThan(names []string) string {
+	next := map[string]string{}
+	for _, name := range names {
+		for i := range name {
+			next[name[:i]] += `\x{` + strconv.FormatInt(int64(name[i]), 16) + `}`
+		}
+		next[name] += `\n`
+	}
+	var ways []string
+	for start, letters := range next {
+		ways = append(ways, "^"+regexp.QuoteMeta(start)+"[^"+letters+"]")
+	}
+	return strings.Join(ways, "|")
+}
+
 func TestTheHardwareKit(t *testing.T) {
 	parent := t.TempDir()
 	kit := filepath.Join(parent, "hardware-kit")
@@ -168,24 +188,35 @@ func TestTheHardwareKit(t *testing.T) {
 	simulators, err := filepath.Abs(repository + "/build/sim")
 	require.NoError(t, err)
 	simulated := "LD_LIBRARY_PATH=" + simulators
+	replace := func(program, script string) {
+		require.NoError(t, os.WriteFile(filepath.Join(kit, "bin", program), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
+	}
 
+	t.Run("knows every case", func(t *testing.T) {
+		names := strings.Fields(mustRun(t, nil, "cat", filepath.Join(kit, "cases")))
+		assert.ErrorContains(t, conformance.Options{Pattern: otherThan(names)}.Validate(), "no case matches")
+		assert.NoError(t, conformance.Options{Pattern: otherThan(names[1:])}.Validate(), "a missing name is noticed")
+	})
 	for devices, multicast := range map[string]string{"8": "pass", "1": "skip"} {
 		t.Run("passes on the simulators with "+devices, func(t *testing.T) {
 			report, status := runKit(t, kit, simulated, "HALYARD_SIM_DEVICES="+devices)
 			require.Zero(t, status, report)
 			for _, backend := range []string{"cuda", "maca"} {
-				for _, step := range []string{"devinfo check", "devbench copy", "devbench overhead"} {
+				for _, step := range []string{"devinfo check", "devbench copy", "devbench overhead", "devbench collective"} {
 					assert.Contains(t, report, "PASS "+step+" --backend "+backend)
 				}
 			}
 			assert.Regexp(t, `(?s)\n== devinfo topo\n.*\nGPU0 +X .*\nPASS devinfo topo\n`, report)
-			assert.Equal(t, 4, strings.Count(report, "SIMULATED"), "every benchmark is marked")
+			assert.Equal(t, 6, strings.Count(report, "SIMULATED"), "every benchmark is marked")
 			assert.Regexp(t, `(?m)^pass +kernel/flat-sum`, report)
 			assert.Equal(t, 2, strings.Count(report, "\npass  ccl/window "), "each backend's collectives are tested")
 			assert.Regexp(t, `(?m)^`+multicast+` +multicast/write`, report)
+			assert.Regexp(t, `(?s)== summary.*\nPASS devprobe\nANSWERS \d+ as on the simulator`, report)
+			assert.NotRegexp(t, `GPU-[0-9a-f]{8}`, report)
 		})
 	}
-	oneGPU := append([]string{"HALYARD_SIM_DEVICES=1", "LD_LIBRARY_PATH=" + linkSimulators(t, t.TempDir(), "libcuda.so.1")}, noEnvironment...)
+	replace("devprobe", "") // it has been seen to work, and takes seconds
+	oneGPU := append([]string{"HALYARD_SIM_DEVICES=1", "CASES=^ccl/(library|all_reduce)", "LD_LIBRARY_PATH=" + linkSimulators(t, t.TempDir(), "libcuda.so.1")}, noEnvironment...)
 	t.Run("finds NCCL in a Python environment", func(t *testing.T) {
 		python := t.TempDir()
 		linkSimulators(t, filepath.Join(python, "lib/python3.12/site-packages/nvidia/nccl/lib"), "libnccl.so.2")
@@ -201,6 +232,7 @@ func TestTheHardwareKit(t *testing.T) {
 		report, status := runKit(t, kit, slices.Concat(oneGPU, []string{"PYTHON=" + python})...)
 		require.Zero(t, status, report)
 		assert.Regexp(t, `(?s)== summary.*\nSKIP collectives: nccl cannot be used`, report)
+		assert.Regexp(t, `(?s)== summary.*\nSKIP devbench collective --backend cuda: .*libnccl.so.2 was not found`, report)
 		assert.Regexp(t, `(?s)== summary.*\nSKIP pytorch: PyTorch \S+ sees no GPU\n`, report)
 	})
 	t.Run("checks PyTorch with CPU ranks", func(t *testing.T) {
@@ -220,10 +252,36 @@ func TestTheHardwareKit(t *testing.T) {
 		mustRun(t, nil, "make", "-C", filepath.Join(kit, "src/device/maca/shim"), "INCLUDE="+standInSDK(t)+"/include", "OUT="+t.TempDir())
 	})
 	t.Run("goes on after a failing step", func(t *testing.T) {
-		require.NoError(t, os.WriteFile(filepath.Join(kit, "bin/devbench"), []byte("#!/bin/sh\nexit 3\n"), 0o755))
-		report, status := runKit(t, kit, simulated, "HALYARD_SIM_DEVICES=1", "MACA_VISIBLE_DEVICES=")
+		replace("devbench", "exit 3")
+		report, status := runKit(t, kit, simulated, "HALYARD_SIM_DEVICES=1", "MACA_VISIBLE_DEVICES=", "CASES=^copy/fill")
 		assert.Equal(t, 1, status)
 		assert.Regexp(t, `(?s)== summary.*FAIL devbench copy --backend cuda: exit status 3.*PASS devinfo check`, report)
+	})
+	t.Run("goes on with the cases after one that was cut short, and lists those that were not run", func(t *testing.T) {
+		replace("devbench", "")
+		replace("devinfo", `case "$*" in
+			'') echo 'cuda:0  a card' ;;
+			*event/query*) echo 'pass  event/query  0.01s'; exit 124 ;;
+			*event/wait*) echo 'pass  event/wait  0.01s'; exit 124 ;;
+			check*) exit 124 ;;
+		esac`)
+		report, status := runKit(t, kit, "CASES=^event/")
+		assert.Equal(t, 1, status)
+		assert.Contains(t, report, "\nPASS devinfo check --backend cuda: 2 passed, 0 failed, 0 skipped\nNOT RUN devinfo check --backend cuda: event/timing event/sleep\n")
+	})
+	t.Run("names the cases that failed", func(t *testing.T) {
+		replace("devinfo", `case "$*" in '') echo 'cuda:0  a card' ;; check*) echo 'fail  event/query  30.00s  rank 0 hung'; exit 1 ;; esac`)
+		report, status := runKit(t, kit, "CASES=^event/query")
+		assert.Equal(t, 1, status)
+		assert.Regexp(t, `(?s)== summary.*\nFAIL devinfo check --backend cuda: 0 passed, 1 failed, 0 skipped: event/query\n`, report)
+	})
+	t.Run("unsets the connections, and keeps private things out", func(t *testing.T) {
+		replace("devinfo", `echo "[$CUDA_DEVICE_MAX_CONNECTIONS] $HOME/lib $(uname -n) 192.0.2.7:80 2001:db8::7 5c01:a0:00.0 GPU-9ce7327d-c813-5ea9-f43f-8ad5206bb601"`)
+		report, _ := runKit(t, kit, "CUDA_DEVICE_MAX_CONNECTIONS=1", "HOME=/users/a.b", "NCCL_COMM_ID=secret", "HALYARD_JOB_TOKEN=secret")
+		assert.Contains(t, report, "CUDA_DEVICE_MAX_CONNECTIONS is unset for this run; it was 1.")
+		assert.Contains(t, report, "\n[] ~/lib HOSTNAME ADDRESS:80 ADDRESS 5c01:a0:00.0 GPU-9ce7...\n")
+		assert.Contains(t, report, "NCCL_COMM_ID")
+		assert.NotContains(t, report, "secret")
 	})
 	t.Run("is refused above its limit", func(t *testing.T) {
 		output, status := runProgram(t, nil, "make", "-C", repository, "hardware-kit", "KIT_PARENT="+parent, "KIT_LIMIT_MIB=1")

@@ -82,7 +82,7 @@ func (c calls) queryFor(want bool) func() error {
 	}
 }
 
-const sharedCopy = "stream copy, shared stream"
+const sharedCopy, graphReplay = "stream copy, shared stream", "graph replay, of one copy"
 
 func (c *comparison) addSharedCopy() error {
 	stream, err := c.device.NewStream()
@@ -105,6 +105,6 @@ func (c *comparison) addReplay(ctx context.Context) error {
 	}
 	c.Defer(graph.Close)
 	byHand, err := c.replayByHand()
-	c.rows = append(c.rows, row{"graph replay, of one copy", c.own, func() error { return c.stream.Replay(ctx, graph) }, byHand, false})
+	c.rows = append(c.rows, row{graphReplay, c.own, func() error { return c.stream.Replay(ctx, graph) }, byHand, false})
 	return err
 }

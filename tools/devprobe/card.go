@@ -79,13 +79,13 @@ type task struct {
 	result result
 }
 
-// start returns when a new thread has the context, and is about to do the work.
+// start returns when a new thread is about to do the work.
 func (c *card) start(work func() result) *task {
 	t, ready := &task{done: make(chan struct{})}, make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
+		close(ready) // first, since even the next call may be held up
 		must("cuCtxSetCurrent", c.context)
-		close(ready)
 		t.result = work()
 		close(t.done)
 	}()

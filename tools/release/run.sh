@@ -23,8 +23,8 @@ trap 'rm -rf "$scratch"' EXIT
 # timeout takes its command out of the terminal's reach, so an interrupt is passed on.
 trap 'kill ${!:-} 2>/dev/null; public <"$output" >>"$report"; exit 1' INT TERM
 
-literal() { printf '%s\n' "$1" | sed 's/[^[:alnum:]_/-]/[&]/g'; }
-home=$(literal "${HOME:-}") host=$(literal "$(uname -n)") kit_path=$(literal "$kit")
+pattern_for() { printf '%s\n' "$1" | sed 's/[^[:alnum:]_/-]/./g'; }
+home=$(pattern_for "${HOME:-}") host=$(pattern_for "$(uname -n)") kit_path=$(pattern_for "$kit")
 [ ${#home} -gt 1 ] || home=/root
 
 # public takes out what names the user, the machine or its cards.
