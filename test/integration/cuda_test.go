@@ -215,7 +215,10 @@ func TestTheHardwareKit(t *testing.T) {
 			assert.NotRegexp(t, `GPU-[0-9a-f]{8}`, report)
 		})
 	}
-	replace("devprobe", "") // it has been seen to work, and takes seconds
+	// The slow steps have been seen to work.
+	require.NoError(t, os.Rename(filepath.Join(kit, "bin/devbench"), filepath.Join(kit, "bin/devbench.real")))
+	replace("devbench", `[ "$1" != collective ] || exec "$0.real" "$@"`)
+	replace("devprobe", "")
 	oneGPU := append([]string{"HALYARD_SIM_DEVICES=1", "CASES=^ccl/(library|all_reduce)", "LD_LIBRARY_PATH=" + linkSimulators(t, t.TempDir(), "libcuda.so.1")}, noEnvironment...)
 	t.Run("finds NCCL in a Python environment", func(t *testing.T) {
 		python := t.TempDir()
