@@ -177,7 +177,7 @@ func (g *Graph) launch() error {
 		if s.capture != nil {
 			return cannotCapture("a replay cannot be part of one")
 		}
-		g.region.useBy(s).work, s.lastUse = work, work
+		g.region.useBy(s).work = work // not lastUse, or each replay would record a mark for the one before
 		return s.device.capturer.Replay(g.executable, s.handle)
 	})
 }
