@@ -25,6 +25,8 @@ type testCase struct {
 	oneProcess bool
 	// besideCPUs gives the device to rank 0 alone, so that one card is enough. The others are CPU ranks.
 	besideCPUs bool
+	// apart makes each rank a machine of its own, to which no descriptor can be passed.
+	apart bool
 	// losesRank says that a rank dies on purpose.
 	losesRank bool
 }
@@ -45,6 +47,7 @@ func allCases() []testCase { return append(deviceCases(), collectiveCases()...) 
 
 func deviceCases() []testCase {
 	vmm, multicast := needs{device.CapVMM}, needs{device.CapMulticast, device.CapVMM}
+	fabric := needs{device.CapFabric, device.CapVMM}
 	values, graphs := needs{device.CapStreamValues}, needs{device.CapGraphs}
 	return []testCase{
 		listCase,
@@ -109,6 +112,15 @@ func deviceCases() []testCase {
 		{name: "symmem/stream-signals", run: signalFromStreams, needs: vmm, ranks: maxRanks},
 		{name: "symmem/abort", run: abortReleasesWaits, needs: vmm, ranks: 2},
 		{name: "symmem/dead-rank", run: surviveDeadRank, needs: vmm, ranks: 3, losesRank: true},
+
+		{name: "fabric/flat-map", run: mapByFabric, needs: fabric, ranks: 3, apart: true},
+		{name: "fabric/symmem", run: mapSymmetric, needs: fabric, ranks: maxRanks, twoDevices: true, apart: true},
+		{name: "fabric/host-signals", run: signalFromHost, needs: fabric, ranks: 3, apart: true},
+		{name: "fabric/stream-signals", run: signalFromStreams, needs: fabric, ranks: 3, apart: true},
+		{name: "fabric/graph-barrier", run: replayBarriers, needs: append(fabric, device.CapGraphs, device.CapStreamValues), ranks: maxRanks, apart: true},
+		{name: "fabric/abort", run: abortReleasesWaits, needs: fabric, ranks: 2, apart: true},
+		{name: "fabric/dead-rank", run: surviveDeadRank, needs: fabric, ranks: 3, losesRank: true, apart: true},
+		{name: "fabric/faults", run: sweepSetUp, needs: fabric, ranks: 2, apart: true},
 
 		{name: "faults/set-up", run: sweepSetUp, needs: vmm, ranks: maxRanks},
 		{name: "faults/teardown", run: sweepTeardown, needs: vmm, ranks: maxRanks},

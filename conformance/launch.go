@@ -43,7 +43,7 @@ func (s *session) launch(ctx context.Context, c testCase, size int) outcome {
 		failures := make([]error, len(processes))
 		for i, p := range processes {
 			running.Go(func() {
-				request := caseRequest{Backend: s.report.Backend, Library: s.library, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.teamFor(c)}
+				request := caseRequest{Backend: s.report.Backend, Library: s.library, Case: c.name, Job: job, Ranks: p.ranks, Size: size, Team: s.machine.teamFor(c), Apart: c.apart}
 				p.Exit, failures[i] = s.runChild(ctx, request, replies)
 				if failures[i] != nil || p.Err != nil && !c.losesRank {
 					time.AfterFunc(grace, stop)

@@ -23,6 +23,7 @@ const (
 	CapDMABuf        = driver.CapDMABuf
 	CapVMM           = driver.CapVMM
 	CapMulticast     = driver.CapMulticast
+	CapFabric        = driver.CapFabric
 	CapIPC           = driver.CapIPC
 	CapManagedMemory = driver.CapManagedMemory
 	CapStreamValues  = driver.CapStreamValues

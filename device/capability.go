@@ -19,6 +19,7 @@ type features struct {
 	exporter  driver.RangeExporter
 	vmm       driver.VMM
 	multicast driver.Multicaster
+	fabric    driver.Fabric
 	values    driver.StreamValues
 	peers     driver.PeerAccessor
 	ipc       driver.IPC
@@ -36,6 +37,7 @@ func probe(drv driver.Device) features {
 	f.exporter = claim[driver.RangeExporter](&f, drv, CapDMABuf)
 	f.vmm = claim[driver.VMM](&f, drv, CapVMM)
 	f.multicast = claim[driver.Multicaster](&f, drv, CapMulticast)
+	f.fabric = claim[driver.Fabric](&f, drv, CapFabric)
 	f.values = claim[driver.StreamValues](&f, drv, CapStreamValues)
 	claim[driver.StreamValues](&f, drv, CapRemoteWriteFlush)
 	claim[driver.Device](&f, drv, CapManagedMemory)
@@ -54,6 +56,9 @@ func probe(drv driver.Device) features {
 	}
 	if f.granularity == 0 {
 		f.vmm = nil
+	}
+	if f.vmm == nil && f.fabric != nil {
+		f.fabric, f.support[CapFabric] = nil, Support{Reason: "needs vmm: " + f.support[CapVMM].Reason}
 	}
 	switch {
 	case f.multicast == nil:

@@ -48,12 +48,12 @@ func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 }
 
 // measure checks the handles and sets the stride and the size.
-func (m *FlatMap) measure(handles []Handle) (exports []driver.Export, err error) {
+func (m *FlatMap) measure(handles []Handle) (exports []openedHandle, err error) {
 	if len(handles) == 0 {
 		return nil, invalid("there are no handles")
 	}
 	d := m.region.device
-	exports = make([]driver.Export, len(handles))
+	exports = make([]openedHandle, len(handles))
 	sizes := make([]string, len(handles))
 	for rank, h := range handles {
 		exports[rank], m.stride, err = d.openHandle(h, MemoryHandle, d.granularity)
@@ -100,8 +100,8 @@ func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physic
 }
 
 // importRange imports memory that is released with the region.
-func (d *Device) importRange(r *region, export driver.Export, size int) (physicalRange, error) {
-	memory, err := d.vmm.ImportPhysical(export)
+func (d *Device) importRange(r *region, export openedHandle, size int) (physicalRange, error) {
+	memory, err := d.importPhysical(export)
 	if err == nil {
 		r.life.Defer(func() error { return d.vmm.ReleasePhysical(memory) })
 	}
@@ -128,7 +128,7 @@ func (d *Device) MapJoined(handles []Handle) (*Buffer, error) {
 		if len(handles) == 0 {
 			return invalid("there are no handles")
 		}
-		exports, sizes := make([]driver.Export, len(handles)), make([]int, len(handles))
+		exports, sizes := make([]openedHandle, len(handles)), make([]int, len(handles))
 		for i, h := range handles {
 			exports[i], sizes[i], err = d.openHandle(h, MemoryHandle, d.granularity)
 			if err != nil {

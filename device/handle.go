@@ -25,7 +25,7 @@ const (
 type Handle struct {
 	Kind  HandleKind
 	Bytes []byte   // opaque
-	File  *os.File // nil if the backend needs none
+	File  *os.File // nil for a fabric handle, or if the backend needs none
 
 	local *SymPhys // lets the exporter skip importing its own memory
 }
@@ -35,7 +35,14 @@ type Handle struct {
 const (
 	handleVersion    = 1
 	handleHeaderSize = 11
+	fabricBit        = 0x80 // in the kind
 )
+
+// openedHandle is what the driver exported, and how.
+type openedHandle struct {
+	driver.Export
+	isFabric bool
+}
 
 func (d *Device) newHandle(kind HandleKind, size int, export driver.Export) Handle {
 	header := binary.LittleEndian.AppendUint64([]byte{handleVersion, byte(kind)}, uint64(size))
@@ -44,7 +51,7 @@ func (d *Device) newHandle(kind HandleKind, size int, export driver.Export) Hand
 }
 
 // openHandle checks that this device can import the handle, and unpacks it.
-func (d *Device) openHandle(h Handle, want HandleKind, granularity int) (export driver.Export, size int, err error) {
+func (d *Device) openHandle(h Handle, want HandleKind, granularity int) (export openedHandle, size int, err error) {
 	b := h.Bytes
 	if len(b) < handleHeaderSize || len(b) < handleHeaderSize+int(b[handleHeaderSize-1]) {
 		return export, 0, invalid("%d bytes are not a handle", len(b))
@@ -54,12 +61,14 @@ func (d *Device) openHandle(h Handle, want HandleKind, granularity int) (export 
 	switch {
 	case b[0] != handleVersion:
 		err = invalid("the handle has version %d, not %d", b[0], handleVersion)
-	case h.Kind != want || HandleKind(b[1]) != want:
+	case h.Kind != want || HandleKind(b[1]&^fabricBit) != want:
 		err = invalid("the handle is not one of %s", map[HandleKind]string{MemoryHandle: "memory", MulticastHandle: "a multicast object", IPCHandle: "an IPC export"}[want])
+	case want == IPCHandle && b[1]&fabricBit != 0:
+		err = invalid("an IPC export has no fabric handle")
 	case backend != d.backend:
 		err = invalid("the handle comes from backend %s", input.Quote(backend))
 	case size <= 0 || size > maxSize || size%granularity != 0:
 		err = invalid("the handle's size %d is not a multiple of the granularity %d", size, granularity)
 	}
-	return driver.Export{Bytes: b[rest:], File: h.File}, size, err
+	return openedHandle{driver.Export{Bytes: b[rest:], File: h.File}, b[1]&fabricBit != 0}, size, err
 }

@@ -25,19 +25,30 @@ func (d *Device) SymMulticastSupported() Support { return d.Supports(CapMulticas
 // SymMulticastCreate makes an object of size bytes for that many devices, exports
 // it, and adds this device. The size must be a multiple of [Device.Granularity].
 func (d *Device) SymMulticastCreate(devices, size int) (*Multicast, error) {
-	return d.enterMulticast("SymMulticastCreate", func(m *Multicast) error {
+	return d.createMulticast("SymMulticastCreate", devices, size, CapVMM)
+}
+
+func (d *Device) createMulticast(op string, devices, size int, by Capability) (*Multicast, error) {
+	return d.enterMulticast(op, func(m *Multicast) error {
+		if err := d.require(by); err != nil {
+			return err
+		}
 		if devices < 2 {
 			return invalid("a multicast team needs at least 2 devices, not %d", devices)
 		}
 		if size <= 0 || size%d.multicastGranularity != 0 {
 			return invalid("the size %d is not a positive multiple of the multicast granularity %d", size, d.multicastGranularity)
 		}
-		object, err := d.multicast.CreateMulticast(devices, size)
+		create := d.multicast.CreateMulticast
+		if by == CapFabric {
+			create = d.fabric.CreateFabricMulticast
+		}
+		object, err := create(devices, size)
 		if err != nil {
 			return err
 		}
 		m.own(object, size)
-		return m.export(MulticastHandle)
+		return m.export(MulticastHandle, by)
 	})
 }
 
@@ -48,7 +59,7 @@ func (d *Device) SymMulticastImport(handle Handle) (*Multicast, error) {
 		if err != nil {
 			return err
 		}
-		object, err := d.vmm.ImportPhysical(export)
+		object, err := d.importPhysical(export)
 		if err == nil {
 			m.own(object, size)
 		}

@@ -28,7 +28,12 @@ func (e *exported) own(physical driver.Physical, size int) {
 	e.life.DeferFoundation(func() error { return e.device.vmm.ReleasePhysical(physical) })
 }
 
-func (e *exported) export(kind HandleKind) error {
+// export makes the handle: by [CapFabric], or else a descriptor.
+func (e *exported) export(kind HandleKind, by Capability) (err error) {
+	if by == CapFabric {
+		e.handle, err = e.device.fabricHandle(kind, e.physical, e.size)
+		return err
+	}
 	export, err := e.device.vmm.ExportPhysical(e.physical)
 	if err == nil {
 		e.handle = e.device.newHandle(kind, e.size, export)
@@ -41,9 +46,13 @@ func (e *exported) export(kind HandleKind) error {
 // which must be [ShareableMemory] and lie within one allocation. Peers that map it
 // can reach all of that allocation.
 func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
+	return d.retainPhysical("SymPhysAlloc", span, CapVMM)
+}
+
+func (d *Device) retainPhysical(op string, span Span, by Capability) (*SymPhys, error) {
 	p := &SymPhys{exported: exported{device: d}}
 	err := d.build(&d.life, &p.life, "physical memory", func() error {
-		if err := d.holdForExport(span, CapVMM); err != nil {
+		if err := d.holdForExport(span, by); err != nil {
 			return err
 		}
 		defer span.Release()
@@ -63,10 +72,10 @@ func (d *Device) SymPhysAlloc(span Span) (*SymPhys, error) {
 			return err
 		}
 		p.own(physical, size)
-		return p.export(MemoryHandle)
+		return p.export(MemoryHandle, by)
 	})
 	p.handle.local = p
-	return made(d, "SymPhysAlloc", p, err)
+	return made(d, op, p, err)
 }
 
 // Handle returns what peers pass to [Device.SymFlatMap]. Its File is valid until Close.

@@ -42,7 +42,7 @@ func (m *Memory) treeWord(receiver, sender int) *atomic.Uint64 {
 }
 
 func (m *Memory) treeSpan(receiver, sender int) device.Span {
-	return m.words.Slice(m.pad.signalOffset(receiver, sender, m.pad.channels+1), 8)
+	return m.word(receiver, receiver, sender, m.pad.channels+1)
 }
 
 func (m *Memory) captureBarrier(ctx context.Context, stream *device.Stream, capture *device.Capture) error {
@@ -122,7 +122,7 @@ func (m *Memory) checkReplays() {
 	if m.Err() == nil {
 		m.failIfStuck()
 	}
-	if m.Err() == nil {
+	if m.Err() == nil || !m.pad.allInformed() {
 		return
 	}
 	if stream := m.graphs.stream.Load(); stream != nil {

@@ -1,5 +1,6 @@
-// Package symmem is symmetric memory: a buffer on every rank of one machine, each
-// mapped into every rank, with signals and a barrier to order their use.
+// Package symmem is symmetric memory: a buffer on every rank, each mapped into every rank,
+// with signals and a barrier to order their use. The ranks are on one machine or, with
+// [device.CapFabric], in one NVLink domain.
 //
 // It hands out spans and moves no data; copy to and from them with the device, or
 // compute on their addresses.
@@ -69,7 +70,9 @@ type Memory struct {
 
 	pad pad
 	// words is the pad as the device sees it; empty if streams go through host functions.
-	words device.Span
+	// Between machines it is the pads of all ranks, padStride apart.
+	words     device.Span
+	padStride int
 	senders
 	waiters
 	graphs graphs
@@ -136,7 +139,8 @@ func (m *Memory) MayWrite(rank int) bool {
 }
 
 func (m *Memory) mayWrite(rank int) bool {
-	return m.pad.member(rank).left.Load() == 0 && health.Of(m.watch).MayWrite(rank)
+	view := health.Of(m.watch)
+	return m.pad.member(rank).left.Load() == 0 && (view.MayWrite(rank) || m.pad.network != nil && !view.Status(rank).Ended())
 }
 
 var errLeft = errs.New(errs.ErrPeerLost, "has closed its symmetric memory")
@@ -145,7 +149,11 @@ func (m *Memory) lost(rank int) error {
 	if m.pad.member(rank).left.Load() != 0 {
 		return &errs.RankError{Rank: rank, Err: errLeft}
 	}
-	return m.watch.Lost(rank)
+	err := m.watch.Lost(rank)
+	if err != nil && m.pad.network != nil {
+		m.pad.network.receive() // its last signals
+	}
+	return err
 }
 
 // Abort fails the memory on all ranks. The first cause is the one that all see. It
@@ -179,7 +187,7 @@ func (m *Memory) Drain(ctx context.Context) error {
 		if m.remoteViews.Load() > 0 {
 			return false, nil
 		}
-		m.pad.member(m.rank).left.Store(1)
+		m.pad.leave(m.rank)
 		for rank := range m.ranks {
 			if m.mayWrite(rank) {
 				return false, nil

@@ -62,7 +62,11 @@ func (s *setup) tryMulticast(ctx context.Context, attempt *lifetime.Handle) (non
 	var object *device.Multicast
 	var mine job.Parcel
 	if s.rank == 0 {
-		object, err = s.device.SymMulticastCreate(s.ranks, s.phys.Len())
+		create := s.device.SymMulticastCreate
+		if s.spansMachines() {
+			create = s.device.SymMulticastCreateFabric
+		}
+		object, err = create(s.ranks, s.phys.Len())
 		if err == nil {
 			attempt.Defer(object.Close)
 			mine = job.Parcel{Data: object.Handle().Bytes, File: object.Handle().File}

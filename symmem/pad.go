@@ -18,14 +18,15 @@ import (
 const cacheLinePair = 128
 
 // pad is the host memory that all ranks share: a head, a member for each rank, and
-// the signals by receiver, sender and channel.
+// the signals by receiver, sender and channel. Between machines each rank has its own; see [network].
 type pad struct {
 	buffer *device.Buffer
 	base   unsafe.Pointer
 	// ranks and channels give the layout. After the user's last channel come the barrier's and the captured barrier's.
 	ranks, channels int
 
-	first remoteerr.First
+	first   remoteerr.First
+	network *network // nil on one machine
 }
 
 type head struct {
@@ -74,6 +75,12 @@ func (p *pad) open(dev *device.Device, file *os.File) error {
 
 // fail publishes the cause to all ranks, unless one has published another.
 func (p *pad) fail(rank int, cause error) {
+	if p.network != nil {
+		if p.buffer.Span().Err() == nil {
+			p.network.fail(cause)
+		}
+		return
+	}
 	if p.buffer.Span().Hold() != nil {
 		return
 	}
@@ -83,6 +90,9 @@ func (p *pad) fail(rank int, cause error) {
 
 // failure returns what was published, or nil. It is safe on a closed pad.
 func (p *pad) failure() error {
+	if p.network != nil {
+		return p.network.board.Err()
+	}
 	if p.first.Err() == nil && p.buffer.Span().Hold() == nil {
 		if by := int(p.head().failedBy.Load()); by != 0 {
 			p.first.Adopt(&p.member((by - 1) % p.ranks).report)
@@ -94,8 +104,18 @@ func (p *pad) failure() error {
 
 // failureWhileHeld is failure for a caller that keeps the pad in place, and spares it a hold.
 func (p *pad) failureWhileHeld() error {
-	if p.head().failedBy.Load() == 0 {
+	if p.head().failedBy.Load() == 0 && p.network == nil {
 		return nil
 	}
 	return p.failure()
+}
+
+// allInformed reports, after a failure, whether every rank knows of it.
+func (p *pad) allInformed() bool { return p.network == nil || p.network.allInformed() }
+
+// leave tells the other ranks that this one signals and writes no more.
+func (p *pad) leave(rank int) {
+	if p.member(rank).left.Swap(1) == 0 && p.network != nil {
+		p.network.view.Post(leftNote, []byte{1})
+	}
 }

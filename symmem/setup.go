@@ -53,6 +53,7 @@ type offer struct {
 	UUID      string         `json:"uuid"`
 	Multicast device.Support `json:"multicast"`
 	Handle    []byte         `json:"handle"`
+	Pad       []byte         `json:"pad,omitempty"` // its handle, between machines
 }
 
 var termNames = [len(offer{}.Terms)]string{"backend", "size", "place in the physical allocation", "options"}
@@ -95,11 +96,14 @@ func (s *setup) run(ctx context.Context, obtain func(*Memory) (device.Span, erro
 		closeFiles(messages)
 		return err // every rank has the same result
 	}
-	padFile, err := s.sharePad(ctx, s.mapPeers(offers, messages))
+	connect := s.sharePad
+	if s.spansMachines() {
+		connect = s.joinPads
+	}
+	failure, err := connect(ctx, offers, s.mapPeers(offers, messages))
 	if err != nil {
 		return err
 	}
-	failure := s.openPad(padFile)
 	s.multicastSupport = s.decideMulticast(offers)
 	if s.multicastSupport.Supported {
 		if err := s.group.Vote(ctx, failure); err != nil {
@@ -123,6 +127,9 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	} else if o.Multicast < MulticastAuto || o.Multicast > MulticastRequired {
 		return none, invalid("%d is not a multicast mode", o.Multicast)
 	}
+	if err := s.checkFabric(); err != nil {
+		return none, err
+	}
 	s.watch, err = s.group.Watch()
 	if err != nil {
 		return none, err
@@ -132,7 +139,11 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	if err != nil {
 		return none, err
 	}
-	s.phys, err = s.device.SymPhysAlloc(span)
+	retain := s.device.SymPhysAlloc
+	if s.spansMachines() {
+		retain = s.device.SymPhysAllocFabric
+	}
+	s.phys, err = retain(span)
 	if err != nil {
 		return none, err
 	}
@@ -140,6 +151,13 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 	s.local, err = s.device.Borrow(span)
 	if err != nil {
 		return none, err
+	}
+	var pad []byte
+	if s.spansMachines() {
+		pad, err = s.allocPad()
+		if err != nil {
+			return none, err
+		}
 	}
 	handle := s.phys.Handle()
 	data, err := json.Marshal(offer{
@@ -149,7 +167,7 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 			fmt.Sprintf("offset %d of %d", s.phys.Offset(), s.phys.Len()),
 			fmt.Sprintf("%d channels and multicast mode %d", s.options.Channels, s.options.Multicast),
 		},
-		UUID: s.device.Info().UUID, Multicast: s.device.SymMulticastSupported(), Handle: handle.Bytes,
+		UUID: s.device.Info().UUID, Multicast: s.device.SymMulticastSupported(), Handle: handle.Bytes, Pad: pad,
 	})
 	return job.Parcel{Data: data, File: handle.File}, err
 }
@@ -190,30 +208,27 @@ func (s *setup) mapPeers(offers []offer, messages []job.Parcel) error {
 	return err
 }
 
-// sharePad has rank 0 make the pad for all.
-func (s *setup) sharePad(ctx context.Context, failure error) (*os.File, error) {
+// sharePad is [setup.joinPads] on one machine, where rank 0 makes the pad for all.
+func (s *setup) sharePad(ctx context.Context, _ []offer, mapErr error) (failure, result error) {
 	var mine job.Parcel
-	if s.rank == 0 && failure == nil {
-		mine.File, failure = sys.NewMemory(s.pad.size())
+	if s.rank == 0 && mapErr == nil {
+		mine.File, mapErr = sys.NewMemory(s.pad.size())
 		defer sys.CloseFiles(mine.File)
 	}
-	messages, err := s.group.Exchange(ctx, "symmem: map", mine, failure)
+	messages, err := s.group.Exchange(ctx, "symmem: map", mine, mapErr)
 	if err != nil {
 		return nil, err
 	}
-	return messages[0].File, nil
+	return s.openPad(messages[0].File), nil
 }
 
-func (s *setup) openPad(file *os.File) (err error) {
+func (s *setup) openPad(file *os.File) error {
 	defer sys.CloseFiles(file)
 	if err := s.pad.open(s.device, file); err != nil {
 		return err
 	}
 	s.life.Defer(s.pad.buffer.Close)
-	s.treeWord(s.rank, s.rank).Store(1)
-	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
-	s.signalling, err = s.device.Borrow(s.pad.buffer.Span())
-	if err != nil || !s.device.Supports(device.CapStreamValues).Supported {
+	if err := s.startSignals(); err != nil || !s.device.Supports(device.CapStreamValues).Supported {
 		return err
 	}
 	registration, err := s.device.HostRegister(s.pad.buffer.Span())
@@ -226,10 +241,16 @@ func (s *setup) openPad(file *os.File) (err error) {
 	return nil
 }
 
-// leave tells the other ranks that no more signals or writes will come from here.
+func (s *setup) startSignals() (err error) {
+	s.treeWord(s.rank, s.rank).Store(1)
+	s.sent = make([]sending, s.ranks*(s.pad.channels+1))
+	s.signalling, err = s.device.Borrow(s.pad.buffer.Span())
+	return err
+}
+
 func (m *Memory) leave() error {
 	m.stopMonitoring()
-	m.pad.member(m.rank).left.Store(1)
+	m.pad.leave(m.rank)
 	return nil
 }
 

@@ -161,7 +161,7 @@ func (m *Memory) send(peer, channel int, add uint64, stream *device.Stream) (err
 	case stream == nil:
 		m.store(peer, channel, total)
 	case m.words.Len() > 0:
-		err = stream.WriteValue(m.words.Slice(m.pad.signalOffset(peer, m.rank, channel), 8), total)
+		err = m.queueStore(peer, channel, total, stream)
 	default:
 		err = stream.HostFunc(func(context.Context) error { m.store(peer, channel, total); return nil })
 	}
@@ -171,7 +171,28 @@ func (m *Memory) send(peer, channel int, add uint64, stream *device.Stream) (err
 	return err
 }
 
+// word returns a signal as the device sees it, in the pad that the owner reads.
+func (m *Memory) word(owner, receiver, sender, channel int) device.Span {
+	return m.words.Slice(owner*m.padStride+m.pad.signalOffset(receiver, sender, channel), 8)
+}
+
+func (m *Memory) queueStore(peer, channel int, total uint64, stream *device.Stream) error {
+	err := stream.WriteValue(m.word(peer, peer, m.rank, channel), total)
+	if err != nil || m.pad.network == nil || peer == m.rank {
+		return err
+	}
+	err = stream.WriteValue(m.word(m.rank, peer, m.rank, channel), total)
+	if err != nil {
+		m.Abort(err) // the signal can be neither taken back nor followed
+	}
+	return err
+}
+
 func (m *Memory) store(peer, channel int, total uint64) {
+	if m.pad.network != nil {
+		m.pad.network.store(peer, channel, total)
+		return
+	}
 	signal := m.pad.signal(peer, m.rank, channel)
 	signal.Store(total)
 	m.pad.member(peer).sleepers.Wake(signal)

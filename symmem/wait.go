@@ -43,7 +43,7 @@ func (m *Memory) await(ctx context.Context, w awaited, stream *device.Stream) er
 	}
 	m.monitor(streamWait{w, stream})
 	for peer := w.first; peer <= w.last; peer++ {
-		if err := stream.WaitValue(m.words.Slice(m.pad.signalOffset(m.rank, peer, w.channel), 8), w.total); err != nil {
+		if err := stream.WaitValue(m.word(m.rank, m.rank, peer, w.channel), w.total); err != nil {
 			return err
 		}
 	}
@@ -61,7 +61,11 @@ func (m *Memory) awaitHere(ctx context.Context, w awaited) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.SleepTime())
+		if m.pad.network != nil {
+			m.pad.network.sleep(w, spinner.SleepTime())
+		} else {
+			m.pad.member(m.rank).sleepers.Sleep(m.pad.signal(m.rank, w.first, w.channel), w.total, spinner.SleepTime())
+		}
 	}
 	return m.pad.failureWhileHeld() // a failure stores the awaited totals, to release streams
 }
@@ -138,7 +142,7 @@ func (m *Memory) checkPending() {
 		m.pending = slices.DeleteFunc(m.pending, func(w streamWait) bool { return m.met(&w.awaited) })
 	}
 	for _, w := range m.pending {
-		if err := m.failIfPeerLost(w.awaited); err != nil {
+		if err := m.failIfPeerLost(w.awaited); err != nil && m.pad.allInformed() {
 			m.release(w)
 		}
 	}

@@ -37,14 +37,15 @@ var toolkits = []toolkit{{"CUDA_12_PREFIX", 12040}, {"CUDA_13_PREFIX", 13020}}
 
 // since gives the first of the toolkits that has a name, if that is not the oldest.
 var since = map[string]int{
-	"cuMemcpyBatchAsync":                               13020,
-	"cuMemcpyBatchAsync_v2":                            13020,
-	"CUmemcpyAttributes":                               13020,
-	"CU_MEMCPY_SRC_ACCESS_ORDER_STREAM":                13020,
-	"CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED": 13020,
-	"CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER":            13020,
-	"CUDA_ERROR_CONTAINED":                             13020,
-	"CUDA_ERROR_TENSOR_MEMORY_LEAK":                    13020,
+	"cuMemcpyBatchAsync":                                    13020,
+	"cuMemcpyBatchAsync_v2":                                 13020,
+	"CUmemcpyAttributes":                                    13020,
+	"CU_MEMCPY_SRC_ACCESS_ORDER_STREAM":                     13020,
+	"CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED":      13020,
+	"CU_DEVICE_ATTRIBUTE_HOST_NUMA_MULTINODE_IPC_SUPPORTED": 13020,
+	"CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER":                 13020,
+	"CUDA_ERROR_CONTAINED":                                  13020,
+	"CUDA_ERROR_TENSOR_MEMORY_LEAK":                         13020,
 }
 
 var identifier = regexp.MustCompile(`\w+`)
@@ -164,6 +165,8 @@ func vendorClaims(t *testing.T, c gpu.Constants) []string {
 		equal(c.RDMAAttribute, attribute+"GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED"),
 		equal(c.PinnedDMABufAttribute, attribute+"HOST_ALLOC_DMA_BUF_SUPPORTED"),
 		equal(c.HostPointerAttribute, attribute+"CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"),
+		equal(c.HostNodeAttribute, attribute+"HOST_NUMA_ID"),
+		equal(c.HostFabricAttribute, attribute+"HOST_NUMA_MULTINODE_IPC_SUPPORTED"),
 		equal(c.PinnedFlags, "CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP"),
 		equal(c.ManagedFlags, "CU_MEM_ATTACH_GLOBAL"),
 		equal(c.IPCFlags, "CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS"),
@@ -185,6 +188,7 @@ func vendorClaims(t *testing.T, c gpu.Constants) []string {
 		driver.CapVMM:           {"VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED", "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"},
 		driver.CapStreamValues:  {"CAN_USE_64_BIT_STREAM_MEM_OPS"},
 		driver.CapDMABuf:        {"DMA_BUF_SUPPORTED"},
+		driver.CapFabric:        {"HANDLE_TYPE_FABRIC_SUPPORTED"},
 		driver.CapMulticast:     {"MULTICAST_SUPPORTED"},
 	}
 	for capability, numbers := range c.Attributes {
@@ -225,6 +229,9 @@ func enumClaims(t *testing.T) []string {
 		"HY_ALLOCATION_PINNED":        "CU_MEM_ALLOCATION_TYPE_PINNED",
 		"HY_LOCATION_DEVICE":          "CU_MEM_LOCATION_TYPE_DEVICE",
 		"HY_HANDLE_DESCRIPTOR":        "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR",
+		"HY_HANDLE_FABRIC":            "CU_MEM_HANDLE_TYPE_FABRIC",
+		"HY_LOCATION_HOST_NUMA":       "CU_MEM_LOCATION_TYPE_HOST_NUMA",
+		"HY_NOT_PERMITTED":            "CUDA_ERROR_NOT_PERMITTED",
 		"HY_RANGE_DMA_BUF":            "CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD",
 		"HY_ACCESS_READ_WRITE":        "CU_MEM_ACCESS_FLAGS_PROT_READWRITE",
 		"HY_GRANULARITY_MINIMUM":      "CU_MEM_ALLOC_GRANULARITY_MINIMUM",
@@ -304,6 +311,7 @@ func bindingLiterals(t *testing.T) map[string]string {
 
 var layoutClaims = []string{
 	"SAME_STRUCT(hy_uuid, CUuuid)",
+	"SAME_STRUCT(hy_fabric_handle, CUmemFabricHandle)",
 	"SAME_STRUCT(hy_ipc_64, CUipcMemHandle)",
 	"sizeof(hy_ipc_128) >= sizeof(CUipcMemHandle)", // the room that export_ipc is given
 

@@ -31,7 +31,10 @@ const (
 	writesOrdering    = 118
 	streamValues64    = 122
 	dmaBuf            = 124
+	fabricHandles     = 128
 	multicast         = 132
+	hostNode          = 134
+	hostFabric        = 143
 	pinnedDMABuf      = 146
 )
 
@@ -40,9 +43,10 @@ func constants() gpu.Constants {
 		Attributes: map[driver.Capability][]int{
 			driver.CapManagedMemory: {managedMemory, concurrentManaged}, driver.CapHostRegister: {hostRegister},
 			driver.CapVMM: {virtualMemory, descriptorHandles}, driver.CapStreamValues: {streamValues64},
-			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast},
+			driver.CapDMABuf: {dmaBuf}, driver.CapMulticast: {multicast}, driver.CapFabric: {fabricHandles},
 		},
 		RDMAAttribute: rdmaWithVMM, PinnedDMABufAttribute: pinnedDMABuf, HostPointerAttribute: hostPointers,
+		HostNodeAttribute: hostNode, HostFabricAttribute: hostFabric,
 		RemoteWrites: gpu.RemoteWrites{OrderingAttribute: writesOrdering, Ordered: 100, FlushAttribute: canFlushWrites, FlushFlag: 1 << 30},
 
 		PinnedFlags:  3, // portable, and mapped for the device
@@ -99,6 +103,7 @@ var symbols = gpu.Prefixed("cu", gpu.Symbols{
 		"write_value": "StreamWriteValue64_v2",
 		"wait_value":  "StreamWaitValue64_v2",
 	},
+	driver.CapFabric:     {"import_fabric": "MemImportFromShareableHandle"},
 	driver.CapIPC:        {"open_ipc_64": "IpcOpenMemHandle_v2"},
 	driver.CapPeerAccess: {"enable_peer_context": "CtxEnablePeerAccess"},
 	driver.CapGraphs: {

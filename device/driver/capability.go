@@ -11,6 +11,7 @@ const (
 	CapDMABuf        Capability = "dmabuf"         // exporting memory as a DMA-buf
 	CapVMM           Capability = "vmm"            // shareable memory, and mapping that of peers
 	CapMulticast     Capability = "multicast"      // one address that writes to every device of a team
+	CapFabric        Capability = "fabric"         // sharing memory and multicast with the other machines of an NVLink domain
 	CapIPC           Capability = "ipc"            // sharing plain device memory by the vendor's IPC handles
 	CapManagedMemory Capability = "managed_memory" // memory that both CPU and device can use
 	CapStreamValues  Capability = "stream_values"  // writing and awaiting a 64-bit value on a stream

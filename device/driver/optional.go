@@ -76,6 +76,20 @@ type Multicaster interface {
 	UnbindMulticast(object Physical, size int) error
 }
 
+// Fabric serves [CapFabric], together with [VMM], whose CreatePhysical then makes memory that can be
+// exported in both ways. A fabric handle is good on any machine that the device reaches, but holds no reference.
+type Fabric interface {
+	// ExportFabric fails for memory that was made without such a handle.
+	ExportFabric(p Physical) ([]byte, error)
+	ImportFabric(handle []byte) (Physical, error)
+	// CreateFabricMulticast is [Multicaster.CreateMulticast] for an object that ExportFabric takes.
+	CreateFabricMulticast(devices, size int) (Physical, error)
+	// CreateHostPhysical makes host memory that ExportFabric takes. The size is a multiple of [VMM.Granularity].
+	CreateHostPhysical(size int) (Physical, error)
+	// SetHostAccess lets the CPU use a mapping of such memory that was not imported, at the same address.
+	SetHostAccess(address Address, size int) error
+}
+
 // StreamValues serves [CapStreamValues]. Words are aligned, and the device can reach them.
 type StreamValues interface {
 	// WriteValue stores the value once all earlier work on the stream is visible.

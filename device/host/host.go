@@ -80,6 +80,8 @@ func (c *cpu) Supports(capability driver.Capability) driver.Support {
 		return c.dmabuf
 	case driver.CapMulticast:
 		return driver.Support{Reason: "a CPU has no address that writes to several memories at once"}
+	case driver.CapFabric:
+		return driver.Support{Reason: "a CPU cannot map the memory of another machine"}
 	case driver.CapIPC:
 		return driver.Support{Reason: "a CPU has no IPC handles; processes share its shareable memory (vmm)"}
 	case driver.CapPeerAccess:

@@ -36,6 +36,7 @@ func library() dl.Search {
 func constants() gpu.Constants {
 	c := gpu.Constants{
 		Off: map[driver.Capability]string{
+			driver.CapFabric:           "the size and rules of MACA's fabric handles are not public",
 			driver.CapKernels:          "Halyard loads no MACA kernels",
 			driver.CapRemoteWriteFlush: "MACA's wait has no flush, and no attribute says that remote writes are ordered",
 		},

@@ -17,7 +17,7 @@ const struct vendor vendor = {
 typedef int result_t;
 typedef unsigned long long flags_t;
 
-enum { HANDLE_NONE = 0, HANDLE_DESCRIPTOR = 1, HANDLE_FABRIC = 8 };
+enum { HANDLE_DESCRIPTOR = BY_DESCRIPTOR, HANDLE_FABRIC = BY_FABRIC };
 enum { ALLOCATION_PINNED = 1, MINIMUM = 0, RECOMMENDED = 1 };
 enum { HOST_PORTABLE = 1, HOST_DEVICE_MAP = 2, HOST_WRITE_COMBINED = 4, HOST_READ_ONLY = 8 };
 enum { EVENT_BLOCKING_SYNC = 1, EVENT_NO_TIMING = 2, STREAM_NON_BLOCKING = 1, STREAM_LEGACY = 1 };
@@ -67,14 +67,16 @@ static int attribute(int *value, int number, int ordinal) {
 		{116, 0, "rdma"},
 		{122, 12000, "stream_values"},
 		{124, 11070, "dmabuf"},
-		{128, 12030, "vmm"},          // fabric handles, which are then refused
+		{128, 12030, "fabric"},       // even where they are then refused
 		{132, 12010, "multicast"},
+		{143, 12080, "host_fabric"},  // host memory, between machines
 		{146, 13000, "dmabuf"},       // of pinned host memory
 	};
-	enum { COMPUTE_MAJOR = 75, HOST_POINTERS = 91, FLUSH_OPTIONS = 117, WRITES_ORDERING = 118 };
+	enum { COMPUTE_MAJOR = 75, HOST_POINTERS = 91, FLUSH_OPTIONS = 117, WRITES_ORDERING = 118, HOST_NODE = 134 };
 	TRY(device_check(ordinal));
 	if (number == COMPUTE_MAJOR) return *value = settings.compute_major, OK;
 	if (number == HOST_POINTERS) return *value = 0, OK; // registered memory has an address of its own
+	if (number == HOST_NODE) return *value = -1, OK;    // as on a machine without NUMA
 	if (number == FLUSH_OPTIONS) return *value = offered("flush") ? FLUSH_BY_STREAM : 0, OK;
 	if (number == WRITES_ORDERING) return *value = settings.writes_ordering, OK;
 	for (size_t i = 0; i < COUNT(attributes); i++) {
@@ -87,14 +89,14 @@ static int attribute(int *value, int number, int ordinal) {
 }
 
 static int handle_types_check(flags_t types) {
-	if (types & HANDLE_FABRIC) return NOT_PERMITTED;
-	return GIVEN(types == HANDLE_NONE || types == HANDLE_DESCRIPTOR, OK);
+	return GIVEN(!(types & ~(HANDLE_DESCRIPTOR | HANDLE_FABRIC)), types & HANDLE_FABRIC ? fabric_check() : OK);
 }
 
 static int properties_check(const struct allocation_properties *p) {
 	static const unsigned char zeros[sizeof p->unused];
-	RULE(p && p->type == ALLOCATION_PINNED && p->location_type == LOCATION_DEVICE, INVALID_VALUE,
-		"the properties do not describe pinned device memory");
+	RULE(p && p->type == ALLOCATION_PINNED && (p->location_type == LOCATION_DEVICE || p->location_type == LOCATION_HOST_NUMA), INVALID_VALUE,
+		"the properties do not describe pinned memory of a device or NUMA node");
+	RULE(p->location_type == LOCATION_DEVICE || (!p->ordinal && !p->rdma), INVALID_VALUE, "host memory is on node 0, and not for RDMA");
 	RULE(!p->win32 && !p->compression && !memcmp(p->unused, zeros, sizeof zeros), INVALID_VALUE,
 		"unused properties are not zero");
 	return OK;
@@ -103,6 +105,7 @@ static int properties_check(const struct allocation_properties *p) {
 static int create(handle_t *out, size_t size, const struct allocation_properties *p) {
 	TRY(properties_check(p));
 	TRY(handle_types_check(p->handle_types));
+	if (p->location_type == LOCATION_HOST_NUMA) return offered("host_fabric") ? vmm_create_on_host(out, size, p->handle_types) : NOT_SUPPORTED;
 	RULE(!p->rdma || offered("rdma"), INVALID_DEVICE, "the device does not offer RDMA");
 	return vmm_create(out, size, p->ordinal, p->handle_types, p->rdma);
 }
@@ -242,10 +245,10 @@ API(cuMemCreate, 10020, CONTEXT, (handle_t *out, size_t size, const struct alloc
 	GIVEN(flags == 0, create(out, size, p)))
 API(cuMemRelease, 10020, CONTEXT, (handle_t handle), vmm_release(handle))
 API(cuMemRetainAllocationHandle, 11000, CONTEXT, (handle_t *out, void *address), vmm_retain(out, (address_t)address))
-API(cuMemExportToShareableHandle, 10020, CONTEXT, (void *fd, handle_t handle, int type, flags_t flags),
-	GIVEN(type == HANDLE_DESCRIPTOR && flags == 0, vmm_export(fd, handle)))
-API(cuMemImportFromShareableHandle, 10020, CONTEXT, (handle_t *out, void *fd, int type),
-	handle_types_check(type) ?: GIVEN(type == HANDLE_DESCRIPTOR, vmm_import(out, (intptr_t)fd)))
+API(cuMemExportToShareableHandle, 10020, CONTEXT, (void *out, handle_t handle, int type, flags_t flags),
+	GIVEN(out && flags == 0, type == HANDLE_FABRIC ? fabric_export(out, handle) : GIVEN(type == HANDLE_DESCRIPTOR, vmm_export(out, handle))))
+API(cuMemImportFromShareableHandle, 10020, CONTEXT, (handle_t *out, void *from, int type),
+	type == HANDLE_FABRIC ? fabric_check() ?: fabric_import(out, from) : GIVEN(type == HANDLE_DESCRIPTOR, vmm_import(out, (intptr_t)from)))
 API(cuMemAddressReserve, 10020, CONTEXT, (address_t *out, size_t size, size_t alignment, address_t hint, flags_t flags),
 	GIVEN(flags == 0, vmm_reserve(out, size, alignment, hint)))
 API(cuMemAddressFree, 10020, CONTEXT, (address_t address, size_t size), vmm_free(address, size))

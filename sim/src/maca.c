@@ -65,7 +65,7 @@ static int properties_check(const mcMemAllocationProp *p) {
 static int create(handle_t *out, size_t size, const mcMemAllocationProp *p) {
 	TRY(properties_check(p));
 	TRY(handle_types_check(p->requestedHandleTypes));
-	return vmm_create(out, size, p->location.id, p->requestedHandleTypes, true);
+	return vmm_create(out, size, p->location.id, p->requestedHandleTypes ? BY_DESCRIPTOR : 0, true);
 }
 
 static int exchange_capture_mode(mcStreamCaptureMode *mode) {
@@ -177,7 +177,7 @@ API(mcMulticastGetGranularity, 0, CONTEXT, (size_t *out, const mcMulticastObject
 	GIVEN(p && p->numDevices && option == MC_MULTICAST_GRANULARITY_RECOMMENDED, multicast_granularity(out, true)))
 API(mcMulticastCreate, 0, CONTEXT, (handle_t *out, const mcMulticastObjectProp *p),
 	GIVEN(p && p->flags == 0,
-		handle_types_check(p->handleTypes) ?: multicast_create(out, p->numDevices, p->size, p->handleTypes)))
+		handle_types_check(p->handleTypes) ?: multicast_create(out, p->numDevices, p->size, p->handleTypes ? BY_DESCRIPTOR : 0)))
 API(mcMulticastAddDevice, 0, CONTEXT, (handle_t object, MCdevice device), multicast_add(object, device))
 API(mcMulticastBindMem, 0, CONTEXT,
 	(handle_t object, size_t offset, handle_t memory, size_t memory_offset, size_t size, flags_t flags),

@@ -34,15 +34,14 @@ int multicast_granularity(size_t *granularity, bool recommended) {
 	return OK;
 }
 
-int multicast_create(handle_t *out, unsigned team_size, size_t size, bool shareable) {
+int multicast_create(handle_t *out, unsigned team_size, size_t size, unsigned sharing) {
 	size_t granularity;
 	TRY(multicast_granularity(&granularity, false));
-	RULE(team_size >= 2 && team_size <= (unsigned)settings.devices, INVALID_VALUE, "a team of %u devices", team_size);
+	RULE(team_size >= 2 && team_size <= (unsigned)(sharing & BY_FABRIC ? settings.domain_devices : settings.devices), INVALID_VALUE, "a team of %u devices", team_size);
 	RULE(size && size % granularity == 0, INVALID_VALUE, "%zu is not a multiple of the granularity", size);
 	struct backing *object;
 	TRY(backing_create(&object, size, -1));
-	object->shared->virtual = true;
-	object->shared->shareable = shareable;
+	sharing_set(object, sharing);
 	object->shared->team_size = team_size;
 	pthread_mutexattr_t attributes;
 	pthread_mutexattr_init(&attributes);
@@ -127,6 +126,7 @@ int multicast_bind(handle_t id, size_t offset, handle_t memory_id, size_t memory
 		"the binding does not fit both the object and the memory");
 	RULE(memory->shared->shareable || !object->shared->shareable, INVALID_VALUE,
 		"a shareable object takes only shareable memory");
+	RULE(memory->shared->imex || !object->shared->imex, INVALID_VALUE, "an object with a fabric handle takes only memory that has one");
 	// Another thread may release either handle while this one waits for the team.
 	int code = bind_checked(backing_hold(object), offset, backing_hold(memory), memory_offset, size);
 	backing_drop(object);

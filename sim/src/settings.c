@@ -30,6 +30,9 @@ __attribute__((constructor)) static void settings_load(void) {
 	settings.granularity = unit("HALYARD_SIM_GRANULARITY", vendor.granularity, getpagesize());
 	settings.multicast_granularity = unit("HALYARD_SIM_MULTICAST_GRANULARITY",
 		settings.granularity * vendor.recommended_granules, settings.granularity);
+	settings.imex = variable_number("HALYARD_SIM_IMEX", 0, INT32_MAX);
+	settings.domain_devices = variable_number("HALYARD_SIM_DOMAIN_DEVICES", MAX_DEVICES, MAX_DEVICES);
+	if (!settings.domain_devices) variable_reject("HALYARD_SIM_DOMAIN_DEVICES", "at least 1");
 	settings.mig = variable_number("HALYARD_SIM_MIG", 0, 1);
 	settings.ccl_delay = variable_number("HALYARD_SIM_CCL_DELAY", 0, INT32_MAX);
 	settings.off = variable_text("HALYARD_SIM_OFF");

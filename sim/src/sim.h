@@ -111,6 +111,8 @@ int list_code(const char *list, const char *name, int otherwise);
 
 extern struct settings {
 	int devices, queues, driver_version, compute_major, multicast_slots, writes_ordering;
+	int imex;           // the channel that this process has, or 0
+	int domain_devices; // in each NVLink domain
 	bool mig;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
@@ -220,7 +222,9 @@ struct member {
 struct trailer {
 	size_t size;
 	int physical; // -1 unless it is device memory
-	bool virtual, shareable, rdma, freed;
+	bool virtual, shareable, rdma, freed; // shareable is by descriptor
+	bool on_host;       // virtual memory of a NUMA node
+	int imex, domain;   // the channel is 0 unless it has a fabric handle
 	unsigned team_size; // 0 unless it is a multicast object, which the rest describes
 	unsigned added;     // physical devices
 	int members_used;
@@ -269,6 +273,7 @@ struct region {
 	unsigned readers, writers; // ordinals
 	int opens;                 // IMPORTED
 	struct handle *handle;     // MAPPING
+	bool on_cpu;               // MAPPING that the CPU has access to
 };
 
 extern struct region *regions;
@@ -310,7 +315,9 @@ int ipc_close(address_t address);
 
 // vmm.c
 
-enum { LOCATION_DEVICE = 1, ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3, ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+
+enum { BY_DESCRIPTOR = 1, BY_FABRIC = 8 }; // the bits of sharing
 
 // Both vendors lay this out alike.
 struct access {
@@ -318,10 +325,12 @@ struct access {
 };
 
 int handle_new(handle_t *out, struct backing *backing);
+int handle_imported(handle_t *out, struct backing *backing);
 int handle_backing(struct backing **out, handle_t id);
 int handles_live(void);
 int vmm_granularity(size_t *granularity, int ordinal);
-int vmm_create(handle_t *out, size_t size, int ordinal, bool shareable, bool rdma);
+int vmm_create(handle_t *out, size_t size, int ordinal, unsigned sharing, bool rdma);
+int vmm_create_on_host(handle_t *out, size_t size, unsigned sharing);
 int vmm_release(handle_t id);
 int vmm_retain(handle_t *out, address_t address);
 int vmm_export(int *fd, handle_t id);
@@ -332,10 +341,19 @@ int vmm_map(address_t address, size_t size, handle_t id);
 int vmm_unmap(address_t address, size_t size);
 int vmm_set_access(address_t address, size_t size, const void *access, size_t count);
 
+// fabric.c
+
+enum { FABRIC_TOKEN_SIZE = 64 };
+
+int fabric_check(void);
+void sharing_set(struct backing *backing, unsigned sharing);
+int fabric_export(void *token, handle_t id);
+int fabric_import(handle_t *out, const void *token);
+
 // multicast.c
 
 int multicast_granularity(size_t *granularity, bool recommended);
-int multicast_create(handle_t *out, unsigned team_size, size_t size, bool shareable);
+int multicast_create(handle_t *out, unsigned team_size, size_t size, unsigned sharing);
 int multicast_add(handle_t id, int ordinal);
 int multicast_await_team(struct backing *object); // releases the lock
 int multicast_bind(handle_t id, size_t offset, handle_t memory, size_t memory_offset, size_t size);

@@ -1,4 +1,5 @@
 // Virtual memory: handles, reservations, mappings and access.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "sim.h"
@@ -8,6 +9,7 @@ struct handle {
 	struct handle *next;
 	handle_t id;
 	int references, mappings;
+	bool by_fabric; // imported so, and perhaps from another machine
 	struct backing *backing;
 };
 
@@ -19,6 +21,12 @@ int handle_new(handle_t *out, struct backing *backing) {
 	struct handle *handle = zeroed(sizeof *handle);
 	*handle = (struct handle){.id = *out = ++last, .references = 1, .backing = backing};
 	PUSH(handles, handle);
+	return OK;
+}
+
+int handle_imported(handle_t *out, struct backing *backing) {
+	handle_new(out, backing);
+	handles->by_fabric = true;
 	return OK;
 }
 
@@ -57,19 +65,25 @@ int vmm_granularity(size_t *granularity, int ordinal) {
 	return OK;
 }
 
-int vmm_create(handle_t *out, size_t size, int ordinal, bool shareable, bool rdma) {
+static int create(handle_t *out, size_t size, int physical, unsigned sharing, bool rdma) {
 	size_t granularity;
-	TRY(vmm_granularity(&granularity, ordinal));
-	RULE(ordinal == current->ordinal, INVALID_DEVICE, "device %d is not the current one", ordinal);
+	TRY(vmm_granularity(&granularity, current->ordinal));
 	RULE(size && size % granularity == 0, INVALID_VALUE, "%zu is not a multiple of the granularity", size);
 	struct backing *backing;
-	TRY(backing_create(&backing, size, current->physical));
+	TRY(backing_create(&backing, size, physical));
 	backing_poison(backing);
-	backing->shared->virtual = true;
-	backing->shared->shareable = shareable;
+	sharing_set(backing, sharing);
+	backing->shared->on_host = physical < 0;
 	backing->shared->rdma = rdma;
 	return handle_new(out, backing);
 }
+
+int vmm_create(handle_t *out, size_t size, int ordinal, unsigned sharing, bool rdma) {
+	RULE(ordinal == current->ordinal, INVALID_DEVICE, "device %d is not the current one", ordinal);
+	return create(out, size, current->physical, sharing, rdma);
+}
+
+int vmm_create_on_host(handle_t *out, size_t size, unsigned sharing) { return create(out, size, -1, sharing, false); }
 
 int vmm_release(handle_t id) {
 	struct handle *handle;
@@ -150,25 +164,43 @@ int vmm_map(address_t address, size_t size, handle_t id) {
 int vmm_unmap(address_t address, size_t size) {
 	struct region *mapping;
 	TRY(find_exactly(&mapping, address, size, MAPPING));
+	if (mapping->on_cpu && mmap((void *)address, size, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED)
+		return OPERATING_SYSTEM;
 	mapping->handle->mappings--;
 	handle_collect(mapping->handle);
 	region_remove(mapping);
 	return OK;
 }
 
+static int host_access_check(struct region *mapping, struct access access) {
+	RULE(mapping->backing->shared->on_host, INVALID_VALUE, "the CPU can be given access only to host memory");
+	RULE(!mapping->handle->by_fabric, NOT_SUPPORTED, "the CPU cannot reach memory that may be another machine's");
+	RULE(access.flags == ACCESS_READ_WRITE, INVALID_VALUE, "only full access is simulated for the CPU");
+	return OK;
+}
+
+static int host_access_grant(struct region *mapping) {
+	void *at = mmap((void *)mapping->base, mapping->size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED, mapping->backing->locator.fd, 0);
+	if (at == MAP_FAILED) return OPERATING_SYSTEM;
+	mapping->on_cpu = true;
+	return OK;
+}
+
 static int access_check(struct region *mapping, struct access access) {
+	if (access.location_type == LOCATION_HOST_NUMA) return host_access_check(mapping, access);
 	RULE(access.location_type == LOCATION_DEVICE, INVALID_VALUE, "the location is not a device");
 	TRY(device_check(access.ordinal));
 	RULE(access.flags == ACCESS_NONE || access.flags == ACCESS_READ || access.flags == ACCESS_READ_WRITE, INVALID_VALUE,
 		"%d is not a kind of access", access.flags);
 	const struct trailer *memory = mapping->backing->shared;
 	int physical = devices[access.ordinal].physical;
-	if (!memory->team_size) return memory->physical == physical || offered("peer_access") ? OK : INVALID_DEVICE;
+	if (!memory->team_size) return memory->physical == physical || memory->on_host || offered("peer_access") ? OK : INVALID_DEVICE;
 	RULE(memory->added & BIT(physical), INVALID_DEVICE, "device %d is not in the multicast team", access.ordinal);
 	return OK;
 }
 
 static int access_grant(struct region *mapping, struct access access) {
+	if (access.location_type == LOCATION_HOST_NUMA) return host_access_grant(mapping);
 	unsigned device = BIT(access.ordinal);
 	if (vendor.ignores_read_only && access.flags == ACCESS_READ && (mapping->writers & device)) return OK;
 	mapping->readers = (mapping->readers & ~device) | (access.flags != ACCESS_NONE ? device : 0);

@@ -119,6 +119,8 @@ static int check_value_address(address_t address) {
 	if (!offered("stream_values")) return NOT_SUPPORTED;
 	RULE(address % sizeof(uint64_t) == 0, INVALID_VALUE, "%#llx is not aligned to 8 bytes", address);
 	RULE(region_at(address, MEMORY & ~MANAGED), INVALID_VALUE, "%#llx is managed memory or no device address", address);
+	if (region_at(address, PINNED) && !offered("pinned_values")) return NOT_SUPPORTED;
+	if (region_at(address, REGISTERED) && !offered("registered_values")) return NOT_SUPPORTED;
 	return OK;
 }
 

@@ -13,6 +13,7 @@ typedef uintptr_t hy_handle; // a context, stream, event, module, kernel or grap
 typedef struct { int type, id; } hy_location;
 typedef struct { hy_location location; int flags; } hy_access;
 typedef struct { char bytes[16]; } hy_uuid;
+typedef struct { char bytes[64]; } hy_fabric_handle;
 typedef struct { char bytes[64]; } hy_ipc_64;
 typedef struct { char bytes[128]; } hy_ipc_128;
 typedef struct { int source_order; hy_location source_hint, target_hint; unsigned flags; } hy_copy_attributes;
@@ -42,6 +43,7 @@ enum {
 
 // These belong to slots that only one vendor has.
 enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY_SOURCE_IN_STREAM_ORDER = 1 };
+enum { HY_HANDLE_FABRIC = 8, HY_LOCATION_HOST_NUMA = 3, HY_NOT_PERMITTED = 800 };
 
 // These are CUDA's. Another vendor's shim translates them.
 enum { HY_CAPTURE_RELAXED = 2, HY_NOT_CAPTURING = 0, HY_CAPTURING = 1, HY_CAPTURE_INVALIDATED = 2, HY_CAPTURE_IMPLICIT = 906 };
@@ -111,8 +113,9 @@ enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
 	X(create_physical, (hy_physical *memory, size_t size, const hy_allocation *kind, uint64_t flags), (memory, size, kind, flags)) \
 	X(retain_physical, (hy_physical *memory, hy_address address), (memory, address)) \
 	X(release_physical, (hy_physical memory), (memory)) \
-	X(export_physical, (int *fd, hy_physical memory, int type, uint64_t flags), (fd, memory, type, flags)) \
+	X(export_physical, (void *handle, hy_physical memory, int type, uint64_t flags), (handle, memory, type, flags)) \
 	X(import_physical, (hy_physical *memory, uintptr_t fd, int type), (memory, fd, type)) \
+	X(import_fabric, (hy_physical *memory, void *handle, int type), (memory, handle, type)) \
 	X(reserve, (hy_address *address, size_t size, size_t alignment, hy_address hint, uint64_t flags), (address, size, alignment, hint, flags)) \
 	X(unreserve, (hy_address address, size_t size), (address, size)) \
 	X(map, (hy_address address, size_t size, size_t offset, hy_physical memory, uint64_t flags), (address, size, offset, memory, flags)) \

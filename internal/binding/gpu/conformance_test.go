@@ -25,10 +25,16 @@ var (
 func TestConformanceOfCUDA(t *testing.T) {
 	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Require: append(withShim, device.CapKernels)})
 	for _, c := range report.Cases {
-		if !strings.HasPrefix(c.Name, "ccl/") { // this test imports no collective library
+		if !strings.HasPrefix(c.Name, "ccl/") && !strings.HasPrefix(c.Name, "fabric/") { // this test has no collective library and no IMEX
 			assert.Equal(t, conformance.Pass, c.Status, c.Name)
 		}
 	}
+}
+
+func TestConformanceOfFabric(t *testing.T) {
+	t.Setenv("HALYARD_SIM_IMEX", "1") // for the ranks, each of which loads the driver anew
+	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Pattern: "^fabric/", Require: []device.Capability{device.CapFabric}})
+	assert.Zero(t, report.Skipped)
 }
 
 func TestConformanceOfMACA(t *testing.T) {

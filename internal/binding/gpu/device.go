@@ -29,6 +29,8 @@ type device struct {
 	rdma             bool // shareable memory is made for RDMA
 	pinnedDMABuf     bool
 	usesHostPointers bool // of registered memory
+	hostFabric       bool // host memory can have a fabric handle
+	hostNode         int
 	pageSize         int
 	flushFlag        int // of every wait for a value; 0 if none is needed or possible
 
@@ -48,6 +50,7 @@ var _ interface {
 	driver.RangeExporter
 	driver.VMM
 	driver.Multicaster
+	driver.Fabric
 	driver.StreamValues
 	driver.PeerAccessor
 	driver.IPC

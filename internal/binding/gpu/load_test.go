@@ -31,23 +31,31 @@ func off(dev *device.Device) (names, reasons string) {
 // The simulator fails every name whose ABI is not the one that we declare.
 func TestWhatADriverLacksTurnsOffThatAlone(t *testing.T) {
 	for name, c := range map[string]struct{ backend, settings, off, reason string }{
-		"CUDA 13.2":    {"cuda", "", "", ""},
-		"CUDA 12.8":    {"cuda", "HALYARD_SIM_DRIVER_VERSION=12080", "", ""},
-		"CUDA 12.0":    {"cuda", "HALYARD_SIM_DRIVER_VERSION=12000", "multicast", "the driver has no cuMulticast"},
-		"no symbol":    {"cuda", "HALYARD_SIM_HIDE=cuMemGetHandleForAddressRange", "dmabuf", "has no cuMemGetHandleForAddressRange"},
-		"no attribute": {"cuda", "HALYARD_SIM_OFF=stream_values,rdma", "remote_write_flush stream_values", "attribute 122"},
-		"as on WSL":    {"cuda", "HALYARD_SIM_OFF=concurrent_managed", "managed_memory", "attribute 89"},
-		"one device":   {"cuda", "CUDA_VISIBLE_DEVICES=5", "peer_access", "only one device"},
-		"no fabric":    {"cuda", "HALYARD_SIM_REFUSE=cuMulticastAddDevice=401", "multicast", "fabric manager"},
+		"CUDA 13.2":            {"cuda", "", "", ""},
+		"CUDA 12.8":            {"cuda", "HALYARD_SIM_DRIVER_VERSION=12080", "", ""},
+		"CUDA 12.0":            {"cuda", "HALYARD_SIM_DRIVER_VERSION=12000", "fabric multicast", "the driver has no cuMulticast"},
+		"no symbol":            {"cuda", "HALYARD_SIM_HIDE=cuMemGetHandleForAddressRange", "dmabuf", "has no cuMemGetHandleForAddressRange"},
+		"no attribute":         {"cuda", "HALYARD_SIM_OFF=stream_values,rdma", "remote_write_flush stream_values", "attribute 122"},
+		"as on WSL":            {"cuda", "HALYARD_SIM_OFF=concurrent_managed", "managed_memory", "attribute 89"},
+		"one device":           {"cuda", "CUDA_VISIBLE_DEVICES=5", "peer_access", "only one device"},
+		"no IMEX":              {"cuda", "HALYARD_SIM_IMEX=0", "fabric", "no IMEX channel"},
+		"no IMEX daemon":       {"cuda", "HALYARD_SIM_REFUSE=cuMemImportFromShareableHandle=400", "fabric", "nvidia-imex-ctl"},
+		"no pinned values":     {"cuda", "HALYARD_SIM_OFF=pinned_values", "remote_write_flush stream_values", "in pinned memory"},
+		"no registered values": {"maca", "HALYARD_SIM_OFF=registered_values", "fabric kernels remote_write_flush stream_values", "in registered memory"},
+		"no map":               {"cuda", "HALYARD_SIM_REFUSE=cuMemMap", "fabric multicast vmm", "cuMemMap failed"},
+		"no access":            {"cuda", "HALYARD_SIM_REFUSE=cuMemSetAccess", "fabric multicast vmm", "cuMemSetAccess failed"},
+		"no measure":           {"cuda", "HALYARD_SIM_REFUSE=cuMemGetAddressRange_v2", "fabric ipc multicast vmm", "cuMemGetAddressRange_v2 failed"},
+		"no retain":            {"maca", "HALYARD_SIM_REFUSE=mcMemRetainAllocationHandle", "fabric kernels multicast remote_write_flush vmm", "mcMemRetainAllocationHandle failed"},
+		"no switch":            {"cuda", "HALYARD_SIM_REFUSE=cuMulticastAddDevice=401", "multicast", "fabric manager"},
 		"refused": {
 			"cuda", "HALYARD_SIM_REFUSE=cuMemHostRegister_v2=801,cuIpcGetMemHandle=801,cuStreamWaitValue64_v2=801,cuMemcpyBatchAsync_v2=801",
 			"host_register ipc remote_write_flush stream_values", "the driver refuses it: cuIpcGetMemHandle failed",
 		},
-		"MACA":         {"maca", "", "kernels remote_write_flush", "no MACA kernels"},
-		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "graphs ipc kernels managed_memory multicast remote_write_flush stream_values", "run make maca-shim"},
+		"MACA":         {"maca", "", "fabric kernels remote_write_flush", "no MACA kernels"},
+		"MACA no shim": {"maca", "HALYARD_MACA_SHIM=", "fabric graphs ipc kernels managed_memory multicast remote_write_flush stream_values", "run make maca-shim"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if !testutil.Apart(t, strings.Fields(c.settings)...) {
+			if !testutil.Apart(t, strings.Fields(withIMEX+" "+c.settings)...) {
 				return
 			}
 			r := newRig(t, c.backend)

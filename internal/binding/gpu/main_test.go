@@ -29,6 +29,7 @@ const (
 	outOfMemory    = 2
 	illegalState   = 401
 	illegalAddress = 700
+	notPermitted   = 800
 	notReady       = 802
 )
 

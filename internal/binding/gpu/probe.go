@@ -33,13 +33,14 @@ func (d *device) probe() error {
 		capability driver.Capability
 		try        func(*lifetime.Handle) error
 	}{
-		{driver.CapHostRegister, d.tryRegister},
+		{driver.CapHostRegister, func(undo *lifetime.Handle) error { _, err := d.registeredPage(undo); return err }},
 		{driver.CapManagedMemory, func(undo *lifetime.Handle) error { _, err := d.scratch(undo, driver.ManagedMemory); return err }},
 		{driver.CapStreamValues, d.tryStreamValues},
 		{driver.CapRemoteWriteFlush, d.tryFlush},
 		{driver.CapDMABuf, d.tryDMABuf},
 		{driver.CapIPC, d.tryIPC},
 		{driver.CapVMM, d.tryVMM},
+		{driver.CapFabric, d.tryFabric},
 		{driver.CapMulticast, d.tryMulticast},
 		{driver.CapPeerAccess, nil},
 		{driver.CapKernels, nil},
@@ -78,7 +79,7 @@ func (d *device) whyOff(c driver.Capability) string {
 		}
 	}
 	switch {
-	case c == driver.CapMulticast && !d.support[driver.CapVMM].Supported:
+	case (c == driver.CapMulticast || c == driver.CapFabric) && !d.support[driver.CapVMM].Supported:
 		return "needs vmm: " + d.support[driver.CapVMM].Reason
 	case c == driver.CapRemoteWriteFlush && !d.support[driver.CapStreamValues].Supported:
 		return "needs stream_values: " + d.support[driver.CapStreamValues].Reason
@@ -118,31 +119,45 @@ func (d *device) scratch(undo *lifetime.Handle, kind driver.MemoryKind) (driver.
 	return p, err
 }
 
-func (d *device) tryRegister(undo *lifetime.Handle) error {
+func (d *device) registeredPage(undo *lifetime.Handle) (none driver.Pointer, err error) {
 	page, err := unix.Mmap(-1, 0, d.pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return sys.Error("mmap", err)
+		return none, sys.Error("mmap", err)
 	}
 	undo.DeferFoundation(func() error { return unix.Munmap(page) })
 	p := unsafe.Pointer(&page[0])
 	if err := d.RegisterHost(p, len(page)); err != nil {
-		return err
+		return none, err
 	}
 	undo.Defer(func() error { return d.UnregisterHost(p, len(page)) })
-	_, err = d.HostDevicePointer(p)
-	return err
+	address, err := d.HostDevicePointer(p)
+	return driver.Pointer{Host: p, Device: address}, err
 }
 
+// tryStreamValues covers host memory too, where gates and signals lie.
 func (d *device) tryStreamValues(undo *lifetime.Handle) error {
-	word, err := d.scratch(undo, driver.DeviceMemory)
-	if err != nil {
-		return err
+	try := func(word driver.Pointer, err error) error {
+		if err != nil {
+			return err
+		}
+		undo.Defer(d.finish)
+		if err := d.WriteValue(d.syncStream, word, 1); err != nil {
+			return err
+		}
+		return d.WaitValue(d.syncStream, word, 1)
 	}
-	undo.Defer(d.finish)
-	if err := d.WriteValue(d.syncStream, word, 1); err != nil {
-		return err
+	for _, kind := range []driver.MemoryKind{driver.DeviceMemory, driver.PinnedMemory} {
+		if err := try(d.scratch(undo, kind)); err != nil {
+			return fmt.Errorf("in %s memory, %w", kind, err)
+		}
 	}
-	return d.WaitValue(d.syncStream, word, 1)
+	if !d.support[driver.CapHostRegister].Supported {
+		return nil
+	}
+	if err := try(d.registeredPage(undo)); err != nil {
+		return fmt.Errorf("in registered memory, %w", err)
+	}
+	return nil
 }
 
 // tryFlush makes every later wait flush, unless the device needs no flush or refuses it.
@@ -199,7 +214,39 @@ func (d *device) tryVMM(undo *lifetime.Handle) error {
 	}
 	undo.Defer(func() error { return d.ReleasePhysical(memory) })
 	export, err := d.ExportPhysical(memory)
+	if err != nil {
+		return err
+	}
 	sys.CloseFiles(export.File)
+	return d.tryMapping(undo, memory, size)
+}
+
+// tryMapping also finds the memory again by an address within it, as every export does.
+func (d *device) tryMapping(undo *lifetime.Handle, memory driver.Physical, size int) error {
+	address, err := d.Reserve(size, size)
+	if err != nil {
+		return err
+	}
+	undo.DeferFoundation(func() error { return d.Unreserve(address, size) })
+	if err := d.Map(address, size, memory); err != nil {
+		return err
+	}
+	undo.Defer(func() error { return d.Unmap(address, size) })
+	if err := d.SetAccess(address, size); err != nil {
+		return err
+	}
+	within := address + driver.Address(size/2)
+	base, length, err := d.MappingAt(within)
+	if err != nil {
+		return err
+	}
+	if base != address || length != size {
+		return fmt.Errorf("a mapping of %d bytes at %#x is taken for %d at %#x", size, address, length, base)
+	}
+	retained, err := d.RetainPhysical(within)
+	if err == nil {
+		undo.Defer(func() error { return d.ReleasePhysical(retained) })
+	}
 	return err
 }
 

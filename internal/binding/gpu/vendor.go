@@ -46,7 +46,9 @@ type Constants struct {
 	RDMAAttribute, PinnedDMABufAttribute int
 	// HostPointerAttribute tells whether the device can use the host's address of registered memory.
 	HostPointerAttribute int
-	RemoteWrites         RemoteWrites
+	// These give the NUMA node nearest to the device, and tell whether other machines can map its memory.
+	HostNodeAttribute, HostFabricAttribute int
+	RemoteWrites                           RemoteWrites
 	// Overrides fills slots with functions from elsewhere.
 	Overrides map[string]uintptr
 

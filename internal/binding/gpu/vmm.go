@@ -7,9 +7,11 @@ import "C"
 
 import (
 	"encoding/binary"
+	"errors"
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
@@ -17,25 +19,40 @@ func (d *device) location() C.hy_location {
 	return C.hy_location{_type: C.HY_LOCATION_DEVICE, id: d.number}
 }
 
-// allocation asks for descriptors alone. Fabric handles are advertised on machines
-// that then refuse them, and ranks of one machine have no use for them.
+// allocation asks for every type of handle that works, since none can be added later.
 func (d *device) allocation() *C.hy_allocation {
 	kind := &C.hy_allocation{_type: C.HY_ALLOCATION_PINNED, handle_types: C.HY_HANDLE_DESCRIPTOR, location: d.location()}
 	if d.rdma {
-		kind.rdma = 1 // it cannot be added later
+		kind.rdma = 1
+	}
+	if d.support[driver.CapFabric].Supported {
+		kind.handle_types |= C.HY_HANDLE_FABRIC
 	}
 	return kind
 }
 
-func (d *device) Granularity() (int, error) {
+func (d *device) Granularity() (int, error) { return d.granularityOf(d.allocation()) }
+
+func (d *device) granularityOf(kind *C.hy_allocation) (int, error) {
 	var size C.size_t
-	err := d.check("granularity", C.hy_granularity(d.caller, &size, d.allocation(), C.HY_GRANULARITY_MINIMUM))
+	err := d.check("granularity", C.hy_granularity(d.caller, &size, kind, C.HY_GRANULARITY_MINIMUM))
 	return int(size), err
 }
 
+// CreatePhysical does without a fabric handle if the IMEX channel has gone since the device was opened.
 func (d *device) CreatePhysical(size int) (driver.Physical, error) {
+	kind := d.allocation()
+	memory, err := d.create(kind, size)
+	if kind.handle_types != C.HY_HANDLE_DESCRIPTOR && errors.Is(err, errs.ErrNotSupported) {
+		kind.handle_types = C.HY_HANDLE_DESCRIPTOR
+		return d.create(kind, size)
+	}
+	return memory, err
+}
+
+func (d *device) create(kind *C.hy_allocation, size int) (driver.Physical, error) {
 	var memory C.hy_physical
-	err := d.check("create_physical", C.hy_create_physical(d.caller, &memory, C.size_t(size), d.allocation(), 0))
+	err := d.check("create_physical", C.hy_create_physical(d.caller, &memory, C.size_t(size), kind, 0))
 	return driver.Physical(memory), err
 }
 
@@ -51,7 +68,7 @@ func (d *device) ReleasePhysical(p driver.Physical) error {
 
 func (d *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 	file, err := receiveFile("gpu memory", func(fd *C.int) error {
-		return d.check("export_physical", C.hy_export_physical(d.caller, fd, C.hy_physical(p), C.HY_HANDLE_DESCRIPTOR, 0))
+		return d.check("export_physical", C.hy_export_physical(d.caller, unsafe.Pointer(fd), C.hy_physical(p), C.HY_HANDLE_DESCRIPTOR, 0))
 	})
 	return driver.Export{File: file}, err
 }
@@ -83,7 +100,11 @@ func (d *device) Unmap(address driver.Address, size int) error {
 }
 
 func (d *device) SetAccess(address driver.Address, size int) error {
-	access := C.hy_access{location: d.location(), flags: C.HY_ACCESS_READ_WRITE}
+	return d.grant(d.location(), address, size)
+}
+
+func (d *device) grant(to C.hy_location, address driver.Address, size int) error {
+	access := C.hy_access{location: to, flags: C.HY_ACCESS_READ_WRITE}
 	return d.check("set_access", C.hy_set_access(d.caller, C.hy_address(address), C.size_t(size), &access, 1))
 }
 
@@ -95,12 +116,12 @@ func (d *device) MappingAt(address driver.Address) (driver.Address, int, error) 
 }
 
 // team lays out the properties of a multicast object as the vendor does.
-func (d *device) team(devices, size int) unsafe.Pointer {
+func (d *device) team(devices, size int, handleType byte) unsafe.Pointer {
 	words := make([]uint64, d.Team.Bytes/8+1)
 	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), d.Team.Bytes)
 	binary.NativeEndian.PutUint32(bytes[d.Team.DevicesAt:], uint32(devices))
 	binary.NativeEndian.PutUint64(bytes[d.Team.SizeAt:], uint64(size))
-	bytes[d.Team.HandleTypesAt] = C.HY_HANDLE_DESCRIPTOR // the low byte, whatever the field's width
+	bytes[d.Team.HandleTypesAt] = handleType // the low byte, whatever the field's width
 	return unsafe.Pointer(&words[0])
 }
 
@@ -110,13 +131,17 @@ func (d *device) MulticastGranularity() (int, error) {
 		return 0, err
 	}
 	var size C.size_t
-	err = d.check("multicast_granularity", C.hy_multicast_granularity(d.caller, &size, d.team(2, least), C.int(d.MulticastGranularityOption)))
+	err = d.check("multicast_granularity", C.hy_multicast_granularity(d.caller, &size, d.team(2, least, C.HY_HANDLE_DESCRIPTOR), C.int(d.MulticastGranularityOption)))
 	return int(size), err
 }
 
 func (d *device) CreateMulticast(devices, size int) (driver.Physical, error) {
+	return d.createMulticast(d.team(devices, size, C.HY_HANDLE_DESCRIPTOR))
+}
+
+func (d *device) createMulticast(team unsafe.Pointer) (driver.Physical, error) {
 	var object C.hy_physical
-	err := d.check("create_multicast", C.hy_create_multicast(d.caller, &object, d.team(devices, size)))
+	err := d.check("create_multicast", C.hy_create_multicast(d.caller, &object, team))
 	return driver.Physical(object), err
 }
 

@@ -18,6 +18,7 @@ type device struct {
 	exporter  driver.RangeExporter
 	vmm       driver.VMM
 	multicast driver.Multicaster
+	fabric    driver.Fabric
 	values    driver.StreamValues
 	peers     driver.PeerAccessor
 	ipc       driver.IPC
@@ -39,6 +40,7 @@ func (d *Driver) Open(index int) (driver.Device, error) {
 	w.exporter = part[driver.RangeExporter](w, driver.CapDMABuf)
 	w.vmm = part[driver.VMM](w, driver.CapVMM)
 	w.multicast = part[driver.Multicaster](w, driver.CapMulticast)
+	w.fabric = part[driver.Fabric](w, driver.CapFabric)
 	w.values = part[driver.StreamValues](w, driver.CapStreamValues)
 	w.peers = part[driver.PeerAccessor](w, driver.CapPeerAccess)
 	w.ipc = part[driver.IPC](w, driver.CapIPC)
