@@ -72,7 +72,7 @@ func probeLibrary(r *rank) {
 	}
 	found := &Library{Name: r.library.Name(), Path: probed.Path, Version: probed.Version, Capabilities: map[device.Capability]device.Support{}}
 	comm := r.comm()
-	for _, c := range libraryCapabilities {
+	for _, c := range append(slices.Clip(libraryCapabilities), ccl.CapGraphs) { // which a device has too
 		found.Capabilities[c] = comm.Supports(c)
 	}
 	r.result.Machine.Library = found

@@ -75,6 +75,9 @@ func (m machine) ranksFor(c testCase) int {
 
 // skipReason says why the case cannot run here, or returns "".
 func (m machine) skipReason(c testCase) string {
+	if c.isCollective() && m.Library == nil {
+		return m.noLibrary
+	}
 	for _, index := range m.Team[:min(m.ranksFor(c), len(m.Team))] {
 		for _, capability := range c.needs {
 			if why := m.lacks(index, capability); why != "" {
@@ -83,6 +86,8 @@ func (m machine) skipReason(c testCase) string {
 		}
 	}
 	switch {
+	case c.isCollective() && slices.Contains(c.needs, device.CapGraphs) && m.libraryLacks(device.CapGraphs) != "":
+		return m.libraryLacks(device.CapGraphs)
 	case c.twoRanks && m.ranksFor(c) == 1:
 		return fmt.Sprintf("it needs two ranks, and %s takes one on the only device", m.Library.Name)
 	case !c.twoDevices || len(m.Team) > 1:
@@ -96,11 +101,17 @@ func (m machine) skipReason(c testCase) string {
 
 // lacks says why the capability is not there, or returns "".
 func (m machine) lacks(index int, c device.Capability) string {
+	if isOfLibrary(c) {
+		return m.libraryLacks(c)
+	}
+	if support := m.Devices[index].Capabilities[c]; !support.Supported {
+		return fmt.Sprintf("%s is off on device %d: %s", c, index, support.Reason)
+	}
+	return ""
+}
+
+func (m machine) libraryLacks(c device.Capability) string {
 	switch {
-	case !isOfLibrary(c):
-		if support := m.Devices[index].Capabilities[c]; !support.Supported {
-			return fmt.Sprintf("%s is off on device %d: %s", c, index, support.Reason)
-		}
 	case m.Library == nil:
 		return m.noLibrary
 	case c != CapCollectives && !m.Library.Capabilities[c].Supported:

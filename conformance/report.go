@@ -3,7 +3,7 @@ package conformance
 import "github.com/halyard/halyard/device"
 
 // suiteVersion goes up whenever a case is added or asks for more.
-const suiteVersion = "6"
+const suiteVersion = "7"
 
 // Report is the outcome of a run. Its JSON is that of devinfo check --json.
 type Report struct {

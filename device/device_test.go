@@ -37,13 +37,15 @@ func TestACapabilityThatIsOffHasAReasonAndRefusesItsCalls(t *testing.T) {
 	watched := watch(t, host.Driver())
 	watched.Off = []device.Capability{device.CapVMM, device.CapHostRegister, device.CapDMABuf, device.CapStreamValues, device.CapManagedMemory, device.CapRemoteWriteFlush}
 	dev := testutil.Open(t, watched, 0)
-	require.Len(t, dev.Capabilities(), 12)
+	require.Len(t, dev.Capabilities(), 13)
 	for c, support := range dev.Capabilities() {
 		assert.False(t, support.Supported, c)
 		assert.NotEmpty(t, support.Reason, c)
 	}
 	span, stream := alloc(t, dev, device.DeviceMemory, 8), testutil.Made(dev.NewStream())(t)
+	_, _, hostErr := dev.SymHostAllocFabric(8)
 	for _, err := range []error{
+		hostErr, testutil.Failure(dev.SymPhysAllocFabric(span)), testutil.Failure(dev.SymMulticastCreateFabric(2, 4096)),
 		testutil.Failure(dev.Alloc(device.ShareableMemory, 8)), testutil.Failure(dev.Alloc(device.ManagedMemory, 8)),
 		testutil.Failure(dev.SymPhysAlloc(span)), testutil.Failure(dev.SymFlatMap(nil)),
 		testutil.Failure(dev.HostRegister(device.SpanOf([]byte{1}))), testutil.Failure(dev.ExportDMABuf(span)),

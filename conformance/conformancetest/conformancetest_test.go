@@ -30,7 +30,7 @@ func TestHost(t *testing.T) {
 	report := conformancetest.Run(t, host.Driver(), conformancetest.Options{
 		Require: []device.Capability{device.CapVMM, device.CapHostRegister, device.CapManagedMemory, device.CapStreamValues, conformance.CapCollectives},
 	})
-	assert.Equal(t, []string{"ccl/fp8"}, skippedCollectives(report))
+	assert.Equal(t, []string{"ccl/fp8", "ccl/graph"}, skippedCollectives(report))
 	assert.Equal(t, 4, report.Collectives.Ranks)
 }
 
