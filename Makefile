@@ -165,7 +165,7 @@ hardware-kit: capi
 	rm -rf $(KIT)
 	CGO_ENABLED=1 go build -tags $(TAGS) -trimpath -ldflags '-s -w' -o $(KIT)/bin/ ./cmd/devinfo ./cmd/halyard ./tools/devbench ./tools/devprobe
 	install -m 755 tools/release/run.sh $(KIT)
-	tools/release/cases.sh >$(KIT)/cases
+	$(KIT)/bin/devinfo check --backend host --list >$(KIT)/cases
 	git describe --always --dirty >$(KIT)/version 2>/dev/null || echo unknown >$(KIT)/version
 	mkdir $(KIT)/src $(KIT)/python
 	tar -C python --exclude __pycache__ --exclude native -c halyard | tar -C $(KIT)/python -x

@@ -73,7 +73,7 @@ func place(c testCase, size int) (processes []*process) {
 }
 
 func (s *session) runChild(ctx context.Context, request caseRequest, replies *os.File) (subprocess.Exit, error) {
-	child := subprocess.Child{Args: s.options.Args, Replies: replies, KillTimeout: defaultTimeout}
+	child := subprocess.Child{Args: s.options.Args, Replies: replies, KillTimeout: min(defaultTimeout, s.options.Timeout)}
 	if s.relocate != nil {
 		child.Wrapper = s.relocate(&request)
 	}

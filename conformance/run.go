@@ -66,6 +66,16 @@ func (o Options) Validate() error {
 	return err
 }
 
+// Cases returns the names of those that the options select, in the order in which they run.
+func (o Options) Cases() ([]string, error) {
+	selected, err := o.selectCases()
+	var names []string
+	for _, c := range selected {
+		names = append(names, c.name)
+	}
+	return names, err
+}
+
 func (o Options) selectCases() ([]testCase, error) {
 	pattern, err := regexp.Compile(o.Pattern)
 	if err != nil {

@@ -63,7 +63,7 @@ func (s *Stream) findCapture() error {
 // askCapture needs no lock, but the stream must stay open meanwhile.
 func (s *Stream) askCapture() (none driver.Capture, err error) {
 	if !s.mayBeCaptured() || s.device.Err() != nil {
-		return none, nil
+		return none, nil //nolint:nilerr // a lost device captures nothing
 	}
 	found, err := s.device.capturer.CaptureOf(s.handle)
 	return found, s.device.checked(err)

@@ -24,7 +24,7 @@ import (
 // checkFlags is a devinfo check as it was typed.
 type checkFlags struct {
 	backend, junit string
-	asJSON         bool
+	asJSON, list   bool
 	options        conformance.Options
 }
 
@@ -50,6 +50,7 @@ of set-up and teardown, and a search for leaks. The exit status is 1 if a case f
 	flags.Var(cmdline.NewFlag(&f.options.Pattern, "PATTERN", "", cmdline.Text), "run", "run only the cases that match this regular expression")
 	flags.Var(cmdline.NewFlag(&f.options.Require, "CAPS", "", f.requireMore(capabilities)), "require", "fail without these, such as vmm,multicast")
 	flags.Var(cmdline.NewFlag(&f.options.Timeout, "TIME", "2m", parseTimeout), "timeout", "take a case for hung after this long")
+	flags.BoolVar(&f.list, "list", false, "print the names of the cases, and run none")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON instead of a summary")
 	flags.Var(cmdline.NewFlag(&f.junit, "FILE", "", cmdline.Text), "junit", "also write JUnit XML to this file")
 	return command
@@ -79,8 +80,15 @@ func (f *checkFlags) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := f.options.Validate(); err != nil {
+	names, err := f.options.Cases()
+	switch {
+	case err != nil:
 		return cmdline.Usage("%w", err)
+	case f.list && (f.asJSON || f.junit != ""):
+		return cmdline.Usage("--list prints plain names, and takes neither --json nor --junit")
+	case f.list:
+		_, err := fmt.Fprintln(stdout, strings.Join(names, "\n"))
+		return err
 	}
 	var junit *os.File
 	if f.junit != "" { // now, so that a bad path does not cost a run

@@ -62,6 +62,14 @@ func TestCheckFailsWithoutARequiredCapability(t *testing.T) {
 	assert.Contains(t, string(written), `tests="3" failures="1" errors="0" skipped="1"`)
 }
 
+func TestCheckListsTheSelectedCases(t *testing.T) {
+	status, stdout, _ := devinfo("check", "--backend", "host", "--run", "^multicast/", "--list")
+	assert.Zero(t, status)
+	assert.Equal(t, "multicast/write\nmulticast/one-process\n", stdout)
+	_, _, stderr := devinfo("check", "--list", "--json")
+	assert.Contains(t, stderr, "neither --json nor --junit")
+}
+
 func TestCheckSaysWhatNamedAnUnknownBackend(t *testing.T) {
 	t.Setenv("HALYARD_BACKEND", "tpu")
 	_, _, stderr := devinfo("check")

@@ -73,7 +73,7 @@ func TestTables(t *testing.T) {
 		`cards:0-1, host:0 +yes +\w+ +yes +no +no +yes +yes +no +no +no +yes`,
 		`cards:2( +\?){11}`,
 		`host +host +built in.*`,
-		`host +yes +yes +yes +no +yes`,
+		`host +yes +yes +yes +no +yes +no +yes +yes +yes`,
 		`backend +absent +no libabsent.so -> .*`,
 		`backend +empty +it finds no devices.*`,
 		`device +cards:2 +it fell off the bus`,

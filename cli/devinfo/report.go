@@ -14,9 +14,14 @@ import (
 	"github.com/halyard/halyard/topo"
 )
 
+// capabilitiesAcross is how many fit a page's width.
+const capabilitiesAcross = 11
+
 func printReport(p *page, m *inventory.Machine) error {
 	p.addTable(identities(m))
-	p.addTable(deviceCapabilities(m))
+	for names := range slices.Chunk(inventory.DeviceCapabilities, capabilitiesAcross) {
+		p.addTable(deviceCapabilities(m, names))
+	}
 	p.addTable(cardDetails(m))
 	p.addTable(nicStates(m.NICs))
 	addLibraries(p, m)
@@ -88,14 +93,14 @@ func capabilityTable(subject string, names []device.Capability) table {
 	return table{headings: headings, gutter: 1}
 }
 
-func deviceCapabilities(m *inventory.Machine) table {
+func deviceCapabilities(m *inventory.Machine, names []device.Capability) table {
 	var rows [][]string
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
-			rows = append(rows, append([]string{d.Label}, marks(inventory.DeviceCapabilities, d.Capabilities)...))
+			rows = append(rows, append([]string{d.Label}, marks(names, d.Capabilities)...))
 		}
 	}
-	t := capabilityTable("DEVICE", inventory.DeviceCapabilities)
+	t := capabilityTable("DEVICE", names)
 	t.addMerged(rows)
 	return t
 }

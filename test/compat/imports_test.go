@@ -22,8 +22,8 @@ var layers = [][]string{
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
 
 	// Memory that is shared or moved between ranks.
-	{"p2p/...", "symmem"},
-	{"internal/cluster/health/board", "internal/cluster/peers"},
+	{"p2p/...", "internal/cluster/health/board"},
+	{"symmem", "internal/cluster/peers"},
 
 	// One-sided access and collectives.
 	{"rma", "ccl/driver"},

@@ -16,6 +16,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/symmem"
 )
 
 func (r *rig) stream(dev *device.Device) *device.Stream { return testutil.Made(dev.NewStream())(r.t) }
@@ -140,7 +141,7 @@ func TestWhatCannotBeCapturedLeavesTheCaptureValid(t *testing.T) {
 		dev := r.open(0)
 		stream, other, span := r.stream(dev), r.stream(dev), r.alloc(dev, device.DeviceMemory, 8)
 		legacy, outside, inside := testutil.Made(dev.WrapStream(0))(t), r.event(dev), r.event(dev)
-		require.NoError(t, errors.Join(other.Record(outside), other.BeginCapture()))
+		require.NoError(t, errors.Join(other.Record(outside), outside.Wait(t.Context()), other.BeginCapture()))
 		empty := testutil.Made(other.EndCapture())(t)
 		graph := r.capture(stream, sim.Global, func() {
 			require.NoError(t, errors.Join(stream.Fill(span, 4), stream.Record(inside)))
@@ -243,4 +244,43 @@ func TestOnlyASharedStreamAsksWhetherItIsCaptured(t *testing.T) {
 		require.NoError(t, stream.Fill(span, 1))
 		assert.Equal(t, 1, r.count(r.symbol("StreamGetCaptureInfo_v2")))
 	})
+}
+
+// Seven ranks make a tree of three levels.
+func TestACapturedBarrierHoldsEveryRankForAnyOther(t *testing.T) {
+	const ranks = 7
+	r, groups := newRig(t, "cuda"), testutil.Groups(t, ranks)
+	streams, graphs, memories := make([]*device.Stream, ranks), make([]*device.Graph, ranks), make([]*symmem.Memory, ranks)
+	for rank := range streams {
+		streams[rank] = r.stream(r.open(rank))
+	}
+	testutil.All(t, ranks, func(rank int) (err error) {
+		memories[rank], err = symmem.Alloc(t.Context(), groups[rank], streams[rank].Device(), 8, symmem.Options{})
+		return err
+	})
+	for rank, stream := range streams {
+		testutil.Closing(t, memories[rank])
+		require.NoError(t, errors.Join(stream.BeginCapture(), memories[rank].Barrier(t.Context(), stream)))
+		graphs[rank] = testutil.Made(stream.EndCapture())(t)
+	}
+	for late := range ranks + 1 {
+		for rank, stream := range streams {
+			if rank != late%ranks {
+				require.NoError(t, stream.Replay(t.Context(), graphs[rank]))
+			}
+		}
+		time.Sleep(10 * time.Millisecond)
+		for rank, stream := range streams {
+			assert.True(t, rank == late%ranks || !stream.IsIdle(), "rank %d has passed without rank %d", rank, late)
+		}
+		if late < ranks {
+			require.NoError(t, streams[late].Replay(t.Context(), graphs[late]))
+			testutil.All(t, ranks, func(rank int) error { return streams[rank].Wait(t.Context()) })
+		}
+	}
+	assert.ErrorIs(t, r.stream(streams[1].Device()).Replay(t.Context(), graphs[1]), errs.ErrBusy)
+	memories[0].Abort(errors.New("enough"))
+	for _, stream := range streams[1:] {
+		testutil.Refused(t, stream.Wait(t.Context()), errs.ErrAborted, "enough")
+	}
 }

@@ -44,6 +44,7 @@ func offOnDevice(backend string, c device.Capability, reason string) Finding {
 	f := fromReason(string(c), reason, "", false)
 	switch {
 	case backend == host.Name:
+	case c == device.CapFabric: // drivers advertise it on machines that are in no wider NVLink domain too
 	case f.Remedy != "":
 		f.Problem = true
 	case vendorCode.MatchString(reason):

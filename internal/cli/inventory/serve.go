@@ -24,13 +24,16 @@ func backendQuestion(name string, depth Depth) string {
 func libraryQuestion(name string) string { return "library " + name }
 
 // LibraryCapabilities are those of a collective library.
-var LibraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapSafeAbort, ccl.CapGraphs}
+var LibraryCapabilities = []device.Capability{
+	ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapSafeAbort,
+	ccl.CapGraphs, ccl.CapInt16, ccl.CapBitwise, ccl.CapPreMultiply,
+}
 
 // DeviceCapabilities are those of a device.
 var DeviceCapabilities = []device.Capability{
 	device.CapHostRegister, device.CapDMABuf, device.CapVMM, device.CapMulticast, device.CapIPC,
 	device.CapManagedMemory, device.CapStreamValues, device.CapPeerAccess, device.CapKernels, device.CapBatchCopy,
-	device.CapRemoteWriteFlush, device.CapGraphs,
+	device.CapRemoteWriteFlush, device.CapGraphs, device.CapFabric,
 }
 
 // Serve returns at once, unless [Collect] has started this process as a probe. Then it answers and exits.
