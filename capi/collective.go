@@ -113,6 +113,9 @@ func (c *comm) issue(streamHandle C.halyard_stream, timeout C.int64_t, run func(
 	if err != nil {
 		return err
 	}
+	if stream != nil {
+		defer c.graphs.note(stream)
+	}
 	if c.blocks && C.hy_is_interruptible() != 0 {
 		return beside(milliseconds(timeout), c.Abort, func(ctx context.Context) error { return run(ctx, stream) })
 	}

@@ -19,10 +19,11 @@ type comm struct {
 	device  *openDevice
 	release func() error // of the device
 	blocks  bool         // a call may wait inside the vendor's library
+	graphs  graphCount
 }
 
 func newComm(c *ccl.Comm, owner ofJob, d *openDevice) *comm {
-	return &comm{c, owner, d, d.retain(), !c.Supports(ccl.CapSafeAbort).Supported}
+	return &comm{Comm: c, ofJob: owner, device: d, release: d.retain(), blocks: !c.Supports(ccl.CapSafeAbort).Supported}
 }
 
 func (c *comm) close() error {

@@ -40,6 +40,8 @@ halyard_status halyard_comm_describe(halyard_comm comm, halyard_comm_info *info)
 
 halyard_status halyard_comm_supports(halyard_comm comm, const char *capability) { CROSS(goCommSupports(comm, PTR(capability))); }
 
+halyard_status halyard_comm_count_graphs(halyard_comm comm, uint64_t *count) { CROSS(goCommCountGraphs(comm, PTR(count))); }
+
 halyard_status halyard_comm_check(halyard_comm comm) { CROSS(goCommCheck(comm)); }
 
 halyard_status halyard_comm_abort(halyard_comm comm, int32_t rank, const char *reason) {

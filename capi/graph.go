@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"sync"
 
 	"github.com/halyard/halyard/device"
 )
@@ -21,6 +22,53 @@ func (g *graph) close() error {
 		return err
 	}
 	return g.release()
+}
+
+// graphCount counts the live graphs in whose capture a communicator was called.
+type graphCount struct{ captures sync.Map }
+
+// note follows a call on the stream, so that the communicator's own part in a graph is released first.
+func (g *graphCount) note(s *device.Stream) {
+	capture, err := s.Capture()
+	if err != nil || capture == nil {
+		return
+	}
+	part := countedGraph{g, capture}
+	if _, known := g.captures.LoadOrStore(capture, nil); !known && capture.Attach(part) != nil {
+		part.Release()
+	}
+}
+
+func (g *graphCount) count() (live uint64) {
+	for range g.captures.Range {
+		live++
+	}
+	return live
+}
+
+// countedGraph takes part in a graph only to learn of its end.
+type countedGraph struct {
+	owner   *graphCount
+	capture *device.Capture
+}
+
+func (countedGraph) Err() error                 { return nil }
+func (countedGraph) Admit(*device.Stream) error { return nil }
+func (g countedGraph) Release()                 { g.owner.captures.Delete(g.capture) }
+
+func (countedGraph) Replay(_ context.Context, _ *device.Stream, launch func() error) error {
+	return launch()
+}
+
+//export goCommCountGraphs
+func goCommCountGraphs(handle C.halyard_comm, into *C.uint64_t) C.halyard_status {
+	return guardHandle(handle, func(c *comm) error {
+		err := required("the place for the count", into)
+		if err == nil {
+			*into = C.uint64_t(c.graphs.count())
+		}
+		return err
+	})
 }
 
 //export goStreamBeginCapture

@@ -360,6 +360,9 @@ halyard_status halyard_comm_supports(halyard_comm comm, const char *capability);
 /* Gives HALYARD_OK, or the error with which the communicator has failed. */
 halyard_status halyard_comm_check(halyard_comm comm);
 
+/* Counts the live graphs, of any library, in whose capture it was called. Its close would wait for them. */
+halyard_status halyard_comm_count_graphs(halyard_comm comm, uint64_t *count);
+
 #define HALYARD_ANY_RANK (-1)
 
 /*

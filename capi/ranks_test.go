@@ -47,6 +47,7 @@ func testRanks(t *testing.T, prefix string) {
 	onAnyDevice := slices.Concat(onAnyLibrary, []rankCase{
 		{name: "devices", ranks: 1}, {name: "windows", ranks: 2}, {name: "subgroups", ranks: 3}, {name: "posted", ranks: 2},
 		{name: "symmetric", ranks: 3}, {name: "kill_shrink_grow", ranks: 3, kills: true}, {name: "bad_arguments", ranks: 2},
+		{name: "graphs", ranks: 3},
 	})
 	mismatch, accelerator := rankCase{name: "mismatch", ranks: 3}, rankCase{name: "accelerator", ranks: 2}
 	for _, setup := range []struct {

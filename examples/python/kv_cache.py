@@ -47,7 +47,8 @@ def prefill(address: str, secret: str) -> None:
         # Behind the grant's key the pages lie back to back, wherever the decoder keeps them.
         local = offsets(pages)
         pieces = halyard.Pieces(pool, key, local, np.arange(len(local)) * PAGE_BYTES, PAGE_BYTES)
-        print(f"prefill: writing {len(local)} pages over {decoder.route(pool, key)}", flush=True)
+        transport = decoder.route(pool, key).partition(",")[0]  # the rest says which path it takes there, and why
+        print(f"prefill: writing {len(local)} pages over {transport}", flush=True)
         decoder.write(pieces, notification="request 1 is written", timeout=TIMEOUT)
 
 

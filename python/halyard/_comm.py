@@ -170,7 +170,9 @@ class Batch(_Calls):
         made.kind, made.peer = _api.KINDS[request.kind], integer("peer", request.peer)
         send = recv = None
         if request.recv is not _UNUSED:
-            recv = operands.add("recv", request.recv, not (request.kind == "broadcast" and request.send is request.recv))
+            is_in_place, is_broadcast = request.send is request.recv, request.kind == "broadcast"
+            name = "data" if is_broadcast else "send" if is_in_place else "recv"
+            recv = operands.add(name, request.recv, not (is_broadcast and is_in_place))
             made.recv = operands.span(recv)
         if request.send is request.recv:
             made.send = made.recv
@@ -417,8 +419,14 @@ class Communicator(_Calls, Handle):
         operands = Operands(self.device, self._fences, None)
         window, memory = Window(), operands.add("data", data, True)
         in_use[window._key] = memory
+        span = operands.span(memory)
         with window._making() as slot:
-            call("halyard_window_register", self._handle, operands.span(memory), flags, milliseconds(timeout), slot)
+            try:
+                call("halyard_window_register", self._handle, span, flags, milliseconds(timeout), slot)
+            except (InvalidArgumentError, NotSupportedError) as error:
+                if flags != _api.WINDOWS["local"] and span.buffer in (_api.HOST_ADDRESS, _api.DEVICE_ADDRESS):
+                    error.args = (f"{error.args[0]}; a window's data must come from comm.alloc", *error.args[1:])
+                raise
         return window
 
     def _give_up(self, cause: BaseException) -> None:

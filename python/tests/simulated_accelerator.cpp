@@ -15,10 +15,12 @@ namespace {
 constexpr auto kType = c10::DeviceType::PrivateUse1;
 void* driver;
 void* context;
-void* streams[4];  // the default one, the user's second, the pool's, and one to wait for events on
+void* streams[12];  // the default one, the user's second, one to wait for events on, and the pools'
+void* idleEvent;
+thread_local bool isCapturing;
 thread_local c10::StreamId current = 0;
 int ordinal;
-std::atomic<int> allocations;
+std::atomic<int> allocations, recordedUses, highPriorityStreams;
 
 template <class... Arguments>
 void callDriver(const char* name, Arguments... arguments) {
@@ -44,12 +46,13 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceIndex deviceCount() const noexcept override { return 8; }
   c10::Stream getStream(c10::Device) const override { return stream(current); }
   c10::Stream getNewStream(c10::Device, int) const override { return stream(1); }
-  c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return stream(2); }
+  c10::Stream getStreamFromGlobalPool(c10::Device, bool isHigh) const override { return stream(isHigh ? 4 + highPriorityStreams++ % 8 : 3); }
+  void recordDataPtrOnStream(const c10::DataPtr&, const c10::Stream&) const override { recordedUses++; }
   c10::Stream exchangeStream(c10::Stream next) const override { return stream(std::exchange(current, next.id())); }
   void block(void* event, const c10::Stream& on) const override { call("cuStreamWaitEvent", streams[on.id()], event, 0); }
   void synchronizeEvent(void* event) const override {
-    call("cuStreamWaitEvent", streams[3], event, 0);
-    call("cuStreamSynchronize", streams[3]);
+    call("cuStreamWaitEvent", streams[2], event, 0);
+    call("cuStreamSynchronize", streams[2]);
   }
   void record(void** event, const c10::Stream& on, c10::DeviceIndex, c10::EventFlag) const override {
     if (!*event) call("cuEventCreate", event, 0);
@@ -61,13 +64,25 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
-// It frees nothing, as a caching allocator does not.
+// It frees nothing, as a caching allocator does not. It allows for a capture on its own thread, but
+// a release on another makes a call that invalidates it.
+void release(void*) {
+  if (!isCapturing) {
+    callDriver("cuCtxSetCurrent", context);
+    reinterpret_cast<int (*)(void*)>(dlsym(driver, "cuEventQuery"))(idleEvent);
+  }
+  allocations--;
+}
+
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     void* address;
+    int mode = isCapturing ? 2 : 0;  // relaxed, or global
+    call("cuThreadExchangeStreamCaptureMode", &mode);
     call("cuMemAlloc_v2", &address, std::max<size_t>(size, 1));
+    call("cuThreadExchangeStreamCaptureMode", &mode);
     allocations++;
-    return {address, address, [](void*) { allocations--; }, device()};
+    return {address, address, release, device()};
   }
   void copy_data(void*, const void*, size_t) const override { TORCH_CHECK(false, "unused"); }
 } allocator;
@@ -141,6 +156,7 @@ void start(int index) {
   callDriver("cuInit", 0);
   callDriver("cuDevicePrimaryCtxRetain", &context, ordinal);
   for (auto& made : streams) call("cuStreamCreate", &made, 1);
+  call("cuEventCreate", &idleEvent, 0);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   c10::SetAllocator(kType, &allocator);
 }
@@ -148,6 +164,32 @@ void start(int index) {
 void* current_stream() { return streams[current]; }
 
 int live_allocations() { return allocations; }
+
+int recorded_uses() { return recordedUses; }
+
+void begin_capture() {
+  call("cuStreamBeginCapture_v2", streams[current], 0);  // in global mode
+  isCapturing = true;
+}
+
+// Returns null if the capture has been invalidated, or has an unjoined stream.
+void* end_capture() {
+  void *graph, *executable;
+  isCapturing = false;
+  try {
+    call("cuStreamEndCapture", streams[current], &graph);
+  } catch (const c10::Error& error) {
+    fprintf(stderr, "%s\n", error.what_without_backtrace());
+    return nullptr;
+  }
+  call("cuGraphInstantiateWithFlags", &executable, graph, 0ull);
+  call("cuGraphDestroy", graph);
+  return executable;
+}
+
+void replay(void* executable) { call("cuGraphLaunch", executable, streams[current]); }
+
+void destroy_graph(void* executable) { call("cuGraphExecDestroy", executable); }
 
 void delay_current_stream() { call("cuLaunchHostFunc", streams[current], +[](void*) { usleep(30'000); }, static_cast<void*>(nullptr)); }
 }

@@ -98,8 +98,12 @@ def parts_and_shared_memory(job):
         comm.all_reduce(view)
         assert (view == 3).all()
         comm.barrier()
-    with pytest.raises(halyard.Error):
+    with pytest.raises(halyard.Error, match=r"must come from comm\.alloc"):
         comm.window(np.zeros(1024))
+    with pytest.raises(halyard.InvalidArgumentError, match=r"^send "):
+        comm.all_reduce([1, 2])
+    with pytest.raises(halyard.InvalidArgumentError, match=r"^data "):
+        comm.broadcast([1, 2], root=0)
     with job.group.symmetric(job.device, 1, "int32") as memory:
         following, mine = (rank + 1) % 3, np.asarray(memory.local)
         with pytest.raises(TimeoutError):

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import subprocess
 import time
 import types
@@ -35,7 +36,8 @@ def plug_in(plugin, index):
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     torch.utils.rename_privateuse1_backend("sim")
     vendor = ctypes.CDLL(plugin)
-    vendor.current_stream.restype = ctypes.c_void_p
+    vendor.current_stream.restype = vendor.end_capture.restype = ctypes.c_void_p
+    vendor.replay.argtypes = vendor.destroy_graph.argtypes = [ctypes.c_void_p]
     vendor.start(index)
     module = types.ModuleType("sim")
     module.is_available, module.current_device = lambda: True, lambda: index
@@ -46,12 +48,13 @@ def plug_in(plugin, index):
 
 
 def on_accelerators(rank, size, plugin, store, cpu_ranks, blocking, test):
-    os.environ["HALYARD_BLOCKING_WAIT"] = blocking
+    os.environ.update(HALYARD_BLOCKING_WAIT=blocking, GLOO_SOCKET_IFNAME="lo")
     vendor = None if rank in cpu_ranks else plug_in(plugin, rank)
     device = torch.device(f"sim:{rank}" if vendor else "cpu")
     dist.init_process_group("halyard", f"file://{store}", timedelta(minutes=1), size, rank, device_id=device if test is split else None)
     result = test(rank, size, device, vendor)
-    dist.destroy_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()
     return result
 
 
@@ -91,6 +94,11 @@ def collectives(rank, size, device, vendor):
             assert read(received) == [before]
             (send,) = dist.batch_isend_irecv([dist.P2POp(dist.isend, late([rank + 10]), after, tag=3)])  # a pipeline mixes the two forms
             assert (dist.recv(received, tag=3), read(received), send.wait()) == (before, [before + 10], True)
+    strided = late([[7, 7], [7, 7]])
+    future = dist.irecv(strided[:, 0], before).get_future()
+    dist.send(late([[rank, 0], [1, 0]])[:, 0], after)
+    future.wait()
+    assert read(strided) == [[before, 7], [1, 7]]
     assert read(dist.all_reduce(late([1]), async_op=True).get_future().then(lambda f: f.value()[0] * 2).wait()) == [2 * size]
     dist.barrier()
 
@@ -106,11 +114,9 @@ def keep_alive(rank, size, device, vendor):
     else:
         dist.recv(torch.empty(0), 0)
         dist.all_reduce(torch.ones(5).to(device))
-    deadline = time.monotonic() + 60
-    while vendor.live_allocations() > before:
-        assert time.monotonic() < deadline, "the tensor is never released"
-        time.sleep(0.001)
+    dist.barrier()  # behind it in the queue
     dist.barrier()
+    assert vendor.live_allocations() == before
 
 
 def stall(rank, size, device, vendor):
@@ -147,6 +153,163 @@ def differ_in_device(rank, size, device, vendor):
         dist.all_reduce(torch.ones(1).to(device if rank else "cpu"))
 
 
+def capture(vendor, device, step):
+    with torch.Stream(device):
+        vendor.begin_capture()
+        try:
+            step()
+        finally:
+            graph = vendor.end_capture()
+    assert graph, "the capture is invalid"
+    return graph
+
+
+def replay_sum(rank, size, vendor, graph, data, value):
+    data.copy_(torch.tensor([rank + value]))
+    vendor.replay(graph)
+    assert data.cpu().item() == size * value + sum(range(size))
+
+
+def graphs(rank, size, device, vendor):
+    """The group's first collective on the accelerator is in the capture."""
+    source, summed, waited, promised, chained, joint, root = (torch.empty(1, device=device) for _ in range(7))
+    gathered, rooted = ([torch.empty(1, device=device) for _ in range(size)] for _ in range(2))
+    works = []
+
+    def step():
+        dist.all_reduce(summed.copy_(source))
+        works.append(dist.all_reduce(staged := source.clone(), async_op=True))
+        with pytest.raises(RuntimeError, match="bitwise"):
+            dist.all_reduce_coalesced([source.view(torch.int32)] * 2, dist.ReduceOp.BOR, async_op=True)
+        works[0].wait()
+        waited.copy_(staged)
+
+        before = vendor.live_allocations()
+        work = dist.all_gather(gathered, source.clone(), async_op=True)
+        assert vendor.live_allocations() == before + 1, "the pool could give the input to work beside it"
+        work.wait()
+        assert vendor.live_allocations() == before
+
+        before = vendor.recorded_uses()
+        dist.all_reduce(source.clone(), async_op=True)
+        assert vendor.recorded_uses() > before, "dropped work must leave its tensors to the allocator"
+        promised.copy_(dist.all_reduce(source.clone(), async_op=True).get_future().wait()[0])
+        chained.copy_(dist.all_reduce(source.clone(), async_op=True).get_future().then(lambda f: f.value()[0].clone()).wait())
+        dist.group.WORLD._start_coalescing(device)
+        dist.all_reduce(joint.copy_(source), async_op=True)
+        dist.group.WORLD._end_coalescing(device).get_future().wait()
+        dist.gather(root.copy_(source), None if rank else rooted, async_op=True).get_future().wait()
+
+    graph = capture(vendor, device, step)
+    assert works[0].wait()
+    for value in range(20):
+        source.copy_(torch.tensor([rank + value]))
+        vendor.replay(graph)
+        inputs = [peer + value for peer in range(size)]
+        assert [tensor.cpu().item() for tensor in (summed, waited, promised, chained, joint)] == 5 * [sum(inputs)]
+        assert [tensor.cpu().item() for tensor in (gathered if rank else gathered + rooted)] == inputs * (1 if rank else 2)
+        dist.all_reduce(source, async_op=True).wait()
+        assert source.cpu().item() == sum(inputs)
+    vendor.destroy_graph(graph)
+
+
+def refusals(rank, size, device, vendor):
+    data, backend = torch.empty(1, device=device), dist.group.WORLD._get_backend(device)
+
+    def step():
+        for reason, call in [
+            ("CPU tensors are not part", lambda: dist.all_reduce(torch.ones(1))),
+            ("makes the host wait", lambda: dist.group.WORLD.barrier().wait()),
+            ("makes the host wait", dist.monitored_barrier),
+            ("pass through the host", lambda: dist.isend(data, 1 - rank)),
+            ("pass through the host", lambda: dist.irecv(torch.ones(1), 1 - rank)),
+            ("allocate it beforehand", lambda: backend.allocate_tensor(4, dtype=torch.float32, device=device)),
+        ]:
+            with pytest.raises(RuntimeError, match=f"cannot be captured.*{reason}"):
+                call()
+        dist.all_reduce(data)
+
+    replay_sum(rank, size, vendor, capture(vendor, device, step), data, 1)
+
+
+def refusal_beside_a_cpu_rank(rank, size, device, vendor):
+    data = torch.ones(1).to(device)
+
+    def step():
+        with pytest.raises(RuntimeError, match="the group has CPU ranks"):
+            dist.all_reduce(data)
+
+    if vendor:
+        capture(vendor, device, step)
+    dist.all_reduce(data)
+    assert data.cpu().item() == size
+
+
+def earlier_work_ends_within_a_capture(rank, size, device, vendor):
+    """It succeeds, fails and receives on background threads, while rank 0 captures."""
+    failing, gate = dist.new_group(), dist.new_group(backend="gloo")
+    for group in (None, failing):
+        dist.all_reduce(torch.ones(1).to(device), group=group)
+    data, received = torch.ones(1).to(device), torch.zeros(1).to(device)
+    if rank == 0:
+        dist.all_reduce(torch.ones(1).to(device), async_op=True).get_future()
+        summing = dist.all_reduce(data, async_op=True)
+        failure = dist.all_reduce(torch.ones(1).to(device), group=failing, async_op=True).get_future()
+        with torch.Stream(device):
+            arrival = dist.irecv(received, 1).get_future()
+
+        def step():
+            gate.allreduce([torch.ones(1)]).wait()
+            while not (failure.done() and arrival.done()):
+                time.sleep(0.001)
+            summing.wait()
+            summing.get_future()
+
+        capture(vendor, device, step)
+        assert (summing.get_future().wait()[0].cpu().item(), received.cpu().item()) == (2, 5)
+        with pytest.raises(RuntimeError, match="rank 1: "):
+            failure.wait()
+    else:
+        gate.allreduce([torch.ones(1)]).wait()
+        for _ in range(2):
+            dist.all_reduce(torch.ones(1).to(device))
+        dist.send(torch.tensor([5.0]), 0)
+        failing.abort()
+    dist.barrier()
+
+
+def destroy_with_live_graphs(rank, size, device, vendor):
+    """A close that waited for the graph would give up and abort it."""
+    aborted = dist.new_group()
+    data = dist.group.WORLD._get_backend(device).allocate_tensor(1, dtype=torch.float32, device=device)
+    graph = capture(vendor, device, lambda: dist.all_reduce(data))
+    capture(vendor, device, lambda: dist.all_reduce(data, group=aborted))
+    dist.barrier()
+    aborted.abort()
+    replay_sum(rank, size, vendor, graph, data, 1)
+    dist.destroy_process_group()
+    time.sleep(1.5)  # after which a rank that had left would fail the others' replays
+    replay_sum(rank, size, vendor, graph, data, 2)
+
+
+def death_in_a_replay(rank, size, device, vendor):
+    data = torch.empty(1, device=device)
+    graph = capture(vendor, device, lambda: dist.all_reduce(data))
+    replay_sum(rank, size, vendor, graph, data, 1)
+    dist.barrier()
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    vendor.replay(graph)
+    data.cpu()
+    with pytest.raises(RuntimeError, match="rank 1: "):
+        dist.all_reduce(data)
+
+
+def test_a_death_ends_a_replay(plugin, tmp_path):
+    with ranks.started(2, on_accelerators, plugin, tmp_path / "store", [], "", death_in_a_replay) as job:
+        job[0].result()
+
+
 @pytest.mark.parametrize(
     ("test", "size", "cpu_ranks", "blocking"),
     [
@@ -160,6 +323,12 @@ def differ_in_device(rank, size, device, vendor):
         (split, 3, [], ""),
         (fail_together, 2, [], ""),
         (differ_in_device, 2, [], ""),
+        (graphs, 2, [], ""),
+        (graphs, 3, [], "0"),
+        (refusals, 2, [], ""),
+        (refusal_beside_a_cpu_rank, 2, [1], ""),
+        (earlier_work_ends_within_a_capture, 2, [], "0"),
+        (destroy_with_live_graphs, 2, [], ""),
     ],
 )
 def test_on_accelerators(plugin, tmp_path, test, size, cpu_ranks, blocking):

@@ -139,6 +139,81 @@ def test_work_goes_on_while_its_caller_does_not_wait(rank, size):
 
 
 @on_ranks(2)
+def test_work_keeps_the_memory_that_its_tensors_had(rank, size):
+    gate, peer = dist.new_group(), 1 - rank
+    ones = [torch.ones(2) for _ in range(8)]
+    summed, coalesced, source, gathered, other, scattered, sent, received = ones
+    memory = Memory(1 << 20)
+    alive, big = weakref.ref(memory), torch.frombuffer(memory, dtype=torch.uint8)
+    sparse, twice = (torch.eye(2)[rank].to_sparse() for _ in range(2))
+    views = [tensor.detach() for tensor in (summed, coalesced, gathered, other, scattered, received)]
+    del memory
+    if rank == 1:
+        dist.barrier(gate)
+    sent += 2
+    works = [
+        dist.barrier(async_op=True),
+        dist.all_reduce(summed, async_op=True),
+        dist.all_reduce(sparse, async_op=True),
+        *(dist.all_reduce(twice, async_op=True) for _ in range(2)),
+        dist.group.WORLD.allreduce_coalesced([coalesced]),
+        dist.all_gather([gathered, other], source.mul_(4), async_op=True),
+        dist.reduce_scatter(scattered, [source, source], async_op=True),
+        *(dist.isend(tensor, peer) for tensor in (sent, big)),
+        *(dist.irecv(tensor, peer) for tensor in (received, torch.empty_like(big))),
+    ]
+    if rank == 0:
+        for tensor in ones:
+            tensor.data = torch.full((2,), 100.0)
+        sparse.data, big.data = torch.full((2,), 100.0).to_sparse(), torch.empty(0, dtype=torch.uint8)
+        assert alive() is not None
+        dist.barrier(gate)
+    for work in works:
+        work.wait()
+    assert [view.tolist() for view in views] == [[value] * 2 for value in (2, 2, 4, 4, 8, 3)]
+    assert [work.get_future().wait()[0].to_dense().tolist() for work in works[1:3]] == [[2, 2], [1, 1]]
+    assert twice.values().tolist() == [2, 2]
+    assert rank == 1 or all(tensor.to_dense().tolist() == [100, 100] for tensor in (*ones, sparse))
+
+
+@on_ranks(2)
+def test_a_future_of_a_message_runs_out_and_fails_nothing(rank, size):
+    group, data = dist.new_group(), torch.tensor([rank])
+    if rank == 0:
+        group.set_timeout(timedelta(milliseconds=50))
+        work = dist.irecv(data, 1, group)
+        group.set_timeout(timedelta(minutes=1))
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="rank 1: the future of a receive timed out"):
+                work.get_future().wait()
+    dist.barrier(group)
+    if rank == 0:
+        work.wait(timedelta(minutes=1))
+    else:
+        dist.send(data, 0, group)
+    assert data.item() == 1
+
+
+@on_ranks(2)
+def test_destroy_gives_a_send_the_timeout(rank, size):
+    short, data = dist.new_group(), torch.full((1 << 20,), rank + 1)
+    if rank == 0:
+        unreceived = dist.isend(data, 1, short)
+        short.set_timeout(timedelta(milliseconds=50))
+        dist.destroy_process_group(short)
+        with pytest.raises(RuntimeError, match="with a send in flight"):
+            unreceived.wait()
+        dist.isend(data, 1)
+        dist.barrier()
+        dist.destroy_process_group()
+    else:
+        dist.barrier()
+        time.sleep(5.5)  # beyond the library's own patience
+        dist.recv(data, 0)
+        assert data.eq(1).all()
+
+
+@on_ranks(2)
 def test_a_callback_may_wait_for_a_collective(rank, size):
     def again(future):
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()
@@ -261,8 +336,9 @@ def test_bad_arguments_leave_the_group_usable(rank, size):
         "invalid peer rank": lambda: world.recv([one], 7, 0),
     }
     for message, call in refusals.items():
-        with pytest.raises(RuntimeError, match=message):
+        with pytest.raises(RuntimeError, match=message) as refusal:
             call()
+        assert refusal.type is RuntimeError, message
         usable()
 
 
@@ -342,6 +418,7 @@ def test_ctrl_c_ends_every_wait(rank, size):
         lambda group: dist.all_reduce(torch.ones(1), group=group),
         lambda group: dist.barrier(group, async_op=True).wait(timedelta(minutes=5)),
         lambda group: dist.recv(torch.ones(1), 1, group),
+        lambda group: (dist.isend(torch.ones(1 << 20), 1, group), dist.destroy_process_group(group)),
     ]
     for call in calls:
         group = dist.new_group()
@@ -353,7 +430,18 @@ def test_ctrl_c_ends_every_wait(rank, size):
         usable()
 
 
+def mistype_the_backend(rank, size):
+    os.environ["HALYARD_BACKEND"] = "cdua"
+    with pytest.raises(ValueError, match=r"no backend .cdua. \(HALYARD_BACKEND\)"):
+        dist.init_process_group("halyard", store=dist.HashStore(), rank=0, world_size=1)
+
+
+def test_an_unknown_backend_is_refused():
+    ranks.run(1, mistype_the_backend)
+
+
 def loads_nothing(rank, size):
+    assert "halyard" not in dist.Backend.default_device_backend_map.values()
     with open("/proc/self/maps") as maps:
         return "halyard" in dist.Backend.backend_list, "libhalyard" in maps.read(), "halyard.pytorch._build" in sys.modules
 

@@ -104,12 +104,13 @@ def test_a_monitored_barrier_names_who_is_missing(names_all, names):
 
 
 def differ_in_sparse_shape(rank, size):
-    with pytest.raises(RuntimeError, match=f"rank {1 - rank}: its sparse tensor differs"):
-        dist.all_reduce(torch.ones(3 + rank).to_sparse())
+    for call in (lambda: dist.all_reduce(torch.ones(3 if rank else 4).to_sparse()), dist.barrier):
+        with pytest.raises(dist.DistBackendError, match=r"rank 0: .*its sparse tensor differs"):
+            call()
 
 
-def test_sparse_tensors_of_different_shapes_are_refused():
-    ranks.run_in_group(2, differ_in_sparse_shape)
+def test_the_rank_whose_sparse_tensor_differs_fails_the_group():
+    ranks.run_in_group(3, differ_in_sparse_shape)
 
 
 def leave_with_work_in_flight(rank, size, store):

@@ -33,6 +33,8 @@ import halyard.pytorch  # noqa: E402
 
 COUNTS = (2, 1 << 10, 1 << 22)
 
+live_graphs: list[object] = []  # they outlive the process group, as a server's do
+
 
 def values(rank: int, count: int) -> torch.Tensor:
     return ((torch.arange(count) + 17 * rank) % 1021).float()
@@ -92,6 +94,35 @@ def asynchronous(rank: int, size: int, device: torch.device) -> None:
         assert torch.equal(data.cpu(), torch.stack([values(r, count) for r in range(size)]).sum(0)), f"all_reduce of {count}"
 
 
+def graph(rank: int, size: int, device: torch.device) -> None:
+    """Beside a CPU rank, the call is refused and the capture stays valid."""
+    source = values(rank, 1 << 10).to(device)
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        doubled, gathered = source * 2, torch.empty(size, len(source), device=device)
+        if size == 1:
+            work = dist.all_gather(list(gathered), source + 1, async_op=True)
+            dist.all_reduce(doubled)
+            work.wait()
+            result = dist.all_reduce(doubled + gathered[0], async_op=True).get_future().wait()[0].clone()
+        try:
+            dist.barrier() if size == 1 else dist.all_reduce(doubled)
+        except RuntimeError as error:
+            refusal = str(error)
+        else:
+            refusal = "it was not refused"
+    assert "cannot be captured" in refusal, refusal
+    for step in range(100):
+        expected = values(step, len(source))
+        source.copy_(expected)
+        captured.replay()
+        assert torch.equal(doubled.cpu(), 2 * expected), f"replay {step}"
+        if size == 1:
+            assert torch.equal(result.cpu(), 3 * expected + 1), f"replay {step}"
+            dist.all_reduce(source)
+    live_graphs.append(captured)
+
+
 def sends(rank: int, size: int, device: torch.device) -> None:
     peer = size - 1 - rank
     for count in COUNTS:
@@ -137,8 +168,8 @@ def run_rank(rank: int, devices: list[str], store: str) -> None:
         torch.accelerator.set_device_index(device)
     halyard.pytorch.register()  # the kit's package is not installed, so it has no entry point
     dist.init_process_group("halyard", f"file://{store}", timedelta(seconds=60), size, rank)
-    for check in (collectives, side_stream, asynchronous, sends, training):
-        if check is not sends or size > 1:
+    for check in (collectives, side_stream, asynchronous, graph, sends, training):
+        if (check is not sends or size > 1) and (check is not graph or device.type == "cuda"):
             check(rank, size, device)
             print(f"pass {check.__name__}: rank {rank} of {size}, on {device}\n", end="", flush=True)
     dist.destroy_process_group()

@@ -30,6 +30,12 @@ static void refuse_everywhere(uint64_t bad, halyard_stream stream, halyard_span 
 	STALE(halyard_stream_write_value(bad, span, 0));
 	STALE(halyard_stream_wait_value(bad, span, 0));
 	STALE(halyard_stream_close(bad));
+	STALE(halyard_stream_begin_capture(bad));
+	STALE(halyard_stream_end_capture(bad, &made));
+	STALE(halyard_stream_is_captured(bad, &(uint32_t){0}));
+	STALE(halyard_stream_replay(bad, 0, 0));
+	STALE(halyard_stream_replay(stream, bad, 0));
+	STALE(halyard_graph_close(bad));
 	STALE(halyard_event_create(bad, &made));
 	STALE(halyard_event_wait(bad, HALYARD_FOREVER));
 	STALE(halyard_event_close(bad));
@@ -49,6 +55,7 @@ static void refuse_everywhere(uint64_t bad, halyard_stream stream, halyard_span 
 	STALE(halyard_comm_supports(bad, "fp8"));
 	STALE(halyard_comm_abort(bad, 0, NULL));
 	STALE(halyard_comm_explain(bad, NULL));
+	STALE(halyard_comm_count_graphs(bad, &made));
 	STALE(halyard_comm_close(bad));
 	STALE(halyard_comm_alloc(bad, 8, &made));
 	STALE(halyard_window_register(bad, span, 0, 0, &made));

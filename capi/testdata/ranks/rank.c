@@ -72,7 +72,7 @@ int main(int argc, char **argv) {
 	alarm(100);
 	CASE(collectives) CASE(windows) CASE(subgroups) CASE(posted) CASE(forgotten_messages) CASE(accelerator)
 	CASE(timeout) CASE(mismatch) CASE(kill_shrink_grow) CASE(newcomer) CASE(interrupts) CASE(set_up_interrupts) CASE(forks)
-	CASE(devices) CASE(symmetric) CASE(symmetric_failure) CASE(bad_handles) CASE(bad_arguments)
+	CASE(devices) CASE(symmetric) CASE(symmetric_failure) CASE(bad_handles) CASE(bad_arguments) CASE(graphs)
 	fprintf(stderr, "there is no such case\n");
 	return 2;
 }

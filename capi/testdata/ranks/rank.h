@@ -35,4 +35,4 @@ halyard_status await_failure(halyard_comm of);
 // The cases.
 void collectives(void), windows(void), subgroups(void), posted(void), forgotten_messages(void), accelerator(void);
 void timeout(void), mismatch(void), kill_shrink_grow(void), newcomer(void), interrupts(void), set_up_interrupts(void), forks(void);
-void devices(void), symmetric(void), symmetric_failure(void), bad_handles(void), bad_arguments(void);
+void devices(void), symmetric(void), symmetric_failure(void), bad_handles(void), bad_arguments(void), graphs(void);

@@ -15,8 +15,12 @@ def register() -> None:
 
     if not dist.is_available() or NAME in dist.Backend.backend_list:
         return
+    defaults = dict(dist.Backend.default_device_backend_map)
     # Vendors' builds of PyTorch call their device "cuda", or plug it in as "privateuseone".
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda", "privateuseone"])
+    # That has also made it the default of devices that have none yet, which is their vendor's place.
+    dist.Backend.default_device_backend_map.clear()
+    dist.Backend.default_device_backend_map.update(defaults)
     if torch.__version__ < "2.14":
         dist.monitored_barrier = dist.distributed_c10d.monitored_barrier = _for_halyard_too(dist.monitored_barrier)
 

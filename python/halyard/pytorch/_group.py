@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from halyard import _interrupt, _library
+from halyard import Error, InvalidArgumentError, _interrupt, _library, device_count
 from halyard.pytorch import _build, _rendezvous
 
 _default_job: Any = None
@@ -19,6 +19,7 @@ def create(options: Any) -> Any:
     global _default_job
     extension = _extension()
     _library.load()
+    _check_backend_name()
     settings = options.timeout, _has_accelerator(), _is_wait_blocking()
     members = options.global_ranks_in_group
     if members and _default_job is not None and _default_job.is_open:
@@ -45,8 +46,18 @@ def _setting(name: str) -> str:
     return _rendezvous.variable(name).lower()
 
 
+def _check_backend_name() -> None:
+    """A backend's other faults are for the first call on its device to report."""
+    if _setting("HALYARD_BACKEND"):
+        try:
+            device_count()
+        except Error as error:
+            if isinstance(error, InvalidArgumentError):
+                raise
+
+
 def _has_accelerator() -> bool:
-    return _setting("HALYARD_BACKEND") not in ("host", "cpu") and torch.accelerator.is_available()
+    return _setting("HALYARD_BACKEND").partition(":")[0] not in ("host", "cpu") and torch.accelerator.is_available()
 
 
 def _is_wait_blocking() -> bool:

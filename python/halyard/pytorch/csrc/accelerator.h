@@ -2,28 +2,37 @@
 #pragma once
 
 #include <c10/core/Event.h>
-#include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "device.h"
 #include "lane.h"
 #include "queue.h"
 
 namespace halyard {
 
+// Reports whether a live graph has any of the communicator's calls.
+inline bool isInGraph(halyard_comm comm) {
+  uint64_t graphs;
+  return halyard_comm_count_graphs(comm, &graphs) == HALYARD_OK && graphs > 0;
+}
+
+// Where an asynchronous operation has been queued, and its end there.
+struct Branch {
+  c10::Stream stream;
+  std::shared_ptr<c10::Event> end;
+
+  void join() const { end->block(currentStream(stream.device())); }
+};
+
 // A communicator on this rank's own device: its accelerator or, in a group with CPU ranks, perhaps the CPU.
 // Calls are issued under mutex_, which may be held while the GIL is taken.
 class DeviceCommunicator {
  public:
-  DeviceCommunicator(halyard_group group, c10::Device device, Milliseconds timeout) : device_(device) {
-    // Vendors share PyTorch's name for a device, so the library finds whose it is. A rank that fails here is named by the timeout.
-    check(halyard_device_open(device.is_cpu() ? "host" : nullptr, device.is_cpu() ? "0" : std::to_string(device.index()).c_str(), &handle_));
+  // A rank that cannot open its device is named by the timeout.
+  DeviceCommunicator(halyard_group group, c10::Device device, Milliseconds timeout) : device_(device), open_(device) {
     try {
-      halyard_device_info info{.size = sizeof info};
-      check(halyard_device_describe(handle_, &info));
-      if (!device.is_cpu() && std::string_view(info.backend) == "host") fail(c10::str("halyard: no backend serves ", device, "; devinfo says why"));
-      check(halyard_comm_create(group, handle_, timeout.count(), &comm_));
+      check(halyard_comm_create(group, open_.handle(), timeout.count(), &comm_));
     } catch (...) {
-      halyard_device_close(handle_);
+      open_.close();
       throw;
     }
   }
@@ -31,102 +40,180 @@ class DeviceCommunicator {
   halyard_comm comm() const { return comm_; }
   c10::Device device() const { return device_; }
 
-  // Follows the communicator's close.
-  void close() {
-    for (auto [_, stream] : streams_) halyard_stream_close(stream);
-    halyard_device_close(handle_);
+  // A close would wait for the graphs that use the communicator, which a program may keep to its end.
+  // So that one stays whole until a later call finds them gone.
+  static void closeUnused(std::shared_ptr<DeviceCommunicator> retired = nullptr) {
+    static std::mutex mutex;  // taken alone
+    static auto* all = new std::vector<std::shared_ptr<DeviceCommunicator>>;
+    std::lock_guard lock(mutex);
+    if (retired) all->push_back(std::move(retired));
+    std::erase_if(*all, [](const auto& each) { return !isInGraph(each->comm_) && each->close(); });
   }
 
-  // Work that has been queued on a stream.
+  // Work that has been queued on a stream, to run at once.
   struct Queued {
-    halyard_event done;
-    std::shared_ptr<c10::Event> reached;
+    std::shared_ptr<Mark> done;  // fails with the communicator
+    std::shared_ptr<Mark> left;  // is reached even then
+    std::optional<Branch> branch;
   };
 
   // Queues the operation behind the current stream's work: on that stream, or beside it so that later work overlaps.
   template <class Operation>
   Queued enqueue(Lane lane, bool beside, const Operation& operation) {
-    WithoutGIL unlocked;
-    std::lock_guard lock(mutex_);
-    c10::impl::VirtualGuardImpl vendor(device_.type());
-    c10::Stream stream = vendor.getStream(device_);
-    Queued queued{0, std::make_shared<c10::Event>(device_.type())};
-    if (beside) {
-      if (!ownStream_) ownStream_ = vendor.getStreamFromGlobalPool(device_, /*isHighPriority=*/true);
-      queued.reached->record(stream);
-      stream = *ownStream_;
-      queued.reached->block(stream);
-    }
-    c10::StreamGuard current(stream);
-    at::AutoDispatchBelowADInplaceOrView hidden;
-    lane.stream = wrap(stream);
-    operation(lane);
-    queued.reached->record(stream);
-    check(halyard_event_create(handle_, &queued.done));
-    if (auto error = attempt([&] { check(halyard_stream_record(lane.stream, queued.done)); })) {
-      halyard_event_close(queued.done);
-      std::rethrow_exception(error);
-    }
+    Queued queued;
+    queued.branch = issue(lane, beside ? &eagerStream_ : nullptr, [&](const Lane& onStream) {
+      operation(onStream);
+      queued.done = open_.mark();
+      OpenDevice* observer = OpenDevice::observer(device_);
+      queued.left = observer ? observer->mark() : queued.done;
+    });
     return queued;
+  }
+
+  // Is enqueue for a current stream that is being captured.
+  template <class Operation>
+  std::optional<Branch> capture(Lane lane, bool beside, const Operation& operation) {
+    return issue(lane, beside ? &capturedStream_ : nullptr, operation);
   }
 
   // Returns once the work has left the device, well or not, so that its tensors can be released.
   static void await(const Queued& queued, halyard_comm comm, Milliseconds timeout) {
-    auto error = attempt([&] {
-      halyard_status status = halyard_event_wait(queued.done, timeout.count());
+    try {
+      halyard_status status = queued.done->wait(timeout);
       if (status == HALYARD_PENDING) {
         halyard_comm_abort(comm, HALYARD_ANY_RANK, timedOutAfter(timeout).c_str());
         status = halyard_comm_check(comm);
       }
       check(status);
-    });
-    if (error) {
+    } catch (...) {
       halyard_comm_abort(comm, HALYARD_ANY_RANK, "the wait was interrupted");  // unless it has failed, this releases the stream
-      queued.reached->synchronize();
+      while (queued.left->wait(kForever) == HALYARD_ERROR_CANCELLED) {}
+      throw;
     }
-    halyard_event_close(queued.done);
-    if (error) std::rethrow_exception(error);
   }
 
  private:
-  // The stream is the current one. PyTorch never destroys its streams.
-  halyard_stream wrap(c10::Stream stream) {
-    if (auto known = streams_.find(stream.id()); known != streams_.end()) return known->second;
-    uint64_t native = [&] {
-      py::gil_scoped_acquire gil;
-      return helpers.nativeStream(device_).cast<uint64_t>();
-    }();
-    halyard_stream wrapped;
-    check(halyard_stream_wrap(handle_, native, &wrapped));
-    return streams_[stream.id()] = wrapped;
+  template <class Operation>
+  std::optional<Branch> issue(Lane lane, std::optional<c10::Stream>* side, const Operation& operation) {
+    WithoutGIL unlocked;
+    std::lock_guard lock(mutex_);
+    std::optional<Branch> branch;
+    if (side) {
+      if (!*side) *side = pooledStream(device_);
+      branch = Branch{**side, std::make_shared<c10::Event>(device_.type())};
+      branch->end->record(currentStream(device_));
+      branch->end->block(branch->stream);
+    }
+    auto error = attempt([&] {
+      c10::StreamGuard current(branch ? branch->stream : currentStream(device_));
+      lane.stream = open_.stream();
+      operation(lane);
+    });
+    if (branch) branch->end->record(branch->stream);
+    if (!error) return branch;
+    if (branch) branch->join();  // nobody else will, and copies may have been queued
+    std::rethrow_exception(error);
+  }
+
+  bool close() {
+    if (halyard_comm_close(comm_) == HALYARD_ERROR_BUSY) {
+      halyard_comm_abort(comm_, HALYARD_ANY_RANK, "the process group has ended with a collective in flight");
+      if (halyard_comm_close(comm_) == HALYARD_ERROR_BUSY) return false;
+    }
+    open_.close();
+    return true;
   }
 
   const c10::Device device_;
-  halyard_device handle_ = 0;
+  OpenDevice open_;
   halyard_comm comm_ = 0;
   std::mutex mutex_;
-  std::optional<c10::Stream> ownStream_;
-  std::unordered_map<c10::StreamId, halyard_stream> streams_;
+  // A stream stays in a capture until that ends, and can take no other work meanwhile.
+  std::optional<c10::Stream> eagerStream_, capturedStream_;
 };
 
-// Work whose wait has the current stream wait, and not the host. A failure then shows only in a later call.
-class StreamOrderedWork final : public QueuedWork {
+// Work on a stream. Unless it blocks, its wait has the current stream wait, and not the host. A failure then shows only in a later call.
+class StreamWork final : public QueuedWork {
  public:
   template <class... Arguments>
-  StreamOrderedWork(c10::Device device, std::shared_ptr<c10::Event> reached, Arguments&&... arguments)
-      : QueuedWork(std::forward<Arguments>(arguments)...), device_(device), reached_(std::move(reached)) {}
+  StreamWork(c10::Device device, std::optional<Branch> branch, bool blocks, Arguments&&... arguments)
+      : QueuedWork(std::forward<Arguments>(arguments)...), device_(device), branch_(std::move(branch)), blocks_(blocks) {}
 
   bool wait(Milliseconds timeout) override {
-    if (timeout != kNoTimeout || isCompleted()) return QueuedWork::wait(timeout);
-    check(halyard_comm_check(comm_));
-    reached_->block(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
-    synchronize();
+    if (isCapturing(device_)) return QueuedWork::wait(timeout);  // a graph cannot wait for work outside it
+    if (blocks_ || timeout != kNoTimeout || isCompleted()) {
+      QueuedWork::wait(timeout);
+    } else {
+      check(halyard_comm_check(comm_));
+      if (branch_) branch_->join();
+      synchronize();
+    }
+    Leftovers::release();
     return true;
   }
 
  private:
   const c10::Device device_;
-  const std::shared_ptr<c10::Event> reached_;
+  const std::optional<Branch> branch_;
+  const bool blocks_;
+};
+
+// Work on a branch of a graph. The host has nothing to wait for, so it is complete from the start.
+// Until the branch is joined, the graph's pool must not give its tensors to later work.
+class CapturedWork final : public Work {
+ public:
+  CapturedWork(int rank, Label label, Operands operands, Branch branch, std::any operation)
+      : Work(rank, label, operands), branch_(std::move(branch)), unjoined_(std::move(operands)), operation_(std::move(operation)) {
+    complete(nullptr);
+  }
+
+  // Its future, or later work, may join the branch. The allocator then keeps the memory for the rest of the capture.
+  ~CapturedWork() override {
+    attempt([&] {
+      c10::impl::VirtualGuardImpl vendor(branch_.stream.device_type());
+      for (const auto* tensors : {&unjoined_.inputs, &unjoined_.outputs}) {
+        for (const auto& tensor : *tensors) {
+          if (tensor.defined()) vendor.recordDataPtrOnStream(tensor.storage().data_ptr(), branch_.stream);
+        }
+      }
+    });
+  }
+
+  bool wait(Milliseconds) override {
+    c10::Stream stream = currentStream(branch_.stream.device());
+    std::unique_lock lock(mutex_);
+    bool hasJoined = std::exchange(joinedBy_, stream) == stream;
+    lock.unlock();
+    if (!hasJoined && isStillCaptured()) branch_.join();
+    lock.lock();
+    auto released = std::pair(std::exchange(unjoined_, {}), std::exchange(operation_, {}));
+    lock.unlock();
+    synchronize();
+    return true;
+  }
+
+  void blockCurrentStream() override { wait(kNoTimeout); }
+
+  bool isCaptured() const override { return true; }
+
+  // A future marks the stream on which it is completed, if its value has a tensor there.
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    if (!hasAcceleratorOutput()) wait(kNoTimeout);
+    c10::StreamGuard current(branch_.stream);
+    return Work::getFuture();
+  }
+
+ private:
+  bool isStillCaptured() const {
+    c10::StreamGuard current(branch_.stream);
+    return isCapturing(branch_.stream.device());
+  }
+
+  const Branch branch_;
+  // mutex_ guards these.
+  Operands unjoined_;
+  std::any operation_;  // may have a factor on the device
+  std::optional<c10::Stream> joinedBy_;
 };
 
 }  // namespace halyard

@@ -18,6 +18,9 @@ class Backend final : public c10d::Backend {
   using Result = c10::intrusive_ptr<c10d::Work>;
   using Lists = std::vector<Tensors>;
   using Type = c10d::OpType;
+  // An operation captures none of its tensors: the group passes it those that it is to use.
+  using In = const Tensors&;
+  using Out = const Tensors&;
 
  public:
   // How long the work in flight gets when a group ends without being destroyed.
@@ -25,7 +28,9 @@ class Backend final : public c10d::Backend {
 
   explicit Backend(std::shared_ptr<Group> group) : c10d::Backend(group->rank(), group->size()), group_(std::move(group)) { init(); }
 
-  ~Backend() override { attempt([&] { group_->close(kParting); }); }
+  ~Backend() override {
+    if (attempt([&] { group_->close(kParting); })) attempt([&] { group_->close(Milliseconds(0)); });  // after Ctrl-C
+  }
 
   const std::string getBackendName() const override { return "halyard"; }
 
@@ -34,9 +39,9 @@ class Backend final : public c10d::Backend {
     checking(label).requireSameShapes(tensors);
     if (tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
     checking(label).requireDense(tensors[0]);
-    return submit(label, tensors, tensors, options, [tensors, reduction = Reduction(options.reduceOp, tensors[0].scalar_type())](const Lane& lane) {
-      lane.allReduce(tensors[0], reduction.combine(tensors), reduction);
-      for (const auto& tensor : tensors) store(tensor, tensors[0]);
+    return submit(label, tensors, tensors, options, [reduction = Reduction(options.reduceOp, tensors[0].scalar_type())](const Lane& lane, In, Out out) {
+      lane.allReduce(out[0], reduction.combine(out), reduction);
+      for (const auto& tensor : out) store(tensor, out[0]);
     });
   }
 
@@ -45,9 +50,14 @@ class Backend final : public c10d::Backend {
     checking(label).requireSameShapes(tensors);
     checking(label).require(tensors[0].is_sparse(), "invalid tensor layout ", tensors[0].layout());
     checking(label).require(options.reduceOp.op_ == c10d::ReduceOp::SUM, "unsupported reduction operation: sparse tensors can only be summed");
-    return submit(label, tensors, tensors, options, [tensors, sum = Reduction(options.reduceOp, tensors[0].scalar_type())](const Lane& lane) {
-      at::Tensor result = lane.sumSparse(sum.combine(tensors));
-      for (const auto& tensor : tensors) tensor.copy_(result);
+    return submit(label, tensors, tensors, options, [given = tensors, sum = Reduction(options.reduceOp, tensors[0].scalar_type())](const Lane& lane, In, Out out) {
+      at::Tensor result = lane.sumSparse(sum.combine(out));
+      for (size_t i = 0; i < out.size(); i++) {
+        sparseOf(out[i]).indices().set_(result._indices().clone());
+        sparseOf(out[i]).values().set_(result._values().clone());
+        out[i]._coalesced_(true);
+        if (sharesData(given[i], out[i])) given[i]._coalesced_(true);
+      }
     });
   }
 
@@ -57,9 +67,10 @@ class Backend final : public c10d::Backend {
     for (const auto& tensor : tensors) {
       checking(label).requireDense(tensor);
       checking(label).requireBeside(tensor, tensors[0]);
-      Reduction(options.reduceOp, tensor.scalar_type());
     }
-    return submit(label, tensors, tensors, options, [tensors, op = options.reduceOp](const Lane& lane) { lane.allReduceEach(tensors, op); });
+    return submit(label, tensors, tensors, options, [reductions = reductionsOf(tensors, options.reduceOp)](const Lane& lane, In, Out out) {
+      lane.allReduceEach(out, reductions);
+    });
   }
 
   Result reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
@@ -67,8 +78,8 @@ class Backend final : public c10d::Backend {
     checking(label).requireRank("root", options.rootRank);
     checking(label).require(options.rootTensor == 0, "invalid root tensor: ", options.rootTensor);
     Reduction reduction(options.reduceOp, checking(label).single(tensors, "").scalar_type());
-    return submit(label, tensors, tensors, options, [tensor = tensors[0], reduction, root = options.rootRank](const Lane& lane) {
-      lane.reduce(tensor, reduction, root);
+    return submit(label, tensors, tensors, options, [reduction, root = options.rootRank](const Lane& lane, In, Out out) {
+      lane.reduce(out[0], reduction, root);
     });
   }
 
@@ -78,9 +89,9 @@ class Backend final : public c10d::Backend {
     checking(label).require(options.rootTensor >= 0 && options.rootTensor < std::ssize(tensors), "invalid root tensor: ", options.rootTensor);
     checking(label).requireSameShapes(tensors);
     checking(label).requireDense(tensors[0]);
-    return submit(label, tensors, tensors, options, [tensors, source = tensors[options.rootTensor], root = options.rootRank](const Lane& lane) {
-      lane.broadcast(source, root);
-      for (const auto& tensor : tensors) store(tensor, source);
+    return submit(label, tensors, tensors, options, [source = options.rootTensor, root = options.rootRank](const Lane& lane, In, Out out) {
+      lane.broadcast(out[source], root);
+      for (const auto& tensor : out) store(tensor, out[source]);
     });
   }
 
@@ -98,11 +109,12 @@ class Backend final : public c10d::Backend {
         if (inputs.size() > 1 || static_cast<int>(i) == rank_) check.requireCount(list[i], inputs[0].numel());
       }
     }
-    return submit(label, inputs, joined(outputs), options, [outputs, inputs](const Lane& lane) {
-      if (inputs.size() == 1) return lane.allGather(outputs[0], inputs[0]);
-      at::Tensor flat = roomForAll(outputs[0]);
-      lane.allGather(flat, pack(inputs));
-      for (const auto& list : outputs) unpack(list, flat);
+    return submit(label, inputs, joined(outputs), options, [](const Lane& lane, In in, Out out) {
+      if (in.size() == 1) return lane.allGather(out, in[0]);
+      size_t length = out.size() / in.size();
+      at::Tensor flat = roomForAll({out.begin(), out.begin() + length});
+      lane.allGather(flat, pack(in));
+      for (auto list = out.begin(); list != out.end(); list += length) unpack({list, list + length}, flat);
     });
   }
 
@@ -128,11 +140,10 @@ class Backend final : public c10d::Backend {
         check.requireSameShapes({inputs[i], list[i]});
       }
     }
-    Tensors all = joined(outputs);
-    return submit(label, inputs, all, options, [all, inputs](const Lane& lane) {
-      at::Tensor flat = roomForAll(all);
-      lane.allGather(flat, pack(inputs));
-      unpack(all, flat);
+    return submit(label, inputs, joined(outputs), options, [](const Lane& lane, In in, Out out) {
+      at::Tensor flat = roomForAll(out);
+      lane.allGather(flat, pack(in));
+      unpack(out, flat);
     });
   }
 
@@ -140,10 +151,10 @@ class Backend final : public c10d::Backend {
     Label label{Type::GATHER, "halyard:gather"};
     checking(label).requireRank("root", options.rootRank);
     Tensors list = checking(label).rootsList(outputs, checking(label).single(inputs, "input "), "output", rank_ == options.rootRank);
-    return submit(label, inputs, list, options, [list, input = inputs[0], root = options.rootRank](const Lane& lane) {
-      at::Tensor flat = list.empty() ? at::Tensor() : roomForAll(list);
-      lane.gather(flat, input, root);
-      unpack(list, flat);
+    return submit(label, inputs, list, options, [root = options.rootRank](const Lane& lane, In in, Out out) {
+      at::Tensor flat = out.empty() ? at::Tensor() : roomForAll(out);
+      lane.gather(flat, in[0], root);
+      unpack(out, flat);
     });
   }
 
@@ -153,7 +164,7 @@ class Backend final : public c10d::Backend {
     checking(label).requireRank("root", options.rootRank);
     checking(label).requireDense(input);
     if (rank_ == options.rootRank) checking(label).requireBlocks(output, input);
-    return submit(label, {input}, {output}, options, [=, root = options.rootRank](const Lane& lane) { lane.gather(output, input, root); });
+    return submit(label, {input}, {output}, options, [root = options.rootRank](const Lane& lane, In in, Out out) { lane.gather(out[0], in[0], root); });
   }
 #endif
 
@@ -161,9 +172,7 @@ class Backend final : public c10d::Backend {
     Label label{Type::SCATTER, "halyard:scatter"};
     checking(label).requireRank("root", options.rootRank);
     Tensors list = checking(label).rootsList(inputs, checking(label).single(outputs, "output "), "input", rank_ == options.rootRank);
-    return submit(label, list, outputs, options, [list, output = outputs[0], root = options.rootRank](const Lane& lane) {
-      lane.scatter(output, list, root);
-    });
+    return submit(label, list, outputs, options, [root = options.rootRank](const Lane& lane, In in, Out out) { lane.scatter(out[0], in, root); });
   }
 
   Result reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override {
@@ -173,10 +182,9 @@ class Backend final : public c10d::Backend {
     check.require(inputs.size() == 1, "requires a single-element list of lists, not one of ", inputs.size());
     check.requireOneForEachRank(inputs[0], output);
     check.requireCount(output, inputs[0][rank_].numel());
-    return submit(label, inputs[0], outputs, options,
-                  [output, list = inputs[0], reduction = Reduction(options.reduceOp, output.scalar_type())](const Lane& lane) {
-                    lane.reduceScatter(output, pack(list), reduction, partsOf(list));
-                  });
+    return submit(label, inputs[0], outputs, options, [reduction = Reduction(options.reduceOp, output.scalar_type())](const Lane& lane, In in, Out out) {
+      lane.reduceScatter(out[0], pack(in), reduction, partsOf(in));
+    });
   }
 
   Result _reduce_scatter_base(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& options) override {
@@ -194,8 +202,8 @@ class Backend final : public c10d::Backend {
     check.requireDense(input);
     check.requireAlike(output, input);
     return submit(label, {input}, {output}, options,
-                  [=, outputParts = check.split(output, outputRows), inputParts = check.split(input, inputRows)](const Lane& lane) {
-                    lane.allToAll(output, outputParts, input, inputParts);
+                  [outputParts = check.split(output, outputRows), inputParts = check.split(input, inputRows)](const Lane& lane, In in, Out out) {
+                    lane.allToAll(out[0], outputParts, in[0], inputParts);
                   });
   }
 
@@ -206,15 +214,15 @@ class Backend final : public c10d::Backend {
     check.requireDense(inputs[0]);
     check.requireOneForEachRank(inputs, inputs[0]);
     check.requireOneForEachRank(outputs, inputs[0]);
-    return submit(label, inputs, outputs, options, [outputs, inputs](const Lane& lane) {
-      at::Tensor flat = roomForAll(outputs);
-      lane.allToAll(flat, partsOf(outputs), pack(inputs), partsOf(inputs));
-      unpack(outputs, flat);
+    return submit(label, inputs, outputs, options, [](const Lane& lane, In in, Out out) {
+      at::Tensor flat = roomForAll(out);
+      lane.allToAll(flat, partsOf(out), pack(in), partsOf(in));
+      unpack(out, flat);
     });
   }
 
   Result barrier(const c10d::BarrierOptions& options) override {
-    return submit({Type::BARRIER, "halyard:barrier"}, {}, {}, options, [](const Lane& lane) { lane.barrier(); });
+    return submit({Type::BARRIER, "halyard:barrier"}, {}, {}, options, [](const Lane& lane, In, Out) { lane.barrier(); });
   }
 
   void monitoredBarrier(const c10d::BarrierOptions& options, bool waitAllRanks) override { group_->monitoredBarrier(options.timeout, waitAllRanks); }
@@ -273,6 +281,10 @@ class Backend final : public c10d::Backend {
     return all;
   }
 
+  static std::vector<Reduction> reductionsOf(const Tensors& tensors, const c10d::ReduceOp& op) {
+    return c10::fmap(tensors, [&](const at::Tensor& tensor) { return Reduction(op, tensor.scalar_type()); });
+  }
+
   Result noted(Result work) {
     if (!work) return work;
     std::lock_guard lock(mutex_);
@@ -296,24 +308,23 @@ class Backend final : public c10d::Backend {
 
   Result allGatherEach(Label label, const Tensors& outputs, const Tensors& inputs, const c10d::AllgatherOptions& options) {
     requirePairs(label, outputs, inputs);
-    return submit(label, inputs, outputs, options, [outputs, inputs](const Lane& lane) {
-      for (size_t i = 0; i < inputs.size(); i++) lane.allGather(outputs[i], inputs[i]);
+    return submit(label, inputs, outputs, options, [](const Lane& lane, In in, Out out) {
+      for (size_t i = 0; i < in.size(); i++) lane.allGather(out[i], in[i]);
     });
   }
 
   Result reduceScatterEach(Label label, const Tensors& outputs, const Tensors& inputs, const c10d::ReduceScatterOptions& options) {
     requirePairs(label, inputs, outputs);
-    auto reductions = c10::fmap(inputs, [&](const at::Tensor& input) { return Reduction(options.reduceOp, input.scalar_type()); });
-    return submit(label, inputs, outputs, options, [outputs, inputs, reductions = std::move(reductions)](const Lane& lane) {
-      for (size_t i = 0; i < inputs.size(); i++) lane.reduceScatter(outputs[i], inputs[i], reductions[i]);
+    return submit(label, inputs, outputs, options, [reductions = reductionsOf(inputs, options.reduceOp)](const Lane& lane, In in, Out out) {
+      for (size_t i = 0; i < in.size(); i++) lane.reduceScatter(out[i], in[i], reductions[i]);
     });
   }
 
   Result post(Label label, Tensors& tensors, int peer, int tag) {
-    const at::Tensor& tensor = checking(label).single(tensors, "");
+    checking(label).single(tensors, "");
     checking(label).require(tag >= 0, "Tag must be nonnegative");
     if (label.type != Type::RECVANYSOURCE) checking(label).requireRank("peer", peer);
-    return noted(group_->post(label, tensor, peer, tag));
+    return noted(group_->post(label, tensors, peer, tag));
   }
 
   const std::shared_ptr<Group> group_;

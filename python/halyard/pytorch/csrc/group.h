@@ -1,8 +1,6 @@
 // A process group's communicators: which one serves a tensor, and how an operation runs there.
 #pragma once
 
-#include <ATen/DeviceAccelerator.h>
-
 #include "accelerator.h"
 #include "monitored_barrier.h"
 
@@ -80,6 +78,7 @@ class Group {
   template <class... Arguments>
   static std::shared_ptr<Group> make(Arguments&&... arguments) {
     WithoutGIL unlocked;
+    DeviceCommunicator::closeUnused();
     auto group = std::make_shared<Group>(std::forward<Arguments>(arguments)...);
     py::gil_scoped_acquire gil;
     std::erase_if(open(), [](const auto& other) { return other.expired(); });
@@ -94,6 +93,8 @@ class Group {
     for (const auto& each : groups) {
       if (auto group = each.lock()) group->close(patience);
     }
+    WithoutGIL unlocked;
+    DeviceCommunicator::closeUnused();
   }
 
   std::shared_ptr<Group> split(const std::string& name, const std::vector<uint32_t>& ranks, Milliseconds timeout) const {
@@ -108,31 +109,41 @@ class Group {
   Milliseconds timeoutOr(Milliseconds given) const { return given.count() >= 0 ? given : timeout_.load(); }
   void setTimeout(Milliseconds timeout) { timeout_ = timeout; }
 
-  // Returns no work for a call that is not asynchronous: it is done, or ordered on the current stream.
+  // Calls operation with a lane, the inputs and the outputs. Returns no work for a call that is not
+  // asynchronous: it is done, or ordered on the current stream.
   template <class Operation>
   c10::intrusive_ptr<c10d::Work> submit(const Call& call, Operation operation) {
     checkUsable();
-    collectives_++;
     const Tensors& tensors = call.inputs.empty() ? call.outputs : call.inputs;
-    Lane lane{tensors.empty() ? host_ : commFor(tensors[0].device()), 0, timeoutOr(call.timeout), rank_, size_};
-    if (!tensors.empty() && !tensors[0].is_cpu()) return submitOnStream(call, lane, std::move(operation));
+    c10::Device device = tensors.empty() ? at::kCPU : tensors[0].device();
+    bool isCaptured = checkCapture(device);
+    if (isCaptured) requireCapturable(call.label, tensors);
+    collectives_++;
+    Lane lane{tensors.empty() ? host_ : commFor(device), 0, timeoutOr(call.timeout), rank_, size_};
+    if (isCaptured) return capture(call, lane, std::move(operation));
+    if (!device.is_cpu()) return submitOnStream(call, lane, std::move(operation));
     // Calls on a stream are issued at once, and would overtake one that waits in the queue.
     bool mayWait = call.isAsync && (lane.comm == host_ || !settings_.hasAccelerator);
     bool isProfiled = at::hasCallbacks();  // which takes a work
-    if (!call.isAsync && !isProfiled && queue_->runIfIdle([&] { sharingFailure([&] { operation(lane); }); })) return nullptr;
-    auto work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
-    queue_->push({work, [this, operation = std::move(operation), lane] { sharingFailure([&] { operation(lane); }); }});
+    if (!call.isAsync && !isProfiled && queue_->runIfIdle([&] { sharingFailure([&] { operation(lane, call.inputs, call.outputs); }); })) return nullptr;
+    auto operands = Operands::of(call.inputs, call.outputs);
+    auto work = c10::make_intrusive<QueuedWork>(rank_, call.label, operands, queue_, lane.comm);
+    queue_->push({work, [this, operation = std::move(operation), operands = std::move(operands), lane] {
+      sharingFailure([&] { operation(lane, operands.inputs, operands.outputs); });
+    }});
     if (!mayWait) work->wait(kNoTimeout);
     return call.isAsync ? work : nullptr;
   }
 
-  c10::intrusive_ptr<c10d::Work> post(Label label, const at::Tensor& tensor, int peer, int tag) {
+  c10::intrusive_ptr<c10d::Work> post(Label label, const Tensors& tensors, int peer, int tag) {
     checkUsable();
-    return Message::post(messages_, host_, rank_, label, tensor, peer, tag, timeout_.load());
+    if (checkCapture(tensors[0].device())) refuseCapture(label.title, "sends and receives pass through the host");
+    return Message::post(messages_, host_, rank_, label, tensors, peer, tag, timeout_.load());
   }
 
   void monitoredBarrier(Milliseconds timeout, bool namesAll) {
     checkUsable();
+    if (checkCapture(at::kCPU)) refuseCapture("halyard:monitored_barrier", kBarrierIsOnHost);
     sharingFailure([&] { MonitoredBarrier{host_, messages_, rank_, size_, timeoutOr(timeout), timeout_, namesAll}.run(); });
   }
 
@@ -141,11 +152,13 @@ class Group {
     checkUsable();
     c10::Device device = options.device();
     if (!device.is_cpu() && !device.has_index()) device = currentAccelerator();
+    if (checkCapture(device)) refuseCapture("halyard:allocate_tensor", "a window is set up by the host, so allocate it beforehand");
     halyard_comm comm = commFor(device);
     if (count == 0 || halyard_comm_supports(comm, "window_register") != HALYARD_OK || (comm != host_ && !isAllAccelerators())) {
       return at::empty({count}, options);
     }
     auto memory = std::make_shared<WindowMemory>();
+    memory->comm = comm;
     inTurn([=, this] {
       halyard_buffer_info info{.size = sizeof info};
       check(halyard_comm_alloc(comm, count * options.dtype().itemsize(), &memory->buffer));
@@ -165,34 +178,41 @@ class Group {
 
   bool awaitIdle(Milliseconds timeout) { return hasForked || queue_->awaitIdle(timeout); }
 
-  // Gives the work in flight that long, and aborts what is left.
+  // Gives the work in flight that long, and aborts what is left. With no limit, sends get the group's timeout as collectives do.
   void close(Milliseconds patience) {
     if (hasForked) return;
     if (queue_->isRunningHere()) return abort("was interrupted");  // the rest is left to the next close
     WithoutGIL unlocked;
+    auto deadline = Clock::now() + timeoutOr(patience);
     if (!awaitIdle(patience)) abort("has ended its process group with a collective in flight");
-    if (patience.count() == 0 && messages_->sweep()) abort("has ended its process group with a send in flight");
+    if (!messages_->awaitSends(deadline)) abort("has ended its process group with a send in flight");
     std::lock_guard lock(closing_);
     if (isClosed_.exchange(true)) return;
     queue_->awaitIdle(kForever);
     queue_->close();
     closeHandles();
     messages_->sweep();  // the close has ended them all
+    Leftovers::release();
   }
 
  private:
+  static constexpr const char* kBarrierIsOnHost = "a barrier makes the host wait, and not the stream";
+
   struct WindowMemory {
+    halyard_comm comm = 0;
     halyard_buffer buffer = 0;
     halyard_window window = 0;
     void* address = nullptr;
 
-    // A collective that is running may hold all windows, for as long as it waits for a rank.
+    // A collective that is running may hold all windows, for as long as it waits for a rank. A graph
+    // holds its own for as long as it lives, so the end of the process does not wait for that.
     ~WindowMemory() {
       if (hasForked) return;
-      Threads::start([window = window, buffer = buffer] {
+      auto close = [window = window, buffer = buffer] {
         while (halyard_window_close(window) == HALYARD_ERROR_BUSY) {}
         halyard_buffer_close(buffer);
-      });
+      };
+      isInGraph(comm) ? std::thread(close).detach() : Threads::start(close);
     }
   };
 
@@ -238,11 +258,24 @@ class Group {
     shareFailure();
   }
 
-  static c10::Device currentAccelerator() { return {*at::accelerator::getAccelerator(true), at::accelerator::getDeviceIndex()}; }
+  // Reports whether a call with tensors on that device comes within a capture. If not, it is a time to release tensors.
+  bool checkCapture(c10::Device device) const {
+    if (!settings_.hasAccelerator && device.is_cpu()) return false;
+    if (device.is_cpu() ? isCurrentAcceleratorCapturing() : isCapturing(device)) return true;
+    Leftovers::release();
+    return false;
+  }
+
+  void requireCapturable(Label label, const Tensors& tensors) const {
+    if (tensors.empty()) refuseCapture(label.title, kBarrierIsOnHost);
+    if (tensors[0].is_cpu()) refuseCapture(label.title, "CPU tensors are not part of the stream");
+    if (tensors[0].is_sparse()) refuseCapture(label.title, "the host must read the sizes of sparse tensors");
+    if (!isAllAccelerators()) refuseCapture(label.title, "the group has CPU ranks, whose data the host carries");
+  }
 
   template <class Step>
   void inTurn(Step step) {
-    auto work = c10::make_intrusive<QueuedWork>(rank_, Label{c10d::OpType::UNKNOWN, "halyard:set_up"}, Tensors(), Tensors(), queue_, host_);
+    auto work = c10::make_intrusive<QueuedWork>(rank_, Label{c10d::OpType::UNKNOWN, "halyard:set_up"}, Operands(), queue_, host_);
     queue_->push({work, std::move(step)});
     work->wait(kNoTimeout);
     raiseInterrupt();  // the set-up may have succeeded all the same
@@ -267,7 +300,7 @@ class Group {
       } else {
         check(status);
       }
-      device_.emplace(group_, device, timeout_);
+      device_ = std::make_shared<DeviceCommunicator>(group_, device, timeout_);
       deviceComm_ = device_->comm();
     });
   }
@@ -275,33 +308,40 @@ class Group {
   // The queue waits for the device, and keeps the tensors alive until then.
   template <class Operation>
   c10::intrusive_ptr<c10d::Work> submitOnStream(const Call& call, Lane lane, Operation operation) {
-    auto queued = sharingFailure([&] { return device_->enqueue(lane, call.isAsync, operation); });
-    c10::intrusive_ptr<Work> work;
-    if (settings_.blockingWait) {
-      work = c10::make_intrusive<QueuedWork>(rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
-    } else {
-      work = c10::make_intrusive<StreamOrderedWork>(device_->device(), queued.reached, rank_, call.label, call.inputs, call.outputs, queue_, lane.comm);
-    }
-    queue_->push({work, [this, queued, lane, keptAlive = std::move(operation)] {
-      sharingFailure([&] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); });
+    auto operands = Operands::of(call.inputs, call.outputs);
+    auto queued = sharingFailure([&] {
+      return device_->enqueue(lane, call.isAsync, [&](const Lane& onStream) { operation(onStream, operands.inputs, operands.outputs); });
+    });
+    auto work = c10::make_intrusive<StreamWork>(device_->device(), queued.branch, settings_.blockingWait, rank_, call.label,
+                                                call.isAsync ? operands : Operands{.inputs = operands.inputs}, queue_, lane.comm);
+    queue_->push({work, [this, queued, lane, keptAlive = std::any(std::pair(std::move(operation), std::move(operands)))]() mutable {
+      auto error = attempt([&] { sharingFailure([&] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); }); });
+      Leftovers::keep(std::exchange(keptAlive, {}));
+      if (error) std::rethrow_exception(error);
     }});
     if (call.isAsync) return work;
     work->wait(kNoTimeout);
     return nullptr;
   }
 
-  // A close is refused while a send is unreceived.
+  // Nothing runs yet, so the queue has no part in it.
+  template <class Operation>
+  c10::intrusive_ptr<c10d::Work> capture(const Call& call, Lane lane, Operation operation) {
+    if (halyard_comm_supports(lane.comm, "graphs") == HALYARD_ERROR_NOT_SUPPORTED) refuseCapture(call.label.title, halyard_last_error());
+    auto branch = sharingFailure([&] {
+      return device_->capture(lane, call.isAsync, [&](const Lane& onStream) { operation(onStream, call.inputs, call.outputs); });
+    });
+    if (!branch) return nullptr;
+    return c10::make_intrusive<CapturedWork>(rank_, call.label, Operands::of(call.inputs, call.outputs), *branch, std::move(operation));
+  }
+
   void closeHandles() {
-    auto insist = [&](auto close) {
-      if (close() != HALYARD_ERROR_BUSY) return;
+    DeviceCommunicator::closeUnused(device_);
+    auto close = [&] { return job_ ? job_->close() : halyard_comm_close(host_); };
+    if (close() == HALYARD_ERROR_BUSY) {  // another thread has posted a send meanwhile
       abort("has ended its process group with a send in flight");
       close();
-    };
-    if (device_) {
-      insist([&] { return halyard_comm_close(deviceComm_); });
-      device_->close();
     }
-    insist([&] { return job_ ? job_->close() : halyard_comm_close(host_); });
     if (job_) return;
     halyard_device_close(cpu_);
     halyard_group_close(group_);
@@ -318,7 +358,7 @@ class Group {
   std::atomic<uint64_t> collectives_ = 0;
 
   // device_ is set in the queue's turn, and then deviceComm_.
-  std::optional<DeviceCommunicator> device_;
+  std::shared_ptr<DeviceCommunicator> device_;
   std::atomic<halyard_comm> deviceComm_ = 0;
 
   const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();

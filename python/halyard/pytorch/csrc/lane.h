@@ -21,30 +21,32 @@ struct Lane {
     store(output, result);
   }
 
-  void allReduceEach(const Tensors& tensors, const c10d::ReduceOp& op) const {
+  void allReduceEach(const Tensors& tensors, const std::vector<Reduction>& reductions) const {
     constexpr int64_t kWorthPacking = 1 << 20;  // elements in all, below which a copy costs less than a call for each
     auto type = tensors[0].scalar_type();
     if (tensors.size() > 1 && numelOf(tensors) < kWorthPacking &&
         std::all_of(tensors.begin(), tensors.end(), [&](const at::Tensor& tensor) { return tensor.scalar_type() == type; })) {
       at::Tensor flat = pack(tensors);
-      allReduce(flat, flat, {op, type});
+      allReduce(flat, flat, reductions[0]);
       unpack(tensors, flat);
       return;
     }
-    for (const auto& tensor : tensors) allReduce(tensor, tensor, {op, tensor.scalar_type()});
+    for (size_t i = 0; i < tensors.size(); i++) allReduce(tensors[i], tensors[i], reductions[i]);
   }
 
   // Gathers all ranks' entries, so that each adds them up in the same order.
   at::Tensor sumSparse(const at::Tensor& input) const {
     at::Tensor own = input.coalesce();
-    auto shape = static_cast<int64_t>(c10::get_hash(own.sizes().vec(), own.sparse_dim(), static_cast<int>(own.scalar_type())));
+    auto shape = static_cast<int64_t>(std::hash<std::string>()(c10::str(own.sizes(), own.sparse_dim(), own.scalar_type())));
     at::Tensor summaries = at::empty({size, 2}, own._indices().options());
     allGather(summaries, at::tensor({own._nnz(), shape}, at::kLong).to(own.device()));
     summaries = summaries.cpu();
     auto summary = summaries.accessor<int64_t, 2>();
+    std::vector<int64_t> shapes;
+    for (int peer = 0; peer < size; peer++) shapes.push_back(summary[peer][1]);
+    requireSameSparseShapes(shapes);
     Tensors indices, values;
     for (int peer = 0; peer < size; peer++) {
-      if (summary[peer][1] != shape) fail(c10::str("halyard: rank ", peer, ": its sparse tensor differs in shape or type from rank ", rank, "'s"));
       auto valueSizes = own._values().sizes().vec();
       valueSizes[0] = summary[peer][0];
       indices.push_back(at::empty({own.sparse_dim(), summary[peer][0]}, own._indices().options()));
@@ -110,12 +112,21 @@ struct Lane {
   void barrier() const { check(halyard_barrier(comm, stream, timeout.count())); }
 
  private:
+  // Every rank blames the first that differs from most.
+  void requireSameSparseShapes(const std::vector<int64_t>& shapes) const {
+    if (std::ranges::count(shapes, shapes[0]) == size) return;
+    auto usual = std::ranges::max_element(shapes, {}, [&](int64_t shape) { return std::ranges::count(shapes, shape); });
+    auto odd = std::ranges::find_if(shapes, [&](int64_t shape) { return shape != *usual; });
+    halyard_comm_abort(comm, odd - shapes.begin(), c10::str("its sparse tensor differs in shape or type from rank ", usual - shapes.begin(), "'s").c_str());
+    check(halyard_comm_check(comm));
+  }
+
   void run(halyard_call call, at::Tensor send, const at::Tensor& recv) const {
     call.size = sizeof call;
     call.type = elementsOf((send.defined() ? send : recv).scalar_type()).type;
     call.send = spanOf(send), call.recv = spanOf(recv);
     if (overlapsUnlawfully(call)) send = send.clone(), call.send = spanOf(send);
-    check(halyard_comm_run(comm, &call, 1, stream, timeout.count()));
+    checkCall(comm, halyard_comm_run(comm, &call, 1, stream, timeout.count()));
   }
 
   // PyTorch lets an input and an output overlap anyhow, and Halyard only in place.

@@ -1,6 +1,7 @@
 // Sends and receives, which the library moves in the background.
 #pragma once
 
+#include "device.h"
 #include "queue.h"
 
 namespace halyard {
@@ -13,8 +14,10 @@ class Messages {
  public:
   void keep(c10::intrusive_ptr<Message> message);
   void forget(const Message* message);
-  // Concludes those that have finished unseen, and reports whether a send is left.
-  bool sweep();
+  // Concludes those that have finished unseen, and returns the rest.
+  std::vector<c10::intrusive_ptr<Message>> sweep();
+  // Returns false if a send is left at the deadline.
+  bool awaitSends(Clock::time_point deadline);
 
  private:
   std::mutex mutex_;
@@ -28,24 +31,26 @@ class Message final : public Work {
   static constexpr Label kSend{c10d::OpType::SEND, "halyard:send"}, kRecv{c10d::OpType::RECV, "halyard:recv"},
       kRecvAny{c10d::OpType::RECVANYSOURCE, "halyard:recvAnySource"};
 
-  template <class... Arguments>
-  static c10::intrusive_ptr<Message> post(const std::shared_ptr<Messages>& messages, Arguments&&... arguments) {
-    auto message = c10::make_intrusive<Message>(messages, std::forward<Arguments>(arguments)...);
+  static c10::intrusive_ptr<Message> post(const std::shared_ptr<Messages>& messages, halyard_comm comm, int rank, Label label, const Tensors& tensors,
+                                          int peer, uint32_t tag, Milliseconds timeout) {
+    auto message = c10::make_intrusive<Message>(messages, comm, rank, label, Operands::of(tensors, tensors), peer, tag, timeout);
     messages->keep(message);
     return message;
   }
 
   // An accelerator's tensor passes through host memory.
-  Message(std::weak_ptr<Messages> messages, halyard_comm comm, int rank, Label label, const at::Tensor& tensor, int peer, uint32_t tag, Milliseconds timeout)
-      : Work(rank, label, {tensor}, {tensor}), messages_(std::move(messages)), timeout_(timeout) {
+  Message(std::weak_ptr<Messages> messages, halyard_comm comm, int rank, Label label, const Operands& operands, int peer, uint32_t tag, Milliseconds timeout)
+      : Work(rank, label, operands), messages_(std::move(messages)), timeout_(timeout), peer_(peer) {
     at::AutoDispatchBelowADInplaceOrView hidden;
+    const at::Tensor& tensor = operands.outputs[0];
     if (isSend()) {
-      data_ = dense(tensor.is_cpu() ? tensor : tensor.cpu());
-      check(halyard_post_send(comm, spanOf(data_), peer, tag, &handle_));
+      data_ = tensor.is_cpu() ? dense(tensor) : download(tensor);
+      checkCall(comm, halyard_post_send(comm, spanOf(data_), peer, tag, &handle_));
     } else {
       data_ = tensor.is_cpu() ? roomFor(tensor) : at::empty(tensor.sizes(), tensor.options().device(at::kCPU));
-      if (!tensor.is_cpu()) stream_ = c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
-      check(halyard_post_recv(comm, spanOf(data_), peer, tag, &handle_));
+      if (tensor.is_cpu()) target_ = tensor;
+      if (!tensor.is_cpu()) upload_ = std::make_shared<Upload>(tensor);
+      checkCall(comm, halyard_post_recv(comm, spanOf(data_), peer, tag, &handle_));
     }
   }
 
@@ -75,11 +80,13 @@ class Message final : public Work {
     if (status == HALYARD_ERROR_STALE_HANDLE || concluding_.exchange(true)) return true;
     peer_ = peer;
     complete(attempt([&] {
-      at::Tensor data = std::move(data_);
+      at::Tensor data = std::move(data_), target = std::move(target_);
       check(status);
-      c10::OptionalStreamGuard onItsStream(stream_);
-      if (!isSend()) store(outputs_[0], data);
+      if (upload_) upload_->run(data);
+      if (target.defined()) store(target, data);
     }));
+    if (upload_ && isBackgroundThread) Leftovers::keep(std::move(upload_));
+    upload_.reset();
     if (auto messages = messages_.lock()) messages->forget(this);
     settleFuture();
     return true;
@@ -95,17 +102,25 @@ class Message final : public Work {
     if (!Work::isCompleted() && !advance(timeout)) giveUp(timedOutAfter(timeout));
   }
 
+  // A wait on a future cannot be seen, and must end. So the future runs out, but fails nothing: perhaps nobody is waiting.
   void futureWanted() override {
-    Threads::start([self = c10::intrusive_ptr<Message>::reclaim_copy(this)] { self->conclude(self->timeout_); });
+    Threads::start([self = c10::intrusive_ptr<Message>::reclaim_copy(this)] {
+      if (self->advance(self->timeout_)) return;
+      int peer = self->peer_;
+      self->expireFuture(c10::str("halyard: ", peer == HALYARD_ANY_RANK ? "any rank" : c10::str("rank ", peer), ": the future of a ",
+                                  self->isSend() ? "send " : "receive ", timedOutAfter(self->timeout_), "; the message goes on"));
+    });
   }
 
   const std::weak_ptr<Messages> messages_;
   const Milliseconds timeout_;
   halyard_message handle_ = 0;
   at::Tensor data_;
-  std::optional<c10::Stream> stream_;
+  // A receive has one of these two.
+  at::Tensor target_;
+  std::shared_ptr<Upload> upload_;
   std::atomic<bool> concluding_ = false;
-  std::atomic<int> peer_ = HALYARD_ANY_RANK;
+  std::atomic<int> peer_;
 };
 
 inline void Messages::keep(c10::intrusive_ptr<Message> message) {
@@ -122,7 +137,7 @@ inline void Messages::forget(const Message* message) {
   kept_.erase(message);
 }
 
-inline bool Messages::sweep() {
+inline std::vector<c10::intrusive_ptr<Message>> Messages::sweep() {
   std::vector<c10::intrusive_ptr<Message>> all;
   std::unique_lock lock(mutex_);
   for (const auto& [_, message] : kept_) all.push_back(message);
@@ -131,7 +146,11 @@ inline bool Messages::sweep() {
   lock.lock();
   sweepAt_ = 2 * all.size() + 2;
   lock.unlock();
-  return std::ranges::any_of(all, [](const auto& message) { return message->isSend(); });
+  return all;
+}
+
+inline bool Messages::awaitSends(Clock::time_point deadline) {
+  return std::ranges::all_of(sweep(), [&](const auto& message) { return !message->isSend() || message->advance(timeUntil(deadline)); });
 }
 
 }  // namespace halyard

@@ -24,7 +24,7 @@ struct MonitoredBarrier {
   c10::intrusive_ptr<Message> post(Label label, int peer) const {
     constexpr uint32_t kTag = 1u << 31;      // PyTorch's are below
     constexpr Milliseconds kForRank0{1000};  // to tell the others who is missing
-    return Message::post(messages, comm, rank, label, at::empty({0}), peer, kTag, std::max(timeout + kForRank0, groupTimeout));
+    return Message::post(messages, comm, rank, label, Tensors{at::empty({0})}, peer, kTag, std::max(timeout + kForRank0, groupTimeout));
   }
 
   void follow() const {
@@ -45,8 +45,7 @@ struct MonitoredBarrier {
     auto deadline = Clock::now() + timeout;
     for (int peer = 1; peer < size && (namesAll || missing.empty()); peer++) {
       const auto& arrival = arrivals[peer - 1];
-      auto left = std::max(std::chrono::ceil<Milliseconds>(deadline - Clock::now()), Milliseconds(0));
-      if (arrival->advance(left) && !attempt([&] { arrival->wait(kNoTimeout); })) continue;
+      if (arrival->advance(timeUntil(deadline)) && !attempt([&] { arrival->wait(kNoTimeout); })) continue;
       if (halyard_comm_check(comm) != HALYARD_OK) {  // every receive has failed with the rank that it names
         fail(c10::str("Rank ", halyard_last_error_rank(), " failed to pass monitoredBarrier: halyard: ", halyard_last_error()));
       }

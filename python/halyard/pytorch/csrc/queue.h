@@ -18,6 +18,7 @@ class Threads {
     std::lock_guard lock(all.mutex_);
     std::thread([&all, run = std::move(run)]() mutable {
       pthread_setname_np(pthread_self(), "halyard-work");
+      isBackgroundThread = true;
       run();
       run = nullptr;
       std::lock_guard lock(all.mutex_);
@@ -155,8 +156,8 @@ constexpr const char* kInterrupted = "halyard: a handler of Ctrl-C cannot use th
 // The work of a task in a queue.
 class QueuedWork : public Work {
  public:
-  QueuedWork(int rank, Label label, const Tensors& inputs, Tensors outputs, std::shared_ptr<Queue> queue, halyard_comm comm)
-      : Work(rank, label, inputs, std::move(outputs)), queue_(std::move(queue)), comm_(comm) {}
+  QueuedWork(int rank, Label label, const Operands& operands, std::shared_ptr<Queue> queue, halyard_comm comm)
+      : Work(rank, label, operands), queue_(std::move(queue)), comm_(comm) {}
 
   // After its own timeout the work goes on, as Gloo's does.
   bool wait(Milliseconds timeout) override {

@@ -26,6 +26,8 @@ inline Helpers helpers;
 // A process that was forked from this one lacks its threads, and must leave its groups alone.
 inline bool hasForked = false;
 
+inline thread_local bool isBackgroundThread = false;
+
 inline bool isMainThread() {
   thread_local const bool isMain = gettid() == getpid();
   return isMain;
@@ -46,6 +48,18 @@ inline void check(halyard_status status) {
   if (status == HALYARD_ERROR_CANCELLED) raiseInterrupt();
   fail(status == HALYARD_ERROR_STALE_HANDLE ? "halyard: the process group has been destroyed" : text);
 }
+
+// Is check for a call that the library may refuse. That leaves the group usable, and so is a plain RuntimeError.
+inline void checkCall(halyard_comm comm, halyard_status status) {
+  if (status == HALYARD_ERROR_NOT_SUPPORTED || status == HALYARD_ERROR_INVALID_ARGUMENT) {
+    std::string text = c10::str("halyard: ", halyard_last_error());
+    TORCH_CHECK(halyard_comm_check(comm) != HALYARD_OK, text);
+    fail(text);
+  }
+  check(status);
+}
+
+inline Milliseconds timeUntil(Clock::time_point deadline) { return std::max(std::chrono::ceil<Milliseconds>(deadline - Clock::now()), Milliseconds(0)); }
 
 inline std::string timedOutAfter(Milliseconds timeout) { return c10::str("timed out after ", timeout.count(), " ms"); }
 
