@@ -418,7 +418,6 @@ def test_ctrl_c_ends_every_wait(rank, size):
         lambda group: dist.all_reduce(torch.ones(1), group=group),
         lambda group: dist.barrier(group, async_op=True).wait(timedelta(minutes=5)),
         lambda group: dist.recv(torch.ones(1), 1, group),
-        lambda group: (dist.isend(torch.ones(1 << 20), 1, group), dist.destroy_process_group(group)),
     ]
     for call in calls:
         group = dist.new_group()
@@ -428,6 +427,20 @@ def test_ctrl_c_ends_every_wait(rank, size):
                 call(group)
             group.abort()
         usable()
+
+
+@on_ranks(2)
+def test_ctrl_c_ends_a_destroy_and_leaves_its_send_alone(rank, size):
+    group, data = dist.new_group(), torch.full((1 << 20,), rank)
+    if rank == 0:
+        dist.isend(data, 1, group)
+        signal_soon(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            dist.destroy_process_group(group)
+    dist.barrier()
+    if rank == 1:
+        dist.recv(data, 0, group)
+    assert data.eq(0).all()
 
 
 def mistype_the_backend(rank, size):

@@ -89,7 +89,7 @@ void bad_handles(void) {
 	uint64_t stream, closed, engine;
 	OK(halyard_stream_create(device, 0, &stream) || halyard_stream_create(device, 0, &closed) || halyard_stream_close(closed));
 	OK(halyard_engine_create(NULL, &engine));
-	const uint64_t bad[] = {0, 2, UINT64_MAX, closed, engine};
+	const uint64_t bad[] = {0, 3, UINT64_MAX, closed, engine};
 	for (int i = 0; i < 5; i++) refuse_everywhere(bad[i], stream, numbers(1, 0));
 	INVALID("its job", halyard_comm_close(comm));
 	INVALID("its job", halyard_group_close(group));
