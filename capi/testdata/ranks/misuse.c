@@ -30,6 +30,12 @@ static void refuse_everywhere(uint64_t bad, halyard_stream stream, halyard_span 
 	STALE(halyard_stream_write_value(bad, span, 0));
 	STALE(halyard_stream_wait_value(bad, span, 0));
 	STALE(halyard_stream_close(bad));
+	STALE(halyard_stream_begin_capture(bad));
+	STALE(halyard_stream_end_capture(bad, &made));
+	STALE(halyard_stream_is_captured(bad, &(uint32_t){0}));
+	STALE(halyard_stream_replay(bad, 0, 0));
+	STALE(halyard_stream_replay(stream, bad, 0));
+	STALE(halyard_graph_close(bad));
 	STALE(halyard_event_create(bad, &made));
 	STALE(halyard_event_wait(bad, HALYARD_FOREVER));
 	STALE(halyard_event_close(bad));
@@ -49,6 +55,7 @@ static void refuse_everywhere(uint64_t bad, halyard_stream stream, halyard_span 
 	STALE(halyard_comm_supports(bad, "fp8"));
 	STALE(halyard_comm_abort(bad, 0, NULL));
 	STALE(halyard_comm_explain(bad, NULL));
+	STALE(halyard_comm_count_graphs(bad, &made));
 	STALE(halyard_comm_close(bad));
 	STALE(halyard_comm_alloc(bad, 8, &made));
 	STALE(halyard_window_register(bad, span, 0, 0, &made));
@@ -82,7 +89,7 @@ void bad_handles(void) {
 	uint64_t stream, closed, engine;
 	OK(halyard_stream_create(device, 0, &stream) || halyard_stream_create(device, 0, &closed) || halyard_stream_close(closed));
 	OK(halyard_engine_create(NULL, &engine));
-	const uint64_t bad[] = {0, 2, UINT64_MAX, closed, engine};
+	const uint64_t bad[] = {0, 3, UINT64_MAX, closed, engine};
 	for (int i = 0; i < 5; i++) refuse_everywhere(bad[i], stream, numbers(1, 0));
 	INVALID("its job", halyard_comm_close(comm));
 	INVALID("its job", halyard_group_close(group));
