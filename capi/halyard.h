@@ -523,7 +523,7 @@ halyard_status halyard_message_abort(halyard_message message, const char *reason
 /* ---- Symmetric memory ---- */
 
 /*
- * Equally much memory on every rank of one machine, each mapped into every rank, with signals and a barrier.
+ * Equally much memory on every rank of one machine or NVLink domain, each mapped into every rank, with signals and a barrier.
  * It fails on all ranks when a wait can no longer be met, a barrier is given up, or a rank aborts it.
  */
 
