@@ -140,8 +140,9 @@ func (c *Comm) Err() error { return c.recorder.Reported(c.drv.Err()) }
 // after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
 // It does so too while a graph holds any of its calls. It aborts by itself a call that [device.Stream.Wait] has given up on.
 //
-// Between machines, it returns a difference between the ranks' last calls that no call has
-// reported. The communicator is closed even so.
+// On NCCL and MCCL, a call is in flight until the other ranks have finished its counterparts, and
+// Close returns the loss of a message that was never received. Between machines, it returns a difference
+// between the ranks' last calls that no call has reported. The communicator is closed even so.
 func (c *Comm) Close() error {
 	if c.recorder != nil {
 		c.recorder.Abandon(c.abandonAfter())
@@ -181,7 +182,14 @@ func (c *Comm) finalize(ctx context.Context) error {
 			c.closeErr.Store(&err)
 		}
 	}
-	return c.drv.Finalize(ctx)
+	if err := c.drv.Finalize(ctx); err != nil || c.recorder == nil {
+		return err
+	}
+	lost, err := c.recorder.Deliver(ctx)
+	if lost != nil {
+		c.closeErr.CompareAndSwap(nil, &lost)
+	}
+	return err
 }
 
 func (c *Comm) wrap(op string, err error) error {

@@ -121,6 +121,8 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm, 
 	}
 	if err == nil && recorded {
 		err = c.openRecorder(ctx)
+	} else if err == nil && c.checks == recorder.ChecksNothing {
+		recorder.From(ctx).AddIsland(group)
 	}
 	if err == nil {
 		err = c.openLibrary(ctx)

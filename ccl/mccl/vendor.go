@@ -31,6 +31,7 @@ var requirements = gpuccl.Requirements(name, map[gpuccl.Feature]int{
 	driver.CapMemAlloc:       23004,
 	driver.CapRegister:       23004,
 	driver.CapWindowRegister: 23004,
+	gpuccl.AbortFreesWindows: 23004,
 }, nil)
 
 func search() dl.Search {

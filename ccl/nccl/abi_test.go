@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/internal/binding/gpuccl"
 	"github.com/halyard/halyard/internal/testutil"
 )
 
@@ -59,6 +60,7 @@ func (r release) claims() []string {
 		"SAME_FIELD(hy_ccl_config, unset, ncclConfig_t, cgaClusterSize)",
 		equal("INT_MIN", "initial.cgaClusterSize"),
 		equal("HY_CCL_CONFIG_MAGIC", "initial.magic"),
+		equal("HY_CCL_DRIVER_ERROR", "ncclUnhandledCudaError"),
 		equal("HY_CCL_INVALID_ARGUMENT", "ncclInvalidArgument"),
 		equal("HY_CCL_REMOTE_ERROR", "ncclRemoteError"),
 		equal("HY_CCL_IN_PROGRESS", "ncclInProgress"),
@@ -72,7 +74,12 @@ func (r release) claims() []string {
 		for slot, name := range requirement.Symbols {
 			claims = append(claims, fmt.Sprintf("SAME_CALL(%s, %s)", slot, name))
 		}
-		if feature == driver.CapWindowRegister {
+		switch feature {
+		case gpuccl.Revoke:
+			claims = append(claims, equal("HY_CCL_REVOKE_DEFAULT", "NCCL_REVOKE_DEFAULT"))
+		case gpuccl.Shrink:
+			claims = append(claims, equal("HY_CCL_SHRINK_ABORT", "NCCL_SHRINK_ABORT"))
+		case driver.CapWindowRegister:
 			claims = append(claims, equal(constants().SymmetricWindow, "NCCL_WIN_COLL_SYMMETRIC"), equal(0, "NCCL_WIN_DEFAULT"))
 		}
 	}

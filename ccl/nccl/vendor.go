@@ -39,8 +39,11 @@ var requirements = gpuccl.Requirements(name, map[gpuccl.Feature]int{
 	driver.CapFP8:            22403,
 	driver.CapWindowRegister: 22703,
 	gpuccl.AnyThread:         22703,
+	gpuccl.Shrink:            22703,
 	gpuccl.Exchanges:         22803,
 	gpuccl.PartWindows:       22803,
+	gpuccl.Revoke:            22807,
+	gpuccl.AbortFreesWindows: 22907,
 	gpuccl.LateScaling:       23003,
 }, map[gpuccl.Feature]dl.Symbols{gpuccl.Exchanges: {"all_to_all": "AlltoAll"}})
 

@@ -17,8 +17,9 @@ typedef struct {
 
 #define HY_CCL_CONFIG_MAGIC 0xcafebeef
 
-enum { HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS = 7 };
+enum { HY_CCL_DRIVER_ERROR = 1, HY_CCL_INVALID_ARGUMENT = 4, HY_CCL_REMOTE_ERROR = 6, HY_CCL_IN_PROGRESS = 7 };
 enum { HY_CCL_SCALAR_ON_HOST = 1 };
+enum { HY_CCL_REVOKE_DEFAULT = 0, HY_CCL_SHRINK_ABORT = 1 };
 
 // The slots that return text: X(slot, parameters).
 #define HY_CCL_TEXT_SLOTS(X) \
@@ -52,6 +53,8 @@ enum { HY_CCL_SCALAR_ON_HOST = 1 };
 	X(finalize, (hy_handle comm), (comm)) \
 	X(destroy, (hy_handle comm), (comm)) \
 	X(abort, (hy_handle comm), (comm)) \
+	X(revoke, (hy_handle comm, int flags), (comm, flags)) \
+	X(shrink, (hy_handle comm, int *excluded, int count, hy_handle *child, hy_ccl_config *config, int flags), (comm, excluded, count, child, config, flags)) \
 	X(mem_alloc, (hy_address *address, size_t size), (address, size)) \
 	X(mem_free, (hy_address address), (address)) \
 	X(register_buffer, (hy_handle comm, hy_address address, size_t size, hy_handle *handle), (comm, address, size, handle)) \

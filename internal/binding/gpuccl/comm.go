@@ -44,6 +44,7 @@ type comm struct {
 	// hasCaptured says that graphs may hold its kernels. The library's end then waits until those are destroyed.
 	hasCaptured atomic.Bool
 	windowed    sync.Map // the allocation of each open window, by its registration
+	windows     windows
 
 	// turn is held from the start of a call until the library has left "in progress".
 	// It guards the fields below.

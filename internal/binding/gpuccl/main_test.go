@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	testutil.Main(m, testutil.Programs{
 		"probe": probe, "features": asRank(tryFeatures), "outlive": asRank(outlive), "abandon": asRank(abandon),
 		"leave": asRank(leave), "replay": asRank(replaySteps), "replay-until-failure": asRank(replayUntilFailure),
-		"cost": asRank(measureCost), "sweep": asRank(sweep),
+		"cost": asRank(measureCost), "sweep": asRank(sweep), "send-and-exit": asRank(sendAndExit),
 	})
 }
 

@@ -139,7 +139,7 @@ func (c *comm) leave() error {
 	case err != nil:
 		c.board.Cancel(board.Flushed)
 	case c.board.Arrive(board.Flushed, finalizeTimeout) && c.Err() == nil:
-		return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_destroy(cc, comm) })
+		return c.end(func(cc *C.hy_call_context) C.int { return C.hy_ccl_destroy(cc, cc.comm) })
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) {
 		err = nil // another rank failed, not this one
@@ -162,26 +162,34 @@ func (c *comm) finalizeLibrary() error {
 
 // abortLibrary holds no lock meanwhile: the library may take long, or wait forever on a
 // kernel that ignores it, and a call that is polling must still learn of the failure.
-func (c *comm) abortLibrary() error {
-	if !c.awaitCrossing() {
-		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
-	}
+func (c *comm) abortLibrary() (err error) {
+	isAlone := c.awaitCrossing()
 	if c.cc.c.comm == 0 {
 		return nil // its set-up failed
 	}
-	return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_abort(cc, comm) })
+	if isAlone {
+		err = c.freeWindows()
+	} else {
+		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
+	}
+	return errors.Join(err, c.end(abort))
 }
 
-// end makes the last call on the communicator, which may be freed even if that fails.
-// It uses a separate call context, since a blocked call may still hold the main one.
-func (c *comm) end(last func(*C.hy_call_context, C.hy_handle) C.int) error {
-	cc, comm := c.library.newCallContext(), c.cc.c.comm
-	cc.gpu, cc.c.caller = c.cc.gpu, c.cc.c.caller
-	err := cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return last(cc, comm) }))
-	if errors.Is(err, errInProgress) {
-		err = nil
+func abort(cc *C.hy_call_context) C.int { return C.hy_ccl_abort(cc, cc.comm) }
+
+// end makes one of the last calls on the communicator. A destroy or abort may free it even if it fails.
+func (c *comm) end(last func(*C.hy_call_context) C.int) error {
+	if err := c.callApart(last); !errors.Is(err, errInProgress) {
+		return err
 	}
-	return errors.Join(err, cc.life.Close())
+	return nil
+}
+
+// callApart uses a separate call context, since a blocked call may still hold the main one.
+func (c *comm) callApart(crossing func(*C.hy_call_context) C.int) error {
+	cc := c.library.newCallContext()
+	cc.gpu, cc.c.caller, cc.c.comm = c.cc.gpu, c.cc.c.caller, c.cc.c.comm
+	return errors.Join(cc.check(c.thread.doSetUpOrEnd(cc.c, crossing)), cc.life.Close())
 }
 
 // awaitCrossing reports whether the latest crossing is done with the library's communicator. One that

@@ -76,9 +76,17 @@ type registration struct {
 	comm *comm
 }
 
+// registrationKind names a registration in errors.
+type registrationKind string
+
+const (
+	bufferKind registrationKind = "registration"
+	windowKind registrationKind = "window"
+)
+
 // newRegistration calls register, which writes the handle to the call context, and deregister on Close.
 // If the communicator fails meanwhile, the span stays held until the library's is gone.
-func (c *comm) newRegistration(ctx context.Context, noun string, span device.Span, register func(*C.hy_call_context) C.int, deregister func(*C.hy_call_context, C.hy_handle) C.int) (*registration, error) {
+func (c *comm) newRegistration(ctx context.Context, kind registrationKind, span device.Span, register func(*C.hy_call_context) C.int, deregister func(*C.hy_call_context, C.hy_handle) C.int) (*registration, error) {
 	if err := c.takeTurn(ctx); err != nil {
 		return nil, err
 	}
@@ -94,7 +102,10 @@ func (c *comm) newRegistration(ctx context.Context, noun string, span device.Spa
 	if err == nil && !c.blocking { // from 2.28, NCCL answers success for a window that is still in progress
 		err = c.awaitLibrary(ctx, C.hy_queue{})
 	}
-	if err != nil && !refusedArgument(err) {
+	if kind == bufferKind && c.refusedMemory(err) {
+		err = &declinedError{errs.New(errs.ErrNotSupported, "%s cannot register this memory, which may be from a stream-ordered pool: %w", c.library.title(), err)}
+	}
+	if err != nil && !refusedArgument(err) && !declined(err) {
 		err = c.fail(ctx, err) // within the turn, or the next call would release the span
 	}
 	if c.Err() == nil {
@@ -103,14 +114,15 @@ func (c *comm) newRegistration(ctx context.Context, noun string, span device.Spa
 	if err != nil {
 		return nil, err
 	}
+	c.windows.made()
 	handle := c.cc.c.registered
 	if handle == 0 {
 		return nil, &declinedError{errs.New(errs.ErrNotSupported, "%s %s accepted the memory but made no %s, which it does where the machine or its settings rule that out; NCCL_DEBUG=INFO may say why",
-			c.library.title(), versionText(c.library.version), noun)}
+			c.library.title(), versionText(c.library.version), kind)}
 	}
 	r := &registration{comm: c}
-	r.life.Init(noun, c.config.Device.Options().CloseTimeout)
-	// An abort frees all registrations.
+	r.life.Init(string(kind), c.config.Device.Options().CloseTimeout)
+	// The monitor frees all registrations after a failure.
 	r.life.Settle = func(ctx context.Context) error {
 		return c.whenIdle(ctx, func() error {
 			return c.call(ctx, C.hy_queue{}, func(cc *C.hy_call_context) C.int { return deregister(cc, handle) })
@@ -119,7 +131,7 @@ func (c *comm) newRegistration(ctx context.Context, noun string, span device.Spa
 	return r, nil
 }
 
-// declinedError is a registration that succeeded but returned no handle.
+// declinedError is a registration that the library has not made, to no harm.
 type declinedError struct{ error }
 
 func (e *declinedError) Unwrap() error { return e.error }
@@ -129,10 +141,22 @@ func declined(err error) bool {
 	return is
 }
 
-// refusedArgument reports the one code that registers nothing and leaves a communicator usable.
-func refusedArgument(err error) bool {
+// refusedArgument reports the one code that leaves a communicator usable after any call.
+func refusedArgument(err error) bool { return hasCode(err, C.HY_CCL_INVALID_ARGUMENT) }
+
+// refusedMemory reports a driver's error on a device that still works. From 2.30.3, NCCL asks the driver
+// about a buffer before it changes anything, in ways that not all memory allows. The caller has the turn.
+func (c *comm) refusedMemory(err error) bool {
+	if !hasCode(err, C.HY_CCL_DRIVER_ERROR) || c.Err() != nil {
+		return false
+	}
+	_, lost := c.cc.gpu.QueryEvent(c.event)
+	return lost == nil
+}
+
+func hasCode(err error, code int) bool {
 	cause, ok := errors.AsType[*errs.Error](err)
-	return ok && cause.Code == C.HY_CCL_INVALID_ARGUMENT
+	return ok && cause.Code == code
 }
 
 func (r *registration) Close() error { return r.life.Close() }
@@ -147,11 +171,14 @@ func (r *registration) Drain(ctx context.Context) error {
 }
 
 func (c *comm) Register(span device.Span) (io.Closer, error) {
+	if span.Kind() == device.ManagedMemory {
+		return nil, errs.New(errs.ErrNotSupported, "%s cannot register managed memory, since no other process can map it", c.library.title())
+	}
 	if err := c.checkUnwindowed(span); err != nil {
 		return nil, err
 	}
 	ctx := context.Background() // it waits for no other rank, and an abort ends it
-	r, err := c.newRegistration(ctx, "registration", span,
+	r, err := c.newRegistration(ctx, bufferKind, span,
 		func(cc *C.hy_call_context) C.int {
 			return C.hy_ccl_register_buffer(cc, cc.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &cc.registered)
 		},
@@ -176,12 +203,17 @@ func (c *comm) WindowRegister(ctx context.Context, span device.Span, options dri
 	if options.Asymmetric {
 		flags = 0
 	}
-	r, err := c.newRegistration(ctx, "window", span,
+	r, err := c.newRegistration(ctx, windowKind, span,
 		func(cc *C.hy_call_context) C.int {
+			c.windows.expect(&cc.registered)
 			return C.hy_ccl_register_window(cc, cc.comm, C.hy_address(span.UnsafeAddress()), C.size_t(span.Len()), &cc.registered, flags)
 		},
 		func(cc *C.hy_call_context, handle C.hy_handle) C.int {
-			return C.hy_ccl_deregister_window(cc, cc.comm, handle)
+			code := C.hy_ccl_deregister_window(cc, cc.comm, handle)
+			if code == 0 || code == C.HY_CCL_IN_PROGRESS {
+				c.windows.remove(handle)
+			}
+			return code
 		})
 	switch {
 	case declined(err):

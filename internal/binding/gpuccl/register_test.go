@@ -16,6 +16,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 func memAlloc(t *testing.T, comms []*ccl.Comm, size int) (spans []device.Span) {
@@ -218,24 +219,26 @@ func TestMemoryStaysUntilAFailedRegistrationIsGone(t *testing.T) {
 
 func TestMemoryCanBeClosedAfterACancelledWindow(t *testing.T) {
 	for _, m := range modes {
-		t.Run(string(m), func(t *testing.T) {
-			for round := range 12 {
-				t.Run(strconv.Itoa(round), func(t *testing.T) {
-					all(t, newRig(t, m, 0, 1).connect(), func(c *ccl.Comm) error {
-						buffer, err := c.MemAlloc(room)
-						if err != nil {
-							return err
-						}
-						ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round*round)*40*time.Microsecond)
-						defer cancel()
-						window, err := c.WindowRegister(ctx, buffer.Span(), ccl.WindowOptions{})
-						if err != nil {
-							return buffer.Close()
-						}
-						return errors.Join(window.Close(), buffer.Close())
-					})
-				})
-			}
+		t.Run(string(m), func(t *testing.T) { cancelWindows(t, m) })
+	}
+}
+
+func cancelWindows(t *testing.T, m mode) {
+	for round := range 12 {
+		t.Run(strconv.Itoa(round), func(t *testing.T) {
+			all(t, newRig(t, m, 0, 1).connect(), func(c *ccl.Comm) error {
+				buffer, err := c.MemAlloc(room)
+				if err != nil {
+					return err
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(round*round)*40*time.Microsecond)
+				defer cancel()
+				window, err := c.WindowRegister(ctx, buffer.Span(), ccl.WindowOptions{})
+				if err != nil {
+					return buffer.Close()
+				}
+				return errors.Join(window.Close(), buffer.Close())
+			})
 		})
 	}
 }
@@ -253,4 +256,30 @@ func TestAFailedMemAllocQuotesNoEarlierError(t *testing.T) {
 			require.ErrorContains(t, testutil.Failure(comms[0].MemAlloc(room)), "MemAlloc: a planned failure")
 		}
 	})
+}
+
+func TestMemoryThatTheLibraryCannotRegisterHarmsNothing(t *testing.T) {
+	r := newRig(t, nccl, 0, 1)
+	comms := r.connect()
+	managed := testutil.Made(r.devices[0].Alloc(device.ManagedMemory, room))(t).Span()
+	r.Trace()
+	testutil.Refused(t, testutil.Failure(comms[0].Register(managed)), errs.ErrNotSupported, "managed memory")
+	assert.Zero(t, r.count("CommRegister"))
+	// As with memory from a stream-ordered pool, only the library finds out.
+	pooled := testutil.Made(r.devices[0].WrapPointer(device.DeviceMemory, managed.UnsafeAddress(), room))(t)
+	testutil.Refused(t, testutil.Failure(comms[0].Register(pooled.Span())), errs.ErrNotSupported, "ncclCommRegister failed")
+	require.NoError(t, pooled.Close())
+	requireUsable(t, comms)
+}
+
+func TestARegistrationOnALostDeviceIsNoRefusal(t *testing.T) {
+	if !testutil.Apart(t) {
+		return
+	}
+	simulator, dev := testutil.Must(sim.Control(nccl.library()))(t), testutil.Must(device.Open(nccl.backend(), 0, device.Options{}))(t)
+	c := testutil.Must(ccl.New(t.Context(), testutil.Groups(t, 1)[0], dev, ccl.Options{}))(t)
+	buffer := testutil.Must(dev.Alloc(device.DeviceMemory, room))(t)
+	simulator.FailOnce(illegalAddress, "ncclCommRegister")
+	require.ErrorIs(t, testutil.Failure(c.Register(buffer.Span())), errs.ErrAborted)
+	assert.NotErrorIs(t, c.Close(), errs.ErrBusy)
 }

@@ -27,6 +27,7 @@ func newComm(ctx context.Context, l *library, config driver.Config) (driver.Comm
 	c := &comm{config: config, library: l, turn: make(chan struct{}, 1)}
 	c.blocking = config.Blocking && !l.constants.NeverBlocks || !l.support[NonBlocking].Supported
 	c.issue = c.next.issue
+	c.windows.open = map[C.hy_handle]struct{}{}
 	c.failed, c.ended = make(chan struct{}), make(chan struct{})
 	c.life.Init("communicator", config.Device.Options().CloseTimeout)
 	if err := c.setUp(ctx); err != nil {
@@ -182,18 +183,18 @@ func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
 			c.thread = startThread()
 			c.life.Defer(c.thread.stop)
 		}
-		return cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init_non_blocking(cc, ranks, id, rank) }))
+		return cc.check(c.thread.doSetUpOrEnd(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init_non_blocking(cc, ranks, id, rank) }))
 	}
 	watched, stop := wait.Watch(ctx, c.board.Check)
 	defer stop()
 	result, abandoned := make(chan error), make(chan struct{})
 	go func() {
-		err := cc.check(C.hy_ccl_init(cc.c, &cc.c.comm, ranks, id, rank))
+		err := cc.check(c.thread.doSetUpOrEnd(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init(cc, &cc.comm, ranks, id, rank) }))
 		select {
 		case result <- err:
 		case <-abandoned:
 			if cc.c.comm != 0 {
-				err = cc.check(C.hy_ccl_abort(cc.c, cc.c.comm))
+				err = cc.check(c.thread.doSetUpOrEnd(cc.c, abort))
 			}
 			c.config.Logger.Debug("an abandoned set-up has ended", "error", errors.Join(err, cc.life.Close()))
 		}

@@ -38,6 +38,24 @@ func (t *thread) do(cc *C.hy_call_context, crossing func(*C.hy_call_context) C.i
 	return <-t.codes
 }
 
+// doSetUpOrEnd is do for a call that may fail with a group left open in its thread, where later calls would
+// succeed and launch nothing. That thread then ends; a communicator's own does so with the communicator.
+func (t *thread) doSetUpOrEnd(cc *C.hy_call_context, crossing func(*C.hy_call_context) C.int) C.int {
+	if t != nil {
+		return t.do(cc, crossing)
+	}
+	result := make(chan C.int)
+	go func() {
+		runtime.LockOSThread()
+		code := crossing(cc)
+		if code == 0 || code == C.HY_CCL_IN_PROGRESS {
+			runtime.UnlockOSThread()
+		}
+		result <- code
+	}()
+	return <-result
+}
+
 func (t *thread) stop() error {
 	close(t.requests)
 	return nil

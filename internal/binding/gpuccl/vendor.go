@@ -64,6 +64,8 @@ var stems = map[Feature]dl.Symbols{
 	LastError:                {"last_error": "GetLastError"},
 	NonBlocking:              {"init_config": "CommInitRankConfig"},
 	Finalize:                 {"finalize": "CommFinalize"},
+	Revoke:                   {"revoke": "CommRevoke"},
+	Shrink:                   {"shrink": "CommShrink"},
 	Exchanges:                {"all_to_all": "AllToAll", "gather": "Gather", "scatter": "Scatter"},
 	driver.CapMemAlloc:       {"mem_alloc": "MemAlloc", "mem_free": "MemFree"},
 	driver.CapRegister:       {"register_buffer": "CommRegister", "deregister_buffer": "CommDeregister"},
@@ -85,6 +87,11 @@ const (
 	// PartWindows is windows on a part of an allocation. Without it a window takes the
 	// whole, which must be pages of 2 MiB, and closing it unmaps that under all others.
 	PartWindows Feature = "part windows"
+	// AbortFreesWindows is an abort that leaks none. Without it they are deregistered first, once
+	// Revoke, or else Shrink, has ended the kernels.
+	AbortFreesWindows Feature = "abort frees windows"
+	Revoke            Feature = "revoke"
+	Shrink            Feature = "shrink"
 	// ScaledSums is operators that multiply each term before they add.
 	ScaledSums = driver.CapPreMultiply
 	// LateScaling says that in symmetric windows, the average of a reduce-scatter is

@@ -38,7 +38,7 @@ func (r *Recorder) RunDirect(ctx context.Context, calls []driver.Call) error {
 
 // Log is for [Direct.RunDirect].
 func (r *Recorder) Log(call *driver.Call) {
-	r.log.append(call, 0, r.rank, wait.Cycles())
+	r.log.append(call, 0, r.rank, wait.Cycles(), 0)
 	r.mu.Unlock()
 }
 

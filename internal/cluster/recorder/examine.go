@@ -355,7 +355,7 @@ func (r *Recorder) blameDifference(cause error) error {
 		time.Sleep(wait.MaxSleep)
 		f = r.examine(inquiry{Certain: true})
 	}
-	if f.Fatal && (!f.Vague || errors.Is(cause, ErrDiffers)) {
+	if f.Fatal && (!f.Vague || errors.Is(cause, ErrDiffers)) && !errors.Is(cause, errConfusable) {
 		return f.err()
 	}
 	blame := &errs.RankError{Rank: r.rank, Err: cause}

@@ -141,8 +141,8 @@ func (l *log) entry(number uint64) *entry { return &l.entries[number%Capacity] }
 // advanceEvery has the time of calls counted in batches, well before they are overwritten.
 const advanceEvery = Capacity / 16
 
-// append logs a call, and returns its number in its sequence.
-func (l *log) append(call *driver.Call, flags what, rank int, now uint64) uint64 {
+// append logs a call, and returns its number in its sequence. The digest also covers partsBefore.
+func (l *log) append(call *driver.Call, flags what, rank int, now, partsBefore uint64) uint64 {
 	s, count, bytes := &l.collectives, call.Count, max(call.Send.Len(), call.Recv.Len())
 	switch call.Kind {
 	case driver.Send, driver.Recv:
@@ -153,7 +153,7 @@ func (l *log) append(call *driver.Call, flags what, rank int, now uint64) uint64
 	default:
 	}
 	number, w := l.made, whatOf(call)
-	index, digest := s.add(w.signature(call.Count))
+	index, digest := s.add(w.signature(call.Count) ^ partsBefore<<40)
 	if number%advanceEvery == 0 {
 		l.advance()
 	}

@@ -46,11 +46,15 @@ func (r *Recorder) Closing() (err error) {
 		err = failure
 	}
 	r.log.closing.Store(true)
+	r.postProgress()
+	return err
+}
+
+func (r *Recorder) postProgress() {
 	if len(r.memory.local) < r.view.Size() {
-		data, _ := json.Marshal(r.log.readProgress(r.view.Size())) // it is plain data
+		data, _ := json.Marshal(r.report(r.rank, Query{}).Progress) // it is plain data
 		r.view.Post(closingNote, data)
 	}
-	return err
 }
 
 // Reported notes that the program has been given the communicator's failure. The recorder may be nil.

@@ -3,6 +3,7 @@ package recorder
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -30,6 +31,8 @@ type claim struct {
 	sender, receiver int
 	isPair           bool
 	message          uint64 // its number, or 0 for a part
+	// queued says that it has a place among the pair's messages.
+	queued bool
 	// awaited says that a blocking call is not done until all parties have come.
 	awaited, entered bool
 }
@@ -59,7 +62,7 @@ func (c *claim) isComplete() bool { return c.slot.arrivals.Load() >= (c.lap+1)*c
 func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 	m, depth := r.memory, uint64(r.memory.depth)
 	pair := func(sender, receiver int, message uint64, count int) {
-		index := message - 1
+		index := message - 1 + r.partsBefore(call)
 		if message == 0 {
 			index = r.log.exchanges
 		}
@@ -67,7 +70,7 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 			t.claims = append(t.claims, claim{
 				slot: m.slot(m.pairRing(sender, receiver, call.Kind == driver.AllToAllV), index), lap: index / depth, parties: 2,
 				signature: MessageSignature(call.Asked().Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
-				message: message,
+				message: message, queued: message > 0,
 			})
 		}
 	}
@@ -90,6 +93,54 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 		}
 		r.log.exchanges++
 	}
+}
+
+// partSignature is no message's. A vendor's library would take a message for such a part, or the reverse.
+const partSignature = 1<<56 - 1
+
+// partsBefore counts the parts that have gone the way of a message. The caller holds mu.
+func (r *Recorder) partsBefore(call *driver.Call) uint64 {
+	if call.Kind != driver.Send && call.Kind != driver.Recv {
+		return 0
+	}
+	return r.links[call.Peer].parts[call.Kind-driver.Send]
+}
+
+// addParts gives the parts of a gather, scatter or all-to-all their places among the messages. The caller holds mu.
+func (r *Recorder) addParts(t *Ticket, call *driver.Call) {
+	if kind := call.Kind; kind != driver.Gather && kind != driver.Scatter && kind != driver.AllToAll && kind != driver.AllToAllV {
+		return
+	}
+	m := r.memory
+	add := func(way driver.Kind, peer, sender, receiver int) {
+		parts := &r.links[peer].parts[way-driver.Send]
+		index := r.log.messages(way, peer).count + *parts
+		*parts++
+		if m.isLocal(peer) {
+			t.claims = append(t.claims, claim{
+				slot: m.slot(m.pairRing(sender, receiver, false), index), lap: index / uint64(m.depth), parties: 2,
+				signature: partSignature, sender: sender, receiver: receiver, isPair: true, queued: true,
+			})
+		}
+	}
+	for peer := range r.links {
+		if !r.links[peer].isVendors {
+			continue
+		}
+		if hasPart(call, call.SendParts, peer, r.rank, peer) {
+			add(driver.Send, peer, r.rank, peer)
+		}
+		if hasPart(call, call.RecvParts, peer, peer, r.rank) {
+			add(driver.Recv, peer, peer, r.rank)
+		}
+	}
+}
+
+func hasPart(call *driver.Call, parts []driver.Part, peer, sender, receiver int) bool {
+	if call.Kind == driver.AllToAllV {
+		return parts[peer].Count > 0
+	}
+	return call.Count > 0 && (call.Kind != driver.Gather || receiver == call.Peer) && (call.Kind != driver.Scatter || sender == call.Peer)
 }
 
 // match compares the calls with those that other ranks of this machine have made. It waits
@@ -128,7 +179,7 @@ func (r *Recorder) enter(t *Ticket, skipMessages bool) (all bool, err error) {
 				return false, r.difference(c, found)
 			}
 		}
-		all = all && (c.entered && !r.mayBeUnderWay(c) || skipMessages && !c.entered && c.message > 0)
+		all = all && (c.entered && !r.mayBeUnderWay(c) || skipMessages && !c.entered && c.queued)
 	}
 	return all, nil
 }
@@ -168,9 +219,15 @@ func (r *Recorder) await(ctx context.Context, done func() (bool, error)) error {
 // ErrDiffers says that the ranks' collectives differ. [Recorder.Explain] adds how.
 var ErrDiffers = errs.New(errs.ErrInvalidArgument, "made a different call")
 
+var errConfusable = errors.New("the library would take one for the other")
+
 func (r *Recorder) difference(c *claim, found uint64) error {
 	if !c.isPair {
 		return ErrDiffers
+	}
+	if c.signature == partSignature || found == partSignature {
+		return &errs.RankError{Rank: c.receiver, Err: errs.New(errs.ErrInvalidArgument,
+			"differs from rank %d in whether its message comes before or after a gather, scatter or all-to-all, and %w", c.sender, errConfusable)}
 	}
 	sent, expected := c.signature, found
 	if c.sender != r.rank || c.sender == c.receiver && c.awaited {

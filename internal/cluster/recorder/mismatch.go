@@ -139,7 +139,7 @@ func (c comparison) firstMismatch() *mismatch {
 	}
 	m := meetings[0]
 	if !m.isCollective() {
-		return &mismatch{rank: m.receiver, vague: true, text: fmt.Sprintf("has expected another length or type than rank %d has sent, in message %d or before", m.sender, m.index)}
+		return &mismatch{rank: m.receiver, vague: true, text: fmt.Sprintf("has expected another length or type than rank %d has sent, in message %d or before, or has made a gather, scatter or all-to-all on the other side of it", m.sender, m.index)}
 	}
 	if sum := c.imbalance(m); sum != [2]uint32{} && c.rarest(m, digestOf) < 0 {
 		for rank := range c.size {

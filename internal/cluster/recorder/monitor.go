@@ -32,6 +32,7 @@ type monitor struct {
 	waited, nextExam time.Duration
 	warned           bool
 	unexplained      time.Duration // how long it has needed a lost rank that may have done its part
+	undelivered      time.Duration // how long it has needed one that has done so
 
 	closed map[int]*Report // the last reports of ranks of other machines
 
@@ -83,6 +84,7 @@ func (r *Recorder) check() {
 		m.waited += step
 	}
 	r.checkLosses(step)
+	r.checkDropped(step)
 	r.checkUnseen(step)
 	switch {
 	case r.config.Watchdog > 0 && m.waited >= r.config.Watchdog:

@@ -54,6 +54,7 @@ type Recorder struct {
 	direct Direct      // comm, if it is one
 	memory *memory
 	log    *log
+	links  []link // by rank
 	// turn is held for a whole call, where the library does not compare calls: it must get them in the log's order.
 	turn chan struct{}
 
@@ -89,7 +90,9 @@ func New(ctx context.Context, config Config) (*Recorder, error) {
 		r.readers.Drain(errs.ErrClosed)
 		return nil
 	})
+	r.links = make([]link, config.Group.Size())
 	if config.Checks == ChecksNothing {
+		r.AddIsland(config.Group)
 		r.turn = make(chan struct{}, 1)
 	}
 	return r, nil
@@ -150,12 +153,17 @@ func (r *Recorder) begin(t *Ticket, calls []driver.Call, flags what) {
 		if i < len(calls)-1 {
 			own |= continued
 		}
-		number := r.log.append(&calls[i], own, r.rank, now)
+		number := r.log.append(&calls[i], own, r.rank, now, r.partsBefore(&calls[i]))
 		if i == 0 {
 			t.head = *r.log.entry(t.first)
 		}
 		if r.memory.depth > 0 {
 			r.addClaims(t, &calls[i], number)
+		}
+	}
+	if r.memory.depth > 0 {
+		for i := range calls { // a group's messages go first
+			r.addParts(t, &calls[i])
 		}
 	}
 	t.last = r.log.made

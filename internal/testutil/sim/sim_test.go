@@ -53,6 +53,7 @@ func TestCollectiveLibraries(t *testing.T) {
 		"movement": nil, "arithmetic": nil, "groups": nil, "misuse": nil, "mismatch": nil, "dead_peer": nil,
 		"blocked": nil, "windows": nil, "failures": nil, "fp8": nil,
 		"connecting": nil, "abort_under_free": nil, "registered": nil,
+		"dropped_send": nil, "dropped_broadcast": nil, "sends_first": nil,
 		"late":         {"HALYARD_SIM_CCL_DELAY=200000"},
 		"lone_average": {"HALYARD_SIM_NCCL_VERSION=22809"},
 		"null_window":  {"HALYARD_SIM_OFF=window"},

@@ -31,6 +31,7 @@ struct comm {
 	struct device *device;
 	int rank, ranks;
 	bool blocking, joined, finalized, aborted;
+	bool stopping, revoked; // its kernels end early only while it is stopping, or aborted
 	int error;         // asynchronous, and for good
 	int waiters;       // threads that are blocked in a call
 	const void *group; // the open group that holds requests for it
@@ -45,6 +46,7 @@ struct comm {
 	unsigned captured;           // kernels in live graphs, for which its end waits
 	unsigned windows;            // registered so far
 	unsigned rounds;             // pieces of collectives so far
+	struct request unanswered;   // a broadcast that ended on its root before the others came, if the count is not 0
 
 	struct scaled_sum {
 		bool live;
@@ -84,6 +86,8 @@ int comm_new(struct comm **out, const struct library *library, const struct requ
 struct comm *comm_lookup(const void *id);
 int comm_destroy(struct comm *comm); // releases the lock
 int comm_abort(struct comm *comm);   // releases the lock
+int comm_revoke(struct comm *comm, const struct request *request);
+int comm_shrink(struct comm *comm, const struct request *request); // releases the lock
 void comm_free(struct comm *comm);
 
 // progress.c
@@ -120,6 +124,7 @@ struct routes {
 // A channel carries one piece at a time from one rank to another.
 struct channel {
 	bool full;
+	bool eager; // the sender's kernel does not wait for it to be taken
 	struct label label;
 	struct registered registered;
 	uint64_t scalar; // the sender's, in a scaled sum
@@ -130,7 +135,8 @@ struct channel {
 struct rank_state {
 	unsigned wakes;
 	bool claimed, taken, leaving;
-	int physical;
+	bool dropped; // it has given up its eager pieces
+	int physical, process;
 	struct routes routes;
 	unsigned windows;
 	size_t window_sizes[2]; // of the last two, since a peer may be one behind
@@ -150,6 +156,7 @@ int unique_id_make(struct unique_id *id);
 bool unique_id_valid(const struct unique_id *id);
 int team_join(struct comm *comm);
 void team_leave(struct comm *comm);
+bool team_has_dropped(const struct comm *comm, int rank);
 struct channel *team_channel(const struct comm *comm, enum traffic traffic, int from, int to);
 void team_wake(const struct comm *comm, int rank);
 void team_sleep(const struct comm *comm, unsigned wakes); // releases the lock
@@ -206,5 +213,6 @@ bool is_registered(const struct comm *comm, address_t base, size_t size);
 bool registrations_map(const struct comm *comm, const struct batch *operations);
 int record_close(struct comm *comm, void *handle, bool window);
 int records_drop(const struct comm *comm);
+void windows_leak(const struct comm *comm);
 
 #endif

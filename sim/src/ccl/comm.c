@@ -3,7 +3,7 @@
 
 #include "ccl.h"
 
-enum { CONFIG_MAGIC = 0xcafebeef, NON_BLOCKING_SINCE = 21400 };
+enum { CONFIG_MAGIC = 0xcafebeef, NON_BLOCKING_SINCE = 21400, SHRINK_ABORT = 1 };
 
 struct comm *comms;
 
@@ -73,13 +73,41 @@ int comm_destroy(struct comm *comm) {
 	return OK;
 }
 
+static void stop(struct comm *comm) {
+	comm->stopping = true;
+	if (comm->joined) STORE(own_state(comm)->dropped, true), team_wake(comm, comm->rank);
+	pthread_cond_broadcast(&progress);
+}
+
+// After a revoke, the real abort frees what a graph's kernels use without waiting for the graph.
+int comm_revoke(struct comm *comm, const struct request *request) {
+	RULE(!request->flags && !comm->finalized && !comm->revoked, INVALID_ARGUMENT, "the flags are not 0, or it is finalized or revoked");
+	RULE(!comm->captured && !comm->waiters, INVALID_USAGE, "a graph holds its kernels, or another thread is using it");
+	progress_end(comm);
+	stop(comm);
+	comm->revoked = true;
+	comm->error = OK;
+	group_add(comm, request);
+	return OK;
+}
+
+// comm_shrink ends the kernels so far, but no call in progress, and only then looks at its other arguments.
+int comm_shrink(struct comm *comm, const struct request *request) {
+	RULE(request->flags == SHRINK_ABORT && !request->memory && !request->ranks, INVALID_USAGE, "only a shrink that aborts and is then refused is simulated");
+	RULE(!comm->captured && !comm->waiters && !comm->pending.count, INVALID_USAGE, "a graph or a call in progress may still launch kernels");
+	stop(comm);
+	while (has_kernels(comm)) await(&progress);
+	comm->stopping = false;
+	return INVALID_ARGUMENT;
+}
+
 // comm_abort waits for its kernels, which first have to reach the heads of their streams, and for the graphs that hold any.
 int comm_abort(struct comm *comm) {
 	comm->aborted = true;
 	progress_end(comm);
-	if (comm->joined) team_wake(comm, comm->rank);
-	pthread_cond_broadcast(&progress);
+	stop(comm);
 	while (comm->waiters || has_kernels(comm)) await(&progress);
+	windows_leak(comm);
 	comm_free(comm);
 	return OK;
 }

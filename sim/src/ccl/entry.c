@@ -58,12 +58,13 @@ static int find_idle(struct comm **out, const struct request *request) {
 
 static int find_usable(struct comm **out, const struct request *request) {
 	TRY(find_idle(out, request));
-	RULE(!(*out)->finalized, INVALID_ARGUMENT, "the communicator is finalized");
+	RULE(!(*out)->finalized && !(*out)->revoked, INVALID_ARGUMENT, "the communicator is finalized or revoked");
 	return (*out)->error ?: device_usable();
 }
 
 static int add_to_group(const struct library *library, const struct request *request) {
 	struct comm *comm;
+	if (request->action == REVOKE) return find_under_own_device(&comm, request) ?: comm_revoke(comm, request);
 	if (request->action == INIT)
 		TRY(device_usable() ?: comm_new(&comm, library, request));
 	else
@@ -118,6 +119,7 @@ static int serve(const struct request *request) {
 	case MEM_ALLOC: return device_usable() ?: library_allocate(request->out, request->size);
 	case MEM_FREE: return device_usable() ?: after_freeing(library_free(request->memory));
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
+	case SHRINK: return find_under_own_device(&comm, request) ?: comm_shrink(comm, request);
 	case MAKE_SCALED_SUM: return find_usable(&comm, request) ?: scaled_sum_make(comm, request);
 	case DESTROY_OPERATOR: return find_idle(&comm, request) ?: scaled_sum_destroy(comm, request->op);
 	case DEREGISTER:
@@ -131,6 +133,8 @@ EXPORTED int halyard_sim_collective(const struct library *library, const struct 
 	int code = call_begin(request->symbol, request->action == POLL || request->action == LAST_ERROR ? UNCOUNTED : NOTHING);
 	const char *before = violation_latest();
 	code = note_planned(request->symbol, code);
+	// These return early from within a group of their own, so that the thread's later calls launch nothing.
+	bool leaves_group = code && (request->action == INIT || request->action == DESTROY || request->action == ABORT);
 	if (request->action < GROUP_START) {
 		code = serve_grouped(library, request, code);
 	} else if (request->action == GROUP_END) {
@@ -142,6 +146,7 @@ EXPORTED int halyard_sim_collective(const struct library *library, const struct 
 	} else if (!code) {
 		code = serve(request);
 	}
+	if (leaves_group) group_start();
 	note_violation(before);
 	unlock();
 	return code;

@@ -2,7 +2,7 @@
 // asynchronous error all make it wait until it is aborted, and then it ends with no error.
 #include "ccl.h"
 
-enum { STOPPED = -1 };
+enum { STOPPED = -1, LONGEST_EAGER = 64 << 10 };
 enum { SHORT_AVERAGE_SINCE = 21900, SHORT_AVERAGE_BEFORE = 22907, LATE_SCALING_SINCE = 23003 };
 
 struct kernel {
@@ -12,7 +12,7 @@ struct kernel {
 	struct batch operations;
 };
 
-static bool is_stopped(const struct comm *comm) { return comm->aborted || comm->device->sticky; }
+static bool is_stopped(const struct comm *comm) { return comm->stopping || comm->device->sticky; }
 static size_t bytes_of(const struct request *operation) { return operation->count * type_size(operation->type); }
 
 static struct label label_of(const struct request *operation) {
@@ -20,9 +20,17 @@ static struct label label_of(const struct request *operation) {
 	return (struct label){operation->count, operation->action, operation->type, operation->op, operation->peer};
 }
 
-static bool has_piece_for(const struct channel *channel, const struct request *operation) {
+static bool has_piece_for(const struct comm *comm, enum traffic traffic, int from, const struct request *operation) {
+	const struct channel *channel = team_channel(comm, traffic, from, comm->rank);
 	struct label label = label_of(operation);
-	return LOAD(channel->full) && !memcmp(&channel->label, &label, sizeof label);
+	return LOAD(channel->full) && !memcmp(&channel->label, &label, sizeof label) && !(channel->eager && team_has_dropped(comm, from));
+}
+
+// A short send to another rank, or a short broadcast on its root, ends while its data is still the sender's.
+static bool is_eager(const struct comm *comm, const struct request *operation) {
+	bool own = operation->peer == comm->rank;
+	return (own ? operation->action == BROADCAST : operation->action == SEND) && bytes_of(operation) <= LONGEST_EAGER &&
+		registered_of(comm, operation).send != REGISTERED_BUFFER && offered("eager_send");
 }
 
 static int post(struct comm *comm, enum traffic traffic, int to, const struct request *operation, size_t offset, size_t size) {
@@ -31,6 +39,7 @@ static int post(struct comm *comm, enum traffic traffic, int to, const struct re
 	channel->label = label_of(operation);
 	channel->registered = registered_of(comm, operation);
 	channel->scalar = operation->scalar;
+	channel->eager = is_eager(comm, operation);
 	STORE(channel->full, true);
 	team_wake(comm, to);
 	return OK;
@@ -57,7 +66,7 @@ static int await_team(struct comm *comm, const struct request *operation) {
 	for (int rank = 0; rank < comm->ranks;) {
 		unsigned wakes = LOAD(own_state(comm)->wakes);
 		if (is_stopped(comm)) return STOPPED;
-		bool ready = operation ? has_piece_for(team_channel(comm, COLLECTIVES, rank, comm->rank), operation)
+		bool ready = operation ? has_piece_for(comm, COLLECTIVES, rank, operation)
 							   : !LOAD(team_channel(comm, COLLECTIVES, comm->rank, rank)->full);
 		if (ready && !comm->error)
 			rank++;
@@ -111,14 +120,41 @@ static int store_copied(struct comm *comm, const struct request *operation, size
 	return OK;
 }
 
+static int await_answers(struct comm *comm) {
+	if (!comm->unanswered.count) return OK;
+	TRY(await_team(comm, &comm->unanswered));
+	EACH_RANK(from, comm) release(comm, COLLECTIVES, from);
+	comm->unanswered.count = 0;
+	return OK;
+}
+
+// await_eager holds a kernel back until what earlier ones sent has been taken. So a program that
+// needs the library to buffer still deadlocks.
+static int await_eager(struct comm *comm) {
+	for (int rank = 0; rank < comm->ranks;) {
+		unsigned wakes = LOAD(own_state(comm)->wakes);
+		if (is_stopped(comm)) return STOPPED;
+		if (LOAD(team_channel(comm, MESSAGES, comm->rank, rank)->full))
+			team_sleep(comm, wakes);
+		else
+			rank++;
+	}
+	return await_answers(comm);
+}
+
 // Every rank hears from every rank, if only a label, so that a mismatch stops them all.
 static int run_collective(struct comm *comm, const struct request *operation) {
 	const struct pattern *pattern = pattern_of(operation);
 	size_t total = bytes_written(comm, operation), stride = pattern->send_blocks ? total : 0;
+	TRY(await_answers(comm));
 	for (size_t done = 0, size; done < total; done += size, comm->rounds++) {
 		size = smaller(total - done, PIECE_SIZE);
 		TRY(await_team(comm, NULL));
 		EACH_RANK(to, comm) TRY(post(comm, COLLECTIVES, to, operation, to * stride + done, flows(operation, comm->rank, to) ? size : 0));
+		if (is_eager(comm, operation)) {
+			comm->unanswered = *operation;
+			return store_copied(comm, operation, 0, size);
+		}
 		TRY(await_team(comm, operation));
 		if (!done) EACH_RANK(from, comm) registration_check(comm, COLLECTIVES, from, operation);
 		TRY((pattern->reduces ? store_reduced : store_copied)(comm, operation, done, size));
@@ -132,19 +168,20 @@ struct message {
 	bool posted, finished;
 };
 
-// A send ends only when its last piece has been received.
+// A send that is not eager ends only when its last piece has been received.
 static int send_step(struct comm *comm, const struct request *operation, struct message *message) {
 	if (LOAD(team_channel(comm, MESSAGES, comm->rank, operation->peer)->full)) return OK;
 	size_t offset = message->done, size = smaller(bytes_of(operation) - offset, PIECE_SIZE);
 	if ((message->finished = message->posted && !size)) return OK;
 	message->posted = true;
 	message->done += size;
+	message->finished = is_eager(comm, operation);
 	return post(comm, MESSAGES, operation->peer, operation, offset, size);
 }
 
 static int receive_step(struct comm *comm, const struct request *operation, struct message *message) {
 	struct channel *channel = team_channel(comm, MESSAGES, operation->peer, comm->rank);
-	if (!has_piece_for(channel, operation)) return OK;
+	if (!has_piece_for(comm, MESSAGES, operation->peer, operation)) return OK;
 	if (!message->done) registration_check(comm, MESSAGES, operation->peer, operation);
 	size_t size = smaller(bytes_of(operation) - message->done, PIECE_SIZE);
 	TRY(device_store(comm->device, (address_t)operation->receive + message->done, channel->bytes, size));
@@ -172,6 +209,7 @@ static int run_messages(struct comm *comm, const struct batch *operations, struc
 }
 
 static int run_operations(struct comm *comm, const struct batch *operations) {
+	TRY(await_eager(comm));
 	EACH_REQUEST(operation, operations)
 		if (is_collective(operation)) TRY(run_collective(comm, operation));
 	struct message *messages = zeroed(operations->count * sizeof *messages);

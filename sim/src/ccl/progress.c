@@ -31,6 +31,12 @@ static int finalize(struct comm *comm) {
 	return OK;
 }
 
+static int revoke_finish(struct comm *comm) {
+	if (has_kernels(comm)) return IN_PROGRESS;
+	comm->stopping = false;
+	return OK;
+}
+
 static int open_windows(struct comm *comm) {
 	for (; comm->settled < comm->pending.count; comm->settled++) TRY(window_open(comm, &comm->pending.requests[comm->settled]));
 	return OK;
@@ -46,6 +52,7 @@ static int step(struct comm *comm) {
 	case INIT: return prepare(comm) ?: team_join(comm);
 	case WINDOW_REGISTER: return prepare(comm) ?: open_windows(comm);
 	case FINALIZE: return finalize(comm);
+	case REVOKE: return revoke_finish(comm);
 	default: return launch(comm);
 	}
 }
@@ -100,7 +107,7 @@ void progress_begin(struct comm *comm) {
 
 // progress_inject_error delivers a planned asynchronous error.
 void progress_inject_error(struct comm *comm) {
-	if (comm->joined && !comm->error) comm->error = planned_failure("async_error", false);
+	if (comm->joined && !comm->error && !comm->stopping) comm->error = planned_failure("async_error", false);
 }
 
 // progress_poll answers before it steps, so even the promptest call is seen in progress once.

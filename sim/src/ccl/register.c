@@ -3,6 +3,7 @@
 
 enum { WINDOW_SYMMETRIC = 1 };
 enum { WINDOW_ALIGNMENT = 4096, OLD_WINDOW_ALIGNMENT = 2 << 20, FREER_WINDOWS_SINCE = 22800, UNEQUAL_WINDOWS_SINCE = 23000 };
+enum { ABORT_FREES_WINDOWS_SINCE = 22907 };
 
 struct allocation {
 	struct allocation *next;
@@ -16,7 +17,7 @@ struct allocation {
 struct record {
 	struct record *next;
 	void *id; // never reused
-	const struct comm *comm;
+	const struct comm *comm; // NULL once it has leaked
 	bool window, symmetric;
 	bool used; // by an operation
 	address_t base;
@@ -57,7 +58,7 @@ int library_free(void *memory) {
 	RULE(a, INVALID_ARGUMENT, "%p was not allocated by this library", memory);
 	RULE(a->device == current, INVALID_USAGE, "the memory belongs to device %d", a->device->ordinal);
 	EACH(record, records)
-		RULE(!overlap(a->base, a->size, record->base, record->size), INVALID_USAGE, "the memory is still registered");
+		RULE(!record->comm || !overlap(a->base, a->size, record->base, record->size), INVALID_USAGE, "the memory is still registered");
 	if (a->handle)
 		DRIVER_TRY(vmm_unmap(a->base, a->size) ?: vmm_free(a->base, a->size) ?: vmm_release(a->handle));
 	else
@@ -102,6 +103,8 @@ static int mapping_check(const struct comm *comm, address_t base) {
 int registration_open(struct comm *comm, const struct request *request) {
 	RULE(request->out && request->size && is_covered((address_t)request->memory, request->size, MEMORY), INVALID_ARGUMENT,
 		"%p+%zu is not memory that devices know", request->memory, request->size);
+	// Memory from a stream-ordered pool, which the driver here lacks, fails as managed memory does.
+	if (comm->library->version >= comm->library->retains_since && region_at((address_t)request->memory, MANAGED)) return DRIVER_ERROR;
 	TRY(mapping_check(comm, (address_t)request->memory));
 	record_add(comm, request, false);
 	return OK;
@@ -185,6 +188,12 @@ int records_drop(const struct comm *comm) {
 		if (record->comm == comm) record_remove(record), count++;
 	}
 	return count;
+}
+
+// windows_leak leaves them live for good, in a release whose abort forgets them.
+void windows_leak(const struct comm *comm) {
+	EACH(record, records)
+		if (record->comm == comm && record->window && comm->library->version < ABORT_FREES_WINDOWS_SINCE) record->comm = NULL;
 }
 
 int records_live(bool windows) {

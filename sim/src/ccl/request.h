@@ -35,6 +35,7 @@ struct config {
 struct library {
 	const char *driver, *version_variable, *blocking_variable;
 	int version, fp8_since;
+	int retains_since; // from then on, registering device memory that has no IPC handle needs a handle of virtual memory
 	int window_flags;
 	bool silent_windows; // later releases answer a registration in progress with success
 	bool quirky_average; // some releases have faults with one rank, or sum before they scale in windows
@@ -45,9 +46,9 @@ enum action {
 	ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, GATHER, SCATTER, ALL_TO_ALL,
 	SEND, RECEIVE, ALL_TO_ALL_V,
 	// These wait for a group's end too.
-	INIT, WINDOW_REGISTER, FINALIZE,
+	INIT, WINDOW_REGISTER, FINALIZE, REVOKE,
 	// These act at once.
-	GROUP_START, GROUP_END, UNIQUE_ID, DESTROY, ABORT, POLL, LAST_ERROR, COUNT_OF, RANK_OF, DEVICE_OF,
+	GROUP_START, GROUP_END, UNIQUE_ID, DESTROY, ABORT, SHRINK, POLL, LAST_ERROR, COUNT_OF, RANK_OF, DEVICE_OF,
 	MEM_ALLOC, MEM_FREE, REGISTER, DEREGISTER, WINDOW_DEREGISTER, MAKE_SCALED_SUM, DESTROY_OPERATOR,
 };
 

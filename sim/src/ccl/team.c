@@ -71,6 +71,7 @@ static int sit(struct comm *comm) {
 		"rank %d has joined already", comm->rank);
 	comm->team = team;
 	own_state(comm)->physical = comm->device->physical;
+	own_state(comm)->process = getpid();
 	if (comm->library->version < LAZY_COLLECTIVES_SINCE) own_state(comm)->routes.algorithms = ~0u;
 	STORE(own_state(comm)->taken, true);
 	return OK;
@@ -95,6 +96,16 @@ void team_leave(struct comm *comm) {
 	if (comm->team) STORE(own_state(comm)->leaving, true);
 	hang_up(comm);
 	backing_drop(comm->backing);
+}
+
+// Over the network, which this variable forces on one machine, eager pieces also die with their sender.
+bool team_has_dropped(const struct comm *comm, int rank) {
+	const struct rank_state *state = &comm->team->states[rank];
+	if (LOAD(state->dropped)) return true;
+	if (strcmp(getenv("NCCL_SHM_DISABLE") ?: "", "1")) return false;
+	char program[32];
+	snprintf(program, sizeof program, "/proc/%d/exe", state->process);
+	return access(program, F_OK);
 }
 
 struct channel *team_channel(const struct comm *comm, enum traffic traffic, int from, int to) {

@@ -12,6 +12,7 @@ struct library library = {
 	.version_variable = "HALYARD_SIM_MCCL_VERSION",
 	.version = 23004,
 	.fp8_since = INT32_MAX,
+	.retains_since = INT32_MAX,
 	.window_flags = MCCL_WIN_COLL_SYMMETRIC,
 };
 

@@ -221,7 +221,7 @@ static void misuse(void) {
 static void mismatch(void) {
 	join(2, NON_BLOCKING);
 	char *bytes = pinned(8);
-	OK(settled(mcclBroadcast(bytes, bytes, 1 + rank, INT8, 0, comm, NULL)));
+	OK(settled(mcclReduce(bytes, bytes, 1 + rank, INT8, SUM, 0, comm, NULL)));
 	stream_hangs_until_aborted();
 	for (int status; wait(&status) > 0;) OK(status);
 }
@@ -234,6 +234,43 @@ static void dead_peer(void) {
 	OK(settled(mcclAllReduce(bytes, bytes, 1, INT8, SUM, comm, NULL)));
 	stream_hangs_until_aborted();
 }
+
+static int short_message(char *bytes, int broadcast) {
+	if (broadcast) return mcclBroadcast(bytes, bytes, 1, INT8, 0, comm, NULL);
+	return rank ? mcclRecv(bytes, 1, INT8, 0, comm, NULL) : mcclSend(bytes, 1, INT8, 1, comm, NULL);
+}
+
+// The first message connects. The second is received only after its sender has ended and aborted.
+static void dropped(int broadcast) {
+	int aborted[2];
+	OK(pipe(aborted));
+	join(2, NON_BLOCKING);
+	char *bytes = pinned(1);
+	OK(done(short_message(bytes, broadcast)));
+	if (rank) {
+		IS(1, read(aborted[0], bytes, 1));
+		OK(settled(short_message(bytes, broadcast)));
+		stream_hangs_until_aborted();
+		return;
+	}
+	OK(done(short_message(bytes, broadcast)) ?: mcclCommAbort(comm));
+	IS(1, write(aborted[1], bytes, 1));
+	for (int status; wait(&status) > 0;) OK(status);
+}
+
+// Each rank's send ends, but its receive then waits for that to be taken.
+static void sends_first(void) {
+	join(2, NON_BLOCKING);
+	char *bytes = pinned(4);
+	OK(done(mcclAllToAll(bytes, bytes + 2, 1, INT8, comm, NULL)));
+	OK(done(mcclSend(bytes, 1, INT8, !rank, comm, NULL)));
+	OK(settled(mcclRecv(bytes, 1, INT8, !rank, comm, NULL)));
+	stream_hangs_until_aborted();
+	for (int status; wait(&status) > 0;) OK(status);
+}
+
+static void dropped_send(void) { dropped(0); }
+static void dropped_broadcast(void) { dropped(1); }
 
 static void *abort_later(void *unused) {
 	usleep(LONG_ENOUGH);
@@ -433,6 +470,6 @@ int main(int argc, char **argv) {
 	alarm(60);
 	CASE(movement) CASE(arithmetic) CASE(fp8) CASE(groups) CASE(misuse) CASE(mismatch) CASE(dead_peer)
 	CASE(blocked) CASE(late) CASE(windows) CASE(null_window) CASE(failures) CASE(lone_average) CASE(versions)
-	CASE(connecting) CASE(abort_under_free) CASE(registered)
+	CASE(connecting) CASE(abort_under_free) CASE(registered) CASE(dropped_send) CASE(dropped_broadcast) CASE(sends_first)
 	return 2;
 }
