@@ -22,6 +22,8 @@ const (
 	// blockedPolls is how often an abort checks whether a blocking call has returned before
 	// it aborts anyway. It is a count, since a deadline would expire while the process is stopped.
 	blockedPolls = int(500 * time.Millisecond / wait.MaxSleep)
+	// settleTimeout is how long an abort waits for a call in progress, where it gains by its end.
+	settleTimeout = 500 * time.Millisecond
 	// leaveTimeout is how long a closing rank waits to see whether all the others close too.
 	leaveTimeout = 100 * time.Millisecond
 	// finalizeTimeout bounds the wait for ranks that have announced that they are closing.
@@ -168,11 +170,33 @@ func (c *comm) abortLibrary() (err error) {
 		return nil // its set-up failed
 	}
 	if isAlone {
+		c.releaseCapture()
 		err = c.freeWindows()
 	} else {
 		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
 	}
 	return errors.Join(err, c.end(abort))
+}
+
+// releaseCapture lets go of the stream of a call that failed while it was captured. The abort
+// waits for that graph, which closing the stream would destroy.
+func (c *comm) releaseCapture() {
+	if !c.hasCaptured.Load() || !wait.AtMost(settleTimeout, c.isSettled) {
+		return
+	}
+	select {
+	case c.turn <- struct{}{}:
+		if !c.held.mayRun {
+			c.held.release()
+		}
+		c.endTurn()
+	case <-time.After(settleTimeout): // the driver holds up a call until the abort has ended a kernel
+	}
+}
+
+// isSettled reports whether the library has no call in progress.
+func (c *comm) isSettled() bool {
+	return !errors.Is(c.callApart(func(cc *C.hy_call_context) C.int { return C.hy_ccl_poll(cc, C.hy_queue{}) }), errInProgress)
 }
 
 func abort(cc *C.hy_call_context) C.int { return C.hy_ccl_abort(cc, cc.comm) }

@@ -156,7 +156,11 @@ func TestCallsLeaveTheThreadsContextAlone(t *testing.T) {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			defer r.SetCurrent(-1)
-			r.SetCurrent([]int{-1, 5, 0}[rank])
+			current := []int{-1, 5, 0}[rank]
+			if r.mode == mccl { // a MACA thread has a device, which is 0 until it is set
+				current = max(current, 0)
+			}
+			r.SetCurrent(current)
 			before := r.CurrentContext()
 			c, err := ccl.New(t.Context(), r.groups[rank], r.devices[rank], r.options())
 			if err != nil {

@@ -3,6 +3,7 @@
 package gpuccl_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,7 +64,7 @@ var phases = []phase{
 	{"window", (*sweeper).registerWindow, (*sweeper).sameResult},
 	{"collective", (*sweeper).exchange, (*sweeper).abortedOrRight},
 	{"capture", (*sweeper).captureSum, (*sweeper).localFailure},
-	{"replay", (*sweeper).replaySum, (*sweeper).abortedOrHarmless},
+	{"replay", (*sweeper).replayOrAbort, (*sweeper).abortedOrHarmless},
 	{"teardown", (*sweeper).closeAll, (*sweeper).localFailure},
 }
 
@@ -184,6 +185,17 @@ func (s *sweeper) exchange(ctx context.Context) error {
 	return err
 }
 
+// replayOrAbort tells the others of a replay that was refused before it became a call, as a program would.
+// Any later failure to queue it must reach them by itself.
+func (s *sweeper) replayOrAbort(ctx context.Context) error {
+	before := s.comm.Stats().Calls
+	err := s.replaySum(ctx)
+	if err != nil && s.comm.Stats().Calls == before {
+		s.comm.Abort(err)
+	}
+	return err
+}
+
 // closeAll stops at what fails to close, to be tried again.
 func (s *sweeper) closeAll(context.Context) error {
 	for ; len(s.open) > 0; s.open = s.open[:len(s.open)-1] {
@@ -194,10 +206,13 @@ func (s *sweeper) closeAll(context.Context) error {
 	return nil
 }
 
+// shimmed has the calls that go through the MACA shim, and are reported by its names for them.
+var shimmed = map[string]string{"mcStreamBeginCapture": "begin_capture", "mcStreamGetCaptureInfo_v2": "capture_info", "mcGraphInstantiate": "instantiate"}
+
 // names reports whether the error tells of that call's failure. What the library does
 // late has no name but in its own words.
 func names(err error, call string) bool {
-	return err != nil && regexp.MustCompile(call+"( failed|: a planned failure)").MatchString(err.Error())
+	return err != nil && regexp.MustCompile("("+call+"|"+cmp.Or(shimmed[call], call)+")( failed|: a planned failure)").MatchString(err.Error())
 }
 
 func (s *sweeper) sameResult(ctx context.Context, outcome error, victim int, call string) error {

@@ -76,6 +76,19 @@ func TestACommunicatorInAGraphIsNotRevoked(t *testing.T) {
 	assert.Empty(t, r.Violations())
 }
 
+func TestAStreamClosesAfterAFailureWithinItsCapture(t *testing.T) {
+	if !testutil.Apart(t, "HALYARD_SIM_CCL_DELAY=50000") {
+		return
+	}
+	r := newRig(t, nccl, 0, 1)
+	comms, stream, span := r.connect(), r.stream(0), r.alloc(0, 8)
+	require.NoError(t, errors.Join(stream.BeginCapture(), sum(t.Context(), comms[0], span, stream)))
+	context.AfterFunc(r.endingAfter(1, "AllReduce"), func() { comms[1].Abort(errors.New("enough")) })
+	until(func() bool { return sum(t.Context(), comms[0], span, stream) != nil })
+	require.NoError(t, stream.Close())
+	r.requireAborted(nil, "")
+}
+
 // onEveryThread runs the step on each idle thread, one at a time.
 func onEveryThread(t *testing.T, step func() error) {
 	threads := len(testutil.Must(os.ReadDir("/proc/self/task"))(t))
@@ -151,7 +164,7 @@ func TestCloseIsBusyUntilAMessageIsReceivedOrAborted(t *testing.T) {
 		comms := r.connect()
 		all(t, comms, func(c *ccl.Comm) error { return verifyOnDevice(t.Context(), c, everyCollective()...) })
 		require.NoError(t, ccl.Send(t.Context(), comms[0], []int32{7}, 1))
-		testutil.Refused(t, comms[0].Close(), errs.ErrBusy, "")
+		testutil.Refused(t, comms[0].Close(), errs.ErrBusy, "rank 1 has yet to finish")
 		comms[0].Abort(errors.New("enough"))
 		require.Eventually(t, func() bool { return comms[0].Close() == nil }, time.Minute, time.Millisecond)
 		testutil.Refused(t, ccl.Recv(t.Context(), comms[1], []int32{0}, 0), errs.ErrAborted, "enough")

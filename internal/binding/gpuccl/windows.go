@@ -10,13 +10,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/halyard/halyard/internal/base/wait"
 )
-
-// settleTimeout is how long an abort waits for a call in progress, where only an abort can end that.
-const settleTimeout = 100 * time.Millisecond
 
 // windows is those that the library has, for an abort that would leak them. mu is a leaf lock.
 type windows struct {
@@ -75,17 +71,14 @@ func (c *comm) freeWindows() (err error) {
 
 // stopKernels ends the library's work and keeps its communicator. It reports whether it could.
 func (c *comm) stopKernels() bool {
-	isSettled := func() bool {
-		return !errors.Is(c.callApart(func(cc *C.hy_call_context) C.int { return C.hy_ccl_poll(cc, C.hy_queue{}) }), errInProgress)
-	}
 	if c.library.support[Revoke].Supported {
 		if c.end(func(cc *C.hy_call_context) C.int { return C.hy_ccl_revoke(cc, cc.comm, C.HY_CCL_REVOKE_DEFAULT) }) != nil {
 			return false
 		}
-		wait.Forever(isSettled) // an error by then is the failure that led here
+		wait.Forever(c.isSettled) // an error by then is the failure that led here
 		return true
 	}
-	if !c.library.support[Shrink].Supported || !wait.AtMost(settleTimeout, isSettled) {
+	if !c.library.support[Shrink].Supported || !wait.AtMost(settleTimeout, c.isSettled) {
 		return false
 	}
 	// Every release without revoke ends the kernels first, and then refuses to make a communicator from no arguments.

@@ -2,11 +2,11 @@ package recorder
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/job"
@@ -56,7 +56,7 @@ func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
 			return isOver || theirs != nil && r.hasFinished(own, theirs, peer)
 		})
 		if err != nil {
-			return nil, fmt.Errorf("rank %d has yet to finish the calls that match this rank's: %w", peer, err)
+			return nil, errs.New(errs.ErrBusy, "rank %d has yet to finish the calls that match this rank's; nothing was freed, and Close may be tried again", peer)
 		}
 		if theirs != nil && own.In(Track{driver.Send, peer}).Ended > theirs.In(Track{driver.Recv, r.rank}).Made {
 			r.abortFor(peer)

@@ -23,7 +23,7 @@ func pair(t *testing.T) (recorders [2]*Recorder) {
 	m := &memory{local: []int{0, 1}, indexes: []int{0, 1}, stride: logSize(2)}
 	m.mapped = make([]byte, m.size())
 	for rank := range recorders {
-		recorders[rank] = &Recorder{view: view, rank: rank, memory: m, log: m.log(rank)}
+		recorders[rank] = &Recorder{view: view, rank: rank, memory: m, log: m.log(rank), links: make([]link, 2)}
 	}
 	return recorders
 }
