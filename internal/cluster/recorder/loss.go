@@ -202,12 +202,18 @@ func (r *Recorder) hasPendingWith(peer int) bool {
 }
 
 // abortIfStuck follows the grace. The bridge's collectives need every rank to begin them, and
-// may go on among the living for long after the peer has finished its part.
+// may go on among the living for long after the peer has finished its part. So may a group of messages on a vendor's library.
 func (r *Recorder) abortIfStuck(peer int, number uint64) {
-	if bridge := r.monitor.bridge.Load(); bridge != nil && !r.memory.isLocal(peer) && !bridge.Awaits(peer) {
+	inCollective := slices.ContainsFunc(r.report(r.rank, Query{}).Current, func(c Call) bool { return !c.Place().IsMessages() })
+	switch bridge := r.monitor.bridge.Load(); {
+	case r.memory.isLocal(peer):
+	case bridge != nil && !bridge.Awaits(peer):
 		// A rank that is behind in messages with others says nothing of the peer's.
-		inCollective := slices.ContainsFunc(r.report(r.rank, Query{}).Current, func(c Call) bool { return !c.Place().IsMessages() })
 		if !inCollective || !r.abortIfFatal(inquiry{}).Behind {
+			return
+		}
+	case bridge == nil && !inCollective:
+		if r.examine(inquiry{}).Behind || wait.AtMost(localGrace, func() bool { return !r.stillWaits(number) }) {
 			return
 		}
 	}
