@@ -141,8 +141,7 @@ func sendAndExit(ctx context.Context, p *process) error {
 			continue
 		}
 		if round == 1 {
-			for p.group.Barrier(ctx) == nil {
-			}
+			until(func() bool { return p.group.Barrier(ctx) != nil })
 			time.Sleep(50 * time.Millisecond) // its descriptors close before it is gone
 		}
 		err = ccl.Recv(ctx, c, []int32{0}, 0)
