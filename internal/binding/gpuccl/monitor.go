@@ -22,6 +22,8 @@ const (
 	// blockedPolls is how often an abort checks whether a blocking call has returned before
 	// it aborts anyway. It is a count, since a deadline would expire while the process is stopped.
 	blockedPolls = int(500 * time.Millisecond / wait.MaxSleep)
+	// settleTimeout is how long an abort waits for a call in progress, where it gains by its end.
+	settleTimeout = 500 * time.Millisecond
 	// leaveTimeout is how long a closing rank waits to see whether all the others close too.
 	leaveTimeout = 100 * time.Millisecond
 	// finalizeTimeout bounds the wait for ranks that have announced that they are closing.
@@ -139,7 +141,7 @@ func (c *comm) leave() error {
 	case err != nil:
 		c.board.Cancel(board.Flushed)
 	case c.board.Arrive(board.Flushed, finalizeTimeout) && c.Err() == nil:
-		return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_destroy(cc, comm) })
+		return c.end(func(cc *C.hy_call_context) C.int { return C.hy_ccl_destroy(cc, cc.comm) })
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errs.ErrAborted) {
 		err = nil // another rank failed, not this one
@@ -162,26 +164,56 @@ func (c *comm) finalizeLibrary() error {
 
 // abortLibrary holds no lock meanwhile: the library may take long, or wait forever on a
 // kernel that ignores it, and a call that is polling must still learn of the failure.
-func (c *comm) abortLibrary() error {
-	if !c.awaitCrossing() {
-		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
-	}
+func (c *comm) abortLibrary() (err error) {
+	isAlone := c.awaitCrossing()
 	if c.cc.c.comm == 0 {
 		return nil // its set-up failed
 	}
-	return c.end(func(cc *C.hy_call_context, comm C.hy_handle) C.int { return C.hy_ccl_abort(cc, comm) })
+	if isAlone {
+		c.releaseCapture()
+		err = c.freeWindows()
+	} else {
+		c.config.Logger.Warn("aborting a communicator under a blocked call, which the library does not promise to survive")
+	}
+	return errors.Join(err, c.end(abort))
 }
 
-// end makes the last call on the communicator, which may be freed even if that fails.
-// It uses a separate call context, since a blocked call may still hold the main one.
-func (c *comm) end(last func(*C.hy_call_context, C.hy_handle) C.int) error {
-	cc, comm := c.library.newCallContext(), c.cc.c.comm
-	cc.gpu, cc.c.caller = c.cc.gpu, c.cc.c.caller
-	err := cc.check(c.thread.do(cc.c, func(cc *C.hy_call_context) C.int { return last(cc, comm) }))
-	if errors.Is(err, errInProgress) {
-		err = nil
+// releaseCapture lets go of the stream of a call that failed while it was captured. The abort
+// waits for that graph, which closing the stream would destroy.
+func (c *comm) releaseCapture() {
+	if !c.hasCaptured.Load() || !wait.AtMost(settleTimeout, c.isSettled) {
+		return
 	}
-	return errors.Join(err, cc.life.Close())
+	select {
+	case c.turn <- struct{}{}:
+		if !c.held.mayRun {
+			c.held.release()
+		}
+		c.endTurn()
+	case <-time.After(settleTimeout): // the driver holds up a call until the abort has ended a kernel
+	}
+}
+
+// isSettled reports whether the library has no call in progress.
+func (c *comm) isSettled() bool {
+	return !errors.Is(c.callApart(func(cc *C.hy_call_context) C.int { return C.hy_ccl_poll(cc, C.hy_queue{}) }), errInProgress)
+}
+
+func abort(cc *C.hy_call_context) C.int { return C.hy_ccl_abort(cc, cc.comm) }
+
+// end makes one of the last calls on the communicator. A destroy or abort may free it even if it fails.
+func (c *comm) end(last func(*C.hy_call_context) C.int) error {
+	if err := c.callApart(last); !errors.Is(err, errInProgress) {
+		return err
+	}
+	return nil
+}
+
+// callApart uses a separate call context, since a blocked call may still hold the main one.
+func (c *comm) callApart(crossing func(*C.hy_call_context) C.int) error {
+	cc := c.library.newCallContext()
+	cc.gpu, cc.c.caller, cc.c.comm = c.cc.gpu, c.cc.c.caller, c.cc.c.comm
+	return errors.Join(cc.check(c.thread.doSetUpOrEnd(cc.c, crossing)), cc.life.Close())
 }
 
 // awaitCrossing reports whether the latest crossing is done with the library's communicator. One that
