@@ -104,7 +104,7 @@ func (r *Request) Wait(ctx context.Context) error {
 // is then touched no more.
 func (r *Request) Abort(cause error) error {
 	if done, _ := r.outcome(); !done && r.comm.drv.Err() == nil {
-		r.comm.messenger.fail(r.comm.messenger.blame(r, cause))
+		_ = r.comm.messenger.fail(r.comm.messenger.blame(r, cause)) // Wait returns it
 	}
 	return r.Wait(context.Background())
 }

@@ -26,7 +26,7 @@ func TestARefusedWindowHasOneResultAndHarmsNothing(t *testing.T) {
 	for want, odd := range map[string]device.Span{
 		"rank 1: the span overlaps a registration or window": taken[1].Slice(100, 8),
 		"rank 1: the span is empty":                          {},
-		"rank 1: SymPhysAlloc on host: the span is a Go":     floats(1024),
+		"rank 1: SymPhysAlloc on host: the span is ordinary": floats(1024),
 		"4096 bytes on rank 0; 2048 bytes on rank 1":         free[1].Slice(0, 2048),
 	} {
 		results := testutil.Each(2, func(rank int) error {

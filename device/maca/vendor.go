@@ -112,6 +112,11 @@ var symbols = gpu.Prefixed("mc", gpu.Symbols{
 		"wait_value":  "StreamWaitValue64",
 	},
 	driver.CapGraphs: {
+		"capture_info":        "StreamGetCaptureInfo_v2",
+		"begin_capture":       "StreamBeginCapture",
+		"instantiate":         "GraphInstantiate",
+		"create_user_object":  "UserObjectCreate",
+		"retain_user_object":  "GraphRetainUserObject",
 		"end_capture":         "StreamEndCapture",
 		"destroy_graph":       "GraphDestroy",
 		"launch_graph":        "GraphLaunch",

@@ -263,9 +263,22 @@ func (c *comm) allocationOf(span device.Span) (allocation, error) {
 	case (whole.base|whole.size)%largePage != 0 && !parts.Supported:
 		err = errs.New(errs.ErrInvalidArgument, "a window in an allocation that is not whole pages of %s %s", format.Size(largePage), parts.Reason)
 	default:
-		err = c.checkUnwindowed(span)
+		err = errors.Join(c.checkUnwindowed(span), c.checkFabricHandle(span))
 	}
 	return whole, errors.Join(err, physical.Close())
+}
+
+// checkFabricHandle ignores the number of machines: once any communicator has spanned several, NCCL
+// exports all of the process's windows by fabric handles.
+func (c *comm) checkFabricHandle(span device.Span) error {
+	if !c.config.Device.Supports(device.CapFabric).Supported {
+		return nil
+	}
+	physical, err := c.config.Device.SymPhysAllocFabric(span)
+	if err != nil {
+		return fmt.Errorf("a window here needs memory with a fabric handle, as from MemAlloc: %w", err)
+	}
+	return physical.Close()
 }
 
 func (c *comm) checkUnwindowed(span device.Span) error {

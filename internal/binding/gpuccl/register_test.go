@@ -121,6 +121,27 @@ func TestUnsuitableMemoryIsRefusedBeforeTheCall(t *testing.T) {
 	})
 }
 
+func TestAWindowNeedsAFabricHandleWhereThoseWork(t *testing.T) {
+	if !testutil.Apart(t, "HALYARD_SIM_IMEX=1") {
+		return
+	}
+	r := newRig(t, nccl, 2, 0, 1)
+	comms := r.connect()
+	shareable := func(rank int) device.Span {
+		return testutil.Made(r.devices[rank].Alloc(device.ShareableMemory, room))(t).Span()
+	}
+	openWindows(t, comms, memAlloc(t, comms, room), 0, room)
+	openWindows(t, comms, []device.Span{shareable(0), shareable(1), shareable(2)}, 0, room)
+
+	const notPermitted = 800
+	r.FailOnce(notPermitted, "cuMemCreate") // so it has only a descriptor, as another library's memory may
+	odd := shareable(1)
+	_, failures := tryWindows(t, comms, []device.Span{shareable(0), odd, shareable(2)}, 0, room)
+	assert.Regexp(t, "rank 1: .*without a fabric handle", testutil.SameError(t, failures, errs.ErrInvalidArgument))
+	assert.Zero(t, r.count("CommWindowRegister"))
+	requireUsable(t, comms)
+}
+
 func TestPlainMemoryFromTheLibraryIsNoWindow(t *testing.T) {
 	for off, class := range map[string]error{"vmm": errs.ErrNotSupported, "ccl_vmm": errs.ErrInvalidArgument} {
 		t.Run(off, func(t *testing.T) {

@@ -3,7 +3,6 @@
 package gpuccl_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -206,13 +205,10 @@ func (s *sweeper) closeAll(context.Context) error {
 	return nil
 }
 
-// shimmed has the calls that go through the MACA shim, and are reported by its names for them.
-var shimmed = map[string]string{"mcStreamBeginCapture": "begin_capture", "mcStreamGetCaptureInfo_v2": "capture_info", "mcGraphInstantiate": "instantiate"}
-
 // names reports whether the error tells of that call's failure. What the library does
 // late has no name but in its own words.
 func names(err error, call string) bool {
-	return err != nil && regexp.MustCompile("("+call+"|"+cmp.Or(shimmed[call], call)+")( failed|: a planned failure)").MatchString(err.Error())
+	return err != nil && regexp.MustCompile(call+"( failed|: a planned failure)").MatchString(err.Error())
 }
 
 func (s *sweeper) sameResult(ctx context.Context, outcome error, victim int, call string) error {

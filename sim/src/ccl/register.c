@@ -29,7 +29,7 @@ static struct record *records;
 
 static int allocate_virtual(struct allocation *a) {
 	a->size = round_up(a->size, settings.granularity);
-	TRY(vmm_create(&a->handle, a->size, current->ordinal, true, offered("rdma")));
+	TRY(vmm_create(&a->handle, a->size, current->ordinal, BY_DESCRIPTOR | (fabric_check() ? 0 : BY_FABRIC), offered("rdma")));
 	int code = vmm_reserve(&a->base, a->size, 0, 0);
 	if (code) return vmm_release(a->handle), code;
 	vmm_map(a->base, a->size, a->handle);
@@ -118,6 +118,8 @@ int window_check(const struct comm *comm, const struct request *request) {
 	const struct region *mapping = region_at(base, MAPPING);
 	RULE(mapping->backing->shared->shareable && mapping->backing->shared->physical == current->physical, INVALID_ARGUMENT,
 		"the memory cannot be exported, or is not on the communicator's device");
+	// NCCL changes to fabric handles for the whole process once any communicator has spanned machines.
+	RULE(fabric_check() || mapping->backing->shared->imex, DRIVER_ERROR, "the memory has no fabric handle");
 	RULE((base - mapping->base) % WINDOW_ALIGNMENT == 0, INVALID_ARGUMENT, "%#llx is not at a multiple of 4096 bytes", base);
 	RULE(comm->library->version >= FREER_WINDOWS_SINCE ||
 			(fits(base - mapping->base, request->size, mapping->size) && (mapping->base | mapping->size) % OLD_WINDOW_ALIGNMENT == 0),
