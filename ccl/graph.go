@@ -122,5 +122,5 @@ func (g *graph) Replay(ctx context.Context, stream *device.Stream, launch func()
 		return err
 	}
 	defer c.life.Release()
-	return c.recorder.Queue(ctx, &g.ticket, g.calls, stream, nil, func() error { return g.capturer.Replay(ctx, stream, launch) })
+	return c.recorder.Replay(ctx, &g.ticket, g.calls, stream, func() error { return g.capturer.Replay(ctx, stream, launch) })
 }

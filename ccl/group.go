@@ -113,7 +113,7 @@ func (c *Comm) issue(ctx context.Context, g *Group, stream *device.Stream) error
 	if c.recorder == nil { // the bridge has tied the stream to itself, and counts ranks as its user does
 		return stream.Submit(nil, g.spans, func() error { return c.drv.Run(ctx, calls, stream) })
 	}
-	return c.recorder.Queue(ctx, &g.ticket, calls, stream, g.spans, func() error { return c.drv.Run(ctx, calls, stream) })
+	return c.recorder.Queue(ctx, &g.ticket, calls, stream, g.spans)
 }
 
 // run returns when the calls are done.

@@ -103,11 +103,13 @@ func TestABadPostIsRefused(t *testing.T) {
 
 func TestAMessageOfAnotherLengthFailsAllRanks(t *testing.T) {
 	for _, expected := range []int{1, 3} {
-		comms := newComms(t, 3)
-		bystander := postRecv(t, comms[2], nil, 0, 0)
-		postRecv(t, comms[0], make([]int32, expected), 1, 5)
-		postSend(t, comms[1], make([]int32, 2), 0, 5)
-		requireBlames(t, bystander.Wait(t.Context()), 1, fmt.Sprint("sends 8 bytes with tag 5 to rank 0, which expects ", 4*expected))
+		t.Run(fmt.Sprint(expected), func(t *testing.T) {
+			comms := newComms(t, 3)
+			bystander := postRecv(t, comms[2], nil, 0, 0)
+			postRecv(t, comms[0], make([]int32, expected), 1, 5)
+			postSend(t, comms[1], make([]int32, 2), 0, 5)
+			requireBlames(t, bystander.Wait(t.Context()), 1, fmt.Sprint("sends 8 bytes with tag 5 to rank 0, which expects ", 4*expected))
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -77,7 +78,7 @@ func (s *Stream) EndCapture() (*Graph, error) {
 			s.begun = nil
 			g.region.life.DeferFoundation(func() error { return own.destroy(d) })
 		}
-		if err != nil {
+		if err := cmp.Or(context.Cause(s.alive), err); err != nil { // a failed stream has refused some of the work
 			return err
 		}
 		if own.capture != nil {
@@ -137,6 +138,8 @@ func (s *Stream) Replay(ctx context.Context, g *Graph) error {
 	return s.device.wrap("Replay", s.replay(ctx, g))
 }
 
+var errReplayInCapture = cannotCapture("a replay cannot be part of one")
+
 func (s *Stream) replay(ctx context.Context, g *Graph) error {
 	if g == nil || g.region.device != s.device {
 		return invalid("the graph is nil, or belongs to another open device")
@@ -149,7 +152,9 @@ func (s *Stream) replay(ctx context.Context, g *Graph) error {
 		return errs.New(errs.ErrBusy, "another goroutine is queueing a replay of the graph")
 	}
 	defer g.mu.Unlock()
-	if err := ctx.Err(); err != nil {
+	if capture, err := s.Capture(); capture != nil {
+		return errReplayInCapture
+	} else if err := cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	for _, replayer := range g.replayers {
@@ -175,7 +180,7 @@ func (g *Graph) launch() error {
 	}
 	return s.enqueueWait(func(work uint64) error {
 		if s.capture != nil {
-			return cannotCapture("a replay cannot be part of one")
+			return errReplayInCapture
 		}
 		g.region.useBy(s).work = work // not lastUse, or each replay would record a mark for the one before
 		return s.device.capturer.Replay(g.executable, s.handle)

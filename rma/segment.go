@@ -102,6 +102,9 @@ func (s *Segment) enter(ctx context.Context, rank int, stream *device.Stream) (*
 	if stream != nil && stream.Device() != s.device {
 		return nil, invalid("the stream belongs to another open device")
 	}
+	if err := refuseCapture(stream); err != nil {
+		return nil, err
+	}
 	if err := s.hold(); err != nil {
 		return nil, err
 	}

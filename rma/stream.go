@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/cluster/streamq"
 	"github.com/halyard/halyard/p2p"
 )
@@ -20,6 +21,18 @@ const maxQueues = 1024
 // outright, only the call fails.
 func (s *Segment) submit(ctx context.Context, rank int, stream *device.Stream, queue func() error) error {
 	return stream.Submit(s, nil, func() error { return s.classify(ctx, rank, queue()) })
+}
+
+// refuseCapture also stops a call that has nothing to queue now, which a graph would silently lack.
+func refuseCapture(stream *device.Stream) error {
+	if stream == nil {
+		return nil
+	}
+	capture, err := stream.Capture()
+	if capture != nil {
+		return errs.New(errs.ErrNotSupported, "the stream is being captured into a graph, and one-sided calls need the host each time that they run")
+	}
+	return err
 }
 
 type taskKind uint8

@@ -24,7 +24,7 @@ const (
 
 // graphs is the live graphs that hold a barrier.
 type graphs struct {
-	captures   sync.Map
+	captures   sync.Map // the stream that has the barriers, by capture
 	live       atomic.Int32
 	stream     atomic.Pointer[device.Stream] // of the latest replay that Halyard has made
 	stuckSince time.Time                     // the monitor's own
@@ -50,7 +50,7 @@ func (m *Memory) captureBarrier(ctx context.Context, stream *device.Stream, capt
 		if err := cmp.Or(ctx.Err(), m.checkReplayable()); err != nil {
 			return err
 		}
-		if err := m.attach(capture); err != nil {
+		if err := m.attach(capture, stream); err != nil {
 			return err
 		}
 		if err := m.queueTreeBarrier(stream); err != nil {
@@ -72,11 +72,14 @@ func (m *Memory) checkReplayable() error {
 	}
 }
 
-func (m *Memory) attach(capture *device.Capture) error {
+func (m *Memory) attach(capture *device.Capture, stream *device.Stream) error {
 	if err := capture.Hold(m.signalling.Span()); err != nil {
 		return err
 	}
-	if _, known := m.graphs.captures.LoadOrStore(capture, true); known {
+	if first, known := m.graphs.captures.LoadOrStore(capture, stream.DriverStream()); known {
+		if first != stream.DriverStream() {
+			return errs.New(errs.ErrNotSupported, "a graph's barriers of one memory must be captured on one stream, or they could run side by side")
+		}
 		return nil
 	}
 	m.graphs.live.Add(1)

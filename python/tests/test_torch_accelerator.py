@@ -170,8 +170,12 @@ def replay_sum(rank, size, vendor, graph, data, value):
     assert data.cpu().item() == size * value + sum(range(size))
 
 
+def warm_up(device, group=None):
+    dist.all_reduce(torch.ones(1).to(device), group=group)
+
+
 def graphs(rank, size, device, vendor):
-    """The group's first collective on the accelerator is in the capture."""
+    warm_up(device)
     source, summed, waited, promised, chained, joint, root = (torch.empty(1, device=device) for _ in range(7))
     gathered, rooted = ([torch.empty(1, device=device) for _ in range(size)] for _ in range(2))
     works = []
@@ -216,6 +220,13 @@ def graphs(rank, size, device, vendor):
 def refusals(rank, size, device, vendor):
     data, backend = torch.empty(1, device=device), dist.group.WORLD._get_backend(device)
 
+    def too_early():
+        with pytest.raises(RuntimeError, match="first collective"):
+            dist.all_reduce(data)
+
+    vendor.destroy_graph(capture(vendor, device, too_early))
+    warm_up(device)
+
     def step():
         for reason, call in [
             ("CPU tensors are not part", lambda: dist.all_reduce(torch.ones(1))),
@@ -249,7 +260,7 @@ def earlier_work_ends_within_a_capture(rank, size, device, vendor):
     """It succeeds, fails and receives on background threads, while rank 0 captures."""
     failing, gate = dist.new_group(), dist.new_group(backend="gloo")
     for group in (None, failing):
-        dist.all_reduce(torch.ones(1).to(device), group=group)
+        warm_up(device, group)
     data, received = torch.ones(1).to(device), torch.zeros(1).to(device)
     if rank == 0:
         dist.all_reduce(torch.ones(1).to(device), async_op=True).get_future()
@@ -280,7 +291,9 @@ def earlier_work_ends_within_a_capture(rank, size, device, vendor):
 
 def destroy_with_live_graphs(rank, size, device, vendor):
     """A close that waited for the graph would give up and abort it."""
+    warm_up(device)
     aborted = dist.new_group()
+    warm_up(device, aborted)
     data = dist.group.WORLD._get_backend(device).allocate_tensor(1, dtype=torch.float32, device=device)
     graph = capture(vendor, device, lambda: dist.all_reduce(data))
     capture(vendor, device, lambda: dist.all_reduce(data, group=aborted))
@@ -293,6 +306,7 @@ def destroy_with_live_graphs(rank, size, device, vendor):
 
 
 def death_in_a_replay(rank, size, device, vendor):
+    warm_up(device)
     data = torch.empty(1, device=device)
     graph = capture(vendor, device, lambda: dist.all_reduce(data))
     replay_sum(rank, size, vendor, graph, data, 1)

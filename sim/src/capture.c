@@ -70,6 +70,14 @@ int capture_check_unsafe(void) {
 	return code;
 }
 
+// capture_disturb is an unsafe call on a library's own thread, whose mode nobody can relax.
+int capture_disturb(void) {
+	int code = OK;
+	EACH(capture, captures)
+		if (capture->mode == CAPTURE_GLOBAL) code = invalidate(capture, CAPTURE_UNSUPPORTED, "the library's own thread waits for a stream during a capture");
+	return code;
+}
+
 static struct capture *capture_blocking(const struct stream *stream) {
 	EACH(capture, captures)
 		for (int i = 0; i < capture->stream_count; i++)

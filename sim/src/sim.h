@@ -433,6 +433,7 @@ enum { NOT_CAPTURING, CAPTURING, CAPTURE_IS_INVALIDATED };
 int capture_mode_exchange(int *mode);
 int capture_thread_mode(void);
 int capture_check_unsafe(void);
+int capture_disturb(void);
 int capture_check_usable(const struct stream *stream);
 int capture_forbid(const struct stream *stream, const char *rule);
 bool is_captured(const struct stream *stream);

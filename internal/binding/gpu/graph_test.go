@@ -183,6 +183,10 @@ func TestACaptureThatGoesWrongLeavesNothingBehind(t *testing.T) {
 		require.NoError(t, errors.Join(stream.Fill(span, 2), stream.Wait(t.Context())))
 		require.NoError(t, errors.Join(stream.BeginCapture(), stream.Fill(span, 3), stream.Close()))
 		assert.Equal(t, repeat(2, 8), testutil.Read(t, dev, span))
+		failed := r.stream(dev)
+		require.NoError(t, errors.Join(failed.BeginCapture(), failed.Fill(span, 4)))
+		failed.Abort(errors.New("enough"))
+		testutil.Refused(t, testutil.Failure(failed.EndCapture()), errs.ErrAborted, "enough")
 	})
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/p2p"
+	"github.com/halyard/halyard/rma"
 	"github.com/halyard/halyard/symmem"
 )
 
@@ -252,6 +253,44 @@ func TestARankThatMissesAReplayIsNamed(t *testing.T) {
 	})
 }
 
+func TestACallInAGraphMatchesNoOther(t *testing.T) {
+	for _, kind := range []string{"collective", "message"} {
+		for _, phase := range []string{"captured", "replayed"} {
+			t.Run(kind+" "+phase, func(t *testing.T) {
+				r, ctx := newRig(t, nccl, 0, 1), t.Context()
+				comms, spans, streams := r.connect(), []device.Span{r.alloc(0, 8), r.alloc(1, 8)}, []*device.Stream{r.stream(0), r.stream(1)}
+				call := func(c *ccl.Comm) error {
+					if rank := c.Rank(); kind == "collective" {
+						return sum(ctx, c, spans[rank], streams[rank])
+					} else if rank == 0 {
+						return c.Send(ctx, spans[0], ccl.Uint8, 1, streams[0])
+					}
+					return c.Recv(ctx, spans[1], ccl.Uint8, 0, streams[1])
+				}
+				all(t, comms, call)
+				require.NoError(t, streams[0].BeginCapture())
+				require.NoError(t, call(comms[0]))
+				graph := testutil.Made(streams[0].EndCapture())(t)
+				if phase == "replayed" {
+					require.NoError(t, errors.Join(streams[1].BeginCapture(), call(comms[1])))
+					testutil.Made(streams[1].EndCapture())(t)
+					require.NoError(t, streams[0].Replay(ctx, graph))
+				}
+				testutil.Refused(t, call(comms[1]), errs.ErrInvalidArgument, phase+" in a graph")
+			})
+		}
+	}
+}
+
+func TestCollectivesLeaveAnotherStreamsCaptureValid(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		graph, err := r.Capture(r.stream(0), sim.Global, func() error { requireUsable(t, comms); return nil })
+		require.NoError(t, err)
+		require.NoError(t, graph.Close())
+	})
+}
+
 func TestAGraphHoldsItsCommunicatorAndWindow(t *testing.T) {
 	r := newRig(t, nccl, 0)
 	r.devices[0] = testutil.Made(device.Open("cuda", 0, device.Options{CloseTimeout: 100 * time.Millisecond}))(t)
@@ -274,8 +313,12 @@ func TestAGraphHoldsItsCommunicatorAndWindow(t *testing.T) {
 func TestCallsThatNeedTheHostAreRefusedInACapture(t *testing.T) {
 	r := newRig(t, nccl, 0, 1)
 	comms, bridged, memories := r.connect(), make([]*ccl.Comm, 2), make([]*symmem.Memory, 2)
+	segments := make([]*rma.Segment, 2)
 	testutil.All(t, 2, func(rank int) (err error) {
 		memories[rank], err = symmem.Alloc(t.Context(), r.groups[rank], r.devices[rank], 8, symmem.Options{})
+		if err == nil {
+			segments[rank], err = rma.Alloc(t.Context(), r.groups[rank], r.devices[rank], 8, rma.Options{})
+		}
 		if err == nil {
 			bridged[rank], err = ccl.New(t.Context(), r.groups[rank], r.devices[rank], ccl.Options{Transport: p2p.TCP})
 		}
@@ -283,11 +326,15 @@ func TestCallsThatNeedTheHostAreRefusedInACapture(t *testing.T) {
 	})
 	for rank, c := range comms {
 		ctx, stream, span := t.Context(), r.stream(rank), memories[rank].Local()
+		branch, event := r.stream(rank), testutil.Made(r.devices[rank].NewEvent(device.EventOptions{}))(t)
 		graph, err := r.Capture(stream, sim.Global, func() error {
 			testutil.Refused(t, c.AllReduce(ctx, span, span, ccl.Int32, ccl.Avg, stream), errs.ErrNotSupported, "capture their sum")
 			testutil.Refused(t, sum(ctx, bridged[rank], span, stream), errs.ErrNotSupported, "between islands")
 			testutil.Refused(t, memories[rank].Signal(0, 0, 1, stream), errs.ErrNotSupported, "being captured")
 			testutil.Refused(t, memories[rank].WaitValue(ctx, 0, 0, 1, stream), errs.ErrNotSupported, "being captured")
+			testutil.Refused(t, segments[rank].FlushAll(ctx, stream), errs.ErrNotSupported, "being captured")
+			require.NoError(t, errors.Join(memories[rank].Barrier(ctx, stream), stream.Record(event), branch.WaitEvent(event)))
+			testutil.Refused(t, memories[rank].Barrier(ctx, branch), errs.ErrNotSupported, "on one stream")
 			return nil
 		})
 		require.NoError(t, errors.Join(err, graph.Close()))
@@ -296,7 +343,7 @@ func TestCallsThatNeedTheHostAreRefusedInACapture(t *testing.T) {
 	requireUsable(t, bridged)
 	closeTogether(t, bridged)
 	testutil.All(t, 2, func(rank int) error {
-		return errors.Join(memories[rank].Barrier(t.Context(), nil), memories[rank].Close())
+		return errors.Join(memories[rank].Barrier(t.Context(), nil), memories[rank].Close(), segments[rank].Close())
 	})
 }
 

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/cluster/health"
 )
 
 // Capture is Queue for calls that run only records into a graph. They have ended when it returns.
 func (r *Recorder) Capture(ctx context.Context, t *Ticket, calls []driver.Call, run func() error) error {
-	if err := r.Begin(ctx, t, calls); err != nil {
+	if err := r.beginInTurn(ctx, t, calls, captured); err != nil {
 		return err
 	}
 	defer r.endTurn()
@@ -21,6 +22,11 @@ func (r *Recorder) Capture(ctx context.Context, t *Ticket, calls []driver.Call, 
 		r.end(t.first, t.last)
 	}
 	return err
+}
+
+// Replay is Queue for the calls of a graph, which run launches.
+func (r *Recorder) Replay(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, run func() error) error {
+	return r.queue(ctx, t, calls, stream, nil, onStream|replayed, run)
 }
 
 // unseen counts the calls in graphs that another library replays. Those are in no log, so any of

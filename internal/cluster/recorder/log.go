@@ -106,7 +106,20 @@ const (
 	onStream what = 1 << (48 + iota)
 	// continued marks each call of a group but the last.
 	continued
+	// A call that is captured or replayed matches only such calls.
+	captured
+	replayed
 )
+
+// phaseShift puts those two flags above any count in a signature.
+const phaseShift = 4
+
+func (w what) phase() what { return w & (captured | replayed) }
+
+// phaseName says how a call in a graph was made, or is "".
+func (w what) phaseName() string {
+	return [...]string{"", "captured", "replayed", ""}[w.phase()/captured]
+}
 
 func whatOf(call *driver.Call) what {
 	asked := call.Asked()
@@ -118,9 +131,9 @@ func Signature(call *driver.Call) uint64 { return whatOf(call).signature(call.Co
 
 func (w what) signature(count int) uint64 {
 	if kind := driver.Kind(w); kind == driver.Send || kind == driver.Recv {
-		return MessageSignature(driver.DataType(w>>8), count)
+		return MessageSignature(driver.DataType(w>>8), count) | uint64(w.phase())<<phaseShift
 	}
-	return mix(uint64(w)<<20+1, uint64(count)*0xd6e8feb86659fd93)
+	return mix(uint64(w)<<20+uint64(w.phase())>>48+1, uint64(count)*0xd6e8feb86659fd93)
 }
 
 // MessageSignature is [Signature] for a Send, a Recv or a part of an AllToAllV. It is exact, in 56 bits.
@@ -152,7 +165,7 @@ func (l *log) append(call *driver.Call, flags what, rank int, now, partsBefore u
 		bytes = count * call.Type.Size()
 	default:
 	}
-	number, w := l.made, whatOf(call)
+	number, w := l.made, whatOf(call)|flags.phase()
 	index, digest := s.add(w.signature(call.Count) ^ partsBefore<<40)
 	if number%advanceEvery == 0 {
 		l.advance()

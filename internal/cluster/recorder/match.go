@@ -59,7 +59,7 @@ func (c *claim) enter() (found uint64) {
 func (c *claim) isComplete() bool { return c.slot.arrivals.Load() >= (c.lap+1)*c.parties }
 
 // addClaims lists the slots of a call with that number in its sequence. The caller holds mu.
-func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
+func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64, phase what) {
 	m, depth := r.memory, uint64(r.memory.depth)
 	pair := func(sender, receiver int, message uint64, count int) {
 		index := message - 1 + r.partsBefore(call)
@@ -69,7 +69,7 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 		if m.isLocal(sender) && m.isLocal(receiver) {
 			t.claims = append(t.claims, claim{
 				slot: m.slot(m.pairRing(sender, receiver, call.Kind == driver.AllToAllV), index), lap: index / depth, parties: 2,
-				signature: MessageSignature(call.Asked().Type, count), sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
+				signature: MessageSignature(call.Asked().Type, count) | uint64(phase)<<phaseShift, sender: sender, receiver: receiver, isPair: true, awaited: call.Kind != driver.Send,
 				message: message, queued: message > 0,
 			})
 		}
@@ -84,7 +84,7 @@ func (r *Recorder) addClaims(t *Ticket, call *driver.Call, number uint64) {
 	default:
 	}
 	t.claims = append(t.claims, claim{
-		slot: m.slot(0, number-1), lap: (number - 1) / depth, parties: uint64(len(m.local)), signature: Signature(call) >> 8, awaited: true,
+		slot: m.slot(0, number-1), lap: (number - 1) / depth, parties: uint64(len(m.local)), signature: (whatOf(call) | phase).signature(call.Count) >> 8, awaited: true,
 	})
 	if call.Kind == driver.AllToAllV {
 		for _, peer := range m.local {
@@ -233,6 +233,9 @@ func (r *Recorder) difference(c *claim, found uint64) error {
 	if c.sender != r.rank || c.sender == c.receiver && c.awaited {
 		sent, expected = expected, sent
 	}
-	describe := func(signature uint64) string { return fmt.Sprint(signature>>4, " ", driver.DataType(signature&15)) }
+	describe := func(signature uint64) string {
+		phase := what(signature >> phaseShift).phase()
+		return withPhase(fmt.Sprint((signature&^(uint64(phase)<<phaseShift))>>4, " ", driver.DataType(signature&15)), phase.phaseName())
+	}
 	return &errs.RankError{Rank: c.receiver, Err: errs.New(errs.ErrInvalidArgument, "expects %s from rank %d, which sends %s", describe(expected), c.sender, describe(sent))}
 }

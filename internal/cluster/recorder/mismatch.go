@@ -158,14 +158,15 @@ func digestOf(call Call) string { return fmt.Sprint(call.Digest) }
 func (c comparison) describe(m meeting) *mismatch {
 	parts := c.parts[m]
 	if !m.isCollective() {
-		if len(parts) != 2 || parts[0].call.Count == parts[1].call.Count && parts[0].call.Type == parts[1].call.Type {
+		if len(parts) != 2 || parts[0].call.Count == parts[1].call.Count && parts[0].call.Type == parts[1].call.Type && parts[0].call.Phase == parts[1].call.Phase {
 			return nil
 		}
 		sent, expected := parts[0].call, parts[1].call
 		if sent.Kind != driver.Send {
 			sent, expected = expected, sent
 		}
-		return &mismatch{rank: m.receiver, text: fmt.Sprintf("expects %d %s from rank %d, which sends %d %s, in message %d", expected.Count, expected.Type, m.sender, sent.Count, sent.Type, m.index)}
+		content := func(c Call) string { return withPhase(fmt.Sprint(c.Count, " ", c.Type), c.Phase) }
+		return &mismatch{rank: m.receiver, text: fmt.Sprintf("expects %s from rank %d, which sends %s, in message %d", content(expected), m.sender, content(sent), m.index)}
 	}
 	odd := c.rarest(m, Call.String)
 	if odd < 0 {

@@ -158,7 +158,7 @@ func (r *Recorder) begin(t *Ticket, calls []driver.Call, flags what) {
 			t.head = *r.log.entry(t.first)
 		}
 		if r.memory.depth > 0 {
-			r.addClaims(t, &calls[i], number)
+			r.addClaims(t, &calls[i], number, flags.phase())
 		}
 	}
 	if r.memory.depth > 0 {
@@ -179,10 +179,14 @@ func (r *Recorder) end(first, last uint64) {
 
 // Begin logs blocking calls, and compares them with other ranks'. If it succeeds, the caller runs them and calls End.
 func (r *Recorder) Begin(ctx context.Context, t *Ticket, calls []driver.Call) error {
+	return r.beginInTurn(ctx, t, calls, 0)
+}
+
+func (r *Recorder) beginInTurn(ctx context.Context, t *Ticket, calls []driver.Call, flags what) error {
 	if err := r.takeTurn(ctx); err != nil {
 		return err
 	}
-	r.begin(t, calls, 0)
+	r.begin(t, calls, flags)
 	err := r.match(ctx, t)
 	if err != nil {
 		r.endTurn()
@@ -226,14 +230,18 @@ func (r *Recorder) isRefusal(err error) bool {
 	return false
 }
 
-// Queue logs the calls, compares them with other ranks', and has run queue them on the stream.
-func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span, run func() error) error {
+// Queue logs the calls, compares them with other ranks', and has the library queue them on the stream.
+func (r *Recorder) Queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span) error {
+	return r.queue(ctx, t, calls, stream, spans, onStream, func() error { return r.comm.Run(ctx, calls, stream) })
+}
+
+func (r *Recorder) queue(ctx context.Context, t *Ticket, calls []driver.Call, stream *device.Stream, spans []device.Span, flags what, run func() error) error {
 	if err := r.takeTurn(ctx); err != nil {
 		return err
 	}
 	defer r.endTurn()
 	return stream.Submit((*dependency)(r), spans, func() error {
-		r.begin(t, calls, onStream)
+		r.begin(t, calls, flags)
 		if err := r.match(ctx, t); err != nil {
 			return err
 		}

@@ -60,6 +60,8 @@ type Call struct {
 	// ReduceScatterV are logged as one call for each rank, which is Peer.
 	Count    int  `json:"count"`
 	OnStream bool `json:"on_stream,omitempty"`
+	// Phase is "captured" or "replayed" for a call in a graph.
+	Phase string `json:"phase,omitempty"`
 	// Began and Ended are in nanoseconds of Unix time. On a stream they are when it was queued,
 	// and when it was seen to have finished. Ended is 0 until then, and after a failure.
 	Began int64 `json:"began"`
@@ -80,7 +82,16 @@ func (c Call) Place() Place {
 }
 
 // String says what must match on the other ranks, as in "AllReduce of 4 float32 by sum".
-func (c Call) String() string {
+func (c Call) String() string { return withPhase(c.arguments(), c.Phase) }
+
+func withPhase(call, phase string) string {
+	if phase == "" {
+		return call
+	}
+	return call + " " + phase + " in a graph"
+}
+
+func (c Call) arguments() string {
 	text := c.Kind.String()
 	switch {
 	case c.Kind == driver.AllToAllV:
@@ -249,7 +260,7 @@ func (e entry) read(number uint64, clock wait.Clock) (Call, bool) {
 	call := Call{
 		Number: number + 1, Index: e.sequence.count, Kind: driver.Kind(e.what), Type: driver.DataType(e.what >> 8), Op: driver.Op(e.what >> 16),
 		Peer: int(e.what >> 24 & (1<<24 - 1)), Count: int(e.count), OnStream: e.what&onStream != 0, continued: e.what&continued != 0,
-		Began: clock.UnixNano(e.began), Digest: e.sequence.digest, Balance: [2]uint32{e.balance.plain, e.balance.weighted},
+		Phase: e.what.phaseName(), Began: clock.UnixNano(e.began), Digest: e.sequence.digest, Balance: [2]uint32{e.balance.plain, e.balance.weighted},
 	}
 	if e.ended != 0 {
 		call.Ended = max(clock.UnixNano(e.ended), call.Began)

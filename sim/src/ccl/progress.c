@@ -48,6 +48,7 @@ static int step(struct comm *comm) {
 		comm->late = false;
 		TRY(planned_failure(first->late_symbol, true));
 	}
+	if (first->action == INIT || first->action == FINALIZE) DRIVER_TRY(capture_disturb());
 	switch (first->action) {
 	case INIT: return prepare(comm) ?: team_join(comm);
 	case WINDOW_REGISTER: return prepare(comm) ?: open_windows(comm);

@@ -271,6 +271,7 @@ class Group {
     if (tensors[0].is_cpu()) refuseCapture(label.title, "CPU tensors are not part of the stream");
     if (tensors[0].is_sparse()) refuseCapture(label.title, "the host must read the sizes of sparse tensors");
     if (!isAllAccelerators()) refuseCapture(label.title, "the group has CPU ranks, whose data the host carries");
+    if (!deviceComm_) refuseCapture(label.title, "a group's first collective sets up its library, whose threads would invalidate the capture; make one beforehand");
   }
 
   template <class Step>
