@@ -25,8 +25,8 @@ func pinnedCalls(simulator *sim.Simulator) []string {
 func TestLanesNeitherAllocateNorFreePinnedMemory(t *testing.T) {
 	const peers, size = 6, 256 * kib
 	simulator := sim.WatchBackend(t, "cuda")
-	simulator.Trace()
 	hub := newSide(t, overTCP, cuda)
+	simulator.Trace()
 	source := hub.holding(random(1, size))
 	require.Len(t, pinnedCalls(simulator), 1, "the first registration pins the stages")
 	var transfers []*p2p.Transfer

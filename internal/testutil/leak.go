@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -30,14 +31,21 @@ func Mappings(tb testing.TB) string {
 	return string(maps)
 }
 
+// watched has the tests that have called NoLeaks.
+var watched sync.Map
+
 // NoLeaks fails the test if, after the clean-ups registered later, the process holds
 // more than now. Garbage is collected only if memory runs short, since the collector
 // would close a leaked os.File and hide it.
 func NoLeaks(tb testing.TB) {
 	tb.Helper()
+	if _, again := watched.LoadOrStore(tb, true); again {
+		return // the first call's count covers all, and a later one would count what is still in use
+	}
 	percent, limit := debug.SetGCPercent(-1), debug.SetMemoryLimit(1<<30)
 	before := Held(tb)
 	tb.Cleanup(func() {
+		defer watched.Delete(tb)
 		defer debug.SetGCPercent(percent)
 		defer debug.SetMemoryLimit(limit)
 		RequireHeld(tb, before)
