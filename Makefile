@@ -35,7 +35,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist wheel python-site python-test nixl-plugin install-nixl-plugin maca-shim sim test lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
+.PHONY: run build capi install dist wheel python-site python-test nixl-plugin install-nixl-plugin maca-shim sim test lint-tools lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
 
 run: build
 	bin/devinfo
@@ -100,9 +100,11 @@ sim:
 test: sim
 	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -short -race -tags $(TAGS) ./...
 
+lint-tools: $(LINTER)/.installed $(PYTORCH_2_14)/.installed libfabric
+
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
-lint: $(LINTER)/.installed $(PYTORCH_2_14)/.installed libfabric
+lint: lint-tools
 	go mod tidy -diff
 	set -e; for tags in '' $(TAG_SETS); do \
 		go vet -tags "$$tags" ./...; \

@@ -16,7 +16,7 @@ type Placement struct {
 // MixedCases names the collective cases that have a meaning for ranks of several
 // libraries. The rest are about one library, its capabilities, or one process.
 func MixedCases() (names []string) {
-	ofOneLibrary := []string{"ccl/library", "ccl/shared-device", "ccl/claims", "ccl/fp8", "ccl/one-process"}
+	ofOneLibrary := []string{"ccl/library", "ccl/shared-device", "ccl/claims", "ccl/fp8", "ccl/graph", "ccl/one-process"}
 	for _, c := range collectiveCases() {
 		if !slices.Contains(ofOneLibrary, c.name) {
 			names = append(names, c.name)

@@ -129,7 +129,7 @@ func TestTheMACAShim(t *testing.T) {
 	t.Run("builds as C++", func(t *testing.T) {
 		checkout := shimCheckout(t)
 		output := mustRun(t, nil, "make", "-C", checkout, "maca-shim", "MACA_PATH="+standInSDK(t))
-		assert.Regexp(t, `-x c\+\+ .*-DWITH_STREAM_VALUES -DWITH_MULTICAST -DWITH_MCCL`, output)
+		assert.Regexp(t, `-x c\+\+ .*-DWITH_STREAM_VALUES -DWITH_GRAPHS -DWITH_MULTICAST -DWITH_MCCL`, output)
 		assert.Regexp(t, `(?m) halyard_maca_team_bytes$`, mustRun(t, nil, "nm", "-D", filepath.Join(checkout, shim)), "it is exported, and not mangled")
 	})
 	t.Run("refuses a header that differs from what we declare", func(t *testing.T) {

@@ -42,7 +42,8 @@ func TestDevinfoGivesTheVersionAndGatesOfRealNCCL(t *testing.T) {
 		t.Run(release.version, func(t *testing.T) {
 			on := device.Support{Supported: true}
 			want := collectiveLibrary{Name: "nccl", Version: release.version, Available: true, Capabilities: map[device.Capability]device.Support{
-				"mem_alloc": on, "register": on, "fp8": on, "safe_abort": on, "window_register": on,
+				"mem_alloc": on, "register": on, "fp8": on, "safe_abort": on, "window_register": on, "graphs": on, "pre_multiply": on,
+				"bitwise": {Reason: "NCCL has no bitwise operators"}, "int16": {Reason: "NCCL has no 16-bit integers, so they are only moved"},
 			}}
 			if !release.windows {
 				want.Capabilities["window_register"] = device.Support{Reason: "needs NCCL 2.27.3 or later, and " + release.version + " is loaded"}
