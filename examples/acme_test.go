@@ -44,7 +44,7 @@ func TestTheExamplePort(t *testing.T) {
 	devinfo, halyard := filepath.Join(bin, "devinfo"), filepath.Join(bin, "halyard")
 
 	t.Run("wraps none of ours", func(t *testing.T) {
-		imports := string(inAcme(t, "go", "list", "-deps", "."))
+		imports := string(inAcme(t, "go", "list", "-f", `{{range .Imports}}{{println .}}{{end}}`, "."))
 		assert.Contains(t, imports, "halyard/ccl/driver\n")
 		assert.NotRegexp(t, `halyard/(device/(host|cuda|maca)|ccl/(host|nccl|mccl))\n`, imports)
 	})

@@ -55,6 +55,8 @@ func Apart(t *testing.T, env ...string) bool {
 	runtime.LockOSThread() // the child dies with this thread
 	defer runtime.UnlockOSThread()
 	cmd := subprocess.Command(t.Context(), nil, []string{"-test.run", pattern, "-test.v"}, append([]string{marker + "=" + t.Name()}, env...)...)
+	runtime.LockOSThread() // as in subprocess.Start
+	defer runtime.UnlockOSThread()
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
@@ -77,7 +79,7 @@ func Start(tb testing.TB, program string, env []string, wrapper ...string) *Proc
 	cmd.Stderr = os.Stderr
 	output, err := cmd.StdoutPipe()
 	require.NoError(tb, err)
-	require.NoError(tb, cmd.Start())
+	require.NoError(tb, subprocess.Start(cmd))
 	tb.Cleanup(func() {
 		cancel()
 		_ = cmd.Wait() // the test may have waited, and has judged the outcome

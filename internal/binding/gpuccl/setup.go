@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"unsafe"
 
@@ -190,8 +189,7 @@ func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
 	defer stop()
 	result, abandoned := make(chan error), make(chan struct{})
 	go func() {
-		runtime.LockOSThread() // never unlocked, so that a group which a failure leaves open ends with it
-		err := cc.check(C.hy_ccl_init(cc.c, &cc.c.comm, ranks, id, rank))
+		err := cc.check(onSpareThread(cc.c, func(cc *C.hy_call_context) C.int { return C.hy_ccl_init(cc, &cc.comm, ranks, id, rank) }))
 		select {
 		case result <- err:
 		case <-abandoned:

@@ -45,15 +45,19 @@ func (t *thread) doSetUpOrEnd(cc *C.hy_call_context, crossing func(*C.hy_call_co
 		return t.do(cc, crossing)
 	}
 	result := make(chan C.int)
-	go func() {
-		runtime.LockOSThread()
-		code := crossing(cc)
-		if code == 0 || code == C.HY_CCL_IN_PROGRESS {
-			runtime.UnlockOSThread()
-		}
-		result <- code
-	}()
+	go func() { result <- onSpareThread(cc, crossing) }()
 	return <-result
+}
+
+// onSpareThread has the thread end with this goroutine if the call fails. Otherwise it stays, since
+// its end would kill any child process that it has started with a parent-death signal.
+func onSpareThread(cc *C.hy_call_context, crossing func(*C.hy_call_context) C.int) C.int {
+	runtime.LockOSThread()
+	code := crossing(cc)
+	if code == 0 || code == C.HY_CCL_IN_PROGRESS {
+		runtime.UnlockOSThread()
+	}
+	return code
 }
 
 func (t *thread) stop() error {

@@ -42,6 +42,26 @@ func Command(ctx context.Context, wrapper, args []string, env ...string) *exec.C
 	return cmd
 }
 
+// Start starts a [Command] from a thread that it keeps until the child ends. The parent-death signal
+// comes when that thread ends, as one does after a failed call of a collective library.
+func Start(cmd *exec.Cmd) error {
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		if err := cmd.Start(); err != nil {
+			started <- err
+			return
+		}
+		pid := cmd.Process.Pid
+		started <- nil
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			err = unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOWAIT, nil) // it leaves the child to cmd.Wait
+		}
+	}()
+	return <-started
+}
+
 // Child describes a child process.
 type Child struct {
 	Wrapper, Args []string
@@ -72,7 +92,7 @@ func (c Child) Run(ctx context.Context) (Exit, error) {
 	cmd.Stdout, cmd.Stderr = sink, sink
 	cmd.ExtraFiles = []*os.File{c.Replies}
 	cmd.SysProcAttr.Setpgid = true
-	err = cmd.Start()
+	err = Start(cmd)
 	sys.CloseFiles(sink)
 	if err != nil {
 		return Exit{}, err
