@@ -20,6 +20,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/health"
 	"github.com/halyard/halyard/internal/cluster/health/board"
 	"github.com/halyard/halyard/internal/cluster/recorder"
@@ -151,9 +152,25 @@ func (c *comm) formIsland(ctx context.Context) error {
 			c.life.Defer(c.island.Close)
 		}
 		if err == nil && c.gpu != nil {
-			err = c.gpu.warmUp(ctx)
+			err = c.warmUpUnlessLost(ctx)
 		}
 		err = cmp.Or(c.fromIsland(err), group.Close())
 	}
 	return c.config.Group.Vote(ctx, c.ownVote(err))
+}
+
+// warmUpUnlessLost ends when any rank is lost, which nothing else watches for until the set-up is over.
+// The vote that follows names that rank.
+func (c *comm) warmUpUnlessLost(ctx context.Context) error {
+	view := health.Of(c.config.Group)
+	watched, stop := wait.Watch(ctx, func() error {
+		for _, rank := range view.Suspects() {
+			if view.Status(rank) != health.Alive {
+				return errs.New(errs.ErrPeerLost, "a rank was lost while the island connected")
+			}
+		}
+		return nil
+	})
+	defer stop()
+	return c.gpu.warmUp(watched)
 }
