@@ -3,12 +3,14 @@ package host
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/recorder"
 )
 
 // envelope comes before each message in a ring. Every write is padded to its size,
@@ -144,10 +146,10 @@ func (c *comm) checkTransfers(ctx context.Context) error {
 			return err
 		}
 		if peer == c.rank {
-			return errs.New(errs.ErrInvalidArgument, "a %s with itself has no counterpart in its group", t.call.Kind)
+			return fmt.Errorf("%w: a %s with itself has no counterpart in its group", recorder.ErrDeadlock, t.call.Kind)
 		}
 		if c.area(peer).progress.Load() > c.progress {
-			return errs.New(errs.ErrInvalidArgument, "waits in %s for rank %d, which waits in a collective", t.call.Kind, peer)
+			return fmt.Errorf("%w: it waits in %s for rank %d, which waits in a collective", recorder.ErrDeadlock, t.call.Kind, peer)
 		}
 	}
 	return cmp.Or(ctx.Err(), c.Err())

@@ -19,12 +19,15 @@ import (
 
 	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/ccl/hybrid"
+	"github.com/halyard/halyard/ccl/nccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/internal/verify/workload"
+	"github.com/halyard/halyard/job"
 )
 
 // failDuringCalls has all ranks but the last queue calls, and then runs fail. It returns the error that
@@ -140,5 +143,65 @@ func TestADeathEndsStreamCalls(t *testing.T) {
 			}
 			checkDeath(t, layout, victim)
 		})
+	}
+}
+
+func init() { programs["die while the island connects"] = dieWhileTheIslandConnects }
+
+// doomed is a library whose process dies in a call.
+type doomed struct {
+	driver.Driver
+	call int
+}
+
+type doomedComm struct {
+	driver.Comm
+	left int
+}
+
+func (d doomed) NewComm(ctx context.Context, config driver.Config) (driver.Comm, error) {
+	comm, err := d.Driver.NewComm(ctx, config)
+	return &doomedComm{comm, d.call}, err
+}
+
+func (c *doomedComm) Run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
+	c.left--
+	if c.left == 0 {
+		os.Exit(3)
+	}
+	return c.Comm.Run(ctx, calls, stream)
+}
+
+func dieWhileTheIslandConnects(ctx context.Context) error {
+	group, err := job.Join(ctx, job.Options{})
+	if err != nil {
+		return err
+	}
+	backend, options := backendOf("CCa"[group.Rank()]), ccl.Options{}
+	dev, err := device.Open(backend, group.Rank()%2, device.Options{})
+	if err != nil {
+		return err
+	}
+	if group.Rank() == 1 {
+		call, _ := strconv.Atoi(os.Getenv("CALL"))
+		options.Driver = doomed{nccl.Driver(), call}
+	}
+	_, err = ccl.New(ctx, group, dev, options)
+	if left := errors.Join(dev.Close(), group.Close(), goleak.Find(), leftOnGPU(backend)); left != nil {
+		return fmt.Errorf("cannot close: %w", left)
+	}
+	return err
+}
+
+func TestADeathEndsTheSetUpOfAnIsland(t *testing.T) {
+	require.NoError(t, sim.Install())
+	for _, call := range []string{"1", "6"} {
+		ranks := testutil.StartJob(t, "die while the island connects", 3, "CALL="+call)
+		ranks[1].Finish(3)
+		for _, p := range []*testutil.Process{ranks[0], ranks[2]} {
+			output := p.Finish(1)
+			assert.Contains(t, output, fmt.Sprintf(died, 1))
+			assert.NotContains(t, output, "cannot close")
+		}
 	}
 }

@@ -168,6 +168,8 @@ func (r *rank) openDevice() (err error) {
 	} else {
 		simulator, controlErr := sim.Control(backend)
 		require.NoError(r.t, controlErr)
+		before := len(simulator.Violations())
+		r.t.Cleanup(func() { assert.Empty(r.t, simulator.Violations()[before:], "misuse of the driver") })
 		r.t.Cleanup(simulator.Trace) // which drops the record, and a fault that never came
 		if r.struckBy(driverFault) {
 			const outOfMemory = 2

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -14,12 +15,13 @@ import (
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
-// A plan is up to three of the library's groups. In a single one it would run the
+// A plan is up to four of the library's groups. In a single one it would run the
 // collectives first, while a peer may wait for its message before it joins them.
 const (
 	messages = iota
 	saves    // inputs that an exchange in place would overwrite
 	collectives
+	restores // outputs that were received in scratch memory
 	groupCount
 )
 
@@ -37,6 +39,8 @@ type planner struct {
 	scratch []*device.Buffer
 	word    *device.Buffer // what a barrier reduces
 	stage   device.Span    // for package average
+
+	registered sync.Map // the span of each open registration or window
 
 	groups [groupCount][]C.hy_step
 }
@@ -71,23 +75,54 @@ func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 		if isEmpty(call) || p.widens(call) {
 			continue
 		}
-		send, recv := call.Send.UnsafeAddress(), call.Recv.UnsafeAddress()
 		if exchangesInPlace(call) {
-			p.send(saves, send, call.Send.Len(), p.rank)
-			p.recv(saves, scratch, call.Send.Len(), p.rank)
-			send, scratch = scratch, scratch+uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))
+			scratch = p.addInPlace(call, scratch)
+		} else {
+			p.add(call, call.Send.UnsafeAddress(), call.Recv.UnsafeAddress())
 		}
-		p.add(call, send, recv)
 	}
 	return &p.groups, nil
 }
 
-// scratchFor returns scratch memory for all the inputs that must be saved.
+// addInPlace sends from a copy of the input, and returns the scratch memory that is left. A registered
+// buffer also receives there, since the library may hang if only one end of a message is registered.
+func (p *planner) addInPlace(call *driver.Call, scratch uintptr) uintptr {
+	saved, recv := scratch, call.Recv.UnsafeAddress()
+	scratch += uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))
+	p.copy(saves, saved, call.Send.UnsafeAddress(), call.Send.Len())
+	if !p.isRegistered(call.Recv) {
+		p.add(call, saved, recv)
+		return scratch
+	}
+	p.add(call, saved, scratch)
+	if call.Kind == driver.AllToAll {
+		p.copy(restores, recv, scratch, call.Recv.Len())
+	}
+	for _, part := range call.RecvParts {
+		offset := uintptr(part.Offset * call.Type.Size())
+		p.copy(restores, recv+offset, scratch+offset, part.Count*call.Type.Size())
+	}
+	return scratch + uintptr(sys.RoundUp(call.Recv.Len(), scratchAlignment))
+}
+
+func (p *planner) isRegistered(span device.Span) bool {
+	for _, registered := range p.registered.Range {
+		if span.Overlaps(registered.(device.Span)) {
+			return true
+		}
+	}
+	return false
+}
+
+// scratchFor returns scratch memory for all the exchanges in place.
 func (p *planner) scratchFor(calls []driver.Call) (address uintptr, err error) {
 	needed, have := 0, 0
 	for i := range calls {
 		if exchangesInPlace(&calls[i]) {
 			needed += sys.RoundUp(calls[i].Send.Len(), scratchAlignment)
+			if p.isRegistered(calls[i].Recv) {
+				needed += sys.RoundUp(calls[i].Recv.Len(), scratchAlignment)
+			}
 		}
 	}
 	if needed == 0 {
@@ -162,6 +197,11 @@ func (p *planner) exchange(peer int, send uintptr, sent int, recv uintptr, recei
 		p.send(collectives, send, sent, peer)
 		p.recv(collectives, recv, received, peer)
 	}
+}
+
+func (p *planner) copy(group int, to, from uintptr, bytes int) {
+	p.send(group, from, bytes, p.rank)
+	p.recv(group, to, bytes, p.rank)
 }
 
 func (p *planner) send(group int, from uintptr, bytes, peer int) {

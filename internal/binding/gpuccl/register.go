@@ -122,6 +122,8 @@ func (c *comm) newRegistration(ctx context.Context, kind registrationKind, span 
 	}
 	r := &registration{comm: c}
 	r.life.Init(string(kind), c.config.Device.Options().CloseTimeout)
+	c.planner.registered.Store(r, span)
+	r.life.Defer(func() error { c.planner.registered.Delete(r); return nil })
 	// The monitor frees all registrations after a failure.
 	r.life.Settle = func(ctx context.Context) error {
 		return c.whenIdle(ctx, func() error {

@@ -5,7 +5,9 @@ package gpuccl_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 func memAlloc(t *testing.T, comms []*ccl.Comm, size int) (spans []device.Span) {
@@ -57,6 +60,23 @@ func TestAWindowsHandleIsWrittenLate(t *testing.T) {
 		})
 		assert.Zero(t, r.Live()["window"])
 	}, "HALYARD_SIM_CCL_DELAY=20000")
+}
+
+// The rig fails on a message of which only one end is registered.
+func TestAnExchangeInPlaceInAWindow(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		spans := memAlloc(t, comms, 2*room)
+		openWindows(t, comms, spans, 0, 2*room)
+		all(t, comms, func(c *ccl.Comm) error {
+			trials := slices.DeleteFunc(everyCollective(), func(trial workload.Trial) bool { return !strings.HasPrefix(trial.Collective.String(), "alltoall") })
+			assert.NotEmpty(t, trials)
+			for i := range trials {
+				trials[i].InPlace = true
+			}
+			return verify(t.Context(), c, nil, spans[c.Rank()].Slice(0, room), spans[c.Rank()].Slice(room, room), trials...)
+		})
+	}, "HALYARD_SIM_NCCL_VERSION=22703")
 }
 
 func TestANullHandleIsNotSupported(t *testing.T) {

@@ -350,8 +350,9 @@ func (r *Recorder) blameWait(what string, why error) error {
 // blameDifference keeps what the library has found, unless the logs tell more.
 func (r *Recorder) blameDifference(cause error) error {
 	f := r.examine(inquiry{Certain: true})
-	// A rank may have yet to log the call, or have overwritten it until its earlier calls have finished.
-	for deadline := time.Now().Add(majorityTimeout); errors.Is(cause, ErrDiffers) && !f.Fatal && r.comm.Err() == nil && time.Now().Before(deadline); {
+	// A rank may have yet to log the call or to see its stream reach it, or have overwritten it until its earlier calls have finished.
+	showsInLogs := errors.Is(cause, ErrDiffers) || errors.Is(cause, ErrDeadlock)
+	for deadline := time.Now().Add(majorityTimeout); showsInLogs && !f.Fatal && r.comm.Err() == nil && time.Now().Before(deadline); {
 		time.Sleep(wait.MaxSleep)
 		f = r.examine(inquiry{Certain: true})
 	}

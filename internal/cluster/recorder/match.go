@@ -219,6 +219,9 @@ func (r *Recorder) await(ctx context.Context, done func() (bool, error)) error {
 // ErrDiffers says that the ranks' collectives differ. [Recorder.Explain] adds how.
 var ErrDiffers = errs.New(errs.ErrInvalidArgument, "made a different call")
 
+// ErrDeadlock says that the library has found calls that wait for each other. [Recorder.Explain] adds which.
+var ErrDeadlock = errs.New(errs.ErrInvalidArgument, "is in a deadlock")
+
 var errConfusable = errors.New("the library would take one for the other")
 
 func (r *Recorder) difference(c *claim, found uint64) error {
