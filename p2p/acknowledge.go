@@ -25,10 +25,10 @@ func (a *acknowledgement) follow(f *frame, on *lane) {
 	a.unwritten.Store(true)
 }
 
-// followReply is follow for an eager message, unless its sender lets the reply wait.
+// followReply is follow for an eager message, unless it has no reply or its sender lets that wait.
 func (a *acknowledgement) followReply(reply *frame) {
 	a.lane = nil
-	if !reply.lazy {
+	if reply != nil && !reply.lazy {
 		a.follow(reply, reply.lane)
 	}
 }

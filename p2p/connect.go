@@ -70,7 +70,7 @@ func (p *Peer) startDial() {
 // If all fail and one did so for a shortage here, that alone is the error: the peer may be well.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
-	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit, Offers: true}
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true}
 	var failure, shortage error
 	var skipped []string
 	ctx, stop := p.dialContext()
@@ -106,6 +106,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		}
 		p.agreeCredit(welcome.Window)
 		p.takesOffers.Store(welcome.Offers)
+		p.takesQuiet.Store(welcome.Quiet)
 		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
@@ -173,7 +174,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		if p != nil {
 			p.agreeCredit(hello.Window)
 			p.takesOffers.Store(hello.Offers)
-			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true}
+			p.takesQuiet.Store(hello.Quiet)
+			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true}
 		}
 		welcome.Refusal = remoteerr.Pack(err)
 		return netconn.WriteRecord(transport.Records(conn), welcome)

@@ -74,9 +74,9 @@ func (p *Peer) returnCredit(cost int64) {
 func (p *Peer) credited(amount uint64) error {
 	box := &p.outbox
 	box.mu.Lock()
-	sound := amount <= uint64(box.spent)
+	sound := amount <= uint64(box.spent())
 	if sound && amount > 0 {
-		box.spent -= int64(amount)
+		box.balance.Add(-int64(amount))
 		box.starved = 0
 	}
 	box.mu.Unlock()
@@ -87,13 +87,16 @@ func (p *Peer) credited(amount uint64) error {
 	return nil
 }
 
+// spent returns the credit that the peer has not given back.
+func (box *outbox) spent() int64 { return box.balance.Load() + box.inSlots.cost() }
+
 // checkCredit refuses a send that the peer could not take in before it receives others.
 // The caller holds the outbox.
 func (box *outbox) checkCredit() error {
 	switch {
 	case box.starved >= ticksPerTimeout:
-		return errNoCredit(box.spent)
-	case box.spent+entryCost*int64(box.queued.Len()+1) > sendCredit:
+		return errNoCredit(box.spent())
+	case box.spent()+entryCost*int64(box.queued.Len()+1) > sendCredit:
 		return errNoCredit(sendCredit)
 	default:
 		return nil
@@ -106,13 +109,13 @@ func (p *Peer) failStarvedSends() {
 	box := &p.outbox
 	var starved []*Sending
 	box.mu.Lock()
-	if box.queued.Len() > 0 && box.spent+entryCost > p.creditLimit.Load() {
+	if box.queued.Len() > 0 && box.spent()+entryCost > p.creditLimit.Load() {
 		box.starved++
 	}
 	if box.starved >= ticksPerTimeout {
 		starved = box.queued.Clear()
 	}
-	cause := errNoCredit(box.spent)
+	cause := errNoCredit(box.spent())
 	box.mu.Unlock()
 	for _, s := range starved {
 		s.answered(cause)

@@ -60,17 +60,19 @@ type Engine struct {
 	ended context.Context // by Close, once the work has ended
 	end   context.CancelCauseFunc
 
-	completions   Queue[Completion]
-	reserved      atomic.Int64 // places in completions
-	notifications Queue[Notification]
-	events        Queue[Event]
-	matcher       matcher
-	lostPeers     lostPeers
-	keys          keyTable
-	regionIndex   regionIndex
-	stages        stagePool
-	sendings      operationPool[Sending]
-	receivings    operationPool[Receiving]
+	completions      Queue[Completion]
+	reserved         atomic.Int64 // places in completions
+	notifications    Queue[Notification]
+	events           Queue[Event]
+	matcher          matcher
+	lostPeers        lostPeers
+	keys             keyTable
+	regionIndex      regionIndex
+	stages           stagePool
+	sendings         operationPool[Sending]
+	receivings       operationPool[Receiving]
+	confirmations    operationPool[confirmation]
+	acknowledgements operationPool[acknowledgement]
 
 	mu      sync.Mutex
 	epoch   uint64

@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -14,9 +15,13 @@ import (
 // Whatever is larger goes straight to its place.
 const usualAhead = 8 << 10
 
+// maxOwed allows for a batch of replies that is written and not yet counted off.
+const maxOwed = 2 * wire.MaxRequests
+
 // incoming is the state of a lane's reader. turn comes before mu, which is dropped while the stream blocks.
 type incoming struct {
 	pollers   pollers
+	muted     atomic.Bool // changes under the pollers' lock
 	bytesRead atomic.Uint64
 
 	// turn is held by whoever takes in frames, and is free only between two.
@@ -57,12 +62,12 @@ func (l *lane) read() error {
 // It stops during long operations: while every thread spins, Go wakes no bulk lane.
 func (l *lane) spinForFrames() error {
 	e := l.link.engine
-	if l.pollable == nil || l.in.pollers.count.Load() > 0 || e.longWaits.Load() > 0 {
+	if l.pollable == nil || l.in.pollers.count.Load() > 0 || l.in.muted.Load() || e.longWaits.Load() > 0 {
 		return nil
 	}
 	l.in.pollers.add(l.pollable, 1)
 	defer l.in.pollers.add(l.pollable, -1)
-	for s := e.newSpin(); l.in.pollers.count.Load() == 1 && e.longWaits.Load() == 0 && s.again(); {
+	for s := e.newSpin(); l.in.pollers.count.Load() == 1 && !l.in.muted.Load() && e.longWaits.Load() == 0 && s.again(); {
 		if took, err := l.takeFrames(); err != nil {
 			return err
 		} else if took {
@@ -90,6 +95,13 @@ func (l *lane) takeFrames() (took bool, err error) {
 	return took, in.err
 }
 
+// stopReading waits for a fetch, which no hold counts.
+func (l *lane) stopReading() {
+	l.in.turn.Lock()
+	defer l.in.turn.Unlock()
+	l.in.err, l.in.readBuffers = net.ErrClosed, readBuffers{}
+}
+
 func (l *lane) takeFrame() error {
 	in, err := l.in.decoder.Next(l)
 	switch {
@@ -97,7 +109,9 @@ func (l *lane) takeFrame() error {
 		return err
 	case in.Kind == wire.Reply:
 		return l.takeReply(in)
-	case l.owed.Add(1) > 2*wire.MaxRequests: // a batch of replies may be written and not yet counted off
+	case in.Flags&wire.Quiet != 0 && l == l.link.express():
+		return l.link.engine.matcher.arrive(l, in, nil)
+	case l.owed.Add(1) > maxOwed:
 		return wire.Malformed("the peer has over %d requests unanswered", wire.MaxRequests)
 	default:
 		return l.serve(in)

@@ -20,6 +20,7 @@ type lane struct {
 	stream   transport.Stream
 	pollable transport.Pollable // the stream, if it is
 	buffered transport.Buffered // likewise
+	slots    transport.Slotted  // likewise
 	owed     atomic.Int32       // replies that are not yet written
 
 	mu       sync.Mutex
@@ -32,6 +33,9 @@ type lane struct {
 	writing        bool // someone has the turn to write
 	closed         error
 	delayedReplies delayedReplies
+	// quiet counts the messages that were sent with no request for a reply. The peer had
+	// lastAcknowledged of them when a slot ring was closed.
+	quiet, lastAcknowledged uint64
 
 	out outgoing
 	in  incoming
@@ -41,6 +45,7 @@ func (l *lane) start(link *link, stream transport.Stream) {
 	l.link, l.stream = link, stream
 	l.pollable, _ = stream.(transport.Pollable)
 	l.buffered, _ = stream.(transport.Buffered)
+	l.slots, _ = stream.(transport.Slotted)
 	for id := range uint32(wire.MaxRequests) {
 		l.freeIDs = append(l.freeIDs, id)
 	}
@@ -102,6 +107,10 @@ func (l *lane) take() (*frame, error) {
 	l.delayedReplies.count = 0 // they all go now
 	if err := f.payload.hold(); err != nil || f.Kind == wire.Reply {
 		return f, err
+	}
+	if f.Flags&wire.Quiet != 0 {
+		l.quiet++
+		return f, nil
 	}
 	last := len(l.freeIDs) - 1
 	id := l.freeIDs[last]
@@ -176,9 +185,12 @@ func (l *lane) idle() bool {
 
 // abandon fails every frame, now and later. The lane's goroutines have ended.
 func (l *lane) abandon(cause error) {
-	l.stopWriting()
+	l.stopWriting(cause)
 	l.mu.Lock()
 	l.closed = cause
+	if l.slots != nil {
+		l.lastAcknowledged = l.slots.Acknowledged()
+	}
 	l.delayedReplies.stop()
 	queued, asked := append(l.replies.Clear(), l.requests.Clear()...), l.asked
 	clear(l.asked[:])

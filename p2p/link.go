@@ -129,9 +129,11 @@ func (l *link) run() {
 		l.peer.loseIf(l.peer.errClosed(), l.peer.isProposing) // it may hang up before its yes is sent
 		l.peer.fail(l.whyBroken())
 	} else {
+		var ping lastPing
+		ping.send(l.express())
 		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {
-			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
+			return l.cause.Load() != nil || !ping.pending.Load() && l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})
 	}
 	l.stopLanes()
@@ -144,6 +146,7 @@ func (l *link) run() {
 	stopWatching()
 	l.conn.Close()
 	l.engine.changeLinks(func(links []*link) []*link {
+		l.counters.addAll(l.uncounted())
 		return slices.DeleteFunc(links, func(other *link) bool { return other == l })
 	})
 }
@@ -170,8 +173,8 @@ func (l *link) stopLanes() {
 	l.readers.Refuse(l.peer.Err())
 	wait.Forever(func() bool { return l.readers.Idle() && l.writers.Idle() })
 	for i := range l.lanes {
+		l.lanes[i].stopReading()
 		l.lanes[i].abandon(l.peer.Err())
-		l.lanes[i].in.readBuffers = readBuffers{}
 	}
 	l.frames.drop()
 }

@@ -54,8 +54,7 @@ func (l *lostPeers) add(p *Peer) {
 
 // unreadBytes returns what the peer's unread messages and notifications keep in memory.
 func (p *Peer) unreadBytes() int64 {
-	_, unread := p.engine.matcher.counts(p)
-	unread += p.unread.Load()
+	unread := p.inbox.unexpected.Load() + p.unread.Load()
 	if unread == 0 {
 		return 0
 	}

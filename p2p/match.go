@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/wire"
@@ -31,6 +32,24 @@ func (t Tag) Ignoring(bits uint64) Tag {
 // Value returns the tag's value, and whether it has one.
 func (t Tag) Value() (value uint64, tagged bool) { return t.value, t.tagged }
 
+func (t Tag) flags() wire.Flags {
+	if t.tagged {
+		return wire.Tagged
+	}
+	return 0
+}
+
+func tagOf(flags wire.Flags, word uint64) Tag {
+	if flags&wire.Tagged != 0 {
+		return Tagged(word)
+	}
+	return Tag{}
+}
+
+func (t Tag) takes(sent Tag) bool {
+	return t.tagged == sent.tagged && (t.value^sent.value)&^t.ignore == 0
+}
+
 func (t Tag) String() string {
 	switch {
 	case !t.tagged:
@@ -56,7 +75,7 @@ type selector struct {
 }
 
 func (s selector) takes(m Envelope) bool {
-	return (s.from == nil || s.from == m.From) && (s.tag.value^m.Tag.value)&^s.tag.ignore == 0
+	return (s.from == nil || s.from == m.From) && s.tag.takes(m.Tag)
 }
 
 // matcher pairs messages from every transport with receives, the earliest that fits first.
@@ -66,7 +85,8 @@ func (s selector) takes(m Envelope) bool {
 type matcher struct {
 	mu               sync.Mutex
 	untagged, tagged matchQueues
-	wildcards        int // queued receives that name no peer
+	wildcards        atomic.Int64 // queued receives that name no peer
+	probes           atomic.Int64 // that wait
 	queued           wait.Notifier
 }
 
@@ -75,12 +95,21 @@ type matchQueues struct {
 	messages unexpectedQueue
 }
 
-// inbox is what the matcher knows of one peer. It is under the matcher's lock.
+// inbox is what the matcher knows of one peer. It changes under the matcher's lock.
 type inbox struct {
-	receives   int                 // queued ones that name the peer
-	unexpected int64               // the cost of its messages in the unexpected queue
+	receives   atomic.Int64        // queued ones that name the peer
+	unexpected atomic.Int64        // the cost of its messages in the unexpected queue
 	rendezvous map[uint64]*Message // its rendezvous messages by key, until they are released
 	dropped    error               // set once its unread messages and notifications are dropped
+
+	// These change under the turn of the peer's inbound lane instead.
+	fetched tally
+	charged int64 // the part of their cost
+}
+
+// isIdleFor reports whether nothing waits for a message of the peer, and none of those waits.
+func (m *matcher) isIdleFor(p *Peer) bool {
+	return m.wildcards.Load()|m.probes.Load()|p.inbox.receives.Load()|p.inbox.unexpected.Load() == 0
 }
 
 func (m *matcher) queuesOf(tag Tag) *matchQueues {
@@ -102,30 +131,32 @@ func (m *matcher) takeReceive(msg Envelope) *Receiving {
 func (q *matchQueues) takeMessage(want selector) *Message {
 	msg := q.messages.take(q.messages.find(want))
 	if msg != nil {
-		msg.From.inbox.unexpected -= msg.cost()
+		msg.From.inbox.unexpected.Add(-msg.cost())
 	}
 	return msg
 }
 
 func (q *matchQueues) pushUnexpected(msg *Message) {
 	q.messages.push(msg)
-	msg.From.inbox.unexpected += msg.cost()
+	msg.From.inbox.unexpected.Add(msg.cost())
 }
 
-func (m *matcher) count(r *Receiving, change int) {
+func (m *matcher) count(r *Receiving, change int64) {
 	if r.want.from == nil {
-		m.wildcards += change
+		m.wildcards.Add(change)
 	} else {
-		r.want.from.inbox.receives += change
+		r.want.from.inbox.receives.Add(change)
 	}
 }
 
 // arrive gives a message to a receive or to the unexpected queue, in one hold of the lock.
-func (m *matcher) arrive(on *link, in *wire.Frame, reply *frame) error {
-	envelope := Envelope{From: on.peer, Len: len(in.Note)}
-	if in.Flags&wire.Tagged != 0 {
-		envelope.Tag = Tagged(in.Word)
+// A quiet one has no reply.
+func (m *matcher) arrive(l *lane, in *wire.Frame, reply *frame) error {
+	on := l.link
+	if l.pollable != nil && on.peer.inbound.Load() == nil {
+		on.peer.inbound.Store(l)
 	}
+	envelope := Envelope{on.peer, tagOf(in.Flags, in.Word), len(in.Note)}
 	if len(in.Ranges) > 0 {
 		envelope.Len = int(in.Ranges[0].Len)
 		msg := &Message{Envelope: envelope, key: in.Ranges[0].Key}
@@ -144,6 +175,9 @@ func (m *matcher) arrive(on *link, in *wire.Frame, reply *frame) error {
 		msg := &Message{Envelope: envelope, data: bytes.Clone(in.Note), seq: queues.messages.nextSeq()}
 		msg.ack.followReply(reply)
 		queues.pushUnexpected(msg)
+	}
+	if reply == nil {
+		l.acknowledge() // before a receive can return, and its process exit
 	}
 	m.mu.Unlock()
 	if r == nil {
@@ -209,7 +243,7 @@ func (m *matcher) offer(msg *Message) error {
 
 // post gives a receive an unexpected message or queues it, in one hold of the lock.
 func (m *matcher) post(r *Receiving) {
-	queues := m.queuesOf(r.want.tag)
+	e, from, queues := r.engine, r.want.from, m.queuesOf(r.want.tag)
 	m.mu.Lock()
 	msg := queues.takeMessage(r.want)
 	err := r.want.closedErr(r.engine)
@@ -218,10 +252,13 @@ func (m *matcher) post(r *Receiving) {
 		m.count(r, 1)
 	}
 	m.mu.Unlock()
-	if msg != nil {
+	switch {
+	case msg != nil:
 		r.deliver(msg)
-	} else if err != nil {
+	case err != nil:
 		r.conclude(err)
+	default:
+		e.unmute(from)
 	}
 }
 
@@ -294,7 +331,7 @@ func (m *matcher) dropRendezvous(from *Peer) {
 func (m *matcher) dropAll(from *Peer, cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if from.inbox.unexpected > 0 {
+	if from.inbox.unexpected.Load() > 0 {
 		m.drop(from, func(*Message) bool { return true })
 	}
 	if cause != nil {
@@ -305,23 +342,12 @@ func (m *matcher) dropAll(from *Peer, cause error) {
 func (m *matcher) drop(from *Peer, fits func(*Message) bool) {
 	theirs := func(msg *Message) bool { return msg.From == from && fits(msg) }
 	for _, msg := range append(m.untagged.messages.takeAll(theirs), m.tagged.messages.takeAll(theirs)...) {
-		from.inbox.unexpected -= msg.cost()
+		from.inbox.unexpected.Add(-msg.cost())
 	}
 }
 
-// counts returns how many queued receives name the peer, and the cost of its queued messages.
-func (m *matcher) counts(from *Peer) (receives int, unexpected int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return from.inbox.receives, from.inbox.unexpected
-}
-
 // waitsFor reports whether a queued receive names the peer, or any.
-func (m *matcher) waitsFor(from *Peer) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.wildcards+from.inbox.receives > 0
-}
+func (m *matcher) waitsFor(from *Peer) bool { return m.wildcards.Load()+from.inbox.receives.Load() > 0 }
 
 // withdraw drops a message that its sender has cancelled. One that is matched or claimed
 // is dropped only if it comes back.
@@ -334,7 +360,7 @@ func (m *matcher) withdraw(from *Peer, key uint64) {
 		queued = m.queuesOf(msg.Tag).messages.remove(msg, msg.seq)
 	}
 	if queued {
-		from.inbox.unexpected -= msg.cost()
+		from.inbox.unexpected.Add(-msg.cost())
 	}
 	m.mu.Unlock()
 	if queued {

@@ -185,10 +185,15 @@ func (l *lane) evictOutgoing() {
 	}
 }
 
-func (l *lane) stopWriting() {
+func (l *lane) stopWriting(cause error) {
 	l.out.mu.Lock()
 	l.out.stopped = true
 	batch := l.out.unload()
 	l.out.mu.Unlock()
+	for f := batch; f != nil; f = f.next {
+		if f.Flags&wire.Quiet != 0 { // any other fails for want of its reply
+			f.err = cause
+		}
+	}
 	unrefAll(batch)
 }

@@ -32,12 +32,15 @@ type Peer struct {
 	// at once there is a second, which carries the peer's.
 	link      atomic.Pointer[link]
 	connected chan struct{}
+	// inbound is the lane that the peer's messages come on, if one has and it is worth a spin.
+	inbound atomic.Pointer[lane]
 
 	transfers   operationPool[Transfer]
 	outbox      outbox
 	inbox       inbox
 	creditLimit atomic.Int64 // the credit for messages, each way
 	takesOffers atomic.Bool  // see [wire.Hello]
+	takesQuiet  atomic.Bool
 	peerCredit  peerCredit
 	theirMark   atomic.Uint64 // its latest waitMark
 	unread      atomic.Int64  // the cost of its notifications in the engine's queue

@@ -17,6 +17,9 @@ func (e *Engine) Probe(from *Peer, tag Tag) (Envelope, bool) {
 		return Envelope{}, false
 	}
 	found, ok, _ := e.matcher.peek(e, selector{from, tag})
+	if !ok {
+		e.unmute(from)
+	}
 	return found, ok
 }
 
@@ -30,6 +33,9 @@ func (e *Engine) WaitProbe(ctx context.Context, from *Peer, tag Tag) (found Enve
 		from.work.Retain() // so that its silence is noticed
 		defer from.work.Release()
 	}
+	e.matcher.probes.Add(1)
+	defer e.matcher.probes.Add(-1)
+	e.unmute(from)
 	var closedErr error
 	err = e.await(ctx, &e.matcher.queued, from, func() (ok bool) {
 		found, ok, closedErr = e.matcher.peek(e, selector{from, tag})
@@ -85,6 +91,9 @@ func (m *Message) release(outcome error) {
 // Claim takes the message that Probe would describe.
 func (e *Engine) Claim(from *Peer, tag Tag) (*Message, bool) {
 	m := e.matcher.claim(selector{from, tag})
+	if m == nil {
+		e.unmute(from)
+	}
 	return m, m != nil
 }
 

@@ -107,6 +107,11 @@ func (e *Engine) checkSender(from *Peer) error {
 // whenever it was too short for a sender that was sending, so a loop of short receives
 // gets a message of any length.
 func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
+	if from != nil && from.engine == e {
+		if matched, ok := from.fetch(ctx, tag, into); ok {
+			return matched, nil
+		}
+	}
 	r, err := e.postRecv(e.receivings.get(), selector{from, tag}, into, Report{})
 	if err != nil {
 		return Envelope{}, err

@@ -33,6 +33,7 @@ type Sending struct {
 	tag       Tag
 	from      heldSpan
 	accessKey accessKey // of a rendezvous
+	injected  bool
 	// deferred is set if it would have been eager, but for credit.
 	deferred atomic.Bool
 
@@ -45,9 +46,13 @@ type Sending struct {
 // outbox keeps one peer's messages in order while they wait for a connection, an event or
 // credit. Its lock comes before that of a send.
 type outbox struct {
+	// A message that goes straight into a slot takes only the lane's lock, which guards inSlots.
+	inSlots tally
+	balance atomic.Int64 // credit spent on other messages, less all that has come back
+	backlog atomic.Bool  // some send may be queued
+
 	mu      sync.Mutex
-	spent   int64 // credit that the peer has not given back
-	starved int   // ticks of the watchdog for which sends have waited for credit
+	starved int // ticks of the watchdog for which sends have waited for credit
 	queued  fifo.List[Sending]
 	offered map[uint64]*Sending // rendezvous sends, by key
 }
@@ -94,6 +99,7 @@ func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
 	}
 	s.long.Store(s.engine.isLongMessage(p, from))
 	box.queued.Push(s, &s.place)
+	box.backlog.Store(true)
 	s.follow(options.After)
 	return nil
 }
@@ -102,10 +108,24 @@ func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
 // 50 ms to say whether that was in time. An error that is [ErrCancelled] means that the
 // message never arrives. After any other, it may have.
 func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
+	if ctx.Err() == nil {
+		if number := p.sendInSlot(tag, from); number != 0 {
+			err := p.link.Load().express().awaitAcknowledged(ctx, number)
+			if err != nil {
+				p.retract(from.Len())
+			}
+			return err
+		}
+	}
+	return p.sendQueued(ctx, tag, from, false)
+}
+
+func (p *Peer) sendQueued(ctx context.Context, tag Tag, from device.Span, injected bool) error {
 	if ctx.Err() != nil {
 		return wait.Ended(ctx, p.wrap("Send", ErrCancelled))
 	}
 	s := p.engine.sendings.get()
+	s.injected = injected
 	if err := s.post(p, tag, from, SendOptions{}); err != nil {
 		return p.wrap("Send", err)
 	}
@@ -169,9 +189,10 @@ func (p *Peer) pumpSends() {
 		return
 	}
 	box.mu.Lock()
-	for box.queued.Len() > 0 && !box.queued.First().waiting && box.spent+entryCost <= p.creditLimit.Load() {
+	for box.queued.Len() > 0 && !box.queued.First().waiting && box.spent()+entryCost <= p.creditLimit.Load() {
 		box.queued.Pop().transmit(l)
 	}
+	box.backlog.Store(box.queued.Len() > 0)
 	box.mu.Unlock()
 	l.express().flush()
 }
@@ -179,15 +200,15 @@ func (p *Peer) pumpSends() {
 // transmit queues the message's frame. The caller holds the outbox.
 func (s *Sending) transmit(l *link) {
 	box, size := &s.peer.outbox, int64(s.from.Len())
-	header := wire.Frame{Kind: wire.Message, Word: s.tag.value}
-	if s.tag.tagged {
-		header.Flags = wire.Tagged
-	}
-	box.spent += entryCost
-	short := size <= wire.MaxEager && transport.OnCPU(s.from.Span)
-	if short && box.spent+size <= s.peer.eagerCredit(size) {
-		box.spent += size
+	header := wire.Frame{Kind: wire.Message, Flags: s.tag.flags(), Word: s.tag.value}
+	box.balance.Add(entryCost)
+	short := isShort(s.from.Span)
+	if short && box.spent()+size <= s.peer.eagerCredit(size) {
+		box.balance.Add(size)
 		header.Note = transport.Bytes(s.from.Span)
+		if s.injected && s.peer.takesQuiet.Load() && l.express().pollable != nil {
+			header.Flags |= wire.Quiet
+		}
 		s.allowDelay(&header)
 		l.express().push(l.newFrame(header, s))
 		return

@@ -25,8 +25,7 @@ type effects struct {
 // merely refused is answered so.
 func (l *lane) serve(in *wire.Frame) (err error) {
 	link, e := l.link, l.link.engine
-	reply := link.newFrame(wire.Frame{Kind: wire.Reply, ID: in.ID}, nil)
-	reply.lane, reply.lazy = l, in.Flags&wire.Lazy != 0
+	reply := l.newReply(in.ID, in.Flags)
 	if in.Kind != wire.Write && in.Kind != wire.Read && l != link.express() {
 		return wire.Malformed("a frame of kind %d is on the bulk lane", in.Kind)
 	}
@@ -42,7 +41,7 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		reply.Payload = reply.payload.size
 		reply.refuse(refusal)
 	case wire.Message:
-		err = e.matcher.arrive(link, in, reply)
+		err = e.matcher.arrive(l, in, reply)
 	case wire.Release:
 		link.peer.released(in.Word, in.Failure())
 	case wire.Withdraw:
@@ -68,6 +67,12 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		l.push(reply)
 	}
 	return err
+}
+
+func (l *lane) newReply(id uint32, request wire.Flags) *frame {
+	reply := l.link.newFrame(wire.Frame{Kind: wire.Reply, ID: id}, nil)
+	reply.lane, reply.lazy = l, request&wire.Lazy != 0
+	return reply
 }
 
 // effectsOf checks a write's signal before any of its data lands.

@@ -27,18 +27,16 @@ const (
 // spin is the part of a wait that comes before sleeping.
 type spin struct {
 	spinner wait.Spinner
-	shared  time.Time
+	shared  time.Duration
 }
 
 func (e *Engine) newSpin() spin { return spin{spinner: e.policy.Spinner()} }
 
 // again lets a moment pass, or returns false if it is time to sleep.
 func (s *spin) again() bool {
-	if s.shared.IsZero() {
-		s.shared = time.Now()
-	} else if time.Since(s.shared) > shareEvery {
+	if waited := s.spinner.Waited(); waited-s.shared > shareEvery {
 		wait.ShareThread()
-		s.shared = time.Now()
+		s.shared = waited
 	}
 	return s.spinner.Spin()
 }
@@ -120,13 +118,27 @@ func (l *lane) poll() bool {
 	if l.readAhead(needed) != nil {
 		return false // the goroutine will find it too
 	}
-	for in.err == nil && wire.Needed(in.ahead) <= len(in.ahead) {
-		in.err = l.takeFrame()
-		if in.err != nil {
-			l.link.abort(in.err)
-		}
+	l.takeWholeFrames()
+	return true
+}
+
+// takeWholeFrames takes in the frames that have been read ahead, and answers them. The caller has the turn.
+func (l *lane) takeWholeFrames() {
+	for l.takeWholeFrame() {
+		continue
 	}
 	l.flush()
+}
+
+func (l *lane) takeWholeFrame() (took bool) {
+	in := &l.in
+	if in.err != nil || wire.Needed(in.ahead) > len(in.ahead) {
+		return false
+	}
+	in.err = l.takeFrame()
+	if in.err != nil {
+		l.link.abort(in.err)
+	}
 	return true
 }
 

@@ -1,6 +1,10 @@
 package p2p
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/halyard/halyard/internal/base/wait"
+)
 
 // Totals counts operations that this engine posted and that have finished. What peers
 // do to its memory is in their own totals.
@@ -28,9 +32,14 @@ func (e *Engine) Stats() Stats {
 	for _, p := range e.Peers() {
 		stats.Peers[p] = p.Stats()
 	}
+	e.mu.Lock()
 	for name, t := range e.counters {
 		stats.Transports[name] = t.totals()
 	}
+	for _, l := range e.listLinks() {
+		stats.Transports[l.transport] = stats.Transports[l.transport].plus(l.uncounted())
+	}
+	e.mu.Unlock()
 	for path, t := range e.messageCounters {
 		if totals := t.totals(); totals != (Totals{}) {
 			stats.Messages[path] = totals
@@ -40,7 +49,35 @@ func (e *Engine) Stats() Stats {
 }
 
 // Stats returns the totals with this peer so far.
-func (p *Peer) Stats() Totals { return p.counters.totals() }
+func (p *Peer) Stats() Totals { return p.counters.totals().plus(p.tallied()) }
+
+func (t Totals) plus(more Totals) Totals {
+	return Totals{t.Transfers + more.Transfers, t.Errors + more.Errors, t.BytesOut + more.BytesOut, t.BytesIn + more.BytesIn}
+}
+
+// tally counts the messages that take no operation. It has one writer at a time, and so needs no locked instruction.
+type tally struct{ messages, bytes atomic.Uint64 }
+
+func (t *tally) add(size int) {
+	wait.StoreRelease(&t.messages, t.messages.Load()+1)
+	wait.StoreRelease(&t.bytes, t.bytes.Load()+uint64(size))
+}
+
+// cost returns the credit that they have taken.
+func (t *tally) cost() int64 { return int64(t.messages.Load()*entryCost + t.bytes.Load()) }
+
+func (p *Peer) tallied() Totals {
+	out, in := &p.outbox.inSlots, &p.inbox.fetched
+	return Totals{Transfers: out.messages.Load() + in.messages.Load(), BytesOut: out.bytes.Load(), BytesIn: in.bytes.Load()}
+}
+
+// uncounted returns what the transport's counters get only when the link has ended.
+func (l *link) uncounted() Totals {
+	if l != l.peer.link.Load() {
+		return Totals{}
+	}
+	return l.peer.tallied()
+}
 
 type counters struct{ transfers, errors, bytesOut, bytesIn atomic.Uint64 }
 
@@ -67,6 +104,20 @@ func (t *counters) add(op Op, bytes int, err error) {
 		t.bytesIn.Add(uint64(bytes))
 	}
 	t.transfers.Add(1)
+}
+
+func (t *counters) addAll(more Totals) {
+	t.transfers.Add(more.Transfers)
+	t.errors.Add(more.Errors)
+	t.bytesOut.Add(more.BytesOut)
+	t.bytesIn.Add(more.BytesIn)
+}
+
+// retract turns a send that was tallied into an error.
+func (p *Peer) retract(bytes int) {
+	change := Totals{Transfers: ^uint64(0), Errors: 1, BytesOut: -uint64(bytes)}
+	p.counters.addAll(change)
+	p.link.Load().counters.addAll(change)
 }
 
 func (p *Peer) record(op Op, bytes int, err error) {

@@ -62,13 +62,12 @@ func (l *link) ping() { l.request(wire.Frame{Kind: wire.Credit}, nil) }
 
 // awaited reports whether an operation, a receive or a wait depends on the peer.
 func (p *Peer) awaited() bool {
-	receives, _ := p.engine.matcher.counts(p)
-	return receives > 0 || !p.work.Idle()
+	return p.inbox.receives.Load() > 0 || !p.work.Idle()
 }
 
 func (l *link) bytesRead() (total uint64) {
 	for i := range l.lanes {
 		total += l.lanes[i].in.bytesRead.Load()
 	}
-	return total
+	return total + uint64(l.peer.inbox.fetched.cost())
 }

@@ -32,7 +32,8 @@ func transferSection(o options) (section, error) {
 	add("get", "shm", workload{1 << 20, 100, 1500},
 		ucx.on("posix", "ucp_get", "-O", "32"), ucx.on("posix,cma", "ucp_get"), ucx.on("posix,cma", "ucp_get", "-O", "32"))
 	add("put_signal", "shm", workload{8, 10_000, 500_000}, ucx.on("posix", "ucp_put_lat"))
-	add("tag", "shm", workload{8, 10_000, 100_000}, ucx.on("posix", "tag_lat"), ucx.on("posix,cma", "tag_lat"))
+	add("write_signal", "shm", workload{8, 10_000, 500_000}, ucx.on("posix", "ucp_put_lat"))
+	add("tag", "shm", workload{8, 10_000, 500_000}, ucx.on("posix", "tag_lat"), ucx.on("posix,cma", "tag_lat"))
 	add("kv", "shm", workload{1 << 10, 2, 10}, plain("copy")).pieces = kvPieces
 	add("put", "tcp", workload{1 << 20, 100, 1000}, ucx.on("tcp", "ucp_put_bw"))
 	add("get", "tcp", workload{1 << 20, 50, 400}, ucx.on("tcp", "ucp_get"), ucx.on("tcp", "ucp_get", "-O", "32"))

@@ -104,6 +104,9 @@ func (s *Spinner) SpinAfterCall() bool {
 // Yielded reports whether the wait has gone beyond its first few microseconds.
 func (s *Spinner) Yielded() bool { return s.began != 0 }
 
+// Waited returns how long the wait has yielded. It reads no clock.
+func (s *Spinner) Waited() time.Duration { return s.last - s.began }
+
 func (s *Spinner) yield() bool {
 	if s.began == 0 {
 		s.began = now()

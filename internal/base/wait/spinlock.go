@@ -7,19 +7,14 @@ import (
 
 // SpinLock is for a few stores that are rarely contended. It takes one locked instruction where a
 // [sync.Mutex] takes two. The race detector does not see it, so it must guard only mapped memory.
-type SpinLock struct{ word uint32 }
+type SpinLock struct{ word atomic.Uint32 }
 
 // Lock yields to other goroutines while the lock is held.
 func (l *SpinLock) Lock() {
-	for !atomic.CompareAndSwapUint32(&l.word, 0, 1) {
+	for !l.word.CompareAndSwap(0, 1) {
 		runtime.Gosched()
 	}
 }
 
 // Unlock follows Lock.
-func (l *SpinLock) Unlock() { release(&l.word) }
-
-// release stores 0 after all earlier loads and stores.
-//
-//go:noescape
-func release(word *uint32)
+func (l *SpinLock) Unlock() { StoreRelease32(&l.word, 0) }

@@ -3,20 +3,22 @@ package bench
 import (
 	"context"
 
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/cluster/peers"
 	"github.com/halyard/halyard/internal/verify/workload"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/rma"
 )
 
-const inputName, outputName = "input", "output"
+const inputName, outputName, signalName = "input", "output", "signal"
 
 // endpoint is one rank's engine and regions, connected to those of the other.
 type endpoint struct {
-	rank          int
-	engine        *p2p.Engine
-	peer          *p2p.Peer
-	input, output *p2p.Region
+	rank                  int
+	engine                *p2p.Engine
+	peer                  *p2p.Peer
+	input, output, signal *p2p.Region
 	// segment, whose halves are the input and the output, takes the place of those for a transfer in one.
 	segment *rma.Segment
 	// arrived counts the other rank's signals, and lastByte is what was read after the latest.
@@ -26,12 +28,19 @@ type endpoint struct {
 
 func (r *runner) openEngines(ctx context.Context, report *Report) (*endpoint, error) {
 	e := &endpoint{rank: r.Job.Rank()}
+	word, err := r.newSignal()
+	if err := r.Job.Vote(ctx, err); err != nil {
+		return nil, err
+	}
 	engines, err := peers.New(ctx, r.Job, peers.Options{
 		Transport: r.config.Transport,
 		Prepare: func(engine *p2p.Engine) (err error) {
 			e.input, err = engine.Register(r.input, p2p.RegionOptions{Name: inputName, Access: p2p.ReadOnly})
 			if err == nil {
 				e.output, err = engine.Register(r.output, p2p.RegionOptions{Name: outputName, Access: p2p.ReadWrite})
+			}
+			if err == nil {
+				e.signal, err = engine.Register(word, p2p.RegionOptions{Name: signalName, Access: p2p.ReadWrite})
 			}
 			return err
 		},
@@ -60,6 +69,30 @@ func (r *runner) openEngines(ctx context.Context, report *Report) (*endpoint, er
 	}
 	report.Path = string(route.Path)
 	return e, err
+}
+
+// newSignal returns a word of zero that a peer on this machine can map.
+func (r *runner) newSignal() (device.Span, error) {
+	cpu, err := device.Open(host.Name, 0, device.Options{})
+	if err != nil {
+		return device.Span{}, err
+	}
+	r.owned = append(r.owned, cpu)
+	word, err := cpu.Alloc(device.ShareableMemory, 8)
+	if err != nil {
+		return device.Span{}, err
+	}
+	r.owned = append(r.owned, word)
+	return word.Span(), cpu.Fill(word.Span(), 0)
+}
+
+// touch follows a wait for a signal. It reads the last byte of an output that the CPU can reach,
+// so that the time includes fetching it from the other core.
+func (e *endpoint) touch(output []byte, waited error) error {
+	if waited == nil && len(output) > 0 {
+		e.lastByte = output[len(output)-1]
+	}
+	return waited
 }
 
 // memory returns the two sides of a write from our input, or of a read into our output.

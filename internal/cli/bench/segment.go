@@ -46,8 +46,6 @@ func (r *runner) openSegment(ctx context.Context, report *Report) (*endpoint, er
 	return e, r.Job.Vote(ctx, err)
 }
 
-// signalPingPong reads the last byte of each put that the CPU can reach, so that the time
-// includes fetching it from the other core.
 func signalPingPong(e *endpoint, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
 	peer, local := 1-e.rank, e.segment.Local()
 	piece := rma.Piece{RemoteOffset: local.Len() / 2, Len: layout.Size}
@@ -59,10 +57,7 @@ func signalPingPong(e *endpoint, _ p2p.Op, layout *workload.Scatter) (repeater, 
 				continue
 			}
 			e.arrived++
-			err = e.segment.WaitValue(ctx, peer, 0, e.arrived, nil)
-			if err == nil && len(output) > 0 {
-				e.lastByte = output[len(output)-1]
-			}
+			err = e.touch(output, e.segment.WaitValue(ctx, peer, 0, e.arrived, nil))
 		}
 		if err != nil {
 			return err

@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/verify/workload"
 	"github.com/halyard/halyard/p2p"
 )
@@ -39,6 +41,7 @@ var transfers = []*Transfer{
 	{name: "put", op: p2p.Write, flows: []flow{{0, 1}}, prepare: oneSided(maxInFlight)},
 	{name: "get", op: p2p.Read, flows: []flow{{1, 0}}, prepare: oneSided(maxInFlight)},
 	{name: "put_signal", op: p2p.Write, flows: []flow{{0, 1}, {1, 0}}, inSegment: true, prepare: signalPingPong},
+	{name: "write_signal", op: p2p.Write, flows: []flow{{0, 1}, {1, 0}}, prepare: writePingPong},
 	{name: "tag", op: p2p.Send, flows: []flow{{0, 1}, {1, 0}}, prepare: pingPong},
 	{name: "kv", op: p2p.Write, flows: []flow{{0, 1}}, Scattered: true, prepare: oneSided(1)},
 }
@@ -83,34 +86,49 @@ func pipeline(ctx context.Context, prepared []*p2p.Transfer, iterations int) err
 	return nil
 }
 
-// pingPong waits for a send only after the answer to it, by when it is done.
+// pingPong sends with local completion, as the tests of UCX and MPI do.
 func pingPong(e *endpoint, _ p2p.Op, layout *workload.Scatter) (repeater, error) {
 	tag := p2p.Tagged(1)
 	input, output := e.input.Span().Slice(0, layout.Size), e.output.Span().Slice(0, layout.Size)
 	return func(ctx context.Context, iterations int) (err error) {
-		var sending *p2p.Sending
-		for turn := range 2 * iterations {
-			if turn%2 != e.rank {
-				if _, err := e.engine.Recv(ctx, e.peer, tag, output); err != nil {
-					return err
-				}
-				continue
-			}
-			if err := finish(ctx, sending); err != nil {
-				return err
-			}
-			sending, err = e.peer.PostSend(tag, input, p2p.SendOptions{Report: p2p.Report{Lazy: true}})
-			if err != nil {
-				return err
+		for turn := 0; turn < 2*iterations && err == nil; turn++ {
+			if turn%2 == e.rank {
+				err = e.peer.Inject(ctx, tag, input)
+			} else {
+				_, err = e.engine.Recv(ctx, e.peer, tag, output)
 			}
 		}
-		return finish(ctx, sending)
+		return err
 	}, nil
 }
 
-func finish(ctx context.Context, sending *p2p.Sending) error {
-	if sending == nil {
-		return nil
+// writePingPong waits for a write only after the answer to it, by when it is done.
+func writePingPong(e *endpoint, op p2p.Op, layout *workload.Scatter) (repeater, error) {
+	pieces, err := e.pieces(op, layout)
+	if err != nil {
+		return nil, err
 	}
-	return sending.Wait(ctx)
+	write, err := e.peer.Prepare(op, pieces)
+	signal, keyErr := e.peer.Key(signalName)
+	options := p2p.PostOptions{Report: p2p.Report{Lazy: true}, Signal: p2p.Signal{Key: signal, Add: 1}}
+	output, _ := device.UnsafeSlice[byte](e.output.Span().Slice(0, layout.Size)) // empty on a GPU
+	return func(ctx context.Context, iterations int) (err error) {
+		for turn := 0; turn < 2*iterations && err == nil; turn++ {
+			if turn%2 != e.rank {
+				e.arrived++
+				err = e.touch(output, e.peer.WaitValue(ctx, e.signal, 0, e.arrived))
+				continue
+			}
+			if turn > 1 {
+				err = write.Wait(ctx)
+			}
+			if err == nil {
+				err = write.Post(options)
+			}
+		}
+		if err != nil || iterations == 0 {
+			return err
+		}
+		return write.Wait(ctx)
+	}, cmp.Or(err, keyErr)
 }

@@ -40,7 +40,8 @@ type conn struct {
 
 	shared       []byte
 	ours, theirs *side
-	lanes        [transport.Lanes]ringStream
+	lanes        [transport.Lanes]byteRing
+	slotRing     *slotRing // takes the place of the express lane, unless the peer is too old
 
 	interrupted atomic.Bool
 	stopped     chan struct{} // closed by Interrupt
@@ -152,7 +153,12 @@ func sendWakeUp(fd uintptr) { _ = unix.Send(int(fd), wakeUp, unix.MSG_DONTWAIT|u
 // wakePeer cannot fail in a way that matters: a full socket wakes the peer too.
 func (c *conn) wakePeer() { _ = c.control.Control(sendWakeUp) }
 
-func (c *conn) Lane(index int) transport.Stream { return &c.lanes[index] }
+func (c *conn) Lane(index int) transport.Stream {
+	if index == transport.Express && c.slotRing != nil {
+		return c.slotRing
+	}
+	return &c.lanes[index]
+}
 
 func (c *conn) Direct() transport.Direct { return c }
 

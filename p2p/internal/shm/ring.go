@@ -8,7 +8,6 @@ import (
 
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
-	"github.com/halyard/halyard/p2p/internal/wire"
 )
 
 const (
@@ -23,14 +22,18 @@ type ringControl struct{ writer, reader cursor }
 // cursor is what one end of a ring shows the other. Only its end writes bytes. A sleeper sets asleep
 // and is woken through the socket, not by a futex, so that it also sees the peer die.
 type cursor struct {
-	bytes   atomic.Uint64 // so far
-	_       [cacheLine - 8]byte
-	asleep  atomic.Bool
-	polling atomic.Uint32 // by other goroutines than the one that is asleep
+	bytes atomic.Uint64 // so far
+	// acknowledged counts the quiet messages that the reader of a slot ring has.
+	acknowledged atomic.Uint64
+	_            [cacheLine - 16]byte
+	asleep       atomic.Bool
+	polling      atomic.Uint32 // by other goroutines than the one that is asleep
 	// signals is used only in the cursor that awakeFlag names. An engine that keeps no count of
 	// sleepers leaves it zero, as padding, and so is always woken.
 	signals wait.AwakeFlag
-	_       [cacheLine - 12]byte
+	// muted is the reader's, but lies in the writer's cursor, whose line hardly changes.
+	muted atomic.Bool
+	_     [cacheLine - 16]byte
 }
 
 const (
@@ -46,6 +49,14 @@ func pollGap() time.Duration {
 		return 20 * time.Microsecond
 	}
 	return 3 * time.Microsecond
+}
+
+func (c *cursor) setPolled(polled bool) {
+	if polled {
+		wait.StoreRelease32(&c.polling, polledNow)
+	} else {
+		c.polling.Store(polledLately)
+	}
 }
 
 func (c *cursor) isPolled() bool {
@@ -71,8 +82,8 @@ type ring struct {
 	woken chan struct{}
 }
 
-// ringStream is one lane of a connection: a ring each way.
-type ringStream struct {
+// byteRing is one lane of a connection: a ring each way.
+type byteRing struct {
 	conn    *conn
 	in, out ring
 	policy  wait.Policy
@@ -91,7 +102,7 @@ func (c *conn) startLanes() {
 		if i == transport.Bulk {
 			in, out = c.theirs.bulk[:], c.ours.bulk[:]
 		}
-		c.lanes[i] = ringStream{
+		c.lanes[i] = byteRing{
 			conn: c, policy: wait.Policy{Goroutines: c.sameProcess, Processes: !c.sameProcess},
 			in:  ring{data: in, own: &c.theirs.rings[i].reader, other: &c.theirs.rings[i].writer, woken: make(chan struct{}, 1)},
 			out: ring{data: out, own: &c.ours.rings[i].writer, other: &c.ours.rings[i].reader, woken: make(chan struct{}, 1), lead: uint64(len(out))},
@@ -108,7 +119,7 @@ func (c *conn) next(r *ring) ([]byte, error) {
 	case c.interrupted.Load():
 		return nil, net.ErrClosed
 	case available > size:
-		return nil, wire.Malformed("the peer has damaged a ring")
+		return nil, errDamaged
 	default:
 		rest := r.data[r.at.Load()&(size-1):]
 		return rest[:min(uint64(len(rest)), available, ringStep)], nil
@@ -118,54 +129,57 @@ func (c *conn) next(r *ring) ([]byte, error) {
 func (c *conn) advance(r *ring, n int) int {
 	if n > 0 {
 		r.own.bytes.Store(r.at.Add(uint64(n)))
-		if r.other.asleep.Load() && !r.other.isPolled() && r.other.asleep.Swap(false) {
-			c.wakePeer()
-		}
+		c.wakeOther(r)
 	}
 	return n
 }
 
-func (l *ringStream) ReadSome(vector [][]byte) (int, error) {
+func (c *conn) wakeOther(r *ring) {
+	if r.other.asleep.Load() && !r.other.isPolled() && r.other.asleep.Swap(false) {
+		c.wakePeer()
+	}
+}
+
+func (l *byteRing) ReadSome(vector [][]byte) (int, error) {
 	data, err := l.conn.next(&l.in)
 	return l.conn.advance(&l.in, transport.Scatter(vector, data)), err
 }
 
-func (l *ringStream) WriteSome(vector [][]byte) (int, error) {
+func (l *byteRing) WriteSome(vector [][]byte) (int, error) {
 	room, err := l.conn.next(&l.out)
 	return l.conn.advance(&l.out, transport.Gather(room, vector)), err
 }
 
-func (l *ringStream) AwaitData() error { return l.conn.awaitRing(&l.in) }
+func (r *ring) isAvailable() bool { return r.available() > 0 }
 
-func (l *ringStream) SetPolled(polled bool) {
-	if polled {
-		l.in.own.polling.Store(polledNow)
-		return
-	}
-	l.in.own.polling.Store(polledLately)
-	if l.in.available() > 0 {
+func (l *byteRing) AwaitData() error { return l.conn.awaitRing(&l.in, l.in.isAvailable) }
+
+func (l *byteRing) SetPolled(polled bool) {
+	if l.in.own.setPolled(polled); !polled && l.in.isAvailable() {
 		wait.TrySend(l.in.woken, struct{}{})
 	}
 }
 
-func (l *ringStream) AwaitRoom() error {
+func (l *byteRing) AwaitRoom() error { return l.awaitRoom(l.out.isAvailable) }
+
+func (l *byteRing) awaitRoom(ready func() bool) error {
 	for spinner := l.policy.Spinner(); spinner.Spin(); {
-		if l.out.available() > 0 {
+		if ready() {
 			return nil
 		}
 	}
-	return l.conn.awaitRing(&l.out)
+	return l.conn.awaitRing(&l.out, ready)
 }
 
-func (c *conn) awaitRing(r *ring) error {
+func (c *conn) awaitRing(r *ring, ready func() bool) error {
 	defer r.own.asleep.Store(false)
 	for {
 		r.own.asleep.Store(true)
-		if r.available() > 0 {
+		if ready() {
 			return nil
 		}
 		// What a peer wrote before it left is still to be read.
-		if err := c.await(r.woken); err != nil && r.available() == 0 {
+		if err := c.await(r.woken); err != nil && !ready() {
 			return err
 		}
 	}

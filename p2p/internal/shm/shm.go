@@ -51,6 +51,8 @@ type Transport struct {
 // greeting follows the handshake, in both directions.
 type greeting struct {
 	Process string `json:"process"`
+	// Slots says that the sender knows the slot ring.
+	Slots bool `json:"slots,omitempty"`
 }
 
 // Open starts listening.
@@ -198,7 +200,7 @@ func (c *conn) open(ctx context.Context, handshake, shareMemory func() error) (t
 		if err := handshake(); err != nil {
 			return err
 		}
-		if err := netconn.WriteRecord(c.socket, greeting{sys.ProcessToken()}); err != nil {
+		if err := netconn.WriteRecord(c.socket, greeting{sys.ProcessToken(), true}); err != nil {
 			return err
 		}
 		theirs, err := netconn.ReadRecord[greeting](c.socket, wire.MaxRecord)
@@ -206,6 +208,9 @@ func (c *conn) open(ctx context.Context, handshake, shareMemory func() error) (t
 			return err
 		}
 		c.sameProcess = theirs.Process == sys.ProcessToken()
+		if theirs.Slots {
+			c.slotRing = &slotRing{byteRing: &c.lanes[transport.Express]}
+		}
 		return shareMemory()
 	})
 	if err != nil {

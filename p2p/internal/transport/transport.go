@@ -98,6 +98,24 @@ type Pollable interface {
 	SetPolled(polled bool)
 }
 
+// Slotted is a [Pollable] stream whose writes stay whole in shared memory, where both ends can use them in place.
+type Slotted interface {
+	Pollable
+	Peekable
+	// Reserve returns the room for the next write, which may be none.
+	Reserve() []byte
+	// CommitQuietly sends the start of that room. It does not wake a reader that is muted.
+	CommitQuietly(length int)
+	// Peek returns what is unread of the next write, and Consume takes n bytes of that many.
+	Peek() []byte
+	Consume(n, of int)
+	// Mute says that quiet writes may stay unread. Once that stops, AwaitData ends for them.
+	Mute(muted bool)
+	// Acknowledge is for the reader. It adds one to what Acknowledged returns at the other end.
+	Acknowledge()
+	Acknowledged() uint64
+}
+
 // MaxVector is the most pieces that one system call takes.
 const MaxVector = 1024
 

@@ -29,14 +29,14 @@ const (
 	MaxRequests = 256
 )
 
-const (
-	headerSize = 24
-	rangeSize  = 24
-)
+// HeaderSize is the size of a frame that has no ranges, signal, note or payload.
+const HeaderSize = 24
+
+const rangeSize = 24
 
 var le = binary.LittleEndian
 
-// Kind says what a frame asks for. Each but Reply is answered by one Reply, on its lane.
+// Kind says what a frame asks for. Each but a Reply and a quiet message is answered by one Reply, on its lane.
 type Kind uint8
 
 // The kinds of frame.
@@ -67,6 +67,7 @@ const (
 	Tagged                     // the message has a tag
 	Lazy                       // the reply may wait for other frames to travel with
 	Offered                    // the message's range can be read directly: Note is its key's offer, or empty if a Borrow must ask
+	Quiet                      // the eager message gets no reply
 )
 
 // shapes says what each kind may carry.
@@ -77,7 +78,7 @@ var shapes = [...]struct {
 	Reply:   {flags: Failed, note: MaxNote, payload: MaxPayload},
 	Write:   {flags: Signals | Notifies | Lazy, ranges: MaxRanges, note: MaxNote, payload: MaxPayload},
 	Read:    {ranges: MaxRanges},
-	Message: {flags: Tagged | Lazy | Offered, ranges: 1, note: MaxEager},
+	Message: {flags: Tagged | Lazy | Offered | Quiet, ranges: 1, note: MaxEager},
 	Release: {flags: Failed | Lazy, note: MaxNote},
 	Unmap:   {},
 }
@@ -99,7 +100,7 @@ type Frame struct {
 
 // Append encodes the frame.
 func (f *Frame) Append(b []byte) []byte {
-	b = slices.Grow(b, headerSize+rangeSize*(len(f.Ranges)+1)+len(f.Note))
+	b = slices.Grow(b, HeaderSize+rangeSize*(len(f.Ranges)+1)+len(f.Note))
 	b = le.AppendUint16(append(b, byte(f.Kind), byte(f.Flags)), uint16(len(f.Ranges)))
 	b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, f.ID), uint32(len(f.Note))), uint32(f.Payload))
 	b = le.AppendUint64(b, f.Word)
@@ -161,12 +162,12 @@ func checkHeader(b []byte) (layout, error) {
 // Needed returns how many bytes it takes to finish the frame that b begins with, or to
 // find it malformed.
 func Needed(b []byte) int {
-	if len(b) >= headerSize {
+	if len(b) >= HeaderSize {
 		if l, err := checkHeader(b); err == nil {
-			return headerSize + l.table + l.note + l.payload
+			return HeaderSize + l.table + l.note + l.payload
 		}
 	}
-	return headerSize
+	return HeaderSize
 }
 
 // Decoder reads frames into room that it keeps.
@@ -177,7 +178,7 @@ type Decoder struct {
 
 // Next reads a frame, which is valid until the next call. The caller reads the payload.
 func (d *Decoder) Next(r io.Reader) (*Frame, error) {
-	b, err := d.read(r, headerSize)
+	b, err := d.read(r, HeaderSize)
 	if err != nil {
 		return nil, err
 	}
@@ -224,6 +225,8 @@ func (f *Frame) checkLengths() error {
 		return Malformed("a message's offer has no range, or is over the limit of %d bytes", MaxOffer)
 	case f.Kind == Message && f.Flags&Offered == 0 && len(f.Ranges) > 0 && len(f.Note) > 0:
 		return Malformed("a message has both bytes and a range")
+	case f.Flags&Quiet != 0 && len(f.Ranges) > 0:
+		return Malformed("a quiet message has a range")
 	case f.Flags&Failed != 0 && f.Payload > 0:
 		return Malformed("a refusal has a payload")
 	default:

@@ -81,6 +81,8 @@ type Hello struct {
 	Window int64 `json:"window,omitempty"`
 	// Offers says that the sender takes messages with the flag [Offered].
 	Offers bool `json:"offers,omitempty"`
+	// Quiet says the same of the flag [Quiet].
+	Quiet bool `json:"quiet,omitempty"`
 }
 
 // LeastWindow is the credit of an end that offers none.
@@ -92,6 +94,7 @@ type Welcome struct {
 	Epoch    uint64           `json:"epoch,omitempty"`
 	Window   int64            `json:"window,omitempty"`
 	Offers   bool             `json:"offers,omitempty"`
+	Quiet    bool             `json:"quiet,omitempty"`
 	Metadata []byte           `json:"metadata,omitempty"`
 }
 

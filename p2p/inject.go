@@ -1,0 +1,134 @@
+package p2p
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/wait"
+	"github.com/halyard/halyard/p2p/internal/transport"
+	"github.com/halyard/halyard/p2p/internal/wire"
+)
+
+// Inject is [Peer.Send] with local completion: it returns when an eager message is in the ring or with
+// the kernel, and the span may be reused. It does not say that the peer has the message, which can
+// still be lost with the connection, or on TCP if this process exits without Close.
+// For any other message, with TLS and on libfabric, it is Send.
+func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
+	if ctx.Err() == nil && p.sendInSlot(tag, from) != 0 {
+		return nil
+	}
+	return p.sendQueued(ctx, tag, from, true)
+}
+
+// sendInSlot writes a quiet message straight into the slot ring, if nothing is queued before it.
+// It returns its number among the lane's quiet messages, or 0.
+func (p *Peer) sendInSlot(tag Tag, from device.Span) (number uint64) {
+	link, box, size := p.link.Load(), &p.outbox, from.Len()
+	if link == nil || link.express().slots == nil || !p.takesQuiet.Load() || tag.ignore != 0 || !isShort(from) || from.Hold() != nil {
+		return 0
+	}
+	l := link.express()
+	l.mu.Lock()
+	due := l.closed == nil && !l.writing && l.requests.Len() == 0 && !box.backlog.Load() && p.Err() == nil
+	if due && box.spent()+messageCost(size) <= p.eagerCredit(int64(size)) {
+		if room := l.slots.Reserve(); len(room) >= wire.HeaderSize+size {
+			box.inSlots.add(size)
+			l.quiet++
+			number = l.quiet
+			wait.Synchronize()
+			l.slots.CommitQuietly(wire.PutEager(room, tag.flags()|wire.Quiet, tag.value, transport.Bytes(from)))
+		}
+	}
+	l.mu.Unlock()
+	from.Release()
+	return number
+}
+
+func isShort(span device.Span) bool { return span.Len() <= wire.MaxEager && transport.OnCPU(span) }
+
+// awaitAcknowledged returns when the peer has the quiet message of that number. A peer that
+// is waiting for it counts it at once. Any other is sent a ping, which it answers after the message.
+func (l *lane) awaitAcknowledged(ctx context.Context, number uint64) error {
+	if l.spinForAcknowledgement(number) {
+		return nil
+	}
+	err := l.link.confirm(ctx)
+	if err != nil && l.acknowledged() >= number {
+		return nil // it has exited since
+	}
+	return err
+}
+
+func (l *lane) spinForAcknowledgement(number uint64) bool {
+	if !l.startPolling() {
+		return false
+	}
+	defer l.stopPolling()
+	for s := l.link.engine.policy.Spinner(); ; {
+		arrived := l.slots.HasData() // first, so that an answer is left for the receive that follows
+		if l.slots.Acknowledged() >= number {
+			wait.Synchronize()
+			return true
+		}
+		if arrived && !l.poll() || s.Yielded() || !s.Spin() {
+			return false
+		}
+	}
+}
+
+func (l *lane) acknowledged() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed != nil {
+		return l.lastAcknowledged
+	}
+	return l.slots.Acknowledged()
+}
+
+// confirmation is a ping that a send waits for.
+type confirmation struct{ operation }
+
+func (l *link) confirm(ctx context.Context) error {
+	p := l.peer
+	if err := p.work.Hold(); err != nil {
+		return p.wrap("Send", err)
+	}
+	c := p.engine.confirmations.get()
+	c.init(p.engine, p, "Send")
+	c.policy = &p.engine.messagePolicy
+	c.mu.Lock()
+	err := c.begin(Report{}, Completion{Peer: p})
+	c.mu.Unlock()
+	if err != nil {
+		p.work.Release()
+		return p.wrap("Send", err)
+	}
+	l.request(wire.Frame{Kind: wire.Credit}, c)
+	err = c.waitOrStop(ctx, func() { c.awaitFor(context.Background(), firstGrace) })
+	if err == nil {
+		p.engine.confirmations.put(c)
+	}
+	return err
+}
+
+func (c *confirmation) answered(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finish(err)
+	c.peer.work.Release()
+}
+
+// lastPing keeps a socket open until the peer has the quiet messages, since closing it may discard them.
+type lastPing struct{ pending atomic.Bool }
+
+func (p *lastPing) send(l *lane) {
+	l.mu.Lock()
+	needed := l.quiet > 0 && l.slots == nil
+	l.mu.Unlock()
+	if p.pending.Store(needed); needed {
+		l.link.request(wire.Frame{Kind: wire.Credit}, p)
+	}
+}
+
+func (p *lastPing) answered(error) { p.pending.Store(false) }
