@@ -21,6 +21,7 @@ When a rank fails, the others are stopped, and the exit status is that rank's
 --max-restarts replaces the rank or starts the job again. No rank outlives this
 command.`,
 		Example: `  halyard run --np 4 -- ./train --epochs 3
+  halyard run --np 8 --bind -- ./train
   halyard run --np 8 --min-np 6 --max-restarts 3 --log-dir logs -- ./train
   halyard run --np 2 -- go run ./examples/allreduce
   halyard run --np 2 -- sh -c 'echo rank $HALYARD_RANK of $HALYARD_SIZE'`,
@@ -42,6 +43,7 @@ command.`,
 	flags := command.Flags()
 	flags.Var(cmdline.NewFlag(&options.MinSize, "M", "", cmdline.Between(1, job.MaxSize)), "min-np", "go on after a failure while at least M ranks are left")
 	flags.Var(cmdline.NewFlag(&options.MaxRestarts, "K", "0", cmdline.AtLeast(0)), "max-restarts", "how often in all to replace a rank or start the job again")
+	flags.BoolVar(&options.Bind, "bind", false, "pin each rank to its own cores, near its GPU, and set OMP_NUM_THREADS if unset")
 	flags.BoolVar(&options.TagOutput, "tag-output", false, "begin each line of a rank's output with [N]")
 	flags.Var(cmdline.NewFlag(&options.LogDir, "DIR", "", cmdline.Path), "log-dir", "also write each process's output to files in DIR")
 	return command

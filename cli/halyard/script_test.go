@@ -5,11 +5,23 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/testutil/script"
 )
 
 func TestMain(m *testing.M) {
-	script.Main(m, map[string]func(){"halyard": Main, "scenario": scenarioMain})
+	script.Main(m, map[string]func(){"halyard": Main, "scenario": scenarioMain, "crashing": crashingMain})
+}
+
+type crashingDriver struct{ driver.Driver }
+
+func (crashingDriver) Name() string                    { return "crashing" }
+func (crashingDriver) Devices() ([]driver.Info, error) { panic("broken driver") }
+
+// crashingMain is the command with one more backend, which crashes.
+func crashingMain() {
+	driver.Register(crashingDriver{})
+	Main()
 }
 
 func TestScripts(t *testing.T) { testscript.Run(t, script.Params("halyard")) }

@@ -29,12 +29,16 @@ type Options struct {
 	MaxRestarts int
 	TagOutput   bool
 	LogDir      string
+	// Bind gives each rank its own share of this process's CPUs. It runs this program again,
+	// which must call Run in the same way, to find the ranks' devices.
+	Bind bool
 }
 
 // launcher is what outlasts a restart of the job.
 type launcher struct {
 	Options
 	command     []string
+	shares      []share // by slot, with Bind
 	output      *output
 	signals     chan os.Signal
 	restarts    int
@@ -56,6 +60,11 @@ func Run(command []string, options Options) error {
 		return err
 	}
 	l := launcher{Options: options, command: command, output: out, signals: make(chan os.Signal, 8)}
+	if l.Bind {
+		if err := l.planBinding(); err != nil {
+			return err
+		}
+	}
 	signal.Notify(l.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGTSTP, syscall.SIGCONT)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(l.signals, syscall.SIGHUP)

@@ -23,6 +23,7 @@ import (
 
 const (
 	restartsVariable = "HALYARD_RESTARTS"
+	threadsVariable  = "OMP_NUM_THREADS"
 )
 
 // rank is a process, and the process group that it leads.
@@ -38,6 +39,9 @@ func (s *supervisor) environment(slot int, joins bool) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, launchenv.JoinVariable+"=") })
 	if joins {
 		env = append(env, launchenv.JoinVariable+"=1")
+	}
+	if s.Bind && os.Getenv(threadsVariable) == "" {
+		env = append(env, threadsVariable+"="+strconv.Itoa(s.shares[slot].cores))
 	}
 	return append(env,
 		launchenv.RankVariable+"="+strconv.Itoa(slot),
@@ -72,7 +76,7 @@ func (s *supervisor) startRank(slot int, joins bool) (*rank, error) {
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return nil, startError(slot, s.command[0], err)
 	}
-	if err := cmd.Start(); err != nil {
+	if err := s.start(cmd, slot); err != nil {
 		pipe.close()
 		return nil, startError(slot, s.command[0], err)
 	}
@@ -91,8 +95,8 @@ func (s *supervisor) startRank(slot int, joins bool) (*rank, error) {
 }
 
 func startError(number int, program string, err error) error {
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause // without the program's name once more
+	if errors.As(err, new(*exec.Error)) || errors.As(err, new(*os.PathError)) {
+		err = errors.Unwrap(err) // without the program's name once more
 	}
 	return fmt.Errorf("cannot start %s as rank %d: %w", input.Quote(program), number, err)
 }
