@@ -205,6 +205,6 @@ func (t *Transfer) raiseSignal() error {
 	t.link.direct.(transport.Copier).Wake(word)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.flags = 0
+	t.flags, t.word = 0, word
 	return nil
 }

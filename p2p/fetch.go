@@ -12,15 +12,23 @@ import (
 // fetchedBatch is how much credit a lane's fetched messages are charged and returned for at a time.
 const fetchedBatch = 32 << 10
 
-// fetch is a blocking receive that takes the place of the lane's reader, and copies a short message
-// straight from the ring or the socket's buffer. It fails, and leaves the receive to the matcher, unless
-// the matcher has nothing for the peer and the next message fits and comes soon.
-func (p *Peer) fetch(ctx context.Context, tag Tag, into device.Span) (matched Envelope, ok bool) {
+// fetching is a blocking receive that takes the place of the lane's reader, and copies a short message
+// straight from the ring or the socket's buffer. Its other methods need the lane's turn.
+type fetching struct {
+	*lane
+	tag    Tag // that is wanted, and at the end the message's
+	into   []byte
+	length int
+	ack    *acknowledgement // if the sender waits for a reply
+}
+
+// fetch fails, and leaves the receive to the matcher, unless that has nothing for the peer and the next message fits and comes soon.
+func (f *fetching) fetch(ctx context.Context, p *Peer, tag Tag, into device.Span) (ok bool) {
 	l := p.inbound.Load()
 	if l == nil || !isShort(into) || !p.engine.matcher.isIdleFor(p) || into.Hold() != nil {
-		return matched, false
+		return false
 	}
-	f := fetching{lane: l, tag: tag, into: transport.Bytes(into)}
+	f.lane, f.tag, f.into = l, tag, transport.Bytes(into)
 	if l.in.turn.TryLock() {
 		ok = l.in.err == nil && p.Err() == nil && l.mute() && f.run()
 		l.in.turn.Unlock()
@@ -33,31 +41,32 @@ func (p *Peer) fetch(ctx context.Context, tag Tag, into device.Span) (matched En
 			p.engine.acknowledgements.put(f.ack)
 		}
 	}
-	return Envelope{p, f.tag, f.length}, ok
-}
-
-// fetching is the state of a fetch. Its methods need the lane's turn.
-type fetching struct {
-	*lane
-	tag    Tag // that is wanted, and at the end the message's
-	into   []byte
-	length int
-	ack    *acknowledgement // if the sender waits for a reply
+	return ok
 }
 
 func (f *fetching) run() bool {
 	fetched, worthwhile := f.look()
 	if !fetched && worthwhile {
-		f.pollable.SetPolled(true)
-		for s := f.link.engine.newSpin(); !fetched && worthwhile && s.again(); {
+		f.pollable.SetPolling(transport.Polled)
+		if f.slots != nil && len(f.in.ahead) == 0 && f.link.engine.policy.Watch(f.slots.Awaited()) {
 			fetched, worthwhile = f.look()
 		}
-		f.pollable.SetPolled(false)
+		fetched = fetched || worthwhile && f.spin()
+		f.pollable.SetPolling(pollingAfter(fetched))
 	}
 	if len(f.in.ahead) > 0 || f.owed.Load() > 0 {
 		f.takeWholeFrames()
 	}
 	return fetched
+}
+
+func (f *fetching) spin() bool {
+	for s := f.link.engine.newSpin(); s.again(); {
+		if fetched, worthwhile := f.look(); fetched || !worthwhile {
+			return fetched
+		}
+	}
+	return false
 }
 
 // look takes in at most one frame, and never waits.
@@ -89,17 +98,17 @@ func (f *fetching) look() (fetched, worthwhile bool) {
 
 // take receives the message that the bytes begin with, if it fits, and returns the size of its frame.
 func (f *fetching) take(bytes []byte) (size int) {
-	m, whole := wire.ParseEager(bytes)
-	tag := tagOf(m.Flags, m.Word)
-	if !whole || !f.tag.takes(tag) || len(m.Note) > len(f.into) || f.owed.Load() >= maxOwed {
+	flags, id, word, note := wire.ParseEager(bytes)
+	tag := tagOf(flags, word)
+	if note == nil || !f.tag.takes(tag) || len(note) > len(f.into) || f.owed.Load() >= maxOwed {
 		return 0
 	}
-	f.tag, f.length = tag, copy(f.into, m.Note)
+	f.tag, f.length = tag, copy(f.into, note)
 	f.link.peer.countFetched(f.link, f.length)
-	if m.Flags&wire.Quiet != 0 {
+	if flags&wire.Quiet != 0 {
 		f.acknowledge()
 	} else {
-		f.reply(m.ID, m.Flags)
+		f.reply(id, flags)
 	}
 	return wire.HeaderSize + f.length
 }

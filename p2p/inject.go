@@ -64,7 +64,7 @@ func (l *lane) spinForAcknowledgement(number uint64) bool {
 	if !l.startPolling() {
 		return false
 	}
-	defer l.stopPolling()
+	defer l.stopPolling(false)
 	for s := l.link.engine.policy.Spinner(); ; {
 		arrived := l.slots.HasData() // first, so that an answer is left for the receive that follows
 		if l.slots.Acknowledged() >= number {

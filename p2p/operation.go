@@ -154,6 +154,7 @@ func (o *operation) await(ctx context.Context) error {
 		return nil
 	}
 	if long {
+		o.engine.endRest(o.peer)
 		o.engine.longWaits.Add(1)
 		defer o.engine.longWaits.Add(-1)
 	}

@@ -35,18 +35,19 @@ type Peer struct {
 	// inbound is the lane that the peer's messages come on, if one has and it is worth a spin.
 	inbound atomic.Pointer[lane]
 
-	transfers   operationPool[Transfer]
-	outbox      outbox
-	inbox       inbox
-	creditLimit atomic.Int64 // the credit for messages, each way
-	takesOffers atomic.Bool  // see [wire.Hello]
-	takesQuiet  atomic.Bool
-	peerCredit  peerCredit
-	theirMark   atomic.Uint64 // its latest waitMark
-	unread      atomic.Int64  // the cost of its notifications in the engine's queue
-	counters    counters
-	use         use
-	names       names
+	transfers       operationPool[Transfer]
+	outbox          outbox
+	inbox           inbox
+	creditLimit     atomic.Int64 // the credit for messages, each way
+	takesOffers     atomic.Bool  // see [wire.Hello]
+	takesQuiet      atomic.Bool
+	signalsInFrames atomic.Bool // it has sent one so, which a wait must poll for
+	peerCredit      peerCredit
+	theirMark       atomic.Uint64 // its latest waitMark
+	unread          atomic.Int64  // the cost of its notifications in the engine's queue
+	counters        counters
+	use             use
+	names           names
 
 	mu         sync.Mutex
 	contact    *wire.Metadata // nil if it dialled us and was never added
@@ -97,7 +98,14 @@ func labelOf(id uint64, name string) string {
 
 // wrap says in which call err happened, and with which peer. A nil peer stands for any.
 func (p *Peer) wrap(call string, err error) error {
-	if err != nil && p != nil && !strings.Contains(err.Error(), p.String()) {
+	if err == nil {
+		return nil
+	}
+	return p.describe(call, err)
+}
+
+func (p *Peer) describe(call string, err error) error {
+	if p != nil && !strings.Contains(err.Error(), p.String()) {
 		err = fmt.Errorf("%v: %w", p, err)
 	}
 	return wrap(call, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/wait"
@@ -40,6 +41,7 @@ type run struct {
 	// signalMemory is set if the signal can be raised directly.
 	signalMemory  transport.RemoteMemory
 	signalScatter *wire.Scatter
+	word          *atomic.Uint64 // that was raised
 
 	// pending counts frames, and the set-up, direct copy or Cancel that is under way.
 	// Each ends in a call of answered, and the last one finishes the transfer.
@@ -56,6 +58,10 @@ func (t *Transfer) Post(options PostOptions) error { return t.peer.wrap("Post", 
 
 func (t *Transfer) post(options *PostOptions) error {
 	t.mu.Lock()
+	if t.postAgain(options) {
+		t.mu.Unlock()
+		return nil
+	}
 	if err := t.accept(options); err != nil {
 		t.mu.Unlock()
 		return err
@@ -91,7 +97,7 @@ func (t *Transfer) accept(options *PostOptions) error {
 	case len(options.Notification) > MaxNotification:
 		return invalid("a notification of %d bytes is over the limit of %d", len(options.Notification), MaxNotification)
 	}
-	t.run = run{signal: options.Signal, pending: 1}
+	t.run, t.repost = run{signal: options.Signal, pending: 1}, repost{}
 	if t.signal != (Signal{}) {
 		if err := t.signal.Key.check(t.peer, true, t.signal.Offset, signalSize); err != nil {
 			return fmt.Errorf("the signal: %w", err)
@@ -194,6 +200,9 @@ func (t *Transfer) conclude() {
 	t.releaseRegions()
 	if t.pull == nil {
 		t.peer.record(t.op, t.size, t.err)
+	}
+	if t.err == nil {
+		t.rememberAddresses()
 	}
 	t.finish(t.err)
 	t.peer.work.Release()

@@ -106,12 +106,16 @@ func (e *Engine) checkSender(from *Peer) error {
 // is left for the next receive, though the span may hold a part of it. The time doubles
 // whenever it was too short for a sender that was sending, so a loop of short receives
 // gets a message of any length.
-func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
-	if from != nil && from.engine == e {
-		if matched, ok := from.fetch(ctx, tag, into); ok {
-			return matched, nil
-		}
+func (e *Engine) Recv(ctx context.Context, from *Peer, tag Tag, into device.Span) (matched Envelope, err error) {
+	var f fetching
+	if from == nil || from.engine != e || !f.fetch(ctx, from, tag, into) {
+		return e.recvPosted(ctx, from, tag, into)
 	}
+	matched.From, matched.Tag, matched.Len = from, f.tag, f.length // a literal would be copied twice
+	return matched, nil
+}
+
+func (e *Engine) recvPosted(ctx context.Context, from *Peer, tag Tag, into device.Span) (Envelope, error) {
 	r, err := e.postRecv(e.receivings.get(), selector{from, tag}, into, Report{})
 	if err != nil {
 		return Envelope{}, err

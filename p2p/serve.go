@@ -119,6 +119,9 @@ func (fx *effects) apply(from *Peer) error {
 		if err := fx.signal.holds.Hold(); err != nil {
 			return err
 		}
+		if !from.signalsInFrames.Load() {
+			from.signalsInFrames.Store(true)
+		}
 		word, _ := transport.Word(fx.signal.span, fx.offset) // checked on arrival
 		wait.Synchronize()
 		word.Add(fx.add)

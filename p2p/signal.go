@@ -3,6 +3,7 @@ package p2p
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/internal/base/wait"
@@ -25,25 +26,26 @@ type Signal struct {
 // region to at least value. It also ends with ctx, and when the peer is lost or the
 // region is closed. It spins briefly, and then sleeps until the signal wakes it.
 func (p *Peer) WaitValue(ctx context.Context, in *Region, offset int, value uint64) error {
-	return p.wrap("WaitValue", p.waitSignal(ctx, in, offset, value))
+	err := p.engine.checkRegion(in)
+	if err == nil {
+		err = in.local.Hold()
+	}
+	if err != nil {
+		return p.wrap("WaitValue", err)
+	}
+	word, err := transport.Word(in.span, offset)
+	if err == nil && (p.signalsInFrames.Load() || !p.engine.policy.Watch(word, value)) {
+		err = p.awaitSignal(ctx, in, word, value)
+	}
+	wait.Synchronize()
+	in.local.Release()
+	return p.wrap("WaitValue", err)
 }
 
-func (p *Peer) waitSignal(ctx context.Context, in *Region, offset int, value uint64) error {
-	if err := p.engine.checkRegion(in); err != nil {
-		return err
-	}
-	if err := in.local.Hold(); err != nil {
-		return err
-	}
-	defer in.local.Release()
-	word, err := transport.Word(in.span, offset)
-	if err != nil {
-		return err
-	}
+func (p *Peer) awaitSignal(ctx context.Context, in *Region, word *atomic.Uint64, value uint64) error {
 	if p.link.Load() == nil {
 		p.startDial() // or its death would go unseen
 	}
-	defer wait.Synchronize()
 	if p.engine.spinUntil(&p.engine.policy, p, func() bool { return wait.Reached(word.Load(), value) }) {
 		return nil
 	}

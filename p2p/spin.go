@@ -68,7 +68,7 @@ func (e *Engine) spinUntil(policy *wait.Policy, peer *Peer, done func() bool) bo
 		}
 	}
 	for _, l := range polled {
-		l.stopPolling()
+		l.stopPolling(finished)
 	}
 	return finished
 }
@@ -81,9 +81,25 @@ func (l *lane) startPolling() bool {
 	return true
 }
 
-func (l *lane) stopPolling() {
-	l.in.pollers.add(l.pollable, -1)
+func (l *lane) stopPolling(succeeded bool) {
+	l.in.pollers.change(l.pollable, -1, pollingAfter(succeeded))
 	l.link.readers.Release()
+}
+
+func pollingAfter(succeeded bool) transport.Polling {
+	if succeeded {
+		return transport.Resting
+	}
+	return transport.Unpolled
+}
+
+// endRest is for a wait that sleeps without a spin.
+func (e *Engine) endRest(peer *Peer) {
+	for _, l := range e.listLinks() {
+		if (peer == nil || peer == l.peer) && l.transport == TCP && l.express().pollable != nil {
+			l.express().in.pollers.add(l.express().pollable, 0)
+		}
+	}
 }
 
 // manyPollers is taken off the count to outweigh all of them.
@@ -96,10 +112,17 @@ type pollers struct {
 }
 
 func (p *pollers) add(stream transport.Pollable, delta int32) {
+	p.change(stream, delta, transport.Unpolled)
+}
+
+func (p *pollers) change(stream transport.Pollable, delta int32, ifNone transport.Polling) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if count := p.count.Add(delta); (count > 0) != (count-delta > 0) {
-		stream.SetPolled(count > 0)
+	switch count := p.count.Add(delta); {
+	case count <= 0:
+		stream.SetPolling(ifNone)
+	case count-delta <= 0:
+		stream.SetPolling(transport.Polled)
 	}
 }
 

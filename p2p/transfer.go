@@ -48,6 +48,7 @@ type plan struct {
 	pieces []piece
 	size   int
 	index  map[pairName]int
+	repost repost
 }
 
 // pair is what many pieces share: the memory at both ends.

@@ -63,6 +63,21 @@ func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *de
 	return err
 }
 
+// maxShortPut is the most that is copied under the signal's lock.
+const maxShortPut = 1 << 10
+
+// putShort is a checked put with a signal from the host, or does nothing.
+func (f *flatPeer) putShort(p Piece, signal Signal) (done bool) {
+	if f.localBytes == nil || p.Len > maxShortPut || signal.Add == 0 {
+		return false
+	}
+	f.copying.Add(1)
+	done = !f.closed.Load() &&
+		f.memory.CopyAndSignal(f.remoteBytes[p.RemoteOffset:][:p.Len], f.localBytes[p.LocalOffset:][:p.Len], f.islandRank, signal.Channel, signal.Add)
+	f.copying.Add(-1)
+	return done
+}
+
 func (f *flatPeer) copy(op p2p.Op, pieces []Piece, stream *device.Stream) error {
 	f.copying.Add(1)
 	defer f.copying.Add(-1)

@@ -48,7 +48,24 @@ func (s *Segment) GetBatch(ctx context.Context, peer int, pieces []Piece, stream
 // A counter has one writer. While a stream's signal is pending, one from elsewhere to
 // the same counter is refused with [errs.ErrBusy], though its piece may be copied.
 func (s *Segment) PutSignal(ctx context.Context, peer int, piece Piece, signal Signal, stream *device.Stream) error {
+	if stream == nil && s.putShort(ctx, peer, piece, signal) {
+		return nil
+	}
 	return errs.Wrap("rma.PutSignal", "", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, signal, stream))
+}
+
+// putShort is the whole of a short PutSignal through the flat map, or does nothing.
+func (s *Segment) putShort(ctx context.Context, rank int, piece Piece, signal Signal) (done bool) {
+	if uint(rank) >= uint(len(s.peers)) || s.peers[rank].flat == nil || s.calls.Hold() != nil {
+		return false
+	}
+	p := &s.peers[rank]
+	done = ctx.Err() == nil && s.alive.Err() == nil && s.checkPiece(rank, piece) == nil && s.checkChannel(signal.Channel) == nil && p.flat.putShort(piece, signal)
+	if done {
+		p.completed.Add(1)
+	}
+	s.calls.Release()
+	return done
 }
 
 // WaitValue returns when the peer's signals on the channel add up to at least value. With
@@ -59,7 +76,6 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	if err != nil {
 		return errs.Wrap("rma.WaitValue", "", err)
 	}
-	defer s.calls.Release()
 	err = s.checkChannel(channel)
 	switch {
 	case err != nil:
@@ -72,10 +88,13 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	case stream != nil:
 		err = s.onStream(ctx, task{kind: awaitSignal, peer: p.routed, stream: stream, channel: channel, value: value}, nil)
 	case p.flat != nil:
-		err = s.classify(ctx, peer, s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil))
+		if cause := s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil); cause != nil {
+			err = s.classify(ctx, peer, cause)
+		}
 	default:
 		err = s.classify(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
 	}
+	s.calls.Release()
 	return errs.Wrap("rma.WaitValue", "", err)
 }
 

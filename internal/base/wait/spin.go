@@ -65,6 +65,21 @@ func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
 // Contended reports whether a yield has run another thread since it was last asked.
 func (p *Policy) Contended() bool { return p.wasContended.Load() && p.wasContended.Swap(false) }
 
+// Watch is the first microseconds of a wait for a counter, with nothing else in the loop. It reports whether that has reached the target.
+func (p *Policy) Watch(counter *atomic.Uint64, target uint64) bool {
+	pauses := idlePauses
+	if p.contended.Load() {
+		pauses = 0
+	}
+	for ; !Reached(counter.Load(), target); pauses-- {
+		if pauses == 0 {
+			return false
+		}
+		pause()
+	}
+	return true
+}
+
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
 	policy      *Policy

@@ -91,7 +91,11 @@ func TestEveryIterationIsATransfer(t *testing.T) {
 				continue
 			}
 			totals := peer.Stats()
-			assert.EqualValues(t, runs*len(transfer.flows)*config.pieces()*config.Sizes.Max, totals.BytesIn+totals.BytesOut, transfer)
+			flows := len(transfer.flows)
+			if transfer.op != p2p.Send {
+				flows = 1 // the other rank's writes are in its own totals
+			}
+			assert.EqualValues(t, runs*flows*config.pieces()*config.Sizes.Max, totals.BytesIn+totals.BytesOut, transfer)
 		}
 	}
 }

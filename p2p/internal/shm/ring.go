@@ -154,7 +154,8 @@ func (r *ring) isAvailable() bool { return r.available() > 0 }
 
 func (l *byteRing) AwaitData() error { return l.conn.awaitRing(&l.in, l.in.isAvailable) }
 
-func (l *byteRing) SetPolled(polled bool) {
+func (l *byteRing) SetPolling(polling transport.Polling) {
+	polled := polling == transport.Polled
 	if l.in.own.setPolled(polled); !polled && l.in.isAvailable() {
 		wait.TrySend(l.in.woken, struct{}{})
 	}

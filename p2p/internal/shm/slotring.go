@@ -116,6 +116,11 @@ func (s *slotRing) HasData() bool {
 	return (s.in.stamp(at).Load()^stampOf(at, 0))>>lengthBits == 0
 }
 
+func (s *slotRing) Awaited() (*atomic.Uint64, uint64) {
+	at := s.in.at.Load()
+	return s.in.stamp(at), stampOf(at, 0)
+}
+
 // unread returns the rest of the next record.
 func (s *slotRing) unread() ([]byte, error) {
 	r := &s.in
@@ -173,7 +178,8 @@ func (s *slotRing) ReadSome(vector [][]byte) (total int, err error) {
 
 func (s *slotRing) AwaitData() error { return s.conn.awaitRing(&s.in, s.HasData) }
 
-func (s *slotRing) SetPolled(polled bool) {
+func (s *slotRing) SetPolling(polling transport.Polling) {
+	polled := polling == transport.Polled
 	if s.in.own.setPolled(polled); !polled {
 		s.wakeReader()
 	}

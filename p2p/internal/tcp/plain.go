@@ -2,11 +2,9 @@ package tcp
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -27,35 +25,6 @@ type plainStream struct {
 	in, out     direction
 	interrupted atomic.Bool
 }
-
-// polledStream is the express lane. A reader that spins on the bulk lane would only take the
-// core from its sender.
-type polledStream struct{ *plainStream }
-
-// SetPolled raises the socket's low-water mark. Reads that do not block ignore it, but a
-// small frame then wakes no thread, which would cost its sender more than the write does.
-func (p polledStream) SetPolled(polled bool) {
-	mark := lowerMark
-	if polled {
-		mark = raiseMark
-	}
-	_ = p.control.Control(mark) // fails only if the socket is closed
-}
-
-func raiseMark(fd uintptr) {
-	_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, 16<<10)
-}
-
-func lowerMark(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) }
-
-// canPoll needs Linux 4.18, from which lowering the mark announces the data that it hid.
-var canPoll = sync.OnceValue(func() bool {
-	var name unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&name) // without a version, the answer is no
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
-	return major*100+minor >= 418
-})
 
 func newPlainStream(socket net.Conn, control syscall.RawConn) *plainStream {
 	p := &plainStream{socket: socket, control: control}

@@ -209,6 +209,7 @@ func (t *Transport) newStream(raw, socket net.Conn, index int) (stream, error) {
 	err = errors.Join(err,
 		tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: probe, Interval: probe}),
 		sys.WithFD(tcp, func(fd int) error {
+			netconn.StopPacing(fd)
 			return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(t.options.PeerTimeout.Milliseconds()))
 		}))
 	switch {
@@ -217,7 +218,7 @@ func (t *Transport) newStream(raw, socket net.Conn, index int) (stream, error) {
 	case socket != raw:
 		return newTLSStream(raw, socket), nil
 	case index == transport.Express && canPoll():
-		return polledStream{newPlainStream(raw, control)}, nil
+		return &polledStream{plainStream: newPlainStream(raw, control)}, nil
 	default:
 		return newPlainStream(raw, control), nil
 	}

@@ -9,6 +9,7 @@ package transport
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/halyard/halyard/internal/base/simd/prefetch"
@@ -93,10 +94,21 @@ type Buffered interface {
 // one goroutine at a time, while another is in AwaitData.
 type Pollable interface {
 	Stream
-	// SetPolled says that someone keeps trying ReadSome, so that AwaitData need not end.
+	// SetPolling says whether someone keeps trying ReadSome, so that AwaitData need not end.
 	// Once that stops, it ends for whatever is still unread.
-	SetPolled(polled bool)
+	SetPolling(polling Polling)
 }
+
+// Polling is the state of those who spin on a stream.
+type Polling uint8
+
+// The states.
+const (
+	Unpolled Polling = iota
+	Polled
+	// Resting follows a wait that has succeeded, whose caller may soon be back. AwaitData may end a little late.
+	Resting
+)
 
 // Slotted is a [Pollable] stream whose writes stay whole in shared memory, where both ends can use them in place.
 type Slotted interface {
@@ -106,6 +118,8 @@ type Slotted interface {
 	Reserve() []byte
 	// CommitQuietly sends the start of that room. It does not wake a reader that is muted.
 	CommitQuietly(length int)
+	// Awaited returns a word that reaches the target when the next write has come.
+	Awaited() (word *atomic.Uint64, target uint64)
 	// Peek returns what is unread of the next write, and Consume takes n bytes of that many.
 	Peek() []byte
 	Consume(n, of int)

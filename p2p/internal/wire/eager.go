@@ -1,13 +1,5 @@
 package wire
 
-// Eager is the part of a [Frame] that an eager message uses.
-type Eager struct {
-	Flags Flags
-	ID    uint32
-	Word  uint64
-	Note  []byte
-}
-
 // PutEager is [Frame.Append] for an eager message with ID 0, into enough room. It returns the frame's size.
 func PutEager(room []byte, flags Flags, word uint64, note []byte) int {
 	header := (*[HeaderSize]byte)(room)
@@ -17,16 +9,16 @@ func PutEager(room []byte, flags Flags, word uint64, note []byte) int {
 	return HeaderSize + copy(room[HeaderSize:], note)
 }
 
-// ParseEager reports whether b begins with a whole and sound eager message, whose note stays in b.
-// It reads each field once, so b may be in shared memory.
-func ParseEager(b []byte) (m Eager, ok bool) {
+// ParseEager returns the fields of the eager message that b begins with, whose note stays in b. The note is nil
+// unless there is a whole and sound one. It reads each field once, so b may be in shared memory.
+func ParseEager(b []byte) (flags Flags, id uint32, word uint64, note []byte) {
 	if len(b) < HeaderSize {
-		return m, false
+		return 0, 0, 0, nil
 	}
 	const free = uint32(Tagged|Lazy|Quiet) << 8
 	shape, id, lengths := le.Uint32(b), le.Uint32(b[4:]), le.Uint64(b[8:])
 	if shape&^free != uint32(Message) || id >= MaxRequests || lengths > uint64(min(MaxEager, len(b)-HeaderSize)) {
-		return m, false
+		return 0, 0, 0, nil
 	}
-	return Eager{Flags(shape >> 8), id, le.Uint64(b[16:]), b[HeaderSize:][:lengths]}, true
+	return Flags(shape >> 8), id, le.Uint64(b[16:]), b[HeaderSize:][:lengths]
 }

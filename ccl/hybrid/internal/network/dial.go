@@ -113,7 +113,7 @@ func (s *sockets) endFor(peer int, channel Channel, outgoing bool) *end {
 
 func (e *end) adopt(conn net.Conn) error {
 	err := sys.WithFD(conn.(*net.TCPConn), func(fd int) error {
-		stopPacing(fd)
+		netconn.StopPacing(fd)
 		own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil && !e.fd.CompareAndSwap(0, int32(own)+1) {
 			return unix.Close(own)
@@ -124,16 +124,6 @@ func (e *end) adopt(conn net.Conn) error {
 		e.failure.Store(&err)
 	}
 	return err
-}
-
-// stopPacing replaces BBR on a path within a data centre, where Reno does what Linux's default does. BBR
-// spreads each step's burst over time. Any other choice stays, and so does BBR if this fails.
-func stopPacing(fd int) {
-	const longestRoundTrip = 500 // microseconds
-	name, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
-	if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && name == "bbr" && info.Min_rtt < longestRoundTrip {
-		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
-	}
 }
 
 // connect begins to dial if that falls to this rank, and says why the end will never connect.
