@@ -97,7 +97,8 @@ func (t *Transfer) accept(options *PostOptions) error {
 	case len(options.Notification) > MaxNotification:
 		return invalid("a notification of %d bytes is over the limit of %d", len(options.Notification), MaxNotification)
 	}
-	t.run, t.repost = run{signal: options.Signal, pending: 1}, repost{}
+	t.forgetAddresses()
+	t.run = run{signal: options.Signal, pending: 1}
 	if t.signal != (Signal{}) {
 		if err := t.signal.Key.check(t.peer, true, t.signal.Offset, signalSize); err != nil {
 			return fmt.Errorf("the signal: %w", err)
@@ -201,10 +202,10 @@ func (t *Transfer) conclude() {
 	if t.pull == nil {
 		t.peer.record(t.op, t.size, t.err)
 	}
+	t.finish(t.err)
 	if t.err == nil {
 		t.rememberAddresses()
 	}
-	t.finish(t.err)
 	t.peer.work.Release()
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/lifetime"
@@ -38,7 +39,9 @@ type Transfer struct {
 	batch        transport.Batch
 	rma          *transport.RMABatch
 	entered      []*pair
-	pull         *pull // if the transfer is part of a receive
+	// reposts is set while the plan has addresses for a repost, and so the last post has succeeded.
+	reposts atomic.Bool
+	pull    *pull // if the transfer is part of a receive
 }
 
 // plan is a transfer's pieces, checked and merged.
@@ -97,6 +100,7 @@ func (t *Transfer) Reset(op Op, pieces []Piece) error {
 	if t.running.Load() {
 		return wrap("Reset", errInFlight)
 	}
+	t.forgetAddresses()
 	t.call, t.outcome.Err = op.String(), errNeverPosted
 	return t.peer.wrap("Reset", t.prepare(t.peer, op, pieces))
 }
@@ -208,6 +212,7 @@ func (p *Peer) Notify(ctx context.Context, data []byte) error {
 func (p *Peer) transfer(ctx context.Context, call string, op Op, pieces []Piece, options PostOptions) error {
 	t := p.transfers.get()
 	t.init(p.engine, p, call)
+	t.forgetAddresses()
 	err := cmp.Or(ctx.Err(), t.prepare(p, op, pieces))
 	if err == nil {
 		err = t.post(&options)

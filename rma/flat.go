@@ -31,6 +31,7 @@ type flatPeer struct {
 	closed  *atomic.Bool
 	copying *atomic.Int32
 	queued  queuedCopies
+	signals symmem.DirectSignals // for calls that hold the segment
 
 	mu     sync.Mutex
 	batch  device.Batch
@@ -40,7 +41,7 @@ type flatPeer struct {
 func (i *island) newFlatPeer(rank, islandRank int) *flatPeer {
 	f := &flatPeer{
 		memory: i.Memory, rank: rank, islandRank: islandRank, local: i.Local(), remote: i.Peer(islandRank),
-		closed: i.access.closed(islandRank), copying: i.access.copies(i.Rank(), islandRank),
+		signals: i.UnsafeSignals(islandRank), closed: i.access.closed(islandRank), copying: i.access.copies(i.Rank(), islandRank),
 	}
 	if f.local.UnsafePointer() != nil && f.remote.UnsafePointer() != nil {
 		f.localBytes = unsafe.Slice((*byte)(f.local.UnsafePointer()), f.local.Len())
@@ -61,21 +62,6 @@ func (f *flatPeer) transfer(op p2p.Op, pieces []Piece, signal Signal, stream *de
 		return errSignalPending(f.rank) // the island would name it by its island rank
 	}
 	return err
-}
-
-// maxShortPut is the most that is copied under the signal's lock.
-const maxShortPut = 1 << 10
-
-// putShort is a checked put with a signal from the host, or does nothing.
-func (f *flatPeer) putShort(p Piece, signal Signal) (done bool) {
-	if f.localBytes == nil || p.Len > maxShortPut || signal.Add == 0 {
-		return false
-	}
-	f.copying.Add(1)
-	done = !f.closed.Load() &&
-		f.memory.CopyAndSignal(f.remoteBytes[p.RemoteOffset:][:p.Len], f.localBytes[p.LocalOffset:][:p.Len], f.islandRank, signal.Channel, signal.Add)
-	f.copying.Add(-1)
-	return done
 }
 
 func (f *flatPeer) copy(op p2p.Op, pieces []Piece, stream *device.Stream) error {

@@ -54,28 +54,22 @@ func (s *Segment) PutSignal(ctx context.Context, peer int, piece Piece, signal S
 	return errs.Wrap("rma.PutSignal", "", s.transfer(ctx, peer, p2p.Write, []Piece{piece}, signal, stream))
 }
 
-// putShort is the whole of a short PutSignal through the flat map, or does nothing.
-func (s *Segment) putShort(ctx context.Context, rank int, piece Piece, signal Signal) (done bool) {
-	if uint(rank) >= uint(len(s.peers)) || s.peers[rank].flat == nil || s.calls.Hold() != nil {
-		return false
-	}
-	p := &s.peers[rank]
-	done = ctx.Err() == nil && s.alive.Err() == nil && s.checkPiece(rank, piece) == nil && s.checkChannel(signal.Channel) == nil && p.flat.putShort(piece, signal)
-	if done {
-		p.completed.Add(1)
-	}
-	s.calls.Release()
-	return done
-}
-
 // WaitValue returns when the peer's signals on the channel add up to at least value. With
 // a stream it returns at once and the stream waits, except on a staged rank. If ctx ends, only the wait does.
 // Sums wrap around, so a value that is 2⁶³ or more ahead counts as passed.
 func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64, stream *device.Stream) error {
+	if stream == nil && s.waitShort(ctx, peer, channel, value) {
+		return nil
+	}
+	return s.waitValue(ctx, peer, channel, value, stream)
+}
+
+func (s *Segment) waitValue(ctx context.Context, peer, channel int, value uint64, stream *device.Stream) error {
 	p, err := s.enter(ctx, peer, stream)
 	if err != nil {
 		return errs.Wrap("rma.WaitValue", "", err)
 	}
+	defer s.calls.Release()
 	err = s.checkChannel(channel)
 	switch {
 	case err != nil:
@@ -88,13 +82,10 @@ func (s *Segment) WaitValue(ctx context.Context, peer, channel int, value uint64
 	case stream != nil:
 		err = s.onStream(ctx, task{kind: awaitSignal, peer: p.routed, stream: stream, channel: channel, value: value}, nil)
 	case p.flat != nil:
-		if cause := s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil); cause != nil {
-			err = s.classify(ctx, peer, cause)
-		}
+		err = s.classify(ctx, peer, s.island.WaitValue(ctx, p.flat.islandRank, channel, value, nil))
 	default:
 		err = s.classify(ctx, peer, p.routed.awaitSignal(ctx, channel, value))
 	}
-	s.calls.Release()
 	return errs.Wrap("rma.WaitValue", "", err)
 }
 

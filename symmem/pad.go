@@ -104,13 +104,11 @@ func (p *pad) failure() error {
 
 // failureWhileHeld is failure for a caller that keeps the pad in place, and spares it a hold.
 func (p *pad) failureWhileHeld() error {
-	if !p.hasFailed() && p.network == nil {
+	if p.head().failedBy.Load() == 0 && p.network == nil {
 		return nil
 	}
 	return p.failure()
 }
-
-func (p *pad) hasFailed() bool { return p.head().failedBy.Load() != 0 }
 
 // allInformed reports, after a failure, whether every rank knows of it.
 func (p *pad) allInformed() bool { return p.network == nil || p.network.allInformed() }

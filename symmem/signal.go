@@ -30,9 +30,6 @@ type sending struct {
 // the stream's earlier work. While one stream's signal is pending, one from
 // elsewhere to the same counter is refused with [errs.ErrBusy].
 func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) error {
-	if stream == nil && m.CopyAndSignal(nil, nil, peer, channel, add) {
-		return nil
-	}
 	return errs.Wrap("symmem.Signal", "", m.useChannel(peer, channel, stream, func() error {
 		if err := awaitTrailing(context.Background(), stream); err != nil {
 			return err
@@ -47,59 +44,11 @@ func (m *Memory) Signal(peer, channel int, add uint64, stream *device.Stream) er
 	}))
 }
 
-// CopyAndSignal is a short copy by the CPU and then [Memory.Signal] from the host, faster than the
-// two calls since their cache lines travel together. If it returns false it has done nothing: make
-// those calls, which say what is wrong, if anything is.
-func (m *Memory) CopyAndSignal(dst, src []byte, peer, channel int, add uint64) bool {
-	signalling := m.signalling.Span()
-	if !m.holdDirect(signalling, peer, channel) {
-		return false
-	}
-	s, signal := m.sending(peer, channel), m.pad.signal(peer, m.rank, channel)
-	s.mu.Lock()
-	free := s.stream == nil
-	if free {
-		s.total += add
-		copy(dst, src)
-		signal.Store(s.total)
-		m.pad.member(peer).sleepers.Wake(signal)
-	}
-	s.mu.Unlock()
-	signalling.Release()
-	return free
-}
-
-// holdDirect holds the pad if the channel exists and is in shared memory, and nothing has failed.
-func (m *Memory) holdDirect(signalling device.Span, peer, channel int) bool {
-	if uint(peer) >= uint(m.ranks) || uint(channel) >= uint(m.pad.channels) || m.pad.network != nil || m.life.Closed() || signalling.Hold() != nil {
-		return false
-	}
-	failed := m.pad.hasFailed()
-	if failed {
-		signalling.Release()
-	}
-	return !failed
-}
-
-// spinFor is the first microseconds of a wait on the host.
-func (m *Memory) spinFor(peer, channel int, total uint64) bool {
-	signalling := m.signalling.Span()
-	if !m.holdDirect(signalling, peer, channel) {
-		return false
-	}
-	met := m.policy.Watch(m.pad.signal(m.rank, peer, channel), total) && !m.pad.hasFailed()
-	signalling.Release()
-	return met
-}
-
 // WaitValue returns when the peer's signals on the channel add up to total. With a
 // stream it returns at once, unless [device.Device.IsServing], and the stream waits. If ctx ends, only the wait does.
 // On a GPU, queue a signal from the same device and process before the wait for it.
 // Totals wrap around, so one that is 2⁶³ or more ahead counts as passed.
 func (m *Memory) WaitValue(ctx context.Context, peer, channel int, total uint64, stream *device.Stream) error {
-	if stream == nil && m.spinFor(peer, channel, total) {
-		return nil
-	}
 	return errs.Wrap("symmem.WaitValue", "", m.useChannel(peer, channel, stream, func() error {
 		return m.await(ctx, awaited{channel: channel, first: peer, last: peer, total: total}, stream)
 	}))

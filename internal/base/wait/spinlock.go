@@ -6,7 +6,7 @@ import (
 )
 
 // SpinLock is for a few stores that are rarely contended. It takes one locked instruction where a
-// [sync.Mutex] takes two. The race detector does not see it, so it must guard only mapped memory.
+// [sync.Mutex] takes two.
 type SpinLock struct{ word atomic.Uint32 }
 
 // Lock yields to other goroutines while the lock is held.
