@@ -1,4 +1,6 @@
 // The exported functions of the transfer engine.
+#include <time.h>
+
 #include "cross.h"
 
 halyard_status halyard_engine_create(const halyard_engine_options *options, halyard_engine *engine) {
@@ -49,7 +51,23 @@ halyard_status halyard_request_post_ordered(halyard_request request, const halya
 	CROSS(goRequestPost(request, PTR(options), PTR(order)));
 }
 
-halyard_status halyard_request_poll(halyard_request request) { CROSS(goRequestWait(request, 0)); }
+static int64_t nanoseconds(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// A thread that does nothing but poll one request would keep a core from the engine's threads, so it waits instead.
+halyard_status halyard_request_poll(halyard_request request) {
+	enum { SPIN_GAP = 1000, SPIN_TIME = 200000 }; // nanoseconds
+	static _Thread_local struct { halyard_request request; int64_t began, returned; } spin;
+	int64_t now = nanoseconds();
+	if (request != spin.request || now - spin.returned > SPIN_GAP) spin.began = now;
+	halyard_status status = halyard_request_wait(request, now - spin.began > SPIN_TIME ? 1 : 0);
+	spin.request = status == HALYARD_PENDING ? request : 0;
+	spin.returned = nanoseconds();
+	return status;
+}
 
 halyard_status halyard_request_wait(halyard_request request, int64_t timeout_ms) { CROSS(goRequestWait(request, timeout_ms)); }
 

@@ -9,6 +9,11 @@ import (
 // AllReduce leaves in every rank's recv the reduction of all ranks' send. The spans
 // are equally long, and the same span or apart.
 func (c *Comm) AllReduce(ctx context.Context, send, recv device.Span, t DataType, op Op, stream *device.Stream) error {
+	if stream == nil && c != nil && c.short != nil {
+		if done, err := c.allReduceShort(ctx, &send, &recv, t, op); done {
+			return err
+		}
+	}
 	return c.Group(ctx, stream, func(g *Group) { g.AllReduce(send, recv, t, op) })
 }
 

@@ -28,7 +28,8 @@ type Comm struct {
 	hostAccessible bool
 	options        Options
 	agreement
-	drv driver.Comm
+	drv   driver.Comm
+	short recorder.Direct // drv, if it is one
 	// recorder is nil in a communicator that the bridge has made for an island, whose calls are steps of the bridge's.
 	recorder *recorder.Recorder
 	closeErr atomic.Pointer[error] // what the recorder has found while closing

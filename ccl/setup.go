@@ -153,6 +153,7 @@ func (c *Comm) openLibrary(ctx context.Context) (err error) {
 		return err
 	}
 	c.life.Defer(c.drv.Close)
+	c.short, _ = c.drv.(recorder.Direct)
 	c.messenger = newMessenger(c)
 	c.life.Defer(c.messenger.close)
 	c.life.Settle = c.finalize

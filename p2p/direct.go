@@ -108,6 +108,50 @@ func (t *Transfer) fitsInline() bool {
 	return t.copies() <= inlineChunk.pieces && t.size <= inlineChunk.bytes && !t.needsDevice()
 }
 
+// startCopying has a short copy made here, and any other by the link's worker.
+func (t *Transfer) startCopying() {
+	if t.batch == nil {
+		t.batch = t.link.direct.(transport.Copier).NewBatch()
+	}
+	if t.fitsInline() {
+		t.copyNext()
+		return
+	}
+	t.takesHelp.Store(len(t.pairs) > 0 && t.pairs[0].remote.Span().Len() == 0)
+	t.link.copier.submit(t)
+}
+
+// helpWhileWaiting lends the worker this thread, for as long as it has copies to share.
+func (t *Transfer) helpWhileWaiting(ctx context.Context) {
+	if !t.takesHelp.Load() {
+		return
+	}
+	for s := t.engine.newSpin(); t.takesHelp.Load() && ctx.Err() == nil && s.again(); {
+		if t.batch.Help() {
+			s = t.engine.newSpin()
+		}
+	}
+}
+
+// Done reports whether the transfer has finished, and its error if it failed. It waits for nothing, but
+// may copy 256 KiB of a transfer on the path [Attached], so that a thread which polls is not wasted.
+func (t *Transfer) Done() (bool, error) {
+	if t.takesHelp.Load() {
+		t.batch.Help()
+	}
+	return t.operation.Done()
+}
+
+// Wait returns the transfer's error once it has finished. If ctx ends first, the
+// transfer goes on, and still uses its memory.
+func (t *Transfer) Wait(ctx context.Context) error {
+	if t.reposts.Load() {
+		return nil
+	}
+	t.helpWhileWaiting(ctx)
+	return t.operation.Wait(ctx)
+}
+
 // copyNext copies one chunk, and queues the transfer again if there is more.
 func (t *Transfer) copyNext() {
 	err := t.holds.Hold()
@@ -132,6 +176,7 @@ func (t *Transfer) copyNext() {
 
 // copied ends the direct part of a transfer.
 func (t *Transfer) copied(err error) {
+	t.takesHelp.Store(false)
 	if t.pull != nil {
 		err = t.pull.afterDirect(err)
 	}
@@ -139,9 +184,6 @@ func (t *Transfer) copied(err error) {
 }
 
 func (t *Transfer) copyChunk() (err error) {
-	if t.batch == nil {
-		t.batch = t.link.direct.(transport.Copier).NewBatch()
-	}
 	left, write := cpuChunk, t.op == Write
 	if t.needsDevice() {
 		left = deviceChunk

@@ -164,10 +164,8 @@ func (t *Transfer) start(l *link) {
 		t.answered(nil)
 	case l.poster != nil:
 		t.postRMA()
-	case t.fitsInline():
-		t.copyNext()
 	default:
-		l.copier.submit(t)
+		t.startCopying()
 	}
 }
 

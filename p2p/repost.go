@@ -1,7 +1,6 @@
 package p2p
 
 import (
-	"context"
 	"sync/atomic"
 
 	"github.com/halyard/halyard/internal/base/wait"
@@ -43,15 +42,6 @@ func (t *Transfer) forgetAddresses() {
 		t.repost = repost{}
 		t.reposts.Store(false)
 	}
-}
-
-// Wait returns the transfer's error once it has finished. If ctx ends first, the
-// transfer goes on, and still uses its memory.
-func (t *Transfer) Wait(ctx context.Context) error {
-	if t.reposts.Load() {
-		return nil
-	}
-	return t.operation.Wait(ctx)
 }
 
 // postAgain runs the whole transfer, or else leaves it to a post, which will say why. The caller holds mu.

@@ -37,6 +37,7 @@ type Transfer struct {
 	holds        lifetime.Holds
 	notification []byte
 	batch        transport.Batch
+	takesHelp    atomic.Bool // with that, which is never replaced
 	rma          *transport.RMABatch
 	entered      []*pair
 	// reposts is set while the plan has addresses for a repost, and so the last post has succeeded.
@@ -220,6 +221,7 @@ func (p *Peer) transfer(ctx context.Context, call string, op Op, pieces []Piece,
 	if err != nil {
 		return p.wrap(call, err)
 	}
+	t.helpWhileWaiting(ctx)
 	err = t.waitOrStop(ctx, t.Cancel)
 	if err == nil && cap(t.pieces) <= inlineChunk.pieces && cap(t.notification) <= usualAhead {
 		p.transfers.put(t)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/internal/base/simd"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/internal/cluster/recorder"
 )
 
@@ -24,76 +25,92 @@ const (
 	streamedStage = 8 << 10
 	// From tunedFrom bytes, stores for a peer spill into a cache that cores may share, and a tuner decides.
 	tunedFrom = 256 << 10
-	// tunedSizes is the number of doublings from there to streamedFrom.
-	tunedSizes = 6
+	// tunedSizes is the number of doublings from there that have a tuner of their own.
+	tunedSizes = 7
 	// directStep is how much is done on the direct route between two checks for failure.
 	directStep = 16 << 20
 )
 
-// route is a set of ways that data can take. The staged one is always open.
-type route uint8
-
-const (
-	routeInline route = 1 << iota
-	routeDirect
-)
-
-// signature is what must be equal on all ranks. It is packed into whole words, which
-// stay in registers.
-type signature struct {
-	what  uint64 // from the low byte up: kind, type, operator, and the root
-	count int
-}
-
-func signatureOf(call *driver.Call) signature {
-	asked := call.Asked()
-	return signature{uint64(asked.Kind) | uint64(asked.Type)<<8 | uint64(asked.Op)<<16 | uint64(call.Peer)<<24, call.Count}
-}
-
 func (c *comm) collective(ctx context.Context, call *driver.Call) error {
-	progress := &c.area(c.rank).progress
-	c.progress++
-	progress.Store(c.progress)
+	c.step()
 	err := c.runCollective(ctx, call)
 	if err != nil {
 		err = c.fail(ctx, err) // before we count as finished, or our leaving would seem harmless
 	}
-	c.from[c.rank] = nil // it may point into a Go slice
-	c.throughCache = false
+	c.way, c.tuner = streamed, nil
 	if c.inUse.Load() != nil {
 		c.inUse.Store(nil)
 	}
-	c.progress++
-	progress.Store(c.progress)
+	c.step()
 	return err
 }
 
-func (c *comm) runCollective(ctx context.Context, call *driver.Call) error {
-	called := signatureOf(call)
-	mine := c.offer(call, called)
-	if err := c.syncRound(ctx); err != nil {
+// step marks the start or the end of a collective.
+func (c *comm) step() {
+	c.progress++
+	wait.StoreRelease(&c.area(c.rank).progress, c.progress)
+}
+
+func (c *comm) runCollective(ctx context.Context, call *driver.Call) (err error) {
+	all := c.offer(call)
+	if c.tree != nil {
+		all, err = c.meetInTree(ctx, all, call)
+	} else {
+		all, err = c.meet(ctx, all)
+	}
+	if err != nil {
 		return err
 	}
-	routes, err := c.agree(call, called, mine)
+	return c.follow(ctx, call, all)
+}
+
+// follow does what comes after the first round, on the best route that suits all ranks.
+func (c *comm) follow(ctx context.Context, call *driver.Call, all terms) error {
+	if all.flags&differs != 0 {
+		return recorder.ErrDiffers
+	}
+	c.contended, c.way = all.flags&contended != 0, all.flags.way()
+	c.takeFactors(all)
+	if call.Kind == driver.AllToAllV {
+		if err := c.agreeOnParts(call); err != nil {
+			return err
+		}
+	}
 	switch {
-	case err != nil:
-		return err
-	case routes&routeInline != 0:
+	case all.flags&noInline == 0:
 		c.brief = !c.yielded && bufferSize(call) <= maxBrief
+		return c.runInline(ctx, call)
+	case all.flags&noDirect == 0 && c.locate():
+		return c.runTuned(ctx, call, (*comm).runDirect)
+	case all.flags&noAttach == 0 && c.way >= attached:
+		return c.runTuned(ctx, call, (*comm).moveAttached)
+	default:
+		return c.runTuned(ctx, call, (*comm).runStaged)
+	}
+}
+
+func (c *comm) runInline(ctx context.Context, call *driver.Call) (err error) {
+	switch {
+	case call.Recv.Len() == 0:
+		return nil
+	case c.tree != nil && call.Kind == driver.AllReduce:
+		copyIn(call.Recv.UnsafePointer(), byteRange{size: call.Recv.Len()}, c.packedResult(), false)
+		return nil
+	case c.tree != nil && packs(call):
+		c.locatePacked(call.Send.Len())
+	default:
 		for peer := range c.ranks {
 			c.from[peer] = unsafe.Pointer(&c.posted(peer).inline)
 		}
-		c.from[c.rank] = call.Send.UnsafePointer()
-		if call.Kind.Reduces() {
-			c.reduceInline(call)
-			return nil
-		}
-		return c.pull(ctx, call)
-	case routes&routeDirect != 0 && c.locate():
-		return c.runTuned(ctx, call, mine, (*comm).runDirect)
-	default:
-		return c.runTuned(ctx, call, mine, (*comm).runStaged)
 	}
+	c.from[c.rank] = call.Send.UnsafePointer()
+	if call.Kind.Reduces() {
+		c.reduceInline(call)
+	} else {
+		err = c.pull(ctx, call)
+	}
+	c.from[c.rank] = nil // it may point into a Go slice
+	return err
 }
 
 func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
@@ -116,87 +133,94 @@ func (c *comm) runStaged(ctx context.Context, call *driver.Call) error {
 }
 
 // runTuned runs a call in the way that rank 0 has chosen, and tells its tuner the cost.
-func (c *comm) runTuned(ctx context.Context, call *driver.Call, offered route, run func(*comm, context.Context, *driver.Call) error) error {
-	t := c.tunerFor(call, offered)
-	if t == nil {
-		c.throughCache = c.rank != 0 && c.posted(0).cached // rank 0 does not read its slot back
+func (c *comm) runTuned(ctx context.Context, call *driver.Call, run func(*comm, context.Context, *driver.Call) error) error {
+	if c.tuner == nil {
 		return run(c, ctx, call)
 	}
-	c.throughCache = t.nextCached()
 	began := time.Now()
 	err := run(c, ctx, call)
-	t.record(float64(time.Since(began)) / float64(bufferSize(call)))
+	c.tuner.record(float64(time.Since(began))/float64(bufferSize(call)), c.waysEnd)
 	return err
 }
 
 func bufferSize(call *driver.Call) int { return max(call.Send.Len(), call.Recv.Len()) }
 
-// tunerFor returns nil unless this rank chooses for all, and the choice is in doubt.
-func (c *comm) tunerFor(call *driver.Call, offered route) *tuner {
-	size := bufferSize(call)
-	if c.rank != 0 || size < tunedFrom || size >= streamedFrom || c.streams(call) {
-		return nil
+// choose is for rank 0, which picks the way for all where that is in doubt.
+func (c *comm) choose(call *driver.Call, closed flags) way {
+	size, route := bufferSize(call), 0
+	c.waysEnd = attached
+	switch {
+	case size < tunedFrom:
+		return streamed
+	case closed&noDirect == 0:
+		route = 1
+	case closed&noAttach != 0:
+	case call.Kind == driver.Broadcast && size <= fewStages:
+		c.waysEnd = ways
+	default:
+		c.waysEnd = split
 	}
-	return &c.tuners[offered/routeDirect][call.Kind][bits.Len(uint(size/tunedFrom))-1]
+	if c.waysEnd == attached && c.streams(call) {
+		return streamed
+	}
+	c.tuner = &c.tuners[route][call.Kind][min(bits.Len(uint(size/tunedFrom)), tunedSizes)-1]
+	if c.tuner.costs == [ways]float64{} && c.waysEnd > attached {
+		c.tuner.kept = attached
+	}
+	if way := c.tuner.next(); way < c.waysEnd {
+		return way
+	}
+	*c.tuner = tuner{} // that way has closed
+	return streamed
 }
 
 // streamsToStage reports whether a piece of that size bypasses the cache.
-func (c *comm) streamsToStage(size int) bool { return size >= streamedStage && !c.throughCache }
+func (c *comm) streamsToStage(size int) bool {
+	return size >= streamedStage && c.way != cached && c.way != split
+}
 
-// offer fills the first round's slot with the call and the routes that suit this rank.
-// It is never read back here: that would fetch its line again from the rank that took it.
-func (c *comm) offer(call *driver.Call, called signature) (routes route) {
-	s, size := c.next(), call.Send.Len()
+// offer fills the first round's slot, and returns this rank's terms. The slot is never read back here:
+// that would fetch its line again from the rank that took it.
+func (c *comm) offer(call *driver.Call) terms {
+	s, size, mine := c.next(), call.Send.Len(), noDirect|noAttach|c.contention()
 	inlined := size <= c.inlineLimit
 	if call.Kind == driver.AllToAllV {
 		inlined = false // a second round tells every rank of a mismatch that only one can see
 		c.offerParts(call)
 	}
-	// A rank with no input does not know the size of the others', and keeps both routes open.
+	// A rank with no input does not know the size of the others', and keeps all routes open.
 	if !inlined || size > maxInlineInWindow && !c.contended || size == 0 && call.Count > 0 {
-		if where, ok := c.placesOf(call); ok {
-			*s.places(), c.offered = where, where
-			routes = routeDirect
+		where, found := c.placesOf(call)
+		if found {
+			mine &^= noDirect
 			inlined = inlined && size == 0
 		}
+		if (!inlined || size == 0) && !call.Kind.Reduces() && !exchangesInPlace(call) && !c.attachment.refused {
+			mine &^= noAttach
+			where.address = uintptr(call.Send.UnsafePointer())
+		}
+		*s.places(), c.offered = where, where
 	}
 	if inlined {
-		routes |= routeInline
 		copy(s.inline[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
+	} else {
+		mine |= noInline
 	}
-	t := c.tunerFor(call, routes)
-	s.signature = called
-	s.routes, s.hasFactor = routes, call.PreMultiplies
 	if call.PreMultiplies {
-		s.factor = call.Factor
+		s.factor, s.factorRound = call.Factor, c.round+1
+		mine |= hasFactor
 	}
-	s.cached = t != nil && t.nextCached()
-	c.saidContended = c.policy.Contended()
-	s.contended = c.saidContended
-	return routes
+	if c.rank == 0 {
+		mine |= flags(c.choose(call, mine)) << wayShift
+	}
+	return terms{signatureOf(call), mine}
 }
 
-// agree checks that all ranks make the same call, and returns the routes that suit all.
-func (c *comm) agree(call *driver.Call, mine signature, routes route) (route, error) {
-	c.contended, c.preMultiplies = c.saidContended, call.PreMultiplies
-	for peer := range c.ranks {
-		if peer == c.rank {
-			continue
-		}
-		s := c.posted(peer)
-		if s.signature != mine {
-			return 0, recorder.ErrDiffers
-		}
-		routes, c.contended = routes&s.routes, c.contended || s.contended
-		c.preMultiplies = c.preMultiplies || s.hasFactor
+func (c *comm) contention() flags {
+	if c.policy.Contended() {
+		return contended
 	}
-	if c.preMultiplies {
-		c.collectFactors()
-	}
-	if call.Kind == driver.AllToAllV {
-		return routes, c.agreeOnParts(call)
-	}
-	return routes, nil
+	return 0
 }
 
 // streams reports whether the call's output is too large to be worth caching.

@@ -23,6 +23,7 @@ type comm struct {
 	control *symmem.Memory
 	areas   []unsafe.Pointer
 	policy  wait.Policy
+	tree    *tree // nil among few ranks
 
 	queue callq.Queue
 
@@ -32,6 +33,7 @@ type comm struct {
 	inUse     atomic.Pointer[windowSet] // by the running call
 
 	// The rest belongs to the call whose turn it is.
+	nextCPUCheck     uint64
 	round, progress  uint64
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
@@ -42,9 +44,11 @@ type comm struct {
 	brief            bool         // the latest collective was small, and hardly waited
 	unlogged         *driver.Call // until its first round is posted
 	yielded          bool         // in the latest round
-	throughCache     bool
-	contended        bool // some rank said so in the last call, which all ranks know alike
-	saidContended    bool
+	way, waysEnd     way          // of the running call, and those that it could have taken
+	tuner            *tuner       // of the running call, if this rank has chosen
+	attachment       attachment
+	short            short
+	contended        bool                                       // some rank said so in the last call, which all ranks know alike
 	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer
 	blocked          [][2]bool

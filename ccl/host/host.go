@@ -11,11 +11,15 @@
 //
 //   - inline: small inputs travel in that same slot, and no other round is needed;
 //   - direct: inputs in windows are read, and results written, where they lie;
+//   - attached: the kernel copies large blocks from ordinary memory, where that is allowed and faster;
 //   - staged: anything else passes through the slots piece by piece.
+//
+// Among more than 16 ranks a round goes up and down a tree; see docs/internals/cpu-collectives.md.
 package host
 
 import (
 	"context"
+	"errors"
 	"io"
 	"unsafe"
 
@@ -74,6 +78,13 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	c.from, c.to = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks)
 	c.factors = make([]float64, c.ranks)
 	c.blocked = make([][2]bool, c.ranks)
+	c.prepareShort()
+	c.prepareAttach()
+	if c.ranks > maxFlat {
+		if err := c.plantTree(ctx); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
 	return c, nil
 }
 

@@ -31,6 +31,9 @@ type area struct {
 	// slots serve even and odd rounds in turn. A rank fills one only when all ranks
 	// have posted the round in between, and so have finished reading it.
 	slots [2]slot
+	// verdict is what the rank's children in a tree read. It changes only when they have posted the next round.
+	verdict header
+	_       [cacheLinePair - unsafe.Sizeof(header{})]byte
 
 	// progress is 2k-1 during the rank's kth collective, and 2k after it.
 	progress atomic.Uint64
@@ -41,8 +44,10 @@ type area struct {
 	wakeUps wait.Counter
 	awaited atomic.Uint32
 	// failed is set once the communicator has failed. It is cheaper to read than Err.
-	failed atomic.Bool
-	_      [cacheLinePair - 24]byte
+	failed   atomic.Bool
+	cpu      atomic.Uint32 // on which the rank last yielded
+	identity identity
+	_        [cacheLinePair - 56]byte
 }
 
 const anyRank = 1<<32 - 1
@@ -50,23 +55,24 @@ const anyRank = 1<<32 - 1
 // slot is what a rank shows in one round. The flag, the call and the first bytes of
 // a small input share a cache line, so that one transfer carries them all.
 type slot struct {
-	round     atomic.Uint64
-	signature signature
-	routes    route
-	cached    bool // rank 0's choice for the stores of this call
-	contended bool // the rank had to share its core in the call before
-	hasFactor bool
-	_         [4]byte
-	inline    [maxInline]byte // or, without routeInline, the places
-	factor    float64
-	_         [cacheLinePair - 40]byte
-	stage     [stageSize]byte
+	header
+	inline      [maxInline]byte // or, with noInline, the places
+	factor      float64
+	factorRound uint64 // in which it was given
+	_           [cacheLinePair - 48]byte
+	stage       [stageSize]byte
 }
 
-// places says where a rank's buffers lie in its windows.
+type header struct {
+	round atomic.Uint64
+	terms terms
+}
+
+// places says where a rank's buffers lie: in its windows, or else the input in its process.
 type places struct {
 	windows    uint64 // the fingerprint of its open windows
 	send, recv place
+	address    uintptr
 }
 
 func (s *slot) places() *places { return (*places)(unsafe.Pointer(&s.inline)) }

@@ -53,6 +53,22 @@ func incoming(call *driver.Call, peer int) byteRange {
 	}
 }
 
+// sourceOffset returns where in the peer's input its data for this rank begins.
+func (c *comm) sourceOffset(call *driver.Call, peer int) int {
+	switch {
+	case call.Kind == driver.AllToAllV:
+		return c.partsOf(peer).sent[c.rank].offset
+	case perPeer(call):
+		return blockOf(call, c.rank).offset
+	default:
+		return 0
+	}
+}
+
+func exchangesInPlace(call *driver.Call) bool {
+	return (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV) && call.Send.Overlaps(call.Recv)
+}
+
 // pull copies this rank's output out of the inputs at c.from.
 func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 	for i := range c.ranks {
@@ -62,14 +78,10 @@ func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 			continue
 		}
 		source := c.from[peer]
-		switch {
-		case peer == c.rank:
-			source = unsafe.Add(call.Send.UnsafePointer(), outgoing(call, peer).offset)
-		case call.Kind == driver.AllToAllV:
-			source = unsafe.Add(source, c.partsOf(peer).sent[c.rank].offset)
-		case perPeer(call):
-			source = unsafe.Add(source, blockOf(call, c.rank).offset)
+		if peer == c.rank {
+			source = call.Send.UnsafePointer()
 		}
+		source = unsafe.Add(source, c.sourceOffset(call, peer))
 		err := c.inSteps(ctx, in.size, func(offset, size int) {
 			copyIn(call.Recv.UnsafePointer(), byteRange{in.offset + offset, size}, unsafe.Add(source, offset), c.streams(call))
 		})

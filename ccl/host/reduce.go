@@ -20,11 +20,12 @@ func (c *comm) share(call *driver.Call, rank int) byteRange {
 	return byteRange{size: size}.step(rank, sys.RoundUp(ceilDiv(size, c.ranks), cacheLine))
 }
 
-// collectFactors follows the first round. The rank that reduces applies every rank's factor, so no input is copied or rounded.
-func (c *comm) collectFactors() {
-	for peer := range c.ranks {
+// takeFactors follows the first round. The rank that reduces applies every rank's factor, so no input is copied or rounded.
+func (c *comm) takeFactors(all terms) {
+	c.preMultiplies = all.flags&hasFactor != 0
+	for peer := 0; c.preMultiplies && peer < c.ranks; peer++ {
 		c.factors[peer] = 1
-		if s := c.posted(peer); s.hasFactor {
+		if s := c.posted(peer); s.factorRound == c.round {
 			c.factors[peer] = s.factor
 		}
 	}
@@ -44,9 +45,6 @@ func (c *comm) fold(call *driver.Call, targets []unsafe.Pointer, size, streamed 
 
 // reduceInline has each rank that wants a result work it out by itself.
 func (c *comm) reduceInline(call *driver.Call) {
-	if call.Recv.Len() == 0 {
-		return
-	}
 	offset := 0
 	if call.Kind == driver.ReduceScatter {
 		offset = c.share(call, c.rank).offset
@@ -69,7 +67,7 @@ func (c *comm) reduceDirect(ctx context.Context, call *driver.Call) error {
 			}
 		}
 		streamed := 0
-		if bufferSize(call) >= tunedFrom && !c.throughCache {
+		if bufferSize(call) >= tunedFrom && c.way != cached {
 			streamed = len(targets) // but not our own, which the caller may find in this core's cache
 		}
 		if call.Kind == driver.ReduceScatter {

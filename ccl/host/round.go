@@ -1,9 +1,12 @@
 package host
 
 import (
+	"cmp"
 	"context"
+	"sync/atomic"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
@@ -13,37 +16,102 @@ func (c *comm) next() *slot { return &c.area(c.rank).slots[(c.round+1)&1] }
 // posted returns a rank's slot of the round that has just completed.
 func (c *comm) posted(rank int) *slot { return &c.area(rank).slots[c.round&1] }
 
-// syncRound posts this rank's slot and waits for all the others'.
+// syncRound is a round with nothing to say.
 func (c *comm) syncRound(ctx context.Context) error {
+	_, err := c.meet(ctx, terms{})
+	return err
+}
+
+// meet posts this rank's slot, waits until all the others have, and returns their terms together.
+func (c *comm) meet(ctx context.Context, mine terms) (all terms, err error) {
+	if c.tree != nil {
+		return c.meetInTree(ctx, mine, nil)
+	}
+	c.post(mine)
+	c.logCall()
+	return c.collect(ctx, mine)
+}
+
+func (c *comm) post(mine terms) {
 	c.round++
-	c.posted(c.rank).round.Store(c.round)
+	own := c.posted(c.rank)
+	own.terms = mine
+	own.round.Store(c.round)
 	for peer := range c.ranks {
 		c.wake(peer)
 	}
+}
+
+func (c *comm) logCall() {
 	if c.unlogged != nil {
 		c.recorder.Log(c.unlogged)
 		c.unlogged = nil
 	}
-	spinner := c.policy.Spinner()
+}
+
+func (c *comm) collect(ctx context.Context, all terms) (terms, error) {
+	c.yielded = false
 	for peer := range c.ranks {
-		for !c.arrived(peer) {
-			if err := c.checkFailed(); err != nil {
-				return err
-			}
-			if spinner.Spin() {
-				continue
-			}
-			if c.sleep(uint32(peer)+1, &spinner, func() bool { return c.arrived(peer) }) {
-				break
-			}
-			if err := c.checkRound(ctx); err != nil {
-				return err
-			}
+		if peer == c.rank {
+			continue
+		}
+		theirs := c.posted(peer)
+		if err := c.await(ctx, peer, &theirs.round); err != nil {
+			return all, err
+		}
+		all = all.and(theirs.terms)
+	}
+	// A rank that gave up may have reused its buffers, so what we read from them is invalid.
+	return all, c.checkFailed()
+}
+
+// await returns when a peer's word shows this round.
+func (c *comm) await(ctx context.Context, peer int, word *atomic.Uint64) error {
+	if c.policy.Watch(word, c.round) {
+		return nil
+	}
+	return c.awaitLate(ctx, peer, word)
+}
+
+func (c *comm) awaitLate(ctx context.Context, peer int, word *atomic.Uint64) error {
+	c.yielded = true
+	arrived := func() bool { return word.Load() >= c.round }
+	for spinner := c.policy.Yielder(); !arrived(); {
+		if err := c.checkFailed(); err != nil {
+			return err
+		}
+		if c.waitsForOtherCores() && wait.Briefly(word, c.round) || spinner.Spin() || c.sleep(uint32(peer)+1, &spinner, arrived) {
+			continue
+		}
+		if err := cmp.Or(c.checkPeers(), ctx.Err()); err != nil && !arrived() {
+			return err
 		}
 	}
-	c.yielded = spinner.Yielded()
-	// A rank that gave up may have reused its buffers, so what we read from them is invalid.
-	return c.checkFailed()
+	return nil
+}
+
+// cpuCheckEvery is the rounds between two system calls for a rank's CPU. One that is out of date costs a few microseconds a round.
+const cpuCheckEvery = 32
+
+// waitsForOtherCores reports whether ranks share this core, and have all posted. To yield to
+// them would only cost two switches.
+func (c *comm) waitsForOtherCores() bool {
+	if c.tree != nil || c.policy.Goroutines || !c.policy.IsContended() {
+		return false
+	}
+	own := &c.area(c.rank).cpu
+	if c.round >= c.nextCPUCheck {
+		cpu, _ := sys.CurrentCPU()
+		own.Store(cpu)
+		c.nextCPUCheck = c.round + cpuCheckEvery
+	}
+	cpu := own.Load()
+	for peer := range c.ranks {
+		if peer != c.rank && c.area(peer).cpu.Load() == cpu && c.posted(peer).round.Load() < c.round {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *comm) checkFailed() error {
@@ -51,10 +119,6 @@ func (c *comm) checkFailed() error {
 		return c.Err()
 	}
 	return nil
-}
-
-func (c *comm) arrived(peer int) bool {
-	return peer == c.rank || c.posted(peer).round.Load() >= c.round
 }
 
 // sleep waits a while for a wake-up from the awaited rank, and reports whether ready holds.
@@ -93,19 +157,6 @@ func (c *comm) wakeAll() {
 		}
 		c.area(peer).wakeUps.Increment()
 	}
-}
-
-// checkRound returns an error if this round cannot complete, or ctx has ended.
-func (c *comm) checkRound(ctx context.Context) error {
-	if err := c.checkPeers(); err != nil || ctx.Err() == nil {
-		return err
-	}
-	for peer := range c.ranks {
-		if !c.arrived(peer) {
-			return ctx.Err()
-		}
-	}
-	return nil
 }
 
 // checkPeers fails if any rank is gone without having finished this collective. One

@@ -1,16 +1,27 @@
 package host
 
-// tuner finds out whether data for a peer should bypass the cache. Cores that share a
-// cache are up to twice as fast through it; cores that do not are five times slower.
-// Nothing tells a virtual machine which it has, and it changes, so the tuner keeps
-// to the faster way and now and then tries the other.
+// way is how large data reaches a peer.
+type way uint8
+
+const (
+	// Cores that share a cache are up to twice as fast through it; cores that do not are five times slower.
+	streamed way = iota
+	cached
+	// attached is for data that is only moved, and not in a window.
+	attached
+	// split is half attached and half cached, for a broadcast.
+	split
+	ways
+)
+
+// tuner finds the fastest way. Nothing tells a virtual machine which cores share a cache, and it
+// changes, so the tuner keeps to the fastest and now and then tries the others.
 type tuner struct {
-	cached bool // the way that it keeps to
-	// cost is a running mean for that way, and otherCost the other's at its last
-	// trial, in time for each byte.
-	cost, otherCost float64
-	spent           float64 // since that trial
-	trial           int     // calls that are left of one
+	kept, tried way
+	trial       int // calls that are left of one
+	// costs is a running mean for the kept way, and the others' at their last trials, in time for each byte.
+	costs [ways]float64
+	spent [ways]float64 // since those trials
 }
 
 const (
@@ -18,40 +29,47 @@ const (
 	trialCalls = 2
 	// A trial comes when the time spent is worth trialEvery of its calls, or
 	// firstTrial ordinary ones.
-	trialEvery = 100
-	firstTrial = 32
+	trialEvery = 150
+	firstTrial = 16
 )
 
-// nextCached says which way the next call takes.
-func (t *tuner) nextCached() bool { return t.cached != (t.trial > 0) }
+// next says which way the next call takes.
+func (t *tuner) next() way {
+	if t.trial > 0 {
+		return t.tried
+	}
+	return t.kept
+}
 
-// record takes in the cost of that call.
-func (t *tuner) record(cost float64) {
+// record takes in the cost of that call. The ways before end are those that it could have taken.
+func (t *tuner) record(cost float64, end way) {
 	if t.trial > 0 {
 		t.recordTrial(cost)
 		return
 	}
-	if t.cost == 0 {
-		t.cost = cost
+	mean := &t.costs[t.kept]
+	if *mean == 0 {
+		*mean = cost
 	}
-	t.cost += (cost - t.cost) / 4
-	t.spent += cost
-	due := t.spent > trialEvery*t.otherCost || t.cost > t.otherCost
-	if t.otherCost == 0 {
-		due = t.spent > firstTrial*t.cost
-	}
-	if due {
-		t.trial, t.spent = trialCalls, 0
+	*mean += (cost - *mean) / 4
+	for other := range end {
+		t.spent[other] += cost
+		due := t.spent[other] > trialEvery*t.costs[other] || *mean > t.costs[other]
+		if t.costs[other] == 0 {
+			due = t.spent[other] > firstTrial**mean
+		}
+		if due && other != t.kept && t.trial == 0 {
+			t.tried, t.trial, t.spent[other] = other, trialCalls, 0
+		}
 	}
 }
 
 func (t *tuner) recordTrial(cost float64) {
-	if t.trial == trialCalls || cost < t.otherCost {
-		t.otherCost = cost
+	if t.trial == trialCalls || cost < t.costs[t.tried] {
+		t.costs[t.tried] = cost
 	}
 	t.trial--
-	if t.trial == 0 && t.otherCost < t.cost {
-		t.cached = !t.cached
-		t.cost, t.otherCost = t.otherCost, t.cost
+	if t.trial == 0 && t.costs[t.tried] < t.costs[t.kept] {
+		t.kept, t.spent[t.kept] = t.tried, 0
 	}
 }

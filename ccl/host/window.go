@@ -99,8 +99,7 @@ func (w *window) Close() error { return w.life.Close() }
 // windows. Those windows then stay mapped until the call ends.
 func (c *comm) placesOf(call *driver.Call) (where places, ok bool) {
 	set := c.windows.Load()
-	exchangesInPlace := (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV) && call.Send.Overlaps(call.Recv)
-	if len(set.windows) == 0 || exchangesInPlace {
+	if len(set.windows) == 0 || exchangesInPlace(call) {
 		return where, false
 	}
 	where.windows = set.fingerprint

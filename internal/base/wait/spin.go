@@ -65,13 +65,18 @@ func (p *Policy) Among(rank, ranks int, sameProcess func(rank int) bool) {
 // Contended reports whether a yield has run another thread since it was last asked.
 func (p *Policy) Contended() bool { return p.wasContended.Load() && p.wasContended.Swap(false) }
 
-// Watch is the first microseconds of a wait for a counter, with nothing else in the loop. It reports whether that has reached the target.
+// Watch is the first microseconds of a wait for a counter, unless the core is contended. It reports
+// whether that has reached the target.
 func (p *Policy) Watch(counter *atomic.Uint64, target uint64) bool {
-	pauses := idlePauses
 	if p.contended.Load() {
-		pauses = 0
+		return Reached(counter.Load(), target)
 	}
-	for ; !Reached(counter.Load(), target); pauses-- {
+	return Briefly(counter, target)
+}
+
+// Briefly is [Policy.Watch] on any core. Its loop has nothing else in it.
+func Briefly(counter *atomic.Uint64, target uint64) bool {
+	for pauses := idlePauses; !Reached(counter.Load(), target); pauses-- {
 		if pauses == 0 {
 			return false
 		}
@@ -79,6 +84,9 @@ func (p *Policy) Watch(counter *atomic.Uint64, target uint64) bool {
 	}
 	return true
 }
+
+// IsContended reports whether the latest yield has run another thread.
+func (p *Policy) IsContended() bool { return p.contended.Load() }
 
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
@@ -90,6 +98,9 @@ type Spinner struct {
 
 // Spinner begins a wait.
 func (p *Policy) Spinner() Spinner { return Spinner{policy: p} }
+
+// Yielder begins a wait that has done its pausing.
+func (p *Policy) Yielder() Spinner { return Spinner{policy: p, spins: idlePauses} }
 
 // Spin pauses or yields. It returns false, at once, when it is time to sleep instead.
 func (s *Spinner) Spin() bool {

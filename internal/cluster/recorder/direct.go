@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"context"
+	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/internal/base/wait"
@@ -12,31 +13,29 @@ import (
 type Direct interface {
 	// RunDirect is Run for one blocking call. It calls [Recorder.Log] once, before it first waits.
 	RunDirect(ctx context.Context, calls []driver.Call, r *Recorder) error
+	// AllReduceShort runs and logs a checked call, or does nothing. The recorder may be nil.
+	AllReduceShort(ctx context.Context, r *Recorder, send, recv unsafe.Pointer, size int, t driver.DataType, op driver.Op) (done bool, err error)
 }
 
 // IsDirect reports whether [Recorder.RunDirect] can take the place of Begin, the library's Run and End.
 func (r *Recorder) IsDirect(calls []driver.Call) bool { return len(calls) == 1 && r.direct != nil }
 
-// RunDirect holds the call's place in the log until the library has written it.
+// RunDirect has the library run and log one call.
 func (r *Recorder) RunDirect(ctx context.Context, calls []driver.Call) error {
-	l := r.log
-	r.mu.Lock()
-	number := l.made
-	if err := r.direct.RunDirect(ctx, calls, r); err != nil {
-		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
-	}
-	switch e := l.entry(number); {
-	case l.made != number+1: // another goroutine has made a call
-		r.end(number, number+1)
-	case l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0:
-		e.ended = e.began + l.briefCycles
-	default:
-		l.endOne(number)
-	}
-	return nil
+	number := r.Reserve()
+	return r.Finish(ctx, number, r.direct.RunDirect(ctx, calls, r))
 }
 
-// Log is for [Direct.RunDirect].
+// Reserve holds the next place in the log until Log or Unreserve.
+func (r *Recorder) Reserve() (number uint64) {
+	r.mu.Lock()
+	return r.log.made
+}
+
+// Unreserve is for a call that is not made.
+func (r *Recorder) Unreserve() { r.mu.Unlock() }
+
+// Log writes a call into the reserved place. Finish follows.
 func (r *Recorder) Log(call *driver.Call) {
 	r.log.append(call, 0, r.rank, wait.Cycles(), 0)
 	r.mu.Unlock()
@@ -45,3 +44,19 @@ func (r *Recorder) Log(call *driver.Call) {
 // Brief is for a library that knows that the running call was small and has hardly waited. Most
 // such calls are given the time of an earlier one, since reading the clock would show in theirs.
 func (r *Recorder) Brief() { r.log.brief = r.log.made }
+
+// Finish returns the result of that call, given the library's.
+func (r *Recorder) Finish(ctx context.Context, number uint64, err error) error {
+	switch l := r.log; {
+	case err != nil:
+		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
+	case l.made != number+1: // another goroutine has made a call
+		r.end(number, number+1)
+	case l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0:
+		e := l.entry(number)
+		e.ended = e.began + l.briefCycles
+	default:
+		l.endOne(number)
+	}
+	return nil
+}

@@ -20,6 +20,12 @@ type Turns struct {
 // Take returns the next turn. Finish must follow, once.
 func (t *Turns) Take() Turn { return Turn(t.taken.Add(1) - 1) }
 
+// TakeIfIdle takes a turn only if that is due at once.
+func (t *Turns) TakeIfIdle() bool {
+	next := t.finished.Load()
+	return t.taken.CompareAndSwap(next, next+1)
+}
+
 // IsDue reports whether all earlier turns have finished.
 func (t *Turns) IsDue(turn Turn) bool { return t.finished.Load() >= uint64(turn) }
 

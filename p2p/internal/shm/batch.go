@@ -2,16 +2,10 @@ package shm
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
 	"github.com/halyard/halyard/internal/base/simd/prefetch"
-	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
@@ -25,13 +19,7 @@ type batch struct {
 	added   uint
 
 	onDevice device.Batch
-
-	pid    int
-	write  bool
-	local  []unix.Iovec
-	remote []unix.RemoteIovec
-	bytes  int
-	err    error
+	attached attacher
 }
 
 // NewBatch implements transport.Direct.
@@ -40,7 +28,7 @@ func (*conn) NewBatch() transport.Batch { return new(batch) }
 func (b *batch) Add(write bool, local device.Span, remote transport.RemoteMemory, offset int) {
 	w := remote.(*remoteMemory)
 	if w.pid != 0 {
-		b.addAttached(write, local, w.pid, w.address+uintptr(offset))
+		b.attached.add(write, local, w.pid, w.address+uintptr(offset))
 		return
 	}
 	dst, src := local, w.span.Slice(offset, local.Len())
@@ -69,56 +57,11 @@ func (b *batch) delay(dst, src []byte) {
 	b.added++
 }
 
-func (b *batch) addAttached(write bool, local device.Span, pid int, address uintptr) {
-	if len(b.local) == transport.MaxVector {
-		b.attach()
-	}
-	b.pid, b.write = pid, write
-	b.bytes += local.Len()
-	b.local = append(b.local, unix.Iovec{Base: (*byte)(local.UnsafePointer()), Len: uint64(local.Len())})
-	b.remote = append(b.remote, unix.RemoteIovec{Base: address, Len: local.Len()})
-}
-
-func (b *batch) attach() {
-	if b.err == nil && len(b.local) > 0 {
-		call := unix.ProcessVMReadv
-		if b.write {
-			call = unix.ProcessVMWritev
-		}
-		switch n, err := call(b.pid, b.local, b.remote, 0); {
-		case errors.Is(err, unix.ESRCH):
-			b.err = errs.New(errs.ErrPeerLost, "the peer's process is gone")
-		case err != nil:
-			b.err = sys.Error("cross-memory attach", err)
-		case n < b.bytes:
-			b.err = fmt.Errorf("cross-memory attach copied only %d of %d bytes", n, b.bytes)
-		}
-	}
-	clear(b.local)
-	b.local, b.remote = b.local[:0], b.remote[:0]
-	b.bytes = 0
-}
-
-func (b *batch) Run() (err error) {
+func (b *batch) Run() error {
 	for range b.delayed {
 		b.delay(nil, nil)
 	}
-	b.attach()
-	err, b.err = cmp.Or(b.err, b.onDevice.Run()), nil
-	return err
+	return cmp.Or(b.attached.run(), b.onDevice.Run())
 }
 
-// canAttach finds out by reading a byte. Yama, seccomp and the peer's own settings all have a say.
-func (c *conn) canAttach(m *memory, local device.Span) error {
-	switch {
-	case m.Address == 0:
-		return errors.New(m.NoAddress)
-	case !transport.OnCPU(local):
-		return errors.New("the local memory is on a device")
-	case c.pid == 0:
-		return errors.New("the peer is in another PID namespace")
-	}
-	var probe batch
-	probe.addAttached(false, device.SpanOf(make([]byte, 1)), c.pid, m.Address)
-	return probe.Run()
-}
+func (b *batch) Help() bool { return b.attached.help() }

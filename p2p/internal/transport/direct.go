@@ -112,6 +112,8 @@ type Batch interface {
 	// Run returns when the copies are visible at their destinations, or have failed and
 	// touch no more memory.
 	Run() error
+	// Help may be called by any goroutine. It makes a few of the copies of a Run that is under way, if it can.
+	Help() bool
 }
 
 // ErrStale is the answer to a key that is not, or no longer, in force.
