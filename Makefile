@@ -146,6 +146,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
+	go test -count=1 -run Budget ./p2p
 	go test -count=1 -tags $(TAGS) ./internal/cluster/recorder
 	go test -tags purego ./internal/base/simd
 	GOARCH=arm64 go test -exec $(QEMU_ARM)/bin/qemu-execve-aarch64 ./internal/base/simd

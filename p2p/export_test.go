@@ -30,3 +30,12 @@ func SetFirstGrace(t *testing.T, grace time.Duration) { swap(t, &firstGrace, gra
 
 // SetMaxUnconfirmed holds for the length of the test.
 func SetMaxUnconfirmed(t *testing.T, limit time.Duration) { swap(t, &maxUnconfirmed, limit) }
+
+// Mute does to the peer's lane what a blocking receive does.
+func Mute(p *Peer) {
+	if l := p.inbound.Load(); l != nil {
+		l.in.turn.Lock()
+		defer l.in.turn.Unlock()
+		l.mute()
+	}
+}

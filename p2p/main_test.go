@@ -23,11 +23,13 @@ import (
 // prepareBackends is replaced where the GPU backends are built.
 var prepareBackends = func() error { return nil }
 
+var programs = testutil.Programs{"worker": runWorker, "sink": runSink, "last message": runLastMessage}
+
 func TestMain(m *testing.M) {
 	if err := prepareBackends(); err != nil {
 		log.Fatal(err)
 	}
-	testutil.Main(m, testutil.Programs{"worker": runWorker, "sink": runSink, "last message": runLastMessage})
+	testutil.Main(m, programs)
 }
 
 const (

@@ -51,11 +51,12 @@ func TestAllRanksAgreeWhetherAnyIsContended(t *testing.T) {
 		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
 		call := &driver.Call{Kind: driver.Barrier}
 		for _, sufferer := range []int{1, -1, 0} {
-			offered := c.offer(call, signatureOf(call))
-			c.saidContended, c.next().contended = rank == sufferer, rank == sufferer
-			assert.NoError(t, c.syncRound(t.Context()))
-			_, err := c.agree(call, signatureOf(call), offered)
-			assert.NoError(t, err)
+			mine := c.offer(call)
+			mine.flags &^= contended
+			if rank == sufferer {
+				mine.flags |= contended
+			}
+			assert.NoError(t, c.follow(t.Context(), call, testutil.Must(c.meet(t.Context(), mine))(t)))
 			assert.Equal(t, sufferer >= 0, c.contended, "rank %d", rank)
 		}
 		return nil
@@ -89,7 +90,7 @@ func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
 		window := testutil.Made(c.MemAlloc(3 * size))(t).Span()
 		testutil.Made(c.WindowRegister(t.Context(), window, driver.WindowOptions{}))(t)
-		check := func(memory device.Span, chooser *tuner, kind driver.Kind, cached, inPlace bool) {
+		check := func(memory device.Span, chooser *tuner, kind driver.Kind, w way, inPlace bool) {
 			call := driver.Call{Kind: kind, Type: driver.Uint8, Count: size, Send: memory.Slice(rank*5, size)}
 			first, length := 0, size
 			switch kind {
@@ -112,15 +113,15 @@ func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 				call.Recv = memory.Slice(output, length)
 				copy(want[output:], sum[first:first+length])
 			}
-			*chooser = tuner{cached: cached}
+			*chooser = tuner{kept: w}
 			assert.NoError(t, c.Run(t.Context(), []driver.Call{call}, nil))
-			assert.True(t, bytes.Equal(want, all), "%v on rank %d: cached %v, in place %v", kind, rank, cached, inPlace)
-			assert.Equal(t, rank == 0, chooser.cost > 0, "rank 0 times the call, in the tuner of its route")
+			assert.True(t, bytes.Equal(want, all), "%v on rank %d: way %d, in place %v", kind, rank, w, inPlace)
+			assert.Equal(t, rank == 0, chooser.costs[w] > 0, "rank 0 times the call, in the tuner of its route")
 		}
 		for route, memory := range []device.Span{device.SpanOf(make([]byte, 3*size)), window} {
 			for _, kind := range []driver.Kind{driver.AllReduce, driver.Reduce, driver.ReduceScatter} {
-				for way := range 4 {
-					check(memory, &c.tuners[route][kind][0], kind, way&1 != 0, way&2 != 0)
+				for variant := range 4 {
+					check(memory, &c.tuners[route][kind][0], kind, way(variant&1), variant&2 != 0)
 				}
 			}
 		}
@@ -138,12 +139,10 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 		if rank == 0 {
 			call.Recv = device.SpanOf(make([]byte, tunedFrom))
 		}
-		for _, cached := range []bool{true, false} {
-			c.tuners[0][call.Kind][0] = tuner{cached: cached}
-			offered := c.offer(call, signatureOf(call))
-			assert.NoError(t, c.syncRound(t.Context()))
-			assert.NoError(t, c.runTuned(t.Context(), call, offered, (*comm).runStaged))
-			assert.Equal(t, cached, c.throughCache, "rank %d", rank)
+		for w := range split {
+			c.keepTo(w)
+			assert.NoError(t, c.runCollective(t.Context(), call))
+			assert.Equal(t, w, c.way, "rank %d", rank)
 		}
 		return nil
 	})

@@ -1,24 +1,22 @@
 package host
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 )
 
 func TestTheTunerFollowsTheFasterWayAndSpendsLittleOnTheOther(t *testing.T) {
-	const calls, streamed = 10_000, 130.0
+	const calls = 10_000
 	var tuner tuner
-	for _, cached := range []float64{650, 75, 650, 125, 75} {
+	for _, costs := range [][]float64{{130, 650, 200}, {130, 75, 200}, {130, 650, 90}, {130, 125, 400}, {130, 75, 60}} {
 		total := 0.0
 		for range calls {
-			cost := streamed
-			if tuner.nextCached() {
-				cost = cached
-			}
-			tuner.record(cost)
+			cost := costs[tuner.next()]
+			tuner.record(cost, split)
 			total += cost
 		}
-		assert.Less(t, total/calls, 1.06*min(cached, streamed), "with a cost of %v through the cache", cached)
+		assert.Less(t, total/calls, 1.08*slices.Min(costs), "with the costs %v", costs)
 	}
 }
