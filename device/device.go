@@ -158,8 +158,13 @@ func (d *Device) wrap(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return errs.Wrap(op, d.backend, err)
+	return d.wrapFailure(op, err)
 }
+
+// wrapFailure keeps wrap small enough to inline.
+//
+//go:noinline
+func (d *Device) wrapFailure(op string, err error) error { return errs.Wrap(op, d.backend, err) }
 
 // checked returns an error of this device's own driver, and records it if the device is lost.
 func (d *Device) checked(err error) error {

@@ -151,6 +151,9 @@ func (e *Event) query() (bool, error) {
 		return false, invalid("the event was last recorded in a capture, so only a stream in that capture can wait for it")
 	}
 	done, err := e.device.drv.QueryEvent(e.handle)
+	if err == nil && e.latest.stream.hasNothingToAdd(done, e.latest.work) {
+		return done, nil
+	}
 	if done {
 		e.latest.stream.advance(e.latest.work)
 	}
@@ -161,6 +164,11 @@ func (e *Event) query() (bool, error) {
 		return e.latest.stream.succeeded(e.latest.work)
 	}
 	return done, e.device.checked(err)
+}
+
+// hasNothingToAdd reports whether the driver's answer about the work is the whole answer, and no news to the stream.
+func (s *Stream) hasNothingToAdd(done bool, work uint64) bool {
+	return (!done || work <= s.finished.Load()) && !s.linked.Load() && s.failedAt.Load() == 0 && s.reasons.Load() == 0 && !s.trails.any.Load()
 }
 
 // Wait returns when the event is reached, the work before it has failed, or ctx ends.

@@ -14,7 +14,7 @@
 //   - attached: the kernel copies large blocks from ordinary memory, where that is allowed and faster;
 //   - staged: anything else passes through the slots piece by piece.
 //
-// Among more than 16 ranks a round goes up and down a tree; see docs/internals/cpu-collectives.md.
+// Among more than 16 ranks a round goes up and down a tree; see docs/internals/collectives.md.
 package host
 
 import (
