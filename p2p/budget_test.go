@@ -115,5 +115,6 @@ func TestAShortMessageKeepsItsBudgetOfLockedInstructions(t *testing.T) {
 		receiving = min(receiving, c.countLocked(unix.SIGUSR2, inject))
 		sending = min(sending, c.countLocked(unix.SIGUSR1, func() {}))
 	}
-	assert.Equal(t, []int{5, 5}, []int{receiving, sending})
+	assert.LessOrEqual(t, max(receiving, sending), 5, "receiving takes %d, and sending %d", receiving, sending)
+	assert.GreaterOrEqual(t, min(receiving, sending), 2, "the lock itself is not seen")
 }

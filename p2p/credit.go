@@ -88,7 +88,7 @@ func (p *Peer) credited(amount uint64) error {
 }
 
 // spent returns the credit that the peer has not given back.
-func (box *outbox) spent() int64 { return box.balance.Load() + box.inSlots.cost() }
+func (box *outbox) spent() int64 { return box.balance.Load() + int64(box.spentInSlots.Load()) }
 
 // checkCredit refuses a send that the peer could not take in before it receives others.
 // The caller holds the outbox.

@@ -47,6 +47,7 @@ func (f *fetching) fetch(ctx context.Context, p *Peer, tag Tag, into device.Span
 func (f *fetching) run() bool {
 	fetched, worthwhile := f.look()
 	if !fetched && worthwhile {
+		// It is not counted among the pollers. Each ends with a state that wakes, so a mix-up costs only a wake-up.
 		f.pollable.SetPolling(transport.Polled)
 		if f.slots != nil && len(f.in.ahead) == 0 && f.link.engine.policy.Watch(f.slots.Awaited()) {
 			fetched, worthwhile = f.look()

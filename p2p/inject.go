@@ -11,11 +11,12 @@ import (
 )
 
 // Inject is [Peer.Send] with local completion: it returns when an eager message is in the ring or with
-// the kernel, and the span may be reused. It does not say that the peer has the message, which can
-// still be lost with the connection, or on TCP if this process exits without Close.
-// For any other message, with TLS and on libfabric, it is Send.
+// the kernel, and the span may be reused. It waits while those are full. It does not say that the peer
+// has the message, which can still be lost with the connection. On TCP it can also be if this process
+// exits without Close, or the peer has not taken it within half of [Options.CloseTimeout] after that.
+// For any other message, with TLS and on libfabric, it is Send, as its errors are.
 func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
-	if ctx.Err() == nil && p.sendInSlot(tag, from) != 0 {
+	if ctx.Err() == nil && p.sendInSlot(tag, from, true) != 0 {
 		return nil
 	}
 	return p.sendQueued(ctx, tag, from, true)
@@ -23,21 +24,23 @@ func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
 
 // sendInSlot writes a quiet message straight into the slot ring, if nothing is queued before it.
 // It returns its number among the lane's quiet messages, or 0.
-func (p *Peer) sendInSlot(tag Tag, from device.Span) (number uint64) {
+func (p *Peer) sendInSlot(tag Tag, from device.Span, injected bool) (number uint64) {
 	link, box, size := p.link.Load(), &p.outbox, from.Len()
 	if link == nil || link.express().slots == nil || !p.takesQuiet.Load() || tag.ignore != 0 || !isShort(from) || from.Hold() != nil {
 		return 0
 	}
 	l := link.express()
 	l.mu.Lock()
-	due := l.closed == nil && !l.writing && l.requests.Len() == 0 && !box.backlog.Load() && p.Err() == nil
+	due := l.closed == nil && !l.writing && l.requests.Len()+l.replies.Len() == 0 && !box.backlog.Load() && p.Err() == nil
 	if due && box.spent()+messageCost(size) <= p.eagerCredit(int64(size)) {
 		if room := l.slots.Reserve(); len(room) >= wire.HeaderSize+size {
-			box.inSlots.add(size)
+			wait.StoreRelease(&box.spentInSlots, box.spentInSlots.Load()+uint64(messageCost(size)))
 			l.quiet++
 			number = l.quiet
-			wait.Synchronize()
 			l.slots.CommitQuietly(wire.PutEager(room, tag.flags()|wire.Quiet, tag.value, transport.Bytes(from)))
+			if injected {
+				box.injected.add(size)
+			}
 		}
 	}
 	l.mu.Unlock()
@@ -119,16 +122,18 @@ func (c *confirmation) answered(err error) {
 	c.peer.work.Release()
 }
 
-// lastPing keeps a socket open until the peer has the quiet messages, since closing it may discard them.
-type lastPing struct{ pending atomic.Bool }
-
-func (p *lastPing) send(l *lane) {
-	l.mu.Lock()
-	needed := l.quiet > 0 && l.slots == nil
-	l.mu.Unlock()
-	if p.pending.Store(needed); needed {
-		l.link.request(wire.Frame{Kind: wire.Credit}, p)
+// deliverQuiet keeps a socket open until the peer has the quiet messages, since closing it may discard them.
+func (l *link) deliverQuiet() {
+	express, ping := l.express(), new(lastPing)
+	express.mu.Lock()
+	needed := express.quiet > 0 && express.slots == nil
+	express.mu.Unlock()
+	if needed {
+		l.request(wire.Frame{Kind: wire.Credit}, ping)
+		wait.AtMost(l.engine.options.CloseTimeout/2, func() bool { return ping.Load() || l.cause.Load() != nil })
 	}
 }
 
-func (p *lastPing) answered(error) { p.pending.Store(false) }
+type lastPing struct{ atomic.Bool }
+
+func (p *lastPing) answered(error) { p.Store(true) }

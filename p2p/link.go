@@ -129,11 +129,10 @@ func (l *link) run() {
 		l.peer.loseIf(l.peer.errClosed(), l.peer.isProposing) // it may hang up before its yes is sent
 		l.peer.fail(l.whyBroken())
 	} else {
-		var ping lastPing
-		ping.send(l.express())
+		l.deliverQuiet()
 		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {
-			return l.cause.Load() != nil || !ping.pending.Load() && l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
+			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
 		})
 	}
 	l.stopLanes()

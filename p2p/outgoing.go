@@ -93,6 +93,7 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 		var n int
 		wait.Synchronize()
 		n, err = l.stream.WriteSome(out.rest)
+		wait.Synchronize()
 		out.rest, stuck = transport.Advance(out.rest, n), n == 0
 		if n > 0 && out.stalled.Load() {
 			out.stalled.Store(false)

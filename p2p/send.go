@@ -46,10 +46,11 @@ type Sending struct {
 // outbox keeps one peer's messages in order while they wait for a connection, an event or
 // credit. Its lock comes before that of a send.
 type outbox struct {
-	// A message that goes straight into a slot takes only the lane's lock, which guards inSlots.
-	inSlots tally
-	balance atomic.Int64 // credit spent on other messages, less all that has come back
-	backlog atomic.Bool  // some send may be queued
+	// A message that goes straight into a slot takes only the lane's lock, which guards the first two.
+	injected     tally
+	spentInSlots atomic.Uint64
+	balance      atomic.Int64 // credit spent on other messages, less all that has come back
+	backlog      atomic.Bool  // some send may be queued
 
 	mu      sync.Mutex
 	starved int // ticks of the watchdog for which sends have waited for credit
@@ -109,11 +110,9 @@ func (s *Sending) enqueue(from device.Span, options *SendOptions) error {
 // message never arrives. After any other, it may have.
 func (p *Peer) Send(ctx context.Context, tag Tag, from device.Span) error {
 	if ctx.Err() == nil {
-		if number := p.sendInSlot(tag, from); number != 0 {
+		if number := p.sendInSlot(tag, from, false); number != 0 {
 			err := p.link.Load().express().awaitAcknowledged(ctx, number)
-			if err != nil {
-				p.retract(from.Len())
-			}
+			p.record(Send, from.Len(), err)
 			return err
 		}
 	}

@@ -179,6 +179,16 @@ func TestInjectedMessagesOutlastTheirEngine(t *testing.T) {
 	})
 }
 
+func TestInjectGoesOnWhenAnIdleReceiversRingIsFull(t *testing.T) {
+	const count = 10_000
+	r, ctx := newRig(t, rings), testContext(t)
+	sender, span := r.fetched(t), r.from.alloc(8)
+	for tag := range uint64(count) {
+		require.NoError(t, r.peer.Inject(ctx, p2p.Tagged(tag), span))
+	}
+	testutil.Must(r.to.Recv(ctx, sender, p2p.Tagged(count-1), span))(t)
+}
+
 func TestAShortMessageAllocatesNothing(t *testing.T) {
 	r, ctx := newRig(t, rings), testContext(t)
 	sender, span := r.fetched(t), r.to.alloc(8)

@@ -67,7 +67,7 @@ func (t *tally) add(size int) {
 func (t *tally) cost() int64 { return int64(t.messages.Load()*entryCost + t.bytes.Load()) }
 
 func (p *Peer) tallied() Totals {
-	out, in := &p.outbox.inSlots, &p.inbox.fetched
+	out, in := &p.outbox.injected, &p.inbox.fetched
 	return Totals{Transfers: out.messages.Load() + in.messages.Load(), BytesOut: out.bytes.Load(), BytesIn: in.bytes.Load()}
 }
 
@@ -111,13 +111,6 @@ func (t *counters) addAll(more Totals) {
 	t.errors.Add(more.Errors)
 	t.bytesOut.Add(more.BytesOut)
 	t.bytesIn.Add(more.BytesIn)
-}
-
-// retract turns a send that was tallied into an error.
-func (p *Peer) retract(bytes int) {
-	change := Totals{Transfers: ^uint64(0), Errors: 1, BytesOut: -uint64(bytes)}
-	p.counters.addAll(change)
-	p.link.Load().counters.addAll(change)
 }
 
 func (p *Peer) record(op Op, bytes int, err error) {

@@ -88,8 +88,8 @@ func (c *comm) moveAttached(ctx context.Context, call *driver.Call) error {
 	return c.detach(ctx, call, mine)
 }
 
-// detach is the round after which this rank's input is its own again. One that has died or
-// given up fails it, whatever was read from there.
+// detach is the round after which this rank's input is its own again. It fails if a rank has
+// given up, whatever was read from there. The staging that follows a refusal fails if one has died.
 func (c *comm) detach(ctx context.Context, call *driver.Call, mine terms) error {
 	if call.Kind == driver.AllToAllV {
 		c.offerParts(call) // in case they are needed again
@@ -99,8 +99,11 @@ func (c *comm) detach(ctx context.Context, call *driver.Call, mine terms) error 
 		return err
 	}
 	c.attachment.refused = true
+	if err := c.moveStaged(ctx, call); err != nil {
+		return err
+	}
 	c.config.Logger.Info("the ranks cannot read each other's ordinary memory, and so copy it twice")
-	return c.moveStaged(ctx, call)
+	return nil
 }
 
 // broadcastSplit has the root stage the end of its input, with the time in which the others read the start.

@@ -5,6 +5,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/halyard/halyard/ccl/driver"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 var testLogger = slog.New(slog.DiscardHandler)
@@ -13,7 +16,7 @@ var testLogger = slog.New(slog.DiscardHandler)
 func (c *comm) keepTo(w way) {
 	for kind := range c.tuners[0] {
 		for size := range c.tuners[0][kind] {
-			c.tuners[0][kind][size] = tuner{kept: w, costs: [ways]float64{1e9, 1e9, 1e9, 1e9}}
+			c.tuners[0][kind][size] = tuner{kept: w, costs: [allWays]float64{1e9, 1e9, 1e9, 1e9}}
 		}
 	}
 }
@@ -22,7 +25,7 @@ const largeBlock = 150_001
 
 func TestMovesAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 	onRanks(t, 3, func(c *comm) {
-		for w := range ways {
+		for w := range way(allWays) {
 			c.keepTo(w)
 			checkMoves(t, c, largeBlock, 1)
 			hasRead := c.attachment.pids[(c.rank+1)%c.ranks] != 0
@@ -43,7 +46,7 @@ func TestRanksThatCannotAttachStageTheSameCall(t *testing.T) {
 				if c.rank == 1 {
 					spoil(&c.area(c.rank).identity)
 				}
-				for w := attached; w < ways; w++ {
+				for w := attached; w <= split; w++ {
 					c.attachment.refused = false
 					c.keepTo(w)
 					checkMoves(t, c, largeBlock, 1)
@@ -52,4 +55,12 @@ func TestRanksThatCannotAttachStageTheSameCall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWindowDoesNotKeepOtherMemoryFromBeingAttached(t *testing.T) {
+	onRanks(t, 2, func(c *comm) {
+		testutil.Made(c.WindowRegister(t.Context(), testutil.Made(c.MemAlloc(4096))(t).Span(), driver.WindowOptions{}))(t)
+		run(t, c, driver.Call{Kind: driver.Broadcast, Type: driver.Float32, Count: largeBlock, Peer: 1}, make([]float32, c.rank*largeBlock), largeBlock)
+		assert.Equal(t, c.rank == 0, c.attachment.pids[1] != 0)
+	})
 }

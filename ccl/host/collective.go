@@ -139,7 +139,7 @@ func (c *comm) runTuned(ctx context.Context, call *driver.Call, run func(*comm, 
 	}
 	began := time.Now()
 	err := run(c, ctx, call)
-	c.tuner.record(float64(time.Since(began))/float64(bufferSize(call)), c.waysEnd)
+	c.tuner.record(float64(time.Since(began))/float64(bufferSize(call)), c.ways)
 	return err
 }
 
@@ -148,26 +148,26 @@ func bufferSize(call *driver.Call) int { return max(call.Send.Len(), call.Recv.L
 // choose is for rank 0, which picks the way for all where that is in doubt.
 func (c *comm) choose(call *driver.Call, closed flags) way {
 	size, route := bufferSize(call), 0
-	c.waysEnd = attached
+	mayAttach := closed&noAttach == 0
+	c.ways = stagedWays
 	switch {
 	case size < tunedFrom:
 		return streamed
-	case closed&noDirect == 0:
+	case closed&noDirect == 0 && (call.Send.Len() > 0 || !mayAttach): // with no input, it cannot know of a window
 		route = 1
-	case closed&noAttach != 0:
-	case call.Kind == driver.Broadcast && size <= fewStages:
-		c.waysEnd = ways
-	default:
-		c.waysEnd = split
+	case mayAttach && call.Kind == driver.Broadcast && size <= fewStages:
+		c.ways = allWays
+	case mayAttach:
+		c.ways = wholeWays
 	}
-	if c.waysEnd == attached && c.streams(call) {
+	if c.ways == stagedWays && c.streams(call) {
 		return streamed
 	}
 	c.tuner = &c.tuners[route][call.Kind][min(bits.Len(uint(size/tunedFrom)), tunedSizes)-1]
-	if c.tuner.costs == [ways]float64{} && c.waysEnd > attached {
+	if c.tuner.costs == [allWays]float64{} && c.ways > stagedWays {
 		c.tuner.kept = attached
 	}
-	if way := c.tuner.next(); way < c.waysEnd {
+	if way := c.tuner.next(); int(way) < c.ways {
 		return way
 	}
 	*c.tuner = tuner{} // that way has closed

@@ -44,7 +44,8 @@ type comm struct {
 	brief            bool         // the latest collective was small, and hardly waited
 	unlogged         *driver.Call // until its first round is posted
 	yielded          bool         // in the latest round
-	way, waysEnd     way          // of the running call, and those that it could have taken
+	way              way          // of the running call
+	ways             int          // that it could have taken
 	tuner            *tuner       // of the running call, if this rank has chosen
 	attachment       attachment
 	short            short

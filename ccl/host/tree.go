@@ -8,7 +8,6 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/internal/base/sys"
-	"github.com/halyard/halyard/internal/base/wait"
 )
 
 const (
@@ -117,7 +116,6 @@ func (c *comm) meetInTree(ctx context.Context, all terms, call *driver.Call) (te
 	for _, child := range t.children {
 		c.wake(child)
 	}
-	wait.Synchronize()
 	return all, c.checkFailed()
 }
 

@@ -11,7 +11,13 @@ const (
 	attached
 	// split is half attached and half cached, for a broadcast.
 	split
-	ways
+)
+
+// A call can take the first so many ways.
+const (
+	stagedWays = int(cached) + 1
+	wholeWays  = int(attached) + 1
+	allWays    = int(split) + 1
 )
 
 // tuner finds the fastest way. Nothing tells a virtual machine which cores share a cache, and it
@@ -20,8 +26,8 @@ type tuner struct {
 	kept, tried way
 	trial       int // calls that are left of one
 	// costs is a running mean for the kept way, and the others' at their last trials, in time for each byte.
-	costs [ways]float64
-	spent [ways]float64 // since those trials
+	costs [allWays]float64
+	spent [allWays]float64 // since those trials
 }
 
 const (
@@ -41,8 +47,8 @@ func (t *tuner) next() way {
 	return t.kept
 }
 
-// record takes in the cost of that call. The ways before end are those that it could have taken.
-func (t *tuner) record(cost float64, end way) {
+// record takes in the cost of that call. It could have taken that many ways.
+func (t *tuner) record(cost float64, ways int) {
 	if t.trial > 0 {
 		t.recordTrial(cost)
 		return
@@ -52,7 +58,7 @@ func (t *tuner) record(cost float64, end way) {
 		*mean = cost
 	}
 	*mean += (cost - *mean) / 4
-	for other := range end {
+	for other := range way(ways) {
 		t.spent[other] += cost
 		due := t.spent[other] > trialEvery*t.costs[other] || *mean > t.costs[other]
 		if t.costs[other] == 0 {

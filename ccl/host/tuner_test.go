@@ -14,7 +14,7 @@ func TestTheTunerFollowsTheFasterWayAndSpendsLittleOnTheOther(t *testing.T) {
 		total := 0.0
 		for range calls {
 			cost := costs[tuner.next()]
-			tuner.record(cost, split)
+			tuner.record(cost, wholeWays)
 			total += cost
 		}
 		assert.Less(t, total/calls, 1.08*slices.Min(costs), "with the costs %v", costs)

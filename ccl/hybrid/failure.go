@@ -30,7 +30,8 @@ func (c *comm) Err() error {
 		return err
 	}
 	if blame := c.islandBlame(); blame != nil {
-		return remoteerr.Aborted(blame)
+		// Another rank may have aborted the island for the board's failure, whose note then came first.
+		return cmp.Or[error](c.board.LatestErr(), remoteerr.Aborted(blame))
 	}
 	return nil
 }

@@ -86,6 +86,7 @@ func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
 
 // addInPlace sends from a copy of the input, and returns the scratch memory that is left. A registered
 // buffer also receives there, since the library may hang if only one end of a message is registered.
+// A message to itself is a plain copy, to which that does not apply.
 func (p *planner) addInPlace(call *driver.Call, scratch uintptr) uintptr {
 	saved, recv := scratch, call.Recv.UnsafeAddress()
 	scratch += uintptr(sys.RoundUp(call.Send.Len(), scratchAlignment))

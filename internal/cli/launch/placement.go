@@ -51,7 +51,7 @@ func formPools(cores []topo.Core, deviceNodes []int) (pools []pool) {
 	return spread(pools, others)
 }
 
-// spread adds the ranks to the pools in blocks, since CPU collectives group consecutive ranks of a node.
+// spread adds the ranks to the pools in blocks, since neighbours in rank exchange the most.
 func spread(pools []pool, ranks []int) []pool {
 	idle := slices.DeleteFunc(slices.Clone(pools), func(p pool) bool { return len(p.ranks) > 0 })
 	if len(ranks) < len(idle) { // a node for each would leave nodes unused

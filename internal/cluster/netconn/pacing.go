@@ -11,4 +11,3 @@ func StopPacing(fd int) {
 		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
 }
-

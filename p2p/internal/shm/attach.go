@@ -41,10 +41,11 @@ type step struct {
 func (a *attacher) add(write bool, local device.Span, pid int, address uintptr) {
 	a.pid, a.write = pid, write
 	for at := 0; at < local.Len(); at += attachStep {
-		if last := len(a.steps) - 1; last < 0 || a.steps[last].bytes >= attachStep || a.steps[last].end-a.steps[last].first == transport.MaxVector {
+		size := min(attachStep, local.Len()-at)
+		if last := len(a.steps) - 1; last < 0 || a.steps[last].bytes+size > attachStep || a.steps[last].end-a.steps[last].first == transport.MaxVector {
 			a.steps = append(a.steps, step{first: len(a.local)})
 		}
-		s, size := &a.steps[len(a.steps)-1], min(attachStep, local.Len()-at)
+		s := &a.steps[len(a.steps)-1]
 		a.local = append(a.local, unix.Iovec{Base: (*byte)(unsafe.Add(local.UnsafePointer(), at)), Len: uint64(size)})
 		a.remote = append(a.remote, unix.RemoteIovec{Base: address + uintptr(at), Len: size})
 		s.end, s.bytes = len(a.local), s.bytes+size

@@ -128,6 +128,7 @@ func (c *conn) next(r *ring) ([]byte, error) {
 
 func (c *conn) advance(r *ring, n int) int {
 	if n > 0 {
+		wait.Synchronize()
 		r.own.bytes.Store(r.at.Add(uint64(n)))
 		c.wakeOther(r)
 	}

@@ -72,10 +72,10 @@ func (s *slotRing) room() ([]byte, error) {
 	}
 }
 
-func (s *slotRing) publish(length int) (end uint64) {
+func (s *slotRing) publish(length int) {
 	r := &s.out
 	at := r.at.Load()
-	end = endOf(at, length)
+	end := endOf(at, length)
 	if end < s.staleUntil {
 		wait.StoreRelease(r.stamp(end), 0)
 	}
@@ -83,17 +83,19 @@ func (s *slotRing) publish(length int) (end uint64) {
 		s.staleUntil = end + r.lead
 	}
 	wait.StoreRelease(&r.at, end)
+	wait.Synchronize()
 	r.stamp(at).Store(stampOf(at, length))
-	return end
 }
 
+// WriteSome wakes the reader even if there is no room, since quiet writes may have taken it all.
 func (s *slotRing) WriteSome(vector [][]byte) (int, error) {
 	room, err := s.room()
 	n := transport.Gather(room, vector)
 	if n > 0 {
-		s.out.own.bytes.Store(s.publish(n))
-		s.conn.wakeOther(&s.out)
+		s.publish(n)
 	}
+	s.out.own.bytes.Store(s.out.at.Load())
+	s.conn.wakeOther(&s.out)
 	return n, err
 }
 

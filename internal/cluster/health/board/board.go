@@ -97,6 +97,12 @@ func (b *Board) Check() error {
 	return nil
 }
 
+// LatestErr is Err as of all the notes that have come, which the watcher may have yet to read.
+func (b *Board) LatestErr() error {
+	b.failing()
+	return b.Err()
+}
+
 // HasServed reports whether the peer has finalized in good order.
 func (b *Board) HasServed(peer int) bool { return b.isFinalized(peer) && b.Err() == nil }
 
