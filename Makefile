@@ -155,10 +155,10 @@ soak: SOAK ?= -duration 10m
 soak: sim
 	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./test/soak $(SOAK)
 
-# ROWS='put|get' measures only the rows whose names match.
+# ROWS='put|get' measures only the rows whose names match, and ROUNDS=5 times each less often.
 bench: build python-site $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
 	$(if $(NIXL_PREFIX),$(NIXL_MAKE) agent)
-	go run -tags $(TAGS) ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --python $(PYTORCH_2_14)/bin/python --rows '$(or $(value ROWS),.)' --output bin/bench
+	go run -tags $(TAGS) ./tools/compare $(if $(NIXL_PREFIX),--nixl-agent build/nixl/agent) --halyard bin/halyard --openmpi $(OPENMPI) --mpich $(MPICH) --python $(PYTORCH_2_14)/bin/python --rows '$(or $(value ROWS),.)' $(if $(ROUNDS),--rounds $(ROUNDS)) --output bin/bench
 	$(if $(ROWS),,go run -tags $(TAGS) ./tools/devbench overhead --empty)
 
 hardware-kit: KIT_PARENT := build

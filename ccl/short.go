@@ -15,7 +15,7 @@ func (c *Comm) allReduceShort(ctx context.Context, send, recv *device.Span, t Da
 	}
 	aligned := (uintptr(from)|uintptr(to)|uintptr(size))&uintptr(t.Size()-1) == 0
 	apart := from == to || uintptr(from)-uintptr(to) >= uintptr(size) && uintptr(to)-uintptr(from) >= uintptr(size)
-	if !aligned || !apart || ctx.Err() != nil || c.life.Hold() != nil {
+	if held := aligned && apart && ctx.Err() == nil && c.life.Hold() == nil; !held {
 		return false, nil
 	}
 	if send.Hold() == nil {

@@ -19,6 +19,16 @@ import (
 	"github.com/halyard/halyard/p2p"
 )
 
+// onPolledLanes is each without libfabric, where Inject is Send and no receive reads the lane.
+func onPolledLanes(t *testing.T, test func(t *testing.T, s setup)) {
+	for _, s := range []setup{rings, sockets} {
+		t.Run(s.name, func(t *testing.T) {
+			testutil.NoLeaks(t)
+			test(t, s)
+		})
+	}
+}
+
 // fetched leaves the rig's target as a blocking receive does, which lets quiet messages wake nobody. It returns the initiator.
 func (r *rig) fetched(t *testing.T) *p2p.Peer {
 	ctx := testContext(t)
@@ -32,7 +42,7 @@ func (r *rig) fetched(t *testing.T) *p2p.Peer {
 
 func TestEveryKindOfReceiveFindsAnInjectedMessage(t *testing.T) {
 	tag := p2p.Tagged(3)
-	each(t, []setup{rings, sockets}, func(t *testing.T, s setup) {
+	onPolledLanes(t, func(t *testing.T, s setup) {
 		r, ctx := newRig(t, s), testContext(t)
 		into := r.to.alloc(8)
 		posted := func(from *p2p.Peer) {
@@ -66,7 +76,7 @@ func TestEveryKindOfReceiveFindsAnInjectedMessage(t *testing.T) {
 }
 
 func TestSendIsDoneOnlyWhenThePeerHasTheMessage(t *testing.T) {
-	each(t, []setup{rings, sockets}, func(t *testing.T, s setup) {
+	onPolledLanes(t, func(t *testing.T, s setup) {
 		r := newRig(t, s)
 		sender := r.fetched(t)
 		require.NoError(t, r.peer.Send(testContext(t), p2p.Tagged(1), r.from.alloc(8)))
@@ -87,11 +97,8 @@ func TestSendIsDoneOnlyWhenThePeerHasTheMessage(t *testing.T) {
 // They outlast the credit and the ring many times over, in every way of sending and receiving.
 func TestShortMessagesKeepTheirOrderAndAreCounted(t *testing.T) {
 	sizeOf := func(i int) int { return 8 + []int{0, 0, 24, 25, 100, 5000, 32*kib - 8}[i*i%7] }
-	each(t, []setup{rings, sockets}, func(t *testing.T, s setup) {
-		count := 6000
-		if s.options.Transport == p2p.OFI {
-			count = 300
-		}
+	onPolledLanes(t, func(t *testing.T, s setup) {
+		const count = 6000
 		r, ctx := newRig(t, s), testContext(t)
 		sender, total := r.fetched(t), 0
 		before := sender.Stats()
@@ -140,7 +147,7 @@ func sendSomehow(ctx context.Context, to *p2p.Peer, way int, tag p2p.Tag, from d
 }
 
 func TestABlockingReceiveTakesNothingThatIsNotItsOwn(t *testing.T) {
-	each(t, []setup{rings, sockets}, func(t *testing.T, s setup) {
+	onPolledLanes(t, func(t *testing.T, s setup) {
 		r, ctx := newRig(t, s), testContext(t)
 		sender, first, second := r.fetched(t), r.to.alloc(8), r.to.alloc(8)
 		inject := func(tag p2p.Tag, seed byte, size int) {
@@ -165,7 +172,7 @@ func TestABlockingReceiveTakesNothingThatIsNotItsOwn(t *testing.T) {
 }
 
 func TestInjectedMessagesOutlastTheirEngine(t *testing.T) {
-	each(t, []setup{rings, sockets}, func(t *testing.T, s setup) {
+	onPolledLanes(t, func(t *testing.T, s setup) {
 		const count = 50
 		r, ctx := newRig(t, s), testContext(t)
 		sender, data := r.fetched(t), r.from.span(random(1, 20*kib))
