@@ -30,7 +30,7 @@ MACA_PATH ?= $(or $(MACA_HOME),/opt/maca)
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 # These need cgo and nothing else, so every build has them; see buildtags.md.
-BASE_TAGS := cuda,maca,nvml
+BASE_TAGS := gpu,nvml
 TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma/fabric.h -x c /dev/null >/dev/null 2>&1 && echo ,ofi)
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration

@@ -3,7 +3,7 @@
 
 OUT  ?= $(abspath ../build/capi)
 MAIN ?= $(CURDIR)/libhalyard
-TAGS ?= cuda,maca
+TAGS ?= gpu
 
 SONAME  := libhalyard.so.1
 VERSION := 1.$(shell sed -n 's/^.define HALYARD_API_VERSION //p' halyard.h)

@@ -1,4 +1,4 @@
-//go:build cgo && cuda && maca && integration
+//go:build cgo && gpu && integration
 
 package conformance_test
 

@@ -18,7 +18,7 @@ import (
 // elastic returns the output and the losses of a run, in which a shell runs the script before each rank.
 func (p programs) elastic(t *testing.T, backend, script string, args ...string) (output string, losses []string) {
 	if backend != "host" && !simulated {
-		t.Skip("the simulators need cgo and the tags cuda and maca")
+		t.Skip("the simulators need cgo and the tag gpu")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // less than Init's timeout
 	defer cancel()

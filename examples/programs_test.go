@@ -29,7 +29,7 @@ func build(t *testing.T) programs {
 	bin, tags := t.TempDir(), ""
 	if simulated {
 		require.NoError(t, sim.Install())
-		tags = "cuda,maca"
+		tags = "gpu"
 	}
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-tags", tags, "-o", bin,
 		"./allreduce", "./elastic", "./moe", "./overlap", "./pipeline", "./tutorial", "../cmd/halyard").CombinedOutput()
@@ -41,7 +41,7 @@ func build(t *testing.T) programs {
 // standard error, so that must be empty.
 func (p programs) run(t *testing.T, name, backend string, ranks int, env ...string) string {
 	if backend != "host" && !simulated {
-		t.Skip("the simulators need cgo and the tags cuda and maca")
+		t.Skip("the simulators need cgo and the tag gpu")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // ends a deadlock
 	defer cancel()

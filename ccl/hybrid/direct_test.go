@@ -1,4 +1,4 @@
-//go:build cgo && ofi && integration && cuda && maca
+//go:build cgo && ofi && integration && gpu
 
 package hybrid_test
 

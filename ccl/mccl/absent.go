@@ -1,10 +1,10 @@
-//go:build !cgo || !maca
+//go:build !cgo || !(gpu || maca)
 
 package mccl
 
 import (
 	"github.com/halyard/halyard/device/maca"
-	"github.com/halyard/halyard/internal/binding/gpuccl"
+	"github.com/halyard/halyard/internal/binding/absentccl"
 )
 
-var library = gpuccl.Absent{Library: name, Serves: maca.Name}
+var library = absentccl.New(name, maca.Driver())

@@ -1,4 +1,4 @@
-//go:build integration && cgo && cuda
+//go:build integration && cgo && gpu
 
 package nccl
 

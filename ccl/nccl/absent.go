@@ -1,10 +1,10 @@
-//go:build !cgo || !cuda
+//go:build !cgo || !(gpu || cuda)
 
 package nccl
 
 import (
 	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/internal/binding/gpuccl"
+	"github.com/halyard/halyard/internal/binding/absentccl"
 )
 
-var library = gpuccl.Absent{Library: name, Serves: cuda.Name}
+var library = absentccl.New(name, cuda.Driver())

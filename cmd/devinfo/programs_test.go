@@ -1,4 +1,4 @@
-//go:build cgo && cuda && maca && nvml
+//go:build cgo && gpu && nvml
 
 package main
 

@@ -1,4 +1,4 @@
-//go:build cgo && cuda && maca && nvml
+//go:build cgo && gpu && nvml
 
 package main
 
@@ -54,7 +54,7 @@ func TestLongValuesAreCut(t *testing.T) {
 }
 
 func TestOnlyDevinfoLinksNVML(t *testing.T) {
-	out, err := exec.Command("go", "list", "-tags", "cuda,maca,nvml", "-f", "{{.ImportPath}} {{.Deps}}", "../../...").Output()
+	out, err := exec.Command("go", "list", "-tags", "gpu,nvml", "-f", "{{.ImportPath}} {{.Deps}}", "../../...").Output()
 	require.NoError(t, err)
 	var linking []string
 	for line := range strings.Lines(string(out)) {

@@ -1,7 +1,7 @@
-//go:build !cgo || !cuda
+//go:build !cgo || !(gpu || cuda)
 
 package cuda
 
-import "github.com/halyard/halyard/internal/binding/gpu"
+import "github.com/halyard/halyard/internal/binding/absent"
 
-const backend = gpu.Absent(Name)
+var backend = absent.New(Name, "cuda", system)

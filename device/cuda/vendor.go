@@ -1,4 +1,4 @@
-//go:build cgo && cuda
+//go:build cgo && (gpu || cuda)
 
 package cuda
 
@@ -9,7 +9,7 @@ import (
 )
 
 var backend = gpu.New(gpu.Vendor{
-	Name: Name, Library: library, Symbols: symbols, Errors: codes, Constants: constants,
+	Name: Name, System: system, Library: library, Symbols: symbols, Errors: codes, Constants: constants,
 	MinVersion: 12000, VisibleDevices: "CUDA_VISIBLE_DEVICES", KernelFormat: "ptx",
 })
 

@@ -1,7 +1,7 @@
-//go:build !cgo || !maca
+//go:build !cgo || !(gpu || maca)
 
 package maca
 
-import "github.com/halyard/halyard/internal/binding/gpu"
+import "github.com/halyard/halyard/internal/binding/absent"
 
-const backend = gpu.Absent(Name)
+var backend = absent.New(Name, "maca", system)

@@ -1,4 +1,4 @@
-//go:build cgo && maca
+//go:build cgo && (gpu || maca)
 
 package maca
 

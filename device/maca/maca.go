@@ -11,6 +11,12 @@ import "github.com/halyard/halyard/device/driver"
 // Name is the backend's name.
 const Name = "maca"
 
+var system = driver.System{
+	Vendor: "MetaX", PCIVendor: 0x9999, Module: "metax", Visible: []string{"MACA_VISIBLE_DEVICES"},
+	ControlNodes: []string{"mxcd"}, CardNodes: "dri/renderD*",
+	MakeNodes: "start a container with --device /dev/mxcd --device /dev/dri; on a host, reload the metax module",
+}
+
 func init() { driver.Register(Driver()) }
 
 // Driver returns the backend, so that another driver can wrap it.

@@ -1,4 +1,4 @@
-//go:build cgo && maca
+//go:build cgo && (gpu || maca)
 
 package maca
 
@@ -16,7 +16,7 @@ import (
 
 // How the driver's version maps to releases of the SDK is not known, so none is refused.
 var backend = gpu.New(gpu.Vendor{
-	Name: Name, Library: library, Shim: shimSpec, Symbols: symbols, Errors: codes, Constants: constants,
+	Name: Name, System: system, Library: library, Shim: shimSpec, Symbols: symbols, Errors: codes, Constants: constants,
 	VisibleDevices: "MACA_VISIBLE_DEVICES",
 })
 

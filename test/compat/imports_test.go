@@ -16,7 +16,7 @@ var layers = [][]string{
 
 	// Devices and jobs, which know nothing of each other.
 	{"device/driver", "internal/binding/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
-	{"internal/binding/shim", "internal/cluster/netconn"},
+	{"internal/binding/absent", "internal/binding/shim", "internal/cluster/netconn"},
 	{"internal/binding/gpu", "internal/cluster/health"},
 	{"device", "device/cuda", "device/host", "device/maca"},
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
@@ -27,7 +27,7 @@ var layers = [][]string{
 
 	// One-sided access and collectives.
 	{"rma", "ccl/driver"},
-	{"internal/cluster/recorder", "internal/cluster/streamq/callq"},
+	{"internal/binding/absentccl", "internal/cluster/recorder", "internal/cluster/streamq/callq"},
 	{"ccl", "internal/binding/average"},
 	{"ccl/host", "ccl/hybrid/...", "internal/binding/gpuccl"},
 	{"ccl/nccl", "ccl/mccl"},

@@ -97,5 +97,5 @@ func list(t *testing.T, arguments ...string) (packages []listed) {
 
 func listWithAllTags(t *testing.T, patterns ...string) []listed {
 	t.Helper()
-	return list(t, append([]string{"-tags", "cuda,maca,nvml,ofi"}, patterns...)...)
+	return list(t, append([]string{"-tags", "gpu,nvml,ofi"}, patterns...)...)
 }

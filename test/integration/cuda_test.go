@@ -47,7 +47,7 @@ func installed(t *testing.T, variable, file string) string {
 
 func buildWithBothTags(t *testing.T, command string) string {
 	program := filepath.Join(t.TempDir(), command)
-	mustRun(t, nil, "go", "build", "-tags", "cuda,maca", "-o", program, repository+"/cmd/"+command)
+	mustRun(t, nil, "go", "build", "-tags", "gpu", "-o", program, repository+"/cmd/"+command)
 	return program
 }
 

@@ -66,7 +66,7 @@ func TestTheP2PSuiteOverLibfabric(t *testing.T) {
 
 	built := t.TempDir()
 	suite, standIn := filepath.Join(built, "p2p.test"), filepath.Join(built, "standin.so")
-	succeeds(t, repository, nil, "go", "test", "-c", "-race", "-tags", "cuda,maca,ofi,integration", "-o", suite, "./p2p")
+	succeeds(t, repository, nil, "go", "test", "-c", "-race", "-tags", "gpu,ofi,integration", "-o", suite, "./p2p")
 	succeeds(t, repository, nil, "gcc", "-Wall", "-Wextra", "-Werror", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", standIn, "p2p/testdata/standin.c")
 
 	// Only running a test shows whether it has cases for ofi, so the first run is of them all.

@@ -1,4 +1,4 @@
-//go:build !cgo || !cuda
+//go:build !cgo || !gpu
 
 package main
 
@@ -10,6 +10,6 @@ import (
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "devbench: this build has no GPU backend; build it with CGO_ENABLED=1 and -tags cuda,maca")
+	fmt.Fprintln(os.Stderr, "devbench: this build has no GPU backend; build it with CGO_ENABLED=1 and -tags gpu")
 	os.Exit(cmdline.Failed)
 }

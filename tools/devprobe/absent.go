@@ -1,4 +1,4 @@
-//go:build !cgo || !cuda
+//go:build !cgo || !gpu
 
 package main
 
@@ -10,6 +10,6 @@ import (
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "devprobe: this build has no CUDA backend; build it with CGO_ENABLED=1 and -tags cuda")
+	fmt.Fprintln(os.Stderr, "devprobe: this build has no CUDA backend; build it with CGO_ENABLED=1 and -tags gpu")
 	os.Exit(cmdline.Failed)
 }

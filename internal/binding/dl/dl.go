@@ -1,4 +1,4 @@
-//go:build cgo && (cuda || maca || ofi)
+//go:build cgo
 
 package dl
 

@@ -1,4 +1,4 @@
-//go:build cgo && (cuda || maca)
+//go:build cgo
 
 package gpu
 
@@ -34,6 +34,8 @@ type backend struct {
 }
 
 func (b *backend) Name() string { return b.vendor.Name }
+
+func (b *backend) System() driver.System { return b.vendor.System }
 
 func (b *backend) Devices() ([]driver.Info, error) {
 	l, err := b.load()

@@ -1,4 +1,4 @@
-//go:build cgo && (cuda || maca)
+//go:build cgo
 
 package gpu
 
@@ -11,6 +11,7 @@ import (
 // Vendor is all that differs between two GPU drivers.
 type Vendor struct {
 	Name    string
+	System  driver.System
 	Library func() dl.Search
 	Symbols Symbols
 	Errors  map[int]Code

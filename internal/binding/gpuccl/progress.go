@@ -1,4 +1,4 @@
-//go:build cgo && (cuda || maca)
+//go:build cgo
 
 package gpuccl
 
