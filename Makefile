@@ -16,6 +16,11 @@ NCCL_2_27    := $(TOOLS)/nccl-2.27.3
 NCCL_2_32    := $(TOOLS)/nccl-2.32.3
 CUDA_RUNTIME := $(TOOLS)/cuda-runtime-13.2.75
 
+HIP_6_2  := $(TOOLS)/hip-6.2
+HIP_7_1  := $(TOOLS)/hip-7.1
+ROCM_6_3 := $(TOOLS)/rocm-6.3.3
+ROCM_5_2 := $(TOOLS)/rocm-5.2
+
 WHEEL_TOOLS  := $(TOOLS)/python-build-1.6.1
 PYTORCH_2_10 := $(TOOLS)/pytorch-2.10.0
 PYTORCH_2_14 := $(TOOLS)/pytorch-2.14.1
@@ -35,7 +40,7 @@ TAGS := $(BASE_TAGS)$(shell $(CC) $(CGO_CPPFLAGS) $(CGO_CFLAGS) -E -include rdma
 # Every file is compiled under at least one of these.
 TAG_SETS := cuda maca purego $(BASE_TAGS),ofi,integration
 
-.PHONY: run build capi install dist wheel python-site python-test nixl-plugin install-nixl-plugin maca-shim sim test lint-tools lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
+.PHONY: run build capi install dist wheel python-site python-test nixl-plugin install-nixl-plugin maca-shim abi sim test lint-tools lint integration soak bench hardware-kit generate clean libfabric guest-tools slurm-plugins
 
 run: build
 	bin/devinfo
@@ -91,6 +96,10 @@ install-nixl-plugin: capi
 maca-shim:
 	@test -d $(MACA_PATH)/include/mcr || { echo "there is no MACA SDK in $(MACA_PATH); set MACA_PATH" >&2; exit 1; }
 	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
+
+# VENDOR is a backend's name, and INCLUDE the folders of its SDK's headers, which colons separate.
+abi:
+	go run -tags $(TAGS) ./cmd/devinfo abi --backend '$(VENDOR)' --include '$(INCLUDE)'
 
 sim:
 	@$(MAKE) -s -C sim OUT=$(CURDIR)/build/sim
@@ -199,6 +208,10 @@ $(NCCL_2_26)/.installed:    PACKAGES := --no-deps nccl=2.26.2.1=h03a54cd_0
 $(NCCL_2_27)/.installed:    PACKAGES := --no-deps nccl=2.27.3.1=h03a54cd_0
 $(NCCL_2_32)/.installed:    PACKAGES := nccl=2.32.3.1=h4d09622_0 libstdcxx=16.2.0
 $(CUDA_RUNTIME)/.installed: PACKAGES := --no-deps cuda-cudart-dev_linux-64=13.2.75 cuda-crt-dev_linux-64=13.2.78 cuda-cccl_linux-64=13.2.75
+# conda-forge has HIP's headers only inside Triton.
+$(HIP_6_2)/.installed:  PACKAGES := --no-deps triton=3.4.0=cuda129py313h246eb7c_1
+$(HIP_7_1)/.installed:  PACKAGES := --no-deps triton=3.6.0=cuda129py313h246eb7c_1
+$(ROCM_6_3)/.installed: PACKAGES := hip-runtime-amd=6.3.3
 $(WHEEL_TOOLS)/.installed:  PACKAGES := python=3.13 python-build=1.6.1 setuptools=84.0.0
 $(PYTORCH_2_10)/.installed: PACKAGES := 'pytorch=2.10.0=cpu_mkl*' python=3.13 numpy pip pytest=9.1.1
 $(PYTORCH_2_14)/.installed: PACKAGES := 'pytorch=2.14.1=cpu_mkl*' python=3.13 numpy pip pytest=9.1.1 transformers=5.9.0 accelerate=1.13.0 mypy=1.20.0 ruff=0.16.9

@@ -89,6 +89,15 @@ func refuseInCapture(r *rank) {
 // replayBarriers queues all replays at once, so only the barriers order the ranks.
 func replayBarriers(r *rank) {
 	memory, stream := r.symmetric(block), r.stream()
+	if r.dev.Info().UncapturedValues {
+		r.capture(stream, func() {
+			check(stream.Fill(memory.Local(), 1))
+			expectClass(stream.WriteValue(memory.Local().Slice(0, 8), 1), errs.ErrNotSupported, "a value that the graph would lack")
+			expectClass(memory.Barrier(r.ctx, stream), errs.ErrNotSupported, "a barrier that the graph would lack")
+		})
+		check(memory.Barrier(r.ctx, nil))
+		return
+	}
 	inputs := r.allocWith(device.DeviceMemory, pattern(r.number, replays*block))
 	input, output := r.alloc(device.DeviceMemory, block), r.alloc(device.DeviceMemory, block)
 	outputs, view := r.pinned(replays * block)

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 )
 
 // pinnedWord returns a word that both a stream and the CPU can use.
@@ -43,6 +44,10 @@ func waitForValues(r *rank) {
 		{7, 1<<32 + 1, 1<<32 + 1}, // all 64 bits count
 		{math.MaxUint64, 2, 3},    // the comparison is cyclic
 	} {
+		if c.tooLittle > math.MaxInt64 && r.dev.Info().UnsignedWaits {
+			expectClass(stream.WriteValue(span, c.tooLittle), errs.ErrNotSupported, "a value that the device's waits would misread")
+			continue
+		}
 		word.Store(c.tooLittle)
 		check(stream.WaitValue(span, c.awaited))
 		expectPending(stream, fmt.Sprintf("a wait for %#x with the word at %#x", c.awaited, c.tooLittle))

@@ -65,6 +65,8 @@ func (m *Memory) checkReplayable() error {
 	switch {
 	case m.words.Len() == 0:
 		return errs.New(errs.ErrNotSupported, "a barrier cannot be in a graph here: without stream values it needs a host function")
+	case m.device.Info().UncapturedValues:
+		return errs.New(errs.ErrNotSupported, "a barrier cannot be in a graph here: the driver does not capture stream values")
 	case m.device.IsServing():
 		return errs.New(errs.ErrNotSupported, "a barrier cannot be in a graph while the device serves other ranks, for which no stream may wait")
 	default:

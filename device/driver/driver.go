@@ -33,6 +33,12 @@ type Driver interface {
 	Open(index int) (Device, error)
 }
 
+// Advertiser is for a [Driver] that can tell what a device offers without opening it, as when it is busy.
+type Advertiser interface {
+	// Advertised is [Device.Supports] for every capability, but for what only a trial would show.
+	Advertised(index int) (map[Capability]Support, error)
+}
+
 // Info describes a device.
 type Info struct {
 	Name   string
@@ -47,6 +53,10 @@ type Info struct {
 	ForeignStreams bool
 	// HostAccessible says that the CPU can use the device's addresses directly.
 	HostAccessible bool
+	// UnsignedWaits says that a stream's wait compares plainly, and not cyclically. Values from 2⁶³ are then refused.
+	UnsignedWaits bool
+	// UncapturedValues says that a graph cannot hold stream values. Their capture is then refused.
+	UncapturedValues bool
 }
 
 // Address is an address as the device sees it.

@@ -94,7 +94,7 @@ type Fabric interface {
 type StreamValues interface {
 	// WriteValue stores the value once all earlier work on the stream is visible.
 	WriteValue(s Stream, word Pointer, value uint64) error
-	// WaitValue blocks the stream until int64(*word - value) >= 0.
+	// WaitValue blocks the stream until int64(*word - value) >= 0, or with [Info.UnsignedWaits] until *word >= value.
 	WaitValue(s Stream, word Pointer, value uint64) error
 }
 

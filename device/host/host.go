@@ -28,8 +28,7 @@ func (backend) Name() string { return Name }
 
 func (backend) Devices() ([]driver.Info, error) {
 	_, total := sys.Memory()
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // hidden in some sandboxes
-	uuid := strings.TrimSuffix("CPU-"+strings.TrimSpace(string(boot)), "-")
+	uuid := strings.TrimSuffix("CPU-"+sys.BootID(), "-")
 	return []driver.Info{{Name: cpuName(), UUID: uuid, Memory: total, HostAccessible: true}}, nil
 }
 

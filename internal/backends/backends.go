@@ -30,18 +30,25 @@ func BackendNamed(typed string) (name string, found bool) {
 	return name, found
 }
 
-// Backend returns the first GPU backend that has devices or is broken, else the host:
-// a broken node must not quietly slow a job to CPU speed. It calls skipped for each backend that it skips.
+// Backend returns the first GPU backend that has devices, else the first that is broken, else the host:
+// a broken node must not quietly slow a job to CPU speed. It calls skipped for each backend that has no device.
 func Backend(skipped func(backend string, why error)) driver.Driver {
+	var broken driver.Driver
 	for _, d := range driver.Registered() {
 		if d.Name() == host.Name {
 			continue
 		}
 		infos, err := d.Devices()
-		if len(infos) > 0 && err == nil || err != nil && !errors.Is(err, errs.ErrNotSupported) {
+		if len(infos) > 0 && err == nil {
 			return d
 		}
+		if broken == nil && err != nil && !errors.Is(err, errs.ErrNotSupported) {
+			broken = d
+		}
 		skipped(d.Name(), err)
+	}
+	if broken != nil {
+		return broken
 	}
 	return host.Driver()
 }

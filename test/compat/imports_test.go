@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -9,16 +10,18 @@ import (
 )
 
 // layers is the import order, lowest first. A package imports only from earlier rows, and
-// from its own entry where that is a whole tree, written as folder/...
+// from its own entry where that is a whole tree, written as folder/... An entry folder/* has the
+// packages right under the folder that no other names.
 var layers = [][]string{
 	{"errs"},
 	{"internal/base/..."},
 
 	// Devices and jobs, which know nothing of each other.
-	{"device/driver", "internal/binding/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
-	{"internal/binding/absent", "internal/binding/shim", "internal/cluster/netconn"},
+	{"device/driver", "device/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
+	{"internal/binding/absent", "internal/binding/claims", "internal/binding/shim", "internal/cluster/netconn"},
 	{"internal/binding/gpu", "internal/cluster/health"},
-	{"device", "device/cuda", "device/host", "device/maca"},
+	{"device", "device/cudalike", "device/host"},
+	{"device/*"}, // the vendors
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
 
 	// Memory that is shared or moved between ranks.
@@ -30,7 +33,8 @@ var layers = [][]string{
 	{"internal/binding/absentccl", "internal/cluster/recorder", "internal/cluster/streamq/callq"},
 	{"ccl", "internal/binding/average"},
 	{"ccl/host", "ccl/hybrid/...", "internal/binding/gpuccl"},
-	{"ccl/nccl", "ccl/mccl"},
+	{"ccl/nccllike"},
+	{"ccl/*"}, // the vendors
 
 	// The entry points of the library, and the conformance suite.
 	{"internal/backends/all"},
@@ -54,7 +58,8 @@ func layerOf(name string) (entry string, row int) {
 			}
 		}
 	}
-	return "", -1
+	entry = path.Dir(name) + "/*"
+	return entry, slices.IndexFunc(layers, func(entries []string) bool { return slices.Contains(entries, entry) })
 }
 
 func TestAPackageImportsOnlyFromLowerLayers(t *testing.T) {
@@ -68,9 +73,9 @@ func TestAPackageImportsOnlyFromLowerLayers(t *testing.T) {
 			continue
 		}
 		used = append(used, entry)
-		for _, path := range p.Imports {
-			if other, otherRow := layerOf(short(path)); strings.HasPrefix(path, module) && other != entry && otherRow >= row {
-				t.Errorf("%s imports %s, which is not in an earlier row of layers in test/compat/imports_test.go", name, short(path))
+		for _, imported := range p.Imports {
+			if other, otherRow := layerOf(short(imported)); strings.HasPrefix(imported, module) && other != entry && otherRow >= row {
+				t.Errorf("%s imports %s, which is not in an earlier row of layers in test/compat/imports_test.go", name, short(imported))
 			}
 		}
 	}

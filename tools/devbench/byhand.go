@@ -101,13 +101,12 @@ import "C"
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/device/dl"
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/device/maca"
-	"github.com/halyard/halyard/internal/binding/dl"
 	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
@@ -115,20 +114,20 @@ const notReady = C.NOT_READY
 
 // findFunctions takes them from the vendor's table, and so from its shim where the binding does.
 func findFunctions(backend string) (f C.functions, err error) {
-	vendor := gpu.VendorOf(map[string]driver.Driver{cuda.Name: cuda.Driver(), maca.Name: maca.Driver()}[backend])
-	library, err := vendor.Library().Open()
+	drivers := driver.Registered()
+	d := drivers[slices.IndexFunc(drivers, func(d driver.Driver) bool { return d.Name() == backend })]
+	vendor := gpu.VendorOf(d)
+	library, _, err := gpu.Runtime(d)
 	if err != nil {
 		return f, err
 	}
 	set := func(slot string, function uintptr) {
 		if _, used := reflect.TypeFor[C.functions]().FieldByName(slot); used && function != 0 {
-			dl.SetSlot(&f, slot, function)
+			dl.Store(&f, slot, function)
 		}
 	}
-	for _, symbols := range vendor.Symbols {
-		for slot, symbol := range symbols {
-			set(slot, library.Symbol(symbol))
-		}
+	for _, call := range vendor.Calls {
+		set(call.Symbols[0].Slot, library.Symbol(call.Symbols[0].Name))
 	}
 	for slot, function := range vendor.Constants().Overrides {
 		set(slot, function)
@@ -198,13 +197,17 @@ func (c *comparison) replayByHand() (func() error, error) {
 
 // allReduceByHand is the bare library's, on a blocking communicator of one rank.
 func (c *comparison) allReduceByHand(library ccl.Library) (func() error, error) {
-	file, err := dl.Search{File: library.Path}.Open()
+	file, err := dl.Search{Files: []string{library.Path}}.Open()
 	if err != nil {
 		return nil, err
 	}
 	var functions C.collective_functions
-	stems := dl.Symbols{"unique_id": "GetUniqueId", "init": "CommInitRank", "all_reduce": "AllReduce", "destroy": "CommDestroy"}
-	if missing := file.Load(&functions, dl.Prefixed(library.Name, stems)); missing != "" {
+	prefix := "nccl"
+	if file.Symbol(prefix+"AllReduce") == 0 {
+		prefix = "mccl"
+	}
+	symbols := map[string]string{"unique_id": prefix + "GetUniqueId", "init": prefix + "CommInitRank", "all_reduce": prefix + "AllReduce", "destroy": prefix + "CommDestroy"}
+	if missing := file.Load(&functions, symbols); missing != "" {
 		return nil, fmt.Errorf("%s has no %s", file.Path, missing)
 	}
 	var comm C.uintptr_t

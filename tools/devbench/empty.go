@@ -13,7 +13,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/device/dl"
 )
 
 const cudaLibraryVariable = "HALYARD_CUDA_LIBRARY"

@@ -11,7 +11,8 @@ import (
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/internal/binding/gpu"
 	"github.com/halyard/halyard/internal/cli/cmdline"
 )
 
@@ -45,7 +46,7 @@ func newOverheadCommand() *cobra.Command {
 }
 
 func declareGPUBackend(command *cobra.Command, backend *string) {
-	command.Flags().Var(cmdline.NewFlag(backend, "B", cuda.Name, cmdline.OneOf(cuda.Name, maca.Name)), "backend", "measure this backend")
+	command.Flags().Var(cmdline.NewFlag(backend, "B", cuda.Name, cmdline.OneOf(tables()...)), "backend", "measure this backend")
 }
 
 func compareWithDriver(ctx context.Context, backend string, empty bool) (c *comparison, err error) {
@@ -107,4 +108,14 @@ func (c *comparison) addReplay(ctx context.Context) error {
 	byHand, err := c.replayByHand()
 	c.rows = append(c.rows, row{graphReplay, c.own, func() error { return c.stream.Replay(ctx, graph) }, byHand, false})
 	return err
+}
+
+// tables lists the backends whose functions a hand-written call can be made through.
+func tables() (names []string) {
+	for _, d := range driver.Registered() {
+		if gpu.IsBackend(d) {
+			names = append(names, d.Name())
+		}
+	}
+	return names
 }

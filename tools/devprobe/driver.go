@@ -26,7 +26,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/device/dl"
 	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
@@ -54,7 +54,7 @@ func (r result) verdict() string {
 }
 
 var library = sync.OnceValue(func() *dl.Library {
-	library, err := gpu.VendorOf(cuda.Driver()).Library().Open()
+	library, _, err := gpu.Runtime(cuda.Driver())
 	if err != nil {
 		cannotAsk("the driver cannot be loaded; devinfo says why")
 	}

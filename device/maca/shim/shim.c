@@ -41,7 +41,8 @@ EXPORT int halyard_maca_write_value(mcStream_t stream, void *address, uint64_t v
 }
 #endif
 
-// These take and give the numbers of api.h.
+// These take and give CUDA's numbers.
+enum { HY_CAPTURE_RELAXED = 2, HY_NOT_CAPTURING = 0, HY_CAPTURING = 1, HY_CAPTURE_INVALIDATED = 2, HY_CAPTURE_IMPLICIT = 906 };
 #ifdef WITH_GRAPHS
 static const mcStreamCaptureMode capture_modes[] = {mcStreamCaptureModeGlobal, mcStreamCaptureModeThreadLocal, mcStreamCaptureModeRelaxed};
 
@@ -90,22 +91,21 @@ NUMBER(symmetric_window, MCCL_WIN_COLL_SYMMETRIC);
 
 #define SAME(ours, theirs) static_assert((long)(ours) == (long)(theirs), #ours " differs from " #theirs)
 
-SAME(HY_NOT_READY, mcErrorNotReady);
-SAME(HY_PEER_ALREADY_ENABLED, mcErrorPeerAccessAlreadyEnabled);
-SAME(HY_NOT_SUPPORTED, mcErrorNotSupported);
-SAME(HY_STREAM_NON_BLOCKING, mcStreamNonBlocking);
-SAME(HY_EVENT_NO_TIMING, mcEventDisableTiming);
-SAME(HY_REGISTER_PORTABLE_MAPPED, mcHostRegisterPortable | mcHostRegisterMapped);
+SAME(600, mcErrorNotReady);
+SAME(704, mcErrorPeerAccessAlreadyEnabled);
+SAME(801, mcErrorNotSupported);
+SAME(1, mcStreamNonBlocking);
+SAME(2, mcEventDisableTiming);
+SAME(3, mcHostRegisterPortable | mcHostRegisterMapped);
 SAME(0, mcMallocHostDefault);
-SAME(HY_HOST_TO_DEVICE, mcMemcpyHostToDevice);
-SAME(HY_DEVICE_TO_HOST, mcMemcpyDeviceToHost);
-SAME(HY_DEVICE_TO_DEVICE, mcMemcpyDeviceToDevice);
-SAME(HY_ALLOCATION_PINNED, mcMemAllocationTypePinned);
-SAME(HY_LOCATION_DEVICE, mcMemLocationTypeDevice);
-SAME(HY_HANDLE_DESCRIPTOR, mcMemHandleTypePosixFileDescriptor);
-SAME(HY_RANGE_DMA_BUF, mcMemHandleTypePosixFileDescriptor);
-SAME(HY_ACCESS_READ_WRITE, mcMemAccessFlagsProtReadWrite);
-SAME(HY_GRANULARITY_MINIMUM, MC_MEM_ALLOC_GRANULARITY_MINIMUM);
+SAME(1, mcMemcpyHostToDevice);
+SAME(2, mcMemcpyDeviceToHost);
+SAME(3, mcMemcpyDeviceToDevice);
+SAME(1, mcMemAllocationTypePinned);
+SAME(1, mcMemLocationTypeDevice);
+SAME(1, mcMemHandleTypePosixFileDescriptor);
+SAME(3, mcMemAccessFlagsProtReadWrite);
+SAME(0, MC_MEM_ALLOC_GRANULARITY_MINIMUM);
 
 SAME(sizeof(int), sizeof(mcError_t));
 SAME(sizeof(hy_physical), sizeof(mcMemGenericAllocationHandle));

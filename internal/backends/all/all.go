@@ -3,6 +3,9 @@
 package all
 
 import (
-	_ "github.com/halyard/halyard/ccl/mccl" // MetaX, under the tag maca
-	_ "github.com/halyard/halyard/ccl/nccl" // NVIDIA, under the tag cuda
+	_ "github.com/halyard/halyard/ccl/borrowed" // Iluvatar, T-Head, Kunlunxin and Hygon
+	_ "github.com/halyard/halyard/ccl/mccl"     // MetaX
+	_ "github.com/halyard/halyard/ccl/musaccl"  // Moore Threads
+	_ "github.com/halyard/halyard/ccl/nccl"     // NVIDIA
+	_ "github.com/halyard/halyard/ccl/rccl"     // AMD
 )

@@ -1,4 +1,4 @@
-// The driver calls that the binding makes, in types that both vendors share. A
+// The driver calls that the binding makes, in types that all vendors share. A
 // vendor fills the slots that it has with looked-up pointers.
 #ifndef HALYARD_GPU_API_H
 #define HALYARD_GPU_API_H
@@ -24,30 +24,6 @@ typedef struct {
 	uintptr_t win32;
 	unsigned char compression, rdma, reserved[6];
 } hy_allocation;
-
-// Both vendors give these the same numbers.
-enum {
-	HY_NOT_READY = 600,
-	HY_PEER_ALREADY_ENABLED = 704,
-	HY_NOT_SUPPORTED = 801,
-	HY_STREAM_NON_BLOCKING = 1,
-	HY_EVENT_NO_TIMING = 2,
-	HY_REGISTER_PORTABLE_MAPPED = 3,
-	HY_ALLOCATION_PINNED = 1,
-	HY_LOCATION_DEVICE = 1,
-	HY_HANDLE_DESCRIPTOR = 1,
-	HY_RANGE_DMA_BUF = 1,
-	HY_ACCESS_READ_WRITE = 3,
-	HY_GRANULARITY_MINIMUM = 0,
-};
-
-// These belong to slots that only one vendor has.
-enum { HY_HOST_TO_DEVICE = 1, HY_DEVICE_TO_HOST = 2, HY_DEVICE_TO_DEVICE = 3, HY_SOURCE_IN_STREAM_ORDER = 1 };
-enum { HY_HANDLE_FABRIC = 8, HY_LOCATION_HOST_NUMA = 3, HY_NOT_PERMITTED = 800 };
-
-// These are CUDA's. Another vendor's shim translates them.
-enum { HY_CAPTURE_RELAXED = 2, HY_NOT_CAPTURING = 0, HY_CAPTURING = 1, HY_CAPTURE_INVALIDATED = 2, HY_CAPTURE_IMPLICIT = 906 };
-enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
 
 // The slots that the binding's C code alone calls: X(slot, parameters, arguments).
 #define HY_INNER_SLOTS(X) \
@@ -90,6 +66,7 @@ enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
 	X(host_device_pointer, (hy_address *address, uintptr_t host, unsigned flags), (address, host, flags)) \
 	X(export_range, (int *fd, hy_address address, size_t size, int type, uint64_t flags), (fd, address, size, type, flags)) \
 	X(export_range_offset, (int *fd, hy_address address, size_t size, int type, uint64_t flags, uint64_t *offset), (fd, address, size, type, flags, offset)) \
+	X(export_range_hsa, (hy_address address, size_t size, int *fd, uint64_t *offset), (address, size, fd, offset)) \
 	X(copy, (hy_address dst, hy_address src, size_t size, hy_handle stream), (dst, src, size, stream)) \
 	X(copy_by_kind, (hy_address dst, hy_address src, size_t size, int kind, hy_handle stream), (dst, src, size, kind, stream)) \
 	X(fill, (hy_address dst, unsigned char value, size_t size, hy_handle stream), (dst, value, size, stream)) \
@@ -102,6 +79,7 @@ enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
 	X(host_function, (hy_handle stream, uintptr_t function, uintptr_t argument), (stream, function, argument)) \
 	X(write_value, (hy_handle stream, hy_address address, uint64_t value, unsigned flags), (stream, address, value, flags)) \
 	X(wait_value, (hy_handle stream, hy_address address, uint64_t value, unsigned flags), (stream, address, value, flags)) \
+	X(wait_value_masked, (hy_handle stream, hy_address address, uint64_t value, unsigned flags, uint64_t mask), (stream, address, value, flags, mask)) \
 	X(create_event, (hy_handle *event, unsigned flags), (event, flags)) \
 	X(create_timed_event, (hy_handle *event), (event)) \
 	X(destroy_event, (hy_handle event), (event)) \
@@ -115,7 +93,7 @@ enum { HY_NO_DESTRUCTOR_SYNC = 1, HY_MOVE_REFERENCES = 1 };
 	X(release_physical, (hy_physical memory), (memory)) \
 	X(export_physical, (void *handle, hy_physical memory, int type, uint64_t flags), (handle, memory, type, flags)) \
 	X(import_physical, (hy_physical *memory, uintptr_t fd, int type), (memory, fd, type)) \
-	X(import_fabric, (hy_physical *memory, void *handle, int type), (memory, handle, type)) \
+	X(import_by_pointer, (hy_physical *memory, void *handle, int type), (memory, handle, type)) \
 	X(reserve, (hy_address *address, size_t size, size_t alignment, hy_address hint, uint64_t flags), (address, size, alignment, hint, flags)) \
 	X(unreserve, (hy_address address, size_t size), (address, size)) \
 	X(map, (hy_address address, size_t size, size_t offset, hy_physical memory, uint64_t flags), (address, size, offset, memory, flags)) \

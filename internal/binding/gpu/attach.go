@@ -8,6 +8,7 @@ import "C"
 import (
 	"slices"
 
+	"github.com/halyard/halyard/device/dl"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 )
@@ -29,15 +30,33 @@ func Attach(d driver.Driver, uuid string) (Attachment, error) {
 	return a, nil
 }
 
-// Attribute reads an attribute of the device that [Attach] would find, and needs no context.
-func Attribute(d driver.Driver, uuid string, number int) (int, error) {
+// Excluded gives the reason for each capability that the architecture of the device that [Attach] would find rules out.
+// It needs no context.
+func Excluded(d driver.Driver, uuid string, exclusions []Exclusion) (map[driver.Capability]string, error) {
 	l, index, err := find(d, uuid)
-	if err != nil {
-		return 0, err
+	off := map[driver.Capability]string{}
+	for _, e := range exclusions {
+		var reason string
+		if err == nil {
+			reason, err = l.excluded(l.devices[index], exclusions, e.Capability)
+		}
+		if reason != "" {
+			off[e.Capability] = reason
+		}
 	}
-	var value C.int
-	err = l.check("attribute", C.hy_attribute(l.unbound, &value, C.int(number), l.devices[index]))
-	return int(value), err
+	return off, err
+}
+
+// Runtime opens the backend's library without starting it, for others that call into it.
+// It also names the symbol that starts it.
+func Runtime(d driver.Driver) (file *dl.Library, symbol string, err error) {
+	vendor := VendorOf(d)
+	file, err = vendor.open()
+	if err != nil {
+		return nil, "", err
+	}
+	start := slices.IndexFunc(vendor.Calls, func(c Call) bool { return c.Symbols[0].Slot == "init" })
+	return file, vendor.Calls[start].Symbols[0].Name, nil
 }
 
 func find(d driver.Driver, uuid string) (*library, int, error) {

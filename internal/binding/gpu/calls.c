@@ -9,29 +9,30 @@ static int is_pageable(const hy_api *api, hy_address host, size_t size) {
 }
 
 // A single copy does this by itself, and a batch does not.
-static void translate(const hy_api *api, hy_address *dsts, hy_address *srcs, const int *kinds, size_t count) {
+static void translate(const hy_caller *c, hy_address *dsts, hy_address *srcs, const int *kinds, size_t count) {
 	for (size_t i = 0; i < count; i++) {
-		hy_address mapped, *host = kinds[i] == HY_HOST_TO_DEVICE ? &srcs[i] : &dsts[i];
-		if (kinds[i] != HY_DEVICE_TO_DEVICE && !api->host_device_pointer(&mapped, *host, 0)) *host = mapped;
+		hy_address mapped, *host = kinds[i] == c->numbers.host_to_device ? &srcs[i] : &dsts[i];
+		if (kinds[i] != c->numbers.device_to_device && !c->api.host_device_pointer(&mapped, *host, 0)) *host = mapped;
 	}
 }
 
-static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int hazards, hy_handle stream) {
-	hy_copy_attributes in_order = {.source_order = HY_SOURCE_IN_STREAM_ORDER};
+static int copy_all(const hy_caller *c, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int hazards, hy_handle stream) {
+	const hy_api *api = &c->api;
+	hy_copy_attributes in_order = {.source_order = c->numbers.source_in_stream_order};
 	size_t start = 0, failed;
-	int code = HY_NOT_SUPPORTED;
+	int code = c->numbers.not_supported;
 	// The batch calls refuse the legacy default stream, which is both 0 and 1.
 	if (stream > 1 && (api->copy_batch || api->copy_batch_indexed)) {
-		if (hazards & HY_UNTRANSLATED) translate(api, dsts, srcs, kinds, count);
+		if (hazards & HY_UNTRANSLATED) translate(c, dsts, srcs, kinds, count);
 		code = api->copy_batch ? api->copy_batch(dsts, srcs, sizes, count, &in_order, &start, 1, stream)
 							   : api->copy_batch_indexed(dsts, srcs, sizes, count, &in_order, &start, 1, &failed, stream);
 	}
-	if (code != HY_NOT_SUPPORTED) return code;
+	if (code != c->numbers.not_supported) return code;
 
 	// A plain copy may read pageable memory at once, before the stream has written it.
 	int pageable = 0;
 	for (size_t i = 0; (hazards & HY_FROM_SLICES) && i < count && !pageable; i++)
-		pageable = kinds[i] == HY_HOST_TO_DEVICE && is_pageable(api, srcs[i], sizes[i]);
+		pageable = kinds[i] == c->numbers.host_to_device && is_pageable(api, srcs[i], sizes[i]);
 	code = pageable ? api->synchronize_stream(stream) : 0;
 	for (size_t i = 0; i < count && !code; i++)
 		code = api->copy ? api->copy(dsts[i], srcs[i], sizes[i], stream) : api->copy_by_kind(dsts[i], srcs[i], sizes[i], kinds[i], stream);
@@ -39,7 +40,7 @@ static int copy_all(const hy_api *api, hy_address *dsts, hy_address *srcs, size_
 }
 
 int hy_copy_batch(uintptr_t caller, hy_address *dsts, hy_address *srcs, size_t *sizes, const int *kinds, size_t count, int hazards, hy_handle stream) {
-	HY_BOUND(caller, copy_all(&c->api, dsts, srcs, sizes, kinds, count, hazards, stream));
+	HY_BOUND(caller, copy_all(c, dsts, srcs, sizes, kinds, count, hazards, stream));
 }
 
 int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handle stream) {

@@ -5,10 +5,16 @@
 
 #include "api.h"
 
+// The vendor's numbers that the C code needs.
+typedef struct {
+	int not_supported, relaxed_capture, source_in_stream_order, host_to_device, device_to_device;
+} hy_numbers;
+
 // A caller with no context is bound by its device's number, or not at all if that is negative.
 typedef struct {
 	hy_handle context;
 	int device;
+	hy_numbers numbers;
 	hy_api api;
 } hy_caller;
 
@@ -26,7 +32,7 @@ static inline int hy_bind(const hy_caller *c, hy_thread_state *before) {
 // In relaxed mode no call invalidates an application's graph capture, on this thread or another.
 // A failure to enter it is the call's own too, such as a lost device, and is left for that to report.
 static inline int hy_enter(const hy_caller *c, hy_thread_state *before) {
-	*before = (hy_thread_state){c->context, c->device, HY_CAPTURE_RELAXED};
+	*before = (hy_thread_state){c->context, c->device, c->numbers.relaxed_capture};
 	if (c->device < 0) return 0;
 	int code = hy_bind(c, before);
 	if (!code && c->api.exchange_capture_mode) c->api.exchange_capture_mode(&before->capture_mode);
@@ -36,7 +42,7 @@ static inline int hy_enter(const hy_caller *c, hy_thread_state *before) {
 // The call's result is returned even if the thread's state cannot be restored.
 static inline int hy_leave(const hy_caller *c, hy_thread_state *before, int code) {
 	int failed = code;
-	if (before->capture_mode != HY_CAPTURE_RELAXED) failed |= c->api.exchange_capture_mode(&before->capture_mode);
+	if (before->capture_mode != c->numbers.relaxed_capture) failed |= c->api.exchange_capture_mode(&before->capture_mode);
 	if (before->context != c->context) failed |= c->api.set_context(before->context);
 	if (before->device != c->device) failed |= c->api.set_device(before->device);
 	// A runtime remembers the error, and would report it to the thread's next user.
@@ -54,7 +60,7 @@ static inline int hy_leave(const hy_caller *c, hy_thread_state *before, int code
 #define HY_LIST(...) __VA_ARGS__
 #define X(slot, parameters, arguments) \
 	static inline int hy_##slot(uintptr_t caller, HY_LIST parameters) { \
-		HY_BOUND(caller, c->api.slot ? c->api.slot arguments : HY_NOT_SUPPORTED); \
+		HY_BOUND(caller, c->api.slot ? c->api.slot arguments : c->numbers.not_supported); \
 	}
 HY_SLOTS(X)
 #undef X

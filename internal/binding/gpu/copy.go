@@ -23,19 +23,18 @@ func address(p driver.Pointer) C.hy_address {
 }
 
 // direction is for a copy of which one end at most is on the host.
-func direction(dst, src driver.Pointer) C.int {
+func (d *device) direction(dst, src driver.Pointer) C.int {
 	switch {
 	case src.Host != nil:
-		return C.HY_HOST_TO_DEVICE
+		return C.int(d.HostToDevice)
 	case dst.Host != nil:
-		return C.HY_DEVICE_TO_HOST
+		return C.int(d.DeviceToHost)
 	default:
-		return C.HY_DEVICE_TO_DEVICE
+		return C.int(d.DeviceToDevice)
 	}
 }
 
-// onCPU reports whether the CPU makes the copy. CUDA would block the caller for one
-// between host addresses, and MACA's number for that direction is not known.
+// onCPU reports whether the CPU makes the copy. A driver may block the caller for one between host addresses.
 func onCPU(dst, src driver.Pointer) bool { return dst.Host != nil && src.Host != nil }
 
 // mayReadEarly reports whether a plain copy might miss what earlier work writes to its
@@ -63,7 +62,7 @@ func (d *device) Copy(dst, src driver.Pointer, size int, s driver.Stream) error 
 	case d.api.copy != nil:
 		return d.check("copy", C.hy_copy(d.caller, address(dst), address(src), C.size_t(size), handle(s)))
 	default:
-		return d.check("copy_by_kind", C.hy_copy_by_kind(d.caller, address(dst), address(src), C.size_t(size), direction(dst, src), handle(s)))
+		return d.check("copy_by_kind", C.hy_copy_by_kind(d.caller, address(dst), address(src), C.size_t(size), d.direction(dst, src), handle(s)))
 	}
 }
 
@@ -137,7 +136,7 @@ func (d *device) CopyBatch(pieces []driver.Piece, s driver.Stream) error {
 			hazards |= C.HY_UNTRANSLATED
 		}
 		b.dsts, b.srcs = append(b.dsts, address(p.Dst)), append(b.srcs, address(p.Src))
-		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, direction(p.Dst, p.Src))
+		b.sizes, b.directions = append(b.sizes, C.size_t(p.Size)), append(b.directions, d.direction(p.Dst, p.Src))
 	}
 	if byCPU != nil {
 		if err := d.HostFunc(s, copyAll(byCPU)); err != nil || len(b.sizes) == 0 {

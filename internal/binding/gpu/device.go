@@ -60,7 +60,7 @@ var _ interface {
 } = (*device)(nil)
 
 func (l *library) newDevice(index int) *device {
-	d := &device{library: l, number: l.devices[index], pinned: map[driver.Address]int{}, peers: map[int]C.hy_handle{}}
+	d := &device{library: l, number: l.devices[index], support: map[driver.Capability]driver.Support{}, pinned: map[driver.Address]int{}, peers: map[int]C.hy_handle{}}
 	d.life.Init("device", 0)
 	return d
 }
@@ -127,7 +127,7 @@ func (d *device) EnablePeerAccess(peer int) (err error) {
 	} else {
 		slot, code = "enable_peer_device", C.hy_enable_peer_device(d.caller, d.devices[peer], 0)
 	}
-	if code == C.HY_PEER_ALREADY_ENABLED {
+	if int(code) == d.PeerAlreadyEnabled {
 		return nil
 	}
 	return d.check(slot, code)

@@ -16,9 +16,9 @@ func (d *device) CaptureOf(s driver.Stream) (none driver.Capture, err error) {
 		return none, nil
 	}
 	switch capture := C.hy_capture_of(d.caller, handle(s)); {
-	case capture.code == C.HY_CAPTURE_IMPLICIT || capture.code == 0 && capture.status == C.HY_CAPTURE_INVALIDATED:
+	case int(capture.code) == d.CaptureImplicit || capture.code == 0 && int(capture.status) == d.CaptureInvalidated:
 		return driver.Capture{State: driver.Unusable}, nil
-	case capture.code == 0 && capture.status == C.HY_CAPTURING:
+	case capture.code == 0 && int(capture.status) == d.CaptureActive:
 		return driver.Capture{State: driver.Captured, ID: uint64(capture.id), Graph: driver.Graph(capture.graph)}, nil
 	default:
 		return none, d.check("capture_info", capture.code)
@@ -41,19 +41,19 @@ func (d *device) RecordOutsideCapture(e driver.Event, s driver.Stream) (bool, er
 func (d *device) OnRelease(g driver.Graph, fn func()) error {
 	call := d.takeHostCall(fn)
 	var object C.hy_handle
-	code := C.hy_create_user_object(d.caller, &object, C.uintptr_t(call.id), trampoline(), 1, C.HY_NO_DESTRUCTOR_SYNC)
+	code := C.hy_create_user_object(d.caller, &object, C.uintptr_t(call.id), trampoline(), 1, C.uint(d.NoDestructorSync))
 	if code != 0 {
 		call.finish()
 		return d.check("create_user_object", code)
 	}
-	if err := d.check("retain_user_object", C.hy_retain_user_object(d.caller, C.hy_handle(g), object, 1, C.HY_MOVE_REFERENCES)); err != nil {
+	if err := d.check("retain_user_object", C.hy_retain_user_object(d.caller, C.hy_handle(g), object, 1, C.uint(d.MoveReferences))); err != nil {
 		return errors.Join(err, d.check("release_user_object", C.hy_release_user_object(d.caller, object, 1)))
 	}
 	return nil
 }
 
 func (d *device) BeginCapture(s driver.Stream) error {
-	return d.check("begin_capture", C.hy_begin_capture(d.caller, handle(s), C.HY_CAPTURE_RELAXED))
+	return d.check("begin_capture", C.hy_begin_capture(d.caller, handle(s), C.int(d.RelaxedCapture)))
 }
 
 func (d *device) EndCapture(s driver.Stream) (driver.Graph, error) {

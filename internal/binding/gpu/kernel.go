@@ -18,12 +18,9 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// invalidValue is how the driver says that a kernel has no more parameters.
-const invalidValue = 1
-
 func (d *device) LoadModule(image []byte) (driver.Module, error) {
-	if bytes.HasPrefix(image, []byte("\x7fELF")) && !holdsItsTables(image) {
-		return 0, errs.New(errs.ErrInvalidArgument, "the cubin is cut short at %d bytes", len(image))
+	if bytes.HasPrefix(image, []byte("\x7fELF")) && !holdsItsTables(image) || bytes.HasPrefix(image, []byte(bundleMagic)) && !holdsItsEntries(image) {
+		return 0, errs.New(errs.ErrInvalidArgument, "the image is cut short at %d bytes", len(image))
 	}
 	text := slices.Concat(image, []byte{0}) // PTX must end in one, and it does a cubin no harm
 	var module C.hy_handle
@@ -48,6 +45,25 @@ func holdsItsTables(elf []byte) bool {
 		holds(header.SectionsAt, header.SectionSize, header.SectionCount)
 }
 
+// bundleMagic starts Clang's bundle of code for several GPUs, as hipcc --genco writes it.
+const bundleMagic = "__CLANG_OFFLOAD_BUNDLE__"
+
+// holdsItsEntries checks a bundle's list of entries, each of which is followed by its name.
+func holdsItsEntries(bundle []byte) bool {
+	var count uint64
+	var entry struct{ At, Size, NameSize uint64 }
+	rest, total := bytes.NewBuffer(bundle[len(bundleMagic):]), uint64(len(bundle))
+	err := binary.Read(rest, binary.LittleEndian, &count)
+	for ; err == nil && count > 0; count-- {
+		err = binary.Read(rest, binary.LittleEndian, &entry)
+		if entry.At > total || entry.Size > total-entry.At || entry.NameSize > uint64(rest.Len()) {
+			return false
+		}
+		rest.Next(int(entry.NameSize))
+	}
+	return err == nil
+}
+
 func (d *device) UnloadModule(m driver.Module) error {
 	return d.check("unload_module", C.hy_unload_module(d.caller, C.hy_handle(m)))
 }
@@ -61,12 +77,12 @@ func (d *device) FindKernel(m driver.Module, name string) (driver.Kernel, []int,
 	}
 	for sizes := []int{}; ; {
 		var offset, size C.size_t
-		switch code := C.hy_parameter_info(d.caller, kernel, C.size_t(len(sizes)), &offset, &size); code {
+		switch code := C.hy_parameter_info(d.caller, kernel, C.size_t(len(sizes)), &offset, &size); int(code) {
 		case 0:
 			sizes = append(sizes, int(size))
-		case invalidValue:
+		case d.InvalidValue: // there are no more
 			return driver.Kernel(kernel), sizes, nil
-		case C.HY_NOT_SUPPORTED:
+		case d.NotSupported:
 			return driver.Kernel(kernel), nil, nil
 		default:
 			return 0, nil, d.check("parameter_info", code)

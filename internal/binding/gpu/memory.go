@@ -65,7 +65,7 @@ func (d *device) Free(kind driver.MemoryKind, p driver.Pointer, _ int) error {
 }
 
 func (d *device) RegisterHost(p unsafe.Pointer, size int) error {
-	return d.check("register_host", C.hy_register_host(d.caller, number(p), C.size_t(size), C.HY_REGISTER_PORTABLE_MAPPED))
+	return d.check("register_host", C.hy_register_host(d.caller, number(p), C.size_t(size), C.uint(d.RegisterFlags)))
 }
 
 func (d *device) UnregisterHost(p unsafe.Pointer, _ int) error {
@@ -84,13 +84,20 @@ func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, e
 	if !d.pinnedDMABuf && d.isPinned(address, size) {
 		return nil, 0, errs.New(errs.ErrNotSupported, "this driver exports no pinned memory as a DMA-buf")
 	}
+	if d.quirks.LeaksExportedVMM && d.isVirtual(address) {
+		return nil, 0, errs.New(errs.ErrNotSupported, "version %s of the driver would never free shareable memory that was exported as a DMA-buf", d.versionText())
+	}
 	var offset C.uint64_t
+	at, length, kind := C.hy_address(address), C.size_t(size), C.int(d.DMABufRange)
 	file, err := receiveFile("dma-buf", func(fd *C.int) error {
-		if d.api.export_range != nil {
-			return d.check("export_range", C.hy_export_range(d.caller, fd, C.hy_address(address), C.size_t(size), C.HY_RANGE_DMA_BUF, 0))
+		switch {
+		case d.api.export_range != nil:
+			return d.check("export_range", C.hy_export_range(d.caller, fd, at, length, kind, 0))
+		case d.api.export_range_hsa != nil:
+			return d.check("export_range_hsa", C.hy_export_range_hsa(d.caller, at, length, fd, &offset))
 		}
-		code := C.hy_export_range_offset(d.caller, fd, C.hy_address(address), C.size_t(size), C.HY_RANGE_DMA_BUF, 0, &offset)
-		if code == invalidDevicePointer {
+		code := C.hy_export_range_offset(d.caller, fd, at, length, kind, 0, &offset)
+		if int(code) == d.InvalidPointer { // how MACA may refuse valid shareable memory
 			return d.classify(errs.ErrNotSupported, "this driver exports no memory of that kind as a DMA-buf", code)
 		}
 		return d.check("export_range_offset", code)
@@ -98,8 +105,13 @@ func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, e
 	return file, int(offset), err
 }
 
-// invalidDevicePointer is how MACA may refuse to export valid shareable memory.
-const invalidDevicePointer = 17
+func (d *device) isVirtual(address driver.Address) bool {
+	memory, err := d.RetainPhysical(address)
+	if err == nil {
+		_ = d.ReleasePhysical(memory) // the answer stands
+	}
+	return err == nil
+}
 
 func (d *device) isPinned(address driver.Address, size int) bool {
 	d.mu.Lock()

@@ -22,36 +22,55 @@ import (
 // largestPage is that of some Arm hosts.
 const largestPage = 64 << 10
 
+// trials has every capability, each after those that it needs. A trial records on its handle what must be undone.
+var trials = []struct {
+	capability driver.Capability
+	try        func(*device, *lifetime.Handle) error
+}{
+	{driver.CapHostRegister, func(d *device, undo *lifetime.Handle) error { _, err := d.registeredPage(undo); return err }},
+	{driver.CapManagedMemory, func(d *device, undo *lifetime.Handle) error {
+		_, err := d.scratch(undo, driver.ManagedMemory)
+		return err
+	}},
+	{driver.CapStreamValues, (*device).tryStreamValues},
+	{driver.CapRemoteWriteFlush, (*device).tryFlush},
+	{driver.CapDMABuf, (*device).tryDMABuf},
+	{driver.CapIPC, (*device).tryIPC},
+	{driver.CapVMM, (*device).tryVMM},
+	{driver.CapFabric, (*device).tryFabric},
+	{driver.CapMulticast, (*device).tryMulticast},
+	{driver.CapPeerAccess, nil},
+	{driver.CapKernels, nil},
+	{driver.CapBatchCopy, nil},
+	{driver.CapGraphs, nil},
+}
+
+func (b *backend) Advertised(index int) (map[driver.Capability]driver.Support, error) {
+	l, err := b.load()
+	if err != nil {
+		return nil, err
+	}
+	d := l.newDevice(index)
+	d.caller = l.unbound
+	for _, trial := range trials {
+		reason := d.whyOff(trial.capability)
+		d.support[trial.capability] = driver.Support{Supported: reason == "", Reason: reason}
+	}
+	return d.support, nil
+}
+
 // probe determines the capabilities. Drivers advertise things that they then refuse,
-// so each is also tried once; a trial records on its handle what must be undone.
+// so each is also tried once.
 func (d *device) probe() error {
-	d.support = map[driver.Capability]driver.Support{}
 	d.pageSize = os.Getpagesize()
 	d.rdma, d.pinnedDMABuf = d.has(d.RDMAAttribute), d.has(d.PinnedDMABufAttribute)
 	d.usesHostPointers = d.has(d.HostPointerAttribute)
-	for _, p := range []struct {
-		capability driver.Capability
-		try        func(*lifetime.Handle) error
-	}{
-		{driver.CapHostRegister, func(undo *lifetime.Handle) error { _, err := d.registeredPage(undo); return err }},
-		{driver.CapManagedMemory, func(undo *lifetime.Handle) error { _, err := d.scratch(undo, driver.ManagedMemory); return err }},
-		{driver.CapStreamValues, d.tryStreamValues},
-		{driver.CapRemoteWriteFlush, d.tryFlush},
-		{driver.CapDMABuf, d.tryDMABuf},
-		{driver.CapIPC, d.tryIPC},
-		{driver.CapVMM, d.tryVMM},
-		{driver.CapFabric, d.tryFabric},
-		{driver.CapMulticast, d.tryMulticast},
-		{driver.CapPeerAccess, nil},
-		{driver.CapKernels, nil},
-		{driver.CapBatchCopy, nil},
-		{driver.CapGraphs, nil},
-	} {
+	for _, p := range trials {
 		reason := d.whyOff(p.capability)
 		if reason == "" && p.try != nil {
 			var undo lifetime.Handle
 			undo.Init("trial", 0)
-			refusal := p.try(&undo)
+			refusal := p.try(d, &undo)
 			if err := undo.Close(); err != nil {
 				d.life.Defer(undo.Close)
 				return err
@@ -78,14 +97,19 @@ func (d *device) whyOff(c driver.Capability) string {
 			return fmt.Sprintf("the device or its driver does not offer it (attribute %d)", attribute)
 		}
 	}
+	if excluded, err := d.excluded(d.number, d.vendor.Exclusions, c); err != nil {
+		return err.Error()
+	} else if excluded != "" {
+		return excluded
+	}
 	switch {
 	case (c == driver.CapMulticast || c == driver.CapFabric) && !d.support[driver.CapVMM].Supported:
 		return "needs vmm: " + d.support[driver.CapVMM].Reason
 	case c == driver.CapRemoteWriteFlush && !d.support[driver.CapStreamValues].Supported:
 		return "needs stream_values: " + d.support[driver.CapStreamValues].Reason
-	case c == driver.CapRemoteWriteFlush && !d.ordersRemoteWrites() && !d.has(d.RemoteWrites.FlushAttribute):
+	case c == driver.CapRemoteWriteFlush && !d.ordersRemoteWrites() && !d.has(d.FlushAttribute):
 		return fmt.Sprintf("the device neither orders remote writes (attribute %d) nor can flush them (attribute %d)",
-			d.RemoteWrites.OrderingAttribute, d.RemoteWrites.FlushAttribute)
+			d.OrderingAttribute, d.FlushAttribute)
 	case c == driver.CapPeerAccess && len(d.devices) == 1:
 		return "this process sees only one device"
 	default:
@@ -96,7 +120,7 @@ func (d *device) whyOff(c driver.Capability) string {
 // attribute is 0 for one that the vendor or an older driver does not know.
 func (d *device) attribute(number int) int {
 	var value C.int
-	if number == 0 || C.hy_attribute(d.caller, &value, C.int(number), d.number) != 0 {
+	if number < 0 || C.hy_attribute(d.caller, &value, C.int(number), d.number) != 0 {
 		return 0
 	}
 	return int(value)
@@ -105,8 +129,8 @@ func (d *device) attribute(number int) int {
 func (d *device) has(attribute int) bool { return d.attribute(attribute) != 0 }
 
 func (d *device) ordersRemoteWrites() bool {
-	ordering := d.attribute(d.RemoteWrites.OrderingAttribute)
-	return ordering != 0 && ordering >= d.RemoteWrites.Ordered
+	ordering := d.attribute(d.OrderingAttribute)
+	return ordering != 0 && ordering >= d.OrderedWrites
 }
 
 // scratch has room for an aligned page of any size.
@@ -165,7 +189,7 @@ func (d *device) tryFlush(undo *lifetime.Handle) error {
 	if d.ordersRemoteWrites() {
 		return nil
 	}
-	d.flushFlag = d.RemoteWrites.FlushFlag
+	d.flushFlag = d.FlushFlag
 	err := d.tryStreamValues(undo)
 	if err != nil && !errors.Is(err, errs.ErrOutOfMemory) {
 		d.flushFlag = 0

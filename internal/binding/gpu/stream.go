@@ -6,6 +6,7 @@ package gpu
 import "C"
 
 import (
+	"math"
 	"time"
 
 	"github.com/halyard/halyard/device/driver"
@@ -20,7 +21,7 @@ func handle(s driver.Stream) C.hy_handle {
 
 func (d *device) NewStream() (driver.Stream, error) {
 	var s C.hy_handle
-	err := d.check("create_stream", C.hy_create_stream(d.caller, &s, C.HY_STREAM_NON_BLOCKING))
+	err := d.check("create_stream", C.hy_create_stream(d.caller, &s, C.uint(d.NonBlockingStream)))
 	return driver.Stream(s), err
 }
 
@@ -33,7 +34,7 @@ func (d *device) NewHighPriorityStream() (driver.Stream, error) {
 		return 0, err
 	}
 	var s C.hy_handle
-	err := d.check("create_priority_stream", C.hy_create_priority_stream(d.caller, &s, C.HY_STREAM_NON_BLOCKING, greatest))
+	err := d.check("create_priority_stream", C.hy_create_priority_stream(d.caller, &s, C.uint(d.NonBlockingStream), greatest))
 	return driver.Stream(s), err
 }
 
@@ -46,7 +47,11 @@ func (d *device) WriteValue(s driver.Stream, word driver.Pointer, value uint64) 
 }
 
 func (d *device) WaitValue(s driver.Stream, word driver.Pointer, value uint64) error {
-	return d.check("wait_value", C.hy_wait_value(d.caller, handle(s), C.hy_address(word.Device), C.uint64_t(value), C.uint(d.WaitFlags|d.flushFlag)))
+	at, flags := C.hy_address(word.Device), C.uint(d.WaitFlags|d.flushFlag)
+	if d.api.wait_value_masked != nil {
+		return d.check("wait_value_masked", C.hy_wait_value_masked(d.caller, handle(s), at, C.uint64_t(value), flags, math.MaxUint64))
+	}
+	return d.check("wait_value", C.hy_wait_value(d.caller, handle(s), at, C.uint64_t(value), flags))
 }
 
 func (d *device) NewEvent(timing bool) (driver.Event, error) {
@@ -54,11 +59,11 @@ func (d *device) NewEvent(timing bool) (driver.Event, error) {
 	var err error
 	switch {
 	case !timing:
-		err = d.check("create_event", C.hy_create_event(d.caller, &e, C.HY_EVENT_NO_TIMING))
+		err = d.check("create_event", C.hy_create_event(d.caller, &e, C.uint(d.UntimedEvent)))
 	case d.api.create_timed_event != nil:
 		err = d.check("create_timed_event", C.hy_create_timed_event(d.caller, &e))
 	default:
-		err = d.check("create_event", C.hy_create_event(d.caller, &e, 0))
+		err = d.check("create_event", C.hy_create_event(d.caller, &e, C.uint(d.TimedEvent)))
 	}
 	return driver.Event(e), err
 }
@@ -77,7 +82,7 @@ func (d *device) WaitEvent(s driver.Stream, e driver.Event) error {
 
 func (d *device) QueryEvent(e driver.Event) (bool, error) {
 	code := C.hy_query_event(d.caller, C.hy_handle(e))
-	if code == C.HY_NOT_READY {
+	if int(code) == d.NotReady {
 		return false, nil
 	}
 	return code == 0, d.check("query_event", code)

@@ -3,69 +3,112 @@
 package gpu
 
 import (
+	_ "embed"
+
+	"github.com/halyard/halyard/device/dl"
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/internal/binding/dl"
 	"github.com/halyard/halyard/internal/binding/shim"
 )
 
-// Vendor is all that differs between two GPU drivers.
+// Declarations is the binding's C types and slots.
+//
+//go:embed api.h
+var Declarations string
+
+// Vendor is a table of package cudalike, resolved. The types there say what each field means.
 type Vendor struct {
-	Name    string
-	System  driver.System
-	Library func() dl.Search
-	Symbols Symbols
-	Errors  map[int]Code
-	// Shim, if the vendor has one, supplies the numbers that only its private headers have.
-	Shim shim.Spec
-	// MinVersion is the oldest driver that works, as 1000 × major + 10 × minor.
-	MinVersion int
-	// VisibleDevices is the variable that hides devices.
-	VisibleDevices string
-	KernelFormat   string
+	Name             string
+	System           driver.System
+	Library, Borrows dl.Search
+	Version          Version
+	Calls            []Call
+	Errors           map[int]Error
+	Since            map[driver.Capability]int
+	// QuirksOf gives those of a version of the driver.
+	QuirksOf   func(version int) Quirks
+	Exclusions []Exclusion
+	// HasArchitectures says that the attributes are known which exclusions go by.
+	HasArchitectures bool
+	KernelFormat     string
+	Shim             shim.Spec
 	// Constants is called once, after the library has been loaded.
 	Constants func() Constants
+	ABI       func() driver.ABI
+	// Mistake, if set, is why the table cannot be used.
+	Mistake error
 }
 
 // VendorOf returns the table that [New] made the backend from.
 func VendorOf(d driver.Driver) Vendor { return d.(*backend).vendor }
 
-// Code describes one of the vendor's error codes.
-type Code struct {
-	Name  string
-	Class error
-	Hint  string // what to do about it
+// IsBackend reports whether [New] made it.
+func IsBackend(d driver.Driver) bool { _, is := d.(*backend); return is }
+
+// Call is one job of the driver, which the first of the symbols that the library has does.
+type Call struct {
+	Serves  driver.Capability // which is off without it
+	Symbols []Symbol
 }
 
-// Constants is the numbers that the vendors do not share.
+// Symbol is the function for a slot of api.h.
+type Symbol struct{ Slot, Name string }
+
+// What the calls serve that belong to no one capability.
+const (
+	Required driver.Capability = ""
+	Optional driver.Capability = "optional"
+)
+
+// Version says how a driver codes its version.
+type Version struct{ Major, Minor, Oldest int }
+
+// Error describes one of the vendor's error codes.
+type Error struct {
+	Name  string
+	Class error
+	Hint  string
+}
+
+// Exclusion turns a capability off on some architectures.
+type Exclusion struct {
+	Capability   driver.Capability
+	From, Before float64
+	Reason       string
+}
+
+// Quirks is how a driver departs from CUDA's behaviour.
+type Quirks struct {
+	ImportsByPointer, RetainsNoReference, LeaksExportedVMM bool
+	UnsignedWaits, UncapturedValues, TextUUID              bool
+}
+
+// Constants is what is known only once the library and its shim are loaded.
 type Constants struct {
+	Numbers
 	// Off gives the reason for each capability that must not even be tried.
 	Off map[driver.Capability]string
 	// Attributes are the device attributes that must all be set for a capability.
 	Attributes map[driver.Capability][]int
-	// These attributes tell of RDMA on shareable memory and of DMA-bufs of pinned
-	// memory. 0 means that the vendor has no such thing.
-	RDMAAttribute, PinnedDMABufAttribute int
-	// HostPointerAttribute tells whether the device can use the host's address of registered memory.
-	HostPointerAttribute int
-	// These give the NUMA node nearest to the device, and tell whether other machines can map its memory.
-	HostNodeAttribute, HostFabricAttribute int
-	RemoteWrites                           RemoteWrites
 	// Overrides fills slots with functions from elsewhere.
 	Overrides map[string]uintptr
-
-	PinnedFlags, ManagedFlags, IPCFlags, WaitFlags, WriteFlags int
-
-	MulticastGranularityOption int // which one to ask for
-	Team                       TeamLayout
 }
 
-// RemoteWrites says how RDMA writes become visible to a device's own work.
-type RemoteWrites struct {
-	// The device needs no flush if OrderingAttribute is at least Ordered.
-	OrderingAttribute, Ordered int
-	// A wait takes FlushFlag if FlushAttribute is set.
-	FlushAttribute, FlushFlag int
-}
+// Numbers has a field for each cudalike.Number that the binding reads. One that the vendor lacks is negative.
+type Numbers struct {
+	InvalidValue, InvalidPointer, StubLibrary, NoDevice, InvalidDevice        int
+	NotReady, PeerAlreadyEnabled, NotPermitted, NotSupported, CaptureImplicit int
 
-// TeamLayout is the size of a multicast object's properties, and the offsets in them.
-type TeamLayout struct{ Bytes, DevicesAt, SizeAt, HandleTypesAt int }
+	NonBlockingStream, TimedEvent, UntimedEvent                     int
+	PinnedFlags, RegisterFlags, ManagedFlags, IPCFlags, DMABufRange int
+	HostToDevice, DeviceToHost, DeviceToDevice, SourceInStreamOrder int
+	WaitFlags, WriteFlags, FlushFlag, OrderedWrites                 int
+
+	PinnedAllocation, DeviceLocation, HostLocation, ReadWriteAccess                int
+	DescriptorHandle, FabricHandle, MinimumGranularity, MulticastGranularityOption int
+	TeamBytes, TeamDevicesAt, TeamSizeAt, TeamHandleTypesAt                        int
+
+	RelaxedCapture, CaptureActive, CaptureInvalidated, NoDestructorSync, MoveReferences int
+
+	RDMAAttribute, PinnedDMABufAttribute, HostPointerAttribute, HostNodeAttribute, HostFabricAttribute int
+	OrderingAttribute, FlushAttribute, MajorAttribute, MinorAttribute                                  int
+}

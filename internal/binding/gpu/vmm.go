@@ -8,6 +8,7 @@ import "C"
 import (
 	"encoding/binary"
 	"errors"
+	"sync"
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
@@ -16,17 +17,17 @@ import (
 )
 
 func (d *device) location() C.hy_location {
-	return C.hy_location{_type: C.HY_LOCATION_DEVICE, id: d.number}
+	return C.hy_location{_type: C.int(d.DeviceLocation), id: d.number}
 }
 
 // allocation asks for every type of handle that works, since none can be added later.
 func (d *device) allocation() *C.hy_allocation {
-	kind := &C.hy_allocation{_type: C.HY_ALLOCATION_PINNED, handle_types: C.HY_HANDLE_DESCRIPTOR, location: d.location()}
+	kind := &C.hy_allocation{_type: C.int(d.PinnedAllocation), handle_types: C.int(d.DescriptorHandle), location: d.location()}
 	if d.rdma {
 		kind.rdma = 1
 	}
 	if d.support[driver.CapFabric].Supported {
-		kind.handle_types |= C.HY_HANDLE_FABRIC
+		kind.handle_types |= C.int(d.FabricHandle)
 	}
 	return kind
 }
@@ -35,7 +36,7 @@ func (d *device) Granularity() (int, error) { return d.granularityOf(d.allocatio
 
 func (d *device) granularityOf(kind *C.hy_allocation) (int, error) {
 	var size C.size_t
-	err := d.check("granularity", C.hy_granularity(d.caller, &size, kind, C.HY_GRANULARITY_MINIMUM))
+	err := d.check("granularity", C.hy_granularity(d.caller, &size, kind, C.int(d.MinimumGranularity)))
 	return int(size), err
 }
 
@@ -43,8 +44,8 @@ func (d *device) granularityOf(kind *C.hy_allocation) (int, error) {
 func (d *device) CreatePhysical(size int) (driver.Physical, error) {
 	kind := d.allocation()
 	memory, err := d.create(kind, size)
-	if kind.handle_types != C.HY_HANDLE_DESCRIPTOR && errors.Is(err, errs.ErrNotSupported) {
-		kind.handle_types = C.HY_HANDLE_DESCRIPTOR
+	if kind.handle_types != C.int(d.DescriptorHandle) && errors.Is(err, errs.ErrNotSupported) {
+		kind.handle_types = C.int(d.DescriptorHandle)
 		return d.create(kind, size)
 	}
 	return memory, err
@@ -59,16 +60,48 @@ func (d *device) create(kind *C.hy_allocation, size int) (driver.Physical, error
 func (d *device) RetainPhysical(address driver.Address) (driver.Physical, error) {
 	var memory C.hy_physical
 	err := d.check("retain_physical", C.hy_retain_physical(d.caller, &memory, C.hy_address(address)))
+	if err == nil && d.quirks.RetainsNoReference {
+		d.retained.add(driver.Physical(memory))
+	}
 	return driver.Physical(memory), err
 }
 
+// references counts those to physical memory that a driver has handed out without counting them.
+// Its lock is taken under no other.
+type references struct {
+	mu     sync.Mutex
+	counts map[driver.Physical]int
+}
+
+func (r *references) add(p driver.Physical) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts[p]++
+}
+
+// drop reports whether there was one.
+func (r *references) drop(p driver.Physical) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	count := r.counts[p]
+	if count > 1 {
+		r.counts[p]--
+	} else {
+		delete(r.counts, p)
+	}
+	return count > 0
+}
+
 func (d *device) ReleasePhysical(p driver.Physical) error {
+	if d.retained.drop(p) {
+		return nil
+	}
 	return d.check("release_physical", C.hy_release_physical(d.caller, C.hy_physical(p)))
 }
 
 func (d *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 	file, err := receiveFile("gpu memory", func(fd *C.int) error {
-		return d.check("export_physical", C.hy_export_physical(d.caller, unsafe.Pointer(fd), C.hy_physical(p), C.HY_HANDLE_DESCRIPTOR, 0))
+		return d.check("export_physical", C.hy_export_physical(d.caller, unsafe.Pointer(fd), C.hy_physical(p), C.int(d.DescriptorHandle), 0))
 	})
 	return driver.Export{File: file}, err
 }
@@ -76,7 +109,11 @@ func (d *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 func (d *device) ImportPhysical(export driver.Export) (driver.Physical, error) {
 	var memory C.hy_physical
 	err := sys.WithFD(export.File, func(fd int) error {
-		return d.check("import_physical", C.hy_import_physical(d.caller, &memory, C.uintptr_t(fd), C.HY_HANDLE_DESCRIPTOR))
+		if d.quirks.ImportsByPointer {
+			descriptor := C.int(fd)
+			return d.check("import_by_pointer", C.hy_import_by_pointer(d.caller, &memory, unsafe.Pointer(&descriptor), C.int(d.DescriptorHandle)))
+		}
+		return d.check("import_physical", C.hy_import_physical(d.caller, &memory, C.uintptr_t(fd), C.int(d.DescriptorHandle)))
 	})
 	return driver.Physical(memory), err
 }
@@ -104,7 +141,7 @@ func (d *device) SetAccess(address driver.Address, size int) error {
 }
 
 func (d *device) grant(to C.hy_location, address driver.Address, size int) error {
-	access := C.hy_access{location: to, flags: C.HY_ACCESS_READ_WRITE}
+	access := C.hy_access{location: to, flags: C.int(d.ReadWriteAccess)}
 	return d.check("set_access", C.hy_set_access(d.caller, C.hy_address(address), C.size_t(size), &access, 1))
 }
 
@@ -116,12 +153,12 @@ func (d *device) MappingAt(address driver.Address) (driver.Address, int, error) 
 }
 
 // team lays out the properties of a multicast object as the vendor does.
-func (d *device) team(devices, size int, handleType byte) unsafe.Pointer {
-	words := make([]uint64, d.Team.Bytes/8+1)
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), d.Team.Bytes)
-	binary.NativeEndian.PutUint32(bytes[d.Team.DevicesAt:], uint32(devices))
-	binary.NativeEndian.PutUint64(bytes[d.Team.SizeAt:], uint64(size))
-	bytes[d.Team.HandleTypesAt] = handleType // the low byte, whatever the field's width
+func (d *device) team(devices, size, handleType int) unsafe.Pointer {
+	words := make([]uint64, d.TeamBytes/8+1)
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), d.TeamBytes)
+	binary.NativeEndian.PutUint32(bytes[d.TeamDevicesAt:], uint32(devices))
+	binary.NativeEndian.PutUint64(bytes[d.TeamSizeAt:], uint64(size))
+	bytes[d.TeamHandleTypesAt] = byte(handleType) // the low byte, whatever the field's width
 	return unsafe.Pointer(&words[0])
 }
 
@@ -131,12 +168,12 @@ func (d *device) MulticastGranularity() (int, error) {
 		return 0, err
 	}
 	var size C.size_t
-	err = d.check("multicast_granularity", C.hy_multicast_granularity(d.caller, &size, d.team(2, least, C.HY_HANDLE_DESCRIPTOR), C.int(d.MulticastGranularityOption)))
+	err = d.check("multicast_granularity", C.hy_multicast_granularity(d.caller, &size, d.team(2, least, d.DescriptorHandle), C.int(d.MulticastGranularityOption)))
 	return int(size), err
 }
 
 func (d *device) CreateMulticast(devices, size int) (driver.Physical, error) {
-	return d.createMulticast(d.team(devices, size, C.HY_HANDLE_DESCRIPTOR))
+	return d.createMulticast(d.team(devices, size, d.DescriptorHandle))
 }
 
 func (d *device) createMulticast(team unsafe.Pointer) (driver.Physical, error) {

@@ -1,9 +1,11 @@
-// The calls that the binding makes, in types that NCCL and MCCL share. A vendor fills
+// The calls that the binding makes, in types that NCCL and the libraries like it share. A vendor fills
 // the slots that it has with looked-up pointers.
 #ifndef HALYARD_GPUCCL_API_H
 #define HALYARD_GPUCCL_API_H
 
+#ifndef HALYARD_GPU_API_H
 #include "../gpu/api.h"
+#endif
 
 typedef struct { char bytes[128]; } hy_ccl_id;
 

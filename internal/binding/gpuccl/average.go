@@ -39,7 +39,7 @@ func (c *comm) averagePiece(ctx context.Context, p average.Piece, stream deviced
 		return err
 	}
 	sums := C.hy_address(p.Sum.Send.UnsafeAddress())
-	step := C.hy_step{kind: C.HY_ALL_REDUCE, datatype: C.int(p.Sum.Type), op: C.int(p.Sum.Op), send: sums, recv: sums, count: C.size_t(p.Sum.Count)}
+	step := C.hy_step{kind: C.HY_ALL_REDUCE, datatype: c.planner.typeOf(p.Sum.Type), op: c.planner.opOf(p.Sum.Op), send: sums, recv: sums, count: C.size_t(p.Sum.Count)}
 	if err := c.launch(ctx, []C.hy_step{step}, stream); err != nil || p.Output.Len() == 0 {
 		return err
 	}

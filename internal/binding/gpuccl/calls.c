@@ -55,7 +55,7 @@ static void enter_driver(hy_call_context *cc) { __atomic_store_n(&cc->driver_cal
 // The error for an interruption is never shown, since the communicator has failed before.
 static int leave_driver(hy_call_context *cc, const char *slot, int code) {
 	int interrupted = __atomic_exchange_n(&cc->driver_call, HY_OUTSIDE_DRIVER, __ATOMIC_ACQ_REL) == HY_INTERRUPTED;
-	return record_driver_error(cc, slot, code ?: interrupted ? HY_NOT_SUPPORTED : 0);
+	return record_driver_error(cc, slot, code ?: interrupted);
 }
 
 #define CALL(slot, ...) record_error(cc, #slot, cc->api.slot(__VA_ARGS__))

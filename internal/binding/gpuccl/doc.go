@@ -6,5 +6,5 @@
 // the board and the library. Ending the library's communicator can block, so only the
 // monitor does it; other goroutines record a failure on the board.
 //
-// Without cgo the package is empty.
+// Without cgo the package has only the names of the features.
 package gpuccl

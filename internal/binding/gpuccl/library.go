@@ -16,8 +16,8 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/binding/dl"
 	"github.com/halyard/halyard/internal/binding/gpu"
 )
 
@@ -37,6 +37,8 @@ func (b *binding) Name() string { return b.vendor.Name }
 
 func (b *binding) Backend() string { return b.vendor.Devices.Name() }
 
+func (b *binding) ABI() devicedriver.ABI { return b.vendor.ABI() }
+
 func (b *binding) Probe() (driver.Library, error) {
 	l, err := b.load()
 	if err != nil {
@@ -46,10 +48,10 @@ func (b *binding) Probe() (driver.Library, error) {
 }
 
 func (b *binding) Limits(dev *device.Device) (off map[device.Capability]string, err error) {
-	off = map[device.Capability]string{}
-	if b.vendor.Limits != nil {
-		off, err = b.vendor.Limits(func(number int) (int, error) { return gpu.Attribute(b.vendor.Devices, dev.Info().UUID, number) })
+	if b.vendor.Mistake != nil {
+		return nil, b.vendor.Mistake
 	}
+	off, err = gpu.Excluded(b.vendor.Devices, dev.Info().UUID, b.vendor.Exclusions)
 	if graphs := dev.Supports(device.CapGraphs); err == nil && !graphs.Supported {
 		off[driver.CapGraphs] = "the device has none: " + graphs.Reason
 	}
@@ -71,21 +73,22 @@ type library struct {
 	path       string
 	version    int
 	api        C.hy_ccl_api
-	symbols    dl.Symbols // by slot, for errors
+	symbols    map[string]string // by slot, for errors
 	support    map[Feature]device.Support
 	lastErrors sync.Map // the library's message for the latest failure in each slot
 }
 
 func load(vendor Vendor) (*library, error) {
-	file, err := vendor.Library().Open()
+	file, err := vendor.open()
 	if err != nil {
 		return nil, err
 	}
-	l := &library{vendor: vendor, constants: vendor.Constants(), path: file.Path, symbols: dl.Symbols{}, support: map[Feature]device.Support{}}
+	l := &library{vendor: vendor, constants: vendor.Constants(), path: file.Path, symbols: map[string]string{}, support: map[Feature]device.Support{}}
 	missing := map[Feature]string{}
 	for feature, requirement := range vendor.Requirements {
-		maps.Copy(l.symbols, requirement.Symbols)
-		missing[feature] = file.Load(&l.api, requirement.Symbols)
+		symbols := requirement.symbolsIn(file)
+		maps.Copy(l.symbols, symbols)
+		missing[feature] = file.Load(&l.api, symbols)
 	}
 	if l.api.version == nil || l.api.error_string == nil {
 		return nil, fmt.Errorf("%s is not %s: it has no %s", l.path, l.title(), missing[Required])

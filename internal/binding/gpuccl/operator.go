@@ -18,18 +18,18 @@ const loneBlock = 16 << 10
 
 // addReduction completes the step of a call that reduces, and adds it.
 func (p *planner) addReduction(call *driver.Call, step C.hy_step) {
-	step.datatype, step.count = C.int(call.Type), C.size_t(call.Count)
+	step.datatype, step.count = p.typeOf(call.Type), C.size_t(call.Count)
 	switch {
 	case call.PreMultiplies:
 		step.op, step.scalar = C.HY_SCALED_SUM, encode(call.Factor, call.Type)
 	case call.Op == driver.Avg && p.ranks == 1:
 		// NCCL's own refuses 8-bit floats there, and before 2.29.7 leaves the last elements unwritten.
-		step.op = C.int(driver.Sum)
+		step.op = p.opOf(driver.Sum)
 	case p.scalesLate && call.Kind == driver.ReduceScatter && call.Op == driver.Avg:
 		// The library's average might sum first, and so overflow. A scaled sum is what it computes everywhere else.
 		step.op, step.scalar = C.HY_SCALED_SUM, encode(1/float64(p.ranks), call.Type)
 	default:
-		step.op = C.int(call.Op)
+		step.op = p.opOf(call.Op)
 	}
 	// A scaled sum of one rank has that fault too, but not in whole blocks or in less than one.
 	if whole := call.Send.Len() &^ (loneBlock - 1); call.PreMultiplies && p.ranks == 1 && whole > 0 && whole < call.Send.Len() {

@@ -30,6 +30,7 @@ const scratchAlignment = 256
 // planner turns calls into the library's.
 type planner struct {
 	device      *device.Device
+	numbers     *Numbers
 	rank, ranks int
 	exchanges   bool // every rank's library has all-to-all, gather and scatter
 	scalesLate  bool
@@ -44,6 +45,10 @@ type planner struct {
 
 	groups [groupCount][]C.hy_step
 }
+
+func (p *planner) typeOf(t driver.DataType) C.int { return C.int(p.numbers.Types[t]) }
+
+func (p *planner) opOf(op driver.Op) C.int { return C.int(p.numbers.Ops[op]) }
 
 // direct gives the library's call for each kind that is one call there.
 var direct = [...]C.hy_step_kind{
@@ -146,7 +151,7 @@ func (p *planner) scratchFor(calls []driver.Call) (address uintptr, err error) {
 func (p *planner) add(call *driver.Call, send, recv uintptr) {
 	size := call.Type.Size()
 	block := call.Count * size
-	step := C.hy_step{datatype: C.int(driver.Uint8), peer: C.int(call.Peer), send: C.hy_address(send), recv: C.hy_address(recv), count: C.size_t(block)}
+	step := C.hy_step{datatype: p.typeOf(driver.Uint8), peer: C.int(call.Peer), send: C.hy_address(send), recv: C.hy_address(recv), count: C.size_t(block)}
 	switch kind := call.Kind; {
 	case kind == driver.Send:
 		p.send(messages, send, block, call.Peer)
@@ -154,7 +159,7 @@ func (p *planner) add(call *driver.Call, send, recv uintptr) {
 		p.recv(messages, recv, block, call.Peer)
 	case kind == driver.Barrier:
 		word := C.hy_address(p.word.Span().UnsafeAddress())
-		step = C.hy_step{kind: C.HY_ALL_REDUCE, datatype: step.datatype, send: word, recv: word, count: 1}
+		step = C.hy_step{kind: C.HY_ALL_REDUCE, datatype: step.datatype, op: p.opOf(driver.Sum), send: word, recv: word, count: 1}
 		p.groups[collectives] = append(p.groups[collectives], step)
 	case kind == driver.AllToAllV:
 		for peer, to := range call.SendParts {
@@ -215,7 +220,7 @@ func (p *planner) recv(group int, to uintptr, bytes, peer int) {
 
 func (p *planner) message(group int, step C.hy_step, bytes, peer int) {
 	if bytes > 0 {
-		step.datatype, step.count = C.int(driver.Uint8), C.size_t(bytes)
+		step.datatype, step.count = p.typeOf(driver.Uint8), C.size_t(bytes)
 		step.peer = C.int(peer)
 		p.groups[group] = append(p.groups[group], step)
 	}

@@ -48,6 +48,9 @@ func (c *comm) checkReductions(calls []driver.Call) error {
 				return err
 			}
 		}
+		if call.Kind.Reduces() && (c.planner.typeOf(call.Type) < 0 || c.planner.opOf(call.Op) < 0) {
+			return errs.New(errs.ErrNotSupported, "%s has no %s of %s", c.library.title(), call.Op, call.Type)
+		}
 		if call.Kind.Reduces() && (call.Op == driver.Avg || call.Type == driver.BFloat16) {
 			if support := c.shared[AvgBFloat16]; !support.Supported {
 				return errs.New(errs.ErrNotSupported, "%s of %s is not supported: %s", call.Op, call.Type, support.Reason)

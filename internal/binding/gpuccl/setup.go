@@ -67,7 +67,7 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 // prepare makes this rank's own parts.
 func (c *comm) prepare() (err error) {
 	dev, group := c.config.Device, c.config.Group
-	c.planner = planner{device: dev, rank: group.Rank(), ranks: group.Size()}
+	c.planner = planner{device: dev, numbers: &c.library.vendor.Numbers, rank: group.Rank(), ranks: group.Size()}
 	c.planner.word, err = dev.Alloc(device.DeviceMemory, 1)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ func (c *comm) exchangeRankInfo(ctx context.Context, failure error) error {
 			}
 		}
 	}
-	c.planner.exchanges = c.shared[Exchanges].Supported
+	c.planner.exchanges = c.shared[Exchanges].Supported && len(all) > 1 // RCCL's all-to-all can hang with one rank
 	c.planner.scalesLate = c.shared[LateScaling].Supported && c.shared[ScaledSums].Supported
 	return nil
 }

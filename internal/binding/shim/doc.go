@@ -1,3 +1,3 @@
 // Package shim reads a small library that users build against a vendor's private headers,
-// to export the numbers that Halyard cannot know. It has code only under the GPU tags.
+// to export the numbers that Halyard cannot know. Without cgo it is empty.
 package shim

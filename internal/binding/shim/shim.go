@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"unsafe"
 
-	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/device/dl"
 )
 
 // Spec describes one vendor's shim.
@@ -31,7 +31,7 @@ type Shim struct {
 
 // Open needs the vendor's runtime to be loaded. [Shim.Read] reports a failure.
 func (spec Spec) Open() *Shim {
-	search := dl.Search{Variable: spec.Variable, File: spec.File}
+	search := dl.Search{Variable: spec.Variable, Files: []string{spec.File}}
 	if program, err := os.Executable(); err == nil {
 		search.Folders = []string{filepath.Dir(program), filepath.Join(filepath.Dir(program), "..", "lib")}
 	}

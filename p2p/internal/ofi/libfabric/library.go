@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/binding/dl"
+	"github.com/halyard/halyard/device/dl"
 )
 
 // Version is a version of libfabric.
@@ -36,12 +36,12 @@ type Library struct {
 // Load opens the library, once for the process.
 var Load = sync.OnceValues(func() (*Library, error) {
 	defer applySettings(loadSettings)()
-	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", File: "libfabric.so.1", Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
+	file, err := dl.Search{Variable: "HALYARD_OFI_LIBRARY", Files: []string{"libfabric.so.1"}, Folders: []string{"/opt/amazon/efa/lib", "/opt/amazon/efa/lib64"}}.Open()
 	if err != nil {
 		return nil, err
 	}
 	l := new(Library)
-	missing := file.Load(&l.c, dl.Symbols{
+	missing := file.Load(&l.c, map[string]string{
 		"version": "fi_version", "getinfo": "fi_getinfo", "dupinfo": "fi_dupinfo",
 		"freeinfo": "fi_freeinfo", "fabric": "fi_fabric", "strerror": "fi_strerror",
 	})
