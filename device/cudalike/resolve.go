@@ -158,10 +158,7 @@ func (v Vendor) readShim(values map[Number]int, c *gpu.Constants) {
 	}
 	for _, call := range v.Shim.Calls {
 		serves, _ := find(stems, call)
-		read(serves, func(s *shim.Shim) {
-			if function := s.Function(string(call)); function != 0 {
-				c.Overrides[string(call)] = function
-			}
-		})
+		c.Overrides[string(call)] = 0 // the driver's own is of no use
+		read(serves, func(s *shim.Shim) { c.Overrides[string(call)] = s.Function(string(call)) })
 	}
 }
