@@ -93,7 +93,7 @@ maca-shim:
 	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
 
 sim:
-	@$(MAKE) -s -C sim OUT=$(CURDIR)/build/sim
+	@$(MAKE) -s $(if $(filter -j%,$(MAKEFLAGS)),,-j4) -C sim VENDOR= OUT=$(CURDIR)/build/sim
 	@$(MAKE) -s -C device/maca/shim INCLUDE=$(CURDIR)/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
 
 # Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.

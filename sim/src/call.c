@@ -97,7 +97,7 @@ int call_begin(const char *symbol, enum needs needs) {
 
 int call_end(int code, enum needs needs) {
 	if (code == OK && (needs & WAITS_AFTER)) code = device_drain(current);
-	if (code != OK && code != NOT_READY) last_error = code;
+	if ((code != OK && code != NOT_READY) || settings.driver_version < vendor.keeps_error_since) last_error = code;
 	unlock();
 	return code;
 }

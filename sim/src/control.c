@@ -20,6 +20,8 @@ static void live_report(FILE *out) {
 	fprintf(out, "ccl_registration %d\n", records_live(false));
 }
 
+EXPORTED const char *halyard_sim_name(void) { return vendor.name; }
+
 // halyard_sim_report returns lines of text, which the caller frees.
 EXPORTED char *halyard_sim_report(const char *topic) {
 	char *text;
@@ -77,7 +79,7 @@ static int call_graph(enum graph_call call, void *stream, uintptr_t *argument) {
 	}
 }
 
-// halyard_sim_graph makes an application's own calls, alike for both vendors. The argument is a mode or an executable graph.
+// halyard_sim_graph makes an application's own calls, alike for all vendors. The argument is a mode or an executable graph.
 EXPORTED int halyard_sim_graph(enum graph_call call, int ordinal, uintptr_t stream, uintptr_t *argument) {
 	struct device *before = current;
 	lock();

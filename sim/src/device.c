@@ -11,26 +11,57 @@ enum { UUID_SIZE = 16 };
 
 static void uuid_of(unsigned char *uuid, int physical) {
 	for (int i = 0; i < UUID_SIZE; i++) uuid[i] = 0x51 + 37 * physical + (i + 1) * (11 + 64 * vendor.pci_domain);
+	// The sum keeps only two bits of the domain, and no two vendors may share an id.
+	uuid[UUID_SIZE - 2] ^= (vendor.pci_domain >> 8) ^ 0x5C;
+	uuid[UUID_SIZE - 1] ^= (vendor.pci_domain & 0xFF) >> 2;
+	if (!vendor.text_uuid) return;
+	char text[UUID_SIZE + 1] = "XX"; // for a card that has no id
+	for (int i = 0; i < UUID_SIZE / 2 && offered("uuid"); i++) sprintf(text + 2 * i, "%02x", uuid[UUID_SIZE / 2 + i]);
+	memcpy(uuid, text, UUID_SIZE);
 }
 
+static bool has_uuid_prefix(int physical, const char *prefix, size_t length) {
+	unsigned char uuid[UUID_SIZE];
+	char text[48] = "GPU-", *end = text + strlen(text);
+	uuid_of(uuid, physical);
+	if (vendor.text_uuid) memcpy(end, uuid, UUID_SIZE);
+	for (int i = 0; i < UUID_SIZE && !vendor.text_uuid; i++) end += sprintf(end, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x", uuid[i]);
+	return length > strlen("GPU-") && !strncmp(prefix, text, length);
+}
+
+struct selection {
+	int count, physical[MAX_DEVICES];
+};
+
 // named_device reads an index or a unique prefix of a UUID, and returns -1 for anything else.
-static int named_device(const char *entry) {
+static int named_device(const struct selection *among, const char *entry) {
 	if (isdigit((unsigned char)*entry)) {
 		long index = strtol(entry, NULL, 10);
-		return index < settings.devices ? index : -1;
+		return index < among->count ? among->physical[index] : -1;
 	}
-	size_t length = strcspn(entry, ",");
 	int found = -1;
-	for (int physical = 0; physical < settings.devices && length > strlen("GPU-"); physical++) {
-		unsigned char uuid[UUID_SIZE];
-		char text[48] = "GPU", *end = text + strlen(text);
-		uuid_of(uuid, physical);
-		for (int i = 0; i < UUID_SIZE; i++) end += sprintf(end, i <= 10 && i % 2 == 0 && i != 2 ? "-%02x" : "%02x", uuid[i]);
-		if (strncmp(entry, text, length)) continue;
+	for (int i = 0; i < among->count; i++) {
+		if (!has_uuid_prefix(among->physical[i], entry, strcspn(entry, ","))) continue;
 		if (found >= 0) return -1;
-		found = physical;
+		found = among->physical[i];
 	}
 	return found;
+}
+
+static struct selection filtered(struct selection among, const struct filter *filter) {
+	const char *list = filter->variable ? getenv(filter->variable) : NULL;
+	if (!list && filter->fallback) list = getenv(filter->fallback);
+	if (!list || (filter->all && !strcmp(list, filter->all))) return among;
+	struct selection picked = {0};
+	unsigned seen = 0;
+	for (int physical; (physical = named_device(&among, list)) >= 0; list = list_next(list)) {
+		if (!(seen & BIT(physical)))
+			picked.physical[picked.count++] = physical;
+		else if (!filter->skips_repeats)
+			return (struct selection){0};
+		seen |= BIT(physical);
+	}
+	return picked;
 }
 
 static void device_add(int physical) {
@@ -47,20 +78,10 @@ static int queues_wanted(void) {
 
 static void devices_discover(void) {
 	queue_count = queues_wanted();
-	const char *visible = getenv(vendor.visible_variable);
-	if (!visible) {
-		while (device_count < settings.devices) device_add(device_count);
-		return;
-	}
-	unsigned seen = 0;
-	for (int physical; (physical = named_device(visible)) >= 0; visible = list_next(visible)) {
-		if (seen & BIT(physical)) {
-			device_count = 0;
-			return;
-		}
-		seen |= BIT(physical);
-		device_add(physical);
-	}
+	struct selection visible = {0};
+	for (; visible.count < settings.devices; visible.count++) visible.physical[visible.count] = visible.count;
+	for (size_t i = 0; i < COUNT(vendor.filters); i++) visible = filtered(visible, &vendor.filters[i]);
+	for (int i = 0; i < visible.count; i++) device_add(visible.physical[i]);
 }
 
 int driver_init(unsigned flags) {
@@ -96,8 +117,8 @@ int device_uuid(void *uuid, int ordinal) {
 int device_bus_id(char *id, int length, int ordinal) {
 	TRY(device_check(ordinal));
 	RULE(length >= (int)sizeof "0000:00:00.0", INVALID_VALUE, "no room for the bus id");
-	// In capitals, as the drivers give it and sysfs does not.
-	snprintf(id, length, "%04X:%02X:00.0", vendor.pci_domain, 0xA0 + devices[ordinal].physical);
+	// In capitals, as most drivers give it and sysfs does not.
+	snprintf(id, length, vendor.lowercase_bus_id ? "%04x:%02x:00.0" : "%04X:%02X:00.0", vendor.pci_domain, 0xA0 + devices[ordinal].physical);
 	return OK;
 }
 

@@ -1,19 +1,20 @@
-// What a vendor's layer needs to put its names on the core.
+// What a front needs to put a vendor's names on the core.
 #ifndef HALYARD_SIM_EXPORT_H
 #define HALYARD_SIM_EXPORT_H
 
 #include "sim.h"
 
-// API exports a driver call, from driver version `since` on. It is an indirect function
-// because dlsym then returns what the resolver does, so a symbol can be absent at run time.
-// The including file defines result_t.
-#define API(name, since, needs, parameters, body) \
-	static result_t name##_call parameters { \
-		int code = call_begin(#name, needs); \
-		return (result_t)call_end(code ? code : (body), needs); \
-	} \
-	static __typeof__(name##_call) *name##_resolve(void) { return symbol_present(#name, since) ? name##_call : NULL; } \
-	EXPORTED result_t name parameters __attribute__((ifunc(#name "_resolve")));
+enum { NONE = -1 }; // in place of a number that a vendor does not have
+
+#define TEXT(word) TEXT_EXPANDED(word)
+#define TEXT_EXPANDED(word) #word
+
+// EXPORT gives the function STEM_call its symbol. That is an indirect function because dlsym then
+// returns what the resolver does, so a symbol can be absent at run time. The label keeps it apart
+// from a prototype in the vendor's own header.
+#define EXPORT(prefix, stem, present) \
+	static __typeof__(stem##_call) *stem##_resolve(void) { return (present) ? stem##_call : NULL; } \
+	EXPORTED __typeof__(stem##_call) stem##_export __asm__(TEXT(prefix) #stem) __attribute__((ifunc(#stem "_resolve")));
 
 // GIVEN evaluates the call only if the arguments meet the condition.
 #define GIVEN(condition, call) ((condition) ? (call) : violation(INVALID_VALUE, "requires %s", #condition))

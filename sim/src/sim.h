@@ -1,4 +1,4 @@
-// The core that both simulated drivers share. One lock guards all of its state: every
+// The core that all simulated drivers share. One lock guards all of its state: every
 // function here expects it held, and only those that say so release it.
 #ifndef HALYARD_SIM_H
 #define HALYARD_SIM_H
@@ -37,7 +37,7 @@
 		*link = (item)->next; \
 	} while (0)
 
-// Both vendors number these alike.
+// These are CUDA's numbers. A front translates them for a vendor that has others.
 enum {
 	OK = 0,
 	INVALID_VALUE = 1,
@@ -75,6 +75,7 @@ enum {
 };
 
 enum { MAX_DEVICES = 32, MAX_QUEUES = 32 };
+enum { NEVER = INT32_MAX }; // in place of a version
 #define DEVICE_MEMORY ((size_t)64 << 30)
 
 typedef unsigned long long address_t;
@@ -87,16 +88,32 @@ static inline bool overlap(address_t a, size_t a_size, address_t b, size_t b_siz
 	return a < b + b_size && b < a + a_size;
 }
 
-// cuda.c or maca.c
+// The front defines the vendor.
+
+// A filter is a variable that picks among the devices which the filter before it has left.
+struct filter {
+	const char *variable, *fallback;
+	const char *all;     // a value that picks them all
+	bool skips_repeats; // otherwise one hides every device
+};
 
 extern const struct vendor {
-	const char *name, *device_name, *visible_variable, *queues_variable;
-	int pci_domain, driver_version;
+	const char *name, *device_name, *version_variable, *queues_variable;
+	struct filter filters[2];
+	const char *lacks;       // capabilities that it never offers
+	const char *works_since; // "CAPABILITY=VERSION,..."
+	int pci_domain, driver_version, queues, compute_major, compute_minor;
 	size_t granularity;
 	unsigned recommended_granules; // in the recommended multicast granularity
-	bool counts_contexts;          // false where a context needs no retaining
-	bool ignores_read_only;        // on a mapping that is already writable
 	int vmm_dmabuf_refusal;
+	int retain_counts_since; // before, a retained handle is borrowed from its mapping
+	int keeps_error_since;   // before, each call replaces the last error
+	bool counts_contexts;    // false where a context needs no retaining
+	bool ignores_read_only;  // on a mapping that is already writable
+	bool text_uuid, lowercase_bus_id;
+	bool plain_waits;        // a wait for a value does not wrap around
+	bool locks_streams;      // against other threads, while one synchronizes
+	bool hangs_on_freed_ipc;
 } vendor;
 
 // variables.c
@@ -106,21 +123,23 @@ size_t variable_number(const char *variable, size_t otherwise, size_t limit);
 void variable_reject(const char *variable, const char *wanted);
 const char *list_next(const char *entry);
 int list_code(const char *list, const char *name, int otherwise);
+int first_version(const char *lacks, const char *since, const char *part, const char *stem, int otherwise);
 
 // settings.c
 
 extern struct settings {
-	int devices, queues, driver_version, compute_major, multicast_slots, writes_ordering;
+	int devices, queues, driver_version, compute_major, compute_minor, multicast_slots, writes_ordering;
 	int imex;           // the channel that this process has, or 0
 	int domain_devices; // in each NVLink domain
 	bool mig;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
-	const char *hide, *off, *refuse;
+	const char *hide, *off, *traps, *refuse;
 } settings;
 
 bool symbol_present(const char *symbol, int since);
 bool offered(const char *capability);
+bool trap_is_set(const char *trap);
 
 // call.c
 
@@ -319,7 +338,6 @@ enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3, ACCESS_NONE = 0, ACCESS_READ
 
 enum { BY_DESCRIPTOR = 1, BY_FABRIC = 8 }; // the bits of sharing
 
-// Both vendors lay this out alike.
 struct access {
 	int location_type, ordinal, flags;
 };
@@ -394,10 +412,12 @@ bool stream_is_default(const struct stream *stream);
 bool stream_follows(const struct stream *stream, const struct stream *other);
 int stream_destroy(void *id);
 int stream_synchronize(void *id);
+void stream_await_unlocked(void *id); // releases the lock
 void stream_submit(struct stream *stream, struct work work);
 struct mark *stream_mark(struct stream *stream);
 void stream_await(struct stream *stream, struct mark *mark);
 void mark_drop(struct mark *mark);
+bool any_work(const struct device *device, bool (*matches)(const struct work *)); // on the streams that it has made
 int streams_live(const struct device *owner);
 
 // work.c
@@ -414,6 +434,7 @@ int enqueue_host_function(void *stream, void (*function)(void *), void *argument
 int enqueue_write_value(void *stream, address_t address, uint64_t value);
 int enqueue_wait_value(void *stream, address_t address, uint64_t value, bool flush);
 int flushes_queued(void);
+bool has_value_waits(const struct device *device);
 
 // event.c
 

@@ -7,11 +7,12 @@ struct stream {
 	struct device *device;
 	struct queue *queue;
 	bool blocking, destroyed;
+	int lockers; // threads that synchronize it, where that keeps others out
 	struct work *first, *last;
 	pthread_cond_t wake;
 };
 
-// progress is broadcast when a mark is reached, or a device fails, is released, or becomes idle while held.
+// progress is broadcast when a mark is reached, a stream is unlocked, or a device fails, is released, or becomes idle while held.
 pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 
 static struct stream *streams;
@@ -168,9 +169,31 @@ int stream_synchronize(void *id) {
 	TRY(stream_find(&stream, id));
 	TRY(capture_forbid(stream, "the stream is being captured"));
 	struct mark *mark = stream_mark(stream);
+	bool locks = vendor.locks_streams && offered("stream_lock"); // without the lock, it may be destroyed meanwhile
+	if (locks) stream->lockers++;
 	int code = mark_wait(current, mark);
+	if (locks && !--stream->lockers) pthread_cond_broadcast(&progress);
 	mark_drop(mark);
 	return code;
+}
+
+static bool is_locked(void *id) {
+	if (!id) return current && current->default_stream && current->default_stream->lockers;
+	EACH(stream, streams)
+		if (stream->id == (uintptr_t)id) return stream->lockers;
+	return false;
+}
+
+// stream_await_unlocked comes first in a call on a stream, before that has looked anything up.
+void stream_await_unlocked(void *id) {
+	while (vendor.locks_streams && is_locked(id)) await(&progress);
+}
+
+bool any_work(const struct device *device, bool (*matches)(const struct work *)) {
+	EACH(stream, streams)
+		EACH(work, stream->first)
+			if (stream->device == device && matches(work)) return true;
+	return false;
 }
 
 int streams_live(const struct device *owner) {

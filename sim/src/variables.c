@@ -17,6 +17,12 @@ int list_code(const char *list, const char *name, int otherwise) {
 	return 0;
 }
 
+// first_version says since when a vendor has a call, which its lists name by its stem or by its part.
+int first_version(const char *lacks, const char *since, const char *part, const char *stem, int otherwise) {
+	if (list_code(lacks, part, 1) || list_code(lacks, stem, 1)) return NEVER;
+	return list_code(since, stem, 1) ?: list_code(since, part, 1) ?: otherwise;
+}
+
 const char *variable_text(const char *variable) {
 	const char *value = getenv(variable);
 	return strdup(value ? value : "");
@@ -28,7 +34,7 @@ void variable_reject(const char *variable, const char *wanted) {
 }
 
 size_t variable_number(const char *variable, size_t otherwise, size_t limit) {
-	const char *value = getenv(variable);
+	const char *value = variable ? getenv(variable) : NULL;
 	if (!value || !*value) return otherwise;
 	char *end;
 	size_t n = strtoull(value, &end, 10);

@@ -30,10 +30,12 @@ int handle_imported(handle_t *out, struct backing *backing) {
 	return OK;
 }
 
+static bool retain_counts(void) { return settings.driver_version >= vendor.retain_counts_since; }
+
 static int handle_find(struct handle **out, handle_t id) {
 	*out = NULL;
 	EACH(handle, handles)
-		if (handle->id == id && handle->references) *out = handle;
+		if (handle->id == id && (handle->references || !retain_counts())) *out = handle;
 	RULE(*out, INVALID_VALUE, "%#llx is not a live handle", id);
 	return OK;
 }
@@ -88,6 +90,7 @@ int vmm_create_on_host(handle_t *out, size_t size, unsigned sharing) { return cr
 int vmm_release(handle_t id) {
 	struct handle *handle;
 	TRY(handle_find(&handle, id));
+	RULE(handle->references, INVALID_VALUE, "the reference belongs to the mapping: in this version, retaining adds none");
 	handle->references--;
 	handle_collect(handle);
 	return OK;
@@ -96,7 +99,7 @@ int vmm_release(handle_t id) {
 int vmm_retain(handle_t *out, address_t address) {
 	struct region *mapping = region_at(address, MAPPING);
 	if (!mapping) return INVALID_VALUE; // the usual way to ask whether memory is virtual
-	mapping->handle->references++;
+	mapping->handle->references += retain_counts();
 	*out = mapping->handle->id;
 	return OK;
 }

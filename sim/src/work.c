@@ -137,10 +137,14 @@ static int run_wait_value(struct device *device, struct work *work) {
 	for (unsigned attempts = 0; !device->sticky; back_off(&attempts)) {
 		uint64_t seen;
 		TRY(device_load(device, &seen, work->from, sizeof seen));
-		if ((int64_t)(seen - work->value) >= 0) break;
+		if (vendor.plain_waits ? seen >= work->value : (int64_t)(seen - work->value) >= 0) break;
 	}
 	return device->sticky;
 }
+
+static bool is_wait_value(const struct work *work) { return work->run == run_wait_value; }
+
+bool has_value_waits(const struct device *device) { return any_work(device, is_wait_value); }
 
 static int flushes;
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,38 +17,45 @@ import (
 // installedVariable holds the libraries' folder, and tells child processes that it is ready.
 const installedVariable = "HALYARD_SIM_DIR"
 
-// A collective library keeps its state in the simulated driver of its backend.
-var libraries = map[string]struct{ variable, file, backend string }{
-	"cuda": {"HALYARD_CUDA_LIBRARY", "libcuda.so.1", "cuda"},
-	"maca": {"HALYARD_MACA_LIBRARY", "libmcruntime.so", "maca"},
-	"nccl": {"HALYARD_NCCL_LIBRARY", "libnccl.so.2", "cuda"},
-	"mccl": {"HALYARD_MCCL_LIBRARY", "libmccl.so", "maca"},
-}
-
-// Install builds the simulators and points this process and its children at them. It does
-// nothing if this process or an ancestor has done so, which keeps a child's own settings.
-func Install() error {
-	if os.Getenv(installedVariable) != "" {
-		return nil
+// Install builds the simulators, and points this process and its children at those of cuda, maca
+// and the named backends. It leaves alone what this process or an ancestor has installed, which
+// keeps a child's own settings.
+func Install(names ...string) error {
+	first := os.Getenv(installedVariable) == ""
+	var wanted []backend
+	for _, b := range backends {
+		if first && b.always {
+			wanted = append(wanted, b)
+		}
 	}
-	root, err := moduleRoot()
-	if err != nil {
-		return err
+	for _, name := range names {
+		b, err := find(name)
+		if err != nil {
+			return err
+		}
+		if _, set := os.LookupEnv(b.driver.variable); !b.always && (first || !set) {
+			wanted = append(wanted, b)
+		}
 	}
-	if err := build(root); err != nil {
-		return fmt.Errorf("building the simulators: %w", err)
+	if first {
+		if err := build(); err != nil {
+			return fmt.Errorf("building the simulators: %w", err)
+		}
 	}
 	dir := Dir()
-	for _, library := range libraries {
-		err = errors.Join(err, os.Setenv(library.variable, filepath.Join(dir, library.file)))
+	var err error
+	for _, b := range wanted {
+		for _, f := range b.files() {
+			err = errors.Join(err, os.Setenv(f.variable, filepath.Join(dir, f.path)))
+		}
+		for _, variable := range slices.Concat(b.visible, b.cleared) {
+			// Later, a list of devices is a child's own setting.
+			if first || os.Getenv(variable) == "" {
+				err = errors.Join(err, os.Unsetenv(variable))
+			}
+		}
 	}
-	return errors.Join(err,
-		os.Setenv("HALYARD_MACA_SHIM", filepath.Join(dir, "libhalyard_maca.so")),
-		os.Unsetenv("CUDA_VISIBLE_DEVICES"),
-		os.Unsetenv("CUDA_DEVICE_MAX_CONNECTIONS"),
-		os.Unsetenv("MACA_VISIBLE_DEVICES"),
-		os.Setenv(installedVariable, dir),
-	)
+	return errors.Join(err, os.Setenv(installedVariable, dir))
 }
 
 // Dir returns the folder that Install builds into, or "" outside the module.
@@ -75,7 +83,11 @@ func moduleRoot() (string, error) {
 	return "", errors.New("the simulators can be built only from inside Halyard's source tree")
 }
 
-func build(root string) error {
+func build() error {
+	root, err := moduleRoot()
+	if err != nil {
+		return err
+	}
 	// go test runs packages side by side, and they would all write the same files.
 	sources, err := os.Open(filepath.Join(root, "sim"))
 	if err != nil {

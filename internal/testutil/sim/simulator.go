@@ -9,6 +9,7 @@ import (
 
 // Simulator watches and steers one simulated driver in this process.
 type Simulator struct {
+	backend  backend
 	library  library
 	accepted int // violations that do not fail the test
 }
@@ -23,24 +24,28 @@ type library interface {
 	graph(call, device int, stream, argument uintptr) (result uintptr, code int)
 }
 
-// Control returns the simulator that the backend "cuda" or "maca" loads in this process.
-// It covers the backend's collective library too, so "nccl" and "mccl" name the same two.
+// Control returns the simulator that a backend loads in this process. It covers the backend's
+// collective library too, whose name, such as "nccl", gives the same one.
 // It loads the library if need be, which fixes the HALYARD_SIM settings.
-func Control(backend string) (*Simulator, error) {
-	entry, ok := libraries[libraries[backend].backend]
-	if !ok {
-		return nil, fmt.Errorf("the backend %q has no simulator", backend)
+func Control(name string) (*Simulator, error) {
+	b, err := find(name)
+	if err != nil {
+		return nil, err
 	}
-	path := os.Getenv(entry.variable)
+	path := os.Getenv(b.driver.variable)
 	if path == "" {
-		return nil, fmt.Errorf("%s is not set: call sim.Install first", entry.variable)
+		return nil, fmt.Errorf("%s is not set: call sim.Install(%q) first", b.driver.variable, b.driver.name)
 	}
 	loaded, err := load(path)
 	if err != nil {
 		return nil, err
 	}
-	return &Simulator{library: loaded}, nil
+	return &Simulator{backend: b, library: loaded}, nil
 }
+
+// SetUpMayBlock reports whether the backend's communicators may be set up by a call that
+// nothing can interrupt.
+func (s *Simulator) SetUpMayBlock() bool { return s.backend.blockingSetUp }
 
 func (s *Simulator) lines(topic string) []string {
 	var lines []string

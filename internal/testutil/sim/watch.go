@@ -15,31 +15,27 @@ import (
 	"github.com/halyard/halyard/job"
 )
 
-// Watch is [WatchBackend] for both GPU backends, which the test must import.
+// Watch is [WatchBackend] for the backends that are always installed, which the test must import.
 func Watch(t *testing.T) {
-	WatchBackend(t, "cuda")
-	WatchBackend(t, "maca")
+	for _, b := range backends {
+		if b.always {
+			WatchBackend(t, b.driver.name)
+		}
+	}
 }
 
 // WatchBackend installs the simulators and returns the backend's. It fails the test if that
 // ends up with other resources than it has now, or has recorded a new violation.
 func WatchBackend(t *testing.T, backend string) *Simulator {
-	require.NoError(t, Install())
+	require.NoError(t, Install(backend))
 	_, err := device.List(backend)
 	require.NoError(t, err)
 	s, err := Control(backend)
 	require.NoError(t, err)
-	live := func() map[string]int {
-		counts := s.Live()
-		if backend == "maca" {
-			delete(counts, "context") // it keeps one for each device that was ever used
-		}
-		return counts
-	}
-	before := live()
+	before := s.Live()
 	s.AcceptViolations()
 	t.Cleanup(func() {
-		assert.Equal(t, before, live())
+		assert.Equal(t, before, s.Live())
 		assert.Empty(t, s.Violations()[s.accepted:])
 	})
 	return s

@@ -64,20 +64,26 @@ func (b *Baseline) Require(tb testing.TB) (blocked int) {
 func (b *Baseline) beyondBlocked(tb testing.TB) (held testutil.Holdings, live map[string]int, blocked int) {
 	tb.Helper()
 	held, live = testutil.Held(tb), map[string]int{}
+	// A goroutine does not tell whose set-up it is blocked in, so those backends are counted together.
+	const blocking = "blocking backends' "
+	anyBlocks := false
 	for backend, s := range b.simulators {
-		for kind, count := range s.Live() {
-			live[backend+" "+kind] = count
-		}
-		if backend == "maca" { // only MCCL's set-up blocks
-			blocked = blockedSetUps()
+		owner := backend + " "
+		if s.SetUpMayBlock() {
+			owner, anyBlocks = blocking, true
 			descriptors, mappings := s.Joining()
 			held.Descriptors -= descriptors
 			held.SharedMappings -= mappings
-			held.Goroutines -= blocked
-			for _, kind := range []string{"communicator", "stream", "event"} {
-				live["maca "+kind] -= blocked
-			}
-			delete(live, "maca context") // it keeps one for each device that was ever used
+		}
+		for kind, count := range s.Live() {
+			live[owner+kind] += count
+		}
+	}
+	if anyBlocks {
+		blocked = blockedSetUps()
+		held.Goroutines -= blocked
+		for _, kind := range []string{"communicator", "stream", "event"} {
+			live[blocking+kind] -= blocked
 		}
 	}
 	maps.DeleteFunc(live, func(_ string, count int) bool { return count == 0 })

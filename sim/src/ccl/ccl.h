@@ -1,4 +1,4 @@
-// The core of both collective libraries. It lies in the simulated driver, whose lock, streams,
+// The core of all collective libraries. It lies in the simulated driver, whose lock, streams,
 // memory and planned failures it shares. Its functions return the libraries' result codes.
 #ifndef HALYARD_SIM_CCL_H
 #define HALYARD_SIM_CCL_H
@@ -203,7 +203,7 @@ void reduce(void *result, const void *const *inputs, int ranks, size_t count, in
 
 // register.c
 
-int library_allocate(void **out, size_t size);
+int library_allocate(const struct library *library, void **out, size_t size);
 int library_free(void *memory);
 int registration_open(struct comm *comm, const struct request *request);
 int window_check(const struct comm *comm, const struct request *request);

@@ -110,13 +110,13 @@ static int end(const struct request *request) {
 	return find_idle(&comm, request) ?: after_freeing(comm_destroy(comm));
 }
 
-static int serve(const struct request *request) {
+static int serve(const struct library *library, const struct request *request) {
 	struct comm *comm;
 	switch (request->action) {
 	case GROUP_START: return group_start(), OK;
 	case UNIQUE_ID: return unique_id_make(request->out);
 	case LAST_ERROR: return *(const char **)request->out = last_error, OK;
-	case MEM_ALLOC: return device_usable() ?: library_allocate(request->out, request->size);
+	case MEM_ALLOC: return device_usable() ?: library_allocate(library, request->out, request->size);
 	case MEM_FREE: return device_usable() ?: after_freeing(library_free(request->memory));
 	case REGISTER: return find_usable(&comm, request) ?: registration_open(comm, request);
 	case SHRINK: return find_under_own_device(&comm, request) ?: comm_shrink(comm, request);
@@ -131,6 +131,7 @@ static int serve(const struct request *request) {
 
 EXPORTED int halyard_sim_collective(const struct library *library, const struct request *request) {
 	int code = call_begin(request->symbol, request->action == POLL || request->action == LAST_ERROR ? UNCOUNTED : NOTHING);
+	if (!code && is_operation(request)) stream_await_unlocked(request->stream);
 	const char *before = violation_latest();
 	code = note_planned(request->symbol, code);
 	// These return early from within a group of their own, so that the thread's later calls launch nothing.
@@ -144,7 +145,7 @@ EXPORTED int halyard_sim_collective(const struct library *library, const struct 
 		int ended = end(request); // the real ones can fail after they have freed the communicator
 		code = code ?: ended;
 	} else if (!code) {
-		code = serve(request);
+		code = serve(library, request);
 	}
 	if (leaves_group) group_start();
 	note_violation(before);

@@ -1,7 +1,7 @@
 // The rules for the arguments of operations on a stream.
 #include "ccl.h"
 
-enum { BFLOAT16_AND_AVERAGE_SINCE = 21003, FP8_COMPUTE_MAJOR = 9 };
+enum { BFLOAT16_AND_AVERAGE_SINCE = 21003 };
 
 const struct pattern *pattern_of(const struct request *operation) {
 	static const struct pattern patterns[ALL_TO_ALL_V + 1] = {
@@ -108,6 +108,13 @@ int scaled_sum_destroy(struct comm *comm, int op) {
 	return OK;
 }
 
+static bool reduces_fp8(const struct library *library) {
+	int compute = 100 * settings.compute_major + settings.compute_minor;
+	for (size_t i = 0; i < COUNT(library->fp8_computes); i++)
+		if (compute >= library->fp8_computes[i].least && compute < library->fp8_computes[i].before) return true;
+	return false;
+}
+
 int operation_add(struct comm *comm, const struct request *operation) {
 	int version = comm->library->version;
 	bool recent = version >= BFLOAT16_AND_AVERAGE_SINCE;
@@ -119,8 +126,10 @@ int operation_add(struct comm *comm, const struct request *operation) {
 		"version %d has no operator %d", version, operation->op);
 	RULE(!comm->library->quirky_average || comm->ranks > 1 || operation->type < E4M3 || operation->op < AVERAGE, INVALID_ARGUMENT,
 		"one rank cannot average 8-bit floats");
-	RULE(operation->type < E4M3 || !pattern_of(operation)->reduces || settings.compute_major >= FP8_COMPUTE_MAJOR, INVALID_ARGUMENT,
-		"compute capability %d reduces no 8-bit floats", settings.compute_major);
+	RULE(operation->type < E4M3 || !pattern_of(operation)->reduces || reduces_fp8(comm->library), INVALID_ARGUMENT,
+		"compute capability %d.%d reduces no 8-bit floats in this encoding", settings.compute_major, settings.compute_minor);
+	RULE(!comm->library->lone_all_to_all_hangs || comm->ranks > 1 || operation->action != ALL_TO_ALL, INVALID_USAGE,
+		"an all-to-all of one rank hangs");
 	struct stream *stream;
 	DRIVER_TRY(stream_find(&stream, operation->stream));
 	struct request copy = *operation; // the operator may be destroyed before the group ends

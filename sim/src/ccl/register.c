@@ -38,12 +38,13 @@ static int allocate_virtual(struct allocation *a) {
 	return OK;
 }
 
-int library_allocate(void **out, size_t size) {
+int library_allocate(const struct library *library, void **out, size_t size) {
 	RULE(out && size, INVALID_ARGUMENT, "there is nothing to allocate");
 	if (size > DEVICE_MEMORY) return DRIVER_ERROR;
 	DRIVER_TRY(device_drain(current)); // it sets access
 	struct allocation made = {.device = current, .size = size};
-	DRIVER_TRY(offered("vmm") && offered("ccl_vmm") ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
+	bool virtual = offered("vmm") && offered("ccl_vmm") && library->version >= library->virtual_since;
+	DRIVER_TRY(virtual ? allocate_virtual(&made) : memory_allocate(&made.base, size, DEVICE));
 	struct allocation *allocation = memcpy(zeroed(sizeof made), &made, sizeof made);
 	PUSH(allocations, allocation);
 	*out = (void *)made.base;

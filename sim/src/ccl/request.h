@@ -4,7 +4,7 @@
 
 #include "sim.h"
 
-// Both vendors number these alike.
+// These are NCCL's numbers.
 enum {
 	DRIVER_ERROR = 1,
 	SYSTEM_ERROR,
@@ -31,13 +31,20 @@ struct config {
 	int blocking;
 };
 
-// What differs between the two libraries.
+// What differs between the libraries.
 struct library {
-	const char *driver, *version_variable, *blocking_variable;
+	const char *driver; // the name of its vendor
+	const char *version_variable, *blocking_variable;
+	const char *lacks, *since; // see first_version
 	int version, fp8_since;
+	struct {
+		int least, before;
+	} fp8_computes[2]; // 100 * major + minor of the devices that reduce 8-bit floats
+	int virtual_since; // before, its allocations are plain memory
 	int retains_since; // from then on, registering device memory that has no IPC handle needs a handle of virtual memory
 	int window_flags;
 	bool silent_windows; // later releases answer a registration in progress with success
+	bool lone_all_to_all_hangs;
 	bool quirky_average; // some releases have faults with one rank, or sum before they scale in windows
 };
 

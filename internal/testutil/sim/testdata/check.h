@@ -23,20 +23,33 @@
 #define CASE(name) \
 	if (argc == 2 && !strcmp(argv[1], #name)) return name(), 0;
 
-static void use(int device) {
+static inline void use(int device) {
 	OK(mcInit(0));
 	OK(mcSetDevice(device));
 }
 
-static char *report_of(const char *library, const char *topic) {
+static inline char *report_of(const char *library, const char *topic) {
 	return ((char *(*)(const char *))dlsym(dlopen(library, RTLD_NOW), "halyard_sim_report"))(topic);
 }
 
-static char *report(const char *topic) { return report_of("libmcruntime.so", topic); }
+static inline char *report(const char *topic) { return report_of("libmcruntime.so", topic); }
+
+struct unique_id_bytes {
+	char bytes[128];
+};
+
+static inline void *loaded(const char *library) {
+	void *handle = dlopen(library, RTLD_NOW);
+	if (!handle) puts(dlerror()), exit(1);
+	return handle;
+}
+
+// BY_NAME calls a function of a library that the program is not linked to.
+#define BY_NAME(library, name, ...) ((int (*)())dlsym(library, name))(__VA_ARGS__)
 
 static inline int live(const char *kind) { return atoi(strstr(report("live"), kind) + strlen(kind)); }
 
-static pid_t spawn(void) {
+static inline pid_t spawn(void) {
 	pid_t child = fork();
 	if (!child) prctl(PR_SET_PDEATHSIG, SIGKILL);
 	return child;
