@@ -13,7 +13,7 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// CapCollectives stands in [Options.Require] for the backend's collective library as a whole.
+// CapCollectives stands in [Options.Require] for a collective library of the backend's own.
 const CapCollectives device.Capability = "collectives"
 
 var libraryCapabilities = []device.Capability{ccl.CapMemAlloc, ccl.CapRegister, ccl.CapWindowRegister, ccl.CapFP8, ccl.CapInt16, ccl.CapBitwise, ccl.CapPreMultiply, ccl.CapSafeAbort}
@@ -34,7 +34,7 @@ func With(backend driver.Driver, library ccldriver.Driver) driver.Driver {
 // subject is what a run tests.
 type subject struct {
 	driver.Driver
-	library ccldriver.Driver // nil if there is none
+	library ccldriver.Driver // nil if the bridge serves it
 }
 
 func subjectOf(backend driver.Driver) subject {
@@ -56,21 +56,27 @@ func (s subject) libraryName() string {
 	return s.library.Name()
 }
 
+// tested is the backend's library, or else the bridge, which package ccl then takes.
+func (r *rank) tested() ccldriver.Driver {
+	if r.library == nil {
+		return ccldriver.Bridge()
+	}
+	return r.library
+}
+
 // probeLibrary skips where there is none to be had, and fails where it is broken.
 func probeLibrary(r *rank) {
-	if r.library == nil {
-		skipf("this program imports no collective library for backend %s", r.backend.Name())
-	}
-	probed, err := r.library.Probe()
+	library := r.tested()
+	probed, err := library.Probe()
 	if errors.Is(err, errs.ErrNotSupported) {
-		skipf("%s cannot be used: %v", r.library.Name(), err)
+		skipf("%s cannot be used: %v", library.Name(), err)
 	}
 	check(err)
 	expect(probed.Version != "", "the library has no version")
 	for _, c := range slices.Sorted(maps.Keys(probed.Capabilities)) {
 		expect(probed.Capabilities[c].Supported || probed.Capabilities[c].Reason != "", "%s is off without a reason", c)
 	}
-	found := &Library{Name: r.library.Name(), Path: probed.Path, Version: probed.Version, Capabilities: map[device.Capability]device.Support{}}
+	found := &Library{Name: library.Name(), Path: probed.Path, Version: probed.Version, Capabilities: map[device.Capability]device.Support{}}
 	comm := r.comm()
 	for _, c := range append(slices.Clip(libraryCapabilities), ccl.CapGraphs) { // which a device has too
 		found.Capabilities[c] = comm.Supports(c)
@@ -103,6 +109,9 @@ func (s *spy) NewComm(ctx context.Context, config ccldriver.Config) (comm ccldri
 
 // libraryClaimsAreTrue tells a missing part from a refusal, which has the same class.
 func libraryClaimsAreTrue(r *rank) {
+	if r.library == nil {
+		skipf("the backend has no collective library of its own")
+	}
 	library := &spy{Driver: r.library}
 	comm := r.commWith(ccl.Options{Driver: library})
 	expectPart[ccldriver.Allocator](comm, library.comm, ccl.CapMemAlloc)

@@ -76,15 +76,21 @@ func TestOneRankFindsDefectsToo(t *testing.T) {
 }
 
 func TestAMissingLibrarySkipsUnlessItIsRequired(t *testing.T) {
-	for reason, backend := range map[string]driver.Driver{"no libmissing.so": onHost(missing), "imports no collective library": noValues} {
-		report := run(t, backend, conformance.Options{Pattern: "^ccl/", Require: []device.Capability{conformance.CapCollectives}})
-		assert.Zero(t, report.Passed)
-		assert.Equal(t, []string{"require/collectives"}, byStatus(report)[conformance.Fail])
-		assert.Nil(t, report.Collectives)
-		for _, c := range report.Cases {
-			assert.Contains(t, c.Reason, reason, c.Name)
-		}
+	report := run(t, onHost(missing), conformance.Options{Pattern: "^ccl/", Require: []device.Capability{conformance.CapCollectives}})
+	assert.Zero(t, report.Passed)
+	assert.Equal(t, []string{"require/collectives"}, byStatus(report)[conformance.Fail])
+	assert.Nil(t, report.Collectives)
+	for _, c := range report.Cases {
+		assert.Contains(t, c.Reason, "no libmissing.so", c.Name)
 	}
+}
+
+func TestABackendWithoutALibraryIsTestedThroughTheBridge(t *testing.T) {
+	report := run(t, noValues, conformance.Options{Pattern: "^ccl/(odd-team|dead-rank)", Require: []device.Capability{conformance.CapCollectives}})
+	assert.Equal(t, map[conformance.Status][]string{
+		conformance.Pass: {"ccl/odd-team", "ccl/dead-rank"}, conformance.Fail: {"require/collectives"},
+	}, byStatus(report))
+	assert.Equal(t, "hybrid", report.Collectives.Name)
 }
 
 func TestABrokenLibraryFailsWhateverThePattern(t *testing.T) {

@@ -173,7 +173,7 @@ func (m mismatched) expectRefused(mistake mismatch) {
 		err = m.stream.Wait(m.ctx)
 	}
 	// Between machines, a vendor's library gets the calls before they are compared.
-	audited := m.group.Machines() > 1 && m.comm.Library() == m.library.Name()
+	audited := m.group.Machines() > 1 && m.library != nil && m.comm.Library() == m.library.Name()
 	if err == nil {
 		expect(audited || mistake.buffered || mistake.needsNobody != nil && mistake.needsNobody(m), "the call returned nil")
 		err = m.comm.Barrier(m.ctx, nil)

@@ -39,8 +39,8 @@ type Options struct {
 //
 // A backend whose devices cannot be listed and opened fails the case device/list,
 // whatever the pattern, and no other case runs. The cases ccl/... test the collective
-// library that is registered for it, or given by [With]. They skip if there is none to
-// be had, and a broken one fails ccl/library. No process outlives the call.
+// library that is registered for it, or given by [With], or else package hybrid. They skip
+// if it is not installed, and a broken one fails ccl/library. No process outlives the call.
 func Run(ctx context.Context, backend driver.Driver, options Options) (Report, error) {
 	selected, err := options.selectCases()
 	paired, _ := backend.(subject)
@@ -179,6 +179,9 @@ func (s *session) findLibrary(ctx context.Context, selected []testCase) {
 
 func (s *session) requirement(capability device.Capability, allSkipped bool) Case {
 	name := "require/" + string(capability)
+	if capability == CapCollectives && s.library == "" {
+		return Case{Name: name, Status: Fail, Reason: "this program imports no collective library for backend " + s.report.Backend}
+	}
 	for index := range s.machine.Devices {
 		if why := s.machine.lacks(index, capability); why != "" {
 			return Case{Name: name, Status: Fail, Reason: why}
