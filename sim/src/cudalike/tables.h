@@ -1,5 +1,8 @@
 // Everything that a vendor's header can say. Each table begins as CUDA's, and the header's entries come last and win.
 
+#ifndef DEVICES
+#define DEVICES
+#endif
 #ifndef NUMBERS
 #define NUMBERS
 #endif

@@ -7,6 +7,9 @@
 
 #include VENDOR
 
+#ifndef CCL
+#define CCL
+#endif
 #ifndef CCL_TYPES
 #define CCL_TYPES
 #endif
@@ -21,6 +24,7 @@ enum { WINDOW_SYMMETRIC = 1, WINDOW_STRICT_ORDERING = 2 };
 
 struct library library = {
 	.driver = BACKEND,
+	.version = 22707,
 	.lacks = "",
 	.since = "",
 	.fp8_since = 22403,
