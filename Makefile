@@ -98,16 +98,18 @@ maca-shim:
 	$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(CURDIR)/bin
 
 # VENDOR is a backend's name, and INCLUDE the folders of its SDK's headers, which colons separate.
+# SHIM=bin also builds the shim of a vendor that needs one.
 abi:
-	go run -tags $(TAGS) ./cmd/devinfo abi --backend '$(VENDOR)' --include '$(INCLUDE)'
+	go run -tags $(TAGS) ./cmd/devinfo abi --backend '$(VENDOR)' --include '$(INCLUDE)' $(if $(SHIM),--shim '$(SHIM)')
 
 sim:
 	@$(MAKE) -s $(if $(filter -j%,$(MAKEFLAGS)),,-j4) -C sim VENDOR= OUT=$(CURDIR)/build/sim
 	@$(MAKE) -s -C device/maca/shim INCLUDE=$(CURDIR)/sim/include OUT=$(CURDIR)/build/sim COMPILE='$(CC) -x c'
 
-# Real GPUs are hidden: these tests are for the simulators, and devinfo check is for hardware.
+# These tests are for the simulators, and devinfo check is for hardware. HIP obeys CUDA's variable too.
+HIDE_GPUS := CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= MUSA_VISIBLE_DEVICES= ASCEND_RT_VISIBLE_DEVICES=
 test: sim
-	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -short -race -tags $(TAGS) ./...
+	$(HIDE_GPUS) go test -short -race -tags $(TAGS) ./...
 
 lint-tools: $(LINTER)/.installed $(PYTORCH_2_14)/.installed libfabric
 
@@ -125,7 +127,7 @@ lint: lint-tools
 	$(LINTER)/bin/golangci-lint run --build-tags purego ./internal/base/simd
 	GOARCH=arm64 $(LINTER)/bin/golangci-lint run ./internal/base/simd
 	cd internal/base/simd/gen && $(LINTER)/bin/golangci-lint run
-	cd examples/acme && go vet ./... && $(LINTER)/bin/golangci-lint run
+	set -e; for port in acme zeta; do (cd examples/$$port && go vet ./... && $(LINTER)/bin/golangci-lint run); done
 	$(PYTORCH_2_14)/bin/ruff check
 	$(PYTORCH_2_14)/bin/ruff format --diff
 	$(PYTORCH_2_14)/bin/mypy
@@ -140,19 +142,24 @@ integration: export NCCL_2_26_PREFIX    := $(NCCL_2_26)
 integration: export NCCL_2_27_PREFIX    := $(NCCL_2_27)
 integration: export NCCL_2_32_PREFIX    := $(NCCL_2_32)
 integration: export CUDA_RUNTIME_PREFIX := $(CUDA_RUNTIME)
+integration: export HIP_6_2_PREFIX      := $(HIP_6_2)
+integration: export HIP_7_1_PREFIX      := $(HIP_7_1)
+integration: export ROCM_6_3_PREFIX     := $(ROCM_6_3)
+integration: export ROCM_5_2_PREFIX     := $(ROCM_5_2)/usr
 integration: export LIBFABRIC_PREFIX    := $(OPENMPI)
 integration: export GUEST_IMAGE         := $(GUEST)
 integration: export SLURM_PREFIX        := $(SLURM)/usr
 integration: export PYTORCH_PREFIX      := $(PYTORCH_2_14)
 integration: libfabric $(GUEST)/kernel $(SLURM)/.unpacked python-test
 integration: $(addsuffix /.installed,$(NCCL_2_26) $(NCCL_2_27) $(NCCL_2_32) $(CUDA_RUNTIME))
+integration: $(addsuffix /.installed,$(HIP_6_2) $(HIP_7_1) $(ROCM_6_3)) $(ROCM_5_2)/.unpacked
 integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $(PTXAS) $(QEMU_ARM))
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
-	go test -count=1 -tags $(TAGS),integration -run '^TestABI' ./device/cuda ./ccl/nccl
+	go test -count=1 -tags $(TAGS),integration -timeout 20m ./test/vendors
 	go test -count=1 -tags $(TAGS),integration -timeout 30m ./test/integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./job ./conformance ./rma
 	go test -count=1 -tags $(TAGS),integration -skip '^Test(Averages|ALostRank|ARankThatRuns)' ./ccl/hybrid
-	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
+	go test -count=1 -tags $(TAGS),integration -run '^TestThe(InstalledLibrary|ExampleTable)' ./capi ./examples
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
 	go test -count=1 -run Budget ./p2p
@@ -162,7 +169,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 
 soak: SOAK ?= -duration 10m
 soak: sim
-	CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= go test -count=1 -v -timeout 0 -tags $(TAGS) ./test/soak $(SOAK)
+	$(HIDE_GPUS) go test -count=1 -v -timeout 0 -tags $(TAGS) ./test/soak $(SOAK)
 
 # ROWS='put|get' measures only the rows whose names match, and ROUNDS=5 times each less often.
 bench: build python-site $(if $(NIXL_PREFIX),capi) $(OPENMPI)/.installed $(MPICH)/.installed
@@ -236,6 +243,14 @@ $(SLURM)/.unpacked: $(wildcard /var/lib/dpkg/info/slurm-wlm-basic-plugins.list) 
 	mkdir -p $(@D)
 	cd $(@D) && version=$$(dpkg-query -W -f '$${Version}' slurm-wlm-basic-plugins) && \
 		apt-get -qq download slurmctld=$$version slurmd=$$version slurm-client=$$version && \
+		for deb in *.deb; do dpkg-deb -x $$deb . && rm $$deb || exit; done
+	touch $@
+
+# Installed, this would be on every program's loader path.
+$(ROCM_5_2)/.unpacked: | slurm-plugins
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	cd $(@D) && apt-get -qq download libamdhip64-5 libhsa-runtime64-1 libhsakmt1 libdrm2 libdrm-amdgpu1 libelf1 libnuma1 && \
 		for deb in *.deb; do dpkg-deb -x $$deb . && rm $$deb || exit; done
 	touch $@
 

@@ -50,7 +50,7 @@ func TestMapJoinedTakesUnequalAllocations(t *testing.T) {
 		if err == nil {
 			watched.Inject(nil)
 			assert.Equal(t, slices.Concat(repeat(1, page), repeat(2, 2*page)), testutil.Read(t, dev, testutil.Closing(t, joined).Span()))
-			assert.Equal(t, 7, call)
+			assert.Equal(t, 6, call)
 			return
 		}
 		require.Equal(t, before, watched.Live(), "after failing call %d", call)

@@ -79,7 +79,7 @@ type physicalRange struct {
 }
 
 // mapContiguous reserves a range for the region, maps the physical ranges into it in order and
-// grants the device access. Each mapping is opened and undone by itself, as some drivers need.
+// grants the device access. HIP needs access granted to all at once, and each mapping undone by itself.
 func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physicalRange) error {
 	base, err := d.vmm.Reserve(total, alignment)
 	if err != nil {
@@ -93,13 +93,10 @@ func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physic
 			return err
 		}
 		r.life.Defer(func() error { return d.vmm.Unmap(address, p.size) })
-		if err := d.vmm.SetAccess(address, p.size); err != nil {
-			return err
-		}
 		next += driver.Address(p.size)
 	}
 	r.at = d.pointerAt(base, ShareableMemory)
-	return nil
+	return d.vmm.SetAccess(base, total)
 }
 
 // importRange imports memory that is released with the region.

@@ -36,7 +36,8 @@ endef
 
 define link
 all: $(OUT)/$1
-$(OUT)/$1: | $(OUT)/$(dir $1)$2
+$(OUT)/$1:
+	@mkdir -p $$(@D)
 	ln -sf $2 $$@
 endef
 
@@ -56,7 +57,9 @@ $(call collectives,libmccl.so,vendors/maca.h)
 $(call runtime,libamdhip64.so.7,vendors/hip.h)
 $(call collectives,librccl.so.1,vendors/hip.h)
 $(call runtime,libmusa.so.1,vendors/musa.h)
-$(call collectives,musa/libmccl.so,vendors/musa.h)
+$(call collectives,libmccl.so.2,vendors/musa.h)
+$(eval $(call link,musa/libmccl.so,../libmccl.so.2))
+$(eval $(call library,libhalyard_musa.so,$(OBJECTS)/shims/musa.o))
 
 # Libraries under borrowed names, with the files that give them away.
 $(call runtime,corex/libcuda.so.1,vendors/corex.h)

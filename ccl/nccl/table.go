@@ -17,5 +17,5 @@ var library = nccllike.New(nccllike.Vendor{
 		Folders: []string{"$NCCL_HOME/lib", "$CUDA_HOME/lib64", "/usr/local/cuda/lib64", "/usr/local/lib"},
 	},
 	Exclusions: []cudalike.Exclusion{{Capability: driver.CapFP8, Before: 9, Reason: "NCCL reduces 8-bit floats only from compute capability 9"}},
-	Header:     cudalike.Header{Files: []string{"nccl.h"}, Renames: map[string]string{"ncclAllToAll": ""}},
+	Header:     cudalike.Header{Files: []string{"nccl.h"}, Renames: map[string]string{"ncclAllToAll": ""}, CheckedAgainst: "NCCL 2.26, 2.27 and 2.32"},
 })

@@ -78,7 +78,7 @@ func (v Vendor) abi() devicedriver.ABI {
 		}
 	}
 	return devicedriver.ABI{
-		Headers: v.Header.Files, Defines: v.Header.Defines, Claims: list.Claims,
+		Headers: v.Header.Files, Defines: v.Header.Defines, Claims: list.Claims, CheckedAgainst: v.Header.CheckedAgainst,
 		Declarations: gpu.Declarations + gpuccl.Declarations + spell(allowances),
 	}
 }

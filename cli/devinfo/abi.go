@@ -22,7 +22,7 @@ import (
 )
 
 func newABICommand() *cobra.Command {
-	var backend, include string
+	var backend, include, shim string
 	command := &cobra.Command{
 		Use:   "abi",
 		Short: "Check a backend against the headers of an installed SDK",
@@ -39,24 +39,42 @@ assume against the vendor's headers. It needs g++ and no card. The exit status i
 					return err
 				}
 			}
-			return checkABIs(command.Context(), command.OutOrStdout(), backend, folders)
+			binder, err := binderOf(backend)
+			if err != nil {
+				return err
+			}
+			if shim != "" && binder.ABI().ShimFile == "" {
+				return cmdline.Usage("backend %s has no shim that is built from its table", backend)
+			}
+			if err := checkABIs(command.Context(), command.OutOrStdout(), backend, binder, folders); err != nil || shim == "" {
+				return err
+			}
+			path, err := abi.BuildShim(command.Context(), binder.ABI(), shim, folders...)
+			if err == nil {
+				_, err = fmt.Fprintln(command.OutOrStdout(), "wrote", path)
+			}
+			return err
 		},
 	}
 	command.Flags().Var(cmdline.NewFlag(&backend, "B", "", parseBackend), "backend", "check this backend")
 	command.Flags().StringVar(&include, "include", "", "look for headers in `DIRS`, which colons separate")
+	command.Flags().StringVar(&shim, "shim", "", "if all is right, build the backend's shim into `DIR`")
 	cmdline.Suggest(command, "backend", device.Backends()...)
 	return command
 }
 
-// checkABIs lets the collective library's header be missing, since that is often installed apart.
-func checkABIs(ctx context.Context, out io.Writer, backend string, folders []string) error {
+func binderOf(backend string) (driver.Binder, error) {
 	drivers := driver.Registered()
 	d := drivers[slices.IndexFunc(drivers, func(d driver.Driver) bool { return d.Name() == backend })]
-	binder, binds := d.(driver.Binder)
-	if !binds {
-		_, why := d.Devices()
-		return errors.Join(fmt.Errorf("backend %s declares no vendor's ABI", backend), why)
+	if binder, binds := d.(driver.Binder); binds {
+		return binder, nil
 	}
+	_, why := d.Devices()
+	return nil, errors.Join(fmt.Errorf("backend %s declares no vendor's ABI", backend), why)
+}
+
+// checkABIs lets the collective library's header be missing, since that is often installed apart.
+func checkABIs(ctx context.Context, out io.Writer, backend string, binder driver.Binder, folders []string) error {
 	failure := checkABI(ctx, out, backend, binder, folders)
 	for _, library := range ccldriver.Registered() {
 		if binder, binds := library.(driver.Binder); binds && library.Backend() == backend {

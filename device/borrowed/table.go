@@ -31,7 +31,10 @@ func withHIP(name, variable string, sdk []string, system driver.System) driver.D
 		cudalike.AllocHost: {Name: "hipHostMalloc"}, cudalike.FreeHost: {Name: "hipHostFree"}, cudalike.WaitValue: {Variant: cudalike.WithMask},
 	}
 	v.Quirks = map[cudalike.Quirk]int{cudalike.UnsignedWaits: cudalike.Always, cudalike.TextUUID: cudalike.Always}
-	v.Numbers = map[cudalike.Number]int{cudalike.PinnedFlags: 0x40000003, cudalike.StubLibrary: cudalike.None, cudalike.NotPermitted: cudalike.None}
+	v.Numbers = map[cudalike.Number]int{
+		cudalike.PinnedFlags: 0x40000003, cudalike.StubLibrary: cudalike.None, cudalike.NotPermitted: cudalike.None,
+		cudalike.IPCFlags: cudalike.None, // it differs between HIP 5.2 and 6, and only an import would tell
+	}
 	v.Header = cudalike.Header{
 		Files: []string{"hip/hip_runtime_api.h"}, Defines: []string{"__HIP_PLATFORM_AMD__", "__HIP_DISABLE_CPP_FUNCTIONS__"},
 		Renames: map[string]string{"hipHostAllocPortable": "hipHostMallocPortable", "hipHostAllocMapped": "hipHostMallocMapped | hipHostMallocCoherent"},

@@ -66,5 +66,5 @@ var backend = cudalike.New(cudalike.Vendor{
 		999: {Name: "CUDA_ERROR_UNKNOWN", Hint: "if this is from cuInit, check that /dev/nvidia-uvm is there and can be opened"},
 	},
 	// Without the definition, macros hide a function's older ABI behind its newest.
-	Header: cudalike.Header{Files: []string{"cuda.h"}, Defines: []string{"__CUDA_API_VERSION_INTERNAL"}},
+	Header: cudalike.Header{Files: []string{"cuda.h"}, Defines: []string{"__CUDA_API_VERSION_INTERNAL"}, CheckedAgainst: "CUDA 12.4 and 13.2"},
 })

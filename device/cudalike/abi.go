@@ -44,7 +44,37 @@ func (v Vendor) abi() driver.ABI {
 	for _, code := range slices.Sorted(maps.Keys(known)) {
 		list.Equal(code, known[code].Name, true)
 	}
-	return driver.ABI{Headers: v.Header.Files, Defines: v.Header.Defines, Declarations: gpu.Declarations, Claims: list.Claims}
+	abi := driver.ABI{Headers: v.Header.Files, Defines: v.Header.Defines, Declarations: gpu.Declarations, Claims: list.Claims, CheckedAgainst: v.Header.CheckedAgainst}
+	if v.generatesShim() {
+		abi.ShimFile, abi.ShimSource = v.Shim.File, v.shimSource(&list)
+	}
+	return abi
+}
+
+func (v Vendor) generatesShim() bool { return v.Shim.File != "" && len(v.Shim.Calls) == 0 }
+
+func (v Vendor) shimSource(list *claims.List) string {
+	const export = "extern \"C\" const int64_t %s%s = int64_t(%v);\n"
+	source := fmt.Sprintf(export, v.Shim.Prefix, "version", v.Shim.Version)
+	for _, number := range slices.Sorted(maps.Keys(v.Shim.Numbers)) {
+		if name, named := list.Rename(v.spell(nameOf(number))); named {
+			source += fmt.Sprintf(export, v.Shim.Prefix, v.Shim.Numbers[number], name)
+		}
+	}
+	return source
+}
+
+// restsOnShim reports whether a generated shim vouches for the capability, which the headers must then have whole.
+func (v Vendor) restsOnShim(c driver.Capability) bool {
+	return v.generatesShim() && slices.ContainsFunc(slices.Collect(maps.Keys(constants[c])), func(n Number) bool { return v.Shim.Numbers[n] != "" })
+}
+
+func nameOf(number Number) spelling {
+	if serves, isConstant := find(constants, number); isConstant {
+		return constants[serves][number].name
+	}
+	name := attributes[number].name
+	return spelling{"@_DEVICE_ATTRIBUTE_" + name.driver, "@DeviceAttribute" + name.runtime}
 }
 
 func (v Vendor) spell(s spelling) string {
@@ -57,7 +87,7 @@ func (v Vendor) claimCalls(list *claims.List) {
 		if slices.Contains(v.Shim.Calls, slot) {
 			continue
 		}
-		mayLack := call.Serves != required || len(call.Symbols) > 1
+		mayLack := call.Serves != required && !v.restsOnShim(call.Serves) || len(call.Symbols) > 1
 		for _, symbol := range call.Symbols {
 			list.Add(fmt.Sprintf("SAME_FUNCTION(decltype(hy_api::%s), %s)", symbol.Slot, symbol.Name), mayLack)
 		}
@@ -71,7 +101,8 @@ func (v Vendor) claimCalls(list *claims.List) {
 }
 
 func (v Vendor) claimNumbers(list *claims.List) {
-	claim := func(number Number, name spelling, mayLack bool) {
+	claim := func(number Number, mayLack bool) {
+		name := nameOf(number)
 		if _, shimmed := v.Shim.Numbers[number]; !shimmed && v.number(number) != None && v.spell(name) != "" {
 			list.Equal(v.number(number), v.spell(name), mayLack)
 		}
@@ -80,12 +111,11 @@ func (v Vendor) claimNumbers(list *claims.List) {
 	for _, c := range slices.Sorted(maps.Keys(constants)) {
 		for _, number := range slices.Sorted(maps.Keys(constants[c])) {
 			if v.has(c) && (c != optional || batches) {
-				claim(number, constants[c][number].name, c != required)
+				claim(number, c != required)
 			}
 		}
 	}
 	for _, number := range slices.Sorted(maps.Keys(attributes)) {
-		name := attributes[number].name
-		claim(number, spelling{"@_DEVICE_ATTRIBUTE_" + name.driver, "@DeviceAttribute" + name.runtime}, true)
+		claim(number, true)
 	}
 }

@@ -59,6 +59,8 @@ const (
 	ParameterInfo        Call = "parameter_info"
 	PriorityRange        Call = "priority_range"
 	CreatePriorityStream Call = "create_priority_stream"
+	// GetAccess tells shareable memory from other, for a driver whose RetainPhysical must be given no other.
+	GetAccess Call = "get_access"
 )
 
 // The calls of the capabilities.
@@ -193,6 +195,7 @@ var stems = map[driver.Capability]map[Call]spelling{
 		ParameterInfo:        both("FuncGetParamInfo"),
 		PriorityRange:        {"CtxGetStreamPriorityRange", "DeviceGetStreamPriorityRange"},
 		CreatePriorityStream: both("StreamCreateWithPriority"),
+		GetAccess:            both("MemGetAccess"),
 	},
 	driver.CapManagedMemory: {AllocManaged: {"MemAllocManaged", "MallocManaged"}},
 	driver.CapHostRegister: {

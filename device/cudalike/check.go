@@ -3,6 +3,7 @@
 package cudalike
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,6 +43,15 @@ func (v Vendor) check() error {
 		unless(v.Numbers[number] != None || !(isConstant && serves == required || number == NotReady || number == NotSupported), "no backend works without the number %s", number)
 	}
 	unless(len(v.Exclusions) == 0 || v.number(MajorAttribute) != None && v.number(MinorAttribute) != None, "its Exclusions need MajorAttribute and MinorAttribute")
+	for _, number := range slices.Sorted(maps.Keys(v.Shim.Numbers)) {
+		unless(needing(number) != required, "a shim cannot supply the number %s, which belongs to no capability", number)
+	}
+	for _, call := range v.Shim.Calls {
+		serves, _ := find(stems, call)
+		unless(serves != required, "a shim cannot supply the call %q, which belongs to no capability", call)
+	}
+	_, tellsShareable := v.Calls[GetAccess]
+	unless(v.Quirks[LeaksExportedVMM] == 0 || tellsShareable, "the quirk LeaksExportedVMM needs the call GetAccess")
 	return errors.Join(faults...)
 }
 
@@ -53,4 +63,10 @@ func find[Key comparable, Value any](table map[driver.Capability]map[Key]Value, 
 		}
 	}
 	return "", false
+}
+
+// needing returns the capability that cannot do without the number.
+func needing(number Number) driver.Capability {
+	serves, _ := find(constants, number)
+	return cmp.Or(serves, attributes[number].gates)
 }

@@ -69,8 +69,16 @@ func (v Vendor) defaults() map[Number]int {
 	for number := range attributes {
 		values[number] = None
 	}
+	taken := map[int]bool{} // by the codes that the table moves
 	for _, c := range codes {
-		if c.number != "" {
+		if code, listed := v.Numbers[c.number]; listed {
+			taken[code] = true
+		}
+	}
+	for _, c := range codes {
+		if c.number != "" && taken[c.code] {
+			values[c.number] = None
+		} else if c.number != "" {
 			values[c.number] = c.code
 		}
 	}
@@ -153,8 +161,7 @@ func (v Vendor) readShim(values map[Number]int, c *gpu.Constants) {
 		}
 	}
 	for number, name := range v.Shim.Numbers {
-		serves, _ := find(constants, number)
-		read(cmp.Or(serves, attributes[number].gates), func(s *shim.Shim) { values[number] = s.Number(name) })
+		read(needing(number), func(s *shim.Shim) { values[number] = s.Number(name) })
 	}
 	for _, call := range v.Shim.Calls {
 		serves, _ := find(stems, call)

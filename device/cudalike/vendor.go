@@ -98,7 +98,7 @@ const (
 	ImportsByPointer Quirk = iota + 1
 	// RetainsNoReference is a retain that returns the handle of physical memory without counting it.
 	RetainsNoReference
-	// LeaksExportedVMM is shareable memory that is never freed once it has been exported as a DMA-buf.
+	// LeaksExportedVMM is shareable memory that is never freed once it has been exported as a DMA-buf. It needs [GetAccess].
 	LeaksExportedVMM
 	// UnsignedWaits and UncapturedValues are as in [driver.Info].
 	UnsignedWaits
@@ -112,7 +112,7 @@ const Always = math.MaxInt
 
 // Shim is a small library that users build against the vendor's private headers. It exports
 // PREFIXversion and each number as a 64-bit constant, and each function under the name of its [Call].
-// What it lacks turns a capability off.
+// What it lacks turns a capability off. One without Calls needs no source: "devinfo abi --shim" builds it.
 type Shim struct {
 	Variable, File string // as in [dl.Search]; it is also sought beside the program
 	Prefix         string // of its symbols
@@ -130,4 +130,6 @@ type Header struct {
 	// Renames gives the vendor's name for each constant, struct or field that is not named as in the dialect.
 	// An empty one leaves out the checks that use it.
 	Renames map[string]string
+	// CheckedAgainst is as in [driver.ABI].
+	CheckedAgainst string
 }

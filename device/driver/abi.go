@@ -7,6 +7,10 @@ type ABI struct {
 	Headers, Defines []string
 	Declarations     string
 	Claims           []Claim
+	// ShimFile, if set, is a library that is built from ShimSource, C++ that follows the declarations.
+	ShimFile, ShimSource string
+	// CheckedAgainst names the releases of the real headers that the claims have been checked against, if any.
+	CheckedAgainst string
 }
 
 // Claim is a constant expression of C++ that must be true. It may compare the binding's declarations

@@ -38,7 +38,7 @@ var backend = cudalike.New(cudalike.Vendor{
 		cudalike.FreeHost:      {Name: "hipHostFree"},
 		cudalike.WaitValue:     {Variant: cudalike.WithMask},
 		cudalike.ExportRange:   {Else: &cudalike.Function{Name: "hsa_amd_portable_export_dmabuf", Variant: cudalike.AsInHSA}},
-		cudalike.PriorityRange: {}, cudalike.CreatePriorityStream: {},
+		cudalike.PriorityRange: {}, cudalike.CreatePriorityStream: {}, cudalike.GetAccess: {},
 	},
 	Quirks: map[cudalike.Quirk]int{
 		cudalike.ImportsByPointer:   7*major + 1*minor,
@@ -87,5 +87,6 @@ var backend = cudalike.New(cudalike.Vendor{
 			"hipHostAllocPortable": "hipHostMallocPortable", "hipHostAllocMapped": "hipHostMallocMapped | hipHostMallocCoherent",
 			"requestedHandleTypes": "requestedHandleType",
 		},
+		CheckedAgainst: "HIP 6.2 and 7.1",
 	},
 })

@@ -2,6 +2,7 @@
 //
 // It needs cgo and the build tag gpu, but no SDK: libmusa.so.1, or the file that
 // HALYARD_MUSA_LIBRARY names, is opened on first use. It works in each device's primary context.
+// Shareable memory and DMA-bufs are off until libhalyard_musa.so, which "devinfo abi --shim" builds from the SDK, is found.
 package musa
 
 import "github.com/halyard/halyard/device/driver"
@@ -10,7 +11,7 @@ import "github.com/halyard/halyard/device/driver"
 const Name = "musa"
 
 var system = driver.System{
-	Vendor: "Moore Threads", PCIVendor: 0x1ed5, Module: "mtgpu", Visible: []string{"MUSA_VISIBLE_DEVICES"}, CardNodes: "mtgpu.[0-9]*",
+	Vendor: "Moore Threads", PCIVendor: 0x1ed5, Module: "mtgpu", Visible: []string{"MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"}, CardNodes: "mtgpu.[0-9]*",
 }
 
 func init() { driver.Register(Driver()) }

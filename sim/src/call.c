@@ -61,6 +61,8 @@ int violation(int code, const char *format, ...) {
 	va_end(arguments);
 	snprintf(line, sizeof line, "%s: %s (error %d)", current_call, rule, code);
 	fprintf(stderr, "%s simulator: %s\n", vendor.name, line);
+	FILE *log = *settings.log ? fopen(settings.log, "ae") : NULL;
+	if (log) fprintf(log, "%s\n", line), fclose(log);
 	violations = resized(violations, (violation_count + 1) * sizeof *violations);
 	violations[violation_count++] = strdup(line);
 	return code;

@@ -44,6 +44,7 @@ __attribute__((constructor)) static void settings_load(void) {
 	settings.off = variable_text("HALYARD_SIM_OFF");
 	settings.traps = variable_text("HALYARD_SIM_TRAPS");
 	settings.refuse = variable_text("HALYARD_SIM_REFUSE");
+	settings.log = variable_text("HALYARD_SIM_LOG");
 	settings.hide = variable_text("HALYARD_SIM_HIDE");
 	const char *faults = getenv("HALYARD_SIM_FAIL");
 	faults_plan(faults ? faults : "", false);

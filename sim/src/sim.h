@@ -134,7 +134,7 @@ extern struct settings {
 	bool mig;
 	int ccl_delay; // microseconds
 	size_t granularity, multicast_granularity, page_size;
-	const char *hide, *off, *traps, *refuse;
+	const char *log, *hide, *off, *traps, *refuse;
 } settings;
 
 bool symbol_present(const char *symbol, int since);

@@ -136,7 +136,7 @@ func TestTheMACAShim(t *testing.T) {
 		checkout, sdk := shimCheckout(t), standInSDK(t, "mcErrorNotReady = 600", "mcErrorNotReady = 601")
 		output, status := runProgram(t, nil, "make", "-C", checkout, "maca-shim", "MACA_PATH="+sdk)
 		assert.NotZero(t, status)
-		assert.Contains(t, output, "HY_NOT_READY differs from mcErrorNotReady")
+		assert.Contains(t, output, "600 differs from mcErrorNotReady")
 		assert.NoFileExists(t, filepath.Join(checkout, shim))
 	})
 	t.Run("is part of make build only where there is an SDK", func(t *testing.T) {

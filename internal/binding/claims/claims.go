@@ -19,19 +19,24 @@ type List struct {
 
 var identifier = regexp.MustCompile(`\w+`)
 
+// Rename returns the expression in the vendor's names, and whether it has all of them.
+func (l *List) Rename(expression string) (renamed string, named bool) {
+	named = true
+	renamed = identifier.ReplaceAllStringFunc(expression, func(name string) string {
+		theirs, listed := l.Renames[name]
+		if !listed {
+			return name
+		}
+		named = named && theirs != ""
+		return theirs
+	})
+	return renamed, named
+}
+
 // Add claims that the expression is true.
 func (l *List) Add(expression string, optional bool) {
-	isDropped := false
-	expression = identifier.ReplaceAllStringFunc(expression, func(name string) string {
-		renamed, listed := l.Renames[name]
-		isDropped = isDropped || listed && renamed == ""
-		if listed {
-			return renamed
-		}
-		return name
-	})
-	if !isDropped {
-		l.Claims = append(l.Claims, driver.Claim{Expression: expression, Optional: optional})
+	if renamed, named := l.Rename(expression); named {
+		l.Claims = append(l.Claims, driver.Claim{Expression: renamed, Optional: optional})
 	}
 }
 

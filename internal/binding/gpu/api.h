@@ -99,6 +99,7 @@ typedef struct {
 	X(map, (hy_address address, size_t size, size_t offset, hy_physical memory, uint64_t flags), (address, size, offset, memory, flags)) \
 	X(unmap, (hy_address address, size_t size), (address, size)) \
 	X(set_access, (hy_address address, size_t size, const hy_access *access, size_t count), (address, size, access, count)) \
+	X(get_access, (uint64_t *flags, const hy_location *location, hy_address address), (flags, location, address)) \
 	X(multicast_granularity, (size_t *size, const void *team, int option), (size, team, option)) \
 	X(create_multicast, (hy_physical *object, const void *team), (object, team)) \
 	X(add_to_multicast, (hy_physical object, int device), (object, device)) \

@@ -22,10 +22,13 @@ var (
 	withShim = slices.Concat(always, []device.Capability{device.CapMulticast, device.CapIPC, device.CapManagedMemory, device.CapStreamValues})
 )
 
+// withoutCollectives leaves out the cases ccl/..., which package conformancetest runs with each vendor's library.
+const withoutCollectives = "^([^c]|co)"
+
 func TestConformanceOfCUDA(t *testing.T) {
-	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Require: append(withShim, device.CapKernels)})
+	report := conformancetest.Run(t, cuda.Driver(), conformancetest.Options{Pattern: withoutCollectives, Require: append(withShim, device.CapKernels)})
 	for _, c := range report.Cases {
-		if !strings.HasPrefix(c.Name, "ccl/") && !strings.HasPrefix(c.Name, "fabric/") { // this test has no collective library and no IMEX
+		if !strings.HasPrefix(c.Name, "fabric/") { // this test has no IMEX
 			assert.Equal(t, conformance.Pass, c.Status, c.Name)
 		}
 	}
@@ -38,7 +41,7 @@ func TestConformanceOfFabric(t *testing.T) {
 }
 
 func TestConformanceOfMACA(t *testing.T) {
-	conformancetest.Run(t, maca.Driver(), conformancetest.Options{Require: withShim})
+	conformancetest.Run(t, maca.Driver(), conformancetest.Options{Pattern: withoutCollectives, Require: withShim})
 }
 
 func TestConformanceOfStreamsOnOneQueue(t *testing.T) {
@@ -49,7 +52,7 @@ func TestConformanceOfStreamsOnOneQueue(t *testing.T) {
 
 func TestConformanceOfMACAWithoutItsShim(t *testing.T) {
 	t.Setenv("HALYARD_MACA_SHIM", "") // for the ranks, each of which loads the driver anew
-	report := conformancetest.Run(t, maca.Driver(), conformancetest.Options{Require: always})
+	report := conformancetest.Run(t, maca.Driver(), conformancetest.Options{Pattern: withoutCollectives, Require: always})
 	assert.True(t, slices.ContainsFunc(report.Cases, func(c conformance.Case) bool {
 		return c.Status == conformance.Skip && strings.Contains(c.Reason, "make maca-shim")
 	}))

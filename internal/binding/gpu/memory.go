@@ -84,7 +84,7 @@ func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, e
 	if !d.pinnedDMABuf && d.isPinned(address, size) {
 		return nil, 0, errs.New(errs.ErrNotSupported, "this driver exports no pinned memory as a DMA-buf")
 	}
-	if d.quirks.LeaksExportedVMM && d.isVirtual(address) {
+	if d.quirks.LeaksExportedVMM && d.checkMapped(address) == nil {
 		return nil, 0, errs.New(errs.ErrNotSupported, "version %s of the driver would never free shareable memory that was exported as a DMA-buf", d.versionText())
 	}
 	var offset C.uint64_t
@@ -103,14 +103,6 @@ func (d *device) ExportRange(address driver.Address, size int) (*os.File, int, e
 		return d.check("export_range_offset", code)
 	})
 	return file, int(offset), err
-}
-
-func (d *device) isVirtual(address driver.Address) bool {
-	memory, err := d.RetainPhysical(address)
-	if err == nil {
-		_ = d.ReleasePhysical(memory) // the answer stands
-	}
-	return err == nil
 }
 
 func (d *device) isPinned(address driver.Address, size int) bool {

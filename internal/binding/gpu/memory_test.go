@@ -45,7 +45,7 @@ func TestExactlyTheMappingsThatWereMadeAreUnmappedOneByOne(t *testing.T) {
 		dev := r.open(0)
 		handle := testutil.Made(dev.SymPhysAlloc(r.alloc(dev, device.ShareableMemory, 1)))(t).Handle()
 		handles := []device.Handle{handle, handle, handle, handle}
-		r.FailAt(outOfMemory, 5) // the reservation, and two mappings with their access, come before
+		r.FailAt(outOfMemory, 3) // the reservation and two mappings come before
 		require.ErrorIs(t, testutil.Failure(dev.SymFlatMap(handles)), errs.ErrOutOfMemory)
 		assert.Equal(t, 2, r.count(r.symbol("MemUnmap")))
 

@@ -97,6 +97,7 @@ func has(folder fs.FS, pattern string) bool {
 	return len(matches) > 0
 }
 
+// pciDevices is a variable for the tests.
 var pciDevices = "/sys/bus/pci/devices"
 
 // checkFirstCard refuses a library whose card is another vendor's, though no file gave that away.

@@ -57,7 +57,19 @@ func (d *device) create(kind *C.hy_allocation, size int) (driver.Physical, error
 	return driver.Physical(memory), err
 }
 
+// checkMapped fails for memory that is not shareable.
+func (d *device) checkMapped(address driver.Address) error {
+	var flags C.uint64_t
+	location := d.location()
+	return d.check("get_access", C.hy_get_access(d.caller, &flags, &location, C.hy_address(address)))
+}
+
 func (d *device) RetainPhysical(address driver.Address) (driver.Physical, error) {
+	if d.api.get_access != nil { // HIP's retain crashes on other memory
+		if err := d.checkMapped(address); err != nil {
+			return 0, err
+		}
+	}
 	var memory C.hy_physical
 	err := d.check("retain_physical", C.hy_retain_physical(d.caller, &memory, C.hy_address(address)))
 	if err == nil && d.quirks.RetainsNoReference {

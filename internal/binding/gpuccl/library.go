@@ -26,6 +26,9 @@ func New(vendor Vendor) driver.Driver {
 	return &binding{vendor: vendor, load: sync.OnceValues(func() (*library, error) { return load(vendor) })}
 }
 
+// VendorOf returns the table that [New] made the driver from.
+func VendorOf(d driver.Driver) Vendor { return d.(*binding).vendor }
+
 type binding struct {
 	vendor Vendor
 	load   func() (*library, error)
@@ -35,7 +38,12 @@ var _ driver.Limiter = (*binding)(nil)
 
 func (b *binding) Name() string { return b.vendor.Name }
 
-func (b *binding) Backend() string { return b.vendor.Devices.Name() }
+func (b *binding) Backend() string {
+	if b.vendor.Devices == nil { // a mistake that Probe reports
+		return ""
+	}
+	return b.vendor.Devices.Name()
+}
 
 func (b *binding) ABI() devicedriver.ABI { return b.vendor.ABI() }
 

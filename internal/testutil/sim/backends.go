@@ -44,7 +44,8 @@ var backends = []backend{
 	},
 	{
 		driver:      file{"musa", "HALYARD_MUSA_LIBRARY", "libmusa.so.1"},
-		collectives: file{"musaccl", "HALYARD_MUSACCL_LIBRARY", "musa/libmccl.so"},
+		collectives: file{"musaccl", "HALYARD_MUSACCL_LIBRARY", "libmccl.so.2"},
+		shim:        file{"", "HALYARD_MUSA_SHIM", "libhalyard_musa.so"},
 		visible:     []string{"MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"}, blockingSetUp: true,
 	},
 	{

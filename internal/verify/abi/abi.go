@@ -4,10 +4,10 @@ package abi
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,17 +39,12 @@ func Check(ctx context.Context, abi driver.ABI, folders ...string) (Report, erro
 	if len(abi.Headers) == 0 {
 		return Report{}, errs.New(errs.ErrNotSupported, "its table names no header")
 	}
+	var assertions strings.Builder
+	for _, claim := range abi.Claims {
+		fmt.Fprintf(&assertions, "static_assert(%s);\n", claim.Expression)
+	}
 	// Without macro tracking, an error is on the line of its claim.
-	args := []string{"-std=c++17", "-fsyntax-only", "-w", "-ftrack-macro-expansion=0", "-xc++", "-"}
-	for _, define := range abi.Defines {
-		args = append(args, "-D"+define)
-	}
-	for _, folder := range folders {
-		args = append(args, "-isystem", folder)
-	}
-	compile := exec.CommandContext(ctx, "g++", args...)
-	compile.Stdin, compile.Env = strings.NewReader(source(abi)), append(os.Environ(), "LC_ALL=C")
-	output, err := compile.CombinedOutput()
+	output, err := compile(ctx, abi, folders, assertions.String(), "-fsyntax-only", "-ftrack-macro-expansion=0")
 	if match := missingHeader.FindSubmatch(output); match != nil {
 		return Report{}, errs.New(errs.ErrNotSupported, "there is no %s in %s", match[1], strings.Join(folders, " or "))
 	}
@@ -64,22 +59,37 @@ func Check(ctx context.Context, abi driver.ABI, folders ...string) (Report, erro
 		}
 	}
 	if err != nil && len(faults) == 0 {
-		return Report{}, errors.Join(fmt.Errorf("running g++: %w", err), errors.New(string(output)))
+		return Report{}, fmt.Errorf("running g++: %w\n%s", err, output)
 	}
 	return sortClaims(abi.Claims, faults), nil
 }
 
-func source(abi driver.ABI) string {
-	var text strings.Builder
-	text.WriteString(comparisons + "#line 1 \"headers\"\n")
+// BuildShim writes the binding's shim into a folder, and returns its path.
+func BuildShim(ctx context.Context, abi driver.ABI, into string, folders ...string) (string, error) {
+	path := filepath.Join(into, abi.ShimFile)
+	if output, err := compile(ctx, abi, folders, abi.ShimSource, "-shared", "-fPIC", "-o", path); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", path, err, output)
+	}
+	return path, nil
+}
+
+// compile gives the compiler the headers, the declarations and then the body, each under a name of its own.
+func compile(ctx context.Context, abi driver.ABI, folders []string, body string, options ...string) ([]byte, error) {
+	args := append([]string{"-std=c++17", "-w", "-xc++", "-"}, options...)
+	for _, define := range abi.Defines {
+		args = append(args, "-D"+define)
+	}
+	for _, folder := range folders {
+		args = append(args, "-isystem", folder)
+	}
+	source := comparisons + "#line 1 \"headers\"\n"
 	for _, header := range abi.Headers {
-		fmt.Fprintf(&text, "#include <%s>\n", header)
+		source += "#include <" + header + ">\n"
 	}
-	text.WriteString("#line 1 \"declarations\"\n" + abi.Declarations + "\n#line 1 \"claims\"\n")
-	for _, claim := range abi.Claims {
-		fmt.Fprintf(&text, "static_assert(%s);\n", claim.Expression)
-	}
-	return text.String()
+	source += "#line 1 \"declarations\"\n" + abi.Declarations + "\n#line 1 \"claims\"\n" + body
+	command := exec.CommandContext(ctx, "g++", args...)
+	command.Stdin, command.Env = strings.NewReader(source), append(os.Environ(), "LC_ALL=C")
+	return command.CombinedOutput()
 }
 
 func sortClaims(claims []driver.Claim, faults map[int]string) (r Report) {

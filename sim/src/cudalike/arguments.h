@@ -203,7 +203,8 @@ static bool has_unequal_mappings(address_t address) {
 static int set_access(address_t address, size_t size, const struct access *given, size_t count) {
 	struct access own[MAX_DEVICES + 1];
 	RULE(given && count <= COUNT(own), INVALID_VALUE, "there are no locations, or too many");
-	if (trap_is_set("set_access") && has_unequal_mappings(address)) return INVALID_VALUE;
+	// HIP adds up sizes from the reservation's first mapping, wherever the range begins.
+	if (trap_is_set("set_access") && has_unequal_mappings(address) && region_at(address, RESERVATION)->base != address) return INVALID_VALUE;
 	for (size_t i = 0; i < count; i++) {
 		int place = given[i].location_type, flags = given[i].flags;
 		own[i] = (struct access){
