@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/p2p/internal/ofi"
 	"github.com/halyard/halyard/p2p/internal/ofi/nic"
 	"github.com/halyard/halyard/p2p/internal/tcp"
@@ -30,8 +31,8 @@ func (e *Engine) openFabric(sockets *tcp.Transport) error {
 		return nil
 	}
 	options := ofi.Options{
-		Sockets: sockets, Local: sockets.Local(), Machine: nic.Survey(sysfs), NIC: o.NIC, Near: o.Near, OnlyHardware: o.Transport == Auto,
-		NoRemoteAccess: slices.Contains(o.Forbid, RDMA), PeerTimeout: o.PeerTimeout, StuckTimeout: stuckTimeout,
+		Sockets: sockets, Local: sockets.Local(), Machine: nic.Survey(sysfs), NICs: input.List(o.NIC), Near: o.Near, OnlyHardware: o.Transport == Auto,
+		NoRemoteAccess: slices.Contains(o.Forbid, RDMA), PeerTimeout: o.PeerTimeout, StuckTimeout: stuckTimeout, Warner: o.warner(),
 	}
 	var err error
 	switch {
@@ -51,7 +52,11 @@ func (e *Engine) openFabric(sockets *tcp.Transport) error {
 		return fmt.Errorf("the transport %s: %w", o.citeTransport(), err)
 	default:
 		e.noFabric = err
-		o.Logger.Warn("this machine has an RDMA NIC, but other machines are reached on TCP", "reason", err)
+		logger := o.Logger
+		if errors.Is(err, nic.ErrNoAddress) && !options.Local.IsLoopback() {
+			logger = o.warner()
+		}
+		logger.Warn("this machine has an RDMA NIC, but other machines are reached on TCP", "reason", err)
 	}
 	return nil
 }

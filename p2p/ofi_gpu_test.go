@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
+	cudadriver "github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/p2p"
@@ -39,13 +41,50 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 				assert.Empty(t, record())
 			} else {
 				assert.Equal(t, p2p.RDMA, route.Path, route)
-				want := fmt.Sprintf("dmabuf address %#x offset %d length %d interface %d first byte %d", span.UnsafeAddress(), c.offset, size, c.iface, mark)
+				want := fmt.Sprintf("dmabuf address %#x offset %d length %d interface %d device 0 first byte %d", span.UnsafeAddress(), c.offset, size, c.iface, mark)
 				assert.Equal(t, []string{want}, record())
 			}
 			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
 			want := make([]byte, mib)
 			copy(want[c.offset:], random(1, size))
 			holds(t, pool, want)
+		}
+	})
+}
+
+// radeon is CUDA's simulator under a System that names AMD's kind of memory.
+type radeon struct{ driver.Driver }
+
+func (radeon) Name() string { return "radeon" }
+
+func (radeon) System() driver.System { return driver.System{RDMAMemory: "rocr"} }
+
+func TestTheKindOfMemoryComesFromTheBackendsSystem(t *testing.T) {
+	needStandIn(t)
+	t.Run("ofi rocr", func(t *testing.T) {
+		path := t.TempDir() + "/record"
+		if !testutil.Apart(t) {
+			return
+		}
+		driver.Register(radeon{cudadriver.Driver()})
+		require.NoError(t, prepareBackends())
+		t.Setenv("STANDIN_LOG", path)
+		dev := testutil.Made(device.Open("radeon", 1, device.Options{}))(t)
+		for fail, want := range map[string]string{"": "interface 2 device 1 ", "hmem": "interface 0 device 0 "} {
+			t.Setenv("STANDIN_FAIL", fail)
+			require.NoError(t, os.WriteFile(path, nil, 0o600))
+			span := testutil.Made(dev.Alloc(device.DeviceMemory, mib))(t).Span()
+			r := newRig(t, rdma)
+			source, target := r.from.holding(random(1, mib)), r.to.register(span, p2p.ReadWrite)
+			route := testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t)
+			if fail != "" && os.Getenv("STANDIN_PROVIDER") != "verbs" {
+				assert.Regexp(t, "^ofi, messages: .*not implemented", route)
+			} else {
+				assert.Equal(t, p2p.RDMA, route.Path, route)
+				assert.Contains(t, string(testutil.Must(os.ReadFile(path))(t)), want)
+			}
+			require.NoError(t, r.peer.Write(testContext(t), whole(source, target.Key())))
+			holds(t, span, random(1, mib))
 		}
 	})
 }

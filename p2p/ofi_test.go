@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sysfs"
 	"github.com/halyard/halyard/p2p"
 	"github.com/halyard/halyard/p2p/internal/ofi/libfabric"
 )
@@ -134,7 +136,7 @@ func TestOFITakesTheNICThatIsNamed(t *testing.T) {
 		if inGuest {
 			want = "rxe0 (verbs;ofi_rxm)"
 		} else if onStandIn {
-			s.options.NIC, want = "mlx5_5", "mlx5_5 ("+os.Getenv("STANDIN_PROVIDER")
+			s.options.NIC, want = "mlx9_9, MLX5_5", "mlx5_5 ("+os.Getenv("STANDIN_PROVIDER")
 		}
 		r := newRig(t, s)
 		assert.Contains(t, testutil.Must(r.peer.Route(testContext(t), r.from.zeros(kib), r.to.zeros(kib).Key()))(t).Reason, want)
@@ -316,6 +318,51 @@ func TestEndsWithDifferentProvidersAreRefused(t *testing.T) {
 		other := map[string]string{"verbs": "cxi", "cxi": "verbs"}[os.Getenv("STANDIN_PROVIDER")]
 		w := newSide(t, overOFI, goSlice).startWorker(workerConfig{Options: overOFI, Size: 1, Env: []string{"STANDIN_PROVIDER=" + other}})
 		testutil.Refused(t, w.peer.Connect(testContext(t)), errs.ErrPeerLost, "the same kind of NIC and library")
+	})
+}
+
+// withNIC gives the test a machine that has one NIC.
+func withNIC(t *testing.T, name, linkLayer string) {
+	tree := &sysfs.Tree{Root: t.TempDir()}
+	tree.NIC("pci0000:00/0000:00:06.0", name, 0, sysfs.Active, 100)
+	tree.Write("class/infiniband/"+name+"/ports/1/link_layer", linkLayer)
+	require.NoError(t, tree.Err())
+	p2p.InventMachine(t, tree.Root)
+}
+
+// The stand-in would connect them, so only the introduction can have refused.
+func TestEndsOnDifferentLinkLayersAreRefusedAtOnce(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		on := func(linkLayer string, options p2p.Options) *side {
+			withNIC(t, "mlx5_0", linkLayer)
+			return newSide(t, options, goSlice)
+		}
+		err := on("InfiniBand", overOFI).add(on("Ethernet", overOFI)).Connect(testContext(t))
+		if os.Getenv("STANDIN_PROVIDER") != "verbs" {
+			require.NoError(t, err, "the link layers are those of verbs")
+			return
+		}
+		testutil.Refused(t, err, errs.ErrPeerLost, `one end's NIC is on "Ethernet", and the other's on "InfiniBand"`)
+		assert.Contains(t, connectedBy(t, on("InfiniBand", p2p.Options{}).fromAfar(on("Ethernet", p2p.Options{}).Metadata()), p2p.TCP), "one link layer")
+
+		// An end that knows none says what one of the first release says.
+		connectedBy(t, on("InfiniBand", overOFI).add(on("", overOFI)), p2p.OFI)
+		connectedBy(t, on("", overOFI).add(on("Ethernet", overOFI)), p2p.OFI)
+	})
+}
+
+func TestANICThatIsNotOfferedIsWarnedOfWithoutALogger(t *testing.T) {
+	onlyOnStandIn(t, func(t *testing.T, _ func() []string) {
+		other, path := newSide(t, overOFI, goSlice), t.TempDir()+"/log"
+		defer slog.SetDefault(slog.Default())
+		slog.SetDefault(slog.New(slog.NewTextHandler(testutil.Made(os.Create(path))(t), nil)))
+		withNIC(t, "mlx5_9", "InfiniBand")
+		connectedBy(t, newSide(t, overOFI, goSlice).add(other), p2p.OFI)
+		assert.Regexp(t, "^[^\n]*not among libfabric's offers: mlx5_9 has no IP address[^\n]*\n$", string(testutil.Must(os.ReadFile(path))(t)))
+
+		auto := newSide(t, p2p.Options{}, goSlice)
+		onAServer(t)
+		assert.Contains(t, connectedBy(t, auto.fromAfar(open(t, p2p.Options{}).Metadata()), p2p.TCP), "mlx5_9 has no IP address")
 	})
 }
 

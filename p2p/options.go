@@ -50,8 +50,8 @@ type Options struct {
 	// SocketDir is a folder through which engines in different network namespaces reach
 	// each other on SHM (HALYARD_SOCKET_DIR).
 	SocketDir string
-	// NIC is the device that OFI uses, such as "mlx5_0" (HALYARD_NIC; default: the one
-	// nearest to Near).
+	// NIC lists the devices that OFI may use, such as "mlx5_0,mlx5_1". It takes the one
+	// nearest to Near (HALYARD_NIC; default: those on the machine's fabric).
 	NIC string
 	// Near is the accelerator whose memory OFI will move (default: that of the first
 	// region on one, if it is registered before the first connection).
@@ -74,7 +74,8 @@ type Options struct {
 	PeerTimeout time.Duration
 	// CloseTimeout is how long a Close waits before it returns [errs.ErrBusy] (default 5 seconds).
 	CloseTimeout time.Duration
-	// Logger hears of peers and refused connections (default: nobody does).
+	// Logger hears of peers and refused connections. Without one, only a NIC that cannot be
+	// used is logged, to [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -91,7 +92,7 @@ func (o Options) complete() (Options, error) {
 	o.ConnectTimeout = cmp.Or(o.ConnectTimeout, 5*time.Second)
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 30*time.Second)
 	o.CloseTimeout = cmp.Or(o.CloseTimeout, lifetime.DefaultTimeout)
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.Logger = cmp.Or(o.Logger, noLogger)
 	for _, path := range o.Forbid {
 		if !slices.Contains(directPaths, path) {
 			return o, invalid("only the paths %q can be forbidden, not %s", directPaths, input.Quote(string(path)))
@@ -105,6 +106,16 @@ func (o Options) complete() (Options, error) {
 	default:
 		return o, checkName(o.Name)
 	}
+}
+
+var noLogger = slog.New(slog.DiscardHandler)
+
+// warner is for what a person must see.
+func (o *Options) warner() *slog.Logger {
+	if o.Logger == noLogger {
+		return slog.Default()
+	}
+	return o.Logger
 }
 
 // setting returns the option, or else the variable.

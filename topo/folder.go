@@ -1,32 +1,49 @@
 package topo
 
 import (
-	"io"
-	"os"
+	"errors"
+	"io/fs"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/base/input"
+	"github.com/halyard/halyard/internal/base/systree"
 )
 
 // folder is a directory of sysfs. An attribute that cannot be read is empty.
-type folder string
+//
+// Every read goes through it, so that it has limits, and so that a bundle captures it.
+type folder struct {
+	tree *systree.Tree
+	root string // what people call the tree
+	name string // within the tree
+}
 
-func (f folder) in(name string) folder { return folder(filepath.Join(string(f), name)) }
+func (f folder) String() string { return filepath.Join(f.root, f.name) }
+
+func (f folder) in(name string) folder { return folder{f.tree, f.root, path.Join(f.name, name)} }
+
+// atPath is the folder of the same tree whose path has these names.
+func (f folder) atPath(names []string) folder { return folder{f.tree, f.root, path.Join(names...)} }
 
 func (f folder) at(prefix string, number int) folder { return f.in(prefix + strconv.Itoa(number)) }
 
 func (f folder) list() ([]string, error) {
-	entries, err := os.ReadDir(string(f))
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
+	if f.tree == nil { // a Machine that was not discovered
+		return nil, fs.ErrNotExist
 	}
-	return names, err
+	names, err := f.tree.List(f.name)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failure.Err
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: input.Brief(f.String()), Err: err}
+	}
+	return names, nil
 }
 
 // numbered returns, in order, the numbers that follow the prefix in the names here.
@@ -42,18 +59,26 @@ func (f folder) numbered(prefix string) (numbers []int) {
 	return numbers
 }
 
-// text copes with saved trees: tar pads an attribute with zeros to its stated size,
-// and other systems add a byte order mark or carriage returns.
+// text copes with saved trees, to which other systems add a byte order mark or carriage returns.
 func (f folder) text(name string) string {
-	const longest = 64 << 10
-	file, err := os.OpenFile(string(f.in(name)), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
+	if f.tree == nil {
 		return ""
 	}
-	defer sys.CloseFiles(file)
-	content, _ := io.ReadAll(io.LimitReader(file, longest))
-	return strings.Trim(string(content), " \t\r\n\x00\ufeff")
+	content, _ := f.tree.Read(f.in(name).name)
+	return strings.Trim(content, " \t\r\n\x00\ufeff")
 }
+
+// link returns what a link says, or "" if there is none.
+func (f folder) link(name string) string {
+	if f.tree == nil {
+		return ""
+	}
+	target, _ := f.tree.Link(f.in(name).name)
+	return target
+}
+
+// exists follows links.
+func (f folder) exists() bool { return f.path() != nil }
 
 func (f folder) hex(name string) (value uint32, ok bool) {
 	wide, err := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(f.text(name)), "0x"), 16, 32)
@@ -69,8 +94,24 @@ func (f folder) quantity(name string) float64 {
 	return 0
 }
 
-// path returns the names on the way to the folder, with links followed.
+// path returns the names on the way from the root to the folder, with links followed, or nil.
 func (f folder) path() []string {
-	resolved, _ := filepath.EvalSymlinks(string(f))
-	return strings.Split(resolved, string(filepath.Separator))
+	if f.tree == nil {
+		return nil
+	}
+	resolved, err := f.tree.Resolve(f.name)
+	if err != nil {
+		return nil
+	}
+	names := strings.Split(resolved, "/")
+	for i, name := range names {
+		if !slices.Contains(names[:i], name) {
+			continue
+		}
+		if _, err := device.ParseBusID(name); err == nil {
+			_ = f.tree.Refuse(f.name, "is in a loop: %s is its own parent", name) // Discover reports it
+			return nil
+		}
+	}
+	return names
 }

@@ -68,7 +68,7 @@ func (m *Machine) readNIC(name string, dir folder) NIC {
 	// The link may lead to a part of the PCI function, as a subfunction's does.
 	for path := dir.in("device").path(); len(path) > 0; path = path[:len(path)-1] {
 		if id, err := device.ParseBusID(path[len(path)-1]); err == nil {
-			nic.Place = m.readPlace(id, folder(strings.Join(path, "/")))
+			nic.Place = m.readPlace(id, dir.atPath(path))
 			break
 		}
 	}

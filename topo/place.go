@@ -3,7 +3,6 @@ package topo
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -91,7 +90,7 @@ func readLink(dir folder, which string) Link {
 }
 
 func readDriver(dir folder) string {
-	if target, err := os.Readlink(string(dir.in("driver"))); err == nil {
+	if target := dir.link("driver"); target != "" {
 		return filepath.Base(target)
 	}
 	for line := range strings.Lines(dir.text("uevent")) { // a copy may have lost its links

@@ -7,22 +7,20 @@
 package topo
 
 import (
-	"cmp"
-	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/input"
 )
 
 // Options says where to look.
 type Options struct {
 	// Sysfs is where sysfs is mounted, or a saved copy of it (default /sys).
 	Sysfs string
+	// FS, if set, is read in place of that folder, and Sysfs only names it in messages.
+	// It needs the methods of [fs.ReadLinkFS] to show how devices are wired.
+	FS fs.FS
 }
 
 // Machine is what sysfs showed.
@@ -45,38 +43,21 @@ type Node struct {
 	CPUs string `json:"cpus"` // as in "0-55,112-167"
 }
 
-// Discover reads the machine. What is missing from sysfs is no error, but a folder
-// named in the options that is no sysfs at all is one.
+// Discover reads the machine. What is missing from sysfs is no error. A tree named in the options
+// is one if it is no sysfs at all, is too large, or has links that loop or lead out of it.
 func Discover(options Options) (*Machine, error) {
-	m := &Machine{sysfs: folder(cmp.Or(options.Sysfs, "/sys"))}
-	if options.Sysfs != "" {
-		if err := checkRoot(m.sysfs); err != nil {
-			return nil, errs.Wrap("Discover", "", err)
-		}
+	root, err := openRoot(options)
+	if err != nil {
+		return nil, errs.Wrap("Discover", "", err)
 	}
+	m := &Machine{sysfs: root}
 	m.readNodes()
 	m.readAccelerators()
 	m.readNICs()
+	if err := m.endScan(options); err != nil {
+		return nil, errs.Wrap("Discover", "", err)
+	}
 	return m, nil
-}
-
-// checkRoot accepts an empty folder, which is how a container hides sysfs.
-func checkRoot(root folder) error {
-	names, err := root.list()
-	shown := input.Brief(string(root))
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		failure.Path = shown
-	}
-	switch {
-	case err != nil:
-		return errs.New(errs.ErrInvalidArgument, "cannot read the sysfs tree: %w", err)
-	case len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return name == "bus" || name == "class" || name == "devices" }):
-		return nil
-	case slices.Contains(names, "sys"):
-		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree; try %s", shown, input.Brief(string(root.in("sys"))))
-	default:
-		return errs.New(errs.ErrInvalidArgument, "%s is not a sysfs tree: it has no bus, class or devices", shown)
-	}
 }
 
 func (m *Machine) readNodes() {
@@ -95,7 +76,7 @@ func (m *Machine) onBus(name string) folder {
 // Locate finds any PCI device. If sysfs does not show it, the place holds only the bus id.
 func (m *Machine) Locate(id device.BusID) (place Place, found bool) {
 	dir := m.onBus(id.String())
-	if _, err := os.Stat(string(dir)); err != nil || id.IsZero() {
+	if !dir.exists() || id.IsZero() {
 		return Place{BusID: id, Node: UnknownNode}, false
 	}
 	return m.readPlace(id, dir), true

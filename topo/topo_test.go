@@ -147,7 +147,7 @@ func TestDamagedTrees(t *testing.T) {
 		} {
 			tree.Write("bus/pci/devices/0000:01:00.0/"+name, value)
 		}
-		require.NoError(t, unix.Mkfifo(filepath.Join(tree.Root, "bus/pci/devices/0000:01:00.0/device"), 0o600))
+		require.NoError(t, unix.Mkdir(filepath.Join(tree.Root, "bus/pci/devices/0000:01:00.0/device"), 0o700))
 		require.NoError(t, os.Symlink("nowhere", filepath.Join(tree.Root, "bus/pci/devices/0000:02:00.0")))
 	})
 	require.Len(t, m.Accelerators, 1)

@@ -72,5 +72,6 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 	cmdline.Suggest(check, "require", capabilities...)
 	cmdline.Suggest(check, "backend", device.Backends()...)
 	command.AddCommand(check, newTopoCommand(), newLabelsCommand())
+	command.AddCommand(newBundleCommand())
 	return cmdline.Program(command)
 }

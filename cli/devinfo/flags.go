@@ -22,7 +22,7 @@ type scope struct {
 
 func (s *scope) declare(command *cobra.Command) {
 	flags := command.Flags()
-	flags.Var(cmdline.NewFlag(&s.Sysfs, "DIR", "", cmdline.Path), "sysfs", "read this in place of /sys")
+	flags.Var(cmdline.NewFlag(&s.Sysfs, "DIR", "", cmdline.Path), "sysfs", "read this folder, or a bundle, in place of /sys")
 	flags.BoolVar(&s.sysfsOnly, "sysfs-only", false, "ask no driver, as for a tree that was saved elsewhere")
 	flags.Var(cmdline.NewFlag(&s.Timeout, "TIME", "30s", parseTimeout), "timeout", "give up on a driver after this long")
 }
@@ -32,7 +32,11 @@ func (s *scope) collect(command *cobra.Command, depth inventory.Depth) (*invento
 	if s.sysfsOnly {
 		s.Depth = inventory.SysfsOnly
 	}
-	m, err := inventory.Collect(command.Context(), s.Options)
+	options, err := openSysfs(s.Options)
+	if err != nil {
+		return nil, err
+	}
+	m, err := inventory.Collect(command.Context(), options)
 	if err != nil {
 		return nil, cmdline.Usage("--sysfs: %w", errors.Unwrap(err))
 	}

@@ -143,12 +143,13 @@ static int region_control(struct fid *fid, int command, void *argument) {
 static void map_dmabuf(struct region *r, const struct fi_mr_attr *attr) {
 	const struct dmabuf *d = (const void *)attr->mr_iov;
 	RULE(asked_api >= FI_VERSION(1, 20) && (uintptr_t)d->base_addr % getpagesize() == 0);
-	RULE(attr->iface == FI_HMEM_CUDA || verbs());
+	RULE(attr->iface == FI_HMEM_CUDA || attr->iface == FI_HMEM_ROCR || (attr->iface == FI_HMEM_SYSTEM && verbs()));
 	r->address = (char *)d->base_addr + d->offset, r->length = d->len, r->mapped = d->offset + d->len;
 	char *whole = mmap(NULL, r->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, d->fd, 0);
 	RULE(whole != MAP_FAILED);
 	r->bytes = whole + d->offset, r->disguised = attr->iface == FI_HMEM_SYSTEM;
-	RECORD("dmabuf address %p offset %lu length %zu interface %d first byte %d\n", r->address, d->offset, d->len, attr->iface, *r->bytes);
+	RECORD("dmabuf address %p offset %lu length %zu interface %d device %lu first byte %d\n", r->address, d->offset, d->len, attr->iface,
+	       attr->device.reserved, *r->bytes);
 }
 
 static int regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr) {
@@ -157,6 +158,7 @@ static int regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t f
 	RULE(attr->iov_count == 1 && !attr->offset && !(flags & ~DMABUF_FLAG));
 	for (size_t i = sizeof *attr; i < sizeof *attr + 4 * sizeof(void *); i++) RULE(!((const char *)attr)[i]); // newer fields
 	MAY_FAIL(flags ? "dmabuf" : "fi_mr_regattr", flags ? FI_EOPNOTSUPP : FI_ENOMEM);
+	if (attr->iface != FI_HMEM_SYSTEM) MAY_FAIL("hmem", FI_ENOSYS); // a library that was built without the vendor
 	struct region *r = calloc(1, sizeof *r);
 	if (flags) map_dmabuf(r, attr);
 	else r->address = r->bytes = attr->mr_iov->iov_base, r->length = attr->mr_iov->iov_len;

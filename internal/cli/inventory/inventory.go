@@ -7,6 +7,7 @@ package inventory
 
 import (
 	"context"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -31,6 +32,7 @@ const (
 // Options says what to inspect.
 type Options struct {
 	Sysfs    string
+	FS       fs.FS // as in [topo.Options]
 	Depth    Depth
 	Backends []string      // nil for all
 	Timeout  time.Duration // of each probe
@@ -96,7 +98,7 @@ type Capabilities map[device.Capability]device.Support
 
 // Collect inspects the machine. The program must have called [Serve].
 func Collect(ctx context.Context, options Options) (*Machine, error) {
-	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs})
+	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs, FS: options.FS})
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,7 @@ import (
 type endpoint struct {
 	transport *provider
 	nic       *libfabric.Endpoint
+	linkLayer string
 	exclusive bool
 	registry  registry
 	// flushTarget is in one of the buffers.
@@ -69,13 +70,13 @@ type peer struct {
 	users   int
 }
 
-func (t *provider) openEndpoint(index int) (_ *endpoint, err error) {
-	e := &endpoint{transport: t, closed: make(chan struct{}), conns: map[uint64]*conn{}, peers: map[string]*peer{}}
+func (t *provider) openEndpoint(choice nic.Choice) (_ *endpoint, err error) {
+	e := &endpoint{transport: t, linkLayer: choice.LinkLayer, closed: make(chan struct{}), conns: map[uint64]*conn{}, peers: map[string]*peer{}}
 	e.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, sys.Error("eventfd", err)
 	}
-	e.nic, err = t.catalog.Open(index)
+	e.nic, err = t.catalog.Open(choice.Index)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(e.wakeFD))
 	}

@@ -27,6 +27,7 @@ type provider struct {
 
 	opening sync.Mutex
 	shared  *endpoint
+	warned  bool // of the choice of NIC
 
 	mu         sync.Mutex
 	preference nic.Preference
@@ -41,7 +42,7 @@ func Open(config transport.Config, options Options) (transport.Fabric, error) {
 	}
 	t := &provider{
 		config: config, options: options, endpoints: map[*endpoint]struct{}{},
-		preference: nic.Preference{Name: options.NIC, Near: options.Near, OnlyHardware: options.OnlyHardware, Local: options.Local},
+		preference: nic.Preference{Names: options.NICs, Near: options.Near, OnlyHardware: options.OnlyHardware, Local: options.Local},
 	}
 	t.catalog, err = library.Catalog()
 	if err != nil {
@@ -54,7 +55,7 @@ func Open(config transport.Config, options Options) (transport.Fabric, error) {
 	return t, nil
 }
 
-func (t *provider) choose() (int, error) {
+func (t *provider) choose() (nic.Choice, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.options.Machine.Choose(t.catalog.Offers, t.preference)
@@ -96,11 +97,15 @@ func (t *provider) newConn(socket transport.Conn) (*conn, error) {
 			return c, nil
 		}
 	}
-	index, err := t.choose()
+	choice, err := t.choose()
 	if err != nil {
 		return nil, err
 	}
-	e, err := t.openEndpoint(index)
+	if choice.Warning != "" && !t.warned {
+		t.warned = true
+		t.options.Warner.Warn("halyard: RDMA may not be on the best NIC", "nic", t.catalog.Offers[choice.Index].Name, "reason", choice.Warning)
+	}
+	e, err := t.openEndpoint(choice)
 	if err != nil {
 		return nil, err
 	}
@@ -115,6 +120,8 @@ type endpointInfo struct {
 	Refusal  *remoteerr.Error `json:"refusal,omitempty"` // as in a welcome, which an engine without the fabric sends
 	Provider string           `json:"provider,omitempty"`
 	Name     []byte           `json:"name,omitempty"`
+	// LinkLayer is "" if it is unknown, and from an engine of the first release.
+	LinkLayer string `json:"link_layer,omitempty"`
 	// Conn marks the messages of this connection, and cannot be guessed.
 	Conn    uint64 `json:"conn,omitempty"`
 	Longest int    `json:"longest,omitempty"`
@@ -190,22 +197,33 @@ func open(c *conn, socket transport.Conn, err error) error {
 
 func (c *conn) describe() endpointInfo {
 	nic := c.endpoint.nic
-	return endpointInfo{Provider: nic.Provider, Name: nic.Name, Conn: c.id, Longest: nic.Longest}
+	return endpointInfo{Provider: nic.Provider, Name: nic.Name, LinkLayer: c.endpoint.linkLayer, Conn: c.id, Longest: nic.Longest}
 }
 
 // readPeerInfo reads the peer's endpointInfo, after which the connection can send.
 func (c *conn) readPeerInfo() error {
 	theirs, err := netconn.ReadRecord[endpointInfo](transport.Records(c.socket), wire.MaxRecord)
-	switch ours := c.endpoint.nic; {
-	case err != nil:
+	if err == nil {
+		err = c.describe().check(theirs)
+	}
+	if err != nil {
 		return err
+	}
+	return c.setPeer(theirs)
+}
+
+// check says why this end cannot talk to the other, or returns nil.
+func (i endpointInfo) check(theirs endpointInfo) error {
+	switch ours := i; {
 	case theirs.Refusal != nil:
 		return errs.New(errs.ErrPeerLost, "%w", theirs.Refusal.Unpack())
 	case theirs.Provider != ours.Provider:
 		return errs.New(errs.ErrNotSupported, "one end has libfabric's provider %q, and the other %q; give both the same kind of NIC and library", ours.Provider, theirs.Provider)
+	case theirs.LinkLayer != ours.LinkLayer && theirs.LinkLayer != "" && ours.LinkLayer != "":
+		return errs.New(errs.ErrNotSupported, "one end's NIC is on %q, and the other's on %q; name NICs of one link layer in HALYARD_NIC", ours.LinkLayer, theirs.LinkLayer)
 	case theirs.Longest <= headerSize:
 		return wire.Malformed("the peer takes messages of only %d bytes", theirs.Longest)
 	default:
-		return c.setPeer(theirs)
+		return nil
 	}
 }

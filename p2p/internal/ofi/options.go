@@ -6,6 +6,7 @@
 package ofi
 
 import (
+	"log/slog"
 	"net/netip"
 	"time"
 
@@ -21,9 +22,11 @@ type Options struct {
 	Local   netip.Addr
 
 	Machine      nic.Machine
-	NIC          string
+	NICs         []string
 	Near         device.BusID
 	OnlyHardware bool
+	// Warner hears of a choice of NIC that a person must know of.
+	Warner *slog.Logger
 	// NoRemoteAccess keeps peers from reaching our memory by RMA.
 	NoRemoteAccess bool
 

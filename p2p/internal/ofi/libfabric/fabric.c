@@ -126,10 +126,9 @@ int hy_register(struct hy_endpoint *e, const struct hy_memory *m, struct hy_regi
 	attr.known.iov_count = 1;
 	attr.known.access = m->access;
 	attr.known.requested_key = m->requested_key;
-	if (m->cuda_device >= 0) {
-		attr.known.iface = FI_HMEM_CUDA;
-		attr.known.device.cuda = m->cuda_device;
-	}
+	attr.known.iface = m->kind;
+	// device.rocr, which older headers lack, is the same int of the union.
+	if (m->kind != FI_HMEM_SYSTEM) attr.known.device.cuda = m->device;
 	int status = fi_mr_regattr(e->domain, &attr.known, m->dmabuf_fd < 0 ? 0 : FI_MR_DMABUF, &r->mr);
 	if (status) return status;
 	if (m->bind && ((status = fi_mr_bind(r->mr, &e->ep->fid, 0)) || (status = fi_mr_enable(r->mr)))) {

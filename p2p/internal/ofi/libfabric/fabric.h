@@ -29,7 +29,8 @@ struct hy_memory {
 	int bind;      // FI_MR_ENDPOINT
 	int dmabuf_fd; // -1 for host memory
 	uint64_t dmabuf_offset;
-	int cuda_device; // -1 unless it is CUDA's
+	enum fi_hmem_iface kind; // FI_HMEM_SYSTEM unless libfabric knows the vendor
+	int device;              // its index among that vendor's
 };
 
 struct hy_registration {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/p2p/internal/ofi/nic"
@@ -36,6 +37,9 @@ const (
 	beyondInline = 4 << 10
 )
 
+// memoryKinds is by [driver.System.RDMAMemory]. Each takes a DMA-buf with the device's index and nothing more.
+var memoryKinds = map[string]C.enum_fi_hmem_iface{"cuda": C.FI_HMEM_CUDA, "rocr": C.FI_HMEM_ROCR}
+
 // Registration is memory that the NIC can reach.
 type Registration struct {
 	// Address and Descriptor are for this end, and Remote and Key for the peer.
@@ -55,7 +59,7 @@ func (e *Endpoint) Register(address uintptr, length int, use Use) (*Registration
 	if use == Messages && !e.needs(C.FI_MR_LOCAL) {
 		return &Registration{Address: address}, nil
 	}
-	r, err := e.register(C.struct_hy_memory{address: C.uintptr_t(address), length: C.size_t(length), dmabuf_fd: -1, cuda_device: -1}, use)
+	r, err := e.register(C.struct_hy_memory{address: C.uintptr_t(address), length: C.size_t(length), dmabuf_fd: -1}, use)
 	if errors.Is(err, errs.ErrOutOfMemory) {
 		err = fmt.Errorf("%w; raise the limit on locked memory (ulimit -l)", err)
 	}
@@ -76,22 +80,24 @@ func (e *Endpoint) TakesDMABufs() error {
 
 // RegisterDMABuf takes device memory from its export, which outlives the registration.
 //
-// libfabric has no name for most vendors, and may be built without CUDA. Verbs then still
-// takes the DMA-buf, but believes that the CPU can reach it, and has it copy short pieces.
+// libfabric has no name for most vendors, and may be built without those that it has. Verbs
+// then still takes the DMA-buf, but believes that the CPU can reach it, and has it copy short pieces.
 // Other providers do that at any length, so they cannot be given it.
 func (e *Endpoint) RegisterDMABuf(span device.Span, export *device.DMABuf, use Use) (r *Registration, err error) {
 	err = sys.WithFD(export.File(), func(fd int) (err error) {
 		memory := C.struct_hy_memory{
 			address: C.uintptr_t(span.UnsafeAddress()), length: C.size_t(span.Len()),
-			dmabuf_fd: C.int(fd), dmabuf_offset: C.uint64_t(export.Offset()), cuda_device: C.int(span.Device().Index()),
+			dmabuf_fd: C.int(fd), dmabuf_offset: C.uint64_t(export.Offset()), device: C.int(span.Device().Index()),
 		}
-		if backend := span.Device().Backend(); backend == "cuda" {
+		backend := span.Device().Backend()
+		if kind, known := memoryKinds[driver.SystemOf(backend).RDMAMemory]; known {
+			memory.kind = kind
 			r, err = e.register(memory, use)
 		} else {
 			err = errs.New(errs.ErrNotSupported, "%v does not know the memory of %s", e.Offer, backend)
 		}
 		if errors.Is(err, errs.ErrNotSupported) && e.Core() == nic.Verbs {
-			memory.cuda_device = -1
+			memory.kind = C.FI_HMEM_SYSTEM
 			r, err = e.register(memory, use)
 			if err == nil {
 				r.Shortest = beyondInline

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/device"
-	"github.com/halyard/halyard/errs"
-	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/topo"
 )
 
@@ -85,82 +83,4 @@ func (m Machine) describe(o Offer) topo.NIC {
 	}
 	place, _ := m.topo.Locate(o.BusID)
 	return topo.NIC{Name: o.device(), Place: place, Ports: []topo.Port{{State: "active"}}}
-}
-
-// Preference is what the choice rests on.
-type Preference struct {
-	// Name, if set, is the one device or interface to take.
-	Name string
-	// Near is the accelerator that the NIC should be nearest to, if any.
-	Near device.BusID
-	// OnlyHardware refuses what is emulated.
-	OnlyHardware bool
-	// Local is the address on which TCP may listen.
-	Local netip.Addr
-}
-
-// Choose returns the index of an offer: the nearest real NIC, or else an emulated one, or else TCP.
-func (m Machine) Choose(offers []Offer, preference Preference) (int, error) {
-	var hardware, software []topo.NIC
-	var names []string
-	first := map[string]int{}
-	for _, i := range inOrder(offers, preference.Local) {
-		o := offers[i]
-		if _, seen := first[o.device()]; seen {
-			continue
-		}
-		first[o.device()], names = i, append(names, o.String())
-		switch n := m.describe(o); {
-		case preference.Name != "" && preference.Name != o.Name && preference.Name != o.device():
-		case o.Core() == TCP:
-		case emulated(n):
-			software = append(software, n)
-		default:
-			hardware = append(hardware, n)
-		}
-	}
-	if name, found := m.nearest(hardware, preference.Near); found {
-		return first[name], nil
-	}
-	if !preference.OnlyHardware {
-		if name, found := m.nearest(software, preference.Near); found {
-			return first[name], nil
-		}
-		for _, i := range inOrder(offers, preference.Local) {
-			if o := offers[i]; o.Core() == TCP && (o.Name == preference.Name || preference.Name == "" && serves(o.IP, preference.Local)) {
-				return i, nil
-			}
-		}
-	}
-	if preference.Name != "" {
-		return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC %s (HALYARD_NIC); it offers %q", input.Quote(preference.Name), names)
-	}
-	return 0, errs.New(errs.ErrNotSupported, "libfabric offers no working NIC for this engine; it offers %q. "+
-		"Check fi_info, FI_PROVIDER and access to /dev/infiniband, or name one in HALYARD_NIC", names)
-}
-
-func serves(ip, local netip.Addr) bool {
-	return ip == local || ip.IsLoopback() && local.IsLoopback() && ip.Is4() == local.Is4()
-}
-
-// inOrder lists the usable offers, first those whose address a peer is likeliest to reach.
-func inOrder(offers []Offer, local netip.Addr) (indices []int) {
-	for i, o := range offers {
-		if o.usable() {
-			indices = append(indices, i)
-		}
-	}
-	rank := func(o Offer) int {
-		return slices.Index([]bool{o.Core() == TCP && serves(o.IP, local), o.IP.Is4(), o.IP.IsGlobalUnicast(), !o.IP.IsValid(), true}, true)
-	}
-	slices.SortStableFunc(indices, func(a, b int) int { return rank(offers[a]) - rank(offers[b]) })
-	return indices
-}
-
-func (m Machine) nearest(among []topo.NIC, to device.BusID) (name string, found bool) {
-	narrowed := *m.topo
-	narrowed.NICs = slices.SortedFunc(slices.Values(among), func(a, b topo.NIC) int { return strings.Compare(a.BusID.String(), b.BusID.String()) })
-	place, _ := m.topo.Locate(to)
-	n, found := narrowed.NearestNIC(place)
-	return n.Name, found
 }
