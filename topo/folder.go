@@ -78,7 +78,7 @@ func (f folder) link(name string) string {
 }
 
 // exists follows links.
-func (f folder) exists() bool { return f.path() != nil }
+func (f folder) exists() bool { return f.path()[0] != "" }
 
 func (f folder) hex(name string) (value uint32, ok bool) {
 	wide, err := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(f.text(name)), "0x"), 16, 32)
@@ -94,14 +94,12 @@ func (f folder) quantity(name string) float64 {
 	return 0
 }
 
-// path returns the names on the way from the root to the folder, with links followed, or nil.
+// path returns the names on the way from the root to the folder, with links followed.
+// For what does not exist, that is one empty name.
 func (f folder) path() []string {
-	if f.tree == nil {
-		return nil
-	}
-	resolved, err := f.tree.Resolve(f.name)
-	if err != nil {
-		return nil
+	resolved := ""
+	if f.tree != nil {
+		resolved, _ = f.tree.Resolve(f.name)
 	}
 	names := strings.Split(resolved, "/")
 	for i, name := range names {
@@ -110,7 +108,7 @@ func (f folder) path() []string {
 		}
 		if _, err := device.ParseBusID(name); err == nil {
 			_ = f.tree.Refuse(f.name, "is in a loop: %s is its own parent", name) // Discover reports it
-			return nil
+			break
 		}
 	}
 	return names

@@ -23,6 +23,7 @@ func openRoot(options Options) (folder, error) {
 	}
 	root := folder{systree.New(files), name, "."}
 	if options.Sysfs == "" {
+		root.tree.Trust()
 		return root, nil
 	}
 	return root, checkRoot(root)

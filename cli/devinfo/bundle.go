@@ -14,7 +14,6 @@ import (
 	"github.com/halyard/halyard/internal/cli/bundle"
 	"github.com/halyard/halyard/internal/cli/cmdline"
 	"github.com/halyard/halyard/internal/cli/inventory"
-	"github.com/halyard/halyard/topo"
 )
 
 func newBundleCommand() *cobra.Command {
@@ -57,9 +56,7 @@ func makeBundle(command *cobra.Command, s *scope) (*bundle.Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	options := bundle.Options{
-		Topology: topo.Options{Sysfs: opened.Sysfs, FS: opened.FS}, Version: command.Root().Version, System: "/", Timeout: s.Timeout,
-	}
+	options := bundle.Options{Topology: opened.Topology(), Version: command.Root().Version, System: "/", Timeout: s.Timeout}
 	flags := []string{"--timeout=" + s.Timeout.String()}
 	if s.Sysfs != "" {
 		flags = append(flags, "--sysfs="+s.Sysfs)

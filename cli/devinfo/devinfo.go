@@ -68,10 +68,10 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 	cmdline.Suggest(command, "require", capabilities...)
 	cmdline.Suggest(command, "backend", device.Backends()...)
 
+	command.AddCommand(newBundleCommand())
 	check := newCheckCommand(capabilities)
 	cmdline.Suggest(check, "require", capabilities...)
 	cmdline.Suggest(check, "backend", device.Backends()...)
 	command.AddCommand(check, newTopoCommand(), newLabelsCommand())
-	command.AddCommand(newBundleCommand())
 	return cmdline.Program(command)
 }

@@ -45,6 +45,7 @@ type scan struct {
 	nodes       map[string]node
 	steps, kept int
 	fault       error
+	trusted     bool
 }
 
 type node struct {
@@ -54,6 +55,9 @@ type node struct {
 
 // New begins a scan. Links are followed if files is an [fs.ReadLinkFS].
 func New(files fs.FS) *Tree { return &Tree{files, &scan{nodes: map[string]node{}}} }
+
+// Trust lifts the limits on the scan as a whole, for the kernel's own tree.
+func (t *Tree) Trust() { t.scan.trusted = true }
 
 // EndScan returns the first sign that the tree is no sysfs. A missing or unreadable file is none.
 func (t *Tree) EndScan() error {
@@ -78,7 +82,7 @@ var errTooLarge = fmt.Errorf("it is too large: the limits are %d files, %d MiB i
 
 func (t *Tree) spend(steps, kept int) error {
 	s := t.scan
-	if s == nil {
+	if s == nil || s.trusted {
 		return nil
 	}
 	s.steps, s.kept = s.steps+steps, s.kept+kept
@@ -204,6 +208,7 @@ func (t *Tree) open(name string, want fs.FileMode) (fs.File, error) {
 }
 
 // Read returns a file without the zeros at its end, with which tar pads an attribute to its stated size.
+// Of one that is too long it returns the start, and an error.
 func (t *Tree) Read(name string) (string, error) {
 	file, err := t.open(name, 0)
 	if err != nil {
@@ -211,14 +216,14 @@ func (t *Tree) Read(name string) (string, error) {
 	}
 	defer file.Close() //nolint:errcheck // it was only read
 	padded, err := io.ReadAll(io.LimitReader(file, MaxFile+1))
-	content := bytes.TrimRight(padded, "\x00")
-	if len(padded) > MaxFile {
-		err = t.Refuse(name, "is longer than the limit of %d KiB", MaxFile>>10)
-	}
+	content := bytes.TrimRight(padded[:min(len(padded), MaxFile)], "\x00")
 	if err := errors.Join(err, t.spend(len(padded)/64, len(content))); err != nil {
 		return "", err
 	}
-	return string(content), nil
+	if len(padded) > MaxFile {
+		err = t.Refuse(name, "is longer than the limit of %d KiB", MaxFile>>10)
+	}
+	return string(content), err
 }
 
 // List returns the names in a folder, sorted.

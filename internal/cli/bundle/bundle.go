@@ -68,7 +68,8 @@ func Make(ctx context.Context, o Options) (*Bundle, error) {
 	if capture.source == nil {
 		capture.source = systree.Dir(cmp.Or(o.Topology.Sysfs, "/sys"))
 	}
-	machine, err := topo.Discover(topo.Options{Sysfs: o.Topology.Sysfs, FS: capture})
+	o.Topology.FS = capture
+	machine, err := topo.Discover(o.Topology)
 	if err != nil {
 		return nil, err
 	}
@@ -111,9 +112,16 @@ func Make(ctx context.Context, o Options) (*Bundle, error) {
 		e := capture.copied[name]
 		files.add(path.Join(sysfsFolder, name), e.kind).content = e.content
 	}
+	if len(files) >= maxEntries {
+		b.Failures = append(b.Failures, fmt.Sprintf("%s: --sysfs will refuse it, as it has more than %d entries", sysfsFolder, maxEntries))
+	}
 	index := files.add(indexFile, 0)
 	for _, e := range files["."].children {
-		b.Contents = append(b.Contents, e.name+map[bool]string{true: "/"}[e.IsDir()])
+		name := e.name
+		if e.IsDir() {
+			name += "/"
+		}
+		b.Contents = append(b.Contents, name)
 	}
 	index.content = b.index(o.Version, now)
 	b.Packed, err = pack(files, b.Folder, now)

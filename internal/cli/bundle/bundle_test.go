@@ -42,6 +42,12 @@ func readBack(t *testing.T, b *Bundle) *topo.Machine {
 func sameTopology(t *testing.T, options topo.Options) *topo.Machine {
 	want := testutil.Must(topo.Discover(options))(t)
 	got := readBack(t, testutil.Must(Make(t.Context(), Options{Topology: options}))(t))
+	for i := range min(len(want.Accelerators), len(got.Accelerators)) {
+		if options.FS == nil { // a real card changes its link's speed at any time
+			want.Accelerators[i] = topo.Accelerator{Name: want.Accelerators[i].Name, Place: topo.Place{Bridges: want.Accelerators[i].Bridges}}
+			got.Accelerators[i] = topo.Accelerator{Name: got.Accelerators[i].Name, Place: topo.Place{Bridges: got.Accelerators[i].Bridges}}
+		}
+	}
 	assert.Equal(t, want.Nodes, got.Nodes)
 	assert.Equal(t, want.Accelerators, got.Accelerators)
 	assert.Equal(t, want.NICs, got.NICs)

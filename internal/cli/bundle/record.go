@@ -5,6 +5,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/halyard/halyard/internal/base/systree"
 )
 
 // recorder is a file system that keeps a copy of what is read through it. What was only
@@ -74,7 +76,7 @@ func (f *recordedFile) ReadDir(most int) ([]fs.DirEntry, error) {
 // Close keeps the first reading of a file, which is the one that Discover had.
 func (f *recordedFile) Close() error {
 	if e := f.recorder.copied[f.name]; e != nil && e.kind.IsRegular() && e.content == "" {
-		e.content = strings.Clone(strings.TrimRight(string(f.content), "\x00"))
+		e.content = strings.Clone(strings.TrimRight(string(f.content[:min(len(f.content), systree.MaxFile)]), "\x00"))
 	}
 	return f.File.Close()
 }

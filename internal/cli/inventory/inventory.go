@@ -38,6 +38,9 @@ type Options struct {
 	Timeout  time.Duration // of each probe
 }
 
+// Topology is how [Collect] reads sysfs, and so what a bundle captures.
+func (o Options) Topology() topo.Options { return topo.Options{Sysfs: o.Sysfs, FS: o.FS} }
+
 func (o Options) covers(backend string) bool {
 	return o.Backends == nil || slices.Contains(o.Backends, backend)
 }
@@ -98,7 +101,7 @@ type Capabilities map[device.Capability]device.Support
 
 // Collect inspects the machine. The program must have called [Serve].
 func Collect(ctx context.Context, options Options) (*Machine, error) {
-	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs, FS: options.FS})
+	topology, err := topo.Discover(options.Topology())
 	if err != nil {
 		return nil, err
 	}
