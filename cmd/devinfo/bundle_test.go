@@ -61,7 +61,7 @@ func TestBadBundlesAndTreesAreRefusedUnderAMemoryCap(t *testing.T) {
 	refused := func(t *testing.T, path, because string) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 		defer cancel()
-		cmd := exec.CommandContext(ctx, "sh", "-c", `ulimit -d 1048576 && exec "$@"`, "sh", program, "topo", "--sysfs-only", "--sysfs", path)
+		cmd := exec.CommandContext(ctx, "sh", "-c", `ulimit -v 1048576 && exec "$@"`, "sh", program, "topo", "--sysfs-only", "--sysfs", path)
 		out, _ := cmd.CombinedOutput()
 		assert.Equal(t, 2, cmd.ProcessState.ExitCode())
 		assert.Regexp(t, `^devinfo topo: --sysfs: .* is refused: .*`+because+`.*\n$`, string(out))

@@ -178,11 +178,12 @@ func (a *archive) add(header *tar.Header, content io.Reader) error {
 	if e == nil {
 		return fmt.Errorf("%s lies under a link or a file", shown)
 	}
-	if kind == fs.ModeSymlink {
+	switch {
+	case kind == fs.ModeSymlink:
 		e.content = strings.Clone(header.Linkname)
-	} else if header.Size > systree.MaxFile {
+	case header.Size > systree.MaxFile:
 		a.long = append(a.long, name)
-	} else if kind.IsRegular() {
+	case kind.IsRegular():
 		text, err := io.ReadAll(content)
 		if err != nil {
 			return err

@@ -16,9 +16,8 @@ type recorder struct {
 	copied tree
 }
 
-// note returns nil for what the source has changed under us.
-func (r recorder) note(name string, mode fs.FileMode) *entry {
-	return r.copied.add(name, mode&fs.ModeDir)
+func (r recorder) note(name string, mode fs.FileMode) {
+	r.copied.add(name, mode&fs.ModeDir)
 }
 
 func (r recorder) Lstat(name string) (fs.FileInfo, error) {
