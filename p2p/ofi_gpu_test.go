@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/device"
-	cudadriver "github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/device/hip"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -52,13 +52,6 @@ func TestTheNICIsGivenTheDMABufsDescriptorOffsetAndLength(t *testing.T) {
 	})
 }
 
-// radeon is CUDA's simulator under a System that names AMD's kind of memory.
-type radeon struct{ driver.Driver }
-
-func (radeon) Name() string { return "radeon" }
-
-func (radeon) System() driver.System { return driver.System{RDMAMemory: "rocr"} }
-
 func TestTheKindOfMemoryComesFromTheBackendsSystem(t *testing.T) {
 	needStandIn(t)
 	t.Run("ofi rocr", func(t *testing.T) {
@@ -66,14 +59,13 @@ func TestTheKindOfMemoryComesFromTheBackendsSystem(t *testing.T) {
 		if !testutil.Apart(t) {
 			return
 		}
-		driver.Register(radeon{cudadriver.Driver()})
-		require.NoError(t, prepareBackends())
+		require.NoError(t, sim.Install(hip.Name))
 		t.Setenv("STANDIN_LOG", path)
-		dev := testutil.Made(device.Open("radeon", 1, device.Options{}))(t)
+		dev := testutil.Made(device.Open(hip.Name, 1, device.Options{}))(t)
 		for fail, want := range map[string]string{"": "interface 2 device 1 ", "hmem": "interface 0 device 0 "} {
 			t.Setenv("STANDIN_FAIL", fail)
 			require.NoError(t, os.WriteFile(path, nil, 0o600))
-			span := testutil.Made(dev.Alloc(device.DeviceMemory, mib))(t).Span()
+			span := testutil.Made(dev.Alloc(device.DeviceMemory, 2*mib))(t).Span().Slice(3*os.Getpagesize()+123, mib)
 			r := newRig(t, rdma)
 			source, target := r.from.holding(random(1, mib)), r.to.register(span, p2p.ReadWrite)
 			route := testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t)
