@@ -31,7 +31,7 @@ var (
 
 // The host faults on a simulated device's addresses, so all of the suite tests it.
 func init() {
-	prepareBackends, watchBackends = sim.Install, sim.Watch
+	prepareBackends, watchBackends = func() error { return sim.Install() }, sim.Watch
 	apart := []setup{
 		cudaOverTCP, cudaOverIPC, cudaMapped,
 		{"maca by ipc", asIfApart, macaVMM, maca, p2p.IPC},

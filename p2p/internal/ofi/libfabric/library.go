@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/device/dl"
+	"github.com/halyard/halyard/errs"
 )
 
 // Version is a version of libfabric.
