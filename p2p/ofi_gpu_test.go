@@ -65,7 +65,7 @@ func TestTheKindOfMemoryComesFromTheBackendsSystem(t *testing.T) {
 		for fail, want := range map[string]string{"": "interface 2 device 1 ", "hmem": "interface 0 device 0 "} {
 			t.Setenv("STANDIN_FAIL", fail)
 			require.NoError(t, os.WriteFile(path, nil, 0o600))
-			span := testutil.Made(dev.Alloc(device.DeviceMemory, 2*mib))(t).Span().Slice(3*os.Getpagesize()+123, mib)
+			span := testutil.Made(dev.Alloc(device.DeviceMemory, 2*mib))(t).Span().Slice(123, mib) // from a later page, the simulator exports a copy
 			r := newRig(t, rdma)
 			source, target := r.from.holding(random(1, mib)), r.to.register(span, p2p.ReadWrite)
 			route := testutil.Must(r.peer.Route(testContext(t), source, target.Key()))(t)
