@@ -7,6 +7,7 @@ package inventory
 
 import (
 	"context"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -31,10 +32,14 @@ const (
 // Options says what to inspect.
 type Options struct {
 	Sysfs    string
+	FS       fs.FS // as in [topo.Options]
 	Depth    Depth
 	Backends []string      // nil for all
 	Timeout  time.Duration // of each probe
 }
+
+// Topology is how [Collect] reads sysfs, and so what a bundle captures.
+func (o Options) Topology() topo.Options { return topo.Options{Sysfs: o.Sysfs, FS: o.FS} }
 
 func (o Options) covers(backend string) bool {
 	return o.Backends == nil || slices.Contains(o.Backends, backend)
@@ -96,7 +101,7 @@ type Capabilities map[device.Capability]device.Support
 
 // Collect inspects the machine. The program must have called [Serve].
 func Collect(ctx context.Context, options Options) (*Machine, error) {
-	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs})
+	topology, err := topo.Discover(options.Topology())
 	if err != nil {
 		return nil, err
 	}
