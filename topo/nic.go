@@ -1,11 +1,12 @@
 package topo
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/halyard/halyard/device"
@@ -16,7 +17,13 @@ type NIC struct {
 	Name string `json:"name"` // such as "mlx5_0"
 	// Interfaces are its network interfaces, such as "ib0".
 	Interfaces []string `json:"interfaces,omitempty"`
-	Ports      []Port   `json:"ports,omitempty"`
+	// Masters are the bonds that those belong to.
+	Masters []string `json:"masters,omitempty"`
+	Ports   []Port   `json:"ports,omitempty"`
+	// Management is true if it is on no network, and only manages the machine's NVSwitches.
+	Management bool `json:"management,omitempty"`
+	// PhysicalFunction is the NIC of which this is an SR-IOV virtual function, or zero.
+	PhysicalFunction device.BusID `json:"physical_function,omitzero"`
 	Place
 }
 
@@ -27,7 +34,12 @@ type Port struct {
 	State     string  `json:"state"`
 	LinkLayer string  `json:"link_layer"` // "InfiniBand" or "Ethernet"
 	Rate      float64 `json:"rate_gbps"`
+	// Addressed says whether a RoCE port has an IP address. It is nil without [Options.Health],
+	// and where sysfs does not tell, as for InfiniBand.
+	Addressed *bool `json:"has_ip_address,omitempty"`
 }
+
+const infiniBand = "InfiniBand"
 
 // Active reports whether the port can carry traffic.
 func (p Port) Active() bool { return p.State == "active" }
@@ -54,6 +66,7 @@ func (m *Machine) readNICs() {
 	for _, name := range names {
 		m.NICs = append(m.NICs, m.readNIC(name, class.in(name)))
 	}
+	m.shareMarks()
 	slices.SortStableFunc(m.NICs, func(a, b NIC) int {
 		if a.BusID.IsZero() || b.BusID.IsZero() {
 			return compareBusIDs(b.BusID, a.BusID)
@@ -65,52 +78,68 @@ func (m *Machine) readNICs() {
 func (m *Machine) readNIC(name string, dir folder) NIC {
 	nic := NIC{Name: name, Place: Place{Node: UnknownNode}}
 	nic.Interfaces, _ = dir.in("device/net").list()
+	nic.Masters = readMasters(dir.in("device/net"), nic.Interfaces)
+	for _, number := range dir.in("ports").numbered("") {
+		nic.Ports = append(nic.Ports, m.readPort(number, dir.in("ports").at("", number)))
+	}
 	// The link may lead to a part of the PCI function, as a subfunction's does.
 	for path := dir.in("device").path(); len(path) > 0; path = path[:len(path)-1] {
 		if id, err := device.ParseBusID(path[len(path)-1]); err == nil {
-			nic.Place = m.readPlace(id, folder(strings.Join(path, "/")))
+			function := folder(strings.Join(path, "/"))
+			nic.Place, nic.PhysicalFunction = m.readPlace(id, function), physicalFunction(function)
+			nic.Management = nic.PhysicalFunction.IsZero() && managesSwitches(nic, function)
 			break
 		}
-	}
-	for _, number := range dir.in("ports").numbered("") {
-		port := dir.in("ports").at("", number)
-		_, state, _ := strings.Cut(port.text("state"), ": ") // "4: ACTIVE"
-		nic.Ports = append(nic.Ports, Port{number, strings.ToLower(state), port.text("link_layer"), port.quantity("rate")})
 	}
 	return nic
 }
 
-// NearestNIC returns the active NIC that is nearest to the place, and of those the
-// fastest. Accelerators with the same choice take turns, so that they do not crowd one.
-func (m *Machine) NearestNIC(p Place) (nic NIC, found bool) {
-	best := m.bestNICs(p)
-	if len(best) == 0 {
-		return NIC{}, false
+func (m *Machine) readPort(number int, dir folder) Port {
+	_, state, _ := strings.Cut(dir.text("state"), ": ") // "4: ACTIVE"
+	port := Port{Number: number, State: strings.ToLower(state), LinkLayer: dir.text("link_layer"), Rate: dir.quantity("rate")}
+	if m.health && port.Active() && port.LinkLayer == "Ethernet" {
+		port.Addressed = readAddressed(dir.in("gids"))
 	}
-	turn := 0
-	for _, other := range m.Accelerators {
-		if compareBusIDs(other.BusID, p.BusID) < 0 && slices.Equal(m.bestNICs(other.Place), best) {
-			turn++
-		}
-	}
-	return m.NICs[best[turn%len(best)]], true
+	return port
 }
 
-func (m *Machine) bestNICs(p Place) (indices []int) {
-	for i, nic := range m.NICs {
-		if !nic.Active() {
-			continue
-		}
-		order := -1
-		if len(indices) > 0 {
-			best := m.NICs[indices[0]]
-			order = cmp.Or(cmp.Compare(Between(p, nic.Place), Between(p, best.Place)), cmp.Compare(best.Rate(), nic.Rate()))
-		}
-		if order < 0 {
-			indices = []int{i}
-		} else if order == 0 {
-			indices = append(indices, i)
+// managesSwitches looks for the mark in the vital product data, which only root may read.
+func managesSwitches(nic NIC, dir folder) bool {
+	return slices.ContainsFunc(nic.Ports, func(p Port) bool { return p.LinkLayer == infiniBand }) && strings.Contains(dir.text("vpd"), "SMDL=SW_MNG")
+}
+
+// shareMarks is needed because not every function of a device carries the mark.
+func (m *Machine) shareMarks() {
+	for _, marked := range m.NICs {
+		for i := 0; marked.Management && i < len(m.NICs); i++ {
+			id := m.NICs[i].BusID
+			id.Function = marked.BusID.Function
+			m.NICs[i].Management = m.NICs[i].Management || id == marked.BusID
 		}
 	}
-	return indices
+}
+
+// readAddressed goes by the table of GIDs, which has each IP address of a RoCE port, those of
+// its VLANs, bonds and containers included. Addresses that are only good on the link do not count.
+func readAddressed(gids folder) *bool {
+	indices := gids.numbered("")
+	if indices == nil {
+		return nil
+	}
+	found := slices.ContainsFunc(indices, func(index int) bool {
+		address, err := netip.ParseAddr(gids.text(strconv.Itoa(index)))
+		return err == nil && address.Unmap().IsGlobalUnicast()
+	})
+	return &found
+}
+
+// readMasters names the bonds and the like that the interfaces are part of.
+func readMasters(dir folder, interfaces []string) (masters []string) {
+	for _, name := range interfaces {
+		path := dir.in(name).in("master").path()
+		if master := path[len(path)-1]; master != "" {
+			masters = append(masters, master)
+		}
+	}
+	return masters
 }

@@ -29,6 +29,8 @@ type Place struct {
 	// An idle GPU may lower its speed.
 	Link    Link `json:"pcie,omitzero"`
 	MaxLink Link `json:"pcie_max,omitzero"`
+	// Hops are the links from the CPU to the device, as far as sysfs describes them.
+	Hops []Hop `json:"pcie_hops,omitempty"`
 	// Driver is the kernel driver that is bound to the device, if any.
 	Driver string `json:"kernel_driver"`
 }
@@ -65,13 +67,16 @@ var hostBridgePattern = regexp.MustCompile(`^pci[[:xdigit:]]{4,8}:[[:xdigit:]]{2
 
 func (m *Machine) readPlace(id device.BusID, dir folder) Place {
 	p := Place{BusID: id, Node: UnknownNode, Link: readLink(dir, "current"), MaxLink: readLink(dir, "max"), Driver: readDriver(dir)}
-	for _, name := range dir.path() {
+	var bridges []folder
+	path := dir.path()
+	for i, name := range path {
 		if hostBridgePattern.MatchString(name) { // the last counts: a volume manager roots a domain of its own
-			p.HostBridge, p.Bridges = name, nil
+			p.HostBridge, p.Bridges, bridges = name, nil, nil
 		} else if bridge, err := device.ParseBusID(name); err == nil && bridge != id && p.HostBridge != "" {
-			p.Bridges = append(p.Bridges, bridge)
+			p.Bridges, bridges = append(p.Bridges, bridge), append(bridges, folder(strings.Join(path[:i+1], "/")))
 		}
 	}
+	p.Hops = readHops(p, append(bridges, dir))
 	if node, err := strconv.Atoi(dir.text("numa_node")); err == nil && node >= 0 {
 		p.Node = node
 	} else if len(m.Nodes) == 1 {
@@ -100,6 +105,14 @@ func readDriver(dir folder) string {
 		}
 	}
 	return ""
+}
+
+// physicalFunction returns the device that an SR-IOV virtual function belongs to, and is zero
+// for all else. A guest sees no such link.
+func physicalFunction(dir folder) device.BusID {
+	path := dir.in("physfn").path()
+	id, _ := device.ParseBusID(path[len(path)-1])
+	return id
 }
 
 func compareBusIDs(a, b device.BusID) int {

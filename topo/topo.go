@@ -23,6 +23,9 @@ import (
 type Options struct {
 	// Sysfs is where sysfs is mounted, or a saved copy of it (default /sys).
 	Sysfs string
+	// Health also reads the cards' error counts and the ports' addresses. That is slower,
+	// and clears the xGMI error flag of AMD's cards.
+	Health bool
 }
 
 // Machine is what sysfs showed.
@@ -36,7 +39,8 @@ type Machine struct {
 	// Gaps describes what could not be read, and is therefore missing or unknown above.
 	Gaps []string
 
-	sysfs folder
+	sysfs  folder
+	health bool
 }
 
 // Node is a NUMA node that has CPUs.
@@ -48,7 +52,7 @@ type Node struct {
 // Discover reads the machine. What is missing from sysfs is no error, but a folder
 // named in the options that is no sysfs at all is one.
 func Discover(options Options) (*Machine, error) {
-	m := &Machine{sysfs: folder(cmp.Or(options.Sysfs, "/sys"))}
+	m := &Machine{sysfs: folder(cmp.Or(options.Sysfs, "/sys")), health: options.Health}
 	if options.Sysfs != "" {
 		if err := checkRoot(m.sysfs); err != nil {
 			return nil, errs.Wrap("Discover", "", err)
@@ -56,6 +60,7 @@ func Discover(options Options) (*Machine, error) {
 	}
 	m.readNodes()
 	m.readAccelerators()
+	m.readXGMI()
 	m.readNICs()
 	return m, nil
 }

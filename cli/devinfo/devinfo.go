@@ -25,19 +25,21 @@ func Main() {
 
 func newCommand() *cobra.Command {
 	var (
-		scope    scope
-		required []device.Capability
-		asJSON   bool
+		scope       scope
+		required    []device.Capability
+		asJSON, all bool
 	)
 	command := &cobra.Command{
 		Use:   "devinfo",
 		Short: "Say what this machine has, what will work, and how to mend what will not",
-		Long: `List this machine's devices and collective libraries, what each can do, and the
-cause and remedy of everything that is off. That alone is no failure; with --require,
+		Long: `List this machine's problems with their remedies, its devices and collective libraries,
+and what each can do. A problem is no failure here (it is for devinfo health); with --require,
 the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`,
 		Example: `  devinfo
+  devinfo --all
   devinfo --backend cuda --require vmm,multicast,window_register
   devinfo --json | jq '.findings[] | select(.problem)'
+  devinfo health
   devinfo topo
   devinfo check --backend host`,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -48,10 +50,13 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 			if err != nil {
 				return err
 			}
-			if asJSON {
+			switch {
+			case asJSON:
 				err = cmdline.PrintJSON(command.OutOrStdout(), m)
-			} else {
+			case all:
 				err = printReport(newPage(command.OutOrStdout()), m)
+			default:
+				err = printAnswer(newPage(command.OutOrStdout()), m)
 			}
 			if required != nil {
 				err = errors.Join(err, m.Require(required))
@@ -61,16 +66,19 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 	}
 	capabilities := slices.Concat(inventory.DeviceCapabilities, inventory.LibraryCapabilities)
 	flags := command.Flags()
+	flags.BoolVar(&all, "all", false, "also show the vendors that have no card here, and why each capability is off")
 	flags.BoolVar(&asJSON, "json", false, "print JSON instead of tables")
 	flags.Var(listFlag(&required, "CAPS", cmdline.OneOf(capabilities...)), "require", "exit with 1 unless every selected device has these, such as vmm,multicast")
 	flags.Var(listFlag(&scope.Backends, "B[,B...]", parseBackend), "backend", "select only these backends")
 	scope.declare(command)
+	scope.declareIgnore(command)
 	cmdline.Suggest(command, "require", capabilities...)
 	cmdline.Suggest(command, "backend", device.Backends()...)
 
 	check := newCheckCommand(capabilities)
 	cmdline.Suggest(check, "require", capabilities...)
 	cmdline.Suggest(check, "backend", device.Backends()...)
+	command.AddCommand(newHealthCommand())
 	command.AddCommand(check, newTopoCommand(), newLabelsCommand())
 	return cmdline.Program(command)
 }

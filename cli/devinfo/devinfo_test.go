@@ -66,7 +66,7 @@ func devinfo(args ...string) (status int, stdout, stderr string) {
 }
 
 func TestTables(t *testing.T) {
-	status, stdout, stderr := devinfo()
+	status, stdout, stderr := devinfo("--all")
 	require.Equal(t, cmdline.Done, status, stderr)
 	for _, line := range []string{
 		`cards:0 +Card\\x1b\[2J\\tX\\n +80 GiB +0000:1a:00.0 +GPU-1`,

@@ -1,13 +1,16 @@
 package devinfo
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/internal/cli/inventory"
+	"github.com/halyard/halyard/topo"
 )
 
 // labels holds only names and values that Kubernetes accepts.
@@ -56,9 +59,14 @@ func (l labels) add(subject, property string, amount int) {
 	l[name] = strconv.Itoa(known + amount)
 }
 
-func features(m *inventory.Machine) labels {
-	l := labels{}
-	l.all("node", "problems", slices.ContainsFunc(m.Findings, func(f inventory.Finding) bool { return f.Problem }))
+// features takes the labels that were written last time, for what a busy GPU cannot tell now.
+func features(m *inventory.Machine, earlier labels) labels {
+	l := labels{labelName("node", "problems"): "false"}
+	for _, f := range m.Findings {
+		if f.Problem && !f.Process {
+			l[labelName("node", "problems")], l[labelName("problem", f.What)] = "true", "true"
+		}
+	}
 	for _, card := range m.Cards {
 		l.add(card.Vendor, "cards", 1)
 		l.set(card.Vendor, "product", card.Name)
@@ -69,11 +77,6 @@ func features(m *inventory.Machine) labels {
 			l.set(card.Vendor, "mig", strconv.FormatBool(gpu.MIG))
 		}
 	}
-	for _, b := range m.Backends {
-		for _, d := range b.Devices {
-			l.addDevice(m, b.Name, d)
-		}
-	}
 	for _, library := range m.Libraries {
 		if library.Available && library.Path != "" {
 			l.set(library.Name, "version", library.Version)
@@ -82,28 +85,63 @@ func features(m *inventory.Machine) labels {
 			}
 		}
 	}
-	for _, nic := range m.NICs {
-		l.add("rdma", "nics", 1)
-		if nic.Active() {
-			l.add("rdma", "active", 1)
-			l.least("rdma", "gbps", int(nic.Rate()))
+	for _, b := range m.Backends {
+		for _, d := range b.Devices {
+			l.addDevice(m, b.Name, d)
+		}
+		if b.Available && !slices.ContainsFunc(b.Devices, func(d inventory.Device) bool { return !d.Busy }) {
+			l.keep(earlier, m, b.Name)
 		}
 	}
+	l.addNICs(m)
 	maps.DeleteFunc(l, func(_, value string) bool { return value == "" })
 	return l
 }
 
 func (l labels) addDevice(m *inventory.Machine, backend string, d inventory.Device) {
-	if d.Reason != "" {
-		l.add(backend, "devices", 0)
-	} else {
-		l.add(backend, "devices", 1)
-	}
+	l.add(backend, "devices", oneIf(d.Reason == "" || d.Busy))
 	if m.CardOf(d) != nil { // Kubernetes knows the host's memory
 		l.least(backend, "memory_mib", d.Memory>>20)
 		l.set(backend, "driver", d.DriverVersion)
 	}
 	for _, c := range inventory.DeviceCapabilities {
-		l.all(backend, string(c), d.Capabilities[c].Supported)
+		if support, known := d.Capabilities[c]; known || !d.Busy {
+			l.all(backend, string(c), support.Supported)
+		}
+	}
+}
+
+// keep is for a backend whose devices are all busy. What an open device showed earlier is truer than
+// what it advertises, and is all there is of the limits that it puts on its library.
+func (l labels) keep(earlier labels, m *inventory.Machine, backend string) {
+	for _, c := range inventory.DeviceCapabilities {
+		if name := labelName(backend, string(c)); l[name] != "false" {
+			l[name] = cmp.Or(earlier[name], l[name])
+		}
+	}
+	for _, library := range m.Libraries {
+		if name := labelName(library.Name, string(ccl.CapFP8)); library.Backend == backend && l[name] == "true" {
+			l[name] = earlier[name]
+		}
+	}
+}
+
+// addNICs takes the rate from the NICs that the cards would use, or without cards from all on the fabric.
+func (l labels) addNICs(m *inventory.Machine) {
+	fabric := m.Topology.Fabric()
+	for _, nic := range m.NICs {
+		l.add("rdma", "nics", 1)
+		if nic.Active() {
+			l.add("rdma", "active", 1)
+			l.set("rdma", "link_layer", fabric)
+		}
+		if len(m.Cards) == 0 && slices.ContainsFunc(nic.Ports, func(p topo.Port) bool { return p.Active() && p.LinkLayer == fabric }) {
+			l.least("rdma", "gbps", int(nic.Rate()))
+		}
+	}
+	for _, card := range m.Cards {
+		if nic, found := m.Topology.NearestNIC(card.Place); found {
+			l.least("rdma", "gbps", int(nic.Rate()))
+		}
 	}
 }

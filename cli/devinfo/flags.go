@@ -3,6 +3,7 @@ package devinfo
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,8 +28,13 @@ func (s *scope) declare(command *cobra.Command) {
 	flags.Var(cmdline.NewFlag(&s.Timeout, "TIME", "30s", parseTimeout), "timeout", "give up on a driver after this long")
 }
 
+func (s *scope) declareIgnore(command *cobra.Command) {
+	command.Flags().Var(listFlag(&s.Ignore, "NAMES", cmdline.Text), "ignore", "count no problem of these kinds or places, such as throttle,mlx5_3")
+}
+
 func (s *scope) collect(command *cobra.Command, depth inventory.Depth) (*inventory.Machine, error) {
 	s.Depth = depth
+	s.Version, _, _ = strings.Cut(command.Root().Version, ",")
 	if s.sysfsOnly {
 		s.Depth = inventory.SysfsOnly
 	}

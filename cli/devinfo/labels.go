@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,8 +25,8 @@ func newLabelsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "labels",
 		Short: "Write Kubernetes labels for node-feature-discovery",
-		Long: `Write this machine's cards, capabilities, collective libraries and RDMA NICs as a
-feature file for the local source of node-feature-discovery.`,
+		Long: `Write this machine's cards, capabilities, collective libraries, RDMA NICs and problems
+as a feature file for the local source of node-feature-discovery.`,
 		Example: `  devinfo labels
   devinfo labels --expire 15m --output /etc/kubernetes/node-feature-discovery/features.d/halyard`,
 		Args: cmdline.NoArgs,
@@ -38,7 +39,7 @@ feature file for the local source of node-feature-discovery.`,
 			if lifetime > 0 {
 				fmt.Fprintf(&text, "# +expiry-time=%s\n", time.Now().Add(lifetime).UTC().Format(time.RFC3339))
 			}
-			all := features(m)
+			all := features(m, readSwitches(output, namespace))
 			for _, name := range slices.Sorted(maps.Keys(all)) {
 				fmt.Fprintf(&text, "%s/%s=%s\n", namespace, name, all[name])
 			}
@@ -50,7 +51,25 @@ feature file for the local source of node-feature-discovery.`,
 	flags.Var(cmdline.NewFlag(&namespace, "NAME", "halyard.feature.node.kubernetes.io", parseNamespace), "namespace", "the labels' prefix")
 	flags.Var(cmdline.NewFlag(&lifetime, "TIME", "", parseTimeout), "expire", "let the labels lapse after this long")
 	scope.declare(command)
+	scope.declareIgnore(command)
 	return command
+}
+
+// readSwitches returns the labels that are true or false in an earlier output, if that is a file.
+func readSwitches(path, namespace string) labels {
+	const longest = 1 << 20
+	found := labels{}
+	if status, err := os.Stat(path); path == cmdline.StandardOutput || err != nil || !status.Mode().IsRegular() || status.Size() > longest {
+		return found
+	}
+	text, _ := os.ReadFile(path) // without it, a busy GPU has the labels that it advertises
+	for line := range strings.Lines(string(text)) {
+		label, ours := strings.CutPrefix(strings.TrimSpace(line), namespace+"/")
+		if name, value, _ := strings.Cut(label, "="); ours && (value == "true" || value == "false") {
+			found[name] = value
+		}
+	}
+	return found
 }
 
 var (

@@ -181,7 +181,18 @@ func (p *page) addTable(t table) {
 	}
 }
 
-func (p *page) addText(text string) { p.parts = append(p.parts, text+"\n") }
+// addText leaves out the lines that are empty.
+func (p *page) addText(lines ...string) {
+	var text strings.Builder
+	for _, line := range lines {
+		if line != "" {
+			fmt.Fprintln(&text, strings.Join(wrap(cmdline.Printable(line), pageWidth), "\n"))
+		}
+	}
+	if text.Len() > 0 {
+		p.parts = append(p.parts, text.String())
+	}
+}
 
 func (p *page) print() error {
 	_, err := io.WriteString(p.out, strings.Join(p.parts, "\n"))

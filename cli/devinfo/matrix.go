@@ -11,6 +11,7 @@ import (
 var legend = []struct{ label, meaning string }{
 	{"X", "the device itself"},
 	{"NV#", "# bonded NVLinks"},
+	{xgmiLabel, "an xGMI link"},
 	{"PIX", "at most one PCIe switch"},
 	{"PXB", "several PCIe switches, but no host bridge"},
 	{"PHB", "a PCIe host bridge, usually a CPU"},
@@ -42,7 +43,9 @@ func addMatrix(p *page, w wiring) {
 	used := slices.Concat(w.Matrix...)
 	meanings := newTable("LABEL", "PATH")
 	for _, entry := range legend {
-		if slices.ContainsFunc(used, func(label string) bool { return strings.HasPrefix(label, strings.TrimSuffix(entry.label, "#")) }) {
+		if slices.ContainsFunc(used, func(label string) bool {
+			return strings.TrimRight(label, "0123456789") == strings.TrimSuffix(entry.label, "#")
+		}) {
 			meanings.add(entry.label, entry.meaning)
 		}
 	}

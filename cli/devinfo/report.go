@@ -17,7 +17,9 @@ import (
 // capabilitiesAcross is how many fit a page's width.
 const capabilitiesAcross = 11
 
+// printReport shows everything.
 func printReport(p *page, m *inventory.Machine) error {
+	p.addText(heading(m.Stamp))
 	p.addTable(identities(m))
 	for names := range slices.Chunk(inventory.DeviceCapabilities, capabilitiesAcross) {
 		p.addTable(deviceCapabilities(m, names))
@@ -25,15 +27,16 @@ func printReport(p *page, m *inventory.Machine) error {
 	p.addTable(cardDetails(m))
 	p.addTable(nicStates(m.NICs))
 	addLibraries(p, m)
-	addNoAccelerator(p, m)
-	addFindings(p, m.Findings)
+	p.addText(noAccelerator(m))
+	addFindings(p, m.Findings, offHeading)
 	return p.print()
 }
 
-func addNoAccelerator(p *page, m *inventory.Machine) {
+func noAccelerator(m *inventory.Machine) string {
 	if m.Topology.SeesPCI && len(m.Topology.Accelerators)+len(m.Cards) == 0 {
-		p.addText("No accelerator is on the PCI bus.")
+		return "No accelerator is on the PCI bus."
 	}
+	return ""
 }
 
 func busID(id device.BusID) string {
@@ -112,7 +115,7 @@ func cardDetails(m *inventory.Machine) table {
 		if card.NVML != nil {
 			kernel = strings.TrimSpace(kernel + " " + m.NVML.DriverVersion)
 		}
-		rows = append(rows, []string{label, driver, kernel, card.Link.String(), nvLinks(gpu), string(gpu.Fabric), partitions(card.NVML)})
+		rows = append(rows, []string{label, driver, kernel, card.Link.String(), nvLinks(gpu), xgmiPeers(card), string(gpu.Fabric), partitions(card.NVML)})
 	}
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
@@ -126,7 +129,7 @@ func cardDetails(m *inventory.Machine) table {
 			describe(card.Label, "", card)
 		}
 	}
-	t := newTable("DEVICE", "DRIVER", "KERNEL DRIVER", "PCIE", "NVLINKS", "FABRIC", "MIG")
+	t := newTable("DEVICE", "DRIVER", "KERNEL DRIVER", "PCIE", "NVLINKS", "XGMI", "FABRIC", "MIG")
 	t.addMerged(rows)
 	t.dropEmptyColumns()
 	return t
@@ -141,6 +144,13 @@ func nvLinks(gpu *nvml.GPU) string {
 	default:
 		return ""
 	}
+}
+
+func xgmiPeers(card *inventory.Card) string {
+	if card.XGMIPeers == nil {
+		return ""
+	}
+	return format.Count(len(card.XGMIPeers), "peer")
 }
 
 func partitions(gpu *nvml.GPU) string {
@@ -180,24 +190,38 @@ func ports(nic topo.NIC) string {
 	return strings.Join(all, ", ")
 }
 
+func libraryFiles(libraries []inventory.Library) table {
+	t := newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH")
+	for _, l := range libraries {
+		if l.Available {
+			t.add(l.Name, l.Backend, l.Version, l.Path)
+		}
+	}
+	return t
+}
+
 func addLibraries(p *page, m *inventory.Machine) {
-	files, capabilities := newTable("COLLECTIVES", "BACKEND", "VERSION", "PATH"), capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
+	capabilities := capabilityTable("COLLECTIVES", inventory.LibraryCapabilities)
 	for _, l := range m.Libraries {
 		if l.Available {
-			files.add(l.Name, l.Backend, l.Version, l.Path)
 			capabilities.add(append([]string{l.Name}, marks(inventory.LibraryCapabilities, l.Capabilities)...)...)
 		}
 	}
-	p.addTable(files)
+	p.addTable(libraryFiles(m.Libraries))
 	p.addTable(capabilities)
 }
 
-const problemHeading = "PROBLEM"
+// The headings of the findings.
+const (
+	problemHeading = "PROBLEM"
+	noteHeading    = "NOTE"
+	offHeading     = "OFF"
+)
 
 // addFindings prints problems apart from what is to be expected. Package inventory makes the findings.
-func addFindings(p *page, findings []inventory.Finding) {
+func addFindings(p *page, findings []inventory.Finding, othersHeading string) {
 	const last = "CAUSE -> REMEDY"
-	problems, others := newTable(problemHeading, "WHERE", last), newTable("OFF", "WHERE", last)
+	problems, others := newTable(problemHeading, "WHERE", last), newTable(othersHeading, "WHERE", last)
 	for _, f := range withSharedCausesJoined(findings) {
 		switch where := format.Names(f.Where); {
 		case f.Problem:

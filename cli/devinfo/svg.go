@@ -1,7 +1,6 @@
 package devinfo
 
 import (
-	"cmp"
 	"fmt"
 	"html"
 	"slices"
@@ -23,6 +22,7 @@ const (
 	deviceWidth = 340
 	linkRoom    = 60 // before a device, for its link's speed
 	nvLinkRoom  = 170
+	barWidth    = 28
 	glyphWidth  = 7.3
 	padding     = 8
 )
@@ -43,7 +43,7 @@ type canvas struct {
 	width, height int
 }
 
-// draw pictures the PCI tree from left to right, and NVLinks to the right of it.
+// draw pictures the PCI tree from left to right, and the links between cards to the right of it.
 func draw(w wiring) string {
 	var c canvas
 	root := buildTree(w)
@@ -65,11 +65,11 @@ func draw(w wiring) string {
 		default:
 			c.box("bridge", p, partWidth, p.title, p.detail)
 		}
-		if p.device != nil && p.device.card != nil && p.device.card.NVML != nil {
+		if p.device != nil && p.device.card != nil {
 			cards = append(cards, p)
 		}
 	})
-	c.nvLinks(cards, devicesX+deviceWidth)
+	c.cardLinks(cards, devicesX+deviceWidth)
 	if len(w.Devices) == 0 {
 		c.text("detail", devicesX, margin+boxHeight/2+4, "No accelerator or RDMA NIC was found.")
 	}
@@ -91,39 +91,52 @@ func (c *canvas) device(p *part) {
 	c.text("small", p.x-linkRoom+2, p.y-4, e.Link.String())
 }
 
-// nvLinks joins cards to one bar for all NVSwitches, and to each other by arcs.
-func (c *canvas) nvLinks(cards []*part, edge int) {
-	const barWidth = 28
-	barX := edge + nvLinkRoom - 2*barWidth
-	var top, bottom int
+// cardLinks joins cards to one bar for all NVSwitches, to one for a full mesh of xGMI, and else to each other by arcs.
+func (c *canvas) cardLinks(cards []*part, edge int) {
+	onXGMI := only(cards, func(p *part) bool { return p.device.XGMIPeers != nil })
+	mesh := len(onXGMI) > 2 && !slices.ContainsFunc(onXGMI, func(p *part) bool { return len(p.device.XGMIPeers) != len(onXGMI)-1 })
 	for i, a := range cards {
-		gpu := a.device.card.NVML
-		if gpu.SwitchLinks > 0 {
-			c.path("nvlink", "M%d %d H%d", edge, a.y, barX)
-			c.text("small end", barX-padding, a.y-4, fmt.Sprint("NV", gpu.SwitchLinks))
-			top, bottom = cmp.Or(top, a.y-boxHeight/2), a.y+boxHeight/2
-			c.width = edge + nvLinkRoom
-		}
 		for apart, b := range cards[i+1:] {
-			if links := gpu.LinksTo(*b.device.card.NVML); links > 0 {
-				reach := nvLinkRoom * (2*apart + 1) / (2*apart + 4) // wider, the more cards it passes
-				c.path("nvlink", "M%d %d c%d 0 %[3]d %[4]d 0 %[4]d", edge, a.y, reach, b.y-a.y)
-				class, x := "small", edge+reach*3/4+3
-				if apart == 0 { // inside, clear of the wider arcs
-					class, x = "small end", x-6
-				}
-				c.text(class, x, (a.y+b.y)/2+3, fmt.Sprint("NV", links))
-				c.width = edge + nvLinkRoom
+			from, to := a.device.card, b.device.card
+			if from.NVML != nil && to.NVML != nil && from.NVML.LinksTo(*to.NVML) > 0 {
+				c.arc(edge, a, b, apart, fmt.Sprint("NV", from.NVML.LinksTo(*to.NVML)))
+			} else if !mesh && slices.Contains(from.XGMIPeers, to.BusID) {
+				c.arc(edge, a, b, apart, xgmiLabel)
 			}
 		}
 	}
-	if top > 0 {
-		const title = "NVSwitches"
-		height := max(bottom-top, 100)
-		c.height = max(c.height, top+height+margin)
-		fmt.Fprintf(c, `<rect class="gpu" x="%d" y="%d" width="%d" height="%d" rx="5"/>`+"\n", barX, top, barWidth, height)
-		fmt.Fprintf(c, `<text class="title" text-anchor="middle" transform="translate(%d %d) rotate(90)">%s</text>`+"\n", barX+barWidth/2-4, top+height/2, title)
+	switched := only(cards, func(p *part) bool { return p.device.card.NVML != nil && p.device.card.NVML.SwitchLinks > 0 })
+	barX := edge + nvLinkRoom - 2*barWidth
+	if len(switched) > 0 {
+		c.bar("NVSwitches", edge, barX, switched, func(p *part) string { return fmt.Sprint("NV", p.device.card.NVML.SwitchLinks) })
+		barX += 3 * barWidth
 	}
+	if mesh {
+		c.bar("xGMI mesh", edge, barX, onXGMI, func(*part) string { return xgmiLabel })
+	}
+}
+
+func (c *canvas) arc(edge int, a, b *part, apart int, label string) {
+	reach := nvLinkRoom * (2*apart + 1) / (2*apart + 4) // wider, the more cards it passes
+	c.path("nvlink", "M%d %d c%d 0 %[3]d %[4]d 0 %[4]d", edge, a.y, reach, b.y-a.y)
+	class, x := "small", edge+reach*3/4+3
+	if apart == 0 { // inside, clear of the wider arcs
+		class, x = "small end", x-6
+	}
+	c.text(class, x, (a.y+b.y)/2+3, label)
+	c.width = edge + nvLinkRoom
+}
+
+func (c *canvas) bar(title string, edge, x int, cards []*part, label func(*part) string) {
+	for _, card := range cards {
+		c.path("nvlink", "M%d %d H%d", edge, card.y, x)
+		c.text("small end", x-padding, card.y-4, label(card))
+	}
+	top := cards[0].y - boxHeight/2
+	height := max(cards[len(cards)-1].y+boxHeight/2-top, 100)
+	c.width, c.height = x+2*barWidth, max(c.height, top+height+margin)
+	fmt.Fprintf(c, `<rect class="gpu" x="%d" y="%d" width="%d" height="%d" rx="5"/>`+"\n", x, top, barWidth, height)
+	fmt.Fprintf(c, `<text class="title" text-anchor="middle" transform="translate(%d %d) rotate(90)">%s</text>`+"\n", x+barWidth/2-4, top+height/2, title)
 }
 
 // box cuts its two lines to fit, and has them whole as a tooltip.

@@ -42,13 +42,14 @@ the labels of nvidia-smi topo -m; and for each its NUMA node, CPUs and nearest N
 			}
 			p := newPage(command.OutOrStdout())
 			addMatrix(p, w)
-			addNoAccelerator(p, m)
-			addFindings(p, w.Findings)
+			p.addText(noAccelerator(m))
+			addFindings(p, w.Findings, offHeading)
 			return p.print()
 		},
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON instead of the matrix")
 	command.Flags().Var(cmdline.NewFlag(&picture, "FILE", "", cmdline.Path), "svg", "also draw a picture into this file; with -, print only that")
 	scope.declare(command)
+	scope.declareIgnore(command)
 	return command
 }

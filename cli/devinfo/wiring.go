@@ -2,7 +2,9 @@ package devinfo
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/cli/inventory"
 	"github.com/halyard/halyard/topo"
 )
@@ -22,9 +24,10 @@ type endpoint struct {
 	Kind  string `json:"kind"`
 	Name  string `json:"name"`
 	topo.Place
-	Devices    []string    `json:"devices,omitempty"`
-	NearestNIC string      `json:"nearest_nic,omitempty"`
-	Ports      []topo.Port `json:"ports,omitempty"`
+	Devices    []string       `json:"devices,omitempty"`
+	NearestNIC string         `json:"nearest_nic,omitempty"`
+	XGMIPeers  []device.BusID `json:"xgmi_peers,omitempty"`
+	Ports      []topo.Port    `json:"ports,omitempty"`
 
 	card *inventory.Card // nil for a NIC
 	// network is the nearest NIC of a card, or the ports of a NIC, in words.
@@ -34,7 +37,7 @@ type endpoint struct {
 func newWiring(m *inventory.Machine) wiring {
 	w := wiring{Schema: 1, Nodes: append([]topo.Node{}, m.Topology.Nodes...), Devices: []endpoint{}, Matrix: [][]string{}, Findings: []inventory.Finding{}}
 	for _, card := range m.Cards {
-		e := endpoint{Label: card.Label, Kind: "gpu", Name: card.Name, Place: card.Place, Devices: card.Devices, card: card}
+		e := endpoint{Label: card.Label, Kind: "gpu", Name: card.Name, Place: card.Place, Devices: card.Devices, XGMIPeers: card.XGMIPeers, card: card}
 		if nic, found := m.Topology.NearestNIC(card.Place); found {
 			e.NearestNIC, e.network = nic.Name, fmt.Sprintf("%s (%s)", nic.Name, topo.Between(card.Place, nic.Place))
 		}
@@ -58,6 +61,8 @@ func newWiring(m *inventory.Machine) wiring {
 	return w
 }
 
+const xgmiLabel = "XGMI"
+
 func between(a, b endpoint) string {
 	distance := topo.Between(a.Place, b.Place)
 	switch {
@@ -65,6 +70,8 @@ func between(a, b endpoint) string {
 		distance = topo.SameDevice
 	case a.card != nil && b.card != nil && inventory.NVLinks(a.card, b.card) > 0:
 		return fmt.Sprint("NV", inventory.NVLinks(a.card, b.card))
+	case b.card != nil && slices.Contains(a.XGMIPeers, b.BusID):
+		return xgmiLabel
 	case distance == topo.SameDevice: // two RDMA devices of one PCI function
 		distance = topo.SameSwitch
 	}

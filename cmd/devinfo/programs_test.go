@@ -18,6 +18,7 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/cli/inventory"
 	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/internal/testutil/nvmlmock"
@@ -73,15 +74,47 @@ var dgxChanges = map[string]func(*server.Server, []*nvmlmock.GPU){
 	"far-domain": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
 		dgx.Devices, gpus[7].PciBusID = dgx.Devices[:1], "10000:01:00.0"
 	},
+	"single": func(dgx *server.Server, gpus []*nvmlmock.GPU) {
+		dgx.Devices, gpus[7].PciBusID = dgx.Devices[:1], gpus[0].PciBusID
+	},
+	"sick": func(_ *server.Server, gpus []*nvmlmock.GPU) {
+		gpus[0].Uncorrected, gpus[1].RemapPending, gpus[2].RemapFailed = 3, true, true
+		gpus[3].ClockReasons = []uint64{gonvml.ClocksThrottleReasonHwThermalSlowdown}
+		gpus[4].Recovery, gpus[5].Xids, gpus[6].Xids = gonvml.GPU_RECOVERY_ACTION_GPU_RESET, []uint64{119, 119}, []uint64{31}
+	},
+	"cut-off": func(_ *server.Server, gpus []*nvmlmock.GPU) {
+		gpus[2].Links = slices.Repeat([]string{nvmlmock.Down}, 18)
+	},
+	"loaded": func(_ *server.Server, gpus []*nvmlmock.GPU) {
+		gpus[3].Load, gpus[3].Generation, gpus[4].Load, gpus[5].Generation = 100, 1, 100, 1
+	},
 	"crash-late": func(_ *server.Server, gpus []*nvmlmock.GPU) { gpus[0].GetNameFunc = nil },
 }
 
 // acme is an outside backend of CPUs. Its first device has an odd name, or hangs when it is opened.
+// Other kinds find no device, or load a library under a borrowed name that ends the process.
 type acme struct{ kind string }
 
 func (acme) Name() string { return "acme" }
 
+func (a acme) System() driver.System {
+	system := driver.System{
+		Vendor: "Acme", PCIVendor: 0xac3e, Module: "acmedrv", Visible: []string{"ACME_UNSET", "ACME_ALL", "ACME_SOME"},
+		ControlNodes: []string{"acmectl"}, CardNodes: "acme[0-9]*", MakeNodes: "run acme-mknod", Remedies: map[string]string{"ACME_ASLEEP": "wake it"},
+	}
+	if a.kind == "borrowing" {
+		system.Companion = "libacme*"
+	}
+	return system
+}
+
 func (a acme) Devices() ([]driver.Info, error) {
+	switch a.kind {
+	case "absent":
+		return nil, errs.New(errs.ErrNotSupported, "asleep (ACME_ASLEEP, code 7)")
+	case "borrowing":
+		os.Exit(9)
+	}
 	infos, err := host.Driver().Devices()
 	if a.kind == "odd-name" {
 		infos[0].Name, infos[0].DriverVersion = oddName, oddName

@@ -37,7 +37,7 @@ func TestScripts(t *testing.T) {
 		return errors.Join(os.Symlink(sim.Dir(), filepath.Join(env.WorkDir, "sim")), os.Mkdir(filepath.Join(env.WorkDir, "sys"), 0o755))
 	}
 	maps.Copy(params.Cmds, map[string]func(*testscript.TestScript, bool, []string){
-		"sysfs": addToSysfs, "simulate": simulate, "says": says, "plain": plain, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
+		"sysfs": addToSysfs, "simulate": simulate, "says": says, "plain": plain, "lines": atMostLines, "json": jsonHas, "xml": xmlHas, "build-without-tags": buildWithoutTags,
 	})
 	testscript.Run(t, params)
 }
@@ -48,9 +48,9 @@ func TestLongValuesAreCut(t *testing.T) {
 		"devinfo LONG", "devinfo topo LONG", "devinfo --backend LONG", "devinfo --require=vmm,LONG", "devinfo --timeout LONG",
 		"devinfo --sysfs LONG", "devinfo topo --sysfs-only --svg LONG", "devinfo labels --sysfs-only --output=LONG/file",
 		"devinfo labels --namespace LONG", "devinfo check --run LONG", "devinfo check --run=(LONG", "devinfo check --require vmm,LONG",
-		"devinfo check --junit=LONG", "HALYARD_BACKEND=LONG devinfo check", "HALYARD_CUDA_LIBRARY=/LONG devinfo",
-		"HALYARD_NCCL_LIBRARY=LONG devinfo", "HALYARD_MACA_SHIM=LONG devinfo", "HALYARD_MACA_LIBRARY= MACA_PATH=LONG devinfo",
-		"CUDA_VISIBLE_DEVICES=LONG devinfo")
+		"devinfo check --junit=LONG", "HALYARD_BACKEND=LONG devinfo check", "HALYARD_CUDA_LIBRARY=/LONG devinfo --all",
+		"HALYARD_NCCL_LIBRARY=LONG devinfo --all", "HALYARD_MACA_SHIM=LONG devinfo --all", "HALYARD_MACA_LIBRARY= MACA_PATH=LONG devinfo --all",
+		"CUDA_VISIBLE_DEVICES=LONG devinfo --all")
 }
 
 func TestOnlyDevinfoLinksNVML(t *testing.T) {
@@ -65,12 +65,14 @@ func TestOnlyDevinfoLinksNVML(t *testing.T) {
 	require.ElementsMatch(t, []string{"cli/devinfo", "cmd/devinfo", "internal/cli/nvml", "internal/testutil/nvmlmock", "internal/cli/inventory"}, linking)
 }
 
-// addToSysfs takes "server", "pci PATH IDS NODE DRIVER", "nic PATH NAME NODE STATE" or "write FILE VALUE".
+// addToSysfs takes "server", "instincts COUNT", "pci PATH IDS NODE DRIVER", "nic PATH NAME NODE STATE" or "write FILE VALUE".
 func addToSysfs(ts *testscript.TestScript, _ bool, args []string) {
 	tree := sysfs.Tree{Root: ts.MkAbs("sys")}
 	switch args[0] {
 	case "server":
 		tree.Server()
+	case "instincts":
+		tree.Instincts(number(ts, args[1]))
 	case "pci":
 		tree.Device(args[1], args[2], number(ts, args[3]), args[4])
 	case "nic":
@@ -116,6 +118,17 @@ func plain(ts *testscript.TestScript, _ bool, _ []string) {
 		if utf8.RuneCountInString(line) > 100 || !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 			ts.Fatalf("too wide or not plain: %q", line)
 		}
+	}
+}
+
+// atMostLines COUNT [memlock] bounds the output. With the word, it leaves out the table that a test's own memlock limit may add.
+func atMostLines(ts *testscript.TestScript, _ bool, args []string) {
+	text := ts.ReadFile("stdout")
+	if len(args) > 1 {
+		text = regexp.MustCompile(`\nPROBLEM .*\nmemlock .*\n( .*\n)*`).ReplaceAllString(text, "")
+	}
+	if count := strings.Count(text, "\n"); count > number(ts, args[0]) {
+		ts.Fatalf("%d lines", count)
 	}
 }
 

@@ -51,9 +51,9 @@ func buildWithBothTags(t *testing.T, command string) string {
 	return program
 }
 
-// devinfoOutput returns what devinfo prints, with its wrapped lines joined.
+// devinfoOutput returns what devinfo --all prints, with its wrapped lines joined.
 func devinfoOutput(t *testing.T, devinfo string, env ...string) string {
-	return strings.Join(strings.Fields(mustRun(t, env, devinfo)), " ")
+	return strings.Join(strings.Fields(mustRun(t, env, devinfo, "--all")), " ")
 }
 
 func TestDevinfoExplainsTheRealStubDriver(t *testing.T) {
@@ -263,7 +263,7 @@ func TestTheHardwareKit(t *testing.T) {
 	t.Run("goes on with the cases after one that was cut short, and lists those that were not run", func(t *testing.T) {
 		replace("devbench", "")
 		replace("devinfo", `case "$*" in
-			'') echo 'cuda:0  a card' ;;
+			--all) echo 'cuda:0  a card' ;;
 			*event/query*) echo 'pass  event/query  0.01s'; exit 124 ;;
 			*event/wait*) echo 'pass  event/wait  0.01s'; exit 124 ;;
 			check*) exit 124 ;;
@@ -273,7 +273,7 @@ func TestTheHardwareKit(t *testing.T) {
 		assert.Contains(t, report, "\nPASS devinfo check --backend cuda: 2 passed, 0 failed, 0 skipped\nNOT RUN devinfo check --backend cuda: event/timing event/sleep\n")
 	})
 	t.Run("names the cases that failed", func(t *testing.T) {
-		replace("devinfo", `case "$*" in '') echo 'cuda:0  a card' ;; check*) echo 'fail  event/query  30.00s  rank 0 hung'; exit 1 ;; esac`)
+		replace("devinfo", `case "$*" in --all) echo 'cuda:0  a card' ;; check*) echo 'fail  event/query  30.00s  rank 0 hung'; exit 1 ;; esac`)
 		report, status := runKit(t, kit, "CASES=^event/query")
 		assert.Equal(t, 1, status)
 		assert.Regexp(t, `(?s)== summary.*\nFAIL devinfo check --backend cuda: 0 passed, 1 failed, 0 skipped: event/query\n`, report)

@@ -170,7 +170,7 @@ fact nvidia-smi --format=csv --query-gpu=name,driver_version,memory.total,memory
 fact nvidia-smi topo -m
 command -v mx-smi >/dev/null && fact sh -c 'mx-smi | sed "/Process/,\$d"'
 
-step 40 devinfo
+step 40 devinfo --all
 # Its table of devices has rows such as "cuda:0".
 gpus=$(sed -n 's/^\([a-z][a-z]*:[0-9][0-9]*\) .*/\1/p' "$output" | grep -v ^host: | sort -u)
 backends=$(echo "$gpus" | sed -n 's/:0$//p')

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/topo"
@@ -23,10 +24,15 @@ type Card struct {
 	// Devices are the labels that backends give it. It has none if this process cannot use it.
 	Devices []string  `json:"devices"`
 	NVML    *nvml.GPU `json:"nvml,omitempty"`
+	// Health is nil if neither NVML nor sysfs tells it.
+	Health    *topo.Health   `json:"health,omitempty"`
+	XGMIPeers []device.BusID `json:"xgmi_peers,omitempty"`
 
 	backend string // the one that serves it or should, if any
 	// hidden says that it is kept from this process on purpose.
 	hidden bool
+	// display says that it is a graphics card, and onlyDisplay that nothing computes on it.
+	display, onlyDisplay bool
 }
 
 // Labels returns the labels of its devices, or else its own.
@@ -42,9 +48,8 @@ func (m *Machine) join() {
 	for _, a := range m.Topology.Accelerators {
 		card := m.addCard(a.Place)
 		card.Vendor, card.Name = a.Vendor, a.Name
-		if i := slices.IndexFunc(vendors, func(v vendor) bool { return v.name == a.Vendor }); i >= 0 {
-			card.backend = vendors[i].backend
-		}
+		card.Health, card.XGMIPeers = a.Health, a.XGMIPeers
+		card.backend, card.display = backendFor(a.VendorID), a.Display
 	}
 	for _, b := range m.Backends {
 		for _, d := range b.Devices {
@@ -58,8 +63,9 @@ func (m *Machine) join() {
 	}
 	if m.NVML != nil {
 		for _, gpu := range m.NVML.GPUs {
-			card := m.cardAt(gpu.BusID, gpu.UUID, nvidia.backend)
-			card.NVML = &gpu
+			card := m.cardAt(gpu.BusID, gpu.UUID, nvmlBackend())
+			card.NVML, card.Health = &gpu, gpu.Health
+			gpu.Health = nil
 			if len(card.Devices) == 0 {
 				card.Name, card.UUID = cmp.Or(gpu.Name, card.Name), gpu.UUID
 				card.Memory = gpu.Memory
@@ -71,6 +77,7 @@ func (m *Machine) join() {
 	for i, card := range m.Cards {
 		card.Label = fmt.Sprint("GPU", i)
 	}
+	m.leaveDisplaysAlone()
 	// The labels are the machine's, whichever backends were asked for.
 	m.Cards = slices.DeleteFunc(m.Cards, func(card *Card) bool { return !m.options.covers(card.backend) })
 }
@@ -103,8 +110,7 @@ func (m *Machine) cardAt(id device.BusID, uuid, backend string) *Card {
 	}
 	place, _ := m.Topology.Locate(id)
 	card := m.addCard(place)
-	v, _ := vendorFor(backend)
-	card.backend, card.Vendor = backend, cmp.Or(v.name, backend)
+	card.backend, card.Vendor = backend, cmp.Or(driver.SystemOf(backend).Vendor, backend)
 	return card
 }
 

@@ -6,30 +6,36 @@ import (
 	"strings"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
 )
 
 const readKernelLog = "look for the driver's errors in dmesg"
 
-// prerequisites says what it takes to get a capability that a vendor's card does not offer.
-var prerequisites = map[string]map[device.Capability]string{
-	nvidia.backend: {
-		device.CapMulticast: "it takes Hopper or later on NVSwitches, without MIG; symmem works without it",
-		device.CapDMABuf:    "it takes a data-centre GPU, NVIDIA's open kernel modules and Linux 5.12",
-	},
-}
+// builtWithout is how the reason of a backend, a library or NVML begins if its tag is missing.
+const builtWithout = "this program was built without it"
 
 func (m *Machine) checkBackend(b Backend) {
 	if !b.Available {
-		m.note(fromReason("backend", b.Reason, readKernelLog, b.Broken || len(m.cardsOf(b.Name)) > 0), b.Name)
+		f := fromReason(b.Name, "backend", b.Reason, readKernelLog, b.Broken || len(m.cardsOf(b.Name)) > 0)
+		hidden := slices.ContainsFunc(driver.SystemOf(b.Name).Visible, func(name string) bool { return strings.Contains(b.Reason, name+"=") })
+		f.Process = f.Problem && (hidden || b.denied || strings.HasPrefix(b.Reason, builtWithout))
+		f.Notable = !f.Problem && m.options.Backends != nil // it was asked for
+		m.note(f, b.Name)
 	}
 	for _, d := range b.Devices {
-		if d.Reason != "" {
-			m.note(fromReason("device", d.Reason, readKernelLog, true), d.Label)
+		if d.Busy {
+			f := fromReason(b.Name, "device", d.Reason, "try again when its jobs have ended", false)
+			f.Cause, f.Notable = "it is busy: "+f.Cause, true
+			m.note(f, d.Label)
+		} else if d.Reason != "" {
+			m.note(fromReason(b.Name, "device", d.Reason, readKernelLog, true), d.Label)
 		}
 		for _, c := range DeviceCapabilities {
 			if support, known := d.Capabilities[c]; known && !support.Supported {
-				m.note(offOnDevice(b.Name, c, support.Reason), d.Label)
+				f := offOnDevice(b.Name, c, support.Reason)
+				f.Problem = f.Problem && (len(b.Devices) > 1 || !slices.Contains(needPeers, c))
+				m.note(f, d.Label)
 			}
 		}
 		// Without the fabric manager the driver still advertises multicast, and fails later.
@@ -39,9 +45,12 @@ func (m *Machine) checkBackend(b Backend) {
 	}
 }
 
+// needPeers are the capabilities for which a single GPU has no use.
+var needPeers = []device.Capability{device.CapMulticast, device.CapPeerAccess}
+
 // offOnDevice is a problem if the driver knows a remedy, or gave an error for what it advertises.
 func offOnDevice(backend string, c device.Capability, reason string) Finding {
-	f := fromReason(string(c), reason, "", false)
+	f := fromReason(backend, string(c), reason, "", false)
 	switch {
 	case backend == host.Name:
 	case c == device.CapFabric: // drivers advertise it on machines that are in no wider NVLink domain too
@@ -50,7 +59,7 @@ func offOnDevice(backend string, c device.Capability, reason string) Finding {
 	case vendorCode.MatchString(reason):
 		f.Problem, f.Remedy = true, "update the driver, and "+readKernelLog
 	default:
-		f.Remedy = prerequisites[backend][c]
+		f.Remedy = driver.SystemOf(backend).Prerequisites[c]
 	}
 	return f
 }
@@ -60,31 +69,37 @@ func (m *Machine) checkNVML() {
 		return
 	}
 	if m.NVML.Reason != "" {
-		m.note(fromReason("details", m.NVML.Reason, readKernelLog, len(m.cardsOf(nvidia.backend)) > 0), "nvml")
+		f := fromReason(nvmlBackend(), Details, m.NVML.Reason, readKernelLog, len(m.cardsOf(nvmlBackend())) > 0)
+		f.Process = f.Problem && strings.HasPrefix(m.NVML.Reason, builtWithout)
+		m.note(f, "nvml")
 	}
 	for _, failure := range m.NVML.Failures {
-		m.problem("details", failure, "look for Xid errors in dmesg; a GPU that is lost needs a reset or a reboot", "nvml")
+		m.problem(Details, failure, "look for Xid errors in dmesg; a GPU that is lost needs a reset or a reboot", "nvml")
 	}
 }
 
+// checkLibrary finds only problems of this process: each job may bring a library of its own.
 func (m *Machine) checkLibrary(l Library) {
 	needed := len(m.cardsOf(l.Backend)) > 0
 	newer := "install a current " + l.Name
-	if _, ours := vendorFor(l.Backend); ours {
+	if driver.SystemOf(l.Backend).Vendor != "" {
 		newer = fmt.Sprintf("install a newer %s, or name one in HALYARD_%[1]s_LIBRARY", strings.ToUpper(l.Name))
 	}
 	if !l.Available {
-		m.note(fromReason("collectives", l.Reason, newer, l.Broken || needed), l.Name)
+		f := fromReason(l.Backend, "collectives", l.Reason, newer, l.Broken || needed)
+		f.Process = f.Problem
+		m.note(f, l.Name)
 	}
 	m.limit(l)
 	for _, c := range LibraryCapabilities {
 		if support, known := l.Capabilities[c]; known && !support.Supported {
-			f := fromReason(string(c), support.Reason, "", false)
+			f := fromReason(l.Backend, string(c), support.Reason, "", false)
 			// A reason that names the loaded version means that a newer one would do.
 			if f.Remedy == "" && l.Version != "" && strings.Contains(f.Cause, l.Version) {
 				f.Remedy = newer
 			}
 			f.Problem = needed && f.Remedy != ""
+			f.Process = f.Problem
 			m.note(f, l.Name)
 		}
 	}

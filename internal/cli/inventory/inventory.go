@@ -34,6 +34,9 @@ type Options struct {
 	Depth    Depth
 	Backends []string      // nil for all
 	Timeout  time.Duration // of each probe
+	// Ignore has the kinds of problem, and the places, that are to count as none.
+	Ignore  []string
+	Version string // Halyard's
 }
 
 func (o Options) covers(backend string) bool {
@@ -42,12 +45,14 @@ func (o Options) covers(backend string) bool {
 
 // Machine is the inventory of a machine.
 type Machine struct {
-	Schema    int          `json:"schema"`
+	Schema int `json:"schema"`
+	Stamp
 	Backends  []Backend    `json:"backends"`
 	Libraries []Library    `json:"collectives"`
 	NVML      *nvml.Report `json:"nvml,omitempty"` // its GPUs have moved to the cards
 	Cards     []*Card      `json:"cards"`
 	NICs      []topo.NIC   `json:"nics"`
+	Xids      []Xid        `json:"xids,omitempty"`
 	Findings  []Finding    `json:"findings"`
 
 	Topology *topo.Machine `json:"-"`
@@ -62,6 +67,9 @@ type Backend struct {
 	// Broken is a failure on which halyard.Init would not fall back to another backend.
 	Broken  bool     `json:"broken,omitempty"`
 	Devices []Device `json:"devices"`
+
+	probeFailed bool // it crashed or hung
+	denied      bool // its device nodes are closed to this process
 }
 
 // Device is a device as its backend shows it to this process.
@@ -74,7 +82,9 @@ type Device struct {
 	Memory        int          `json:"memory"`
 	DriverVersion string       `json:"driver_version"`
 	Reason        string       `json:"reason,omitempty"` // why it cannot be used
-	Capabilities  Capabilities `json:"capabilities"`
+	// Busy says that the reason is other processes. Its capabilities are then those that it advertises, if any.
+	Busy         bool         `json:"busy,omitempty"`
+	Capabilities Capabilities `json:"capabilities"`
 	// Limits gives the reason for each capability that it rules out in its collective library.
 	Limits map[device.Capability]string `json:"collective_limits,omitempty"`
 }
@@ -96,20 +106,31 @@ type Capabilities map[device.Capability]device.Support
 
 // Collect inspects the machine. The program must have called [Serve].
 func Collect(ctx context.Context, options Options) (*Machine, error) {
-	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs})
+	topology, err := topo.Discover(topo.Options{Sysfs: options.Sysfs, Health: true})
 	if err != nil {
 		return nil, err
 	}
 	m := &Machine{
-		Schema: 1, Backends: []Backend{}, Libraries: []Library{}, Cards: []*Card{}, Findings: []Finding{},
-		NICs: append([]topo.NIC{}, topology.NICs...), Topology: topology, options: options,
+		Schema: 1, Stamp: newStamp(options.Version), Backends: []Backend{}, Libraries: []Library{}, Cards: []*Card{}, Findings: []Finding{},
+		NICs: slices.DeleteFunc(append([]topo.NIC{}, topology.NICs...), topology.SetAside), Topology: topology, options: options,
 	}
 	if options.Depth != SysfsOnly {
 		m.probe(ctx)
 	}
 	m.join()
+	m.assignBlame()
 	m.check()
 	return m, nil
+}
+
+// Absent returns the backends that have no card here, and nothing else to report.
+func (m *Machine) Absent() (names []string) {
+	for _, b := range m.Backends {
+		if !b.Available && !b.Broken && len(m.cardsOf(b.Name)) == 0 {
+			names = append(names, b.Name)
+		}
+	}
+	return names
 }
 
 // backend returns nil for one that was not asked.

@@ -27,7 +27,7 @@ func (m *Machine) probe(ctx context.Context) {
 	for i, d := range libraries {
 		all.Go(func() { m.Libraries[i] = o.askLibrary(ctx, d) })
 	}
-	if o.covers(nvidia.backend) {
+	if o.covers(nvmlBackend()) {
 		all.Go(func() { m.NVML = o.askNVML(ctx) })
 	}
 	all.Wait()
@@ -39,7 +39,7 @@ func (o Options) askBackend(ctx context.Context, name string) Backend {
 		return b
 	}
 	if len(b.Devices) == 0 {
-		return Backend{Name: name, Reason: probeFailure(err), Broken: true, Devices: []Device{}}
+		return Backend{Name: name, Reason: probeFailure(err), Broken: true, Devices: []Device{}, probeFailed: true}
 	}
 	for i, d := range b.Devices {
 		if len(d.Capabilities) == 0 && d.Reason == "" {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"sync"
 
 	"github.com/halyard/halyard/ccl"
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/internal/verify/subprocess"
@@ -79,16 +81,42 @@ func openAll(b Backend, partial func(Backend)) Backend {
 				limits, err = limitsOf(dev)
 				err = cmp.Or(err, dev.Close())
 			}
+			if busy(err) && len(capabilities) == 0 {
+				capabilities = advertised(b.Name, index)
+			}
 			lock.Lock()
 			defer lock.Unlock()
 			d := &b.Devices[index]
 			d.Capabilities, d.Limits = capabilities, limits
-			d.Reason = reason(err)
+			d.Reason, d.Busy = reason(err), busy(err)
 			partial(b)
 		})
 	}
 	all.Wait()
 	return b
+}
+
+// notReady is the vendors' name for a fabric that is down, which has the class busy because it may pass.
+var notReady = regexp.MustCompile(`(?i)system_?not_?ready`)
+
+// busy is true if other processes hold the device in exclusive mode, or have left no memory for one more context.
+func busy(err error) bool {
+	return errors.Is(err, errs.ErrOutOfMemory) || errors.Is(err, errs.ErrBusy) && !notReady.MatchString(err.Error())
+}
+
+// advertised asks for what a device offers without making a context on it.
+func advertised(backend string, index int) Capabilities {
+	type advertiser interface {
+		Advertised(index int) (map[driver.Capability]driver.Support, error)
+	}
+	for _, d := range driver.Registered() {
+		if a, advertises := d.(advertiser); advertises && d.Name() == backend {
+			if capabilities, err := a.Advertised(index); err == nil && capabilities != nil {
+				return capabilities
+			}
+		}
+	}
+	return Capabilities{}
 }
 
 func limitsOf(dev *device.Device) (map[device.Capability]string, error) {

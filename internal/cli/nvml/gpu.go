@@ -19,13 +19,13 @@ func (r *reader) readGPU(from nvlib.Device) (gpu GPU) {
 	if pci, code := from.GetPciInfo(); r.answered("bus id", code) {
 		gpu.BusID = busID(pci)
 	}
-	// With MIG on, only root may ask for the whole GPU's memory.
-	if memory, code := from.GetMemoryInfo(); code != nvml.ERROR_NO_PERMISSION && r.answered("memory size", code) {
+	if memory, code := from.GetMemoryInfo(); r.told("memory size", code) {
 		gpu.Memory = int(memory.Total)
 	}
 	r.readLinks(from, &gpu)
 	r.readFabric(from, &gpu)
 	r.readMIG(from, &gpu)
+	r.readHealth(from, &gpu)
 	return gpu
 }
 

@@ -60,6 +60,7 @@ func initFailure(code nvml.Return) string {
 // reader goes on after a failure: one GPU that is lost must not hide the others.
 type reader struct {
 	library nvml.Interface
+	events  nvml.EventSet
 	report  Report
 	subject string // of the questions that are being asked
 }
@@ -78,10 +79,13 @@ func read(library nvml.Interface, partial func(Report)) Report {
 		r.subject = fmt.Sprint("nvidia-smi's GPU ", index)
 		if handle, code := library.DeviceGetHandleByIndex(index); r.answered("handle", code) {
 			if gpu, err := nvlib.New(library).NewDevice(handle); r.succeeded(err) {
+				r.watch(handle)
 				r.report.GPUs = append(r.report.GPUs, r.readGPU(gpu))
 			}
 		}
 	}
+	partial(r.report)
+	r.readEvents()
 	partial(r.report)
 	return r.report
 }

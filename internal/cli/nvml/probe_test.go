@@ -4,6 +4,7 @@ package nvml_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -14,6 +15,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/internal/testutil/nvmlmock"
+	"github.com/halyard/halyard/topo"
 )
 
 func probe(libraries ...gonvml.Interface) nvml.Report {
@@ -54,6 +56,7 @@ func TestDetails(t *testing.T) {
 		Name: "NVIDIA H100 80GB HBM3", UUID: gpus[7].UUID, BusID: device.BusID{Domain: 0x10000, Bus: 1}, Memory: 80 << 30,
 		LinksUp: 2, LinksDown: 1, Peers: map[device.BusID]int{{Domain: 0x5c01, Bus: 0xa6}: 2},
 		Fabric: nvml.FabricFailed, FabricError: "ERROR_TIMEOUT", MIG: true, Instances: []string{"NVIDIA H100 80GB HBM3 MIG 3g.40gb"},
+		Health: new(topo.Health), PCIeGeneration: 5,
 	}, report.GPUs[0])
 	for i, want := range []nvml.Fabric{nvml.FabricNotStarted, "", nvml.FabricReady} {
 		assert.Equal(t, want, report.GPUs[i+1].Fabric)
@@ -85,10 +88,42 @@ func TestWhatAnOldLibraryLacksIsNotCalled(t *testing.T) {
 	for _, gpu := range gpus {
 		gpu.GetGpuFabricInfoFunc = nil
 		gpu.GetMigModeFunc = nil
+		gpu.GetRemappedRowsFunc, gpu.GetCurrentClocksEventReasonsFunc, gpu.GetFieldValuesFunc = nil, nil, nil
 		gpu.GetNvLinkRemoteDeviceTypeFunc = nil // a call panics
 	}
 	report := probe(dgx)
 	require.Len(t, report.GPUs, 8)
 	assert.Equal(t, 18, report.GPUs[0].LinksUp)
 	assert.Empty(t, report.GPUs[0].Fabric)
+}
+
+func TestOnlyFaultsCountAsThrottling(t *testing.T) {
+	dgx, gpus := nvmlmock.DGX()
+	const slowdown = gonvml.ClocksThrottleReasonHwSlowdown
+	want := []string{"", "", "a hardware slowdown", "heat", "heat", "the power supply's brake"}
+	for i, reasons := range [][]uint64{
+		{gonvml.ClocksEventReasonSwPowerCap | gonvml.ClocksEventReasonApplicationsClocksSetting | gonvml.ClocksEventReasonSyncBoost},
+		{slowdown, 0},
+		{slowdown},
+		{gonvml.ClocksEventReasonSwThermalSlowdown},
+		{slowdown | gonvml.ClocksThrottleReasonHwThermalSlowdown},
+		{slowdown | gonvml.ClocksThrottleReasonHwPowerBrakeSlowdown},
+	} {
+		gpus[7-i].ClockReasons = reasons
+	}
+	report := probe(dgx)
+	for i := range want {
+		assert.Equal(t, want[i], strings.Join(report.GPUs[i].Health.Throttled, ","), i)
+	}
+}
+
+func TestHealthOfOlderAndPartitionedGPUs(t *testing.T) {
+	dgx, gpus := nvmlmock.DGX()
+	gpus[7].RetirePending, gpus[7].Recovery = true, gonvml.GPU_RECOVERY_ACTION_NODE_REBOOT
+	gpus[6].GetRemappedRowsFunc = func() (int, int, bool, bool, gonvml.Return) { return 0, 0, true, true, gonvml.ERROR_NO_PERMISSION }
+	report := probe(dgx)
+	assert.Empty(t, report.Failures)
+	assert.True(t, report.GPUs[0].Health.RemapPending)
+	assert.Equal(t, "a reboot", report.GPUs[0].Recovery)
+	assert.Equal(t, new(topo.Health), report.GPUs[1].Health)
 }

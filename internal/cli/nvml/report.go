@@ -1,11 +1,17 @@
-// Package nvml asks NVML what CUDA does not tell: NVLinks, the fabric's state, MIG and
+// Package nvml asks NVML what CUDA does not tell: NVLinks, the fabric's state, MIG, health and
 // the kernel driver's version. It needs cgo and the tag nvml.
 //
 // Only devinfo may import it: go-nvml leaves symbols unresolved, which stops a program
 // from starting under eager binding.
 package nvml
 
-import "github.com/halyard/halyard/device"
+import (
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/topo"
+)
+
+// PCIVendor is that of the cards which NVML describes.
+const PCIVendor = 0x10de
 
 // Report is what NVML knows.
 type Report struct {
@@ -38,6 +44,14 @@ type GPU struct {
 	MIG bool `json:"mig"`
 	// Instances names the MIG devices, as in "NVIDIA H100 80GB HBM3 MIG 1g.10gb".
 	Instances []string `json:"mig_instances,omitempty"`
+
+	Health *topo.Health `json:"health,omitempty"`
+	// Recovery is what the driver asks for after an Xid event, such as "a reset".
+	Recovery string `json:"recovery,omitempty"`
+	// Xids are the events that came while NVML was being asked.
+	Xids []int `json:"xids,omitempty"`
+	// PCIeGeneration is that of the link, just after the load was measured.
+	PCIeGeneration int `json:"pcie_generation,omitempty"`
 }
 
 // Fabric is the state of a GPU's registration with the fabric manager, or "" if it needs none.

@@ -25,6 +25,14 @@ type GPU struct {
 	Links     []string // the far end of each
 	Fabric    nvml.GpuFabricInfo
 	Instances []string
+
+	Uncorrected                              uint64
+	RemapPending, RemapFailed, RetirePending bool
+	ClockReasons                             []uint64 // each answer takes the first, until one is left
+	Recovery                                 nvml.DeviceGpuRecoveryAction
+	Xids                                     []uint64 // are sent to whoever subscribes
+	Load                                     uint32   // in per cent
+	Generation                               int      // of its PCIe link
 }
 
 // DGX returns eight GPUs on NVSwitches, in the CUDA simulator's order and at its bus
@@ -32,6 +40,7 @@ type GPU struct {
 func DGX() (*server.Server, []*GPU) {
 	dgx := dgxh100.New()
 	gpus := make([]*GPU, len(dgx.Devices))
+	var events []nvml.EventData
 	for i := range gpus {
 		gpus[i] = &GPU{
 			Device: dgx.Devices[len(gpus)-1-i].(*server.Device),
@@ -40,7 +49,9 @@ func DGX() (*server.Server, []*GPU) {
 		}
 		gpus[i].PciBusID = sysfs.SimulatedCUDA(i)
 		gpus[i].complete()
+		gpus[i].completeHealth(&events)
 	}
+	dgx.EventSetCreateFunc = func() (nvml.EventSet, nvml.Return) { return eventSet(&events), nvml.SUCCESS }
 	return dgx, gpus
 }
 

@@ -86,3 +86,25 @@ func (t *Tree) Server() {
 	t.Device("pci0000:00/0000:00:01.0/0000:05:00.0", "10de:22a3:0680", 0, "nvidia-nvswitch")
 	t.Device("pci0000:00/0000:00:02.0/0000:06:00.0", "1a03:2000:0300", 0, "ast")
 }
+
+// Virtual makes one PCI function an SR-IOV virtual function of another.
+func (t *Tree) Virtual(at, physical string) { t.link("devices/"+at+"/physfn", "devices/"+physical) }
+
+// Instincts adds healthy AMD GPUs from bus 0x10 on, in a full mesh of xGMI. KFD's node 0 is the CPU.
+func (t *Tree) Instincts(count int) {
+	const nodes = "class/kfd/kfd/topology/nodes/"
+	t.Write(nodes+"0/gpu_id", "0")
+	for i := range count {
+		at, node := fmt.Sprintf("pci0000:00/0000:00:%02x.0/0000:%02x:00.0", i+1, 0x10+i), fmt.Sprint(nodes, i+1)
+		t.Device(at, "1002:74a1:1200", 0, "amdgpu")
+		t.Write("devices/"+at+"/ras/umc_err_count", "ue: 0\nce: 4")
+		t.Write(node+"/gpu_id", fmt.Sprint(1000+i))
+		t.Write(node+"/properties", fmt.Sprintf("hive_id 18000000000000000000\nlocation_id %d\ndomain 0", (0x10+i)<<8))
+		t.Write(node+"/io_links/0/properties", "type 2\nnode_to 0")
+		for peer := 1; peer <= count; peer++ {
+			if peer != i+1 {
+				t.Write(fmt.Sprint(node, "/io_links/", peer, "/properties"), fmt.Sprint("type 11\nnode_to ", peer))
+			}
+		}
+	}
+}
