@@ -8,6 +8,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
+	"github.com/halyard/halyard/internal/cli/nvml"
 )
 
 const readKernelLog = "look for the driver's errors in dmesg"
@@ -70,7 +71,9 @@ func (m *Machine) checkNVML() {
 	}
 	if m.NVML.Reason != "" {
 		f := fromReason(nvmlBackend(), Details, m.NVML.Reason, readKernelLog, len(m.cardsOf(nvmlBackend())) > 0)
-		f.Process = f.Problem && strings.HasPrefix(m.NVML.Reason, builtWithout)
+		b := m.backend(nvmlBackend())
+		withheld := b != nil && b.Available && strings.HasPrefix(m.NVML.Reason, nvml.NotFound) // the node has its driver
+		f.Process = f.Problem && (withheld || strings.HasPrefix(m.NVML.Reason, builtWithout))
 		m.note(f, "nvml")
 	}
 	for _, failure := range m.NVML.Failures {

@@ -33,12 +33,12 @@ var xidMeanings = map[int]string{
 // checkXids joins the events that NVML gave just now with the past ones, which only the kernel's log has.
 func (m *Machine) checkXids() {
 	backend := nvmlBackend()
-	if !m.options.covers(backend) {
+	if !m.options.covers(backend) || m.options.Depth == SysfsOnly {
 		return
 	}
 	var err error
 	m.Xids, err = readKernelXids(filepath.Join(m.devFolder(), "kmsg"))
-	if err != nil && m.options.Depth != SysfsOnly && len(m.cardsOf(backend)) > 0 {
+	if err != nil && len(m.cardsOf(backend)) > 0 {
 		cause := fmt.Sprintf("past events are unknown, since the kernel's log cannot be read (%v)", err)
 		m.note(Finding{What: XidSubject, Cause: cause, Remedy: "run as root, or give the container /dev/kmsg and CAP_SYSLOG"}, "this process")
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-const libraryFile = "libnvidia-ml.so.1"
-
 // folders are where some container platforms and WSL put the driver.
 var folders = []string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 
@@ -38,8 +36,8 @@ func ProbeFirst(partial func(Report), libraries ...nvml.Interface) Report {
 			return Report{Reason: initFailure(code)}
 		}
 	}
-	return Report{Reason: fmt.Sprintf("%s was not found (tried the loader's path, %s); install NVIDIA's driver, or give the container its utility capability",
-		libraryFile, strings.Join(folders, ", "))}
+	return Report{Reason: fmt.Sprintf("%s (tried the loader's path, %s); install NVIDIA's driver, or give the container its utility capability",
+		NotFound, strings.Join(folders, ", "))}
 }
 
 // initFailure has texts of its own: even a code's String calls NVML, which must not

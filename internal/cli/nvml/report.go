@@ -13,6 +13,11 @@ import (
 // PCIVendor is that of the cards which NVML describes.
 const PCIVendor = 0x10de
 
+const libraryFile = "libnvidia-ml.so.1"
+
+// NotFound begins the reason of a report if the library is missing.
+const NotFound = libraryFile + " was not found"
+
 // Report is what NVML knows.
 type Report struct {
 	Available bool `json:"available"`
