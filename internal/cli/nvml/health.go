@@ -55,7 +55,7 @@ func (r *reader) readThrottling(from nvlib.Device) (faults []string) {
 		if !r.has("nvmlDeviceGetCurrentClocksThrottleReasons") {
 			return nil
 		}
-		ask = from.GetCurrentClocksThrottleReasons //nolint:staticcheck // its name in older drivers
+		ask = from.GetCurrentClocksThrottleReasons // its name in older drivers
 	}
 	reasons, code := ask()
 	if !r.told("reasons for its clocks", code) {
