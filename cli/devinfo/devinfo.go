@@ -80,5 +80,6 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 	cmdline.Suggest(check, "backend", device.Backends()...)
 	command.AddCommand(newHealthCommand())
 	command.AddCommand(check, newTopoCommand(), newLabelsCommand())
+	command.AddCommand(newABICommand())
 	return cmdline.Program(command)
 }
