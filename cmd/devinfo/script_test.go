@@ -93,14 +93,9 @@ func number(ts *testscript.TestScript, text string) int {
 
 // simulate BACKEND... loads the simulators of these backends and of their collective libraries.
 func simulate(ts *testscript.TestScript, _ bool, args []string) {
-	settings := map[string]map[string]string{
-		"cuda": {"HALYARD_CUDA_LIBRARY": "sim/libcuda.so.1", "HALYARD_NCCL_LIBRARY": "sim/libnccl.so.2"},
-		"maca": {"HALYARD_MACA_LIBRARY": "sim/libmcruntime.so", "HALYARD_MCCL_LIBRARY": "sim/libmccl.so", "HALYARD_MACA_SHIM": "sim/libhalyard_maca.so"},
-	}
-	for _, backend := range args {
-		for name, value := range settings[backend] {
-			ts.Setenv(name, value)
-		}
+	for _, setting := range sim.Env(args...) {
+		name, value, _ := strings.Cut(setting, "=")
+		ts.Setenv(name, strings.Replace(value, sim.Dir(), "sim", 1))
 	}
 }
 

@@ -44,11 +44,12 @@ func (m *Machine) checkKernelDriver(card *Card) {
 	}
 }
 
-// narrowest returns the variable that lets the fewest devices through, as NAME="value", and how many it names.
-func narrowest(variables []string) (setting string, named int) {
+// hidingVariable returns, as NAME="value", the first variable that names no more devices than are shown,
+// or else the one that names the fewest; and how many that is.
+func hidingVariable(variables []string, shown int) (setting string, named int) {
 	for _, name := range variables {
 		value, set := os.LookupEnv(name)
-		if count := len(strings.Split(strings.TrimRight(value, ", "), ",")); set && (setting == "" || count < named) {
+		if count := len(strings.Split(strings.TrimRight(value, ", "), ",")); set && (setting == "" || named > shown && count < named) {
 			setting, named = name+"="+input.Quote(value), count
 		}
 	}
@@ -69,7 +70,7 @@ func (m *Machine) checkAbsentCards(b *Backend) {
 	if !b.Available {
 		return // the backend's finding explains its cards
 	}
-	setting, named := narrowest(system.Visible)
+	setting, named := hidingVariable(system.Visible, len(b.Devices))
 	set := setting != ""
 	for _, card := range absent {
 		f := Finding{What: "card"}

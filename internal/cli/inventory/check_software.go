@@ -89,7 +89,9 @@ func (m *Machine) checkLibrary(l Library) {
 		newer = fmt.Sprintf("install a newer %s, or name one in HALYARD_%[1]s_LIBRARY", strings.ToUpper(l.Name))
 	}
 	if !l.Available {
-		f := fromReason(l.Backend, "collectives", l.Reason, newer, l.Broken || needed)
+		b := m.backend(l.Backend)
+		repeated := b != nil && b.probeFailed && b.Reason == l.Reason // its probe loads the backend's library too
+		f := fromReason(l.Backend, "collectives", l.Reason, newer, (l.Broken || needed) && !repeated)
 		f.Process = f.Problem
 		m.note(f, l.Name)
 	}

@@ -106,11 +106,8 @@ func busy(err error) bool {
 
 // advertised asks for what a device offers without making a context on it.
 func advertised(backend string, index int) Capabilities {
-	type advertiser interface {
-		Advertised(index int) (map[driver.Capability]driver.Support, error)
-	}
 	for _, d := range driver.Registered() {
-		if a, advertises := d.(advertiser); advertises && d.Name() == backend {
+		if a, advertises := d.(driver.Advertiser); advertises && d.Name() == backend {
 			if capabilities, err := a.Advertised(index); err == nil && capabilities != nil {
 				return capabilities
 			}
