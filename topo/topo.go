@@ -21,6 +21,9 @@ type Options struct {
 	// FS, if set, is read in place of that folder, and Sysfs only names it in messages.
 	// It needs the methods of [fs.ReadLinkFS] to show how devices are wired.
 	FS fs.FS
+	// Health also reads the cards' error counts and the ports' addresses. That is slower,
+	// and clears the xGMI error flag of AMD's cards.
+	Health bool
 }
 
 // Machine is what sysfs showed.
@@ -34,7 +37,8 @@ type Machine struct {
 	// Gaps describes what could not be read, and is therefore missing or unknown above.
 	Gaps []string
 
-	sysfs folder
+	sysfs  folder
+	health bool
 }
 
 // Node is a NUMA node that has CPUs.
@@ -50,9 +54,10 @@ func Discover(options Options) (*Machine, error) {
 	if err != nil {
 		return nil, errs.Wrap("Discover", "", err)
 	}
-	m := &Machine{sysfs: root}
+	m := &Machine{sysfs: root, health: options.Health}
 	m.readNodes()
 	m.readAccelerators()
+	m.readXGMI()
 	m.readNICs()
 	if err := m.endScan(options); err != nil {
 		return nil, errs.Wrap("Discover", "", err)
