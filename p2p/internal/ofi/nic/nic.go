@@ -68,7 +68,7 @@ func Survey(sysfs string) Machine {
 
 // HasHardware reports whether there is a real RDMA NIC that is up.
 func (m Machine) HasHardware() bool {
-	return m.slingshot || slices.ContainsFunc(m.topo.NICs, func(n topo.NIC) bool { return n.Active() && !emulated(n) })
+	return m.slingshot || slices.ContainsFunc(m.topo.NICs, func(n topo.NIC) bool { return n.Active() && !n.Management && !emulated(n) })
 }
 
 // emulated is true of Soft-RoCE and Soft-iWARP, which some kernels show at their Ethernet card's place.
