@@ -5,6 +5,8 @@ type System struct {
 	Vendor    string // such as "NVIDIA"
 	PCIVendor uint16
 	Module    string // of the kernel
+	// Precedence decides between the working backends of one machine if the user names none: the highest is taken, and of equals the first by name.
+	Precedence int
 	// Visible lists the variables that hide cards. The vendor's own comes first.
 	Visible []string
 

@@ -34,7 +34,11 @@ func BackendNamed(typed string) (name string, found bool) {
 // a broken node must not quietly slow a job to CPU speed. It calls skipped for each backend that has no device.
 func Backend(skipped func(backend string, why error)) driver.Driver {
 	var broken driver.Driver
-	for _, d := range driver.Registered() {
+	drivers := driver.Registered()
+	slices.SortStableFunc(drivers, func(a, b driver.Driver) int {
+		return driver.SystemOf(b.Name()).Precedence - driver.SystemOf(a.Name()).Precedence
+	})
+	for _, d := range drivers {
 		if d.Name() == host.Name {
 			continue
 		}

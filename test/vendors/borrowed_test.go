@@ -38,6 +38,7 @@ func TestALibraryUnderABorrowedNameHasItsOwnBackendAndNoOther(t *testing.T) {
 
 func TestTheLendersOwnLibrariesStayTheirs(t *testing.T) {
 	found := surveyOf(t, only(), "LD_LIBRARY_PATH="+sim.Dir(), "CUDA_VISIBLE_DEVICES=0", "MUSA_VISIBLE_DEVICES=0", "MACA_VISIBLE_DEVICES=0")
+	assert.Equal(t, "cuda", found.Chosen)
 	assert.Subset(t, found.working(), []string{"cuda", "hip", "maca", "musa"})
 	for _, name := range []string{"corex", "ppu", "kunlun", "dcu"} {
 		assert.NotEmpty(t, found.Backends[name].Reason, name)
@@ -57,7 +58,7 @@ func TestTwoLibrariesOfOneNameEachGetTheirBackend(t *testing.T) {
 
 func TestABrokenBackendHidesNoWorkingOneButIsNotPassedOverForTheCPU(t *testing.T) {
 	const broken = "HALYARD_CUDA_LIBRARY=/nowhere.so"
-	assert.Equal(t, "maca", surveyOf(t, only("maca"), broken).Chosen)
+	assert.Equal(t, "maca", surveyOf(t, only("hip", "maca"), broken).Chosen)
 	alone := surveyOf(t, only(), broken)
 	assert.Equal(t, "cuda", alone.Chosen)
 	assert.False(t, alone.Backends["corex"].Broken, "it is the lender's to report")
