@@ -66,7 +66,7 @@ func (s *Stream) Submit(dependency Dependency, spans []Span, queue func() error)
 	}
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	work := s.issued.Add(1)
+	work := s.issued.next()
 	for i := range spans {
 		s.retain(work, &spans[i])
 	}

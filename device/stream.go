@@ -31,7 +31,7 @@ type Stream struct {
 	// Work is numbered from 1. queue is held across the driver's call, so that the
 	// numbers are in the driver's order.
 	queue    sync.Mutex
-	issued   atomic.Uint64
+	issued   workCounter
 	finished atomic.Uint64  // the last work seen to finish
 	lastUse  uint64         // the last work that touches memory
 	pieces   []driver.Piece // scratch for a batch
@@ -55,6 +55,21 @@ type Stream struct {
 	linked    atomic.Bool // whether there are any of either, without the lock
 	hostCalls []*hostCall // free list
 }
+
+// workCounter numbers a stream's work. It has two parts so that queueing needs no locked instruction. A
+// fence may get the number of work that is being queued, and then waits for that too.
+type workCounter struct{ queued, fences atomic.Uint64 }
+
+func (c *workCounter) Load() uint64 { return c.queued.Load() + c.fences.Load() }
+
+// next is for the holder of the stream's queue.
+func (c *workCounter) next() uint64 {
+	queued := c.queued.Load() + 1
+	wait.StoreRelease(&c.queued, queued)
+	return queued + c.fences.Load()
+}
+
+func (c *workCounter) nextUnlocked() uint64 { return c.fences.Add(1) + c.queued.Load() }
 
 // NewStream makes a stream.
 func (d *Device) NewStream() (*Stream, error) { return d.NewStreamWith(StreamOptions{}) }
@@ -166,7 +181,7 @@ func (s *Stream) begin() (work uint64, err error) {
 			return 0, err
 		}
 	}
-	return s.issued.Add(1), nil
+	return s.issued.next(), nil
 }
 
 // enqueueWait is enqueue for work that may block the stream for long. It marks
@@ -190,7 +205,7 @@ func (s *Stream) fence() (uint64, error) {
 	if err := s.refuseIfCaptured(); err != nil {
 		return 0, err
 	}
-	return s.issued.Add(1), nil
+	return s.issued.nextUnlocked(), nil
 }
 
 // Wait returns when all the work queued so far has finished, the stream has failed,
