@@ -134,7 +134,7 @@ func (d *Device) borrow(r *region, span Span, noun string, steps func() error) e
 			r.life.DeferFoundation(func() error { pinner.Unpin(); return nil })
 			return steps()
 		}
-		r.registered, r.multicast = span.owner.registered, span.owner.multicast
+		r.registered, r.multicast, r.deviceOnly = span.owner.registered, span.owner.multicast, span.owner.deviceOnly
 		if err := r.life.Keep(&span.owner.life); err != nil {
 			return err
 		}

@@ -22,11 +22,13 @@ type features struct {
 	fabric    driver.Fabric
 	values    driver.StreamValues
 	peers     driver.PeerAccessor
-	ipc       driver.IPC
+	ipc       ipcOpener
+	keyedIPC  driver.KeyedIPC // the same, if it is of that form
 	batcher   driver.BatchCopier
 	launcher  driver.Launcher
 	capturer  driver.Capturer
 	sleeper   driver.EventSleeper
+	admitter  driver.Admitter
 
 	granularity, multicastGranularity int
 }
@@ -41,12 +43,17 @@ func probe(drv driver.Device) features {
 	f.values = claim[driver.StreamValues](&f, drv, CapStreamValues)
 	claim[driver.StreamValues](&f, drv, CapRemoteWriteFlush)
 	claim[driver.Device](&f, drv, CapManagedMemory)
-	f.ipc = claim[driver.IPC](&f, drv, CapIPC)
+	f.keyedIPC = claim[driver.KeyedIPC](&f, drv, CapIPC)
+	f.ipc = f.keyedIPC
+	if f.keyedIPC == nil {
+		f.ipc = claim[driver.IPC](&f, drv, CapIPC)
+	}
 	f.peers = claim[driver.PeerAccessor](&f, drv, CapPeerAccess)
 	f.batcher = claim[driver.BatchCopier](&f, drv, CapBatchCopy)
 	f.launcher = claim[driver.Launcher](&f, drv, CapKernels)
 	f.capturer = claim[driver.Capturer](&f, drv, CapGraphs)
 	f.sleeper, _ = drv.(driver.EventSleeper)
+	f.admitter, _ = drv.(driver.Admitter)
 
 	if f.values == nil && f.support[CapRemoteWriteFlush].Supported {
 		f.support[CapRemoteWriteFlush] = Support{Reason: "needs stream_values: " + f.support[CapStreamValues].Reason}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 )
 
 // Copy copies src to dst and returns when that is done. They must be equally long
@@ -57,6 +58,9 @@ func checkCopy(dst, src *Span) error {
 	}
 	if src.isMulticast() {
 		return errWriteOnly
+	}
+	if dst.isDeviceOnly() && src.at.Host != nil || src.isDeviceOnly() && dst.at.Host != nil {
+		return errs.New(errs.ErrNotSupported, "the device cannot copy between the host and another process's IPC memory; copy through device memory")
 	}
 	if dst.Overlaps(*src) {
 		return invalid("the destination and the source overlap")

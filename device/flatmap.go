@@ -2,9 +2,11 @@ package device
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
 )
 
@@ -15,7 +17,8 @@ type FlatMap struct {
 }
 
 // SymFlatMap maps the memory of each handle, in order, into one address range. The
-// allocations must be equally large.
+// allocations must be equally large. With SeparateMappings in its [Info], the device takes
+// several handles only if they are its own.
 func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 	m := &FlatMap{}
 	r := &m.region
@@ -27,9 +30,13 @@ func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 		if err != nil {
 			return err
 		}
+		isForeign := func(h Handle) bool { return h.local == nil || h.local.device != d }
+		if d.info.SeparateMappings && len(handles) > 1 && slices.ContainsFunc(handles, isForeign) {
+			return errs.New(errs.ErrNotSupported, "the driver cannot map several ranks' memory into one range; map each handle by itself")
+		}
 		ranges := make([]physicalRange, len(handles))
 		for rank, h := range handles {
-			if own := h.local; own != nil && own.device == d {
+			if own := h.local; !isForeign(h) {
 				if err := own.life.Hold(); err != nil {
 					return err
 				}

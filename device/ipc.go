@@ -28,21 +28,29 @@ var ipc = struct {
 	mappings map[ipcKey]*ipcMapping
 }{exports: map[ipcName]*IPCExport{}, mappings: map[ipcKey]*ipcMapping{}}
 
+// ipcOpener is what [driver.IPC] and [driver.KeyedIPC] have in common.
+type ipcOpener interface {
+	ExportIPC(address driver.Address) (handle []byte, offset int, err error)
+	OpenIPC(handle []byte) (driver.Address, error)
+}
+
 type ipcKey struct {
 	backend, handle string
 	device          int
 }
 
 type ipcMapping struct {
-	base  driver.Address
-	users int
+	base   driver.Address
+	device int
+	users  int
 }
 
 // IPCExport is plain device memory that other processes can open. It keeps the
 // memory in place; close it only after they have closed theirs.
 type IPCExport struct {
-	region region
-	handle Handle
+	region       region
+	handle       Handle
+	driverHandle []byte
 }
 
 // ExportIPC exports a span of [DeviceMemory], which may lie anywhere in an
@@ -62,6 +70,10 @@ func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 		if err != nil {
 			return err
 		}
+		e.driverHandle = driverHandle
+		if d.keyedIPC != nil {
+			e.region.life.Defer(func() error { return d.keyedIPC.CloseIPCKey(driverHandle) })
+		}
 		name := ipcName{process: processName()}
 		_, _ = rand.Read(name.export[:]) // never fails
 		bytes := slices.Concat(name.process[:], name.export[:], binary.LittleEndian.AppendUint64(nil, uint64(offset)), driverHandle)
@@ -80,14 +92,15 @@ func (d *Device) ExportIPC(span Span) (*IPCExport, error) {
 	return made(d, "ExportIPC", e, err)
 }
 
-// Handle returns what others pass to [Device.ImportIPC]. It has no File.
+// Handle returns what others pass to [Device.ImportIPC], once they are admitted. It has no File.
 func (e *IPCExport) Handle() Handle { return e.handle }
 
 // Close releases the memory.
 func (e *IPCExport) Close() error { return e.region.close() }
 
 // ImportIPC returns a buffer over exactly the span that was exported, in another
-// process or in this one.
+// process or in this one. With DeviceOnlyIPC in its [Info], the device refuses to copy between
+// the host and another process's memory.
 func (d *Device) ImportIPC(handle Handle) (*Buffer, error) {
 	return d.newBuffer("ImportIPC", DeviceMemory, func(r *region) error {
 		if err := d.require(CapIPC); err != nil {
@@ -104,6 +117,7 @@ func (d *Device) ImportIPC(handle Handle) (*Buffer, error) {
 		if name := (ipcName{[16]byte(bytes), [16]byte(bytes[16:])}); name.process == processName() {
 			return d.importLocal(r, name)
 		}
+		r.deviceOnly = d.info.DeviceOnlyIPC
 		base, err := d.mapIPC(r, bytes[ipcHeaderSize:])
 		r.at, r.size = d.pointerAt(base+driver.Address(binary.LittleEndian.Uint64(bytes[32:])), DeviceMemory), size
 		return err
@@ -126,6 +140,9 @@ func (d *Device) importLocal(r *region, name ipcName) error {
 
 func (d *Device) mapIPC(r *region, driverHandle []byte) (driver.Address, error) {
 	key := ipcKey{d.backend, string(driverHandle), d.index}
+	if d.keyedIPC != nil {
+		key.device = 0 // one entry for all
+	}
 	ipc.mu.Lock()
 	defer ipc.mu.Unlock()
 	m := ipc.mappings[key]
@@ -134,15 +151,18 @@ func (d *Device) mapIPC(r *region, driverHandle []byte) (driver.Address, error) 
 		if err != nil {
 			return 0, err
 		}
-		m = &ipcMapping{base: base}
+		m = &ipcMapping{base: base, device: d.index}
 		ipc.mappings[key] = m
+	}
+	if m.device != d.index {
+		return 0, errs.New(errs.ErrNotSupported, "the handle is open on device %d, and the driver can close it for only one device of a process", m.device)
 	}
 	m.users++
 	r.life.Defer(func() error {
 		ipc.mu.Lock()
 		defer ipc.mu.Unlock()
 		if m.users == 1 {
-			if err := d.ipc.CloseIPC(m.base); !lifetime.Undone(err) {
+			if err := d.closeIPC(key.handle, m.base); !lifetime.Undone(err) {
 				return err
 			}
 			delete(ipc.mappings, key)
@@ -151,4 +171,11 @@ func (d *Device) mapIPC(r *region, driverHandle []byte) (driver.Address, error) 
 		return nil
 	})
 	return m.base, nil
+}
+
+func (d *Device) closeIPC(handle string, base driver.Address) error {
+	if d.keyedIPC != nil {
+		return d.keyedIPC.CloseIPCKey([]byte(handle))
+	}
+	return d.ipc.(driver.IPC).CloseIPC(base)
 }

@@ -23,6 +23,8 @@ type region struct {
 	registered bool
 	// multicast marks addresses that can only be written to.
 	multicast bool
+	// deviceOnly marks memory that cannot be copied to or from the host.
+	deviceOnly bool
 
 	graphs    atomic.Int32 // that use it
 	latestUse atomic.Pointer[use]
@@ -66,7 +68,7 @@ func (r *region) findUse(s *Stream) *use {
 	if i < 0 {
 		r.uses = slices.DeleteFunc(r.uses, func(u *use) bool { return u.stream.drained.Load() })
 		r.uses, i = append(r.uses, &use{stream: s}), len(r.uses)
-		if r.device == s.device && r.at.Device != 0 && !r.multicast && !r.registered {
+		if r.device == s.device && r.at.Device != 0 && !r.multicast && !r.registered && !r.deviceOnly {
 			r.uses[i].plainTo = s
 		}
 	}

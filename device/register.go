@@ -16,7 +16,8 @@ type Registration struct{ region region }
 
 // HostRegister pins host memory and maps it for the device. The span needs no
 // alignment. The very same bytes may be registered again, on any device; a range
-// that overlaps a registration in part is refused with [errs.ErrBusy].
+// that overlaps a registration in part is refused with [errs.ErrBusy]. A device
+// with RegisterAlignment or PrivateHostMappings in its [Info] takes less.
 func (d *Device) HostRegister(span Span) (*Registration, error) {
 	registration := &Registration{}
 	r := &registration.region
@@ -29,6 +30,9 @@ func (d *Device) HostRegister(span Span) (*Registration, error) {
 		}
 		if r.at.Host == nil || r.kind != HostMemory && !r.registered {
 			return invalid("the span is %s memory, which the device reaches already", r.kind)
+		}
+		if unit := d.info.RegisterAlignment; unit > 0 && uintptr(r.at.Host)%uintptr(unit) != 0 {
+			return errs.New(errs.ErrNotSupported, "the device registers only memory that begins at a multiple of %d bytes, unlike %p; align it, or use pinned memory", unit, r.at.Host)
 		}
 		entry, err := hostRanges.acquire(d, r.at.Host, r.size)
 		if err != nil {
@@ -67,6 +71,7 @@ type rangeTable struct {
 
 type hostRange struct {
 	backend string
+	index   int // of the device that made it
 	start   unsafe.Pointer
 	size    int
 	users   int
@@ -80,6 +85,8 @@ func (t *rangeTable) acquire(d *Device, start unsafe.Pointer, size int) (*hostRa
 	for _, other := range t.ranges {
 		switch {
 		case other.backend != d.backend || !overlap(uintptr(start), size, uintptr(other.start), other.size):
+		case d.info.PrivateHostMappings && other.index != d.index:
+			return nil, errs.New(errs.ErrNotSupported, "the memory is registered on device %d, and the driver maps it for one device only", other.index)
 		case other.start == start && other.size == size:
 			other.users++
 			return other, nil
@@ -87,7 +94,7 @@ func (t *rangeTable) acquire(d *Device, start unsafe.Pointer, size int) (*hostRa
 			return nil, errs.New(errs.ErrBusy, "%d bytes at %p overlap the %d registered at %p", size, start, other.size, other.start)
 		}
 	}
-	entry := &hostRange{backend: d.backend, start: start, size: size, users: 1}
+	entry := &hostRange{backend: d.backend, index: d.index, start: start, size: size, users: 1}
 	if err := d.build(&d.life, &entry.creator, "registration", func() error { return d.registrar.RegisterHost(start, size) }); err != nil {
 		return nil, err
 	}

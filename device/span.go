@@ -190,6 +190,8 @@ func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 		return s.at, nil
 	case s.owner.invalid != nil:
 		return driver.Pointer{}, s.owner.invalid
+	case s.at.Host != nil && d.info.PrivateHostMappings && s.owner.device.index != d.index:
+		return driver.Pointer{Host: s.at.Host}, nil
 	case s.owner.device.backend == d.backend && (s.at.Host != nil || s.size == 0):
 		return s.at, nil
 	case s.owner.device.backend == d.backend:
@@ -200,6 +202,8 @@ func (s Span) pointerFor(d *Device) (driver.Pointer, error) {
 		return driver.Pointer{}, invalid("%s cannot reach memory on %s; copy it through the host", d.backend, s.owner.device.backend)
 	}
 }
+
+func (s *Span) isDeviceOnly() bool { return s.owner != nil && s.owner.deviceOnly }
 
 // holdForExport holds a span of the device's own memory, for an export that needs the capability.
 func (d *Device) holdForExport(s Span, c Capability) error {

@@ -15,11 +15,12 @@ type SymPhys struct {
 
 // exported is a reference to physical memory or a multicast object, and its handle.
 type exported struct {
-	life     lifetime.Handle
-	device   *Device
-	physical driver.Physical
-	size     int
-	handle   Handle
+	life         lifetime.Handle
+	device       *Device
+	physical     driver.Physical
+	size         int
+	handle       Handle
+	driverExport driver.Export // empty for a fabric handle
 }
 
 // own takes over one reference.
@@ -36,7 +37,7 @@ func (e *exported) export(kind HandleKind, by Capability) (err error) {
 	}
 	export, err := e.device.vmm.ExportPhysical(e.physical)
 	if err == nil {
-		e.handle = e.device.newHandle(kind, e.size, export)
+		e.handle, e.driverExport = e.device.newHandle(kind, e.size, export), export
 		e.life.Defer(func() error { sys.CloseFiles(export.File); return nil })
 	}
 	return err
@@ -78,7 +79,7 @@ func (d *Device) retainPhysical(op string, span Span, by Capability) (*SymPhys, 
 	return made(d, op, p, err)
 }
 
-// Handle returns what peers pass to [Device.SymFlatMap]. Its File is valid until Close.
+// Handle returns what peers pass to [Device.SymFlatMap], once they are admitted. Its File is valid until Close.
 func (p *SymPhys) Handle() Handle { return p.handle }
 
 // Len returns the size of the whole physical allocation.

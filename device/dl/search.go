@@ -1,5 +1,5 @@
 // Package dl opens vendors' libraries at run time, so that one binary starts on any
-// machine. It is for those who write a backend. Without cgo it has only [Search].
+// machine, and lets them call Go. It is for those who write a backend. Without cgo it has only [Search].
 package dl
 
 import (

@@ -57,6 +57,17 @@ type Info struct {
 	UnsignedWaits bool
 	// UncapturedValues says that a graph cannot hold stream values. Their capture is then refused.
 	UncapturedValues bool
+
+	// RegisterAlignment, unless it is 0, is what the address of a registration must be a multiple of.
+	RegisterAlignment int
+	// PrivateHostMappings says that the device address of pinned or registered memory serves only
+	// the kernels and stream values of the device that mapped it, and no copy.
+	PrivateHostMappings bool
+	// SeparateMappings says that one reserved range cannot hold the memory of several devices or
+	// processes. There is then no flat map of several ranks.
+	SeparateMappings bool
+	// DeviceOnlyIPC says that another process's IPC memory cannot be copied to or from the host.
+	DeviceOnlyIPC bool
 }
 
 // Address is an address as the device sees it.

@@ -8,7 +8,7 @@ import (
 
 // HostRegistrar serves [CapHostRegister]. A registration holds for every device of
 // the backend in this process, and may be undone through any of them. Ranges need
-// no alignment and never overlap.
+// no alignment and never overlap. [Info] has the exceptions.
 type HostRegistrar interface {
 	RegisterHost(p unsafe.Pointer, size int) error
 	UnregisterHost(p unsafe.Pointer, size int) error
@@ -45,7 +45,7 @@ type VMM interface {
 	RetainPhysical(address Address) (Physical, error)
 	// ReleasePhysical drops a reference. Mappings and bindings keep the memory alive.
 	ReleasePhysical(p Physical) error
-	// ExportPhysical hands the caller a descriptor to close.
+	// ExportPhysical hands the caller a descriptor to close, if there is one.
 	ExportPhysical(p Physical) (Export, error)
 	// ImportPhysical leaves the descriptor with the caller.
 	ImportPhysical(e Export) (Physical, error)
@@ -114,6 +114,25 @@ type IPC interface {
 	// device once, and may close it through any open of that device.
 	OpenIPC(handle []byte) (Address, error)
 	CloseIPC(base Address) error
+}
+
+// KeyedIPC serves [CapIPC] in place of [IPC], for a vendor whose exporters and importers both close by the
+// handle. A process opens a handle on one device at a time, since closing cannot say which.
+type KeyedIPC interface {
+	ExportIPC(address Address) (handle []byte, offset int, err error)
+	OpenIPC(handle []byte) (Address, error)
+	// CloseIPCKey undoes one ExportIPC, before the memory is freed, or one OpenIPC.
+	CloseIPCKey(handle []byte) error
+}
+
+// Admitter is for a device whose exports only the processes that the exporter has named can
+// import. Admissions add up, and may be repeated. The lists are never empty, and never name
+// this process. It needs no capability.
+type Admitter interface {
+	// ProcessID returns the driver's number for this process, or 0 if no admission is needed after all.
+	ProcessID() int
+	AdmitToPhysical(e Export, processes []int) error
+	AdmitToIPC(handle []byte, processes []int) error
 }
 
 // Piece is one copy of a batch.

@@ -60,9 +60,3 @@ hy_capture hy_capture_of(uintptr_t caller, hy_handle stream) {
 	capture.code = describe_capture(caller, stream, &capture);
 	return capture;
 }
-
-extern void halyardRunHostCall(uintptr_t id);
-
-static void run_host_call(void *id) { halyardRunHostCall((uintptr_t)id); }
-
-uintptr_t hy_host_trampoline(void) { return (uintptr_t)run_host_call; }

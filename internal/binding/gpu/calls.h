@@ -77,7 +77,5 @@ int hy_launch(uintptr_t caller, hy_handle kernel, hy_launch_plan *plan, hy_handl
 // It is returned by value, so that Go allocates nothing.
 typedef struct { int code, status; uint64_t id; hy_handle graph; } hy_capture;
 hy_capture hy_capture_of(uintptr_t caller, hy_handle stream);
-// hy_host_trampoline is the one C function through which a driver calls Go.
-uintptr_t hy_host_trampoline(void);
 
 #endif

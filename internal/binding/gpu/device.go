@@ -10,6 +10,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/halyard/halyard/device/dl"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/internal/base/lifetime"
 )
@@ -37,11 +38,12 @@ type device struct {
 	peersMu sync.Mutex
 	peers   map[int]C.hy_handle
 
-	// mu is never held across a driver's call, since host functions take it.
-	mu        sync.Mutex
-	pinned    map[driver.Address]int
-	hostCalls []*hostCall // free list
-	batches   sync.Pool
+	hostCalls dl.HostCalls
+
+	// mu is never held across a driver's call.
+	mu      sync.Mutex
+	pinned  map[driver.Address]int
+	batches sync.Pool
 }
 
 var _ interface {
@@ -79,7 +81,7 @@ func (d *device) start() (err error) {
 	if err := d.bind(); err != nil {
 		return err
 	}
-	d.life.Defer(d.forgetHostCalls)
+	d.life.Defer(func() error { d.hostCalls.Forget(); return nil })
 	d.syncStream, err = d.NewStream()
 	if err != nil {
 		return err

@@ -9,33 +9,31 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/binding/trial"
 )
-
-// largestPage is that of some Arm hosts.
-const largestPage = 64 << 10
 
 // trials has every capability, each after those that it needs. A trial records on its handle what must be undone.
 var trials = []struct {
 	capability driver.Capability
 	try        func(*device, *lifetime.Handle) error
 }{
-	{driver.CapHostRegister, func(d *device, undo *lifetime.Handle) error { _, err := d.registeredPage(undo); return err }},
+	{driver.CapHostRegister, func(d *device, undo *lifetime.Handle) error {
+		_, err := trial.RegisteredPage(d, undo)
+		return err
+	}},
 	{driver.CapManagedMemory, func(d *device, undo *lifetime.Handle) error {
-		_, err := d.scratch(undo, driver.ManagedMemory)
+		_, err := trial.Scratch(d, undo, driver.ManagedMemory)
 		return err
 	}},
 	{driver.CapStreamValues, (*device).tryStreamValues},
 	{driver.CapRemoteWriteFlush, (*device).tryFlush},
 	{driver.CapDMABuf, (*device).tryDMABuf},
-	{driver.CapIPC, (*device).tryIPC},
+	{driver.CapIPC, func(d *device, undo *lifetime.Handle) error { return trial.IPC(d, undo) }},
 	{driver.CapVMM, (*device).tryVMM},
 	{driver.CapFabric, (*device).tryFabric},
 	{driver.CapMulticast, (*device).tryMulticast},
@@ -52,9 +50,9 @@ func (b *backend) Advertised(index int) (map[driver.Capability]driver.Support, e
 	}
 	d := l.newDevice(index)
 	d.caller = l.unbound
-	for _, trial := range trials {
-		reason := d.whyOff(trial.capability)
-		d.support[trial.capability] = driver.Support{Supported: reason == "", Reason: reason}
+	for _, p := range trials {
+		reason := d.whyOff(p.capability)
+		d.support[p.capability] = driver.Support{Supported: reason == "", Reason: reason}
 	}
 	return d.support, nil
 }
@@ -75,13 +73,11 @@ func (d *device) probe() error {
 				d.life.Defer(undo.Close)
 				return err
 			}
-			if errors.Is(refusal, errs.ErrDeviceLost) {
-				return refusal
+			support, err := trial.Verdict(refusal)
+			if err != nil {
+				return err
 			}
-			// A full device does not show that the capability is missing.
-			if refusal != nil && !errors.Is(refusal, errs.ErrOutOfMemory) {
-				reason = fmt.Sprintf("the driver refuses it: %v", refusal)
-			}
+			reason = support.Reason
 		}
 		d.support[p.capability] = driver.Support{Supported: reason == "", Reason: reason}
 	}
@@ -133,55 +129,14 @@ func (d *device) ordersRemoteWrites() bool {
 	return ordering != 0 && ordering >= d.OrderedWrites
 }
 
-// scratch has room for an aligned page of any size.
-func (d *device) scratch(undo *lifetime.Handle, kind driver.MemoryKind) (driver.Pointer, error) {
-	const size = 2 * largestPage
-	p, err := d.Alloc(kind, size)
-	if err == nil {
-		undo.DeferFoundation(func() error { return d.Free(kind, p, size) })
-	}
-	return p, err
-}
-
-func (d *device) registeredPage(undo *lifetime.Handle) (none driver.Pointer, err error) {
-	page, err := unix.Mmap(-1, 0, d.pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return none, sys.Error("mmap", err)
-	}
-	undo.DeferFoundation(func() error { return unix.Munmap(page) })
-	p := unsafe.Pointer(&page[0])
-	if err := d.RegisterHost(p, len(page)); err != nil {
-		return none, err
-	}
-	undo.Defer(func() error { return d.UnregisterHost(p, len(page)) })
-	address, err := d.HostDevicePointer(p)
-	return driver.Pointer{Host: p, Device: address}, err
-}
-
-// tryStreamValues covers host memory too, where gates and signals lie.
 func (d *device) tryStreamValues(undo *lifetime.Handle) error {
-	try := func(word driver.Pointer, err error) error {
-		if err != nil {
-			return err
-		}
+	return trial.Words(d, undo, func(word driver.Pointer) error {
 		undo.Defer(d.finish)
 		if err := d.WriteValue(d.syncStream, word, 1); err != nil {
 			return err
 		}
 		return d.WaitValue(d.syncStream, word, 1)
-	}
-	for _, kind := range []driver.MemoryKind{driver.DeviceMemory, driver.PinnedMemory} {
-		if err := try(d.scratch(undo, kind)); err != nil {
-			return fmt.Errorf("in %s memory, %w", kind, err)
-		}
-	}
-	if !d.support[driver.CapHostRegister].Supported {
-		return nil
-	}
-	if err := try(d.registeredPage(undo)); err != nil {
-		return fmt.Errorf("in registered memory, %w", err)
-	}
-	return nil
+	})
 }
 
 // tryFlush makes every later wait flush, unless the device needs no flush or refuses it.
@@ -199,7 +154,7 @@ func (d *device) tryFlush(undo *lifetime.Handle) error {
 
 // tryDMABuf also finds the alignment that the driver wants, if it is above the host's page.
 func (d *device) tryDMABuf(undo *lifetime.Handle) error {
-	p, err := d.scratch(undo, driver.DeviceMemory)
+	p, err := trial.Scratch(d, undo, driver.DeviceMemory)
 	if err != nil {
 		return err
 	}
@@ -209,18 +164,10 @@ func (d *device) tryDMABuf(undo *lifetime.Handle) error {
 			d.pageSize = page
 			sys.CloseFiles(file)
 		}
-		if !errors.Is(err, errs.ErrInvalidArgument) || page >= largestPage {
+		if !errors.Is(err, errs.ErrInvalidArgument) || page >= trial.LargestPage {
 			return err
 		}
 	}
-}
-
-func (d *device) tryIPC(undo *lifetime.Handle) error {
-	p, err := d.scratch(undo, driver.DeviceMemory)
-	if err == nil {
-		_, _, err = d.ExportIPC(p.Device)
-	}
-	return err
 }
 
 func (d *device) tryVMM(undo *lifetime.Handle) error {
@@ -236,42 +183,7 @@ func (d *device) tryVMM(undo *lifetime.Handle) error {
 	if err != nil {
 		return err
 	}
-	undo.Defer(func() error { return d.ReleasePhysical(memory) })
-	export, err := d.ExportPhysical(memory)
-	if err != nil {
-		return err
-	}
-	sys.CloseFiles(export.File)
-	return d.tryMapping(undo, memory, size)
-}
-
-// tryMapping also finds the memory again by an address within it, as every export does.
-func (d *device) tryMapping(undo *lifetime.Handle, memory driver.Physical, size int) error {
-	address, err := d.Reserve(size, size)
-	if err != nil {
-		return err
-	}
-	undo.DeferFoundation(func() error { return d.Unreserve(address, size) })
-	if err := d.Map(address, size, memory); err != nil {
-		return err
-	}
-	undo.Defer(func() error { return d.Unmap(address, size) })
-	if err := d.SetAccess(address, size); err != nil {
-		return err
-	}
-	within := address + driver.Address(size/2)
-	base, length, err := d.MappingAt(within)
-	if err != nil {
-		return err
-	}
-	if base != address || length != size {
-		return fmt.Errorf("a mapping of %d bytes at %#x is taken for %d at %#x", size, address, length, base)
-	}
-	retained, err := d.RetainPhysical(within)
-	if err == nil {
-		undo.Defer(func() error { return d.ReleasePhysical(retained) })
-	}
-	return err
+	return trial.Sharing(d, undo, memory, size)
 }
 
 // tryMulticast cannot go as far as a bind, which needs the whole team. A refusal

@@ -42,6 +42,12 @@ func (d *device) DestroyStream(s driver.Stream) error {
 	return d.check("destroy_stream", C.hy_destroy_stream(d.caller, handle(s)))
 }
 
+func (d *device) HostFunc(s driver.Stream, fn func()) error {
+	return d.hostCalls.Queue(fn, func(function, argument uintptr) error {
+		return d.check("host_function", C.hy_host_function(d.caller, handle(s), C.uintptr_t(function), C.uintptr_t(argument)))
+	})
+}
+
 func (d *device) WriteValue(s driver.Stream, word driver.Pointer, value uint64) error {
 	return d.check("write_value", C.hy_write_value(d.caller, handle(s), C.hy_address(word.Device), C.uint64_t(value), C.uint(d.WriteFlags)))
 }

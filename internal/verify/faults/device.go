@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"hash/crc64"
 	"os"
 	"slices"
 	"time"
@@ -25,6 +26,7 @@ type device struct {
 	batcher   driver.BatchCopier
 	launcher  driver.Launcher
 	capturer  driver.Capturer
+	admitter  driver.Admitter
 	missing   []driver.Capability // whose part the inner device lacks
 	index     int
 }
@@ -47,6 +49,11 @@ func (d *Driver) Open(index int) (driver.Device, error) {
 	w.batcher = part[driver.BatchCopier](w, driver.CapBatchCopy)
 	w.launcher = part[driver.Launcher](w, driver.CapKernels)
 	w.capturer = part[driver.Capturer](w, driver.CapGraphs)
+	w.admitter, _ = inner.(driver.Admitter)
+	if keyed, isKeyed := inner.(driver.KeyedIPC); isKeyed {
+		w.missing = slices.DeleteFunc(w.missing, func(c driver.Capability) bool { return c == driver.CapIPC })
+		return keyedDevice{w, keyed}, d.count(w.resource("device", 0, 0), nil)
+	}
 	return w, d.count(w.resource("device", 0, 0), nil)
 }
 
@@ -202,6 +209,17 @@ func (w *device) ExportIPC(address driver.Address) ([]byte, int, error) {
 	return w.ipc.ExportIPC(address)
 }
 
+func (w *device) ProcessID() int {
+	if w.admitter == nil {
+		return 0
+	}
+	return w.admitter.ProcessID()
+}
+
+func (w *device) AdmitToIPC(handle []byte, processes []int) error {
+	return w.do("AdmitToIPC", func() error { return w.admitter.AdmitToIPC(handle, processes) })
+}
+
 func (w *device) OpenIPC(handle []byte) (driver.Address, error) {
 	base, err := get(w.Driver, "OpenIPC", func() (driver.Address, error) { return w.ipc.OpenIPC(handle) })
 	return base, w.count(w.ipcMapping(base), err)
@@ -209,6 +227,34 @@ func (w *device) OpenIPC(handle []byte) (driver.Address, error) {
 
 func (w *device) CloseIPC(base driver.Address) error {
 	return w.release("CloseIPC", w.ipcMapping(base), func() error { return w.ipc.CloseIPC(base) })
+}
+
+// keyedDevice wraps a [driver.KeyedIPC].
+type keyedDevice struct {
+	*device
+	keyed driver.KeyedIPC
+}
+
+// key belongs to no one device.
+func key(handle []byte) resource {
+	return resource{kind: "IPC key", id: crc64.Checksum(handle, crc64.MakeTable(crc64.ISO))}
+}
+
+func (w keyedDevice) ExportIPC(address driver.Address) ([]byte, int, error) {
+	if err := w.enter("ExportIPC"); err != nil {
+		return nil, 0, err
+	}
+	handle, offset, err := w.keyed.ExportIPC(address)
+	return handle, offset, w.count(key(handle), err)
+}
+
+func (w keyedDevice) OpenIPC(handle []byte) (driver.Address, error) {
+	base, err := get(w.Driver, "OpenIPC", func() (driver.Address, error) { return w.keyed.OpenIPC(handle) })
+	return base, w.count(key(handle), err)
+}
+
+func (w keyedDevice) CloseIPCKey(handle []byte) error {
+	return w.release("CloseIPCKey", key(handle), func() error { return w.keyed.CloseIPCKey(handle) })
 }
 
 func (w *device) module(m driver.Module) resource { return w.resource("module", uint64(m), 0) }

@@ -38,6 +38,10 @@ func (w *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 	return get(w.Driver, "ExportPhysical", func() (driver.Export, error) { return w.vmm.ExportPhysical(p) }, w.physical(p))
 }
 
+func (w *device) AdmitToPhysical(e driver.Export, processes []int) error {
+	return w.do("AdmitToPhysical", func() error { return w.admitter.AdmitToPhysical(e, processes) })
+}
+
 func (w *device) Reserve(size, alignment int) (driver.Address, error) {
 	address, err := get(w.Driver, "Reserve", func() (driver.Address, error) { return w.vmm.Reserve(size, alignment) })
 	return address, w.count(w.resource("reservation", uint64(address), size), err)

@@ -1,6 +1,6 @@
 //go:build cgo
 
-package gpu
+package dl
 
 // A file with an export may include no C definitions, so the export has its own.
 
