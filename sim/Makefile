@@ -60,6 +60,7 @@ $(call runtime,libmusa.so.1,vendors/musa.h)
 $(call collectives,libmccl.so.2,vendors/musa.h)
 $(eval $(call link,musa/libmccl.so,../libmccl.so.2))
 $(eval $(call library,libhalyard_musa.so,$(OBJECTS)/shims/musa.o))
+$(eval $(call front,libascendcl.so,,acl,$(CORE)))
 
 # Libraries under borrowed names, with the files that give them away.
 $(call runtime,corex/libcuda.so.1,vendors/corex.h)

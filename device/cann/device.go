@@ -21,7 +21,7 @@ import (
 var declarations string
 
 var backend = driverkit.New(driverkit.Vendor{
-	Name: Name, System: system, List: list, Open: open, Codes: codes,
+	Name: Name, System: system, List: list, Open: open, Codes: codes, CheckedAgainst: "ACL 1.17 (CANN 9.1)",
 	Prefix: "acl", Declarations: declarations, Functions: &C.hy_acl, Headers: []string{"acl/acl_rt.h", "acl/error_codes/rt_error_codes.h"},
 	Search: dl.Search{
 		Variable: "HALYARD_CANN_LIBRARY", Files: []string{"libascendcl.so"}, SDK: []string{"$ASCEND_HOME_PATH", "$ASCEND_TOOLKIT_HOME"},

@@ -32,6 +32,8 @@ type Vendor struct {
 	//   - "struct { ... } hy_NAME;", on one line, is its struct of that name after the prefix.
 	Declarations string
 	Headers      []string
+	// CheckedAgainst is as in [driver.ABI].
+	CheckedAgainst string
 	// Functions points to the hy_api to fill.
 	Functions any
 	Codes     Codes
@@ -146,5 +148,5 @@ func (b *backend) ABI() driver.ABI {
 	for _, code := range slices.Sorted(maps.Keys(names)) {
 		list.Equal(code, v.Codes.Prefix+names[code], true)
 	}
-	return driver.ABI{Headers: v.Headers, Declarations: v.Declarations, Claims: list.Claims}
+	return driver.ABI{Headers: v.Headers, Declarations: v.Declarations, Claims: list.Claims, CheckedAgainst: v.CheckedAgainst}
 }

@@ -78,7 +78,7 @@ static int ipc_map(struct region **out, struct backing *backing) {
 }
 
 // A dying process loses this link before it loses its descriptors.
-static bool is_running(int pid) {
+bool process_is_running(int pid) {
 	char path[32], target;
 	snprintf(path, sizeof path, "/proc/%d/exe", pid);
 	return readlink(path, &target, 1) > 0;
@@ -89,7 +89,7 @@ int ipc_open(void *out, const void *token, size_t token_size) {
 	memcpy(&locator, (const char *)token + token_size - sizeof locator, sizeof locator);
 	RULE(locator.pid != getpid(), INVALID_CONTEXT, "the handle was exported by this process");
 	struct backing *backing = backing_locate(locator);
-	if (vendor.hangs_on_freed_ipc && (backing ? backing->shared->freed : is_running(locator.pid))) {
+	if (vendor.hangs_on_freed_ipc && (backing ? backing->shared->freed : process_is_running(locator.pid))) {
 		backing_drop(backing);
 		return violation(INVALID_HANDLE, "the exporter has freed the memory, so the call can hang");
 	}

@@ -293,6 +293,7 @@ struct region {
 	int opens;                 // IMPORTED
 	struct handle *handle;     // MAPPING
 	bool on_cpu;               // MAPPING that the CPU has access to
+	bool foreign;              // MAPPING of imported memory, where a front keeps track
 };
 
 extern struct region *regions;
@@ -331,6 +332,7 @@ int dmabuf_export(int *fd, uint64_t *offset, address_t address, size_t size, boo
 int ipc_export(void *token, size_t token_size, address_t address);
 int ipc_open(void *out, const void *token, size_t token_size);
 int ipc_close(address_t address);
+bool process_is_running(int pid);
 
 // vmm.c
 

@@ -39,12 +39,12 @@ func (d *device) RecordOutsideCapture(e driver.Event, s driver.Stream) (bool, er
 }
 
 func (d *device) OnRelease(g driver.Graph, fn func()) error {
-	call := d.takeHostCall(fn)
 	var object C.hy_handle
-	code := C.hy_create_user_object(d.caller, &object, C.uintptr_t(call.id), trampoline(), 1, C.uint(d.NoDestructorSync))
-	if code != 0 {
-		call.finish()
-		return d.check("create_user_object", code)
+	err := d.hostCalls.Queue(fn, func(function, argument uintptr) error {
+		return d.check("create_user_object", C.hy_create_user_object(d.caller, &object, C.uintptr_t(argument), C.uintptr_t(function), 1, C.uint(d.NoDestructorSync)))
+	})
+	if err != nil {
+		return err
 	}
 	if err := d.check("retain_user_object", C.hy_retain_user_object(d.caller, C.hy_handle(g), object, 1, C.uint(d.MoveReferences))); err != nil {
 		return errors.Join(err, d.check("release_user_object", C.hy_release_user_object(d.caller, object, 1)))
