@@ -97,6 +97,7 @@ func deviceCases() []testCase {
 		{name: "ipc/share", run: shareByIPC, needs: needs{device.CapIPC}, ranks: 2},
 		{name: "vmm/alias", run: mapOwnMemoryTwice, needs: vmm},
 		{name: "vmm/flat-map", run: mapAllRanks, needs: vmm, ranks: maxRanks},
+		{name: "vmm/admission", run: refuseStrangers, needs: needs{device.CapVMM, device.CapIPC}, ranks: 3},
 
 		{name: "multicast/write", run: writeToTeam, needs: multicast, ranks: maxRanks, twoDevices: true},
 		{name: "multicast/one-process", run: writeToTeam, needs: multicast, ranks: maxRanks, twoDevices: true, oneProcess: true},

@@ -121,7 +121,7 @@ func leakObjects(r *rank) {
 		check(event.Wait(r.ctx))
 	})
 	if r.has(device.CapHostRegister) {
-		memory := device.SpanOf(make([]byte, block))
+		memory := device.SpanOf(r.registrable(block))
 		r.expectNoLeak("a registration", func() { keep(r, must(r.dev.HostRegister(memory))) })
 	}
 	if r.has(device.CapKernels) && r.dev.Info().KernelFormat == "ptx" {

@@ -77,18 +77,33 @@ func wrapForeignMemory(r *rank) {
 }
 
 func registerHostMemory(r *rank) {
-	const skew = 3 // ranges need no alignment
+	skew, info := 3, r.dev.Info() // most devices need no alignment
 	mapped := must(unix.Mmap(-1, 0, skew+block, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
-	r.scoped(func() { r.register(make([]byte, skew+block)[skew:], 1) })
+	if info.RegisterAlignment > 0 {
+		_, err := r.dev.HostRegister(device.SpanOf(mapped[skew:]))
+		expectClass(err, errs.ErrNotSupported, "a registration that is not aligned")
+		skew = 0
+	}
+	r.scoped(func() { r.register(r.registrable(skew + block)[skew:], 1) })
 	for round := range 2 { // the second finds a range that was never unregistered
 		r.scoped(func() {
-			address := r.register(mapped[skew:], 2+round).UnsafeAddress()
+			address := r.register(mapped[skew:][:block], 2+round).UnsafeAddress()
+			if info.PrivateHostMappings {
+				return
+			}
 			byAddress := keep(r, must(r.dev.WrapPointer(device.DeviceMemory, address, block)))
 			copy(mapped[skew:], pattern(round, block))
 			r.expectContent(byAddress.Span(), mapped[skew:], "registered memory at its device address")
 		})
 	}
 	check(unix.Munmap(mapped))
+}
+
+// registrable returns Go memory that is aligned as the device wants it.
+func (r *rank) registrable(size int) []byte {
+	unit := max(r.dev.Info().RegisterAlignment, 1)
+	memory := make([]byte, size+unit)
+	return memory[unit-int(uintptr(device.SpanOf(memory).UnsafePointer())%uintptr(unit)):][:size]
 }
 
 // register registers a block of memory, and has a stream read and write it.

@@ -27,6 +27,7 @@ type rank struct {
 	dev      *device.Device   // opened through injector
 	library  ccldriver.Driver // nil if the backend has none
 
+	relay  device.Span // if it is set, copies with other ranks' memory go through it
 	kept   []io.Closer
 	result outcome
 }

@@ -2,8 +2,12 @@ package conformance
 
 import (
 	"fmt"
+	"io"
+	"strconv"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/job"
 )
 
 // expectShared checks that each view is that rank's own memory, and no copy of it:
@@ -13,24 +17,79 @@ func (r *rank) expectShared(own device.Span, view func(rank int) device.Span) {
 	r.write(own, pattern(r.number, size))
 	r.barrier()
 	for other := range r.size {
-		r.expectContent(view(other), pattern(other, size), fmt.Sprintf("what rank %d wrote to its memory", other))
+		r.expectContent(r.fetch(view(other)), pattern(other, size), fmt.Sprintf("what rank %d wrote to its memory", other))
 	}
 	r.barrier()
-	r.write(view(r.next()), pattern(r.size+r.number, size))
+	r.store(view(r.next()), pattern(r.size+r.number, size))
 	r.barrier()
 	r.expectContent(own, pattern(r.size+r.previous(), size), fmt.Sprintf("what rank %d wrote here", r.previous()))
 	r.barrier()
+}
+
+// fetch returns a span with the view's content, that can be copied to the host.
+func (r *rank) fetch(view device.Span) device.Span {
+	if r.relay.Len() == 0 {
+		return view
+	}
+	check(r.dev.Copy(r.relay, view))
+	return r.relay
+}
+
+func (r *rank) store(view device.Span, data []byte) {
+	if r.relay.Len() == 0 {
+		r.write(view, data)
+		return
+	}
+	r.write(r.relay, data)
+	check(r.dev.Copy(view, r.relay))
 }
 
 func shareByIPC(r *rank) {
 	const offset = 4096 + 24
 	r.alloc(device.DeviceMemory, 512) // a driver may carve the next out of the same pages
 	own := r.alloc(device.DeviceMemory, offset+block).Slice(offset, block)
-	r.withIPC(own, func(view func(int) device.Span) { r.expectShared(own, view) })
+	r.withIPC(own, func(view func(int) device.Span) {
+		if r.dev.Info().DeviceOnlyIPC {
+			expectClass(r.dev.Copy(view(r.next()), device.SpanOf(pattern(0, block))), errs.ErrNotSupported, "a copy from the host to IPC memory")
+			r.relay = r.alloc(device.DeviceMemory, block)
+		}
+		r.expectShared(own, view)
+	})
+}
+
+// admitAll has every rank admit every other, as some backends need.
+func (r *rank) admitAll(admit func(processes ...int) error) {
+	var processes []int
+	for _, received := range must(r.group.Exchange(r.ctx, "processes", job.Parcel{Data: fmt.Append(nil, r.dev.ProcessID())}, nil)) {
+		processes = append(processes, must(strconv.Atoi(string(received.Data))))
+	}
+	check(admit(processes...))
+}
+
+// refuseStrangers has rank 0 admit rank 1 alone.
+func refuseStrangers(r *rank) {
+	if r.dev.ProcessID() == 0 {
+		skipf("the backend admits whoever has a handle")
+	}
+	try := func(kind device.HandleKind, mine device.Handle, admit func(...int) error, open func(device.Handle) (io.Closer, error)) {
+		r.admitAll(func(processes ...int) error { return admit(processes[1]) })
+		if owners := r.exchange(kind, mine); r.number == 1 {
+			check(must(open(owners[0])).Close())
+		} else if r.number == 2 {
+			_, err := open(owners[0])
+			expect(err != nil, "a process that was not admitted has imported memory")
+		}
+		r.barrier()
+	}
+	_, phys := r.shareable(block)
+	try(device.MemoryHandle, phys.Handle(), phys.Admit, func(h device.Handle) (io.Closer, error) { return r.dev.SymFlatMap([]device.Handle{h}) })
+	export := keep(r, must(r.dev.ExportIPC(r.alloc(device.DeviceMemory, block))))
+	try(device.IPCHandle, export.Handle(), export.Admit, func(h device.Handle) (io.Closer, error) { return r.dev.ImportIPC(h) })
 }
 
 func (r *rank) withIPC(own device.Span, use func(view func(rank int) device.Span)) {
 	export := keep(r, must(r.dev.ExportIPC(own)))
+	r.admitAll(export.Admit)
 	r.scoped(func() {
 		var views []device.Span
 		for _, handle := range r.exchange(device.IPCHandle, export.Handle()) {
@@ -68,7 +127,13 @@ func (r *rank) shareable(size int) (device.Span, *device.SymPhys) {
 
 func mapAllRanks(r *rank) {
 	own, phys := r.shareable(block)
-	flat := keep(r, must(r.dev.SymFlatMap(r.exchange(device.MemoryHandle, phys.Handle()))))
+	r.admitAll(phys.Admit)
+	handles := r.exchange(device.MemoryHandle, phys.Handle())
+	if r.dev.Info().SeparateMappings {
+		r.mapApart(own, handles)
+		return
+	}
+	flat := keep(r, must(r.dev.SymFlatMap(handles)))
 	r.expectShared(own, func(rank int) device.Span { return flat.Span().Slice(rank*flat.Stride(), block) })
 	if r.number == 0 {
 		const reach = 100
@@ -77,6 +142,17 @@ func mapAllRanks(r *rank) {
 		r.expectContent(boundary.Slice(reach, reach), data[reach:], "a copy across two ranks' memory")
 	}
 	r.barrier()
+}
+
+func (r *rank) mapApart(own device.Span, handles []device.Handle) {
+	_, err := r.dev.SymFlatMap(handles)
+	expectClass(err, errs.ErrNotSupported, "a flat map on a device that maps ranks apart")
+	var views []device.Span
+	for rank := range handles {
+		views = append(views, keep(r, must(r.dev.SymFlatMap(handles[rank:rank+1]))).Span().Slice(0, block))
+	}
+	r.expectShared(own, func(rank int) device.Span { return views[rank] })
+	r.notef("each rank is mapped apart")
 }
 
 // joinTeam returns this rank's membership in a multicast object of all ranks.

@@ -180,6 +180,9 @@ func (b *keyImport) route(ctx context.Context, local device.Span) (route, error)
 	}
 	found := route{Route: Route{l.transport, l.framePath(), b.whyNot}, kind: kindOf(local), scatter: b.scatter}
 	if b.importedKey != nil {
+		if err := b.seekAdmission(ctx, local); err != nil {
+			return route{}, err
+		}
 		found.remote, found.Path, found.Reason = b.importedKey.Open(local)
 	}
 	l.importsMu.Lock()

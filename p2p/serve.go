@@ -56,6 +56,8 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 	case wire.Borrow:
 		link.exportKey(in.Word, reply)
 		return nil
+	case wire.Admit:
+		return link.admit(in.Word, in.Note, reply)
 	case wire.Recall:
 		link.releaseImport(in.Word, reply)
 		return nil

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/halyard/halyard/device"
@@ -67,6 +68,8 @@ type Memory struct {
 	remoteViews                        atomic.Int32
 	local, flat, multicast, signalling *device.Buffer
 	multicastSupport                   device.Support
+	// apart has a view for each rank in place of flat, on a device that maps them apart.
+	apart []*device.Buffer
 
 	pad pad
 	// words is the pad as the device sees it; empty if streams go through host functions.
@@ -87,19 +90,28 @@ func (m *Memory) Size() int { return m.ranks }
 // Local returns this rank's own memory, at the address that it was allocated at.
 func (m *Memory) Local() device.Span { return m.local.Span() }
 
-// Peer returns a rank's memory within the flat range. The span is invalid if there
-// is no such rank.
+// Peer returns a rank's memory, within the flat range if there is one. The span is invalid
+// if there is no such rank.
 func (m *Memory) Peer(rank int) device.Span {
 	if err := m.checkRank(rank); err != nil {
 		return device.InvalidSpan(err)
 	}
+	if m.flat == nil {
+		return m.apart[rank].Span()
+	}
 	return m.Flat().Slice(rank*m.stride, m.Local().Len())
 }
 
-// Flat returns one range with rank i's memory at i times [Memory.Stride].
-func (m *Memory) Flat() device.Span { return m.flat.Span() }
+// Flat returns one range with rank i's memory at i times [Memory.Stride]. On a device with
+// SeparateMappings in its Info the span is invalid, with an error of class [errs.ErrNotSupported].
+func (m *Memory) Flat() device.Span {
+	if m.flat == nil {
+		return device.InvalidSpan(errs.New(errs.ErrNotSupported, "there is no flat range, since the driver maps each rank's memory apart; use Peer"))
+	}
+	return m.flat.Span()
+}
 
-// Stride returns the distance from one rank's memory to the next's in the flat range.
+// Stride returns the distance from one rank's memory to the next's in the flat range, or 0 without one.
 func (m *Memory) Stride() int { return m.stride }
 
 // MulticastSupported says whether there is a multicast span, or why not. All ranks
@@ -173,7 +185,7 @@ func (m *Memory) Drain(ctx context.Context) error {
 	defer m.life.Release()
 	for err := errs.ErrBusy; err != nil; {
 		closed := make(chan error, 1)
-		go func() { closed <- closeViews(m.flat, m.multicast, m.signalling) }()
+		go func() { closed <- m.closeViews() }()
 		select {
 		case <-ctx.Done():
 			return errs.Wrap("symmem.Drain", "", ctx.Err())
@@ -197,8 +209,9 @@ func (m *Memory) Drain(ctx context.Context) error {
 	}))
 }
 
-func closeViews(views ...*device.Buffer) error {
-	for _, view := range views {
+// closeViews closes those of other ranks and of the signals, and then any others.
+func (m *Memory) closeViews(others ...*device.Buffer) error {
+	for _, view := range slices.Concat(m.apart, []*device.Buffer{m.flat, m.multicast, m.signalling}, others) {
 		if view == nil {
 			continue
 		}
@@ -228,7 +241,7 @@ func (m *Memory) remoteView(span device.Span) (*device.Buffer, error) {
 
 func (m *Memory) close() error {
 	m.life.Refuse()
-	if err := closeViews(m.flat, m.multicast, m.signalling, m.local); err != nil {
+	if err := m.closeViews(m.local); err != nil {
 		return err
 	}
 	return m.life.Close()

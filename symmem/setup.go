@@ -53,7 +53,8 @@ type offer struct {
 	UUID      string         `json:"uuid"`
 	Multicast device.Support `json:"multicast"`
 	Handle    []byte         `json:"handle"`
-	Pad       []byte         `json:"pad,omitempty"` // its handle, between machines
+	Pad       []byte         `json:"pad,omitempty"`     // its handle, between machines
+	Process   int            `json:"process,omitempty"` // if it must be admitted
 }
 
 var termNames = [len(offer{}.Terms)]string{"backend", "size", "place in the physical allocation", "options"}
@@ -92,6 +93,9 @@ func (s *setup) run(ctx context.Context, obtain func(*Memory) (device.Span, erro
 		return err
 	}
 	offers, err := compare(messages)
+	if err == nil {
+		err = s.admit(ctx, offers)
+	}
 	if err != nil {
 		closeFiles(messages)
 		return err // every rank has the same result
@@ -168,6 +172,7 @@ func (s *setup) export(obtain func(*Memory) (device.Span, error)) (none job.Parc
 			fmt.Sprintf("%d channels and multicast mode %d", s.options.Channels, s.options.Multicast),
 		},
 		UUID: s.device.Info().UUID, Multicast: s.device.SymMulticastSupported(), Handle: handle.Bytes, Pad: pad,
+		Process: s.device.ProcessID(),
 	})
 	return job.Parcel{Data: data, File: handle.File}, err
 }
@@ -191,6 +196,20 @@ func compare(messages []job.Parcel) ([]offer, error) {
 	return offers, nil
 }
 
+// admit lets the ranks, and nobody else, import this one's memory. None may try before all have done so.
+func (s *setup) admit(ctx context.Context, offers []offer) error {
+	var processes []int
+	for _, o := range offers {
+		if o.Process != 0 {
+			processes = append(processes, o.Process)
+		}
+	}
+	if processes == nil || s.spansMachines() {
+		return nil
+	}
+	return s.group.Vote(ctx, s.phys.Admit(processes...))
+}
+
 func (s *setup) mapPeers(offers []offer, messages []job.Parcel) error {
 	defer closeFiles(messages)
 	handles := make([]device.Handle, s.ranks)
@@ -198,6 +217,9 @@ func (s *setup) mapPeers(offers []offer, messages []job.Parcel) error {
 		handles[rank] = device.Handle{Kind: device.MemoryHandle, Bytes: offers[rank].Handle, File: messages[rank].File}
 	}
 	handles[s.rank] = s.phys.Handle()
+	if s.device.Info().SeparateMappings {
+		return s.mapApart(handles)
+	}
 	flat, err := s.device.SymFlatMap(handles)
 	if err != nil {
 		return err
@@ -206,6 +228,22 @@ func (s *setup) mapPeers(offers []offer, messages []job.Parcel) error {
 	s.stride = flat.Stride()
 	s.flat, err = s.remoteView(flat.Span().Slice(s.phys.Offset(), (s.ranks-1)*s.stride+s.Local().Len()))
 	return err
+}
+
+func (s *setup) mapApart(handles []device.Handle) error {
+	for rank := range handles {
+		mapping, err := s.device.SymFlatMap(handles[rank : rank+1])
+		if err != nil {
+			return fmt.Errorf("for rank %d alone: %w", rank, err)
+		}
+		s.life.Defer(mapping.Close)
+		view, err := s.remoteView(mapping.Span().Slice(s.phys.Offset(), s.Local().Len()))
+		if err != nil {
+			return err
+		}
+		s.apart = append(s.apart, view)
+	}
+	return nil
 }
 
 // sharePad is [setup.joinPads] on one machine, where rank 0 makes the pad for all.

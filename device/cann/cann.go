@@ -10,7 +10,7 @@ import "github.com/halyard/halyard/device/driver"
 const Name = "cann"
 
 var system = driver.System{
-	Vendor: "Huawei", PCIVendor: 0x19e5, Module: "drv_davinci_intf_host", Visible: []string{"ASCEND_RT_VISIBLE_DEVICES"},
+	Vendor: "Huawei", PCIVendor: 0x19e5, Module: "drv_pcie_host", Visible: []string{"ASCEND_RT_VISIBLE_DEVICES"},
 	ControlNodes: []string{"davinci_manager", "devmm_svm", "hisi_hdc"}, CardNodes: "davinci[0-9]*",
 	MakeNodes: "start a container with a --device for each, and mount /usr/local/Ascend/driver; on a host, install the Ascend driver",
 	Remedies: map[string]string{

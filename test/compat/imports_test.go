@@ -18,9 +18,9 @@ var layers = [][]string{
 
 	// Devices and jobs, which know nothing of each other.
 	{"device/driver", "device/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
-	{"internal/binding/absent", "internal/binding/claims", "internal/binding/shim", "internal/cluster/netconn"},
+	{"internal/binding/absent", "internal/binding/claims", "internal/binding/shim", "internal/binding/trial", "internal/cluster/netconn"},
 	{"internal/binding/gpu", "internal/cluster/health"},
-	{"device", "device/cudalike", "device/host"},
+	{"device", "device/cudalike", "device/driverkit", "device/host"},
 	{"device/*"}, // the vendors
 	{"job", "topo", "internal/backends", "internal/cluster/streamq"},
 

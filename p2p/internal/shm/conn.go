@@ -56,11 +56,12 @@ type conn struct {
 	freeSlots []int
 	usedSlots int
 	memories  map[uint64]*memory
+	admitted  map[string]int // the peer's number for each backend, as it first gave it
 }
 
 func (t *Transport) newConn(socket *net.UnixConn) *conn {
 	return &conn{
-		transport: t, socket: socket, memories: map[uint64]*memory{},
+		transport: t, socket: socket, memories: map[uint64]*memory{}, admitted: map[string]int{},
 		stopped: make(chan struct{}), left: make(chan struct{}), newFiles: make(chan struct{}, 1),
 	}
 }

@@ -24,6 +24,18 @@ type export struct {
 	parts   []io.Closer
 }
 
+// admit passes over the parts that have no handle.
+func (e *export) admit(process int) error {
+	for _, part := range e.parts {
+		if guarded, isGuarded := part.(interface{ Admit(...int) error }); isGuarded {
+			if err := guarded.Admit(process); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Export implements transport.Exporter. It finds out what the memory is by trying,
 // since a pointer from PyTorch may be into either kind of allocation.
 func (t *Transport) Export(id uint64, span device.Span) transport.Export {

@@ -134,6 +134,24 @@ func (l *importedKey) Close() { l.holds.Drain(transport.ErrStale) }
 
 func (l *importedKey) slot() *slot { return &l.conn.theirs.slots[l.Slot] }
 
+// NeedsAdmission implements transport.GuardedKey.
+func (l *importedKey) NeedsAdmission(local device.Span) (memory uint64, process int) {
+	m := l.memory
+	if !m.Guarded || l.conn.sameProcess {
+		return 0, 0
+	}
+	on, err := m.deviceFor(local, l.conn.transport.options.Host)
+	if err != nil {
+		return 0, 0
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.mappings) > 0 {
+		return 0, 0
+	}
+	return m.ID, on.ProcessID()
+}
+
 // Open implements transport.ImportedKey. It tries the paths from the fastest on.
 func (l *importedKey) Open(local device.Span) (transport.RemoteMemory, transport.Path, string) {
 	m := l.memory
@@ -164,16 +182,27 @@ func copiable(a, b device.Span) bool {
 	return transport.OnCPU(a) || transport.OnCPU(b) || a.Device().Backend() == b.Device().Backend() && a.Device().Index() == b.Device().Index()
 }
 
-// mapFor returns the region as mapped on the device that will copy between it and local.
-func (m *memory) mapFor(local device.Span, host *device.Device) (device.Span, error) {
-	on := local.Device()
-	switch {
+// deviceFor returns the device that will copy between the region and local.
+func (m *memory) deviceFor(local device.Span, host *device.Device) (*device.Device, error) {
+	switch on := local.Device(); {
 	case len(m.handles) == 0:
-		return device.Span{}, errors.New(cmp.Or(m.NoHandles, "its owner sent no handle"))
+		return nil, errors.New(cmp.Or(m.NoHandles, "its owner sent no handle"))
 	case m.Backend == host.Backend():
-		on = host
+		return host, nil
 	case on == nil || on.Backend() != m.Backend:
-		return device.Span{}, fmt.Errorf("the memory is on %s, and the local memory is not", m.Backend)
+		return nil, fmt.Errorf("the memory is on %s, and the local memory is not", m.Backend)
+	case m.handles[0].Kind == device.IPCHandle && on.Info().DeviceOnlyIPC && transport.OnCPU(local):
+		return nil, fmt.Errorf("%s cannot copy between IPC memory and the host", m.Backend)
+	default:
+		return on, nil
+	}
+}
+
+// mapFor returns the region as mapped on that device.
+func (m *memory) mapFor(local device.Span, host *device.Device) (device.Span, error) {
+	on, err := m.deviceFor(local, host)
+	if err != nil {
+		return device.Span{}, err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -44,6 +45,8 @@ type memoryOffer struct {
 	Handles   []handleOffer `json:"handles,omitempty"`
 	Offset    int           `json:"offset,omitempty"`
 	NoHandles string        `json:"no_handles,omitempty"`
+	// Guarded says that the handles work only for a process that has been admitted.
+	Guarded bool `json:"guarded,omitempty"`
 
 	// Address is in the owner's process, for cross-memory attach.
 	Address   uintptr `json:"address,omitempty"`
@@ -72,7 +75,29 @@ func (c *conn) ExportMemory(memory transport.Export) (transport.ExportedKey, []b
 	if err != nil {
 		return nil, nil, err
 	}
+	if offer.Guarded {
+		return guardedMemory{exported, c, memory.(*export)}, wire.JSON(offer), nil
+	}
 	return exported, wire.JSON(offer), nil
+}
+
+type guardedMemory struct {
+	exportedMemory
+	conn   *conn
+	export *export
+}
+
+// Admit implements transport.GuardedMemory. One peer is one process, so it cannot bring in others.
+func (m guardedMemory) Admit(process int) error {
+	backend := m.export.span.Device().Backend()
+	m.conn.mu.Lock()
+	first := cmp.Or(m.conn.admitted[backend], process)
+	m.conn.admitted[backend] = first
+	m.conn.mu.Unlock()
+	if process != first {
+		return errs.New(errs.ErrInvalidArgument, "the peer is process %d, and cannot have process %d admitted", first, process)
+	}
+	return m.export.admit(process)
 }
 
 func (c *conn) exportMemory(e *export) (exportedMemory, memoryOffer, error) {
@@ -108,6 +133,7 @@ func attachable(span device.Span) error {
 
 func (c *conn) offerHandles(e *export, offer *memoryOffer) error {
 	offer.Backend, offer.Offset = e.span.Device().Backend(), e.offset
+	offer.Guarded = e.span.Device().ProcessID() != 0
 	var files []*os.File
 	for _, h := range e.handles {
 		offer.Handles = append(offer.Handles, handleOffer{h.Kind, h.Bytes, h.File != nil})

@@ -89,6 +89,17 @@ type ImportedKey interface {
 	Close()
 }
 
+// GuardedMemory is an [ExportedKey] of memory that the peer can map only once it is admitted.
+type GuardedMemory interface {
+	Admit(process int) error
+}
+
+// GuardedKey is an [ImportedKey] that may lead to such memory.
+type GuardedKey interface {
+	// NeedsAdmission returns the process that the owner must admit before Open, or 0.
+	NeedsAdmission(local device.Span) (memory uint64, process int)
+}
+
 // RemoteMemory is the memory behind one key.
 type RemoteMemory interface {
 	// Enter checks the key, the right and the bound, and keeps a revocation from

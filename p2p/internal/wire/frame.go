@@ -51,7 +51,11 @@ const (
 	Borrow                   // offer direct access through key Word
 	Recall                   // give up key Word
 	Unmap                    // give up memory Word
+	Admit                    // let the process in Note map memory Word; sent only if its offer asks for that
 )
+
+// ProcessSize is the size of an Admit's note.
+const ProcessSize = 4
 
 // NoKey is never issued. A Withdraw of it proposes to disconnect, and a failed reply agrees.
 const NoKey = 0
@@ -80,7 +84,7 @@ var shapes = [...]struct {
 	Read:    {ranges: MaxRanges},
 	Message: {flags: Tagged | Lazy | Offered | Quiet, ranges: 1, note: MaxEager},
 	Release: {flags: Failed | Lazy, note: MaxNote},
-	Unmap:   {},
+	Admit:   {note: ProcessSize},
 }
 
 // Range is bytes of the receiver's memory, named by a key and never by an address.

@@ -43,7 +43,7 @@ func TestFramesSurviveTheWire(t *testing.T) {
 func TestFramesOverALimitAreRefused(t *testing.T) {
 	for name, f := range map[string]Frame{
 		"no kind":          {},
-		"unknown kind":     {Kind: Unmap + 1},
+		"unknown kind":     {Kind: Admit + 1},
 		"unknown flag":     {Kind: Write, Flags: 0x80},
 		"id":               {Kind: Read, ID: MaxRequests},
 		"ranges":           {Kind: Read, Ranges: make([]Range, MaxRanges+1)},
