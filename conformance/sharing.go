@@ -66,14 +66,12 @@ func (r *rank) admitAll(admit func(processes ...int) error) {
 	check(admit(processes...))
 }
 
-// refuseStrangers has rank 0 admit rank 1 alone.
+// refuseStrangers has rank 0 admit rank 1 alone. A backend that needs no admission takes rank 2 as well.
 func refuseStrangers(r *rank) {
-	if r.dev.ProcessID() == 0 {
-		skipf("the backend admits whoever has a handle")
-	}
+	needsNone := r.dev.ProcessID() == 0
 	try := func(kind device.HandleKind, mine device.Handle, admit func(...int) error, open func(device.Handle) (io.Closer, error)) {
 		r.admitAll(func(processes ...int) error { return admit(processes[1]) })
-		if owners := r.exchange(kind, mine); r.number == 1 {
+		if owners := r.exchange(kind, mine); r.number == 1 || r.number == 2 && needsNone {
 			check(must(open(owners[0])).Close())
 		} else if r.number == 2 {
 			_, err := open(owners[0])

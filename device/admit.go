@@ -19,7 +19,7 @@ func (d *Device) ProcessID() int {
 // Admit lets the processes with those [Device.ProcessID] map the memory, for as long as it
 // exists. Call it before they try. It does nothing on a backend that needs no admission.
 func (p *SymPhys) Admit(processes ...int) error {
-	return p.device.admit(&p.life, processes, func(others []int) error {
+	return p.device.admit(&p.life, processes, func(others []int32) error {
 		return p.device.admitter.AdmitToPhysical(p.driverExport, others)
 	})
 }
@@ -27,10 +27,10 @@ func (p *SymPhys) Admit(processes ...int) error {
 // Admit is [SymPhys.Admit] for [Device.ImportIPC]. It lasts until Close.
 func (e *IPCExport) Admit(processes ...int) error {
 	d := e.region.device
-	return d.admit(&e.region.life, processes, func(others []int) error { return d.admitter.AdmitToIPC(e.driverHandle, others) })
+	return d.admit(&e.region.life, processes, func(others []int32) error { return d.admitter.AdmitToIPC(e.driverHandle, others) })
 }
 
-func (d *Device) admit(export *lifetime.Handle, processes []int, call func(others []int) error) error {
+func (d *Device) admit(export *lifetime.Handle, processes []int, call func(others []int32) error) error {
 	if err := export.Hold(); err != nil {
 		return d.wrap("Admit", err)
 	}
@@ -39,13 +39,13 @@ func (d *Device) admit(export *lifetime.Handle, processes []int, call func(other
 	if own == 0 {
 		return nil
 	}
-	var others []int
+	var others []int32
 	for _, process := range processes {
 		if process <= 0 || process > math.MaxInt32 {
 			return d.wrap("Admit", invalid("%d is not the ProcessID of a device of this backend", process))
 		}
 		if process != own {
-			others = append(others, process)
+			others = append(others, int32(process))
 		}
 	}
 	if len(others) == 0 {

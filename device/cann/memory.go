@@ -15,8 +15,10 @@ import (
 	"github.com/halyard/halyard/errs"
 )
 
-// pageSize is what ACL wants registered and exported memory aligned to.
-const pageSize = 4096
+const (
+	pageSize = 4096 // what ACL wants registered and exported memory aligned to
+	keySize  = 65   // of an IPC handle, which is a key padded with zeros
+)
 
 func (d *device) FreeMemory() (int, error) {
 	var free, total C.size_t
@@ -44,12 +46,13 @@ func (d *device) Alloc(kind driver.MemoryKind, size int) (p driver.Pointer, err 
 	start := (base + pageSize) &^ (pageSize - 1)
 	p = driver.Pointer{Host: unsafe.Add(nil, start), Device: driver.Address(start)}
 	*pinningOf(p) = pinning{base: base}
-	if d.Supports(driver.CapStreamValues).Supported { // nothing else needs its device address
-		err = check(C.aclrtHostRegisterV2(d.context, start, C.uint64_t(pages), C.HY_HOST_REG_MAPPED))
-		if err == nil {
-			pinningOf(p).mapped = true
-			p.Device, err = d.HostDevicePointer(p.Host)
-		}
+	if !d.Supports(driver.CapStreamValues).Supported {
+		return p, nil // nothing else needs its device address
+	}
+	err = check(C.aclrtHostRegisterV2(d.context, start, C.uint64_t(pages), C.HY_HOST_REG_MAPPED))
+	if err == nil {
+		pinningOf(p).mapped = true
+		p.Device, err = d.HostDevicePointer(p.Host)
 	}
 	if err != nil {
 		err = errors.Join(err, d.Free(kind, p, size))
@@ -86,17 +89,6 @@ func (d *device) HostDevicePointer(p unsafe.Pointer) (driver.Address, error) {
 
 func (d *device) ProcessID() int { return int(d.process) }
 
-func numbers(processes []int) (*C.int, C.size_t) {
-	list := make([]C.int, len(processes))
-	for i, process := range processes {
-		list[i] = C.int(process)
-	}
-	return &list[0], C.size_t(len(list))
-}
-
-// An IPC handle is a key, padded with zeros.
-const keySize = 65
-
 func key(handle []byte) *C.char { return (*C.char)(unsafe.Pointer(&handle[0])) }
 
 func (d *device) ExportIPC(address driver.Address) ([]byte, int, error) {
@@ -108,9 +100,8 @@ func (d *device) ExportIPC(address driver.Address) ([]byte, int, error) {
 	return handle, int(address - base), err
 }
 
-func (d *device) AdmitToIPC(handle []byte, processes []int) error {
-	list, count := numbers(processes)
-	return check(C.aclrtIpcMemSetImportPid(d.context, key(handle), list, count))
+func (d *device) AdmitToIPC(handle []byte, processes []int32) error {
+	return check(C.aclrtIpcMemSetImportPid(d.context, key(handle), (*C.int)(&processes[0]), C.size_t(len(processes))))
 }
 
 func (d *device) OpenIPC(handle []byte) (driver.Address, error) {
@@ -163,9 +154,8 @@ func (v vmm) ExportPhysical(p driver.Physical) (driver.Export, error) {
 	return driver.Export{Bytes: binary.LittleEndian.AppendUint64(nil, uint64(token))}, err
 }
 
-func (d *device) AdmitToPhysical(e driver.Export, processes []int) error {
-	list, count := numbers(processes)
-	return check(C.aclrtMemSetPidToShareableHandle(d.context, C.uint64_t(binary.LittleEndian.Uint64(e.Bytes)), list, count))
+func (d *device) AdmitToPhysical(e driver.Export, processes []int32) error {
+	return check(C.aclrtMemSetPidToShareableHandle(d.context, C.uint64_t(binary.LittleEndian.Uint64(e.Bytes)), (*C.int)(&processes[0]), C.size_t(len(processes))))
 }
 
 func (v vmm) ImportPhysical(e driver.Export) (driver.Physical, error) {

@@ -131,8 +131,8 @@ type KeyedIPC interface {
 type Admitter interface {
 	// ProcessID returns the driver's number for this process, or 0 if no admission is needed after all.
 	ProcessID() int
-	AdmitToPhysical(e Export, processes []int) error
-	AdmitToIPC(handle []byte, processes []int) error
+	AdmitToPhysical(e Export, processes []int32) error
+	AdmitToIPC(handle []byte, processes []int32) error
 }
 
 // Piece is one copy of a batch.

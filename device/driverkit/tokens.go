@@ -35,7 +35,7 @@ type countedVMM struct {
 }
 
 // Wrap returns a device's VMM without those limits. The inner one is asked to retain only what
-// another library has mapped, and is given the start of that mapping.
+// another library has mapped, and is given the start of that mapping. It sets access to one mapping at a time.
 func (t *Tokens) Wrap(inner driver.VMM, device int, peers driver.PeerAccessor) driver.VMM {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -141,6 +141,20 @@ func (v *countedVMM) Map(address driver.Address, size int, p driver.Physical) er
 		v.mappings[address] = p
 	}
 	return err
+}
+
+func (v *countedVMM) SetAccess(address driver.Address, size int) error {
+	for end := address + driver.Address(size); address < end; address += driver.Address(size) {
+		var err error
+		_, size, err = v.MappingAt(address)
+		if err == nil {
+			err = v.VMM.SetAccess(address, size)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Unmap may fail between unmapping and releasing. Its next call then only releases.

@@ -216,7 +216,7 @@ func (w *device) ProcessID() int {
 	return w.admitter.ProcessID()
 }
 
-func (w *device) AdmitToIPC(handle []byte, processes []int) error {
+func (w *device) AdmitToIPC(handle []byte, processes []int32) error {
 	return w.do("AdmitToIPC", func() error { return w.admitter.AdmitToIPC(handle, processes) })
 }
 

@@ -38,7 +38,7 @@ func (w *device) ExportPhysical(p driver.Physical) (driver.Export, error) {
 	return get(w.Driver, "ExportPhysical", func() (driver.Export, error) { return w.vmm.ExportPhysical(p) }, w.physical(p))
 }
 
-func (w *device) AdmitToPhysical(e driver.Export, processes []int) error {
+func (w *device) AdmitToPhysical(e driver.Export, processes []int32) error {
 	return w.do("AdmitToPhysical", func() error { return w.admitter.AdmitToPhysical(e, processes) })
 }
 
