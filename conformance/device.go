@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
 )
 
 // claimsAreTrue asks the driver itself, since package device quietly turns off what
@@ -83,10 +84,17 @@ func reachPeerDevice(r *rank) {
 		release := stall(producer)
 		check(producer.Fill(there, 7))
 		check(producer.Record(ready))
-		check(consumer.WaitEvent(ready))
-		check(consumer.Copy(here, there))
-		expectPending(consumer, "a stream that waits for another device's event")
-		r.resume(release, consumer)
+		if r.dev.Info().PrivateEvents {
+			expectClass(consumer.WaitEvent(ready), errs.ErrNotSupported, "a wait for another device's event")
+			r.resume(release, ready)
+			check(consumer.Copy(here, there))
+			check(consumer.Wait(r.ctx))
+		} else {
+			check(consumer.WaitEvent(ready))
+			check(consumer.Copy(here, there))
+			expectPending(consumer, "a stream that waits for another device's event")
+			r.resume(release, consumer)
+		}
 		r.expectContent(here, filled(7, block), "a copy from the peer, after its event")
 
 		if r.has(device.CapKernels) && r.dev.Info().KernelFormat == "ptx" {

@@ -109,6 +109,9 @@ func (s *Stream) WaitEvent(e *Event) error {
 			if e.device.backend != s.device.backend {
 				return invalid("the event belongs to backend %s", e.device.backend)
 			}
+			if s.device.info.PrivateEvents && e.device.index != s.device.index {
+				return errs.New(errs.ErrNotSupported, "a stream of device %d cannot wait for an event of device %d; wait for it on the host", s.device.index, e.device.index)
+			}
 			if e.latest.stream == nil || e.latest.stream == s {
 				return nil
 			}

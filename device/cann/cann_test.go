@@ -238,6 +238,18 @@ func TestHostMemoryIsMappedForOneDevice(t *testing.T) {
 	testutil.Refused(t, testutil.Failure(second.HostRegister(pages)), errs.ErrNotSupported, "registered on device 0")
 }
 
+func TestABatchTakesAPeersMemory(t *testing.T) {
+	sim.WatchBackend(t, cann.Name)
+	dev, peer := open(t, 0), open(t, 1)
+	require.NoError(t, dev.EnablePeerAccess(peer))
+	here, there := alloc(t, dev, device.DeviceMemory, 3), alloc(t, peer, device.DeviceMemory, 3)
+	var batch device.Batch
+	batch.Add(dev, there, device.SpanOf([]byte("far")))
+	batch.Add(dev, here, device.SpanOf([]byte("own")))
+	require.NoError(t, batch.Run())
+	assert.Equal(t, "far own", string(testutil.Read(t, peer, there))+" "+string(testutil.Read(t, dev, here)))
+}
+
 func TestMemoryCanBeExportedAgainWhileAnythingKeepsIt(t *testing.T) {
 	sim.WatchBackend(t, cann.Name)
 	dev := open(t, 0)

@@ -29,13 +29,13 @@ var backend = driverkit.New(driverkit.Vendor{
 	},
 })
 
+var tokens driverkit.Tokens
+
 var codes = driverkit.Codes{Prefix: "ACL_ERROR_", Classes: map[error]map[int]string{
-	errs.ErrNotSupported: {200001: "API_NOT_SUPPORT", 200006: "FEATURE_UNSUPPORTED", 207000: "RT_FEATURE_NOT_SUPPORT", 207004: "RT_NO_DEVICE"},
-	errs.ErrOutOfMemory:  {207001: "RT_MEMORY_ALLOCATION", 207007: "RT_NO_EVENT_RESOURCE", 207008: "RT_NO_STREAM_RESOURCE", 207018: "RT_DEVICE_OOM"},
-	errs.ErrBusy:         {507910: "HOST_MEMORY_ALREADY_REGISTERED"},
-	errs.ErrInvalidArgument: {
-		100000: "INVALID_PARAM", 107000: "RT_PARAM_INVALID", 107003: "RT_STREAM_CONTEXT", 107017: "RT_INVALID_HANDLE", 207006: "RT_NO_PERMISSION",
-	},
+	errs.ErrNotSupported:    {200001: "API_NOT_SUPPORT", 200006: "FEATURE_UNSUPPORTED", 207000: "RT_FEATURE_NOT_SUPPORT", 207004: "RT_NO_DEVICE"},
+	errs.ErrOutOfMemory:     {207001: "RT_MEMORY_ALLOCATION", 207007: "RT_NO_EVENT_RESOURCE", 207008: "RT_NO_STREAM_RESOURCE", 207018: "RT_DEVICE_OOM"},
+	errs.ErrBusy:            {507910: "HOST_MEMORY_ALREADY_REGISTERED"},
+	errs.ErrInvalidArgument: {100000: "INVALID_PARAM", 107000: "RT_PARAM_INVALID", 107017: "RT_INVALID_HANDLE", 207006: "RT_NO_PERMISSION"},
 	errs.ErrDeviceLost: {
 		107022: "RT_DEVICE_TASK_ABORT", 507010: "RT_LOST_HEARTBEAT", 507013: "RT_SYS_DMA", 507014: "RT_AICORE_TIMEOUT", 507015: "RT_AICORE_EXCEPTION",
 		507017: "RT_AICPU_TIMEOUT", 507018: "RT_AICPU_EXCEPTION", 507034: "RT_VECTOR_CORE_TIMEOUT", 507035: "RT_VECTOR_CORE_EXCEPTION",
@@ -55,8 +55,7 @@ func list() (devices []driver.Info, err error) {
 	if result := C.aclInit(0, nil); result.code != 0 && result.code != C.HY_ERROR_REPEAT_INITIALIZE {
 		return nil, check(result)
 	}
-	var count C.uint32_t
-	var major, minor, patch C.int
+	count, major, minor, patch := C.uint32_t(0), C.int(0), C.int(0), C.int(0)
 	err = cmp.Or(check(C.aclrtGetDeviceCount(0, &count)), check(C.aclrtGetVersion(0, &major, &minor, &patch)))
 	for index := range count {
 		uuid, bus, memory := C.hy_rtUuid{}, [32]C.char{}, C.int64_t(0)
@@ -69,7 +68,8 @@ func list() (devices []driver.Info, err error) {
 		busID, _ := driver.ParseBusID(C.GoString(&bus[0]))
 		devices = append(devices, driver.Info{
 			Name: C.GoString(C.hy_name()), UUID: name, BusID: busID, Memory: int(memory), DriverVersion: fmt.Sprintf("%d.%d.%d", major, minor, patch),
-			ForeignStreams: true, UnsignedWaits: true, RegisterAlignment: pageSize, PrivateHostMappings: true, SeparateMappings: true, DeviceOnlyIPC: true,
+			ForeignStreams: true, UnsignedWaits: true, RegisterAlignment: pageSize,
+			PrivateHostMappings: true, PrivateEvents: true, SeparateMappings: true, DeviceOnlyIPC: true,
 		})
 	}
 	return devices, err
@@ -80,14 +80,15 @@ type device struct {
 	driverkit.Capabilities
 	driverkit.Copies
 	driver.VMM
-	context   C.hy_ref // never reset: threads keep it, and would be left with a dead one
-	location  C.hy_rtMemLocation
-	process   C.int
-	hostCalls dl.HostCalls
+	context    C.hy_ref               // never reset: threads keep it, and would be left with a dead one
+	properties C.hy_rtPhysicalMemProp // of its shareable memory, with its location
+	process    C.int
+	hostCalls  dl.HostCalls
 }
 
 func open(index int, off map[driver.Capability]string) (_ driver.Device, err error) {
-	d := &device{location: C.hy_rtMemLocation{id: C.uint32_t(index), _type: C.HY_MEM_LOCATION_TYPE_DEVICE}}
+	d := &device{properties: C.hy_rtPhysicalMemProp{handleType: C.HY_MEM_HANDLE_TYPE_NONE, allocationType: C.HY_MEM_ALLOCATION_TYPE_PINNED, memAttr: C.HY_HBM_MEM_HUGE}}
+	d.properties.location = C.hy_rtMemLocation{id: C.uint32_t(index), _type: C.HY_MEM_LOCATION_TYPE_DEVICE}
 	d.Queue, d.VMM = d, tokens.Wrap(vmm{d}, index, d)
 	if err := check(C.hy_open(C.int(index), &d.context)); err != nil {
 		return nil, err
@@ -113,7 +114,7 @@ func (d *device) Close() error {
 
 func (d *device) CanAccessPeer(peer int) (bool, error) {
 	var can C.int
-	err := check(C.aclrtDeviceCanAccessPeer(d.context, &can, C.int(d.location.id), C.int(peer)))
+	err := check(C.aclrtDeviceCanAccessPeer(d.context, &can, C.int(d.properties.location.id), C.int(peer)))
 	return can != 0, err
 }
 

@@ -11,7 +11,6 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device/driver"
-	"github.com/halyard/halyard/device/driverkit"
 	"github.com/halyard/halyard/errs"
 )
 
@@ -117,24 +116,18 @@ func (d *device) CloseIPCKey(handle []byte) error {
 	return check(C.aclrtIpcMemClose(d.context, key(handle)))
 }
 
-// vmm is a device's virtual memory as ACL has it, with the limits that tokens lifts.
+// vmm is a device's virtual memory as ACL has it, with the limits that driverkit.Tokens lifts.
 type vmm struct{ *device }
-
-var tokens driverkit.Tokens
-
-func (v vmm) properties() *C.hy_rtPhysicalMemProp {
-	return &C.hy_rtPhysicalMemProp{handleType: C.HY_MEM_HANDLE_TYPE_NONE, allocationType: C.HY_MEM_ALLOCATION_TYPE_PINNED, memAttr: C.HY_HBM_MEM_HUGE, location: v.location}
-}
 
 func (v vmm) Granularity() (int, error) {
 	var size C.size_t
-	err := check(C.aclrtMemGetAllocationGranularity(v.context, v.properties(), C.HY_RT_MEM_ALLOC_GRANULARITY_MINIMUM, &size))
+	err := check(C.aclrtMemGetAllocationGranularity(v.context, &v.properties, C.HY_RT_MEM_ALLOC_GRANULARITY_MINIMUM, &size))
 	return int(size), err
 }
 
 func (v vmm) CreatePhysical(size int) (driver.Physical, error) {
 	var p C.hy_ref
-	err := check(C.aclrtMallocPhysical(v.context, &p, C.size_t(size), v.properties(), 0))
+	err := check(C.aclrtMallocPhysical(v.context, &p, C.size_t(size), &v.properties, 0))
 	return driver.Physical(p), err
 }
 
@@ -163,7 +156,7 @@ func (v vmm) ImportPhysical(e driver.Export) (driver.Physical, error) {
 		return 0, errs.New(errs.ErrInvalidArgument, "the handle holds no token")
 	}
 	var p C.hy_ref
-	err := check(C.aclrtMemImportFromShareableHandle(v.context, C.uint64_t(binary.LittleEndian.Uint64(e.Bytes)), C.int(v.location.id), &p))
+	err := check(C.aclrtMemImportFromShareableHandle(v.context, C.uint64_t(binary.LittleEndian.Uint64(e.Bytes)), C.int(v.properties.location.id), &p))
 	return driver.Physical(p), err
 }
 
@@ -187,7 +180,7 @@ func (v vmm) Unmap(address driver.Address, _ int) error {
 }
 
 func (v vmm) SetAccess(address driver.Address, size int) error {
-	access := C.hy_rtMemAccessDesc{flags: C.HY_RT_MEM_ACCESS_FLAGS_READWRITE, location: v.location}
+	access := C.hy_rtMemAccessDesc{flags: C.HY_RT_MEM_ACCESS_FLAGS_READWRITE, location: v.properties.location}
 	if result := C.aclrtMemSetAccess(v.context, C.hy_ref(address), C.size_t(size), &access, 1); result.code != C.HY_ERROR_RT_FEATURE_NOT_SUPPORT {
 		return check(result)
 	}

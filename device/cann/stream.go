@@ -51,7 +51,7 @@ func (d *device) QueueCopy(dst, src uintptr, size int, direction driverkit.Direc
 }
 
 func (d *device) QueueBatch(b *driverkit.Batch, s driver.Stream) error {
-	sides := C.hy_rtMemcpyBatchAttr{dstLoc: d.location, srcLoc: C.hy_rtMemLocation{_type: C.HY_MEM_LOCATION_TYPE_HOST}}
+	sides := C.hy_rtMemcpyBatchAttr{dstLoc: d.properties.location, srcLoc: C.hy_rtMemLocation{_type: C.HY_MEM_LOCATION_TYPE_HOST}}
 	if b.Direction == driverkit.FromDevice {
 		sides.dstLoc, sides.srcLoc = sides.srcLoc, sides.dstLoc
 	}

@@ -68,6 +68,8 @@ type Info struct {
 	SeparateMappings bool
 	// DeviceOnlyIPC says that another process's IPC memory cannot be copied to or from the host.
 	DeviceOnlyIPC bool
+	// PrivateEvents says that a stream cannot wait for an event of another device.
+	PrivateEvents bool
 }
 
 // Address is an address as the device sees it.

@@ -2,10 +2,12 @@ package driverkit
 
 import (
 	"cmp"
+	"errors"
 	"runtime"
 	"sync"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/simd"
 )
 
@@ -44,6 +46,7 @@ type Batch struct {
 type Queue interface {
 	// QueueCopy must read host memory in the stream's order.
 	QueueCopy(dst, src uintptr, size int, direction Direction, s driver.Stream) error
+	// QueueBatch may refuse, with ErrInvalidArgument, memory that QueueCopy takes, such as a peer's.
 	QueueBatch(b *Batch, s driver.Stream) error
 	QueueFill(dst driver.Address, value byte, size int, s driver.Stream) error
 	HostFunc(s driver.Stream, fn func()) error
@@ -119,9 +122,22 @@ func (c *Copies) CopyBatch(pieces []driver.Piece, s driver.Stream) (err error) {
 			b.Dsts[i], b.Srcs[i], b.Sizes[i] = address(p.Dst), address(p.Src), uintptr(p.Size)
 			b.Count++
 		}
-		err = c.Queue.QueueBatch(b, s)
+		err = c.queueBatch(b, s)
 	}
 	return err
+}
+
+// queueBatch may repeat some copies, which is harmless, since none uses what another writes.
+func (c *Copies) queueBatch(b *Batch, s driver.Stream) error {
+	if err := c.Queue.QueueBatch(b, s); !errors.Is(err, errs.ErrInvalidArgument) {
+		return err
+	}
+	for i := range b.Count {
+		if err := c.Queue.QueueCopy(b.Dsts[i], b.Srcs[i], int(b.Sizes[i]), b.Direction, s); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // CopyBatchNow implements [driver.BlockingBatchCopier].

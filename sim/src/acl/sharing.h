@@ -21,7 +21,7 @@ struct permit {
 static struct share {
 	struct share *next;
 	uint64_t token;       // 0 for a handle that has not been exported
-	struct backing *file; // of the permit
+	struct backing *file; // of an exporter's permit
 	bool imported;
 	struct backing *memory; // an exported key's
 	address_t base;         // an imported key's
@@ -46,7 +46,7 @@ static struct share *share_add(struct share fields) {
 }
 
 static void share_remove(struct share *share) {
-	if (share->file && !share->imported) permit_in(share->file)->withdrawn = true;
+	if (share->file) permit_in(share->file)->withdrawn = true;
 	backing_drop(share->file);
 	UNLINK(shares, share);
 	free(share);
@@ -137,21 +137,29 @@ static int import_key(address_t *out, const char *key) {
 	struct backing *file;
 	TRY(permit_open(&file, token_in(key), true));
 	int code = ipc_open(out, &permit_in(file)->memory, sizeof(struct locator));
-	if (code) return backing_drop(file), code;
-	count_opens(file, 1);
-	share_add((struct share){.token = token_in(key), .file = file, .imported = true, .base = *out});
+	if (!code) count_opens(file, 1);
+	if (!code) share_add((struct share){.token = token_in(key), .imported = true, .base = *out});
+	backing_drop(file);
+	return code;
+}
+
+static int close_import(struct share *share) {
+	struct backing *file;
+	TRY(ipc_close(share->base));
+	if (!permit_open(&file, share->token, true)) { // unless the exporter is gone
+		count_opens(file, -1);
+		backing_drop(file);
+	}
+	share_remove(share);
 	return OK;
 }
 
 static int close_key(const char *key) {
 	struct share *share = share_of(token_in(key));
 	RULE(share && !share->handle, INVALID_VALUE, "the key is not open");
+	if (share->imported) return close_import(share);
 	struct permit *permit = permit_in(share->file);
-	if (share->imported) {
-		TRY(ipc_close(share->base));
-		count_opens(share->file, -1);
-	}
-	for (int i = 0; !share->imported && i < permit->count; i++)
+	for (int i = 0; i < permit->count; i++)
 		if (permit->admitted[i].opens && process_is_running(permit->admitted[i].process - PROCESS_SKEW))
 			violation(OK, "an importer has yet to close the key");
 	share_remove(share);

@@ -40,7 +40,11 @@ static int copy_batch(address_t *to, size_t *room, address_t *from, size_t *size
 	RULE((is_here(sides->to) && sides->from.type == ON_HOST) || (is_here(sides->from) && sides->to.type == ON_HOST), INVALID_VALUE,
 		"a batch goes from the host to this device, or back");
 	for (size_t i = 0; i < count; i++) TRY(check_copy(to[i], room[i], from[i], sizes[i], is_here(sides->to) ? TO_DEVICE : FROM_DEVICE));
-	for (size_t i = count; i--;) TRY(queue_copy(to[i], from[i], sizes[i], stream));
+	for (size_t i = count; i--;) {
+		struct region *region = region_at(is_here(sides->to) ? to[i] : from[i], DEVICE | IMPORTED | MAPPING);
+		if (region && region->backing->shared->physical != current->physical) return INVALID_VALUE; // a caller cannot always tell
+		TRY(queue_copy(to[i], from[i], sizes[i], stream));
+	}
 	return OK;
 }
 
@@ -73,6 +77,12 @@ static int query_event(uintptr_t event, int *status) {
 	return code == OK || code == NOT_READY ? ANSWER(status, code == OK) : code;
 }
 
+static int await_event(void *stream, uintptr_t event) {
+	RULE(event & EVENT_SYNC, INVALID_VALUE, "the event was not made for streams to wait for");
+	int code = event_query(event_id(event)); // which refuses another device's
+	return code == OK || code == NOT_READY ? event_await(stream, event_id(event)) : code;
+}
+
 API(rtCreateStream, CONTEXT, (void **out), stream_create(out, false))
 API(rtSetStreamFailureMode, CONTEXT, (void *stream, uint64_t mode), GIVEN(mode <= 1, set_failure_mode(stream, mode)))
 API(rtSynchronizeStream, CONTEXT, (void *stream), stream_synchronize(stream))
@@ -93,6 +103,6 @@ API(rtValueWait, CONTEXT | SAFE, (address_t address, uint64_t value, uint32_t fl
 API(rtCreateEventExWithFlag, CONTEXT | SAFE, (uintptr_t *out, uint32_t flags), create_event(out, flags))
 API(rtDestroyEvent, CONTEXT | SAFE, (uintptr_t event), event_destroy(event_id(event)))
 API(rtRecordEvent, CONTEXT | SAFE, (uintptr_t event, void *stream), event_record(event_id(event), stream))
-API(rtStreamWaitEvent, CONTEXT | SAFE, (void *stream, uintptr_t event), GIVEN(event & EVENT_SYNC, event_await(stream, event_id(event))))
+API(rtStreamWaitEvent, CONTEXT | SAFE, (void *stream, uintptr_t event), await_event(stream, event))
 API(rtQueryEventStatus, DRIVER, (uintptr_t event, int *status), query_event(event, status))
 API(rtEventElapsedTime, CONTEXT, (float *milliseconds, uintptr_t start, uintptr_t end), event_elapsed(milliseconds, event_id(start), event_id(end)))
