@@ -181,6 +181,7 @@ func exercise(ctx context.Context, dev *device.Device) (err error) {
 }
 
 func TestAnyCallOfACLMayFail(t *testing.T) {
+	testutil.Long(t)
 	s := sim.WatchBackend(t, cann.Name)
 	before := s.Live()
 	defer s.Trace()
