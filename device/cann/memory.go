@@ -48,7 +48,7 @@ func (d *device) Alloc(kind driver.MemoryKind, size int) (p driver.Pointer, err 
 	if !d.Supports(driver.CapStreamValues).Supported {
 		return p, nil // nothing else needs its device address
 	}
-	err = check(C.aclrtHostRegisterV2(d.context, start, C.uint64_t(pages), C.HY_HOST_REG_MAPPED))
+	err = check(C.aclrtHostRegisterV2(d.context, start, pages, C.HY_HOST_REG_MAPPED))
 	if err == nil {
 		pinningOf(p).mapped = true
 		p.Device, err = d.HostDevicePointer(p.Host)
