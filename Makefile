@@ -159,7 +159,10 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration -timeout 30m ./test/integration/...
 	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./job ./conformance ./rma
 	go test -count=1 -tags $(TAGS),integration -skip '^Test(Averages|ALostRank|ARankThatRuns)' ./ccl/hybrid
-	go test -count=1 -tags $(TAGS),integration -run '^TestThe(InstalledLibrary|ExampleTable)' ./capi ./examples
+	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
+	go test -count=1 -tags $(TAGS),integration ./examples ./device/cann ./ccl/hccl
+	go test -count=1 -tags $(TAGS),integration -run /cann -skip TestSetUpIsAllOrNothing ./p2p ./rma
+	go test -count=1 -tags $(TAGS) -run '^Test(Host|SimulatedCollectives)$$|WithoutItsShim|OneCrossing' ./conformance/conformancetest ./internal/binding/...
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
 	go test -count=1 -run Budget ./p2p

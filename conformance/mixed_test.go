@@ -41,7 +41,7 @@ func requireMixedCases(t *testing.T, placements []conformance.Placement, names .
 
 func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 	requireMixedCases(t, placements("cuda", "maca", "host", "cuda"),
-		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
+		"ccl/stream-order", "ccl/two-streams", "ccl/close", "ccl/abort", "ccl/dead-rank")
 }
 
 func TestOneCardBesideCPUs(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/internal/cli/bench"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 // inAcme returns the standard output of a command that must succeed in the example's module.
@@ -38,6 +39,7 @@ func dependOnSources(t *testing.T) {
 }
 
 func TestTheExamplePort(t *testing.T) {
+	testutil.Long(t)
 	dependOnSources(t)
 	bin := t.TempDir()
 	inAcme(t, "go", "build", "-o", bin, "./cmd/...")

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
@@ -25,6 +26,7 @@ var simulated bool
 type programs string
 
 func build(t *testing.T) programs {
+	testutil.Long(t) // it compiles everything again, without the race detector
 	dependOnSources(t)
 	bin, tags := t.TempDir(), ""
 	if simulated {

@@ -27,11 +27,18 @@ func skippedCollectives(report conformance.Report) (names []string) {
 }
 
 func TestHost(t *testing.T) {
+	testutil.Long(t)
 	report := conformancetest.Run(t, host.Driver(), conformancetest.Options{
 		Require: []device.Capability{device.CapVMM, device.CapHostRegister, device.CapManagedMemory, device.CapStreamValues, conformance.CapCollectives},
 	})
 	assert.Equal(t, []string{"ccl/fp8", "ccl/graph"}, skippedCollectives(report))
 	assert.Equal(t, 4, report.Collectives.Ranks)
+}
+
+func TestTheHostsDevice(t *testing.T) {
+	conformancetest.Run(t, host.Driver(), conformancetest.Options{
+		Pattern: "^(device|memory|copy|stream|event|value|vmm|symmem|faults)/", Require: []device.Capability{device.CapVMM, device.CapStreamValues},
+	})
 }
 
 // The fabric's multicast ends at the process, so ranks in other processes are left out.

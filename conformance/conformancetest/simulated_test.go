@@ -18,6 +18,7 @@ import (
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
@@ -29,6 +30,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestSimulatedCollectives(t *testing.T) {
+	testutil.Long(t)
 	for name, c := range map[string]struct {
 		backend         driver.Driver
 		variable, value string
@@ -50,6 +52,15 @@ func TestSimulatedCollectives(t *testing.T) {
 			assert.Equal(t, c.version, report.Collectives.Version)
 			assert.Equal(t, c.ranks, report.Collectives.Ranks)
 			assert.Equal(t, c.skipped, skippedCollectives(report))
+		})
+	}
+}
+
+func TestSimulatedCollectivesKeepOrderAndFailTogether(t *testing.T) {
+	for _, backend := range []driver.Driver{cuda.Driver(), maca.Driver()} {
+		t.Run(backend.Name(), func(t *testing.T) {
+			report := conformancetest.Run(t, backend, conformancetest.Options{Pattern: "^ccl/(two-streams|close|abort|late-rank|cancel$|dead-rank)"})
+			assert.Equal(t, 6, report.Passed)
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/maca"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
@@ -41,6 +42,7 @@ func TestConformanceOfFabric(t *testing.T) {
 }
 
 func TestConformanceOfMACA(t *testing.T) {
+	t.Setenv("HALYARD_SIM_GRANULARITY", "2M") // test/vendors has the real one, whose bytes take long to check
 	conformancetest.Run(t, maca.Driver(), conformancetest.Options{Pattern: withoutCollectives, Require: withShim})
 }
 
@@ -51,6 +53,7 @@ func TestConformanceOfStreamsOnOneQueue(t *testing.T) {
 }
 
 func TestConformanceOfMACAWithoutItsShim(t *testing.T) {
+	testutil.Long(t)
 	t.Setenv("HALYARD_MACA_SHIM", "") // for the ranks, each of which loads the driver anew
 	report := conformancetest.Run(t, maca.Driver(), conformancetest.Options{Pattern: withoutCollectives, Require: always})
 	assert.True(t, slices.ContainsFunc(report.Cases, func(c conformance.Case) bool {
