@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,7 @@ type Comm struct {
 
 	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
 	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
+	busyStages sync.Map                      // those that a failed call may still use
 	registered registered
 	graphs     graphs
 	messenger  *messenger

@@ -2,6 +2,7 @@ package ccl
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
@@ -22,7 +23,11 @@ type Library struct {
 	// SpansMachines says that it needs no help from package hybrid between machines.
 	SpansMachines bool
 
+	// HeldUntil is set if it cannot end its kernels, and says until when they keep their streams and memory after a failure.
+	HeldUntil string
+
 	checksCalls bool
+	timeout     time.Duration
 }
 
 // Libraries loads and describes every collective library that this program imports.
@@ -42,6 +47,7 @@ func describe(d driver.Driver) Library {
 		return library
 	}
 	library.Path, library.Version = probed.Path, probed.Version
+	library.HeldUntil, library.timeout = probed.HeldUntil, probed.Timeout
 	library.Capabilities = map[device.Capability]device.Support{}
 	library.SpansMachines, library.checksCalls = probed.SpansMachines, probed.ChecksCalls
 	for _, c := range capabilities {

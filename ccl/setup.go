@@ -31,7 +31,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Watchdog aborts the communicator once a call has waited that long, on a stream too, and names
 	// the rank that is behind (default HALYARD_WATCHDOG, such as "600" or "10m", else off). A
-	// negative one is off whatever the variable says.
+	// negative one is off whatever the variable says. With a library that has a timeout of its own, as HCCL does,
+	// it is always on, and at most nine tenths of that.
 	Watchdog time.Duration
 	// Blocking makes NCCL's calls cheaper, but they may then wait for other ranks
 	// inside the library, where they cannot be aborted safely. It turns [CapSafeAbort] off.
@@ -61,6 +62,17 @@ func watchdogFromVariable() (time.Duration, error) {
 	return limit, nil
 }
 
+// boundedWatchdog fires before the library's own timeout, after which a call might seem to have succeeded.
+func (o Options) boundedWatchdog() time.Duration {
+	if o.Driver == nil {
+		return o.Watchdog
+	}
+	if limit := describe(o.Driver).timeout / 10 * 9; limit > 0 && (o.Watchdog <= 0 || o.Watchdog > limit) {
+		return limit
+	}
+	return o.Watchdog
+}
+
 // New makes a communicator of the group's ranks, each with its device. It is
 // collective, with the same result on all ranks. The communicator does not use the group afterwards.
 //
@@ -80,6 +92,7 @@ func New(ctx context.Context, group *job.Group, dev *device.Device, options Opti
 	if options.Watchdog == 0 {
 		options.Watchdog, err = watchdogFromVariable()
 	}
+	options.Watchdog = options.boundedWatchdog()
 	agreed, err := agree(ctx, group, dev, options, err)
 	if err != nil {
 		return nil, errs.Wrap("ccl.New", "", err)

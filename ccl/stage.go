@@ -49,8 +49,12 @@ func (c *Comm) runStaged(ctx context.Context, calls []driver.Call) error {
 	}
 	if err != nil {
 		c.Abort(err) // the other ranks expect the call
+		if stage != nil {
+			c.busyStages.Store(stage, nil)
+		}
+		return err
 	}
-	return errors.Join(err, c.returnStage(stage))
+	return c.returnStage(stage)
 }
 
 func (c *Comm) runThrough(ctx context.Context, calls, staged []driver.Call) error {
@@ -91,15 +95,18 @@ func (c *Comm) takeStage(size int) (*device.Buffer, error) {
 }
 
 func (c *Comm) returnStage(stage *device.Buffer) error {
-	if stage == nil || stage.Span().Len() == keptStage && c.stage.CompareAndSwap(nil, stage) {
+	if stage.Span().Len() == keptStage && c.stage.CompareAndSwap(nil, stage) {
 		return nil
 	}
 	return stage.Close()
 }
 
-func (c *Comm) freeStage() error {
-	if stage := c.stage.Load(); stage != nil {
-		return stage.Close()
+func (c *Comm) freeStage() (err error) {
+	for stage := range c.busyStages.Range {
+		err = errors.Join(err, stage.(*device.Buffer).Close())
 	}
-	return nil
+	if stage := c.stage.Load(); stage != nil {
+		err = errors.Join(err, stage.Close())
+	}
+	return err
 }

@@ -69,7 +69,7 @@ func (r *rank) cancel(g fixture) {
 	r.barrier()
 	expectClass(g.comm.Barrier(r.ctx, nil), errs.ErrAborted, "a call after rank 0 cancelled one")
 	r.barrier()
-	check(g.comm.Close())
+	r.closeFailed(g.comm)
 	r.expectWorking(r.comm())
 }
 

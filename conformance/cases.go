@@ -29,6 +29,8 @@ type testCase struct {
 	apart bool
 	// losesRank says that a rank dies on purpose.
 	losesRank bool
+	// failsComm says that a communicator fails on purpose, with calls in flight.
+	failsComm bool
 }
 
 // needs lists what must be on. The first is what the case is about.
@@ -175,13 +177,13 @@ func collectiveCases() []testCase {
 
 		{name: "ccl/graph", run: replayCollectives, needs: with(ccl.CapGraphs), ranks: maxRanks},
 
-		{name: "ccl/close", run: closeIsLocal, needs: library, ranks: 3},
-		{name: "ccl/abort", run: abortEndsCollectives, needs: library, ranks: 3},
-		{name: "ccl/mismatch", run: refuseMismatches, needs: library, ranks: 3, twoRanks: true},
-		{name: "ccl/late-rank", run: nameLateRank, needs: library, ranks: 3, twoRanks: true},
-		{name: "ccl/cancel", run: cancelWaitingCall, needs: library, ranks: 2, twoRanks: true},
+		{name: "ccl/close", run: closeIsLocal, failsComm: true, needs: library, ranks: 3},
+		{name: "ccl/abort", run: abortEndsCollectives, failsComm: true, needs: library, ranks: 3},
+		{name: "ccl/mismatch", run: refuseMismatches, failsComm: true, needs: library, ranks: 3, twoRanks: true},
+		{name: "ccl/late-rank", run: nameLateRank, failsComm: true, needs: library, ranks: 3, twoRanks: true},
+		{name: "ccl/cancel", run: cancelWaitingCall, failsComm: true, needs: library, ranks: 2, twoRanks: true},
 		{name: "ccl/cancel-first-call", run: cancelFirstCall, needs: with(ccl.CapSafeAbort), ranks: 2, twoRanks: true},
-		{name: "ccl/dead-rank", run: surviveKilledRank, needs: library, ranks: 3, twoRanks: true, losesRank: true},
+		{name: "ccl/dead-rank", run: surviveKilledRank, failsComm: true, needs: library, ranks: 3, twoRanks: true, losesRank: true},
 		{name: "ccl/leak", run: leakCommunicators, needs: library, ranks: 2},
 	}...)
 }

@@ -22,7 +22,9 @@ const (
 func (r *rank) comm() *ccl.Comm { return r.commWith(ccl.Options{Driver: r.library}) }
 
 func (r *rank) commWith(options ccl.Options) *ccl.Comm {
-	return keep(r, must(ccl.New(r.ctx, r.group, r.dev, options)))
+	comm := must(ccl.New(r.ctx, r.group, r.dev, options))
+	r.comms = append(r.comms, comm)
+	return keep(r, comm)
 }
 
 // fixture runs verified trials on one pair of buffers.

@@ -220,7 +220,7 @@ func nameLateRank(r *rank) {
 					if r.number == 0 {
 						expectClass(err, context.Canceled, "a wait whose context ended")
 						expect(blamed(err) == oddRank, "the error does not name rank %d: %v", oddRank, err)
-						check(g.comm.Close()) // which aborts what is queued
+						r.closeFailed(g.comm) // which aborts what is queued
 					} else {
 						expectClass(err, errs.ErrAborted, "a call that rank 0 gave up")
 						expect(blamed(err) == oddRank, "the error does not name rank %d: %v", oddRank, err)

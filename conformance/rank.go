@@ -27,6 +27,7 @@ type rank struct {
 	dev      *device.Device   // opened through injector
 	library  ccldriver.Driver // nil if the backend has none
 
+	holding
 	kept   []io.Closer
 	result outcome
 }
@@ -37,6 +38,7 @@ func runRank(c testCase, s subject, o caseRequest, number int) outcome {
 	}
 	r := &rank{ctx: context.Background(), request: o, number: number, size: o.Size, backend: s.Driver, injector: faults.Wrap(s.Driver), library: s.library}
 	r.result.Status = Pass
+	r.expectHolding(c)
 	run := func() {
 		r.scoped(func() {
 			if len(o.Team) > 0 {
@@ -44,7 +46,9 @@ func runRank(c testCase, s subject, o caseRequest, number int) outcome {
 			}
 			c.run(r)
 		})
-		check(r.injector.Check())
+		if !r.isHeld {
+			check(r.injector.Check())
+		}
 	}
 	if r.size == 1 && !c.isCollective() {
 		run()
@@ -73,7 +77,9 @@ func (r *rank) scoped(run func()) {
 	r.kept = nil
 	run()
 	for _, object := range slices.Backward(r.kept) {
-		check(object.Close())
+		if !r.closeUnlessHeld(object) {
+			break // the rest may be in use too
+		}
 	}
 	r.kept = outer
 }
@@ -84,7 +90,7 @@ func (r *rank) on(dev *device.Device) *rank {
 }
 
 func (r *rank) open(index int) *device.Device {
-	return keep(r, must(device.OpenDriver(r.injector, index, device.Options{})))
+	return keep(r, must(device.OpenDriver(r.injector, index, device.Options{CloseTimeout: r.closeTimeout})))
 }
 
 func (r *rank) has(c device.Capability) bool { return r.dev.Supports(c).Supported }

@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/internal/base/registry"
@@ -70,6 +71,12 @@ type Library struct {
 	// ChecksCalls says that the library itself refuses calls that differ between ranks, before
 	// any has a wrong result. Otherwise package ccl compares them.
 	ChecksCalls bool
+	// HeldUntil is set by a library that cannot end its kernels. After a failure they keep their streams and
+	// memory, and it says until when. Waits end all the same, and a Close meanwhile returns ErrBusy.
+	HeldUntil string
+	// Timeout, if set, is how long its kernels wait for other ranks before they give up, perhaps unnoticed.
+	// Package ccl aborts a call before then.
+	Timeout time.Duration
 }
 
 // Transport is the type of that name in package p2p.

@@ -4,6 +4,7 @@ package all
 
 import (
 	_ "github.com/halyard/halyard/ccl/borrowed" // Iluvatar, T-Head, Kunlunxin and Hygon
+	_ "github.com/halyard/halyard/ccl/hccl"     // Huawei Ascend
 	_ "github.com/halyard/halyard/ccl/mccl"     // MetaX
 	_ "github.com/halyard/halyard/ccl/musaccl"  // Moore Threads
 	_ "github.com/halyard/halyard/ccl/nccl"     // NVIDIA

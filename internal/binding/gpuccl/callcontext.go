@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/halyard/halyard/device"
+	devicedriver "github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/binding/gpu"
@@ -22,8 +23,14 @@ import (
 type callContext struct {
 	*library
 	life lifetime.Handle
-	gpu  gpu.Attachment
+	gpu  deviceCalls
 	c    *C.hy_call_context
+}
+
+// deviceCalls is what a communicator needs of its device's driver.
+type deviceCalls interface {
+	devicedriver.Device
+	RecordOutsideCapture(e devicedriver.Event, s devicedriver.Stream) (bool, error)
 }
 
 // newCallContext returns a call context that binds no device.
@@ -58,7 +65,7 @@ func (cc *callContext) check(code C.int) error {
 	case code == C.HY_CCL_IN_PROGRESS:
 		return errInProgress
 	case code < 0:
-		return cc.gpu.Failure(C.GoString(cc.c.failed), int(-code))
+		return cc.gpu.(gpu.Attachment).Failure(C.GoString(cc.c.failed), int(-code))
 	}
 	text := cc.title() + " failed in the background"
 	if symbol := cc.symbols[C.GoString(cc.c.failed)]; symbol != "" {

@@ -39,6 +39,7 @@ type comm struct {
 	callMu sync.Mutex
 	cc     *callContext
 	thread *thread
+	serial *serialComm // makes the calls in place of cc, for a library that is not like NCCL
 
 	progress progress
 	// hasCaptured says that graphs may hold its kernels. The library's end then waits until those are destroyed.

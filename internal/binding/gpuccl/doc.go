@@ -6,5 +6,7 @@
 // the board and the library. Ending the library's communicator can block, so only the
 // monitor does it; other goroutines record a failure on the board.
 //
+// A library of another shape, such as HCCL, is a [SerialVendor]. It has the same communicator, but makes the calls itself.
+//
 // Without cgo the package has only the names of the features.
 package gpuccl

@@ -75,7 +75,8 @@ type library struct {
 	api        C.hy_ccl_api
 	symbols    map[string]string // by slot, for errors
 	support    map[Feature]device.Support
-	lastErrors sync.Map // the library's message for the latest failure in each slot
+	serial     *serialBinding // nil for a library like NCCL
+	lastErrors sync.Map       // the library's message for the latest failure in each slot
 }
 
 func load(vendor Vendor) (*library, error) {

@@ -85,6 +85,9 @@ func (c *comm) awaitMonitor(ctx context.Context) error {
 	case <-c.ended:
 		return nil
 	case <-ctx.Done():
+		if failure := c.Err(); failure != nil && c.serial != nil {
+			return c.serial.errHeld(failure)
+		}
 		return ctx.Err()
 	}
 }
@@ -106,8 +109,12 @@ func (c *comm) check() {
 	}
 	if c.Err() != nil {
 		close(c.failed)
-		c.endErr = c.abortLibrary()
-		c.awaitKernels()
+		if c.serial != nil {
+			c.endErr = c.serial.outlast()
+		} else {
+			c.endErr = c.abortLibrary()
+			c.awaitKernels()
+		}
 		c.board.SetQuiet()
 		close(c.ended)
 	}
@@ -123,6 +130,9 @@ func (c *comm) checkHealth() error {
 		return err
 	}
 	defer c.callMu.Unlock()
+	if c.serial != nil {
+		return c.serial.poll()
+	}
 	if err := c.cc.check(C.hy_ccl_poll(c.cc.c, C.hy_queue{})); !errors.Is(err, errInProgress) {
 		return err
 	}
@@ -133,6 +143,9 @@ func (c *comm) checkHealth() error {
 // which Close must not, so they are used only if all ranks close at once. Destroy blocks even a
 // non-blocking communicator, so all must also have finished finalize.
 func (c *comm) leave() error {
+	if c.serial != nil {
+		return c.serial.destroy() // which waits for no other rank
+	}
 	if !c.board.Arrive(board.Leaving, leaveTimeout) {
 		return c.abortLibrary()
 	}
@@ -244,6 +257,11 @@ func (c *comm) awaitKernels() {
 	c.turn <- struct{}{}
 	defer c.endTurn()
 	defer c.held.release()
+	c.awaitQueued()
+}
+
+// awaitQueued is awaitKernels for a caller that has the turn.
+func (c *comm) awaitQueued() {
 	gpu := c.cc.gpu
 	passed := func() (bool, error) { return gpu.QueryEvent(c.event) }
 	pollUntilDone(func() (bool, error) { return gpu.QueryEvent(c.previous) })

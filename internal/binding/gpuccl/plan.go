@@ -66,11 +66,15 @@ func exchangesInPlace(call *driver.Call) bool {
 	return (call.Kind == driver.AllToAll || call.Kind == driver.AllToAllV) && call.Send.Overlaps(call.Recv)
 }
 
-// plan returns groups that are valid until its next call. It leaves out integer averages.
-func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
+func (p *planner) reset() {
 	for g := range p.groups {
 		p.groups[g] = p.groups[g][:0]
 	}
+}
+
+// plan returns groups that are valid until its next call. It leaves out integer averages.
+func (p *planner) plan(calls []driver.Call) (*[groupCount][]C.hy_step, error) {
+	p.reset()
 	scratch, err := p.scratchFor(calls)
 	if err != nil {
 		return nil, err
@@ -122,7 +126,7 @@ func (p *planner) isRegistered(span device.Span) bool {
 
 // scratchFor returns scratch memory for all the exchanges in place.
 func (p *planner) scratchFor(calls []driver.Call) (address uintptr, err error) {
-	needed, have := 0, 0
+	needed := 0
 	for i := range calls {
 		if exchangesInPlace(&calls[i]) {
 			needed += sys.RoundUp(calls[i].Send.Len(), scratchAlignment)
@@ -134,17 +138,24 @@ func (p *planner) scratchFor(calls []driver.Call) (address uintptr, err error) {
 	if needed == 0 {
 		return 0, nil
 	}
+	scratch, err := p.reserve(needed)
+	return scratch.UnsafeAddress(), err
+}
+
+// reserve returns scratch memory of at least that size, which is not 0.
+func (p *planner) reserve(needed int) (device.Span, error) {
+	have := 0
 	if len(p.scratch) > 0 {
 		have = p.scratch[len(p.scratch)-1].Span().Len()
 	}
 	if needed > have {
 		buffer, err := p.device.Alloc(device.DeviceMemory, max(needed, 2*have))
 		if err != nil {
-			return 0, err
+			return device.Span{}, err
 		}
 		p.scratch = append(p.scratch, buffer)
 	}
-	return p.scratch[len(p.scratch)-1].Span().UnsafeAddress(), nil
+	return p.scratch[len(p.scratch)-1].Span(), nil
 }
 
 // add moves data as bytes, so that every library version handles every type.

@@ -58,7 +58,7 @@ func (c *comm) nextPair() (*eventPair, error) {
 }
 
 // grow makes events many at a time, so that most calls are one crossing.
-func (p *progress) grow(attachment gpu.Attachment) (err error) {
+func (p *progress) grow(attachment deviceCalls) (err error) {
 	used, size := p.used.Load(), uint64(len(p.pairs))
 	added := make([]eventPair, max(size, 1))
 	ring := make([]*eventPair, len(p.pairs)+len(added))
@@ -116,7 +116,7 @@ func (c *comm) Progress() (begun, finished uint64) {
 	return begun, finished
 }
 
-func (p *progress) destroy(attachment gpu.Attachment) (err error) {
+func (p *progress) destroy(attachment deviceCalls) (err error) {
 	for i := range p.pairs {
 		for _, event := range [...]*devicedriver.Event{&p.pairs[i].before, &p.pairs[i].after} {
 			if *event == 0 {

@@ -41,6 +41,9 @@ func (c *comm) inTurn(ctx context.Context, calls []driver.Call, stream *device.S
 }
 
 func (c *comm) checkReductions(calls []driver.Call) error {
+	if c.serial != nil {
+		return nil // the CPU makes those that the library lacks
+	}
 	for i := range calls {
 		call := &calls[i]
 		if call.PreMultiplies {
@@ -60,11 +63,7 @@ func (c *comm) checkReductions(calls []driver.Call) error {
 	return nil
 }
 
-func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) error {
-	groups, err := c.planner.plan(calls)
-	if err != nil {
-		return err
-	}
+func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stream) (err error) {
 	c.held.mayRun = true
 	var pair *eventPair
 	c.upcoming = marks{after: c.ownEvent}
@@ -75,7 +74,29 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 		}
 		c.upcoming = marks{pair.before, pair.after}
 	}
-	target := c.target(stream)
+	if c.serial != nil {
+		err = c.serial.queue(ctx, calls, c.target(stream))
+	} else {
+		err = c.queue(ctx, calls, c.target(stream))
+	}
+	if err != nil {
+		return err
+	}
+	if stream == nil {
+		return c.awaitWork(ctx)
+	}
+	if c.upcoming != (marks{}) {
+		pair = nil
+	}
+	c.progress.queued(pair)
+	return nil
+}
+
+func (c *comm) queue(ctx context.Context, calls []driver.Call, target devicedriver.Stream) error {
+	groups, err := c.planner.plan(calls)
+	if err != nil {
+		return err
+	}
 	for _, steps := range groups {
 		if len(steps) == 0 {
 			continue
@@ -91,13 +112,6 @@ func (c *comm) run(ctx context.Context, calls []driver.Call, stream *device.Stre
 			}
 		}
 	}
-	if stream == nil {
-		return c.awaitWork(ctx)
-	}
-	if c.upcoming != (marks{}) {
-		pair = nil
-	}
-	c.progress.queued(pair)
 	return nil
 }
 

@@ -73,7 +73,7 @@ func (c *comm) prepare() (err error) {
 		return err
 	}
 	c.life.Defer(c.planner.close)
-	if group.Size() > 1 { // not on first use: allocating may wait for a kernel that waits for this rank
+	if group.Size() > 1 || c.library.serial != nil { // not on first use: allocating may wait for a kernel that waits for this rank
 		stage, err := dev.Alloc(device.PinnedMemory, average.StageBytes)
 		if err != nil {
 			return err
@@ -85,7 +85,11 @@ func (c *comm) prepare() (err error) {
 }
 
 func (c *comm) openCallContext() (err error) {
-	c.cc, err = c.library.callContextFor(c.config.Device)
+	if c.library.serial != nil {
+		err = c.library.serial.open(c)
+	} else {
+		c.cc, err = c.library.callContextFor(c.config.Device)
+	}
 	if err != nil {
 		return err
 	}
@@ -157,25 +161,35 @@ func gather[T any](ctx context.Context, group *job.Group, step string, mine T, f
 	return all, nil
 }
 
-func (c *comm) shareID(ctx context.Context) (C.hy_ccl_id, error) {
-	id := new(C.hy_ccl_id)
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(id)), C.sizeof_hy_ccl_id)
+func (c *comm) shareID(ctx context.Context) ([]byte, error) {
 	var mine []byte
 	var err error
-	if c.planner.rank == 0 {
-		mine, err = bytes, c.cc.check(C.hy_ccl_unique_id(c.cc.c, id))
+	if c.planner.rank == 0 && c.serial != nil {
+		mine, err = c.serial.newID()
+	} else if c.planner.rank == 0 {
+		id := new(C.hy_ccl_id)
+		mine, err = bytesOf(id), c.cc.check(C.hy_ccl_unique_id(c.cc.c, id))
 	}
 	gathered, err := c.config.Group.Exchange(ctx, "ccl: unique id", job.Parcel{Data: mine}, err)
-	if err == nil {
-		copy(bytes, gathered[0].Data)
+	if err != nil {
+		return nil, err
 	}
-	return *id, err
+	return gathered[0].Data, nil
+}
+
+func bytesOf(id *C.hy_ccl_id) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(id)), C.sizeof_hy_ccl_id)
 }
 
 // join makes the library's communicator, or begins to. A blocking one cannot be
 // interrupted before it has a handle, so the call runs on its own goroutine. If ctx ends
 // first, that goroutine keeps the call context and cleans up.
-func (c *comm) join(ctx context.Context, id C.hy_ccl_id) error {
+func (c *comm) join(ctx context.Context, shared []byte) error {
+	if c.serial != nil {
+		return c.serial.join(ctx, shared)
+	}
+	var id C.hy_ccl_id
+	copy(bytesOf(&id), shared)
 	cc := c.cc
 	ranks, rank := C.int(c.planner.ranks), C.int(c.planner.rank)
 	if !c.blocking {

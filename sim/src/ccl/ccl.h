@@ -39,7 +39,7 @@ struct comm {
 
 	struct batch pending; // what keeps it in progress
 	size_t settled;       // how many of those are done
-	double due;
+	double due, call_began, kernel_began;
 	bool late;                   // whether the late part has yet to meet the planned failures
 	enum { UNPREPARED, PREPARING, PREPARED } preparation; // of memory for what is pending; PREPARING holds the device
 	unsigned launched, finished; // kernels
@@ -184,6 +184,14 @@ int scaled_sum_make(struct comm *comm, const struct request *request);
 int scaled_sum_destroy(struct comm *comm, int op);
 int operation_add(struct comm *comm, const struct request *operation);
 int operations_check(const struct batch *batch);
+
+// serial.c
+
+bool serial_call_is_late(const struct comm *comm);
+bool serial_kernel_is_late(const struct comm *comm);
+int serial_turn_check(void);
+int serial_operation_check(const struct comm *comm, const struct request *operation);
+int serial_destroy(struct comm *comm); // releases the lock
 
 // kernel.c
 

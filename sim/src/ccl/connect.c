@@ -1,7 +1,7 @@
 // Connections are made on first use: for each algorithm, and for each direction between two ranks.
 #include "ccl.h"
 
-enum algorithm { RING, TREE, PAT, NVLS };
+enum algorithm { RING, TREE, PAT, NVLS, ALGORITHMS };
 
 // The real library chooses by a model of the machine, so these limits are invented.
 enum { SHORT_BELOW = 64 << 10, LONG_FROM = 4 << 20 };
@@ -16,6 +16,8 @@ static enum algorithm algorithm_of(const struct request *operation) {
 static struct routes routes_of(const struct comm *comm, const struct request *operation) {
 	unsigned peer = BIT(operation->peer), all = ~0u >> (32 - comm->ranks);
 	unsigned all_at_root = operation->peer == comm->rank ? all : 0;
+	if (comm->library->serial && is_collective(operation))
+		return (struct routes){.algorithms = BIT(ALGORITHMS * operation->action + algorithm_of(operation))};
 	switch (operation->action) {
 	case SEND: return (struct routes){.sends_to = peer};
 	case RECEIVE: return (struct routes){.receives_from = peer};

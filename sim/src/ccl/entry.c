@@ -64,6 +64,7 @@ static int find_usable(struct comm **out, const struct request *request) {
 
 static int add_to_group(const struct library *library, const struct request *request) {
 	struct comm *comm;
+	if (library->serial) TRY(serial_turn_check());
 	if (request->action == REVOKE) return find_under_own_device(&comm, request) ?: comm_revoke(comm, request);
 	if (request->action == INIT)
 		TRY(device_usable() ?: comm_new(&comm, library, request));
@@ -102,10 +103,11 @@ static int after_freeing(int code) {
 }
 
 // An abort needs no driver call to end its kernels, so it works while another call holds the device.
-static int end(const struct request *request) {
+static int end(const struct library *library, const struct request *request) {
 	struct comm *comm;
 	if (!request->comm) return OK;
 	RULE(!group_is_open(), INVALID_USAGE, "a group is open on this thread");
+	if (library->serial) return find_under_own_device(&comm, request) ?: serial_destroy(comm);
 	if (request->action == ABORT) return find_under_own_device(&comm, request) ?: after_freeing(comm_abort(comm));
 	return find_idle(&comm, request) ?: after_freeing(comm_destroy(comm));
 }
@@ -133,16 +135,16 @@ EXPORTED int halyard_sim_collective(const struct library *library, const struct 
 	int code = call_begin(request->symbol, request->action == POLL || request->action == LAST_ERROR ? UNCOUNTED : NOTHING);
 	if (!code && is_operation(request)) stream_await_unlocked(request->stream);
 	const char *before = violation_latest();
-	code = note_planned(request->symbol, code);
+	code = library->serial ? -code : note_planned(request->symbol, code);
 	// These return early from within a group of their own, so that the thread's later calls launch nothing.
-	bool leaves_group = code && (request->action == INIT || request->action == DESTROY || request->action == ABORT);
+	bool leaves_group = code && !library->serial && (request->action == INIT || request->action == DESTROY || request->action == ABORT);
 	if (request->action < GROUP_START) {
 		code = serve_grouped(library, request, code);
 	} else if (request->action == GROUP_END) {
 		group_fail(code); // even a failed call ends its group
 		code = group_end();
 	} else if (request->action == DESTROY || request->action == ABORT) {
-		int ended = end(request); // the real ones can fail after they have freed the communicator
+		int ended = library->serial && code ? OK : end(library, request); // the real ones can fail after they have freed the communicator
 		code = code ?: ended;
 	} else if (!code) {
 		code = serve(library, request);

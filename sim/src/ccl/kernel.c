@@ -12,7 +12,7 @@ struct kernel {
 	struct batch operations;
 };
 
-static bool is_stopped(const struct comm *comm) { return comm->stopping || comm->device->sticky; }
+static bool is_stopped(const struct comm *comm) { return comm->stopping || comm->device->sticky || serial_kernel_is_late(comm); }
 static size_t bytes_of(const struct request *operation) { return operation->count * type_size(operation->type); }
 
 static struct label label_of(const struct request *operation) {
@@ -30,7 +30,7 @@ static bool has_piece_for(const struct comm *comm, enum traffic traffic, int fro
 static bool is_eager(const struct comm *comm, const struct request *operation) {
 	bool own = operation->peer == comm->rank;
 	return (own ? operation->action == BROADCAST : operation->action == SEND) && bytes_of(operation) <= LONGEST_EAGER &&
-		registered_of(comm, operation).send != REGISTERED_BUFFER && offered("eager_send");
+		registered_of(comm, operation).send != REGISTERED_BUFFER && offered("eager_send") && !comm->library->serial;
 }
 
 static int post(struct comm *comm, enum traffic traffic, int to, const struct request *operation, size_t offset, size_t size) {
@@ -222,7 +222,8 @@ static int run_operations(struct comm *comm, const struct batch *operations) {
 static int kernel_run(__attribute__((unused)) struct device *device, struct work *work) {
 	struct kernel *kernel = work->argument;
 	struct comm *comm = kernel->comm;
-	while (comm->finished != kernel->number && !is_stopped(comm)) await(&progress);
+	while (comm->finished != kernel->number && !comm->stopping && !comm->device->sticky) await(&progress);
+	comm->kernel_began = milliseconds_now();
 	progress_inject_error(comm);
 	int code = run_operations(comm, &kernel->operations);
 	return code == STOPPED ? OK : code;

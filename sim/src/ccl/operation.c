@@ -130,6 +130,7 @@ int operation_add(struct comm *comm, const struct request *operation) {
 		"compute capability %d.%d reduces no 8-bit floats in this encoding", settings.compute_major, settings.compute_minor);
 	RULE(!comm->library->lone_all_to_all_hangs || comm->ranks > 1 || operation->action != ALL_TO_ALL, INVALID_USAGE,
 		"an all-to-all of one rank hangs");
+	if (comm->library->serial) TRY(serial_operation_check(comm, operation));
 	struct stream *stream;
 	DRIVER_TRY(stream_find(&stream, operation->stream));
 	struct request copy = *operation; // the operator may be destroyed before the group ends
@@ -159,6 +160,8 @@ int operations_check(const struct batch *batch) {
 		EACH_REQUEST(other, batch) {
 			if (other == one || other->comm != one->comm) continue;
 			RULE(other->stream == one->stream, INVALID_USAGE, "several streams for one communicator in a group are not simulated");
+			RULE(!comm->library->serial || one->action != other->action || one->peer != other->peer, INVALID_USAGE,
+				"a batch has two messages that go the same way between two ranks");
 			if (is_copy_to_itself(comm, one, other)) continue;
 			RULE(!changes(comm, one, footprint(comm, other, false)) && !changes(comm, one, footprint(comm, other, true)), INVALID_USAGE,
 				"%s writes memory that %s uses in the same group", one->symbol, other->symbol);

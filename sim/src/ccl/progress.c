@@ -9,7 +9,7 @@ static pthread_cond_t begun = PTHREAD_COND_INITIALIZER;
 // prepare stands for the allocations and mappings that a library makes: once for a call, it
 // waits for the device as device_drain does.
 static int prepare(struct comm *comm) {
-	if (comm->preparation == PREPARED) return OK;
+	if (comm->preparation == PREPARED || comm->library->serial) return OK;
 	if (comm->preparation == UNPREPARED) device_hold(comm->device);
 	comm->preparation = PREPARING;
 	if (!device_is_idle(comm->device)) return IN_PROGRESS;
@@ -48,6 +48,7 @@ static int step(struct comm *comm) {
 		comm->late = false;
 		TRY(planned_failure(first->late_symbol, true));
 	}
+	if (serial_call_is_late(comm)) return TIMEOUT;
 	if (first->action == INIT || first->action == FINALIZE) DRIVER_TRY(capture_disturb());
 	switch (first->action) {
 	case INIT: return prepare(comm) ?: team_join(comm);
@@ -99,6 +100,7 @@ static void *progress_run(__attribute__((unused)) void *argument) {
 void progress_begin(struct comm *comm) {
 	static bool running;
 	comm->settled = 0;
+	comm->call_began = milliseconds_now();
 	if (comm->blocking) return;
 	comm->late = true;
 	comm->due = milliseconds_now() + settings.ccl_delay / 1e3;

@@ -44,6 +44,7 @@ struct library {
 	int retains_since; // from then on, registering device memory that has no IPC handle needs a handle of virtual memory
 	int window_flags;
 	bool silent_windows; // later releases answer a registration in progress with success
+	bool serial; // see serial.c
 	bool lone_all_to_all_hangs;
 	bool quirky_average; // some releases have faults with one rank, or sum before they scale in windows
 };
