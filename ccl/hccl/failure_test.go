@@ -1,0 +1,185 @@
+//go:build cgo && gpu
+
+package hccl_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/halyard/halyard/ccl"
+	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/verify/workload"
+)
+
+const (
+	internalError = 4
+	outOfMemory   = 24
+	// remoteError is in the simulator's own numbers, as asynchronous errors are.
+	remoteError = 6
+)
+
+var errGivenUp = errors.New("given up")
+
+func (r *rig) awaitCall(symbol string) {
+	require.Eventually(r.t, func() bool { return slices.Contains(r.Calls(), symbol) }, time.Minute, time.Millisecond)
+}
+
+func TestAStuckKernelHoldsItsMemoryUntilItTimesOut(t *testing.T) {
+	for _, way := range []string{"blocking", "on a stream"} {
+		t.Run(way, func(t *testing.T) {
+			r := newRig(t, 2)
+			comms := r.comms()
+			r.require(comms, sum)
+			buffer := keep(t, testutil.Must(r.devices[0].Alloc(device.DeviceMemory, 4*sum.Count))(t))
+			var stream *device.Stream
+			if way != "blocking" {
+				stream = keep(t, testutil.Must(r.devices[0].NewStream())(t))
+			}
+			r.Trace()
+			result := make(chan error)
+			go func() {
+				err := comms[0].AllReduce(t.Context(), buffer.Span(), buffer.Span(), ccl.Float32, ccl.Sum, stream)
+				if err == nil && stream != nil {
+					err = stream.Wait(t.Context())
+				}
+				result <- err
+			}()
+			r.awaitCall("HcclAllReduce")
+			comms[1].Abort(errGivenUp)
+			requireBlames(t, <-result, 1)
+
+			err := comms[0].Close()
+			testutil.Refused(t, err, errs.ErrBusy, "HCCL_EXEC_TIMEOUT")
+			requireBlames(t, err, 1)
+			require.ErrorIs(t, buffer.Close(), errs.ErrBusy)
+			closeInTheEnd(t, comms[1])
+			r.require(r.comms(), sum)
+			r.timeOut()
+		})
+	}
+}
+
+func TestACallThatWaitsToConnectIsLeftAndEnded(t *testing.T) {
+	r := newRig(t, 2)
+	comms := r.comms()
+	ctx, cancel := context.WithCancel(t.Context())
+	r.Trace()
+	result := make(chan error)
+	go func() { result <- comms[0].AllReduce(ctx, r.spans[0], r.spans[0], ccl.Float32, ccl.Sum, nil) }()
+	r.awaitCall("HcclAllReduce")
+	cancel()
+	err := <-result
+	require.ErrorIs(t, err, context.Canceled)
+	requireBlames(t, err, 1)
+	closeInTheEnd(t, comms[0])
+	r.require(r.comms(), sum)
+}
+
+func TestTheWatchdogComesBeforeHCCLsTimeout(t *testing.T) {
+	r := newRig(t, 2)
+	t.Setenv("HCCL_EXEC_TIMEOUT", "0.5")
+	comms := r.comms()
+	t.Setenv("HCCL_EXEC_TIMEOUT", "1836")
+	err := comms[0].Barrier(t.Context(), nil)
+	require.ErrorIs(t, err, errs.ErrAborted)
+	requireBlames(t, err, 1)
+}
+
+func TestAFailedSetUpFailsAllRanks(t *testing.T) {
+	for _, symbol := range []string{"HcclGetRootInfo", "HcclCommInitRootInfo"} {
+		t.Run(symbol, func(t *testing.T) {
+			r := newRig(t, 2)
+			before := r.Live()
+			r.FailOnce(outOfMemory, symbol)
+			_, results := r.try()
+			assert.Contains(t, testutil.SameError(t, results, errs.ErrOutOfMemory), symbol)
+			r.timeOut()
+			require.Eventually(t, func() bool { return assert.ObjectsAreEqual(before, r.Live()) }, time.Minute, time.Millisecond)
+		})
+	}
+}
+
+func TestAFailedCallFailsAllRanks(t *testing.T) {
+	for symbol, failing := range map[string]workload.Trial{
+		"HcclAllReduce": sum, "HcclReduce": trial("reduce", ccl.Int32, ccl.Sum, 3), "HcclReduceScatter": trial("reduce_scatter", ccl.Int32, ccl.Sum, 3),
+		"HcclBroadcast": trial("broadcast", ccl.Int32, 0, 3), "HcclAllGather": trial("all_reduce", ccl.Int32, ccl.Avg, 3),
+		"HcclAlltoAll": trial("alltoall", ccl.Int32, 0, 3), "HcclBatchSendRecv": trial("sendrecv", ccl.Int32, 0, 3),
+	} {
+		t.Run(symbol, func(t *testing.T) {
+			r := newRig(t, 2)
+			comms := r.comms()
+			r.require(comms, failing)
+			r.FailOnce(internalError, symbol)
+			for _, err := range r.run(comms, failing) {
+				testutil.Refused(t, err, errs.ErrAborted, symbol)
+				assert.ErrorContains(t, err, "HCCL_E_INTERNAL")
+			}
+			r.timeOut()
+		})
+	}
+}
+
+func TestABackgroundFailureIsFound(t *testing.T) {
+	for want, plan := range map[string]func(*rig){
+		"HCCL_E_REMOTE":   func(r *rig) { r.FailAsynchronously(remoteError) },
+		"HCCL_E_INTERNAL": func(r *rig) { r.FailOnce(internalError, "HcclGetCommAsyncError") },
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t, 2)
+			comms := r.comms()
+			plan(r)
+			for _, c := range comms {
+				require.Eventually(t, func() bool { return c.Err() != nil }, time.Minute, time.Millisecond)
+				assert.ErrorContains(t, c.Err(), want)
+			}
+		})
+	}
+}
+
+func TestAFailedDestroyIsReported(t *testing.T) {
+	if !testutil.Apart(t) { // the library's communicator stays
+		return
+	}
+	dev := testutil.Made(device.Open("cann", 0, device.Options{}))(t)
+	r := &rig{Simulator: testutil.Must(sim.Control("cann"))(t), t: t, groups: testutil.Groups(t, 1), devices: []*device.Device{dev}}
+	c := r.comms()[0]
+	r.FailOnce(internalError, "HcclCommDestroy")
+	assert.ErrorContains(t, c.Close(), "HcclCommDestroy")
+}
+
+// TestAFailureOfAnyDeviceCallIsUndone covers the library's set-up and a reduction on the CPU.
+func TestAFailureOfAnyDeviceCallIsUndone(t *testing.T) {
+	r := newRig(t, 1)
+	var latest []string
+	attempt := func() error {
+		comms, results := r.try()
+		if results[0] != nil {
+			return results[0]
+		}
+		err := comms[0].AllReduce(t.Context(), r.spans[0], r.spans[0], ccl.Float32, ccl.Avg, nil)
+		latest = r.Calls()
+		r.Trace()
+		closeInTheEnd(t, comms[0])
+		return err
+	}
+	r.Trace()
+	require.NoError(t, attempt())
+	calls, before := latest, r.Live()
+	for i := slices.Index(calls, "HcclGetRootInfo"); i < len(calls); i++ {
+		if !strings.Contains(calls[i], "Query") {
+			r.FailAt(internalError, i)
+			require.Error(t, attempt(), calls[i])
+			require.Equal(t, before, r.Live(), calls[i])
+		}
+	}
+}
