@@ -2,9 +2,11 @@ package device
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/halyard/halyard/device/driver"
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/format"
 )
 
@@ -15,7 +17,8 @@ type FlatMap struct {
 }
 
 // SymFlatMap maps the memory of each handle, in order, into one address range. The
-// allocations must be equally large.
+// allocations must be equally large. With SeparateMappings in its [Info], the device takes
+// several handles only if they are its own.
 func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 	m := &FlatMap{}
 	r := &m.region
@@ -27,9 +30,13 @@ func (d *Device) SymFlatMap(handles []Handle) (*FlatMap, error) {
 		if err != nil {
 			return err
 		}
+		isForeign := func(h Handle) bool { return h.local == nil || h.local.device != d }
+		if d.info.SeparateMappings && len(handles) > 1 && slices.ContainsFunc(handles, isForeign) {
+			return errs.New(errs.ErrNotSupported, "the driver cannot map several ranks' memory into one range; map each handle by itself")
+		}
 		ranges := make([]physicalRange, len(handles))
 		for rank, h := range handles {
-			if own := h.local; own != nil && own.device == d {
+			if own := h.local; !isForeign(h) {
 				if err := own.life.Hold(); err != nil {
 					return err
 				}
@@ -79,7 +86,7 @@ type physicalRange struct {
 }
 
 // mapContiguous reserves a range for the region, maps the physical ranges into it in order and
-// grants the device access. Each mapping is opened and undone by itself, as some drivers need.
+// grants the device access. HIP needs access granted to all at once, and each mapping undone by itself.
 func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physicalRange) error {
 	base, err := d.vmm.Reserve(total, alignment)
 	if err != nil {
@@ -93,13 +100,10 @@ func (d *Device) mapContiguous(r *region, total, alignment int, ranges ...physic
 			return err
 		}
 		r.life.Defer(func() error { return d.vmm.Unmap(address, p.size) })
-		if err := d.vmm.SetAccess(address, p.size); err != nil {
-			return err
-		}
 		next += driver.Address(p.size)
 	}
 	r.at = d.pointerAt(base, ShareableMemory)
-	return nil
+	return d.vmm.SetAccess(base, total)
 }
 
 // importRange imports memory that is released with the region.

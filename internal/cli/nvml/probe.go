@@ -11,8 +11,6 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-const libraryFile = "libnvidia-ml.so.1"
-
 // folders are where some container platforms and WSL put the driver.
 var folders = []string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 
@@ -38,8 +36,8 @@ func ProbeFirst(partial func(Report), libraries ...nvml.Interface) Report {
 			return Report{Reason: initFailure(code)}
 		}
 	}
-	return Report{Reason: fmt.Sprintf("%s was not found (tried the loader's path, %s); install NVIDIA's driver, or give the container its utility capability",
-		libraryFile, strings.Join(folders, ", "))}
+	return Report{Reason: fmt.Sprintf("%s (tried the loader's path, %s); install NVIDIA's driver, or give the container its utility capability",
+		NotFound, strings.Join(folders, ", "))}
 }
 
 // initFailure has texts of its own: even a code's String calls NVML, which must not
@@ -60,6 +58,7 @@ func initFailure(code nvml.Return) string {
 // reader goes on after a failure: one GPU that is lost must not hide the others.
 type reader struct {
 	library nvml.Interface
+	events  nvml.EventSet
 	report  Report
 	subject string // of the questions that are being asked
 }
@@ -78,10 +77,13 @@ func read(library nvml.Interface, partial func(Report)) Report {
 		r.subject = fmt.Sprint("nvidia-smi's GPU ", index)
 		if handle, code := library.DeviceGetHandleByIndex(index); r.answered("handle", code) {
 			if gpu, err := nvlib.New(library).NewDevice(handle); r.succeeded(err) {
+				r.watch(handle)
 				r.report.GPUs = append(r.report.GPUs, r.readGPU(gpu))
 			}
 		}
 	}
+	partial(r.report)
+	r.readEvents()
 	partial(r.report)
 	return r.report
 }

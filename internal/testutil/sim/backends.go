@@ -44,7 +44,8 @@ var backends = []backend{
 	},
 	{
 		driver:      file{"musa", "HALYARD_MUSA_LIBRARY", "libmusa.so.1"},
-		collectives: file{"musaccl", "HALYARD_MUSACCL_LIBRARY", "musa/libmccl.so"},
+		collectives: file{"musaccl", "HALYARD_MUSACCL_LIBRARY", "libmccl.so.2"},
+		shim:        file{"", "HALYARD_MUSA_SHIM", "libhalyard_musa.so"},
 		visible:     []string{"MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"}, blockingSetUp: true,
 	},
 	{
@@ -63,6 +64,7 @@ var backends = []backend{
 		collectives: file{"dcuccl", "HALYARD_DCUCCL_LIBRARY", "dcu/librccl.so.1"},
 		visible:     hipVisible, cleared: []string{"GPU_MAX_HW_QUEUES"}, blockingSetUp: true,
 	},
+	{driver: file{"cann", "HALYARD_CANN_LIBRARY", "libascendcl.so"}, visible: []string{"ASCEND_RT_VISIBLE_DEVICES"}},
 }
 
 // find takes the name of a backend or of its collective library.
