@@ -114,5 +114,5 @@ func abi() devicedriver.ABI {
 	list.Struct("hy_hccl_id", "HcclRootInfo", nil, false)
 	list.Struct("hy_hccl_message", "HcclSendRecvItem", map[string]string{"direction": "sendRecvType", "buffer": "buf", "count": "count", "datatype": "dataType", "peer": "remoteRank"}, false)
 	slices.SortFunc(list.Claims, func(a, b devicedriver.Claim) int { return strings.Compare(a.Expression, b.Expression) })
-	return devicedriver.ABI{Headers: []string{"hccl/hccl.h"}, Declarations: declarations, Claims: list.Claims}
+	return devicedriver.ABI{Headers: []string{"hccl/hccl.h"}, Declarations: declarations, Claims: list.Claims, CheckedAgainst: "HCCL 9.2.0"}
 }

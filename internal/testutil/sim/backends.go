@@ -64,7 +64,11 @@ var backends = []backend{
 		collectives: file{"dcuccl", "HALYARD_DCUCCL_LIBRARY", "dcu/librccl.so.1"},
 		visible:     hipVisible, cleared: []string{"GPU_MAX_HW_QUEUES"}, blockingSetUp: true,
 	},
-	{driver: file{"cann", "HALYARD_CANN_LIBRARY", "libascendcl.so"}, visible: []string{"ASCEND_RT_VISIBLE_DEVICES"}},
+	{
+		driver:      file{"cann", "HALYARD_CANN_LIBRARY", "libascendcl.so"},
+		collectives: file{"hccl", "HALYARD_HCCL_LIBRARY", "libhccl.so"},
+		visible:     []string{"ASCEND_RT_VISIBLE_DEVICES"}, blockingSetUp: true,
+	},
 }
 
 // find takes the name of a backend or of its collective library.
