@@ -12,6 +12,7 @@ import (
 
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/cann"
 	"github.com/halyard/halyard/device/cuda"
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/device/host"
@@ -31,7 +32,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	backends := append(alteredLibraries(), host.Driver(), cuda.Driver(), maca.Driver(), hangs, exports, noValues, lone)
+	backends := append(alteredLibraries(), host.Driver(), cuda.Driver(), maca.Driver(), cann.Driver(), hangs, exports, noValues, lone)
 	for _, b := range broken {
 		backends = append(backends, b.variant)
 	}

@@ -8,17 +8,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	_ "github.com/halyard/halyard/ccl/hccl"
 	_ "github.com/halyard/halyard/ccl/hybrid"
 	_ "github.com/halyard/halyard/ccl/mccl"
 	_ "github.com/halyard/halyard/ccl/nccl"
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device/cuda"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
+	"github.com/halyard/halyard/internal/verify/workload"
 )
 
 // placements gives each rank that backend, and a device of its own.
 func placements(backends ...string) []conformance.Placement {
-	libraries, taken := map[string]string{"host": "host", "cuda": "nccl", "maca": "mccl"}, map[string]int{}
+	libraries, taken := map[string]string{"host": "host", "cuda": "nccl", "maca": "mccl", "cann": "hccl"}, map[string]int{}
 	all := make([]conformance.Placement, len(backends))
 	for rank, backend := range backends {
 		all[rank] = conformance.Placement{Backend: backend, Library: libraries[backend], Device: taken[backend]}
@@ -42,6 +45,22 @@ func requireMixedCases(t *testing.T, placements []conformance.Placement, names .
 func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 	requireMixedCases(t, placements("cuda", "maca", "host", "cuda"),
 		"ccl/odd-team", "ccl/average", "ccl/group-overlap", "ccl/stream-order", "ccl/two-streams", "ccl/group", "ccl/window", "ccl/close", "ccl/abort", "ccl/dead-rank")
+}
+
+func TestAscendBesideOtherVendors(t *testing.T) {
+	testutil.Long(t)
+	require.NoError(t, sim.Install("cann"))
+	names := []string{"ccl/average", "ccl/bool", "ccl/int16", "ccl/bitwise", "ccl/pre-multiply", "ccl/group", "ccl/stream-order", "ccl/two-streams", "ccl/close", "ccl/abort", "ccl/dead-rank"}
+	for _, collective := range workload.Collectives {
+		names = append(names, "ccl/"+collective.String())
+	}
+	requireMixedCases(t, placements("cann", "cuda", "host", "cann"), names...)
+}
+
+func TestHCCLSpansMachinesAlone(t *testing.T) {
+	testutil.Long(t)
+	require.NoError(t, sim.Install("cann"))
+	requireMixedCases(t, apart(placements("cann", "cann", "cann")), "ccl/split", "ccl/close", "ccl/abort", "ccl/cancel", "ccl/dead-rank", "ccl/late-rank")
 }
 
 func TestOneCardBesideCPUs(t *testing.T) {

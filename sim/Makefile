@@ -61,6 +61,7 @@ $(call collectives,libmccl.so.2,vendors/musa.h)
 $(eval $(call link,musa/libmccl.so,../libmccl.so.2))
 $(eval $(call library,libhalyard_musa.so,$(OBJECTS)/shims/musa.o))
 $(eval $(call front,libascendcl.so,,acl,$(CORE)))
+$(eval $(call front,libhccl.so,,hccl,$(FORWARD) $(OUT)/libascendcl.so))
 
 # Libraries under borrowed names, with the files that give them away.
 $(call runtime,corex/libcuda.so.1,vendors/corex.h)

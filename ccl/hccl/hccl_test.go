@@ -144,20 +144,3 @@ func TestConformance(t *testing.T) {
 	}
 	assert.Equal(t, []string{"fp8", "pre-multiply", "mem-alloc", "register", "window", "graph", "cancel-first-call"}, skipped)
 }
-
-func TestConformanceBesideOtherVendors(t *testing.T) {
-	testutil.Long(t)
-	placements := []conformance.Placement{
-		{Backend: "cann", Library: "hccl"}, {Backend: "cuda", Library: "nccl"}, {Backend: "host", Library: "host"}, {Backend: "cann", Library: "hccl", Device: 1},
-	}
-	names := []string{"average", "bool", "int16", "bitwise", "pre-multiply", "group", "stream-order", "two-streams", "close", "abort", "dead-rank"}
-	for _, collective := range workload.Collectives {
-		names = append(names, collective.String())
-	}
-	for _, name := range names {
-		t.Run(name, func(t *testing.T) {
-			result := conformance.RunMixed(t.Context(), "ccl/"+name, placements)
-			assert.Equal(t, conformance.Pass, result.Status, result.Reason)
-		})
-	}
-}

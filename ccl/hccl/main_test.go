@@ -6,20 +6,16 @@ import (
 	"context"
 	"errors"
 	"log"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/ccl"
-	_ "github.com/halyard/halyard/ccl/host"
-	_ "github.com/halyard/halyard/ccl/hybrid"
-	_ "github.com/halyard/halyard/ccl/nccl"
 	"github.com/halyard/halyard/conformance"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/device/cann"
-	"github.com/halyard/halyard/device/cuda"
-	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
@@ -31,7 +27,7 @@ func TestMain(m *testing.M) {
 	if err := sim.Install(cann.Name); err != nil {
 		log.Fatal(err)
 	}
-	conformance.Serve(cann.Driver(), cuda.Driver(), host.Driver())
+	conformance.Serve(cann.Driver())
 	testutil.Main(m, nil)
 }
 
@@ -71,7 +67,7 @@ func keep[T closer](t *testing.T, object T) T {
 
 func closeInTheEnd(t *testing.T, object closer) {
 	err := object.Close()
-	for deadline := time.Now().Add(time.Minute); errors.Is(err, errs.ErrBusy) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(20 * time.Second); errors.Is(err, errs.ErrBusy) && time.Now().Before(deadline); {
 		err = object.Close()
 	}
 	require.NoError(t, err)
@@ -103,8 +99,8 @@ func (r *rig) comms() []*ccl.Comm {
 
 // timeOut has the library's waits run into its limits.
 func (r *rig) timeOut() {
-	r.t.Setenv("HCCL_EXEC_TIMEOUT", "0.01")
-	r.t.Setenv("HCCL_CONNECT_TIMEOUT", "0.01")
+	// t.Setenv would undo them before the test's objects are closed.
+	require.NoError(r.t, errors.Join(os.Setenv("HCCL_EXEC_TIMEOUT", "0.01"), os.Setenv("HCCL_CONNECT_TIMEOUT", "0.01")))
 }
 
 func trial(name string, t ccl.DataType, op ccl.Op, count int) workload.Trial {

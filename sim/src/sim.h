@@ -114,6 +114,7 @@ extern const struct vendor {
 	bool plain_waits;        // a wait for a value does not wrap around
 	bool locks_streams;      // against other threads, while one synchronizes
 	bool hangs_on_freed_ipc;
+	bool own_queues; // no two streams share one
 } vendor;
 
 // variables.c
@@ -406,6 +407,8 @@ struct work {
 };
 
 extern pthread_cond_t progress;
+
+#define DEFAULT_STREAM_HANDLE ((void *)0x5200000000000000) // for a front whose default stream has one besides NULL
 
 int stream_create(void *out, bool blocking);
 int stream_lookup(struct stream **out, void *id);

@@ -5,7 +5,7 @@ struct stream {
 	struct stream *next;
 	uintptr_t id; // never reused; 0 for a default stream
 	struct device *device;
-	struct queue *queue;
+	struct queue *queue, own_queue;
 	bool blocking, destroyed;
 	int lockers; // threads that synchronize it, where that keeps others out
 	struct work *first, *last;
@@ -46,7 +46,7 @@ static void *stream_run(void *argument) {
 static int stream_start(struct stream **out) {
 	struct stream *stream = zeroed(sizeof *stream);
 	stream->device = current;
-	stream->queue = &current->queues[current->streams_made++ % queue_count];
+	stream->queue = vendor.own_queues ? &stream->own_queue : &current->queues[current->streams_made++ % queue_count];
 	pthread_cond_init(&stream->wake, NULL);
 	if (!thread_start(stream_run, stream)) {
 		free(stream);
@@ -68,6 +68,7 @@ int stream_create(void *out, bool blocking) {
 }
 
 int stream_lookup(struct stream **out, void *id) {
+	if (id == DEFAULT_STREAM_HANDLE) id = NULL;
 	if (!id && !current->default_stream) TRY(stream_start(&current->default_stream));
 	*out = id ? NULL : current->default_stream;
 	EACH(stream, streams)

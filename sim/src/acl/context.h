@@ -46,6 +46,7 @@ EXPORT(acl, rtGetSocName, symbol_present("aclrtGetSocName", 0))
 
 API(Init, NOTHING, (const char *config), GIVEN(config == NULL, initialize()))
 API(rtGetVersion, NOTHING, (int *major, int *minor, int *patch), (*major = 1, *minor = 17, *patch = 0, OK))
+API(sysGetVersionStr, NOTHING, (const char *package, char *text), GIVEN(!strcmp(package, "hccl"), (strcpy(text, "9.2.0"), OK)))
 API(rtGetDeviceCount, NOTHING, (uint32_t *count), count_devices(count))
 API(rtDeviceGetUuid, DRIVER, (int device, void *uuid), device_uuid(uuid, device))
 API(rtDeviceGetPCIBusId, DRIVER, (int device, char *id, int length), device_bus_id(id, length, device))

@@ -13,6 +13,7 @@ const struct vendor vendor = {
 	.recommended_granules = 1,
 	.lowercase_bus_id = true,
 	.plain_waits = true,
+	.own_queues = true,
 };
 
 // A code that is ACL's already, such as a planned failure's, passes as it is.

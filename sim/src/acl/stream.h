@@ -75,6 +75,7 @@ static int query_event(uintptr_t event, int *status) {
 
 API(rtCreateStream, CONTEXT, (void **out), stream_create(out, false))
 API(rtSetStreamFailureMode, CONTEXT, (void *stream, uint64_t mode), GIVEN(mode <= 1, set_failure_mode(stream, mode)))
+API(rtCtxGetCurrentDefaultStream, CONTEXT, (void **out), ANSWER(out, DEFAULT_STREAM_HANDLE))
 API(rtSynchronizeStream, CONTEXT, (void *stream), stream_synchronize(stream))
 API(rtDestroyStream, CONTEXT, (void *stream), stream_synchronize(stream) ?: stream_destroy(stream))
 API(rtLaunchHostFunc, CONTEXT | SAFE, (void *stream, void (*function)(void *), void *argument), enqueue_host_function(stream, function, argument))
