@@ -102,13 +102,13 @@ func closeIsLocal(r *rank) {
 		call := g.load(smallSum())
 		time.AfterFunc(settleTime, stall(g.queue))
 		check(call.Issue(r.ctx))
-		check(g.comm.Close())
+		r.closeUnlessHeld(g.comm)
 		check(g.queue.Wait(r.ctx))
 		call.verify()
 	})
 	g := r.warmFixture()
 	if r.number == r.size-1 {
-		check(g.comm.Close())
+		r.closeUnlessHeld(g.comm)
 	}
 	r.barrier()
 	if r.number < r.size-1 {

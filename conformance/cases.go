@@ -159,7 +159,7 @@ func collectiveCases() []testCase {
 		{name: "ccl/lone-average", run: averageAlone, needs: library},
 		{name: "ccl/odd-team", run: tryOddTeam, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/uneven-parts", run: exchangeUnevenParts, needs: library, ranks: 3},
-		{name: "ccl/uneven-counts", run: tryUnevenCounts, needs: library, ranks: 3},
+		{name: "ccl/uneven-counts", run: tryUnevenCounts, failsComm: true, needs: library, ranks: 3},
 		{name: "ccl/barrier", run: barrierHoldsEveryRank, needs: library, ranks: 3},
 		{name: "ccl/messages", run: passMessages, needs: library, ranks: 3, twoRanks: true},
 		{name: "ccl/group", run: runGroups, needs: library, ranks: 3},

@@ -50,7 +50,7 @@ func TestAMixedJobKeepsOrderAndFailsAsOne(t *testing.T) {
 func TestAscendBesideOtherVendors(t *testing.T) {
 	testutil.Long(t)
 	require.NoError(t, sim.Install("cann"))
-	names := []string{"ccl/average", "ccl/bool", "ccl/int16", "ccl/bitwise", "ccl/pre-multiply", "ccl/group", "ccl/stream-order", "ccl/two-streams", "ccl/close", "ccl/abort", "ccl/dead-rank"}
+	names := []string{"ccl/average", "ccl/bool", "ccl/int16", "ccl/bitwise", "ccl/pre-multiply", "ccl/group", "ccl/stream-order", "ccl/two-streams", "ccl/close", "ccl/abort", "ccl/cancel", "ccl/late-rank", "ccl/dead-rank"}
 	for _, collective := range workload.Collectives {
 		names = append(names, "ccl/"+collective.String())
 	}

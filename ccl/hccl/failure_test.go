@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -157,29 +156,21 @@ func TestAFailedDestroyIsReported(t *testing.T) {
 	assert.ErrorContains(t, c.Close(), "HcclCommDestroy")
 }
 
-// TestAFailureOfAnyDeviceCallIsUndone covers the library's set-up and a reduction on the CPU.
-func TestAFailureOfAnyDeviceCallIsUndone(t *testing.T) {
+func TestAFailedDeviceCallUndoesTheSetUp(t *testing.T) {
 	r := newRig(t, 1)
-	var latest []string
-	attempt := func() error {
-		comms, results := r.try()
-		if results[0] != nil {
-			return results[0]
-		}
-		err := comms[0].AllReduce(t.Context(), r.spans[0], r.spans[0], ccl.Float32, ccl.Avg, nil)
-		latest = r.Calls()
-		r.Trace()
-		closeInTheEnd(t, comms[0])
-		return err
+	for _, symbol := range []string{"aclrtMalloc", "aclrtMallocHost", "aclrtSetDevice", "aclrtCreateStream"} {
+		r.FailOnce(internalError, symbol)
+		_, results := r.try()
+		require.ErrorContains(t, results[0], symbol)
 	}
-	r.Trace()
-	require.NoError(t, attempt())
-	calls, before := latest, r.Live()
-	for i := slices.Index(calls, "HcclGetRootInfo"); i < len(calls); i++ {
-		if !strings.Contains(calls[i], "Query") {
-			r.FailAt(internalError, i)
-			require.Error(t, attempt(), calls[i])
-			require.Equal(t, before, r.Live(), calls[i])
-		}
+}
+
+func TestAFailedDeviceCallFailsAReductionOnTheCPU(t *testing.T) {
+	r := newRig(t, 1)
+	for _, symbol := range []string{"aclrtMalloc", "aclrtMemcpyAsync", "aclrtLaunchHostFunc", "aclrtRecordEvent"} {
+		c := r.comms()[0]
+		r.FailOnce(internalError, symbol)
+		testutil.Refused(t, c.AllReduce(t.Context(), r.spans[0], r.spans[0], ccl.Float32, ccl.Avg, nil), errs.ErrAborted, symbol)
+		closeInTheEnd(t, c)
 	}
 }

@@ -87,11 +87,16 @@ func TestTheDefaultStream(t *testing.T) {
 func TestACallOnAStreamAllocatesNothing(t *testing.T) {
 	r := newRig(t, 1)
 	c, stream, ctx := r.comms()[0], keep(t, testutil.Must(r.devices[0].NewStream())(t)), t.Context()
-	assert.Zero(t, testing.AllocsPerRun(200, func() {
+	call := func() {
 		if err := c.AllReduce(ctx, r.spans[0], r.spans[0], ccl.Float32, ccl.Sum, stream); err != nil {
 			t.Error(err)
 		}
-	}))
+	}
+	for range 1100 { // until then the ring of events grows
+		call()
+	}
+	require.NoError(t, stream.Wait(ctx))
+	assert.Zero(t, testing.AllocsPerRun(200, call))
 	require.NoError(t, stream.Wait(ctx))
 }
 
