@@ -28,6 +28,7 @@ type rank struct {
 	library  ccldriver.Driver // nil if the backend has none
 
 	holding
+	relay  device.Span // if it is set, copies with other ranks' memory go through it
 	kept   []io.Closer
 	result outcome
 }
