@@ -181,6 +181,7 @@ func exercise(ctx context.Context, dev *device.Device) (err error) {
 }
 
 func TestAnyCallOfACLMayFail(t *testing.T) {
+	testutil.Long(t)
 	s := sim.WatchBackend(t, cann.Name)
 	before := s.Live()
 	defer s.Trace()
@@ -236,6 +237,18 @@ func TestHostMemoryIsMappedForOneDevice(t *testing.T) {
 	pages := device.SpanOf(make([]byte, 1<<20)) // Go gives a large slice pages of its own
 	testutil.Made(first.HostRegister(pages))(t)
 	testutil.Refused(t, testutil.Failure(second.HostRegister(pages)), errs.ErrNotSupported, "registered on device 0")
+}
+
+func TestABatchTakesAPeersMemory(t *testing.T) {
+	sim.WatchBackend(t, cann.Name)
+	dev, peer := open(t, 0), open(t, 1)
+	require.NoError(t, dev.EnablePeerAccess(peer))
+	here, there := alloc(t, dev, device.DeviceMemory, 3), alloc(t, peer, device.DeviceMemory, 3)
+	var batch device.Batch
+	batch.Add(dev, there, device.SpanOf([]byte("far")))
+	batch.Add(dev, here, device.SpanOf([]byte("own")))
+	require.NoError(t, batch.Run())
+	assert.Equal(t, "far own", string(testutil.Read(t, peer, there))+" "+string(testutil.Read(t, dev, here)))
 }
 
 func TestMemoryCanBeExportedAgainWhileAnythingKeepsIt(t *testing.T) {
