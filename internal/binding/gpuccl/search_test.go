@@ -88,6 +88,9 @@ func TestNCCLIsSoughtInOrder(t *testing.T) {
 		"LD_LIBRARY_PATH=" + root + "/loader", "NCCL_HOME=" + root + "/nccl", "CUDA_HOME=" + root + "/cuda", "VIRTUAL_ENV=" + root + "/venv",
 		"CONDA_PREFIX=" + root + "/conda", "PATH=" + root + "/usr/bin", "HOME=" + root + "/home",
 	}
+	// A copy, since the loader knows a file by the first name that it was opened under, as by the libraries that borrow this one.
+	library := testutil.Must(os.ReadFile(places[0]))(t)
+	require.NoError(t, errors.Join(os.Remove(places[0]), os.WriteFile(places[0], library, 0o755)))
 	named := append([]string{"HALYARD_NCCL_LIBRARY=" + places[0]}, env...)
 	assert.Equal(t, finding{Path: places[0], Version: "2.32.3"}, probedAlone(t, nccl, named...))
 	require.NoError(t, os.Remove(places[0]))
@@ -112,18 +115,18 @@ func TestABrokenLibraryIsPassedOverButNotForgotten(t *testing.T) {
 	assert.Contains(t, found.Reason, "is there but cannot be loaded: "+root)
 	assert.Equal(t, place(t, root, "lib/libnccl.so.2"), probedAlone(t, nccl, "CUDA_HOME="+root, "CONDA_PREFIX="+root).Path)
 
-	assert.Contains(t, probed(t, nccl, "HALYARD_NCCL_LIBRARY="+sim.Dir()+"/libmccl.so").Reason, "libmccl.so is not NCCL")
+	assert.Contains(t, probed(t, nccl, "HALYARD_NCCL_LIBRARY="+sim.Dir()+"/libmccl.so").Reason, "libmccl.so is MetaX's library, not NVIDIA's")
 }
 
 func TestMooreThreadsLibraryIsRefused(t *testing.T) {
-	assert.Regexp(t, "has no mcclCommMcDevice.*Moore Threads", probed(t, mccl, "HALYARD_SIM_HIDE=mcclCommMcDevice").Reason)
+	assert.Regexp(t, "has no mcclCommMcDevice, so it is not MetaX's", probed(t, mccl, "HALYARD_SIM_HIDE=mcclCommMcDevice").Reason)
 
 	skipIfInstalled(t, mccl)
 	root := t.TempDir()
 	require.NoError(t, os.WriteFile(root+"/namesake.c", []byte("int mcclCommMuDevice(void) { return 0; }\n"), 0o644))
 	output, err := exec.CommandContext(t.Context(), "gcc", "-shared", "-fPIC", "-Wl,-soname,libmccl.so", "-o", root+"/libmccl.so", root+"/namesake.c").CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	assert.Regexp(t, root+"/libmccl.so has no mcclCommMcDevice.*Moore Threads", probedAlone(t, mccl, "LD_LIBRARY_PATH="+root).Reason)
+	assert.Regexp(t, root+"/libmccl.so is Moore Threads.* library, not MetaX's", probedAlone(t, mccl, "LD_LIBRARY_PATH="+root).Reason)
 
 	metax := place(t, root, "maca/lib/libmccl.so")
 	assert.Equal(t, finding{Path: metax, Version: "2.30.4"}, probedAlone(t, mccl, "LD_LIBRARY_PATH="+root, "MACA_PATH="+root+"/maca"))
