@@ -70,9 +70,8 @@ func (l *loaded) NewID() ([]byte, error) {
 }
 
 func (l *loaded) Join(shared []byte, ranks, rank int) (gpuccl.SerialComm, error) {
-	id := make([]byte, C.sizeof_hy_hccl_id)
+	id, handle := make([]byte, C.sizeof_hy_hccl_id), C.uintptr_t(0)
 	copy(id, shared)
-	var handle C.uintptr_t
 	if code := C.hy_hccl_init(l.api, C.uint32_t(ranks), (*C.hy_hccl_id)(unsafe.Pointer(&id[0])), C.uint32_t(rank), &handle); code != 0 {
 		return nil, check("init", code)
 	}
@@ -139,10 +138,10 @@ func (c *comm) Exchange(messages []gpuccl.Step, stream devicedriver.Stream) erro
 
 // Err ignores a query that is not supported, as it is on the Ascend 950.
 func (c *comm) Err() error {
-	var found C.int
 	if c.api.async_error == nil {
 		return nil
 	}
+	var found C.int
 	if err := check("async_error", C.hy_hccl_async_error(c.api, c.handle, &found)); err != nil && !errors.Is(err, errs.ErrNotSupported) {
 		return err
 	}

@@ -55,11 +55,11 @@ func TestAStuckKernelHoldsItsMemoryUntilItTimesOut(t *testing.T) {
 			}()
 			r.awaitCall("HcclAllReduce")
 			comms[1].Abort(errGivenUp)
-			requireBlames(t, <-result, 1)
+			requireBlamesRank1(t, <-result)
 
 			err := comms[0].Close()
 			testutil.Refused(t, err, errs.ErrBusy, "HCCL_EXEC_TIMEOUT")
-			requireBlames(t, err, 1)
+			requireBlamesRank1(t, err)
 			require.ErrorIs(t, buffer.Close(), errs.ErrBusy)
 			closeInTheEnd(t, comms[1])
 			r.require(r.comms(), sum)
@@ -79,7 +79,7 @@ func TestACallThatWaitsToConnectIsLeftAndEnded(t *testing.T) {
 	cancel()
 	err := <-result
 	require.ErrorIs(t, err, context.Canceled)
-	requireBlames(t, err, 1)
+	requireBlamesRank1(t, err)
 	closeInTheEnd(t, comms[0])
 	r.require(r.comms(), sum)
 }
@@ -91,7 +91,7 @@ func TestTheWatchdogComesBeforeHCCLsTimeout(t *testing.T) {
 	t.Setenv("HCCL_EXEC_TIMEOUT", "1836")
 	err := comms[0].Barrier(t.Context(), nil)
 	require.ErrorIs(t, err, errs.ErrAborted)
-	requireBlames(t, err, 1)
+	requireBlamesRank1(t, err)
 }
 
 func TestAFailedSetUpFailsAllRanks(t *testing.T) {

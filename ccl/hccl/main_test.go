@@ -135,9 +135,9 @@ func (r *rig) require(comms []*ccl.Comm, t workload.Trial) {
 	require.NoError(r.t, errors.Join(r.run(comms, t)...))
 }
 
-func requireBlames(t *testing.T, err error, rank int) {
+func requireBlamesRank1(t *testing.T, err error) {
 	t.Helper()
 	blame, ok := errors.AsType[*errs.RankError](err)
 	require.True(t, ok, "%v", err)
-	require.Equal(t, rank, blame.Rank, "%v", err)
+	require.Equal(t, 1, blame.Rank, "%v", err)
 }
