@@ -69,7 +69,7 @@ func (r *rank) cancel(g fixture) {
 	r.barrier()
 	expectClass(g.comm.Barrier(r.ctx, nil), errs.ErrAborted, "a call after rank 0 cancelled one")
 	r.barrier()
-	check(g.comm.Close())
+	r.closeFailed(g.comm)
 	r.expectWorking(r.comm())
 }
 
@@ -102,13 +102,13 @@ func closeIsLocal(r *rank) {
 		call := g.load(smallSum())
 		time.AfterFunc(settleTime, stall(g.queue))
 		check(call.Issue(r.ctx))
-		check(g.comm.Close())
+		r.closeUnlessHeld(g.comm)
 		check(g.queue.Wait(r.ctx))
 		call.verify()
 	})
 	g := r.warmFixture()
 	if r.number == r.size-1 {
-		check(g.comm.Close())
+		r.closeUnlessHeld(g.comm)
 	}
 	r.barrier()
 	if r.number < r.size-1 {
