@@ -157,7 +157,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	@command -v g++ >/dev/null || { echo "g++ must be on PATH to compile against the vendors' headers" >&2; exit 1; }
 	go test -count=1 -tags $(TAGS),integration -timeout 20m ./test/vendors
 	go test -count=1 -tags $(TAGS),integration -timeout 30m ./test/integration/...
-	go test -count=1 -tags $(TAGS),integration -run '^TestCluster' . ./job ./conformance ./rma
+	go test -count=1 -tags $(TAGS),integration -run '^Test(Cluster|AscendBeside|HCCLSpans)' . ./job ./conformance ./rma
 	go test -count=1 -tags $(TAGS),integration -skip '^Test(Averages|ALostRank|ARankThatRuns)' ./ccl/hybrid
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration ./examples ./device/cann ./ccl/hccl

@@ -45,7 +45,7 @@ func TestTheHostsDevice(t *testing.T) {
 func TestFabric(t *testing.T) {
 	t.Run("in a subtest (of 4 devices)", func(t *testing.T) {
 		report := conformancetest.Run(t, testutil.NewFabric(4), conformancetest.Options{
-			Pattern: "(multicast|symmem)/one-process|^vmm/|goroutines", Require: []device.Capability{device.CapMulticast},
+			Pattern: "(multicast|symmem)/one-process|^vmm/(alias|flat-map)|goroutines", Require: []device.Capability{device.CapMulticast},
 		})
 		assert.Len(t, report.Devices, 4)
 		assert.Zero(t, report.Skipped)

@@ -47,7 +47,7 @@ func table(name string, system driver.System, borrows dl.Search, variable string
 	for _, c := range []driver.Capability{
 		driver.CapManagedMemory, driver.CapDMABuf, driver.CapVMM, driver.CapFabric, driver.CapMulticast, driver.CapRemoteWriteFlush, driver.CapKernels, driver.CapGraphs,
 	} {
-		off[c] = "no public header of " + system.Vendor + "'s has the numbers that it needs"
+		off[c] = "no public header of " + system.Vendor + " has the numbers that it needs"
 	}
 	return cudalike.Vendor{
 		Name: name, System: system, Borrows: borrows, Library: dl.Search{Variable: variable, Files: borrows.Files, SDK: sdk}, Off: off,

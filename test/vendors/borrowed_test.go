@@ -24,13 +24,13 @@ func TestALibraryUnderABorrowedNameHasItsOwnBackendAndNoOther(t *testing.T) {
 			for _, found := range []findings{onPath, surveyOf(t, only(), c.variable+"="+filepath.Join(folder, c.file))} {
 				assert.Equal(t, []string{c.backend}, found.working())
 				assert.Equal(t, c.backend, found.Chosen)
-				assert.Contains(t, found.Backends[c.lender].Reason, "is "+c.vendor+"'s library")
+				assert.Contains(t, found.Backends[c.lender].Reason, "is from "+c.vendor)
 				assert.False(t, found.Backends[c.lender].Broken)
 				assert.Contains(t, found.Backends[c.backend].Off["vmm"], "no public header of "+c.vendor)
 			}
 			if c.library != "" {
 				assert.Empty(t, onPath.Libraries[c.library].Reason)
-				assert.Contains(t, onPath.Libraries[c.lenderLibrary].Reason, "is "+c.vendor+"'s library")
+				assert.Contains(t, onPath.Libraries[c.lenderLibrary].Reason, "is from "+c.vendor)
 			}
 		})
 	}

@@ -39,7 +39,7 @@ func (v Vendor) open() (*dl.Library, error) {
 	}
 	file, err := v.Library.OpenIf(v.requireCompanion)
 	if err != nil && !errors.Is(lent, errs.ErrNotSupported) { // the lender reports that
-		return nil, errs.New(errs.ErrNotSupported, "no library of %s's was found; install it, or name it in %s", v.System.Vendor, v.Library.Variable)
+		return nil, errs.New(errs.ErrNotSupported, "no library from %s was found; install it, or name it in %s", v.System.Vendor, v.Library.Variable)
 	}
 	return file, err
 }
@@ -48,7 +48,7 @@ func (v Vendor) requireCompanion(file *dl.Library) error {
 	if hasCompanion(file.Path, v.System.Companion) {
 		return nil
 	}
-	return errs.New(errs.ErrNotSupported, "%s is not %s's; if this machine has such a card, name its library in %s", input.Brief(file.Path), v.System.Vendor, v.Library.Variable)
+	return errs.New(errs.ErrNotSupported, "%s is not from %s; if this machine has such a card, name its library in %s", input.Brief(file.Path), v.System.Vendor, v.Library.Variable)
 }
 
 // refuseBorrower lets callers go on to another backend only if this program has the one that serves the file.
@@ -57,7 +57,7 @@ func (v Vendor) refuseBorrower(file *dl.Library) error {
 	if owner == nil {
 		return nil
 	}
-	cause := fmt.Sprintf("%s is %s's library, not %s's", input.Brief(file.Path), driver.SystemOf(owner.Name()).Vendor, v.System.Vendor)
+	cause := fmt.Sprintf("%s is from %s, not from %s", input.Brief(file.Path), driver.SystemOf(owner.Name()).Vendor, v.System.Vendor)
 	if _, err := owner.Devices(); err != nil && !IsBackend(owner) {
 		return fmt.Errorf("%s, for backend %s: %s", cause, owner.Name(), err.Error())
 	}
@@ -111,7 +111,7 @@ func (l *library) checkFirstCard() error {
 	if maker == 0 || maker == l.vendor.System.PCIVendor {
 		return nil
 	}
-	cause := fmt.Sprintf("%s drives a card of PCI vendor %04x, and so is not %s's", l.path, maker, l.vendor.System.Vendor)
+	cause := fmt.Sprintf("%s drives a card of PCI vendor %04x, and so is not from %s", l.path, maker, l.vendor.System.Vendor)
 	for _, d := range driver.Registered() {
 		if IsBackend(d) && VendorOf(d).System.PCIVendor == maker {
 			return fmt.Errorf("%s; name it in %s, for backend %s", cause, VendorOf(d).Library.Variable, d.Name())

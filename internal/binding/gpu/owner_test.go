@@ -20,7 +20,7 @@ import (
 
 func TestACardOfAnotherMakerIsRefusedWhateverItsLibraryIsCalled(t *testing.T) {
 	for name, c := range map[string]struct{ class, vendor, version, refusal string }{
-		"a maker with a backend": {"0x120000", "0x1e3e", "10020", "not NVIDIA's; name it in HALYARD_COREX_LIBRARY, for backend corex"},
+		"a maker with a backend": {"0x120000", "0x1e3e", "10020", "not from NVIDIA; name it in HALYARD_COREX_LIBRARY, for backend corex"},
 		"an unknown maker":       {"0x030200", "0xabcd", "13020", "drives a card of PCI vendor abcd"},
 		"the right maker":        {"0x030200", "0x10de", "13020", ""},
 		"a guest's own VGA":      {"0x030000", "0x1234", "13020", ""},

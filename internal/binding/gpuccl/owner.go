@@ -17,7 +17,10 @@ func (v Vendor) open() (*dl.Library, error) {
 		return nil, v.Mistake
 	}
 	// The library calls into the runtime, which may lie off the loader's path. If that is missing, the library's own error says so.
-	runtime, start, _ := gpu.Runtime(v.Devices)
+	runtime, start, err := gpu.Runtime(v.Devices)
+	if err != nil && devicedriver.SystemOf(v.Devices.Name()).Companion != "" {
+		return nil, err // rather than load the lender's library for nothing
+	}
 	return v.Library.OpenIf(func(file *dl.Library) error {
 		if reason := v.whyAnothers(file); reason != "" {
 			return errs.New(errs.ErrNotSupported, "%s %s; name the right one in %s", input.Brief(file.Path), reason, v.Library.Variable)
@@ -37,11 +40,11 @@ func (v Vendor) whyAnothers(file *dl.Library) string {
 	case v.Symbol != "" && file.Symbol(v.Symbol) != 0 || v.Symbol == "" && owner == v.Devices.Name():
 		return ""
 	case owner != "" && owner != v.Devices.Name():
-		return "is " + devicedriver.SystemOf(owner).Vendor + "'s library, not " + system.Vendor + "'s"
+		return "is from " + devicedriver.SystemOf(owner).Vendor + ", not from " + system.Vendor
 	case v.Symbol != "":
-		return "has no " + v.Symbol + ", so it is not " + system.Vendor + "'s"
+		return "has no " + v.Symbol + ", so it is not from " + system.Vendor
 	case system.Companion != "" && !v.Library.IsNamed():
-		return "is not " + system.Vendor + "'s"
+		return "is not from " + system.Vendor
 	default:
 		return ""
 	}

@@ -46,7 +46,7 @@ func (spec Spec) Open() *Shim {
 // Read calls read, which looks up what one feature needs. It says why the feature must stay off, or returns "".
 func (s *Shim) Read(read func(*Shim)) (off string) {
 	if s.err != nil {
-		return fmt.Sprintf("needs numbers from %s's headers; run %s where the SDK is: %v", s.spec.Vendor, s.spec.Build, s.err)
+		return fmt.Sprintf("needs numbers from the headers of %s; run %s where the SDK is: %v", s.spec.Vendor, s.spec.Build, s.err)
 	}
 	s.missing = false
 	read(s)
