@@ -5,6 +5,10 @@ halyard_span halyard_host_span(const void *address, uint64_t length) { return (h
 
 halyard_span halyard_device_span(const void *address, uint64_t length) { return (halyard_span){HALYARD_DEVICE_ADDRESS, (uintptr_t)address, length}; }
 
+halyard_status halyard_backend_count(uint32_t *count) { CROSS(goBackendCount(PTR(count))); }
+
+halyard_status halyard_backend_describe(uint32_t index, halyard_backend_info *info) { CROSS(goBackendDescribe(index, PTR(info))); }
+
 halyard_status halyard_device_count(const char *backend, uint32_t *count) { CROSS(goDeviceCount(PTR(backend), PTR(count))); }
 
 halyard_status halyard_device_open(const char *backend, const char *which, halyard_device *device) {

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /* Goes up when something is added. Nothing is removed or changed under one soname. */
-#define HALYARD_API_VERSION 2
+#define HALYARD_API_VERSION 3
 
 /* Returns the HALYARD_API_VERSION of the library that is loaded. */
 uint32_t halyard_api_version(void);
@@ -119,6 +119,17 @@ typedef int (*halyard_interrupt_check)(void *context);
 halyard_interrupt_check halyard_thread_interrupt(void **context);
 
 /* ---- Devices ---- */
+
+typedef struct halyard_backend_info {
+	uint64_t size;
+	char name[32];
+	/* What PyTorch and DLPack take its devices for: cuda, rocm, or a plug-in's device such as npu. "" if it does not say. */
+	char tensor_device[32];
+} halyard_backend_info;
+
+/* The backends that this library knows, host included, by an index below their count. Neither call loads a vendor's library. */
+halyard_status halyard_backend_count(uint32_t *count);
+halyard_status halyard_backend_describe(uint32_t index, halyard_backend_info *info);
 
 /* Counts the devices of a backend, such as cuda or host. NULL is HALYARD_BACKEND, else the first with a GPU, else host. */
 halyard_status halyard_device_count(const char *backend, uint32_t *count);
@@ -226,7 +237,7 @@ enum { HALYARD_STREAM_HIGH_PRIORITY = 1 };
 
 halyard_status halyard_stream_create(halyard_device device, uint32_t flags, halyard_stream *stream);
 
-/* Makes a stream of the vendor's handle of one that outlives it, such as a cudaStream_t. 0 is the vendor's default stream. */
+/* Makes a stream of the vendor's handle of one that outlives it, such as a cudaStream_t, hipStream_t or aclrtStream. 0 is the vendor's default stream. */
 halyard_status halyard_stream_wrap(halyard_device device, uint64_t native, halyard_stream *stream);
 
 /* Stores the vendor's handle. */
@@ -257,14 +268,15 @@ halyard_status halyard_event_close(halyard_event event);
 
 /*
  * A stream that is being captured, by these calls or by the vendor's, records copies, fills, values,
- * events, NCCL's and MCCL's collectives and symmetric memory's barrier. It refuses other calls with
- * HALYARD_ERROR_NOT_SUPPORTED, and the capture stays valid. While a graph lives, closing a buffer,
- * window or communicator that it uses gives HALYARD_ERROR_BUSY.
+ * events, symmetric memory's barrier, and the collectives of a library that has "graphs". HIP records
+ * no values, and so no such barrier. A stream refuses other calls with HALYARD_ERROR_NOT_SUPPORTED, and
+ * the capture stays valid. While a graph lives, closing a buffer, window or communicator that it uses
+ * gives HALYARD_ERROR_BUSY.
  */
 halyard_status halyard_stream_begin_capture(halyard_stream stream);
 halyard_status halyard_stream_end_capture(halyard_stream stream, halyard_graph *graph);
 
-/* Stores whether the stream is being captured, whoever began that. */
+/* Stores whether the stream is being captured, whoever began that. A device without "graphs" cannot tell, and says no. */
 halyard_status halyard_stream_is_captured(halyard_stream stream, uint32_t *captured);
 
 /* Queues the graph's work. The stream fails with the communicators and symmetric memory that it uses. */
@@ -598,7 +610,7 @@ typedef struct halyard_engine_options {
 	const char *advertise;  /* HALYARD_ADVERTISE: what peers dial; default where it listens */
 	const char *transport;  /* HALYARD_TRANSPORT: auto, or the only one to use, such as tcp */
 	const char *socket_dir; /* HALYARD_SOCKET_DIR: joins containers on one machine */
-	const char *nic;        /* HALYARD_NIC: the RDMA device, such as mlx5_0; default the nearest */
+	const char *nic;        /* HALYARD_NIC: RDMA devices, which commas separate, such as mlx5_0,mlx5_1; default the nearest */
 
 	uint64_t connect_timeout_ms; /* bounds a connection's set-up; default 5000 */
 	uint64_t peer_timeout_ms;    /* how long a peer that work depends on may be silent; default 30000 */
@@ -669,9 +681,9 @@ typedef struct halyard_region_options {
 	uint32_t memory; /* HALYARD_HOST_MEMORY or HALYARD_DEVICE_MEMORY */
 	uint32_t access; /* HALYARD_PRIVATE, HALYARD_READ_ONLY or HALYARD_READ_WRITE */
 
-	/* For device memory: the vendor's number of the GPU in this process, and the vendor. */
+	/* For device memory: the vendor's number of the GPU in this process, and the vendor, which a machine with several needs. */
 	uint64_t device;
-	const char *backend; /* cuda or maca; default HALYARD_BACKEND, else the first that has a GPU */
+	const char *backend; /* such as cuda, hip or cann; default HALYARD_BACKEND, else the first that has a GPU */
 
 	/* If it is not empty, the metadata lists the key under this name, which must be free. */
 	const void *name;

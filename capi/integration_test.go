@@ -10,8 +10,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/internal/testutil"
+	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
 func TestTheInstalledLibrary(t *testing.T) {
@@ -35,6 +37,14 @@ func TestTheInstalledLibrary(t *testing.T) {
 		assert.Equal(t, "8388608 bytes arrived intact\n", run(t, []string{"LD_LIBRARY_PATH=" + lib}, "python3", "../examples/c/read.py"))
 	})
 	t.Run("between two network namespaces", func(t *testing.T) { betweenNamespaces(t, compileCases(t, prefix), prefix) })
+	t.Run("on the other vendors", func(t *testing.T) {
+		require.NoError(t, sim.Install())
+		ranks, transfers := compileRanks(t, prefix), []string{compileCases(t, prefix)}
+		for _, setup := range []rankSetup{{"hip", "", "rccl", onAnyGPU}, {"musa", "", "musaccl", onAnyGPU}, {"cann", "", "hccl", onAnyGPU}} {
+			setup.run(t, ranks)
+			transferSetup{setup.backend, "auto", "shm, ipc"}.run(t, transfers)
+		}
+	})
 }
 
 // betweenNamespaces runs the same program as make test does. Only its variables differ.

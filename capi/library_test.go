@@ -111,25 +111,39 @@ func TestTheLibrary(t *testing.T) {
 			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors", "late_variables",
 			"first_structs", "bad_engine_calls", "peer_events", "engine_interrupts")
 	})
-	for _, setup := range []struct{ backend, transport, route string }{
+	for _, setup := range []transferSetup{
 		{"", "auto", "shm, "},
 		{"", "tcp", "tcp, sockets"},
 		{"cuda", "auto", "shm, ipc"},
 		{"cuda", "tcp", "tcp, sockets"},
 		{"maca", "auto", "shm, ipc"},
 	} {
-		t.Run(cmp.Or(setup.backend, "host")+" memory on "+setup.transport, func(t *testing.T) {
-			t.Parallel()
-			cases := slices.Concat(acrossProcesses, []string{"dials", "grants", "messages", "stream_order"})
-			if setup.transport == "auto" {
-				cases = append(cases, "shareable_region")
-			}
-			if setup.backend != "" && setup.transport == "auto" {
-				cases = slices.Concat(cases, []string{"suspended_holder", "many_engines", "bad_device_memory"})
-			}
-			runCases(t, program, []string{"HALYARD_BACKEND=" + setup.backend, "HALYARD_TRANSPORT=" + setup.transport}, setup.route, cases...)
-		})
+		setup.run(t, program)
 	}
+}
+
+// simulator returns the variables that lead to a backend's simulators. The host's name is "".
+func simulator(backend string) []string {
+	if backend == "" {
+		return nil
+	}
+	return sim.Env(backend)
+}
+
+type transferSetup struct{ backend, transport, route string }
+
+func (s transferSetup) run(t *testing.T, program []string) {
+	t.Run(cmp.Or(s.backend, "host")+" memory on "+s.transport, func(t *testing.T) {
+		t.Parallel()
+		cases := slices.Concat(acrossProcesses, []string{"dials", "grants", "messages", "stream_order"})
+		if s.transport == "auto" {
+			cases = append(cases, "shareable_region")
+		}
+		if s.backend != "" && s.transport == "auto" {
+			cases = slices.Concat(cases, []string{"suspended_holder", "many_engines", "bad_device_memory"})
+		}
+		runCases(t, program, append(simulator(s.backend), "HALYARD_BACKEND="+s.backend, "HALYARD_TRANSPORT="+s.transport), s.route, cases...)
+	})
 }
 
 func checkExports(t *testing.T, prefix string) {

@@ -41,44 +41,60 @@ func (c rankCase) run(t *testing.T, program string, backends []string, env ...st
 	return outputs[0]
 }
 
-func testRanks(t *testing.T, prefix string) {
-	program := compile(t, prefix, "testdata/ranks/*.c", "-D_GNU_SOURCE", "-ldl")
-	onAnyLibrary := []rankCase{{name: "timeout", ranks: 2}, {name: "interrupts", ranks: 2}}
-	onAnyDevice := slices.Concat(onAnyLibrary, []rankCase{
+var (
+	onAnyLibrary = []rankCase{{name: "timeout", ranks: 2}, {name: "interrupts", ranks: 2}}
+	onAnyDevice  = slices.Concat(onAnyLibrary, []rankCase{
 		{name: "devices", ranks: 1}, {name: "windows", ranks: 2}, {name: "subgroups", ranks: 3}, {name: "posted", ranks: 2},
 		{name: "symmetric", ranks: 3}, {name: "kill_shrink_grow", ranks: 3, kills: true}, {name: "bad_arguments", ranks: 2},
 		{name: "graphs", ranks: 3},
 	})
-	mismatch, accelerator := rankCase{name: "mismatch", ranks: 3}, rankCase{name: "accelerator", ranks: 2}
-	for _, setup := range []struct {
-		backend, transport, library string
-		cases                       []rankCase
-	}{
+	accelerator = rankCase{name: "accelerator", ranks: 2}
+	onAnyGPU    = append(slices.Clip(onAnyDevice), accelerator)
+)
+
+func compileRanks(t *testing.T, prefix string) string {
+	return compile(t, prefix, "testdata/ranks/*.c", "-D_GNU_SOURCE", "-ldl")
+}
+
+type rankSetup struct {
+	backend, transport, library string
+	cases                       []rankCase
+}
+
+func (s rankSetup) run(t *testing.T, program string) {
+	t.Run(s.library, func(t *testing.T) {
+		t.Parallel()
+		backends, env := []string{s.backend}, append(simulator(s.backend), "TRANSPORT="+s.transport)
+		t.Run("collectives", func(t *testing.T) {
+			assert.Equal(t, s.library, rankCase{name: "collectives", ranks: 3}.run(t, program, backends, env...))
+		})
+		for _, c := range s.cases {
+			t.Run(c.name, func(t *testing.T) { assert.Empty(t, c.run(t, program, backends, env...)) })
+		}
+		if slices.Contains(s.cases, accelerator) {
+			t.Run("beside a CPU rank", func(t *testing.T) {
+				assert.Empty(t, accelerator.run(t, program, []string{s.backend, ""}, append(env, "MIXED=1")...))
+			})
+			t.Run("interrupts beside a CPU rank", func(t *testing.T) {
+				assert.Empty(t, onAnyLibrary[1].run(t, program, []string{s.backend, ""}, env...))
+			})
+		}
+	})
+}
+
+func testRanks(t *testing.T, prefix string) {
+	program, mismatch := compileRanks(t, prefix), rankCase{name: "mismatch", ranks: 3}
+	for _, setup := range []rankSetup{
 		{"", "", "host", slices.Concat(onAnyDevice, []rankCase{
 			mismatch, {name: "forgotten_messages", ranks: 2}, {name: "set_up_interrupts", ranks: 2}, {name: "forks", ranks: 2},
 			{name: "symmetric_failure", ranks: 2, kills: true}, {name: "bad_handles", ranks: 1},
 		})},
 		{"", "tcp", "hybrid", append(slices.Clip(onAnyLibrary), mismatch)},
-		{"cuda", "", "nccl", append(slices.Clip(onAnyDevice), accelerator)},
-		{"maca", "", "mccl", append(slices.Clip(onAnyDevice), accelerator)},
+		{"cuda", "", "nccl", onAnyGPU},
+		{"maca", "", "mccl", onAnyGPU},
+		{"hip", "", "rccl", nil}, // make integration has the rest
+		{"cann", "", "hccl", nil},
 	} {
-		t.Run(setup.library, func(t *testing.T) {
-			t.Parallel()
-			backends, transport := []string{setup.backend}, "TRANSPORT="+setup.transport
-			t.Run("collectives", func(t *testing.T) {
-				assert.Equal(t, setup.library, rankCase{name: "collectives", ranks: 3}.run(t, program, backends, transport))
-			})
-			for _, c := range setup.cases {
-				t.Run(c.name, func(t *testing.T) { assert.Empty(t, c.run(t, program, backends, transport)) })
-			}
-			if setup.backend != "" {
-				t.Run("beside a CPU rank", func(t *testing.T) {
-					assert.Empty(t, accelerator.run(t, program, []string{setup.backend, ""}, "MIXED=1"))
-				})
-				t.Run("interrupts beside a CPU rank", func(t *testing.T) {
-					assert.Empty(t, onAnyLibrary[1].run(t, program, []string{setup.backend, ""}))
-				})
-			}
-		})
+		setup.run(t, program)
 	}
 }

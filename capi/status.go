@@ -122,12 +122,19 @@ func guardMake[T object](handle C.uint64_t, into *C.uint64_t, create func(T) (ob
 // guardFill is guardHandle for a call that fills in a struct which begins with its size. A read-only one faults before anything is taken.
 func guardFill[T object, Info any](handle C.uint64_t, info *Info, fill func(T) error) C.halyard_status {
 	return guardHandle(handle, func(o T) error {
-		if err := checkSize("the result", info); err != nil {
+		if err := checkResult(info); err != nil {
 			return err
 		}
-		probe(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), writes)
 		return fill(o)
 	})
+}
+
+func checkResult[Info any](info *Info) error {
+	if err := checkSize("the result", info); err != nil {
+		return err
+	}
+	probe(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), writes)
+	return nil
 }
 
 // guardInfo is guardFill for a call that cannot fail.

@@ -126,32 +126,82 @@ static inline void slay(process *owner) {
 enum { MEMORY_GPU = 3, CURRENT_GPU = 5 };
 
 static inline int on_gpu(void) { return *setting("HALYARD_BACKEND", "") != 0; }
-static inline int on_cuda(void) { return !strcmp(setting("HALYARD_BACKEND", ""), "cuda"); }
+static inline int on_backend(const char *name) { return !strcmp(setting("HALYARD_BACKEND", ""), name); }
+
+enum { DRIVER_API, RUNTIME_API, ACL };
+
+typedef struct {
+	const char *backend, *variable, *prefix;
+	int dialect;
+} vendor;
+
+static inline const vendor *gpu_vendor(void) {
+	static const vendor all[] = {
+		{"cuda", "HALYARD_CUDA_LIBRARY", "cu", DRIVER_API}, {"musa", "HALYARD_MUSA_LIBRARY", "mu", DRIVER_API},
+		{"maca", "HALYARD_MACA_LIBRARY", "mc", RUNTIME_API}, {"hip", "HALYARD_HIP_LIBRARY", "hip", RUNTIME_API},
+		{"cann", "HALYARD_CANN_LIBRARY", "acl", ACL},
+	};
+	size_t i = 0;
+	while (!on_backend(all[i].backend)) TRUE(++i < sizeof all / sizeof *all);
+	return &all[i];
+}
 
 static inline void *gpu_symbol(const char *name) {
-	void *symbol = dlsym(dlopen(getenv(on_cuda() ? "HALYARD_CUDA_LIBRARY" : "HALYARD_MACA_LIBRARY"), RTLD_NOW), name);
+	void *symbol = dlsym(dlopen(getenv(gpu_vendor()->variable), RTLD_NOW), name);
 	TRUE(symbol);
 	return symbol;
 }
 
-#define GPU(cuda, maca, parameters) ((int(*) parameters)gpu_symbol(on_cuda() ? #cuda : #maca))
+static inline void *gpu_call(const char *stem) {
+	char name[64];
+	snprintf(name, sizeof name, "%s%s", gpu_vendor()->prefix, stem);
+	return gpu_symbol(name);
+}
+
+static inline int speaks(int dialect) { return on_gpu() && gpu_vendor()->dialect == dialect; }
+
+#define CALL(stem, parameters) ((int(*) parameters)gpu_call(#stem))
+#define GPU(driver, runtime, acl, parameters) ((int(*) parameters)gpu_call(speaks(DRIVER_API) ? #driver : speaks(ACL) ? #acl : #runtime))
 
 static inline void *current_context(void) {
 	void *context;
-	OK(GPU(cuCtxGetCurrent, mcCtxGetCurrent, (void **))(&context));
+	OK(GPU(CtxGetCurrent, CtxGetCurrent, rtGetCurrentContext, (void **))(&context));
 	return context;
 }
 
 static inline void use_gpu(int device) {
+	enum { ACL_IS_INITIALIZED = 100002 };
 	void *context;
-	OK(GPU(cuInit, mcInit, (unsigned))(0));
-	if (on_cuda()) {
-		OK(((int (*)(void **, int))gpu_symbol("cuDevicePrimaryCtxRetain"))(&context, device));
-		OK(((int (*)(void *))gpu_symbol("cuCtxSetCurrent"))(context));
-	} else {
-		OK(((int (*)(int))gpu_symbol("mcSetDevice"))(device));
-	}
+	const int status = speaks(ACL) ? CALL(Init, (const char *))(NULL) : CALL(Init, (unsigned))(0);
+	TRUE(!status || status == ACL_IS_INITIALIZED);
+	if (speaks(DRIVER_API)) OK(CALL(DevicePrimaryCtxRetain, (void **, int))(&context, device) || CALL(CtxSetCurrent, (void *))(context));
+	else OK(GPU(, SetDevice, rtSetDevice, (int))(device));
 }
+
+static inline uint64_t gpu_allocate(size_t size) {
+	uint64_t address;
+	if (speaks(ACL)) OK(CALL(rtMalloc, (uint64_t *, size_t, int))(&address, size, 0));
+	else OK(GPU(MemAlloc_v2, Malloc, , (uint64_t *, size_t))(&address, size));
+	return address;
+}
+
+static inline void gpu_free(uint64_t address) { OK(GPU(MemFree_v2, Free, rtFree, (uint64_t))(address)); }
+
+static inline void *gpu_stream(void) {
+	void *stream;
+	if (speaks(ACL)) OK(CALL(rtCreateStream, (void **))(&stream));
+	else OK(GPU(StreamCreate, StreamCreateWithFlags, , (void **, unsigned))(&stream, 1));
+	return stream;
+}
+
+static inline void gpu_copy(uint64_t to, uint64_t from, size_t size, int to_host, void *stream) {
+	const int kind = to_host ? 2 : 1;
+	if (speaks(DRIVER_API)) OK(CALL(MemcpyAsync, (uint64_t, uint64_t, size_t, void *))(to, from, size, stream));
+	else if (speaks(ACL)) OK(CALL(rtMemcpyAsync, (uint64_t, size_t, uint64_t, size_t, int, void *))(to, size, from, size, kind, stream));
+	else OK(CALL(MemcpyAsync, (uint64_t, uint64_t, size_t, int, void *))(to, from, size, kind, stream));
+}
+
+static inline void gpu_synchronize(void *stream) { OK(GPU(StreamSynchronize, StreamSynchronize, rtSynchronizeStream, (void *))(stream)); }
 
 static inline void check_context(void) {
 	if (!on_gpu()) return;
@@ -167,9 +217,8 @@ static inline void check_gpu_rules(void) {
 
 static inline uint64_t allocate(size_t size) {
 	if (!on_gpu()) return (uintptr_t)calloc(1, size);
-	uint64_t address;
 	use_gpu(MEMORY_GPU);
-	OK(GPU(cuMemAlloc_v2, mcMalloc, (uint64_t *, size_t))(&address, size));
+	const uint64_t address = gpu_allocate(size);
 	use_gpu(CURRENT_GPU);
 	return address;
 }
@@ -181,7 +230,7 @@ static inline void discard(uint64_t address) {
 	}
 	check_context();
 	use_gpu(MEMORY_GPU);
-	OK(GPU(cuMemFree_v2, mcFree, (uint64_t))(address));
+	gpu_free(address);
 	use_gpu(CURRENT_GPU);
 }
 
@@ -192,9 +241,8 @@ static inline void copy(uint64_t to, uint64_t from, size_t size, int to_host) {
 	}
 	check_context();
 	use_gpu(MEMORY_GPU);
-	if (on_cuda()) OK(((int (*)(uint64_t, uint64_t, size_t, void *))gpu_symbol("cuMemcpyAsync"))(to, from, size, NULL));
-	else OK(((int (*)(uint64_t, uint64_t, size_t, int, void *))gpu_symbol("mcMemcpyAsync"))(to, from, size, to_host ? 2 : 1, NULL));
-	OK(GPU(cuStreamSynchronize, mcStreamSynchronize, (void *))(NULL));
+	gpu_copy(to, from, size, to_host, NULL);
+	gpu_synchronize(NULL);
 	use_gpu(CURRENT_GPU);
 }
 

@@ -86,8 +86,8 @@ static void *work(void *argument) {
 		TRUE(status >= 0 || status == HALYARD_ERROR_BUSY || status == HALYARD_ERROR_STALE_HANDLE);
 	}
 	w->released = halyard_request_release(w->shared);
-	// This thread had no context, and must have been given none. MACA can only be put back to a device.
-	if (on_cuda()) TRUE(!current_context());
+	// This thread had no context, and must have been given none. The other APIs can only be put back to a device.
+	if (speaks(DRIVER_API)) TRUE(!current_context());
 	return NULL;
 }
 

@@ -22,16 +22,16 @@ const (
 
 var backends = []driver.Driver{
 	withCUDA(CoreX, "HALYARD_COREX_LIBRARY", []string{"$COREX_HOME", "/usr/local/corex"}, driver.System{
-		Vendor: "Iluvatar", PCIVendor: 0x1e3e, Companion: "libixthunk.so*", Visible: []string{"CUDA_VISIBLE_DEVICES"},
+		Vendor: "Iluvatar", PCIVendor: 0x1e3e, Companion: "libixthunk.so*", Visible: []string{"CUDA_VISIBLE_DEVICES"}, TensorDevice: "cuda",
 	}),
 	withCUDA(PPU, "HALYARD_PPU_LIBRARY", []string{"$PPU_SDK/CUDA_SDK", "/usr/local/PPU_SDK/CUDA_SDK"}, driver.System{
-		Vendor: "T-Head", PCIVendor: 0x1ded, Companion: "libhggc*", Visible: []string{"CUDA_VISIBLE_DEVICES"},
+		Vendor: "T-Head", PCIVendor: 0x1ded, Companion: "libhggc*", Visible: []string{"CUDA_VISIBLE_DEVICES"}, TensorDevice: "cuda",
 	}),
 	withCUDA(Kunlun, "HALYARD_KUNLUN_LIBRARY", []string{"/usr/local/xpu"}, driver.System{
-		Vendor: "Kunlunxin", PCIVendor: 0x1d22, Companion: "libxpucuda.so*", Visible: []string{"CUDA_VISIBLE_DEVICES"},
+		Vendor: "Kunlunxin", PCIVendor: 0x1d22, Companion: "libxpucuda.so*", Visible: []string{"CUDA_VISIBLE_DEVICES"}, TensorDevice: "cuda",
 	}),
 	withHIP(DCU, "HALYARD_DCU_LIBRARY", []string{"$DTKROOT", "/opt/dtk"}, driver.System{
-		Vendor: "Hygon", PCIVendor: 0x1d94, Companion: "libgalaxyhip.so*", Visible: []string{"HIP_VISIBLE_DEVICES"},
+		Vendor: "Hygon", PCIVendor: 0x1d94, Companion: "libgalaxyhip.so*", Visible: []string{"HIP_VISIBLE_DEVICES"}, TensorDevice: "rocm",
 	}),
 }
 

@@ -12,7 +12,7 @@ import "github.com/halyard/halyard/device/driver"
 const Name = "cuda"
 
 var system = driver.System{
-	Vendor: "NVIDIA", PCIVendor: 0x10de, Module: "nvidia", Precedence: 2, Visible: []string{"CUDA_VISIBLE_DEVICES"}, RDMAMemory: "cuda",
+	Vendor: "NVIDIA", PCIVendor: 0x10de, Module: "nvidia", Precedence: 2, Visible: []string{"CUDA_VISIBLE_DEVICES"}, RDMAMemory: "cuda", TensorDevice: "cuda",
 	ControlNodes: []string{"nvidiactl", "nvidia-uvm"}, CardNodes: "nvidia[0-9]*",
 	MakeNodes: "start a container with its GPUs (docker run --gpus all); on a host, run nvidia-modprobe -u -c 0",
 	Prerequisites: map[driver.Capability]string{

@@ -25,6 +25,10 @@ type System struct {
 	// RDMAMemory is the kind of the device's memory in libfabric: "cuda" for FI_HMEM_CUDA, "rocr" for FI_HMEM_ROCR.
 	RDMAMemory string
 
+	// TensorDevice is what the vendor's PyTorch and DLPack take its devices for: "cuda", "rocm", or
+	// the name of its plug-in's device, such as "npu". "" is any plug-in that no other backend names.
+	TensorDevice string
+
 	// Companion is for a vendor whose libraries have another's names. It is a pattern for the name of a
 	// file of its own, which such a library really is, links to, or lies beside.
 	Companion string

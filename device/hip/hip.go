@@ -11,7 +11,7 @@ import "github.com/halyard/halyard/device/driver"
 const Name = "hip"
 
 var system = driver.System{
-	Vendor: "AMD", PCIVendor: 0x1002, Module: "amdgpu", RDMAMemory: "rocr",
+	Vendor: "AMD", PCIVendor: 0x1002, Module: "amdgpu", RDMAMemory: "rocr", TensorDevice: "rocm",
 	Visible:      []string{"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"},
 	ControlNodes: []string{"kfd"}, CardNodes: "dri/renderD*",
 	MakeNodes: "start a container with --device /dev/kfd --device /dev/dri; on a host, run modprobe amdgpu",

@@ -12,7 +12,7 @@ import "github.com/halyard/halyard/device/driver"
 const Name = "maca"
 
 var system = driver.System{
-	Vendor: "MetaX", PCIVendor: 0x9999, Module: "metax", Precedence: 1, Visible: []string{"MACA_VISIBLE_DEVICES"},
+	Vendor: "MetaX", PCIVendor: 0x9999, Module: "metax", Precedence: 1, Visible: []string{"MACA_VISIBLE_DEVICES"}, TensorDevice: "cuda",
 	ControlNodes: []string{"mxcd"}, CardNodes: "dri/renderD*",
 	MakeNodes: "start a container with --device /dev/mxcd --device /dev/dri; on a host, reload the metax module",
 }

@@ -12,6 +12,7 @@ const Name = "musa"
 
 var system = driver.System{
 	Vendor: "Moore Threads", PCIVendor: 0x1ed5, Module: "mtgpu", Visible: []string{"MUSA_VISIBLE_DEVICES", "MTHREADS_VISIBLE_DEVICES"}, CardNodes: "mtgpu.[0-9]*",
+	TensorDevice: "musa",
 }
 
 func init() { driver.Register(Driver()) }

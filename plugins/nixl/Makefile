@@ -4,7 +4,7 @@
 CAPI ?= $(abspath $(if $(wildcard ../../go.mod),../../build/capi,../../..))
 OUT  ?= $(abspath ../../build/nixl)
 
-LIBRARIES := $(CAPI)/lib/libhalyard.so.1 $(wildcard $(CAPI)/lib/libhalyard_maca.so)
+LIBRARIES := $(CAPI)/lib/libhalyard.so.1 $(wildcard $(CAPI)/lib/libhalyard_*.so)
 
 NIXL_LIB        ?= $(patsubst %/libnixl.so,%,$(firstword $(wildcard $(addprefix $(NIXL_PREFIX)/,lib/*-linux-gnu/libnixl.so lib64/libnixl.so lib/libnixl.so))))
 NIXL_PLUGIN_DIR ?= $(if $(NIXL_LIB),$(NIXL_LIB)/plugins)

@@ -48,9 +48,11 @@ func (a agent) run(tb testing.TB, name string, env ...string) string {
 func TestUnderRealNIXL(t *testing.T) {
 	a := buildAgent(t)
 	require.NoError(t, sim.Install())
-	for setup, env := range map[string][]string{
-		"DRAM": nil, "DRAM on tcp": {"HALYARD_TRANSPORT=tcp"}, "VRAM of cuda": {"HALYARD_BACKEND=cuda"}, "VRAM of maca": {"HALYARD_BACKEND=maca"},
-	} {
+	setups := map[string][]string{"DRAM": nil, "DRAM on tcp": {"HALYARD_TRANSPORT=tcp"}}
+	for _, backend := range []string{"cuda", "maca", "hip", "cann"} {
+		setups["VRAM of "+backend] = append(sim.Env(backend), "HALYARD_BACKEND="+backend)
+	}
+	for setup, env := range setups {
 		t.Run(setup, func(t *testing.T) {
 			t.Parallel()
 			for _, name := range []string{"moves", "local", "empty_range", "forgotten", "threads", "many_agents"} {

@@ -3,8 +3,9 @@
 # Every "import torch" runs this file, so it imports nothing until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from halyard._backends import device_count
     from halyard._comm import Batch, Communicator, Message, Window
-    from halyard._device import Buffer, Device, DeviceInfo, DMABuf, Event, Pinned, Stream, device_count, devices, open_device
+    from halyard._device import Buffer, Device, DeviceInfo, DMABuf, Event, Pinned, Stream, devices, open_device
     from halyard._engine import (
         Engine,
         Envelope,
@@ -47,7 +48,7 @@ else:
         import importlib
 
         if name in __all__:
-            for part in ("_errors", "_device", "_comm", "_symmetric", "_job", "_engine"):
+            for part in ("_errors", "_backends", "_device", "_comm", "_symmetric", "_job", "_engine"):
                 module = importlib.import_module(f"halyard.{part}")
                 if hasattr(module, name) and getattr(module, name).__module__ in (module.__name__, __name__):
                     return globals().setdefault(name, getattr(module, name))

@@ -42,6 +42,11 @@ class Sized(Structure):
         self.size = ctypes.sizeof(self)
 
 
+class BackendInfo(Sized):
+    __slots__ = ()
+    _fields_ = (("size", c_uint64), ("name", c_char * 32), ("tensor_device", c_char * 32))
+
+
 class DeviceInfo(Sized):
     __slots__ = ()
     _fields_ = (
@@ -268,6 +273,8 @@ class Notification(Sized):
 
 # The functions that return a status, without "halyard_". Arrays of parts, pieces and ranges are NumPy's.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "backend_count": (POINTER(c_uint32),),
+    "backend_describe": (c_uint32, POINTER(BackendInfo)),
     "device_count": (c_char_p, POINTER(c_uint32)),
     "device_open": (c_char_p, c_char_p, POINTER(c_uint64)),
     "device_close": (c_uint64,),

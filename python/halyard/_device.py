@@ -16,9 +16,10 @@ from numpy.typing import DTypeLike, NDArray
 from halyard import _allocations, _api, _dlpack, _elements
 from halyard._allocations import Allocation, Viewed
 from halyard._arguments import choice, instance, integer, text, word
+from halyard._backends import device_count
 from halyard._errors import ClosedError, Error, InvalidArgumentError, NotSupportedError
 from halyard._handle import Handle, call, in_use, wait
-from halyard._memory import Array, Memory, borrow, check_same_type
+from halyard._memory import GPU, Array, Memory, borrow, check_same_type
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,6 @@ class DeviceInfo:
     bus_id: str
     memory: int
     host_accessible: bool
-
-
-def device_count(backend: str | None = None) -> int:
-    """Without a backend it takes HALYARD_BACKEND, else the first that has a GPU, else "host"."""
-    count = ctypes.c_uint32()
-    call("halyard_device_count", word("backend", backend), count)
-    return count.value
 
 
 def devices(backend: str | None = None) -> list[DeviceInfo]:
@@ -73,14 +67,12 @@ class Fences:
     """A stream on each GPU, by which a call that has none waits for the work of DLPack's producers."""
 
     def __init__(self) -> None:
-        self._streams: dict[tuple[str | None, int], Stream] = {}
+        self._streams: dict[tuple[str, int], Stream] = {}
 
-    def on(self, backend: str | None, gpu: int) -> "Stream":
+    def on(self, backend: str, gpu: int) -> "Stream":
         if (backend, gpu) not in self._streams:
             with contextlib.ExitStack() as undo:
                 device = undo.enter_context(open_device(backend, gpu))
-                if device.info.host_accessible:
-                    raise NotSupportedError(f"the memory is on GPU {gpu}, but the backend is {device.info.backend}")
                 stream = undo.enter_context(device.stream())
                 if self._streams.setdefault((backend, gpu), stream) is stream:
                     undo.pop_all()
@@ -113,13 +105,16 @@ class Operands:
         self.memory.append(memory)
         return memory
 
-    def _stream_on(self, what: str, gpu: int) -> int:
+    def _stream_on(self, what: str, gpu: GPU) -> int:
         info = self._device.info
-        if info.host_accessible or gpu != info.index:
-            raise InvalidArgumentError(f"{what} is on GPU {gpu}, but the call is on {info.backend} device {info.index}")
+        if info.host_accessible or gpu.ordinal != info.index:
+            raise InvalidArgumentError(f"{what} is on GPU {gpu.ordinal}, but the call is on {info.backend} device {info.index}")
+        if not gpu.may_be_of(info.backend):
+            theirs = gpu.backend or _dlpack.GPUS[gpu.device_type]
+            raise InvalidArgumentError(f"{what} is on a {theirs} device, but the call is on {info.backend} device {info.index}")
         if self._stream is not None:
             return self._stream.native
-        fence = self._fences.on(info.backend, gpu)
+        fence = self._fences.on(info.backend, info.index)
         self._producers.add(fence)
         return fence.native
 
@@ -214,7 +209,7 @@ class Device(Handle):
         return Stream(self)._open("halyard_stream_create", _api.STREAM_HIGH_PRIORITY if high_priority else 0)
 
     def wrap_stream(self, native: int) -> "Stream":
-        """Takes the vendor's handle of a stream that outlives the result, such as a cudaStream_t. 0 is the default stream."""
+        """Takes the vendor's handle of a stream that outlives the result, such as a hipStream_t. 0 is the default stream."""
         return Stream(self)._open("halyard_stream_wrap", integer("the stream's handle", native, 64))
 
     def event(self) -> "Event":
@@ -286,14 +281,16 @@ class Buffer(Viewed):
         info = self._describe("halyard_buffer_describe", _api.BufferInfo)
         self.memory = next(name for name, kind in _api.MEMORIES.items() if kind == info.memory)
         self._on_host = bool(info.host_address) or self.device.info.host_accessible or self.memory == "pinned"
+        device, is_managed = self.device.info, self.memory == "managed"
+        is_on_gpu = not device.host_accessible and (is_managed or not self._on_host)
+        self._halyard_gpu = GPU(device.index, _dlpack.device_type_of(device.backend, is_managed), device.backend) if is_on_gpu else None
         self._allocation = _allocations.add(Allocation(self.device, (info.host_address or info.device_address) + span.offset, span, owner))
 
     def _memory(self) -> Memory:
         allocation = self._allocation
         if allocation is None:
             raise ClosedError("the buffer is closed")
-        device_type, index = self.__dlpack_device__()
-        return Memory(allocation.address, self.nbytes, self._element, None if device_type == _dlpack.CPU else index, True, allocation)
+        return Memory(allocation.address, self.nbytes, self._element, self._halyard_gpu, True, allocation)
 
     @property
     def address(self) -> int:
@@ -303,7 +300,7 @@ class Buffer(Viewed):
         """First waits for the work that other streams than the consumer's have queued on the memory."""
         memory = self._memory()
         for stream in () if consumer == _dlpack.UNORDERED else self.device._streams_using(memory):
-            if consumer != _dlpack.stream_number(stream.native, _dlpack.CUDA):
+            if consumer != _dlpack.stream_number(stream.native, _dlpack.device_type_of(self.device.info.backend)):
                 stream.wait()
         if not self.nbytes:
             return np.empty(self.shape, dtype)
@@ -319,9 +316,8 @@ class Buffer(Viewed):
         return view.copy() if copy else view
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self.memory == "managed" and not self.device.info.host_accessible:
-            return _dlpack.CUDA_MANAGED, self.device.info.index
-        return (_dlpack.CPU, 0) if self._on_host else (_dlpack.CUDA, self.device.info.index)
+        gpu = self._halyard_gpu
+        return (_dlpack.CPU, 0) if gpu is None else (gpu.device_type, gpu.ordinal)
 
     def __dlpack__(
         self,

@@ -6,9 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, CUDA_MANAGED = 1, 2, 3, 10, 11, 13
+from halyard import _backends
+
+CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, EXTENSION, CUDA_MANAGED = 1, 2, 3, 10, 11, 12, 13
 HOSTS = (CPU, CUDA_HOST, ROCM_HOST)
-GPUS = (CUDA, ROCM, CUDA_MANAGED)
+GPUS = {CUDA: _backends.CUDA, CUDA_MANAGED: _backends.CUDA, ROCM: _backends.ROCM}
 
 READ_ONLY = 1
 IS_COPIED = 2
@@ -45,8 +47,14 @@ _is_capsule = ctypes.PYFUNCTYPE(c_int, py_object, c_char_p)(("PyCapsule_IsValid"
 _pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
+def device_type_of(backend: str, is_managed: bool = False) -> int:
+    """DLPack has no number for other vendors, and none for managed memory but CUDA's."""
+    types = {_backends.CUDA: CUDA_MANAGED if is_managed else CUDA, _backends.ROCM: ROCM}
+    return types.get(_backends.tensor_devices().get(backend, ""), EXTENSION)
+
+
 def stream_number(native: int, device_type: int) -> int:
-    """For CUDA, DLPack calls the default stream 1."""
+    """DLPack calls the default stream 1, but 0 on ROCm."""
     return native or int(device_type != ROCM)
 
 

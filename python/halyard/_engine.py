@@ -1,6 +1,7 @@
 """The transfer engine: reads, writes and messages between processes that come and go, outside any job."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from halyard import _allocations, _api, _dlpack
+from halyard import _allocations, _api, _backends, _dlpack
 from halyard._arguments import blob, choice, columns, instance, integer, limit, milliseconds, text, word
-from halyard._device import Buffer, Event, Fences
+from halyard._device import Event, Fences, Stream
 from halyard._errors import BY_STATUS, CancelledError, Error, FailedError, InvalidArgumentError, TimedOutError, TooSmallError
 from halyard._handle import Handle, call, in_use, timed_out, wait
-from halyard._memory import Array, Memory, borrow
+from halyard._memory import GPU, Array, Memory, borrow
 
 _PIECE = np.dtype([(name, np.uint64) for name, *_ in _api.Piece._fields_])
 
@@ -161,7 +162,7 @@ class Engine(Handle):
     ) -> None:
         super().__init__()
         self.name = name
-        self._backend = backend
+        self._owner_of = functools.cache(lambda tensor_device: _backends.owner(tensor_device, backend))
         self._close_timeout = 5 if close_timeout is None else close_timeout
         self._fences = Fences()
         self._uses: dict[object, _Use] = {}
@@ -194,19 +195,21 @@ class Engine(Handle):
     def stats(self, transport: str | None = None) -> Stats:
         return _fetch_stats("halyard_engine_stats", self._handle, word("transport", transport))
 
+    def _fence(self, gpu: GPU) -> Stream:
+        return self._fences.on(gpu.backend or self._owner_of(_dlpack.GPUS[gpu.device_type]), gpu.ordinal)
+
     def _borrow(self, use: _Use, data: Array, writable: bool, ordered: bool = False) -> Memory:
         """Waits for the producer's work on a GPU, unless the caller has ordered the use by an event."""
         _ = self._handle
-        backend = data.device.info.backend if isinstance(data, Buffer) else self._backend
-        use.memory = borrow("data", data, writable, lambda _, gpu: _dlpack.UNORDERED if ordered else self._fences.on(backend, gpu).native)
+        use.memory = borrow("data", data, writable, lambda _, gpu: _dlpack.UNORDERED if ordered else self._fence(gpu).native)
         if use.memory.gpu is not None and not ordered:
-            self._fences.on(backend, use.memory.gpu).wait()
+            self._fence(use.memory.gpu).wait()
         return use.memory
 
     def _span(self, use: _Use, memory: Memory) -> _api.Span:
         span = _allocations.span(memory)
         if memory.gpu is not None and memory.nbytes and span.buffer == _api.DEVICE_ADDRESS:
-            device = self._fences.on(self._backend, memory.gpu).device
+            device = self._fence(memory.gpu).device
             call("halyard_buffer_wrap", device._handle, _api.MEMORIES["device"], memory.address, memory.nbytes, use.wrapper)
             return _api.Span(use.wrapper.value, 0, memory.nbytes)
         return span

@@ -6,11 +6,24 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from halyard import _dlpack, _elements
+from halyard import _backends, _dlpack, _elements
 from halyard._errors import InvalidArgumentError, NotSupportedError
 
 Array: TypeAlias = Any
 """Anything that has DLPack or the buffer protocol."""
+
+
+class GPU(NamedTuple):
+    """Only a Halyard buffer tells its backend."""
+
+    ordinal: int
+    device_type: int
+    backend: str | None = None
+
+    def may_be_of(self, backend: str) -> bool:
+        if self.backend is not None:
+            return self.backend == backend
+        return _dlpack.GPUS[self.device_type] == _backends.tensor_devices()[backend]
 
 
 class Memory(NamedTuple):
@@ -19,12 +32,12 @@ class Memory(NamedTuple):
     address: int
     nbytes: int
     element: _elements.Element
-    gpu: int | None
+    gpu: GPU | None
     writable: bool
     source: object
 
 
-def borrow(what: str, array: Array, writable: bool, stream_on: Callable[[str, int], int]) -> Memory:
+def borrow(what: str, array: Array, writable: bool, stream_on: Callable[[str, GPU], int]) -> Memory:
     """stream_on(what, gpu) gives the vendor's handle of the stream that the producer is to order its work before."""
     if not isinstance(array, np.ndarray):
         if hasattr(array, "__dlpack__"):
@@ -49,12 +62,27 @@ def _check(what: str, is_contiguous: bool, is_protected: bool) -> None:
         raise InvalidArgumentError(f"{what} is read-only, and would be written")
 
 
-def _from_dlpack(what: str, array: Array, writable: bool, stream_on: Callable[[str, int], int]) -> Memory:
-    device_type, index = array.__dlpack_device__()
-    if device_type not in _dlpack.HOSTS + _dlpack.GPUS:
+def _gpu_of(what: str, array: Array) -> GPU | None:
+    if hasattr(array, "_halyard_gpu"):
+        own: GPU | None = array._halyard_gpu
+        return own
+    remedy = "use a view of a buffer from Device.alloc and pass the buffer, or use the PyTorch backend"
+    try:
+        device_type, index = array.__dlpack_device__()
+    except ValueError as error:  # as from PyTorch, for a plug-in's device
+        raise NotSupportedError(f"{what} does not tell its device ({error}); {remedy}") from error
+    if device_type in _dlpack.HOSTS:
+        return None
+    if device_type == _dlpack.EXTENSION:
+        raise NotSupportedError(f"{what} is on an extension device, for which DLPack gives no vendor and orders no stream; {remedy}")
+    if device_type not in _dlpack.GPUS:
         raise NotSupportedError(f"{what} is on a device of DLPack type {int(device_type)}, which no backend serves")
-    gpu = int(index) if device_type in _dlpack.GPUS else None
-    stream = None if gpu is None else _dlpack.stream_number(stream_on(what, gpu), device_type)
+    return GPU(int(index), int(device_type))
+
+
+def _from_dlpack(what: str, array: Array, writable: bool, stream_on: Callable[[str, GPU], int]) -> Memory:
+    gpu = _gpu_of(what, array)
+    stream = None if gpu is None else _dlpack.stream_number(stream_on(what, gpu), gpu.device_type)
     try:
         capsule = _dlpack.request(array, stream)
         tensor, flags = _dlpack.read(capsule)

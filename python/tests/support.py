@@ -1,6 +1,7 @@
 """What the tests of the package without PyTorch share."""
 
 import ctypes
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +14,20 @@ import halyard
 
 REPOSITORY = Path(__file__).parents[2]
 PATIENCE = 60
+
+
+def use_simulators(*backends):
+    files = {
+        "cuda": {"CUDA": "libcuda.so.1", "NCCL": "libnccl.so.2"},
+        "maca": {"MACA": "libmcruntime.so"},
+        "hip": {"HIP": "libamdhip64.so.7", "RCCL": "librccl.so.1"},
+        "musa": {"MUSA": "libmusa.so.1"},
+        "cann": {"CANN": "libascendcl.so", "HCCL": "libhccl.so"},
+    }
+    for variable in [name for name in os.environ if name.endswith("_VISIBLE_DEVICES")]:
+        del os.environ[variable]
+    for backend in backends:
+        os.environ.update({f"HALYARD_{name}_LIBRARY": str(REPOSITORY / "build/sim" / file) for name, file in files[backend].items()})
 
 
 def job_name():

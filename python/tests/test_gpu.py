@@ -1,4 +1,4 @@
-"""Another allocator's GPU memory, on the CUDA simulator."""
+"""Another allocator's GPU memory, on the simulators."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import ranks
-from support import PATIENCE, REPOSITORY, LegacyProducer, Producer, job_name, join
+from support import PATIENCE, REPOSITORY, LegacyProducer, Producer, job_name, join, use_simulators
 
 import halyard
 
@@ -24,8 +24,7 @@ class Framework:
     """Allocates on a GPU, and fills what it allocates on a stream of its own, late."""
 
     def __init__(self, gpu):
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        os.environ.update(HALYARD_CUDA_LIBRARY=str(SIMULATORS / "libcuda.so.1"), HALYARD_NCCL_LIBRARY=str(SIMULATORS / "libnccl.so.2"))
+        use_simulators("cuda")
         self.gpu, self.cuda = gpu, ctypes.CDLL(str(SIMULATORS / "libcuda.so.1"))
         context, self.stream, self.event = (ctypes.c_void_p() for _ in range(3))
         self.call("cuInit", 0)
@@ -113,6 +112,44 @@ def buffers(rank, size):
 
 def test_buffers():
     ranks.run(1, buffers)
+
+
+def other_vendors(rank, size):
+    use_simulators("cuda", "hip", "cann")
+    with halyard.open_device("cuda", 1) as nvidia, halyard.open_device("hip", 1) as amd, halyard.open_device("cann", 1) as huawei:
+        for device, device_type in ((amd, 10), (huawei, 12)):
+            with device.alloc(COUNT) as buffer, halyard.open_device(device.info.backend, 1) as again, device.stream() as stream:
+                assert buffer.__dlpack_device__() == (device_type, 1)
+                device.fill(buffer, 4, stream=stream)
+                assert content(again, buffer) == {4}
+                with pytest.raises(ValueError, match=f"on a {device.info.backend} device, but the call is on cuda"):
+                    nvidia.fill(buffer)
+        with amd.alloc(1, memory="managed") as managed:
+            assert managed.__dlpack_device__() == (10, 1)
+
+        hip, address = ctypes.CDLL(os.environ["HALYARD_HIP_LIBRARY"]), ctypes.c_uint64()
+        assert (hip.hipSetDevice(1), hip.hipMalloc(ctypes.byref(address), ctypes.c_size_t(COUNT))) == (0, 0)
+        tensor = Producer(address.value, COUNT, (1, 8), (10, 1))
+        with amd.wrap_stream(0) as default:
+            amd.fill(tensor, 7, stream=default)
+            default.wait()
+        assert tensor.streams == [0]
+        with halyard.Engine() as sender, halyard.Engine(backend="cuda") as receiver:
+            receiver.register(pool := np.zeros(COUNT, "u1"), "read_write", name="pool")
+            peer = sender.add_peer(receiver.metadata())
+            peer.write(halyard.Pieces(sender.register(tensor), peer.key("pool"), 0, 0, COUNT))
+            assert (pool == 7).all()
+            with pytest.raises(NotImplementedError, match=r"on a rocm device, but the backend .* is cuda"):
+                receiver.register(tensor)
+        for device, refused, reason in ((nvidia, tensor, "on a rocm device"), (amd, Producer(4096, 1, device=(2, 1)), "on a cuda device")):
+            with pytest.raises(ValueError, match=reason):
+                device.fill(refused)
+        with pytest.raises(NotImplementedError, match="orders no stream"):
+            huawei.fill(Producer(4096, 1, device=(12, 1)))
+
+
+def test_other_vendors():
+    ranks.run(1, other_vendors)
 
 
 def transfers(rank, size, metadata):

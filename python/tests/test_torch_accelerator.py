@@ -1,8 +1,9 @@
-"""Tensors on an accelerator, which is the CUDA simulator. They reach NCCL's, or hybrid beside a CPU rank."""
+"""Tensors on an accelerator, which is a simulator. They reach its collective library, or hybrid beside a CPU rank."""
 
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import time
@@ -14,6 +15,9 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
+from support import use_simulators
+
+import halyard.pytorch
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,26 +35,38 @@ def plugin(tmp_path_factory):
     return str(library)
 
 
-def plug_in(plugin, index):
-    os.environ.update(HALYARD_CUDA_LIBRARY=str(ROOT / "build/sim/libcuda.so.1"), HALYARD_NCCL_LIBRARY=str(ROOT / "build/sim/libnccl.so.2"))
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    torch.utils.rename_privateuse1_backend("sim")
+class VendorStream:
+    def __init__(self, vendor, device):
+        self.vendor, self.id = vendor, torch.accelerator.current_stream(device).stream_id
+
+    sim_stream = npu_stream = property(lambda self: self.vendor.stream_handle(self.id))
+
+
+def plug_in(plugin, index, backend):
+    """NVIDIA's driver is there beside each vendor's, and is the first that Halyard has."""
+    use_simulators("cuda", backend)
+    name = "npu" if backend == "cann" else "sim"
+    if name == "sim":  # no backend knows it, and a plug-in cannot be called cuda
+        os.environ["HALYARD_BACKEND"] = backend
+    torch.utils.rename_privateuse1_backend(name)
     vendor = ctypes.CDLL(plugin)
-    vendor.current_stream.restype = vendor.end_capture.restype = ctypes.c_void_p
-    vendor.replay.argtypes = vendor.destroy_graph.argtypes = [ctypes.c_void_p]
-    vendor.start(index)
-    module = types.ModuleType("sim")
+    vendor.stream_handle.restype = vendor.end_capture.restype = ctypes.c_void_p
+    vendor.replay.argtypes = vendor.destroy_graph.argtypes = vendor.tile.argtypes = [ctypes.c_void_p]
+    vendor.start(os.fsencode(os.environ[f"HALYARD_{backend.upper()}_LIBRARY"]), ["cuda", "hip", "cann"].index(backend), index)
+    module = types.ModuleType(name)
     module.is_available, module.current_device = lambda: True, lambda: index
     module.device_count = lambda: 8
-    module.current_stream = lambda device: types.SimpleNamespace(sim_stream=vendor.current_stream())
-    torch._register_device_module("sim", module)
-    return vendor
+    module.current_stream = lambda device: VendorStream(vendor, device)
+    torch._register_device_module(name, module)
+    return vendor, torch.device(name, index)
 
 
-def on_accelerators(rank, size, plugin, store, cpu_ranks, blocking, test):
+def on_accelerators(rank, size, plugin, store, cpu_ranks, blocking, test, backend="cuda"):
     os.environ.update(HALYARD_BLOCKING_WAIT=blocking, GLOO_SOCKET_IFNAME="lo")
-    vendor = None if rank in cpu_ranks else plug_in(plugin, rank)
-    device = torch.device(f"sim:{rank}" if vendor else "cpu")
+    vendor, device = (None, torch.device("cpu")) if rank in cpu_ranks else plug_in(plugin, rank, backend)
+    if rank % 2:  # as if the plug-in had been imported first
+        dist.Backend.backend_list.remove("halyard")
+        halyard.pytorch.register()
     dist.init_process_group("halyard", f"file://{store}", timedelta(minutes=1), size, rank, device_id=device if test is split else None)
     result = test(rank, size, device, vendor)
     if dist.is_initialized():
@@ -317,6 +333,106 @@ def death_in_a_replay(rank, size, device, vendor):
     data.cpu()
     with pytest.raises(RuntimeError, match="rank 1: "):
         dist.all_reduce(data)
+
+
+def tiles(rank, size, device, vendor):
+    def tiled(values):
+        tensor = torch.empty(len(values), device=device)
+        vendor.tile(tensor.data_ptr())
+        return tensor.copy_(torch.tensor(values))
+
+    dist.all_reduce(summed := tiled([rank + 0.5, 3.0]))
+    dist.all_gather_into_tensor(gathered := tiled([0.0] * size), tiled([rank + 1.0]))
+    assert (summed.cpu().tolist(), gathered.cpu().tolist()) == ([2, 6], [1, 2])
+    dist.recv(summed, 0) if rank else dist.send(gathered, 1)
+    assert summed.cpu().tolist() == ([1, 2] if rank else [2, 6])
+
+
+def types_that_the_library_lacks(rank, size, device, vendor):
+    for dtype, op, expected in [(torch.float64, "SUM", 6), (torch.float32, "AVG", 3), (torch.int32, "BOR", 6), (torch.bool, "SUM", 1)]:
+        dist.all_reduce(data := torch.tensor([2 + 2 * rank], dtype=dtype).to(device), getattr(dist.ReduceOp, op))
+        assert data.cpu().item() == expected
+
+
+def capture_that_only_the_vendor_sees(rank, size, device, vendor):
+    warm_up(device)
+    with torch.Stream(device):
+        torch.npu.is_current_stream_capturing = lambda: True
+        with pytest.raises(RuntimeError, match=r"cannot be captured.*has no graphs"):
+            warm_up(device)
+        del torch.npu.is_current_stream_capturing
+        warm_up(device)
+
+
+def stall_without_an_abort(rank, size, device, vendor):
+    """The kernel stays on the device, so its tensor must too."""
+    group = dist.new_group()
+    warm_up(device, group)
+    dist.barrier()
+    if rank == 0:
+        group.set_timeout(timedelta(seconds=0.3))
+        before = vendor.live_allocations()
+        with pytest.raises(RuntimeError, match=r"rank 1: .*timed out"):
+            warm_up(device, group)
+        dist.destroy_process_group(group)
+    dist.barrier()
+    assert rank or vendor.live_allocations() == before + 1
+
+
+def refused_backend(rank, size, device, vendor):
+    os.environ["HALYARD_BACKEND"] = "" if device.type == "sim" else "host"
+    with pytest.raises(RuntimeError, match=f"a tensor is on {device}: .*HALYARD_BACKEND"):
+        warm_up(device)
+
+
+def test_the_backend_of_a_device(plugin):
+    ranks.run(1, backend_of_a_device)
+
+
+def backend_of_a_device(rank, size):
+    from halyard.pytorch import _vendor
+
+    use_simulators("cuda", "maca", "hip", "musa")
+    ctypes.CDLL(os.environ["HALYARD_HIP_LIBRARY"])
+    _vendor.loaded_libraries()
+    cuda = torch.device("cuda", 2)
+    assert "may be of" in _vendor.backend_of(cuda)[1]
+    for backend in ("cuda", "maca"):
+        domain, bus, slot, _ = (int(part, 16) for part in re.split("[:.]", halyard.devices(backend)[2].bus_id))
+        card = types.SimpleNamespace(pci_domain_id=domain, pci_bus_id=bus, pci_device_id=slot)
+        torch.cuda.get_device_properties = lambda _, card=card: card
+        assert _vendor.backend_of(cuda) == (backend, "")
+    torch.version.hip = "7.1"
+    assert _vendor.backend_of(cuda) == ("hip", "")
+    os.environ["HALYARD_HIP_LIBRARY"] = "/opt/rocm/lib/libamdhip64.so"
+    assert "but PyTorch uses" in _vendor.backend_of(cuda)[1]
+    os.environ["HALYARD_BACKEND"] = " CUDA "
+    assert _vendor.backend_of(cuda) == ("", "the memory is on a rocm device, but the backend (HALYARD_BACKEND) is cuda")
+    del os.environ["HALYARD_BACKEND"]
+    torch.utils.rename_privateuse1_backend("musa")
+    assert _vendor.backend_of(torch.device("musa", 0)) == ("musa", "")
+
+
+@pytest.mark.parametrize(
+    ("backend", "test", "size", "cpu_ranks", "blocking"),
+    [
+        ("cuda", refused_backend, 1, [], ""),
+        ("hip", collectives, 2, [], ""),
+        ("hip", collectives, 2, [1], "0"),
+        ("hip", stall, 3, [], ""),
+        ("hip", graphs, 2, [], ""),
+        ("cann", collectives, 2, [], ""),
+        ("cann", collectives, 2, [], "0"),
+        ("cann", collectives, 2, [1], ""),
+        ("cann", tiles, 2, [], ""),
+        ("cann", types_that_the_library_lacks, 2, [], ""),
+        ("cann", capture_that_only_the_vendor_sees, 2, [], ""),
+        ("cann", stall_without_an_abort, 2, [], ""),
+        ("cann", refused_backend, 1, [], ""),
+    ],
+)
+def test_on_each_vendor(plugin, tmp_path, backend, test, size, cpu_ranks, blocking):
+    ranks.run(size, on_accelerators, plugin, tmp_path / "store", cpu_ranks, blocking, test, backend)
 
 
 def test_a_death_ends_a_replay(plugin, tmp_path):

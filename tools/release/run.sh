@@ -30,7 +30,7 @@ home=$(pattern_for "${HOME:-}") host=$(pattern_for "$(uname -n)") kit_path=$(pat
 # public takes out what names the user, the machine or its cards.
 public() {
 	sed -E -e "s|$kit_path|KIT|g" -e "s|$home\\b|~|g" -e 's|/home/[^/ ]+|~|g' -e "s|\\b${host:-localhost}\\b|HOSTNAME|g" \
-		-e 's/\b([0-9a-f]{4})[0-9a-f]{4}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b/\1.../g' \
+		-e 's/\b([0-9a-f]{4})[0-9a-f]{4}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b/\1.../g' -e 's/\b(GPU-[0-9a-f]{4})[0-9a-f]{12}\b/\1.../g' \
 		-e 's/\b127\.0\.0\.1\b/loopback/g' -e 's/\b([0-9]{1,3}\.){3}[0-9]{1,3}\b/ADDRESS/g' \
 		-e 's/\b[0-9a-f]{1,4}(:[0-9a-f]{1,4})*::([0-9a-f]{1,4}:)*[0-9a-f]{1,4}\b|\b([0-9a-f]{1,4}:){7}[0-9a-f]{1,4}\b/ADDRESS/g'
 }
@@ -156,8 +156,8 @@ say "
 say "CUDA_DEVICE_MAX_CONNECTIONS is unset for this run${CUDA_DEVICE_MAX_CONNECTIONS:+; it was $CUDA_DEVICE_MAX_CONNECTIONS}."
 unset CUDA_DEVICE_MAX_CONNECTIONS
 say "Set, with their values:"
-say "$(env | grep -E '^(HALYARD_SIM_[A-Z_]*|(CUDA|MACA)_VISIBLE_DEVICES|CUDA_(MODULE_LOADING|LAUNCH_BLOCKING))=' | sort)"
-say "Also set: $(env | sed -En 's/^((HALYARD|NCCL|MCCL)_[A-Z0-9_]*|LD_LIBRARY_PATH|LD_PRELOAD|MACA_PATH)=.*/\1/p' | grep -v _SIM_ | sort | paste -sd ' ' -)"
+say "$(env | grep -E '^(HALYARD_SIM_[A-Z_]*|[A-Z_]*_VISIBLE_DEVICES|CUDA_MODULE_LOADING|[A-Z]*_LAUNCH_BLOCKING|GPU_MAX_HW_QUEUES)=' | sort)"
+say "Also set: $(env | sed -En 's/^((HALYARD|[A-Z]+CCL|HSA)_[A-Z0-9_]*|LD_LIBRARY_PATH|LD_PRELOAD|(MACA|ROCM|MUSA|ASCEND)_[A-Z_]*(PATH|HOME))=.*/\1/p' | grep -v _SIM_ | sort | paste -sd ' ' -)"
 fact uname -srm
 fact grep PRETTY_NAME /etc/os-release
 fact grep -m1 'model name' /proc/cpuinfo
@@ -168,16 +168,19 @@ fact getconf GNU_LIBC_VERSION
 # The tools' plain output would list other users' processes.
 fact nvidia-smi --format=csv --query-gpu=name,driver_version,memory.total,memory.used,compute_mode,persistence_mode,mig.mode.current
 fact nvidia-smi topo -m
-command -v mx-smi >/dev/null && fact sh -c 'mx-smi | sed "/Process/,\$d"'
+fact rocm-smi --showproductname --showdriverversion --showmeminfo vram --showtopo
+for tool in mx-smi mthreads-gmi 'npu-smi info' ixsmi; do
+	command -v "${tool% *}" >/dev/null && fact sh -c "$tool"' | sed "/Process/,\$d"'
+done
 
 step 40 devinfo --all
 # Its table of devices has rows such as "cuda:0".
-gpus=$(sed -n 's/^\([a-z][a-z]*:[0-9][0-9]*\) .*/\1/p' "$output" | grep -v ^host: | sort -u)
+gpus=$(sed -n 's/^\([a-z][a-z0-9_-]*:[0-9][0-9]*\) .*/\1/p' "$output" | grep -v ^host: | sort -u)
 backends=$(echo "$gpus" | sed -n 's/:0$//p')
 [ -n "$backends" ] || record FAIL "no GPU was found"
 step 20 devinfo topo
 
-# With several cards a case starts up to four drivers, and NCCL connects them.
+# With several cards a case starts up to four drivers, and their collective library connects them.
 case_seconds=30
 echo "$gpus" | grep -q ':1$' && case_seconds=60
 

@@ -5,12 +5,7 @@ enum { FLOATS = 100000, BYTES = 4 * FLOATS };
 
 static void *native;
 
-static void queue_copy(uint64_t to, uint64_t from, int to_host) {
-	if (on_cuda()) OK(((int (*)(uint64_t, uint64_t, size_t, void *))gpu_symbol("cuMemcpyAsync"))(to, from, BYTES, native));
-	else OK(((int (*)(uint64_t, uint64_t, size_t, int, void *))gpu_symbol("mcMemcpyAsync"))(to, from, BYTES, to_host ? 2 : 1, native));
-}
-
-static void synchronize(void) { OK(GPU(cuStreamSynchronize, mcStreamSynchronize, (void *))(native)); }
+static void queue_copy(uint64_t to, uint64_t from, int to_host) { gpu_copy(to, from, BYTES, to_host, native); }
 
 static float *pinned_floats(halyard_device gpu) {
 	halyard_buffer buffer;
@@ -53,12 +48,12 @@ void accelerator(void) {
 	}
 
 	void *const context = current_context();
-	uint64_t tensor, handle;
+	uint64_t handle;
 	halyard_stream stream;
 	halyard_event done;
 	float *before = pinned_floats(own), *after = pinned_floats(own);
-	OK(GPU(cuMemAlloc_v2, mcMalloc, (uint64_t *, size_t))(&tensor, BYTES));
-	OK(GPU(cuStreamCreate, mcStreamCreateWithFlags, (void **, unsigned))(&native, 1));
+	const uint64_t tensor = gpu_allocate(BYTES);
+	native = gpu_stream();
 	OK(halyard_stream_wrap(own, (uintptr_t)native, &stream) || halyard_stream_native(stream, &handle));
 	IS((uintptr_t)native, handle);
 	const halyard_span span = halyard_device_span((void *)tensor, BYTES);
@@ -86,7 +81,7 @@ void accelerator(void) {
 		BLAMES(last, HALYARD_ERROR_TIMEOUT, halyard_comm_explain(among, "it is late"));
 		OK(halyard_comm_check(among) || halyard_comm_abort(among, HALYARD_ANY_RANK, "timed out"));
 		BLAMES(last, HALYARD_ERROR_ABORTED, halyard_comm_check(among));
-		synchronize();
+		gpu_synchronize(native);
 		BLAMES(last, HALYARD_ERROR_ABORTED, halyard_event_wait(done, TIMEOUT_MS));
 		OK(halyard_event_close(done));
 	}
@@ -96,7 +91,7 @@ void accelerator(void) {
 
 	// The caller's stream and memory are still its own.
 	queue_copy(tensor, (uintptr_t)before, 0);
-	synchronize();
-	OK(GPU(cuMemFree_v2, mcFree, (uint64_t))(tensor));
+	gpu_synchronize(native);
+	gpu_free(tensor);
 	leave();
 }

@@ -33,7 +33,13 @@ static void capture_and_replay(halyard_stream stream) {
 
 	OK(halyard_stream_begin_capture(stream));
 	IS(1, is_captured(stream));
-	OK(halyard_copy(device, own, input, stream) || halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
+	OK(halyard_copy(device, own, input, stream));
+	if (on_backend("hip")) { // it captures no values, and a collective is a barrier too
+		REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "still valid", halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
+		OK(halyard_all_reduce(comm, input, total, HALYARD_INT32, HALYARD_MAX, stream, TIMEOUT_MS));
+	} else {
+		OK(halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
+	}
 	misuse_within_a_capture(stream, input);
 	OK(halyard_copy(device, neighbours, next, stream));
 	OK(halyard_all_reduce(comm, input, total, HALYARD_INT32, HALYARD_SUM, stream, TIMEOUT_MS));
@@ -60,7 +66,7 @@ void graphs(void) {
 	OK(halyard_stream_create(device, 0, &stream) || is_captured(stream));
 	INVALID("no capture", halyard_stream_end_capture(stream, &graph));
 	IS(0, graph);
-	if (on_gpu()) capture_and_replay(stream);
+	if (on_gpu() && !on_backend("musa") && !on_backend("cann")) capture_and_replay(stream);
 	else IS(HALYARD_ERROR_NOT_SUPPORTED, halyard_stream_begin_capture(stream));
 	OK(halyard_stream_close(stream));
 	leave();

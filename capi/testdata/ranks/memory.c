@@ -55,7 +55,7 @@ static void dmabufs(void) {
 	const halyard_span unaligned = {buffer, page + 12, 8}, aligned = {buffer, page, page};
 	OK(halyard_fill(device, aligned, 0, 0) || halyard_copy(device, unaligned, halyard_host_span("exported", 8), 0));
 	if (halyard_device_supports(device, "dmabuf") != HALYARD_OK) {
-		TRUE(!on_gpu());
+		TRUE(!on_gpu() || on_backend("cann"));
 		IS(HALYARD_ERROR_NOT_SUPPORTED, halyard_dmabuf_export(device, aligned, 0, &dmabuf));
 		OK(halyard_buffer_close(buffer));
 		return;
@@ -73,7 +73,23 @@ static void dmabufs(void) {
 	OK(halyard_buffer_close(buffer));
 }
 
+static void backends(void) {
+	halyard_backend_info info = {.size = sizeof info};
+	uint32_t count, found = 0;
+	OK(halyard_backend_count(&count));
+	for (uint32_t i = 0; i < count; i++) {
+		OK(halyard_backend_describe(i, &info));
+		found += !strcmp(info.name, "hip") && !strcmp(info.tensor_device, "rocm");
+		found += !strcmp(info.name, "host") && !*info.tensor_device;
+	}
+	IS(2, found);
+	INVALID("no backend", halyard_backend_describe(count, &info));
+	INVALID("", halyard_backend_describe(0, NULL));
+	INVALID("", halyard_backend_count(NULL));
+}
+
 void devices(void) {
+	backends();
 	OK(halyard_device_open(on_gpu() ? NULL : "host", NULL, &device));
 	allocations();
 	registered_words();

@@ -16,7 +16,7 @@ def register() -> None:
     if not dist.is_available() or NAME in dist.Backend.backend_list:
         return
     defaults = dict(dist.Backend.default_device_backend_map)
-    # Vendors' builds of PyTorch call their device "cuda", or plug it in as "privateuseone".
+    # Vendors' builds of PyTorch call their device "cuda", or plug it in as "privateuseone", a name that outlasts its renaming.
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda", "privateuseone"])
     # That has also made it the default of devices that have none yet, which is their vendor's place.
     dist.Backend.default_device_backend_map.clear()

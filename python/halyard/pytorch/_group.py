@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from halyard import Error, InvalidArgumentError, _interrupt, _library, device_count
-from halyard.pytorch import _build, _rendezvous
+from halyard.pytorch import _build, _rendezvous, _vendor
 
 _default_job: Any = None
 
@@ -19,6 +19,7 @@ def create(options: Any) -> Any:
     global _default_job
     extension = _extension()
     _library.load()
+    _vendor.loaded_libraries()
     _check_backend_name()
     settings = options.timeout, _has_accelerator(), _is_wait_blocking()
     members = options.global_ranks_in_group
@@ -36,7 +37,7 @@ def create(options: Any) -> Any:
 @functools.cache
 def _extension() -> ModuleType:
     extension = _build.load()
-    extension.set_helpers(_interrupt.raise_pending, _native_stream)
+    extension.set_helpers(_interrupt.raise_pending, _vendor.backend_of, _vendor.stream_reader, _vendor.is_capturing)
     # After an uncaught exception, work in flight is given no time.
     atexit.register(lambda: extension.close_all(hasattr(sys, "last_value")))
     return extension
@@ -65,11 +66,3 @@ def _is_wait_blocking() -> bool:
     if value not in ("", "1", "true", "yes", "on", "0", "false", "no", "off"):
         raise ValueError(f"HALYARD_BLOCKING_WAIT is {value!r}, and must be 1 or 0")
     return value not in ("0", "false", "no", "off")
-
-
-def _native_stream(device: torch.device) -> int:
-    """Returns the vendor's handle of the current stream. Before 2.11, only the vendor's own stream class tells it."""
-    stream = torch.accelerator.current_stream(device)
-    if hasattr(stream, "native_handle"):
-        return int(stream.native_handle)
-    return int(getattr(torch.get_device_module(device).current_stream(device), f"{device.type}_stream"))

@@ -39,6 +39,7 @@ class DeviceCommunicator {
 
   halyard_comm comm() const { return comm_; }
   c10::Device device() const { return device_; }
+  bool hasGraphs() const { return open_.hasGraphs(); }
 
   // A close would wait for the graphs that use the communicator, which a program may keep to its end.
   // So that one stays whole until a later call finds them gone.
@@ -76,23 +77,32 @@ class DeviceCommunicator {
     return issue(lane, beside ? &capturedStream_ : nullptr, operation);
   }
 
-  // Returns once the work has left the device, well or not, so that its tensors can be released.
-  static void await(const Queued& queued, halyard_comm comm, Milliseconds timeout) {
-    try {
+  // Returns once the work has ended, well or not, and takes its tensors.
+  void await(const Queued& queued, Milliseconds timeout, std::any tensors) {
+    auto error = attempt([&] {
       halyard_status status = queued.done->wait(timeout);
       if (status == HALYARD_PENDING) {
-        halyard_comm_abort(comm, HALYARD_ANY_RANK, timedOutAfter(timeout).c_str());
-        status = halyard_comm_check(comm);
+        halyard_comm_abort(comm_, HALYARD_ANY_RANK, timedOutAfter(timeout).c_str());
+        status = halyard_comm_check(comm_);
       }
       check(status);
-    } catch (...) {
-      halyard_comm_abort(comm, HALYARD_ANY_RANK, "the wait was interrupted");  // unless it has failed, this releases the stream
-      while (queued.left->wait(kForever) == HALYARD_ERROR_CANCELLED) {}
-      throw;
+    });
+    if (!error) return Leftovers::keep(std::move(tensors));
+    halyard_comm_abort(comm_, HALYARD_ANY_RANK, "the wait was interrupted");  // unless it has failed, this releases the stream
+    halyard_status status;
+    do status = queued.left->wait(stranded_.empty() ? kAbortTakes : Milliseconds(0));
+    while (status == HALYARD_ERROR_CANCELLED);
+    if (status == HALYARD_PENDING) {
+      stranded_.emplace_back(queued, std::move(tensors));
+    } else {
+      Leftovers::keep(std::move(tensors));
     }
+    std::rethrow_exception(error);
   }
 
  private:
+  static constexpr Milliseconds kAbortTakes{3000};
+
   template <class Operation>
   std::optional<Branch> issue(Lane lane, std::optional<c10::Stream>* side, const Operation& operation) {
     WithoutGIL unlocked;
@@ -106,7 +116,7 @@ class DeviceCommunicator {
     }
     auto error = attempt([&] {
       c10::StreamGuard current(branch ? branch->stream : currentStream(device_));
-      lane.stream = open_.stream();
+      lane.accelerator = &open_;
       operation(lane);
     });
     if (branch) branch->end->record(branch->stream);
@@ -116,6 +126,8 @@ class DeviceCommunicator {
   }
 
   bool close() {
+    if (std::ranges::any_of(stranded_, [](const auto& work) { return work.first.left->wait(Milliseconds(0)) == HALYARD_PENDING; })) return false;
+    Leftovers::keep(std::exchange(stranded_, {}));
     if (halyard_comm_close(comm_) == HALYARD_ERROR_BUSY) {
       halyard_comm_abort(comm_, HALYARD_ANY_RANK, "the process group has ended with a collective in flight");
       if (halyard_comm_close(comm_) == HALYARD_ERROR_BUSY) return false;
@@ -130,6 +142,8 @@ class DeviceCommunicator {
   std::mutex mutex_;
   // A stream stays in a capture until that ends, and can take no other work meanwhile.
   std::optional<c10::Stream> eagerStream_, capturedStream_;
+  // Failed work that is still on the device, as under HCCL, which has no abort. It is the group's queue's until the close.
+  std::vector<std::pair<Queued, std::any>> stranded_;
 };
 
 // Work on a stream. Unless it blocks, its wait has the current stream wait, and not the host. A failure then shows only in a later call.

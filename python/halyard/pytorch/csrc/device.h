@@ -42,46 +42,42 @@ class Mark {
 class OpenDevice {
  public:
   explicit OpenDevice(c10::Device device) : device_(device) {
-    // Vendors share PyTorch's name for a device, so the library finds whose it is.
-    check(halyard_device_open(device.is_cpu() ? "host" : nullptr, device.is_cpu() ? "0" : std::to_string(device.index()).c_str(), &handle_));
-    halyard_device_info info{.size = sizeof info};
-    if (halyard_device_describe(handle_, &info) == HALYARD_OK && (device.is_cpu() || std::string_view(info.backend) != "host")) return;
-    halyard_device_close(handle_);
-    fail(c10::str("halyard: no backend serves ", device, "; devinfo says why"));
+    check(halyard_device_open(backendOf(device).c_str(), device.is_cpu() ? "0" : std::to_string(device.index()).c_str(), &handle_));
+    hasGraphs_ = halyard_device_supports(handle_, "graphs") == HALYARD_OK;
   }
 
   // Returns the process's one that no communicator uses, so that its streams never fail. It is null if no backend serves the device.
   static OpenDevice* observer(c10::Device device) {
-    static std::mutex mutex;
+    static std::mutex mutex;  // a leaf lock
     static auto* all = new std::unordered_map<c10::Device, OpenDevice*>;
     if (!device.is_cuda() && !device.is_privateuseone()) return nullptr;
-    std::lock_guard lock(mutex);
-    auto [place, isNew] = all->try_emplace(device, nullptr);
+    std::unique_lock lock(mutex);
+    if (auto known = all->find(device); known != all->end()) return known->second;
+    lock.unlock();
+    std::unique_ptr<OpenDevice> opened;
     try {
-      if (isNew) place->second = new OpenDevice(device);
+      opened = std::make_unique<OpenDevice>(device);
     } catch (const c10::DistBackendError&) {  // a collective on the device reports it
     }
+    lock.lock();
+    auto [place, isNew] = all->try_emplace(device, opened.get());
+    if (isNew) return opened.release();
+    if (opened) opened->close();
     return place->second;
   }
 
   halyard_device handle() const { return handle_; }
+  bool hasGraphs() const { return hasGraphs_; }
 
-  // Wraps PyTorch's current stream. PyTorch never destroys its streams.
+  // Wraps PyTorch's current stream, which PyTorch never destroys. Ask anew for each call on it: a plug-in may
+  // launch its work from a queue on the host, as torch_npu does, and empties that when it tells the handle.
   halyard_stream stream() {
-    c10::StreamId id = currentStream(device_).id();
-    std::unique_lock lock(mutex_);
-    if (auto known = streams_.find(id); known != streams_.end()) return known->second;
-    lock.unlock();
-    uint64_t native = [&] {
-      py::gil_scoped_acquire gil;
-      return helpers.nativeStream(device_).cast<uint64_t>();
-    }();
-    halyard_stream wrapped;
-    check(halyard_stream_wrap(handle_, native, &wrapped));
-    lock.lock();
-    auto [place, isNew] = streams_.emplace(id, wrapped);
-    if (!isNew) halyard_stream_close(wrapped);
-    return place->second;
+    Wrapped stream = wrapCurrent();
+    if (!device_.is_privateuseone()) return stream.handle;
+    c10::DeviceGuard current(device_);
+    py::gil_scoped_acquire gil;
+    if (stream.reader().cast<uint64_t>() != stream.native) fail(c10::str("halyard: PyTorch could not launch the earlier work on ", device_));
+    return stream.handle;
   }
 
   std::shared_ptr<Mark> mark() { return std::make_shared<Mark>(handle_, stream()); }
@@ -94,15 +90,48 @@ class OpenDevice {
 
   void close() {
     std::lock_guard lock(mutex_);
-    for (auto [_, stream] : streams_) halyard_stream_close(stream);
+    for (auto [_, stream] : streams_) halyard_stream_close(stream.handle);
     halyard_device_close(handle_);
   }
 
  private:
+  struct Wrapped {
+    halyard_stream handle;
+    uint64_t native;
+    py::handle reader;  // Python keeps it for good
+  };
+
+  static std::string backendOf(c10::Device device) {
+    if (device.is_cpu()) return "host";
+    py::gil_scoped_acquire gil;
+    auto [backend, whyNone] = helpers.backendOf(device).cast<std::pair<std::string, std::string>>();
+    if (backend.empty()) fail(c10::str("halyard: a tensor is on ", device, ": ", whyNone));
+    return backend;
+  }
+
+  Wrapped wrapCurrent() {
+    c10::StreamId id = currentStream(device_).id();
+    std::unique_lock lock(mutex_);
+    if (auto known = streams_.find(id); known != streams_.end()) return known->second;
+    lock.unlock();
+    Wrapped stream{};
+    {
+      py::gil_scoped_acquire gil;
+      py::object reader = helpers.streamReader(device_, id);
+      stream.reader = reader, stream.native = reader().cast<uint64_t>();
+    }
+    check(halyard_stream_wrap(handle_, stream.native, &stream.handle));
+    lock.lock();
+    auto [place, isNew] = streams_.emplace(id, stream);
+    if (!isNew) halyard_stream_close(stream.handle);
+    return place->second;
+  }
+
   const c10::Device device_;
   halyard_device handle_ = 0;
+  bool hasGraphs_ = false;
   std::mutex mutex_;
-  std::unordered_map<c10::StreamId, halyard_stream> streams_;
+  std::unordered_map<c10::StreamId, Wrapped> streams_;
   std::once_flag spareTaken_;
   std::optional<c10::Stream> spare_;
 };
@@ -111,8 +140,14 @@ class OpenDevice {
 inline bool isCapturing(c10::Device device) {
   if (currentStream(device).id() == 0) return false;  // the default stream cannot be
   OpenDevice* observer = OpenDevice::observer(device);
+  if (!observer) return false;
+  if (!observer->hasGraphs()) {  // the vendor may have them all the same
+    c10::DeviceGuard current(device);
+    py::gil_scoped_acquire gil;
+    return helpers.isCapturing(device).cast<bool>();
+  }
   uint32_t captured = 0;
-  if (observer) check(halyard_stream_is_captured(observer->stream(), &captured));
+  check(halyard_stream_is_captured(observer->stream(), &captured));
   return captured;
 }
 
@@ -155,7 +190,7 @@ class Upload {
     if (room_.is_same(tensor)) return;
     stream_ = observer_->spareStream();
     c10::StreamGuard current(stream_);
-    wrapped_ = observer_->stream();
+    observer_->stream();  // wrapping it is not for a background thread
   }
 
   void run(const at::Tensor& values) const {
@@ -166,14 +201,13 @@ class Upload {
     }
     c10::StreamGuard current(stream_);
     tensor_.copy_(observer_ ? room_ : values);
-    if (observer_) check(Mark(observer_->handle(), wrapped_).wait(kForever));
+    if (observer_) check(observer_->mark()->wait(kForever));
   }
 
  private:
   at::Tensor tensor_, room_;
   c10::Stream stream_;
   OpenDevice* observer_;
-  halyard_stream wrapped_ = 0;
   std::shared_ptr<Mark> ready_;
 };
 

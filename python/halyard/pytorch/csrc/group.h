@@ -119,7 +119,7 @@ class Group {
     bool isCaptured = checkCapture(device);
     if (isCaptured) requireCapturable(call.label, tensors);
     collectives_++;
-    Lane lane{tensors.empty() ? host_ : commFor(device), 0, timeoutOr(call.timeout), rank_, size_};
+    Lane lane{tensors.empty() ? host_ : commFor(device), nullptr, timeoutOr(call.timeout), rank_, size_};
     if (isCaptured) return capture(call, lane, std::move(operation));
     if (!device.is_cpu()) return submitOnStream(call, lane, std::move(operation));
     // Calls on a stream are issued at once, and would overtake one that waits in the queue.
@@ -276,6 +276,7 @@ class Group {
 
   template <class Step>
   void inTurn(Step step) {
+    WithoutGIL unlocked;
     auto work = c10::make_intrusive<QueuedWork>(rank_, Label{c10d::OpType::UNKNOWN, "halyard:set_up"}, Operands(), queue_, host_);
     queue_->push({work, std::move(step)});
     work->wait(kNoTimeout);
@@ -316,9 +317,7 @@ class Group {
     auto work = c10::make_intrusive<StreamWork>(device_->device(), queued.branch, settings_.blockingWait, rank_, call.label,
                                                 call.isAsync ? operands : Operands{.inputs = operands.inputs}, queue_, lane.comm);
     queue_->push({work, [this, queued, lane, keptAlive = std::any(std::pair(std::move(operation), std::move(operands)))]() mutable {
-      auto error = attempt([&] { sharingFailure([&] { DeviceCommunicator::await(queued, lane.comm, lane.timeout); }); });
-      Leftovers::keep(std::exchange(keptAlive, {}));
-      if (error) std::rethrow_exception(error);
+      sharingFailure([&] { device_->await(queued, lane.timeout, std::exchange(keptAlive, {})); });
     }});
     if (call.isAsync) return work;
     work->wait(kNoTimeout);
@@ -328,6 +327,7 @@ class Group {
   // Nothing runs yet, so the queue has no part in it.
   template <class Operation>
   c10::intrusive_ptr<c10d::Work> capture(const Call& call, Lane lane, Operation operation) {
+    if (!device_->hasGraphs()) refuseCapture(call.label.title, "Halyard's backend for this device has no graphs");
     if (halyard_comm_supports(lane.comm, "graphs") == HALYARD_ERROR_NOT_SUPPORTED) refuseCapture(call.label.title, halyard_last_error());
     auto branch = sharingFailure([&] {
       return device_->capture(lane, call.isAsync, [&](const Lane& onStream) { operation(onStream, call.inputs, call.outputs); });

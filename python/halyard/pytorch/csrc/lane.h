@@ -1,16 +1,15 @@
 // The collectives on PyTorch's tensors, whose arguments have been checked.
 #pragma once
 
-#include "status.h"
-#include "tensors.h"
+#include "device.h"
 
 namespace halyard {
 
-// Where an operation runs. With no stream each call returns when it is done. With one, that must be
-// PyTorch's current stream, on which its copies and allocations are then ordered with the calls.
+// Where an operation runs. With no accelerator each call returns when it is done. With one, it is queued
+// on PyTorch's current stream, on which its copies and allocations are then ordered with the calls.
 struct Lane {
   halyard_comm comm;
-  halyard_stream stream;
+  OpenDevice* accelerator;
   Milliseconds timeout;
   int rank, size;
 
@@ -109,9 +108,11 @@ struct Lane {
     store(output, result);
   }
 
-  void barrier() const { check(halyard_barrier(comm, stream, timeout.count())); }
+  void barrier() const { check(halyard_barrier(comm, stream(), timeout.count())); }
 
  private:
+  halyard_stream stream() const { return accelerator ? accelerator->stream() : 0; }
+
   // Every rank blames the first that differs from most.
   void requireSameSparseShapes(const std::vector<int64_t>& shapes) const {
     if (std::ranges::count(shapes, shapes[0]) == size) return;
@@ -126,7 +127,7 @@ struct Lane {
     call.type = elementsOf((send.defined() ? send : recv).scalar_type()).type;
     call.send = spanOf(send), call.recv = spanOf(recv);
     if (overlapsUnlawfully(call)) send = send.clone(), call.send = spanOf(send);
-    checkCall(comm, halyard_comm_run(comm, &call, 1, stream, timeout.count()));
+    checkCall(comm, halyard_comm_run(comm, &call, 1, stream(), timeout.count()));
   }
 
   // PyTorch lets an input and an output overlap anyhow, and Halyard only in place.

@@ -26,7 +26,9 @@ PYBIND11_MODULE(halyard_c10d, module) {
   module.def("form_backend", [](const Job& job, std::string name, std::vector<uint32_t> ranks, Milliseconds timeout, bool hasAccelerator, bool blockingWait) {
     return c10::make_intrusive<Backend>(Group::make(job.info.group, name, ranks, Settings{timeout, hasAccelerator, blockingWait}));
   });
-  module.def("set_helpers", [](py::object raiseInterrupt, py::object nativeStream) { helpers = {raiseInterrupt.release(), nativeStream.release()}; });
+  module.def("set_helpers", [](py::object raiseInterrupt, py::object backendOf, py::object streamReader, py::object isCapturing) {
+    helpers = {raiseInterrupt.release(), backendOf.release(), streamReader.release(), isCapturing.release()};
+  });
   module.def("close_all", [](bool hasFailed) {
     if (hasForked) return;
     Group::closeAll(hasFailed ? Milliseconds(0) : Backend::kParting);

@@ -19,7 +19,7 @@ constexpr Milliseconds kForever{HALYARD_FOREVER};
 
 // The functions of the Python package that this module calls. They are never released.
 struct Helpers {
-  py::handle raiseInterrupt, nativeStream;
+  py::handle raiseInterrupt, backendOf, streamReader, isCapturing;
 };
 inline Helpers helpers;
 

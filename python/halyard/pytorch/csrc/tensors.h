@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <halyard.h>
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
@@ -98,8 +99,20 @@ class Reduction {
   at::Tensor factor_;
 };
 
+// torch_npu may keep a tensor in tiles, which its strides do not show.
+inline bool isTiled(const at::Tensor& tensor) {
+  if (!tensor.is_privateuseone()) return false;
+  static const auto formatOf = c10::Dispatcher::singleton().findSchema({"npu::get_npu_format", ""});
+  if (!formatOf) return false;
+  c10::Stack stack{tensor};
+  formatOf->callBoxed(stack);
+  constexpr int64_t kNCHW = 0, kNHWC = 1, kND = 2, kNCDHW = 30;
+  int64_t format = stack[0].toInt();
+  return format != kNCHW && format != kNHWC && format != kND && format != kNCDHW;
+}
+
 // Reports whether the tensor's memory holds its values in their logical order. Ranks may differ in strides.
-inline bool isDense(const at::Tensor& tensor) { return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg(); }
+inline bool isDense(const at::Tensor& tensor) { return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() && !isTiled(tensor); }
 
 inline at::Tensor denseLike(const at::Tensor& tensor) { return at::empty(tensor.sizes(), tensor.options()); }
 
