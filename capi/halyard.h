@@ -560,12 +560,12 @@ typedef struct halyard_symmem_info {
 	uint32_t rank, ranks;
 	uint64_t stride;
 	halyard_span local; /* this rank's memory */
-	halyard_span flat;  /* has rank i's at i times the stride */
+	halyard_span flat;  /* has rank i's at i times the stride; both are 0 where ranks are mapped apart, as on cann */
 } halyard_symmem_info;
 
 halyard_status halyard_symmem_describe(halyard_symmem symmem, halyard_symmem_info *info);
 
-/* Stores the span of a rank's memory, within the flat one. */
+/* Stores the span of a rank's memory, within the flat one if there is one. */
 halyard_status halyard_symmem_peer(halyard_symmem symmem, int32_t rank, halyard_span *span);
 
 /* Stores the span that writes to all ranks at once, or gives HALYARD_ERROR_NOT_SUPPORTED with the reason. */

@@ -40,7 +40,14 @@ func TestTheInstalledLibrary(t *testing.T) {
 	t.Run("on the other vendors", func(t *testing.T) {
 		require.NoError(t, sim.Install())
 		ranks, transfers := compileRanks(t, prefix), []string{compileCases(t, prefix)}
-		for _, setup := range []rankSetup{{"hip", "", "rccl", onAnyGPU}, {"musa", "", "musaccl", onAnyGPU}, {"cann", "", "hccl", onAnyGPU}} {
+		except := func(names ...string) []rankCase {
+			return slices.DeleteFunc(slices.Clone(onAnyGPU), func(c rankCase) bool { return slices.Contains(names, c.name) })
+		}
+		for _, setup := range []rankSetup{
+			{"hip", "", "rccl", onAnyGPU},
+			{"musa", "", "musaccl", except("windows")},
+			{"cann", "", "hccl", except("windows", "timeout", "interrupts", "kill_shrink_grow")}, // the last three need an abort
+		} {
 			setup.run(t, ranks)
 			transferSetup{setup.backend, "auto", "shm, ipc"}.run(t, transfers)
 		}

@@ -15,6 +15,7 @@ import (
 type symmetric struct {
 	*symmem.Memory
 	local, flat, multicast C.halyard_span
+	apart                  []C.halyard_span // each rank's, where there is no flat range
 }
 
 func (*symmetric) kind() string { return "symmetric memory" }
@@ -44,7 +45,14 @@ func setUpSymmetric(timeout C.int64_t, create func(context.Context) (*symmem.Mem
 	if err != nil {
 		return nil, err
 	}
-	m.local, m.flat = lendSpan(m.Local()), lendSpan(m.Flat())
+	m.local = lendSpan(m.Local())
+	if m.Flat().Err() == nil {
+		m.flat = lendSpan(m.Flat())
+	} else {
+		for rank := range m.Size() {
+			m.apart = append(m.apart, lendSpan(m.Peer(rank)))
+		}
+	}
 	if m.MulticastSupported().Supported {
 		m.multicast = lendSpan(m.Multicast())
 	}
@@ -59,7 +67,7 @@ func (m *symmetric) close() error {
 	if err := m.Close(); err != nil {
 		return err
 	}
-	for _, lent := range [...]C.halyard_span{m.local, m.flat, m.multicast} {
+	for _, lent := range append([]C.halyard_span{m.local, m.flat, m.multicast}, m.apart...) {
 		handles.Delete(uint64(lent.buffer))
 	}
 	return nil
@@ -109,6 +117,10 @@ func goSymmemPeer(handle C.halyard_symmem, rank C.int32_t, into *C.halyard_span)
 		span := m.Peer(int(rank))
 		if err := cmp.Or(required("the place for the span", into), span.Err()); err != nil {
 			return err
+		}
+		if m.apart != nil {
+			*into = m.apart[rank]
+			return nil
 		}
 		*into = C.halyard_span{buffer: m.flat.buffer, offset: C.uint64_t(int(rank) * m.Stride()), length: C.uint64_t(span.Len())}
 		return nil

@@ -52,7 +52,8 @@ def owner(tensor_device: str, named: str | None = None, is_it: Callable[[str], b
         except Error as error:
             reasons.append(f"{backend}: {error}")
     if not present:
-        raise NotSupportedError(f"no backend serves {tensor_device} devices ({'; '.join(reasons) or 'HALYARD_BACKEND can name one'})")
+        remedy = ["HALYARD_BACKEND can name one"] if is_unclaimed else []
+        raise NotSupportedError(f"no backend serves {tensor_device} devices ({'; '.join(remedy + reasons)})")
     fitting = present if len(present) == 1 else [backend for backend in present if is_it(backend)]
     if len(fitting) != 1:
         raise InvalidArgumentError(f"a {tensor_device} device may be of {' or '.join(present)} here; name the backend in HALYARD_BACKEND")

@@ -396,6 +396,7 @@ def backend_of_a_device(rank, size):
     ctypes.CDLL(os.environ["HALYARD_HIP_LIBRARY"])
     _vendor.loaded_libraries()
     cuda = torch.device("cuda", 2)
+    torch.cuda.get_device_properties = lambda _: object()  # as from a build that tells no bus id
     assert "may be of" in _vendor.backend_of(cuda)[1]
     for backend in ("cuda", "maca"):
         domain, bus, slot, _ = (int(part, 16) for part in re.split("[:.]", halyard.devices(backend)[2].bus_id))

@@ -72,7 +72,9 @@ void accelerator(void) {
 	if (mixed) reduce_on_host(among, 3);
 
 	OK(halyard_barrier(comm, 0, TIMEOUT_MS));
-	if (rank != last) {
+	if (on_backend("cann") && !mixed) { // HCCL could not end the kernel
+		if (rank != last) OK(halyard_comm_abort(among, last, "it is late"));
+	} else if (rank != last) {
 		OK(halyard_all_reduce(among, span, span, HALYARD_FLOAT32, HALYARD_SUM, stream, TIMEOUT_MS));
 		OK(halyard_event_create(own, &done) || halyard_stream_record(stream, done));
 		IS(HALYARD_PENDING, halyard_event_wait(done, 100));

@@ -35,7 +35,7 @@ static void capture_and_replay(halyard_stream stream) {
 	IS(1, is_captured(stream));
 	OK(halyard_copy(device, own, input, stream));
 	if (on_backend("hip")) { // it captures no values, and a collective is a barrier too
-		REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "still valid", halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
+		REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "stream values", halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
 		OK(halyard_all_reduce(comm, input, total, HALYARD_INT32, HALYARD_MAX, stream, TIMEOUT_MS));
 	} else {
 		OK(halyard_symmem_barrier(memory, stream, TIMEOUT_MS));

@@ -17,6 +17,10 @@ static void allocations(void) {
 	OK(halyard_device_describe(device, &info) || halyard_device_count(info.backend, &count) || strcmp(info.backend, setting("HALYARD_BACKEND", "host")));
 	TRUE(count == (on_gpu() ? 8 : 1) && info.host_accessible == !on_gpu() && *info.name && !*info.bus_id == !on_gpu());
 	for (uint32_t memory = HALYARD_DEVICE_MEMORY; memory <= HALYARD_SHAREABLE_MEMORY; memory++) {
+		if (memory == HALYARD_MANAGED_MEMORY && on_backend("cann")) {
+			REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "managed_memory", halyard_buffer_alloc(device, memory, 1, &buffer));
+			continue;
+		}
 		OK(halyard_buffer_alloc(device, memory, 0, &buffer) || info_of(buffer).length || halyard_buffer_close(buffer));
 		OK(halyard_device_free_memory(device, &before) || halyard_buffer_alloc(device, memory, 1 << 20, &buffer));
 		OK(halyard_device_free_memory(device, &after) || halyard_fill(device, (halyard_span){buffer, 4, 4}, memory, 0));
@@ -118,7 +122,9 @@ static void exchange(halyard_symmem memory, halyard_stream stream) {
 	IS(70 + previous, element(info.local, 0));
 	OK(halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
 	if (stream) OK(halyard_stream_wait(stream, TIMEOUT_MS));
-	IS(70 + rank, element(info.flat, next.offset / 4));
+	IS(70 + rank, element(next, 0));
+	if (on_backend("cann")) OK(info.flat.buffer || info.flat.length || info.stride);
+	else IS(70 + rank, element(info.flat, next.offset / 4));
 }
 
 static void drain_and_close(halyard_symmem memory) {
