@@ -31,7 +31,7 @@ static void allocations(void) {
 }
 
 static void registered_words(void) {
-	uint64_t *words = calloc(2, sizeof *words);
+	uint64_t *words = memset(aligned_alloc(4096, 4096), 0, 4096); // as cann demands
 	halyard_buffer buffer;
 	halyard_stream first, second;
 	halyard_event event;
@@ -110,7 +110,7 @@ static void exchange(halyard_symmem memory, halyard_stream stream) {
 	OK(halyard_symmem_describe(memory, &info) || halyard_symmem_peer(memory, (rank + 1) % ranks, &next));
 	TRUE((int)info.rank == rank && (int)info.ranks == ranks && info.local.length == 64 && next.length == 64);
 	IS((rank + 1) % ranks * info.stride, next.offset - info.flat.offset);
-	INVALID("symmetric", halyard_buffer_close(info.flat.buffer));
+	INVALID("symmetric", halyard_buffer_close(next.buffer));
 	INVALID("rank", halyard_symmem_peer(memory, ranks, &next));
 	INVALID("channel", halyard_symmem_signal(memory, 0, UINT32_MAX, 1, 0));
 	INVALID("rank", halyard_symmem_wait(memory, -1, 0, 1, 0, 0));
