@@ -99,7 +99,11 @@ step() {
 bench() {
 	for backend in $backends; do
 		allow $bench_share 60
-		step "$seconds" devbench "$1" --backend "$backend"
+		if "$kit/bin/devbench" "$1" --backend "$backend" --help 2>&1 | grep -q 'for "--backend" flag'; then
+			record SKIP "devbench $1 --backend $backend: it compares with calls like CUDA's"
+		else
+			step "$seconds" devbench "$1" --backend "$backend"
+		fi
 	done
 }
 
