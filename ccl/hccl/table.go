@@ -43,10 +43,10 @@ type constant struct {
 
 var (
 	types = map[driver.DataType]constant{
-		driver.Int8: {"INT8", 0}, driver.Int32: {"INT32", 2}, driver.Float16: {"FP16", 3}, driver.Float32: {"FP32", 4},
-		driver.Int64: {"INT64", 5}, driver.Uint8: {"UINT8", 7}, driver.BFloat16: {"BFP16", 11},
+		driver.Int8: {"DATA_TYPE_INT8", 0}, driver.Int32: {"DATA_TYPE_INT32", 2}, driver.Int64: {"DATA_TYPE_INT64", 5}, driver.Uint8: {"DATA_TYPE_UINT8", 7},
+		driver.Float16: {"DATA_TYPE_FP16", 3}, driver.Float32: {"DATA_TYPE_FP32", 4}, driver.BFloat16: {"DATA_TYPE_BFP16", 11},
 	}
-	ops = map[driver.Op]constant{driver.Sum: {"SUM", 0}, driver.Prod: {"PROD", 1}, driver.Max: {"MAX", 2}, driver.Min: {"MIN", 3}}
+	ops = map[driver.Op]constant{driver.Sum: {"REDUCE_SUM", 0}, driver.Prod: {"REDUCE_PROD", 1}, driver.Max: {"REDUCE_MAX", 2}, driver.Min: {"REDUCE_MIN", 3}}
 	// results are the codes from 1 on, after HCCL_E_.
 	results = strings.Fields(`PARA PTR MEMORY INTERNAL NOT_SUPPORT NOT_FOUND UNAVAIL SYSCALL TIMEOUT OPEN_FILE_FAILURE TCP_CONNECT
 		ROCE_CONNECT TCP_TRANSFER ROCE_TRANSFER RUNTIME DRV PROFILING CCE NETWORK AGAIN REMOTE SUSPENDING OPRETRY_FAIL OOM`)
@@ -100,10 +100,8 @@ func abi() devicedriver.ABI {
 			list.Add(fmt.Sprintf("SAME_FUNCTION(decltype(hy_hccl_api::%s), %s)", slot, symbol), i > 0)
 		}
 	}
-	for prefix, constants := range map[string][]constant{"HCCL_DATA_TYPE_": slices.Collect(maps.Values(types)), "HCCL_REDUCE_": slices.Collect(maps.Values(ops))} {
-		for _, c := range constants {
-			list.Equal(c.number, prefix+c.name, false)
-		}
+	for _, c := range slices.AppendSeq(slices.Collect(maps.Values(types)), maps.Values(ops)) {
+		list.Equal(c.number, "HCCL_"+c.name, false)
 	}
 	for i, result := range results {
 		list.Equal(i+1, "HCCL_E_"+result, true)
