@@ -56,7 +56,7 @@ capi: $(if $(wildcard $(MACA_PATH)/include/mcr),maca-shim)
 
 install: build capi
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/devinfo bin/halyard
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name libhalyard_maca.so)
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name 'libhalyard_*.so')
 	ln -sf libhalyard.so.1 $(DESTDIR)$(PREFIX)/lib/libhalyard.so
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include build/capi/include/halyard.h
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/pkgconfig build/capi/lib/pkgconfig/halyard.pc
@@ -191,7 +191,7 @@ hardware-kit: capi
 	git describe --always --dirty >$(KIT)/version 2>/dev/null || echo unknown >$(KIT)/version
 	mkdir $(KIT)/src $(KIT)/python
 	tar -C python --exclude __pycache__ --exclude native -c halyard | tar -C $(KIT)/python -x
-	install -D -m 644 -t $(KIT)/python/halyard/native build/capi/include/halyard.h build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name libhalyard_maca.so)
+	install -D -m 644 -t $(KIT)/python/halyard/native build/capi/include/halyard.h build/capi/lib/libhalyard.so.1 $$(find build/capi/lib -name 'libhalyard_*.so')
 	install -m 644 tools/release/check_pytorch.py $(KIT)/python
 	cp --parents device/maca/shim/Makefile device/maca/shim/shim.c internal/binding/gpu/api.h $(KIT)/src
 	$(if $(wildcard $(MACA_PATH)/include/mcr),$(MAKE) -C device/maca/shim INCLUDE=$(abspath $(MACA_PATH))/include OUT=$(abspath $(KIT))/bin)

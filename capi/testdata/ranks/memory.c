@@ -17,6 +17,10 @@ static void allocations(void) {
 	OK(halyard_device_describe(device, &info) || halyard_device_count(info.backend, &count) || strcmp(info.backend, setting("HALYARD_BACKEND", "host")));
 	TRUE(count == (on_gpu() ? 8 : 1) && info.host_accessible == !on_gpu() && *info.name && !*info.bus_id == !on_gpu());
 	for (uint32_t memory = HALYARD_DEVICE_MEMORY; memory <= HALYARD_SHAREABLE_MEMORY; memory++) {
+		if (memory == HALYARD_MANAGED_MEMORY && on_backend("cann")) {
+			REFUSED(HALYARD_ERROR_NOT_SUPPORTED, "managed_memory", halyard_buffer_alloc(device, memory, 1, &buffer));
+			continue;
+		}
 		OK(halyard_buffer_alloc(device, memory, 0, &buffer) || info_of(buffer).length || halyard_buffer_close(buffer));
 		OK(halyard_device_free_memory(device, &before) || halyard_buffer_alloc(device, memory, 1 << 20, &buffer));
 		OK(halyard_device_free_memory(device, &after) || halyard_fill(device, (halyard_span){buffer, 4, 4}, memory, 0));
@@ -27,7 +31,7 @@ static void allocations(void) {
 }
 
 static void registered_words(void) {
-	uint64_t *words = calloc(2, sizeof *words);
+	uint64_t *words = memset(aligned_alloc(4096, 4096), 0, 4096); // as cann demands
 	halyard_buffer buffer;
 	halyard_stream first, second;
 	halyard_event event;
@@ -55,7 +59,7 @@ static void dmabufs(void) {
 	const halyard_span unaligned = {buffer, page + 12, 8}, aligned = {buffer, page, page};
 	OK(halyard_fill(device, aligned, 0, 0) || halyard_copy(device, unaligned, halyard_host_span("exported", 8), 0));
 	if (halyard_device_supports(device, "dmabuf") != HALYARD_OK) {
-		TRUE(!on_gpu());
+		TRUE(!on_gpu() || on_backend("cann"));
 		IS(HALYARD_ERROR_NOT_SUPPORTED, halyard_dmabuf_export(device, aligned, 0, &dmabuf));
 		OK(halyard_buffer_close(buffer));
 		return;
@@ -73,7 +77,23 @@ static void dmabufs(void) {
 	OK(halyard_buffer_close(buffer));
 }
 
+static void backends(void) {
+	halyard_backend_info info = {.size = sizeof info};
+	uint32_t count, found = 0;
+	OK(halyard_backend_count(&count));
+	for (uint32_t i = 0; i < count; i++) {
+		OK(halyard_backend_describe(i, &info));
+		found += !strcmp(info.name, "hip") && !strcmp(info.tensor_device, "rocm");
+		found += !strcmp(info.name, "host") && !*info.tensor_device;
+	}
+	IS(2, found);
+	INVALID("no backend", halyard_backend_describe(count, &info));
+	INVALID("", halyard_backend_describe(0, NULL));
+	INVALID("", halyard_backend_count(NULL));
+}
+
 void devices(void) {
+	backends();
 	OK(halyard_device_open(on_gpu() ? NULL : "host", NULL, &device));
 	allocations();
 	registered_words();
@@ -90,7 +110,7 @@ static void exchange(halyard_symmem memory, halyard_stream stream) {
 	OK(halyard_symmem_describe(memory, &info) || halyard_symmem_peer(memory, (rank + 1) % ranks, &next));
 	TRUE((int)info.rank == rank && (int)info.ranks == ranks && info.local.length == 64 && next.length == 64);
 	IS((rank + 1) % ranks * info.stride, next.offset - info.flat.offset);
-	INVALID("symmetric", halyard_buffer_close(info.flat.buffer));
+	INVALID("symmetric", halyard_buffer_close(next.buffer));
 	INVALID("rank", halyard_symmem_peer(memory, ranks, &next));
 	INVALID("channel", halyard_symmem_signal(memory, 0, UINT32_MAX, 1, 0));
 	INVALID("rank", halyard_symmem_wait(memory, -1, 0, 1, 0, 0));
@@ -102,7 +122,9 @@ static void exchange(halyard_symmem memory, halyard_stream stream) {
 	IS(70 + previous, element(info.local, 0));
 	OK(halyard_symmem_barrier(memory, stream, TIMEOUT_MS));
 	if (stream) OK(halyard_stream_wait(stream, TIMEOUT_MS));
-	IS(70 + rank, element(info.flat, next.offset / 4));
+	IS(70 + rank, element(next, 0));
+	if (on_backend("cann")) OK(info.flat.buffer || info.flat.length || info.stride);
+	else IS(70 + rank, element(info.flat, next.offset / 4));
 }
 
 static void drain_and_close(halyard_symmem memory) {
