@@ -108,8 +108,9 @@ sim:
 
 # These tests are for the simulators, and devinfo check is for hardware. HIP obeys CUDA's variable too.
 HIDE_GPUS := CUDA_VISIBLE_DEVICES= MACA_VISIBLE_DEVICES= MUSA_VISIBLE_DEVICES= ASCEND_RT_VISIBLE_DEVICES=
+# Many tests sleep, so one more package runs than there are cores.
 test: sim
-	$(HIDE_GPUS) go test -short -race -tags $(TAGS) ./...
+	$(HIDE_GPUS) go test -p $$(($$(nproc) + 1)) -short -race -tags $(TAGS) ./...
 
 lint-tools: $(LINTER)/.installed $(PYTORCH_2_14)/.installed libfabric
 
@@ -131,6 +132,10 @@ lint: lint-tools
 	$(PYTORCH_2_14)/bin/ruff check
 	$(PYTORCH_2_14)/bin/ruff format --diff
 	$(PYTORCH_2_14)/bin/mypy
+
+# Of these packages, integration runs only the tests that begin with testutil.Long.
+OTHER_LONG := cli/halyard cmd/devinfo conformance/conformancetest internal/binding/gpu internal/binding/gpuccl internal/cli/bench p2p symmem
+long_tests = ^($(shell grep -hB1 '^.testutil.Long(t)' $(addsuffix /*_test.go,$1) | grep -o 'Test[A-Z][[:alnum:]]*' | paste -sd '|'))$$
 
 integration: TAGS := $(BASE_TAGS),ofi
 integration: export OPENMPI_PREFIX := $(OPENMPI)
@@ -162,7 +167,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration -run '^TestTheInstalledLibrary' ./capi
 	go test -count=1 -tags $(TAGS),integration ./examples ./device/cann ./ccl/hccl
 	go test -count=1 -tags $(TAGS),integration -run /cann -skip TestSetUpIsAllOrNothing ./p2p ./rma
-	go test -count=1 -tags $(TAGS) -run '^Test(Host|SimulatedCollectives)$$|WithoutItsShim|OneCrossing' ./conformance/conformancetest ./internal/binding/...
+	go test -count=1 -tags $(TAGS) -run '$(call long_tests,$(OTHER_LONG))' $(addprefix ./,$(OTHER_LONG))
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
 	go test -count=1 -run Budget ./p2p

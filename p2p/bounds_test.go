@@ -41,6 +41,7 @@ func TestOnlyEnvelopesTravelBeyondTheEagerCredit(t *testing.T) {
 }
 
 func TestEverySendThatIsAcceptedCanBeReceivedFirst(t *testing.T) {
+	testutil.Long(t)
 	s := rings
 	s.options.CloseTimeout = time.Minute // for failing them all under the race detector
 	r, word := newRig(t, s), device.SpanOf(make([]byte, 8))

@@ -121,6 +121,7 @@ func TestEightEnginesShareABufferAndOneCloses(t *testing.T) {
 }
 
 func TestSocketsStayFlatOver100000Transfers(t *testing.T) {
+	testutil.Long(t)
 	const batch = 200
 	testutil.NoLeaks(t)
 	r := newRig(t, sockets)

@@ -49,6 +49,7 @@ func init() {
 
 // Both engines are in this process, so the count has the crossings of both.
 func TestAKVCacheCostsAtMost200Crossings(t *testing.T) {
+	testutil.Long(t)
 	content := random(1, kvPieces*kib)
 	each(t, []setup{cudaOverTCP, cudaOverRings, cudaOverIPC, cudaMapped}, func(t *testing.T, s setup) {
 		r := newRig(t, s)

@@ -191,6 +191,7 @@ func TestAWriteAcrossThe4GiBMark(t *testing.T) {
 
 // The two setups are the two ways in which a piece is cut up.
 func TestOnePieceLongerThan4GiB(t *testing.T) {
+	testutil.Long(t)
 	const piece, size = 4 * mib, 4<<30 + 8*mib
 	each(t, []setup{sockets, attached}, func(t *testing.T, s setup) {
 		from, to := folded(t, size, piece), folded(t, size, piece)

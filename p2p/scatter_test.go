@@ -36,6 +36,7 @@ func spread(dense []byte, ranges []p2p.Range, size int) []byte {
 }
 
 func TestAScatteredGrantIsOneDenseRange(t *testing.T) {
+	testutil.Long(t)
 	everywhere(t, func(t *testing.T, r *rig) {
 		const size = 3 * mib
 		ctx, holder := testContext(t), r.to.add(r.from)

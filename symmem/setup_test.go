@@ -144,6 +144,7 @@ func TestCancellingDuringAnyCallGivesOneResult(t *testing.T) {
 }
 
 func TestAThousandCyclesLeaveNothing(t *testing.T) {
+	testutil.Long(t)
 	w := newWorld(t, 3)
 	cycle := func(count int) {
 		testutil.All(t, w.size, func(rank int) error {

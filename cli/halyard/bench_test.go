@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard/internal/cli/bench"
+	"github.com/halyard/halyard/internal/testutil"
 )
 
 func benchJSON(t *testing.T, args string) []byte {
@@ -26,6 +27,7 @@ func benchJSON(t *testing.T, args string) []byte {
 }
 
 func TestEveryCollectiveTypeAndOperator(t *testing.T) {
+	testutil.Long(t)
 	const sizes, reduced, moved = 2, 10 * 5, 12 // the host moves 8-bit floats, but does not reduce them
 	for op, variants := range map[string]int{
 		"all_reduce": reduced, "reduce_scatter": reduced, "reduce": reduced, "all_gather": moved, "broadcast": moved,

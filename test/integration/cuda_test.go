@@ -188,6 +188,9 @@ func TestTheHardwareKit(t *testing.T) {
 	simulators, err := filepath.Abs(repository + "/build/sim")
 	require.NoError(t, err)
 	simulated := "LD_LIBRARY_PATH=" + simulators
+	for _, others := range []string{"ROCR_VISIBLE_DEVICES", "MUSA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"} {
+		t.Setenv(others, "99")
+	}
 	replace := func(program, script string) {
 		require.NoError(t, os.WriteFile(filepath.Join(kit, "bin", program), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
 	}

@@ -113,6 +113,7 @@ type release struct {
 }
 
 func TestFeaturesJustBelowAtAndAboveEachVersion(t *testing.T) {
+	testutil.Long(t)
 	always, never := release{}, release{code: 1 << 30}
 	for m, library := range map[mode]struct {
 		since    map[device.Capability]release

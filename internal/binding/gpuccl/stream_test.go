@@ -66,6 +66,7 @@ func measureCost(ctx context.Context, p *process) error {
 
 // The mean crossing includes the stream's tidying, the monitor's polls, and calls that lost the processor.
 func TestACollectiveOnAStreamIsOneCrossingAndNoAllocation(t *testing.T) {
+	testutil.Long(t)
 	settings := map[string][]string{"nccl-2.26": {nccl.variable(), nccl.version(22602)}}
 	for _, m := range modes {
 		settings[string(m)] = []string{m.variable()}

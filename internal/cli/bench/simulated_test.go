@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/halyard/halyard"
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/sim"
 )
 
@@ -29,6 +30,7 @@ func TestEveryRegistrationOnTheSimulators(t *testing.T) {
 }
 
 func TestEveryTransferOnTheSimulators(t *testing.T) {
+	testutil.Long(t)
 	require.NoError(t, sim.Install())
 	for _, backends := range [][2]string{{"cuda", "cuda"}, {"maca", "maca"}, {"cuda", "maca"}, {"host", "cuda"}} {
 		for _, transfer := range transfers {
