@@ -83,6 +83,7 @@ type Rank struct {
 	Comm   *ccl.Comm
 
 	options Options
+	retired *ccl.Comm // the latest that is being closed in the background
 }
 
 // Init joins the job, opens this rank's device and makes a communicator of all
@@ -169,7 +170,7 @@ func (r *Rank) newComm(ctx context.Context, group *job.Group) (*ccl.Comm, error)
 // Buffers, streams and windows that are still open keep what they need until they are closed.
 func (r *Rank) Close() error {
 	var failures [3]error
-	if r.Comm != nil {
+	if r.Comm != nil && r.Comm != r.retired {
 		failures[0] = r.Comm.Close()
 		if errors.Is(failures[0], errs.ErrBusy) {
 			return failures[0]

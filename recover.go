@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
@@ -27,12 +28,16 @@ func (r *Rank) checkWhole() error {
 //
 // Ranks may have seen the failure in different calls, so they must agree on where to
 // resume. Windows, registrations and streams that failed must be made again.
+//
+// A failed communicator that is still busy after the device's close timeout, as one with a
+// stuck HCCL call is, is closed in the background once it can be. Until then that call may
+// still write to its memory, so go on with other buffers and streams.
 func (r *Rank) Rebuild(ctx context.Context) error {
 	if err := r.checkWhole(); err != nil {
 		return errs.Wrap("Rebuild", "", err)
 	}
 	// A rank that cannot close must not leave the others waiting for it.
-	if err := r.Job.Vote(ctx, r.Comm.Close()); err != nil {
+	if err := r.Job.Vote(ctx, r.retireComm()); err != nil {
 		return errs.Wrap("Rebuild", "", err)
 	}
 	comm, err := r.newComm(ctx, r.Job)
@@ -53,7 +58,7 @@ func (r *Rank) Shrink(ctx context.Context) error {
 	if err := r.checkWhole(); err != nil {
 		return errs.Wrap("Shrink", "", err)
 	}
-	closeErr := r.Comm.Close()
+	closeErr := r.retireComm()
 	var comm *ccl.Comm
 	group, err := r.Job.Shrink(ctx, func(ctx context.Context, group *job.Group) (undo func() error, err error) {
 		if closeErr != nil {
@@ -97,10 +102,45 @@ func (r *Rank) Grow(ctx context.Context, size int) error {
 
 // replace cannot fail, since the other ranks go on with the new group.
 func (r *Rank) replace(group *job.Group, comm *ccl.Comm) {
-	if err := errors.Join(r.Comm.Close(), r.Job.Close()); err != nil {
-		cmp.Or(r.options.Logger, slog.Default()).Warn("halyard: the replaced communicator has not closed well", "rank", group.Rank(), "error", err)
+	err := r.retireComm()
+	if errors.Is(err, errs.ErrBusy) {
+		r.closeCommLater()
 	}
+	r.options.warnOfClose(group.Rank(), errors.Join(err, r.Job.Close()))
 	r.Job, r.Comm = group, comm
+}
+
+// retireComm closes Comm, now or, if it has failed and stays held, later.
+func (r *Rank) retireComm() error {
+	if r.Comm == r.retired {
+		return nil
+	}
+	err := r.Comm.Close()
+	if errors.Is(err, errs.ErrBusy) && r.Comm.Err() != nil {
+		r.options.selection().Logger.Info("the failed communicator is closed later", "rank", r.Job.Rank(), "reason", err)
+		r.closeCommLater()
+		return nil
+	}
+	return err
+}
+
+func (r *Rank) closeCommLater() {
+	const pause = 100 * time.Millisecond
+	comm, options, rank := r.Comm, r.options, r.Job.Rank()
+	r.retired = comm
+	go func() {
+		err := comm.Close()
+		for ; errors.Is(err, errs.ErrBusy); err = comm.Close() {
+			time.Sleep(pause)
+		}
+		options.warnOfClose(rank, err)
+	}()
+}
+
+func (o Options) warnOfClose(rank int, err error) {
+	if err != nil {
+		cmp.Or(o.Logger, slog.Default()).Warn("halyard: the replaced communicator has not closed well", "rank", rank, "error", err)
+	}
 }
 
 // shareDevices tells newcomers which devices are taken. It returns the index of the one that a newcomer

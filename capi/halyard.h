@@ -683,7 +683,7 @@ typedef struct halyard_region_options {
 
 	/* For device memory: the vendor's number of the GPU in this process, and the vendor, which a machine with several needs. */
 	uint64_t device;
-	const char *backend; /* such as cuda, hip or cann; default HALYARD_BACKEND, else the first that has a GPU */
+	const char *backend; /* such as cuda, hip or cann; default HALYARD_BACKEND, else the first that has a GPU, if the memory is its own */
 
 	/* If it is not empty, the metadata lists the key under this name, which must be free. */
 	const void *name;

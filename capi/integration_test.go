@@ -46,8 +46,7 @@ func TestTheInstalledLibrary(t *testing.T) {
 		for _, setup := range []rankSetup{
 			{"hip", "", "rccl", onAnyGPU},
 			{"musa", "", "musaccl", except("windows")},
-			// HCCL has no abort, and its scratch memory needs a device that is still open.
-			{"cann", "", "hccl", except("windows", "timeout", "interrupts", "kill_shrink_grow", "subgroups")},
+			{"cann", "", "hccl", except("windows")},
 		} {
 			setup.run(t, ranks)
 			transferSetup{setup.backend, "auto", "shm, ipc"}.run(t, transfers)

@@ -111,6 +111,11 @@ func TestTheLibrary(t *testing.T) {
 			"bad_handles", "bad_arguments", "beyond_32_bits", "many_engines", "forks", "out_of_descriptors", "late_variables",
 			"first_structs", "bad_engine_calls", "peer_events", "engine_interrupts")
 	})
+	for _, other := range []string{"maca", "cann"} {
+		t.Run("with cuda and "+other, func(t *testing.T) {
+			runCases(t, program, append(sim.Env("cuda", other), "HALYARD_BACKEND="+other), "", "unnamed_backend")
+		})
+	}
 	for _, setup := range []transferSetup{
 		{"", "auto", "shm, "},
 		{"", "tcp", "tcp, sockets"},

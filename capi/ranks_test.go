@@ -64,7 +64,7 @@ type rankSetup struct {
 func (s rankSetup) run(t *testing.T, program string) {
 	t.Run(s.library, func(t *testing.T) {
 		t.Parallel()
-		backends, env := []string{s.backend}, append(simulator(s.backend), "TRANSPORT="+s.transport)
+		backends, env := []string{s.backend}, append(simulator(s.backend), "TRANSPORT="+s.transport, "HCCL_EXEC_TIMEOUT=1836")
 		t.Run("collectives", func(t *testing.T) {
 			assert.Equal(t, s.library, rankCase{name: "collectives", ranks: 3}.run(t, program, backends, env...))
 		})

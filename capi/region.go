@@ -3,6 +3,7 @@
 package capi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,7 +76,7 @@ func (r *region) wrap(m memory) (device.Span, error) {
 		}
 		return device.SpanOf(unsafe.Slice((*byte)(unsafe.Add(nil, m.address)), m.length)), nil
 	}
-	gpu, err := r.engine.open(*m.gpu)
+	gpu, err := r.engine.deviceOf(m)
 	if err == nil {
 		r.buffer, err = gpu.WrapPointer(device.DeviceMemory, m.address, m.length)
 	}
@@ -104,19 +105,48 @@ func checkHostMemory(m memory) error {
 	return nil
 }
 
-// open loads a vendor's library only when its memory is registered.
-func (e *engine) open(name deviceName) (*device.Device, error) {
+// deviceOf loads a vendor's library only when its memory is registered.
+func (e *engine) deviceOf(m memory) (*device.Device, error) {
+	name := *m.gpu
 	name.backend = backends.Selection{Backend: name.backend}.WithDefaults().Backend
 	if name.backend == host.Name {
 		return nil, invalid("the backend (%s) is %s, which has no device memory", backends.BackendVariable, host.Name)
 	}
-	if name.backend == "" {
-		var reasons []string
-		name.backend = backends.Backend(func(backend string, why error) { reasons = append(reasons, fmt.Sprint(backend, ": ", why)) }).Name()
-		if name.backend == host.Name {
-			return nil, errs.New(errs.ErrNotSupported, "there is no GPU for device memory (%s)", strings.Join(reasons, "; "))
-		}
+	if name.backend != "" {
+		return e.open(name)
 	}
+	var reasons []string
+	name.backend = backends.Backend(func(backend string, why error) { reasons = append(reasons, fmt.Sprint(backend, ": ", why)) }).Name()
+	if name.backend == host.Name {
+		return nil, errs.New(errs.ErrNotSupported, "there is no GPU for device memory (%s)", strings.Join(reasons, "; "))
+	}
+	gpu, err := e.open(name)
+	if err != nil {
+		return nil, cmp.Or(otherVendors(name.backend, err), err)
+	}
+	return gpu, otherVendors(name.backend, gpu.CheckPointer(m.address))
+}
+
+// otherVendors refuses memory that the default backend has disowned, if it may be another's.
+func otherVendors(backend string, doubt error) error {
+	if !errors.Is(doubt, errs.ErrInvalidArgument) {
+		return nil
+	}
+	others := slices.DeleteFunc(device.Backends(), func(other string) bool {
+		if other == backend || other == host.Name {
+			return true
+		}
+		infos, err := device.List(other)
+		return err != nil || len(infos) == 0
+	})
+	if len(others) == 0 {
+		return nil
+	}
+	return invalid("the memory is not on the default backend %s, and this machine also has devices of %s; name the backend, in the options or in %s: %w",
+		backend, strings.Join(others, ", "), backends.BackendVariable, doubt)
+}
+
+func (e *engine) open(name deviceName) (*device.Device, error) {
 	e.deviceMu.Lock()
 	defer e.deviceMu.Unlock()
 	if e.devices[name] == nil {

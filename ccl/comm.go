@@ -35,6 +35,7 @@ type Comm struct {
 	recorder *recorder.Recorder
 	closeErr atomic.Pointer[error] // what the recorder has found while closing
 
+	workspace  *device.Workspace             // of the stages
 	spare      atomic.Pointer[Group]         // reused, so that calls allocate nothing
 	stage      atomic.Pointer[device.Buffer] // an idle staging buffer
 	busyStages sync.Map                      // those that a failed call may still use

@@ -140,10 +140,21 @@ func split(ctx context.Context, parent *job.Group, color, key int, model *Comm, 
 	if err == nil {
 		err = c.openLibrary(ctx)
 	}
+	if err == nil { // last, since a failure on this rank alone would skip the collective steps
+		err = c.openWorkspace()
+	}
 	if err := c.vote(ctx, parent, err); err != nil {
 		return nil, c.life.Fail(err)
 	}
 	return c, nil
+}
+
+func (c *Comm) openWorkspace() (err error) {
+	c.workspace, err = c.device.NewWorkspace()
+	if err == nil {
+		c.life.Defer(c.workspace.Close)
+	}
+	return err
 }
 
 func (c *Comm) openRecorder(ctx context.Context) (err error) {

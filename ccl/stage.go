@@ -60,7 +60,7 @@ func (c *Comm) runStaged(ctx context.Context, calls []driver.Call) error {
 func (c *Comm) runThrough(ctx context.Context, calls, staged []driver.Call) error {
 	for i, call := range calls {
 		if c.needsStage(call.Send) {
-			if err := c.device.Copy(staged[i].Send, call.Send); err != nil {
+			if err := c.workspace.Copy(staged[i].Send, call.Send); err != nil {
 				return err
 			}
 		}
@@ -77,7 +77,7 @@ func (c *Comm) runThrough(ctx context.Context, calls, staged []driver.Call) erro
 			parts = []Part{{Count: call.Recv.Len() / size}}
 		}
 		for _, p := range parts {
-			if err := c.device.Copy(call.Recv.Slice(p.Offset*size, p.Count*size), staged[i].Recv.Slice(p.Offset*size, p.Count*size)); err != nil {
+			if err := c.workspace.Copy(call.Recv.Slice(p.Offset*size, p.Count*size), staged[i].Recv.Slice(p.Offset*size, p.Count*size)); err != nil {
 				return err
 			}
 		}
@@ -91,7 +91,7 @@ func (c *Comm) takeStage(size int) (*device.Buffer, error) {
 			return stage, nil
 		}
 	}
-	return c.device.Alloc(device.DeviceMemory, max(size, keptStage))
+	return c.workspace.Alloc(device.DeviceMemory, max(size, keptStage))
 }
 
 func (c *Comm) returnStage(stage *device.Buffer) error {

@@ -78,7 +78,7 @@ func (b *Batch) Run() error {
 }
 
 func (d *Device) copyAll(pieces []driver.Piece) error {
-	return d.now(Span{}, Span{}, func(_, _ driver.Pointer) error {
+	return d.now(&d.life, Span{}, Span{}, func(_, _ driver.Pointer) error {
 		if batcher, ok := d.batcher.(driver.BlockingBatchCopier); ok {
 			return batcher.CopyBatchNow(pieces)
 		}

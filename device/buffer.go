@@ -1,11 +1,13 @@
 package device
 
 import (
+	"errors"
 	"math"
 	"runtime"
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 	"github.com/halyard/halyard/internal/base/sys"
 )
 
@@ -38,7 +40,13 @@ func (d *Device) newBuffer(op string, kind MemoryKind, steps func(*region) error
 
 // Alloc allocates size bytes of that kind. Their content is undefined. A size of 0 gives a buffer with an empty span.
 func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
-	return d.newBuffer("Alloc", kind, func(r *region) (err error) {
+	return d.alloc(&d.life, kind, size)
+}
+
+func (d *Device) alloc(parent *lifetime.Handle, kind MemoryKind, size int) (*Buffer, error) {
+	b := &Buffer{}
+	r := &b.region
+	return made(d, "Alloc", b, r.build(d, parent, "buffer", kind, func() (err error) {
 		if err := d.checkMemory(kind, size); err != nil {
 			return err
 		}
@@ -57,7 +65,7 @@ func (d *Device) Alloc(kind MemoryKind, size int) (*Buffer, error) {
 			r.life.Defer(func() error { return d.drv.Free(kind, r.at, size) })
 		}
 		return err
-	})
+	}))
 }
 
 func (d *Device) allocShareable(r *region) error {
@@ -102,6 +110,28 @@ func (d *Device) WrapPointer(kind MemoryKind, address uintptr, size int) (*Buffe
 		r.at, r.size = d.pointerAt(driver.Address(address), kind), size
 		return nil
 	})
+}
+
+// CheckPointer returns an error of class [errs.ErrInvalidArgument] if the backend's driver knows of no
+// allocation at the address, as with another vendor's memory. It returns nil if the driver cannot tell.
+func (d *Device) CheckPointer(address uintptr) error {
+	if err := d.life.Hold(); err != nil {
+		return d.wrap("CheckPointer", err)
+	}
+	defer d.life.Release()
+	finder, canTell := d.drv.(driver.RangeFinder)
+	if !canTell || d.info.HostAccessible {
+		return nil
+	}
+	_, _, err := finder.MappingAt(driver.Address(address))
+	switch {
+	case err == nil || errors.Is(err, errs.ErrNotSupported):
+		return nil
+	case errors.Is(err, errs.ErrDeviceLost):
+		return d.wrap("CheckPointer", d.checked(err))
+	default: // vendors differ in the code for an unknown address
+		return d.wrap("CheckPointer", invalid("the driver knows no memory at %#x: %w", address, err))
+	}
 }
 
 // Borrow returns a buffer over the span that keeps its memory in place, even if

@@ -7,12 +7,15 @@ import (
 
 	"github.com/halyard/halyard/device/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/lifetime"
 )
 
 // Copy copies src to dst and returns when that is done. They must be equally long
 // and not overlap; each may be host or device memory. It is not ordered with any stream.
-func (d *Device) Copy(dst, src Span) error {
-	return d.wrap("Copy", d.now(dst, src, func(to, from driver.Pointer) error {
+func (d *Device) Copy(dst, src Span) error { return d.copy(&d.life, dst, src) }
+
+func (d *Device) copy(owner *lifetime.Handle, dst, src Span) error {
+	return d.wrap("Copy", d.now(owner, dst, src, func(to, from driver.Pointer) error {
 		if err := checkCopy(&dst, &src); err != nil || dst.size == 0 {
 			return err
 		}
@@ -25,7 +28,7 @@ func (d *Device) Fill(dst Span, value byte) error {
 	if dst.isMulticast() {
 		return d.wrap("Fill", errCopyOnly)
 	}
-	return d.wrap("Fill", d.now(dst, Span{}, func(to, _ driver.Pointer) error {
+	return d.wrap("Fill", d.now(&d.life, dst, Span{}, func(to, _ driver.Pointer) error {
 		if dst.size == 0 {
 			return nil
 		}
@@ -33,12 +36,12 @@ func (d *Device) Fill(dst Span, value byte) error {
 	}))
 }
 
-// now runs call while the device and both spans are held.
-func (d *Device) now(dst, src Span, call func(to, from driver.Pointer) error) error {
-	if err := d.life.Hold(); err != nil {
+// now runs call while both spans are held, and the owner: the device or a workspace.
+func (d *Device) now(owner *lifetime.Handle, dst, src Span, call func(to, from driver.Pointer) error) error {
+	if err := owner.Hold(); err != nil {
 		return err
 	}
-	defer d.life.Release()
+	defer owner.Release()
 	spans := [...]Span{dst, src}
 	if err := hold(spans[:]); err != nil {
 		return err

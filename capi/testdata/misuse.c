@@ -196,6 +196,22 @@ void bad_device_memory(void) {
 	check_gpu_rules();
 }
 
+// The machine has cuda, which is the default, and the vendor that HALYARD_BACKEND names.
+void unnamed_backend(void) {
+	const char *other = gpu_vendor()->backend;
+	const uint64_t theirs = allocate(4096);
+	OK(setenv("HALYARD_BACKEND", "cuda", 1));
+	const uint64_t cudas = allocate(4096);
+	OK(unsetenv("HALYARD_BACKEND"));
+	side s = open_loop();
+	uint64_t made;
+	OK(REGISTER(.address = cudas + 8, .length = 8, .memory = HALYARD_DEVICE_MEMORY, .device = MEMORY_GPU));
+	INVALID("name the backend", REGISTER(.address = theirs, .length = 8, .memory = HALYARD_DEVICE_MEMORY, .device = MEMORY_GPU));
+	TRUE(strstr(halyard_last_error(), other));
+	OK(REGISTER(.address = theirs, .length = 8, .memory = HALYARD_DEVICE_MEMORY, .device = MEMORY_GPU, .backend = other));
+	OK(halyard_engine_destroy(s.engine));
+}
+
 // The program was started with both variables empty.
 void late_variables(void) {
 	side s = open_loop();

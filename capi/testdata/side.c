@@ -169,6 +169,7 @@ int main(int argc, char **argv) {
 	CASE(owner)
 	CASE(moves) CASE(notifications) CASE(threads) CASE(beyond_32_bits)
 	CASE(release_in_flight) CASE(remove_in_flight) CASE(deregister_in_flight) CASE(destroy_in_flight) CASE(restart)
+	CASE(unnamed_backend)
 	CASE(suspended_holder) CASE(many_engines) CASE(bad_handles) CASE(bad_arguments) CASE(bad_device_memory) CASE(out_of_descriptors) CASE(forks)
 	CASE(late_variables) CASE(first_structs) CASE(bad_engine_calls)
 	CASE(dials) CASE(peer_events) CASE(grants) CASE(messages) CASE(stream_order) CASE(shareable_region) CASE(engine_interrupts)

@@ -38,6 +38,7 @@ void owner(void);
 // The cases.
 void moves(void), notifications(void), threads(void), beyond_32_bits(void);
 void release_in_flight(void), remove_in_flight(void), deregister_in_flight(void), destroy_in_flight(void), restart(void);
+void unnamed_backend(void);
 void suspended_holder(void), many_engines(void), bad_handles(void), bad_arguments(void), bad_device_memory(void), out_of_descriptors(void), forks(void);
 void late_variables(void), first_structs(void), bad_engine_calls(void);
 void dials(void), peer_events(void), grants(void), messages(void), stream_order(void), shareable_region(void), engine_interrupts(void);

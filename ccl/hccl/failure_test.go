@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard"
 	"github.com/halyard/halyard/ccl"
 	"github.com/halyard/halyard/device"
 	"github.com/halyard/halyard/errs"
@@ -64,6 +65,42 @@ func TestAStuckKernelHoldsItsMemoryUntilItTimesOut(t *testing.T) {
 			closeInTheEnd(t, comms[1])
 			r.require(r.comms(), sum)
 			r.timeOut()
+		})
+	}
+}
+
+func TestAJobGoesOnBesideAHeldCommunicator(t *testing.T) {
+	for name, recoverJob := range map[string]func(*halyard.Rank, context.Context) error{"Rebuild": (*halyard.Rank).Rebuild, "Shrink": (*halyard.Rank).Shrink} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2)
+			before, held, comms := r.Live(), r.comms(), make([]*ccl.Comm, 2)
+			r.require(held, sum)
+			buffer := keep(t, testutil.Must(r.devices[0].Alloc(device.DeviceMemory, 4*sum.Count))(t))
+			r.Trace()
+			result := make(chan error)
+			go func() {
+				result <- held[0].AllReduce(t.Context(), buffer.Span(), buffer.Span(), ccl.Float32, ccl.Sum, nil)
+			}()
+			r.awaitCall("HcclAllReduce")
+			held[1].Abort(errGivenUp)
+			requireBlamesRank1(t, <-result)
+
+			ranks := make([]*halyard.Rank, 2)
+			testutil.All(t, 2, func(i int) error {
+				ranks[i] = &halyard.Rank{Job: r.groups[i], Device: r.devices[i], Comm: held[i]}
+				err := recoverJob(ranks[i], t.Context())
+				comms[i] = ranks[i].Comm
+				return err
+			})
+			r.require(comms, sum)
+			require.ErrorIs(t, buffer.Close(), errs.ErrBusy)
+			r.timeOut()
+			closeInTheEnd(t, buffer)
+			for _, rank := range ranks {
+				closeInTheEnd(t, rank.Comm)
+				keep(t, rank.Job)
+			}
+			require.Eventually(t, func() bool { return assert.ObjectsAreEqual(before, r.Live()) }, time.Minute, time.Millisecond, "nobody has closed it")
 		})
 	}
 }

@@ -3,6 +3,7 @@
 package hccl_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,48 @@ func TestAReductionOnTheCPUSpansPieces(t *testing.T) {
 		long := trial("reduce_scatter", ccl.Float64, ccl.Avg, count)
 		long.InPlace = inPlace
 		r.require(comms, long)
+	}
+}
+
+func TestScratchMemoryNeedsNoOpenDevice(t *testing.T) {
+	r := newRig(t, 2)
+	comms, pinned := r.comms(), []device.Span{r.alloc(0, device.PinnedMemory, 8), r.alloc(1, device.PinnedMemory, 8)}
+	testutil.All(t, len(comms), func(rank int) error {
+		return errors.Join(r.devices[rank].Close(), comms[rank].AllReduce(t.Context(), pinned[rank], pinned[rank], ccl.Int32, ccl.Max, nil))
+	})
+}
+
+func TestGroupsWithSeveralMessagesForOnePeer(t *testing.T) {
+	const ranks = 3
+	// A message is a direction, a neighbour and a number, which sets its length. Each string is a rank's group.
+	for name, groups := range map[string][]string{
+		"a ring, pair by pair":   slices.Repeat([]string{"s+1 r-1 s+2 r-2"}, ranks),
+		"a ring, sends first":    slices.Repeat([]string{"s+1 s+2 r-1 r-2"}, ranks),
+		"a ring, receives first": slices.Repeat([]string{"r-2 r-1 s+2 s+1"}, ranks),
+		"a pipeline":             {"s+1 s+2", "s+1 s+2 r-1 r-2", "r-1 r-2"},
+		"1F1B":                   {"s+1 s+2 r+3", "s-3 r-1 r-2 s+1 s+2 r+3", "s-3 r-1 r-2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, ranks)
+			comms := r.comms()
+			testutil.All(t, ranks, func(rank int) error {
+				want, got := map[int][]byte{}, map[int][]byte{}
+				err := comms[rank].Group(t.Context(), nil, func(g *ccl.Group) {
+					for i, m := range strings.Fields(groups[rank]) {
+						peer, number := (rank+map[byte]int{'+': 1, '-': ranks - 1}[m[1]])%ranks, int(m[2]-'0')
+						from := func(sender int) []byte { return slices.Repeat([]byte{byte(16*sender + number)}, 100*number) }
+						if m[0] == 's' {
+							g.Send(device.SpanOf(from(rank)), ccl.Uint8, peer)
+						} else {
+							want[i], got[i] = from(peer), make([]byte, 100*number)
+							g.Recv(device.SpanOf(got[i]), ccl.Uint8, peer)
+						}
+					}
+				})
+				assert.Equal(t, want, got)
+				return err
+			})
+		})
 	}
 }
 

@@ -63,6 +63,13 @@ type VMM interface {
 	MappingAt(address Address) (base Address, size int, err error)
 }
 
+// RangeFinder is for a device that can tell its backend's memory from any other, with or without
+// [VMM]. It needs no capability.
+type RangeFinder interface {
+	// MappingAt is [VMM.MappingAt], for plain allocations too.
+	MappingAt(address Address) (base Address, size int, err error)
+}
+
 // Multicaster serves [CapMulticast], together with [VMM], which exports, imports,
 // maps and releases the objects.
 type Multicaster interface {

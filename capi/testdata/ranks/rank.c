@@ -26,6 +26,7 @@ void describe(void) {
 }
 
 void leave(void) {
+	OK(setenv("HCCL_EXEC_TIMEOUT", "0.01", 1)); // the simulator's stuck calls end, and let go of their buffers
 	while (buffers_made) OK(halyard_buffer_close(buffers[--buffers_made]));
 	if (spare) OK(halyard_comm_close(spare));
 	if (job) OK(halyard_job_close(job));

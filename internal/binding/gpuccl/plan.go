@@ -29,7 +29,7 @@ const scratchAlignment = 256
 
 // planner turns calls into the library's.
 type planner struct {
-	device      *device.Device
+	workspace   *device.Workspace
 	numbers     *Numbers
 	rank, ranks int
 	exchanges   bool // every rank's library has all-to-all, gather and scatter
@@ -149,7 +149,7 @@ func (p *planner) reserve(needed int) (device.Span, error) {
 		have = p.scratch[len(p.scratch)-1].Span().Len()
 	}
 	if needed > have {
-		buffer, err := p.device.Alloc(device.DeviceMemory, max(needed, 2*have))
+		buffer, err := p.workspace.Alloc(device.DeviceMemory, max(needed, 2*have))
 		if err != nil {
 			return device.Span{}, err
 		}

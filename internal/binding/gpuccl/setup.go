@@ -67,7 +67,12 @@ func (c *comm) setUp(ctx context.Context) (err error) {
 // prepare makes this rank's own parts.
 func (c *comm) prepare() (err error) {
 	dev, group := c.config.Device, c.config.Group
-	c.planner = planner{device: dev, numbers: &c.library.vendor.Numbers, rank: group.Rank(), ranks: group.Size()}
+	c.planner = planner{numbers: &c.library.vendor.Numbers, rank: group.Rank(), ranks: group.Size()}
+	c.planner.workspace, err = dev.NewWorkspace()
+	if err != nil {
+		return err
+	}
+	c.life.Defer(c.planner.workspace.Close)
 	c.planner.word, err = dev.Alloc(device.DeviceMemory, 1)
 	if err != nil {
 		return err

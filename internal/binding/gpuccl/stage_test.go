@@ -74,3 +74,25 @@ func TestASliceIsNotTouchedAfterACancelledCall(t *testing.T) {
 		assert.False(t, slices.ContainsFunc(values, func(v int32) bool { return v != 7 }))
 	})
 }
+
+func TestAStageNeedsNoOpenDevice(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		comms := r.connect()
+		all(t, comms, func(c *ccl.Comm) error {
+			rank := int32(c.Rank())
+			numbers := []int32{10 * rank, 10*rank + 1, 10*rank + 2}
+			err := errors.Join(c.Device().Close(), c.AllToAll(t.Context(), device.SpanOf(numbers), device.SpanOf(numbers), ccl.Int32, nil))
+			assert.Equal(t, []int32{rank, 10 + rank, 20 + rank}, numbers)
+			return err
+		})
+	})
+}
+
+func TestAnExchangeInPlaceNeedsNoOpenDevice(t *testing.T) {
+	forModes(t, func(t *testing.T, r *rig) {
+		spans := []device.Span{r.alloc(0, 12), r.alloc(1, 12), r.alloc(2, 12)}
+		all(t, r.connect(), func(c *ccl.Comm) error {
+			return errors.Join(c.Device().Close(), c.AllToAll(t.Context(), spans[c.Rank()], spans[c.Rank()], ccl.Int32, nil))
+		})
+	})
+}

@@ -20,6 +20,14 @@ type link struct {
 	parts [2]uint64
 }
 
+// delivery is what Deliver keeps for its next try. Its calls do not overlap.
+type delivery struct {
+	// askAt is when it begins to ask. Ranks that close together need only their notes, and asking takes a connection for each pair.
+	askAt time.Time
+	// done is how many ranks, from 0 on, have all that this one has sent.
+	done int
+}
+
 // AddIsland says, before Start, that a vendor's library joins the group's ranks. The recorder may be nil.
 func (r *Recorder) AddIsland(island *job.Group) {
 	if r == nil {
@@ -43,16 +51,22 @@ func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
 	}
 	r.tracker.poll(r)
 	r.postProgress()
-	// Ranks that close together need only their notes. Asking takes a connection for each pair.
-	own, askAt := r.report(r.rank, Query{}), time.Now().Add(firstExam+r.perRank())
-	for peer := range r.links {
+	own, d := r.report(r.rank, Query{}), &r.delivery
+	if d.askAt.IsZero() {
+		delay := firstExam + r.perRank()
+		if deadline, isBounded := ctx.Deadline(); isBounded {
+			delay = min(delay, time.Until(deadline)/2)
+		}
+		d.askAt = time.Now().Add(delay)
+	}
+	for peer := d.done; peer < len(r.links); peer++ {
 		if !r.links[peer].isVendors {
 			continue
 		}
 		var theirs *Report
 		err := wait.For(ctx, func() bool {
 			isOver := r.comm.Err() != nil || r.view.Status(peer) != health.Alive
-			theirs = r.latestReport(ctx, peer, !isOver && time.Now().After(askAt))
+			theirs = r.latestReport(ctx, peer, !isOver && time.Now().After(d.askAt))
 			return isOver || theirs != nil && r.hasFinished(own, theirs, peer)
 		})
 		if err != nil {
@@ -63,6 +77,9 @@ func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
 			if !r.reported.Load() {
 				lost = r.comm.Err()
 			}
+		}
+		if r.comm.Err() == nil {
+			d.done = peer + 1
 		}
 	}
 	return lost, nil

@@ -63,6 +63,15 @@ func TestALateRankGetsWhatAClosingOneHasSent(t *testing.T) {
 	})
 }
 
+func TestAShortCloseTimeoutStillAsksOtherMachines(t *testing.T) {
+	t.Parallel()
+	s := setup{library: "nccl", backends: []string{"cuda"}, apart: true, closeTimeout: 200 * time.Millisecond}
+	for _, m := range s.start(t, 3, false, ccl.Options{}) { // one by one, so the later ones have left no note
+		require.Eventually(t, func() bool { return !errors.Is(m.Comm.Close(), errs.ErrBusy) }, patience, time.Millisecond)
+		require.NoError(t, m.Comm.Close())
+	}
+}
+
 func TestCloseReportsAMessageThatWasNeverReceived(t *testing.T) {
 	forVendors(t, func(t *testing.T, s setup) {
 		members := s.start(t, 3, false, ccl.Options{})

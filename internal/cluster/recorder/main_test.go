@@ -32,6 +32,7 @@ type setup struct {
 	backends      []string // which the ranks take in turn
 	apart         bool     // each rank counts as a machine
 	transport     ccl.Transport
+	closeTimeout  time.Duration
 }
 
 var (
@@ -119,7 +120,7 @@ func (s setup) join(ctx context.Context, group *job.Group, firstDevice int, opti
 	if backend == "host" {
 		index = 0
 	}
-	m.Device, err = device.Open(backend, index, device.Options{})
+	m.Device, err = device.Open(backend, index, device.Options{CloseTimeout: s.closeTimeout})
 	if err != nil {
 		return nil, err
 	}

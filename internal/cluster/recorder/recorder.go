@@ -66,6 +66,7 @@ type Recorder struct {
 	monitor  monitor
 	examiner examiner
 	unseen   unseen
+	delivery delivery
 	// givenUp is set while the last wait on a stream has ended before the call that it awaited.
 	givenUp  atomic.Pointer[givenUp]
 	final    atomic.Pointer[[]Total]
