@@ -279,3 +279,15 @@ func TestQueueingAllocatesNothing(t *testing.T) {
 		}
 	}))
 }
+
+func TestCheckPointerRefusesOnlyWhatACLDoesNotKnow(t *testing.T) {
+	const notSupported = 207000
+	simulator := sim.WatchBackend(t, cann.Name)
+	dev := testutil.Made(device.Open(cann.Name, 0, device.Options{}))(t)
+	for _, kind := range []device.MemoryKind{device.DeviceMemory, device.ShareableMemory} {
+		require.NoError(t, dev.CheckPointer(testutil.Made(dev.Alloc(kind, 64))(t).Span().UnsafeAddress()+8))
+	}
+	testutil.Refused(t, dev.CheckPointer(0x1000), errs.ErrInvalidArgument, "knows no memory at 0x1000")
+	simulator.FailOnce(notSupported, "aclrtMemGetAddressRange")
+	require.NoError(t, dev.CheckPointer(0x1000), "it cannot tell")
+}
