@@ -143,7 +143,7 @@ func (c *Comm) Err() error { return c.recorder.Reported(c.drv.Err()) }
 // after the device's close timeout, it returns [errs.ErrBusy]: abort them, and try again.
 // It does so too while a graph holds any of its calls. It aborts by itself a call that [device.Stream.Wait] has given up on.
 //
-// On NCCL and MCCL, a call is in flight until the other ranks have finished its counterparts, and
+// On a vendor's library, a call is in flight until the other ranks have finished its counterparts, and
 // Close returns the loss of a message that was never received. Between machines, it returns a difference
 // between the ranks' last calls that no call has reported. The communicator is closed even so.
 func (c *Comm) Close() error {

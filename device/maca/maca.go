@@ -1,8 +1,8 @@
 // Package maca is the backend for MetaX GPUs. Importing it registers the backend "maca".
 //
-// It needs cgo and the build tag maca, but no SDK: libmcruntime.so, or the file that
-// HALYARD_MACA_LIBRARY names, is opened on first use. Multicast, IPC, managed memory
-// and stream values need numbers that only MetaX's headers have. They are off until
+// It needs cgo and the build tag gpu or maca, but no SDK: libmcruntime.so, or the file that
+// HALYARD_MACA_LIBRARY names, is opened on first use. Multicast, IPC, managed memory,
+// stream values and graphs need numbers that only MetaX's headers have. They are off until
 // libhalyard_maca.so, which "make maca-shim" builds from those headers, is found.
 package maca
 
