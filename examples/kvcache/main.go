@@ -19,15 +19,13 @@ import (
 	"path/filepath"
 	"time"
 
-	_ "github.com/halyard/halyard/device/cuda"
-	_ "github.com/halyard/halyard/device/host"
-	_ "github.com/halyard/halyard/device/maca"
+	_ "github.com/halyard/halyard" // every backend
 )
 
 var (
 	role     = flag.String("role", "both", "prefill, decode or both")
 	metadata = flag.String("metadata", "", "the `file` in which decode says how to reach it")
-	backend  = flag.String("backend", "host", "host, cuda or maca")
+	backend  = flag.String("backend", "host", "host, or a GPU's such as cuda or hip")
 	tokens   = flag.Int("tokens", 512, "the length of a prompt; a pool has room for two")
 	requests = flag.Int("requests", 3, "how many prompts to move")
 	timeout  = flag.Duration("timeout", 2*time.Minute, "when to give up")

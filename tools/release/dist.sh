@@ -15,7 +15,7 @@ for program in devinfo halyard; do
 	bin/$program completion zsh >"$root/share/zsh/site-functions/_$program"
 	bin/$program completion fish >"$root/share/fish/vendor_completions.d/$program.fish"
 done
-cp -r ./*.md docs "$root/share/doc/halyard"
+cp -r ./*.md docs examples "$root/share/doc/halyard"
 cp -r --parents device/maca/shim/{Makefile,shim.c} internal/binding/gpu/api.h plugins/nixl/{Makefile,src} "$root/src"
 (cd "$root" && find . -type f | LC_ALL=C sort | xargs sha256sum >../SHA256SUMS && mv ../SHA256SUMS .)
 
