@@ -116,12 +116,12 @@ func (r *Rank) retireComm() error {
 		return nil
 	}
 	err := r.Comm.Close()
-	if errors.Is(err, errs.ErrBusy) && r.Comm.Err() != nil {
-		r.options.selection().Logger.Info("the failed communicator is closed later", "rank", r.Job.Rank(), "reason", err)
-		r.closeCommLater()
-		return nil
+	if !errors.Is(err, errs.ErrBusy) || r.Comm.Err() == nil {
+		return err
 	}
-	return err
+	r.options.selection().Logger.Info("the failed communicator is closed later", "rank", r.Job.Rank(), "reason", err)
+	r.closeCommLater()
+	return nil
 }
 
 func (r *Rank) closeCommLater() {
