@@ -30,7 +30,7 @@ func newABICommand() *cobra.Command {
 assume against the vendor's headers. It needs g++ and no card. The exit status is 1 if one is wrong.`,
 		Example: "  devinfo abi --backend hip --include /opt/rocm/include",
 		RunE: func(command *cobra.Command, _ []string) error {
-			folders := filepath.SplitList(input.Clean(include))
+			folders := slices.DeleteFunc(filepath.SplitList(input.Clean(include)), func(folder string) bool { return folder == "" })
 			if backend == "" || len(folders) == 0 {
 				return cmdline.Usage("name the backend with --backend, and the SDK's headers with --include")
 			}

@@ -30,7 +30,7 @@ func withHIP(name, variable string, sdk []string, system driver.System) driver.D
 	v.Calls = map[cudalike.Call]cudalike.Function{
 		cudalike.AllocHost: {Name: "hipHostMalloc"}, cudalike.FreeHost: {Name: "hipHostFree"}, cudalike.WaitValue: {Variant: cudalike.WithMask},
 	}
-	v.Quirks = map[cudalike.Quirk]int{cudalike.UnsignedWaits: cudalike.Always, cudalike.TextUUID: cudalike.Always}
+	v.Quirks = map[cudalike.Quirk]int{cudalike.UnsignedWaits: cudalike.Always, cudalike.TextUUID: cudalike.Always, cudalike.RegistersTwice: cudalike.Always}
 	v.Numbers = map[cudalike.Number]int{
 		cudalike.PinnedFlags: 0x40000003, cudalike.StubLibrary: cudalike.None, cudalike.NotPermitted: cudalike.None,
 		cudalike.IPCFlags: cudalike.None, // it differs between HIP 5.2 and 6, and only an import would tell

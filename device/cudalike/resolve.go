@@ -115,7 +115,7 @@ func (v Vendor) quirksOf(version int) gpu.Quirks {
 	has := func(q Quirk) bool { return version < v.Quirks[q] }
 	return gpu.Quirks{
 		ImportsByPointer: has(ImportsByPointer), RetainsNoReference: has(RetainsNoReference), LeaksExportedVMM: has(LeaksExportedVMM),
-		UnsignedWaits: has(UnsignedWaits), UncapturedValues: has(UncapturedValues), TextUUID: has(TextUUID),
+		UnsignedWaits: has(UnsignedWaits), UncapturedValues: has(UncapturedValues), TextUUID: has(TextUUID), RegistersTwice: has(RegistersTwice),
 	}
 }
 

@@ -105,6 +105,8 @@ const (
 	UncapturedValues
 	// TextUUID is a UUID of 16 hexadecimal digits in ASCII.
 	TextUUID
+	// RegistersTwice is a registration that takes memory which is pinned already. Undoing it would release the first owner's.
+	RegistersTwice
 )
 
 // Always stands for a version that never comes.

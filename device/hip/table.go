@@ -37,8 +37,9 @@ var backend = cudalike.New(cudalike.Vendor{
 		cudalike.AllocHost:     {Name: "hipHostMalloc"},
 		cudalike.FreeHost:      {Name: "hipHostFree"},
 		cudalike.WaitValue:     {Variant: cudalike.WithMask},
-		cudalike.ExportRange:   {Else: &cudalike.Function{Name: "hsa_amd_portable_export_dmabuf", Variant: cudalike.AsInHSA}},
 		cudalike.PriorityRange: {}, cudalike.CreatePriorityStream: {}, cudalike.GetAccess: {},
+		// HIP 7's own export wraps this one, and drops the range's offset in the DMA-buf.
+		cudalike.ExportRange: {Name: "hsa_amd_portable_export_dmabuf", Variant: cudalike.AsInHSA},
 	},
 	Quirks: map[cudalike.Quirk]int{
 		cudalike.ImportsByPointer:   7*major + 1*minor,
@@ -47,6 +48,7 @@ var backend = cudalike.New(cudalike.Vendor{
 		cudalike.UnsignedWaits:      cudalike.Always,
 		cudalike.UncapturedValues:   cudalike.Always,
 		cudalike.TextUUID:           cudalike.Always,
+		cudalike.RegistersTwice:     cudalike.Always,
 	},
 	Numbers: map[cudalike.Number]int{
 		cudalike.PinnedFlags:                0x40000003, // coherent too, since streams wait for words there that the CPU writes

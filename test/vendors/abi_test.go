@@ -53,7 +53,7 @@ func TestTheTablesMatchTheRealHeaders(t *testing.T) {
 		"NCCL 2.27": {nccl.Driver(), withRuntime("NCCL_2_27_PREFIX"), "(?i)alltoall|ncclGather|ncclScatter|revoke|timeout"},
 		"NCCL 2.26": {nccl.Driver(), withRuntime("NCCL_2_26_PREFIX"), "(?i)alltoall|ncclGather|ncclScatter|revoke|timeout|shrink|win"},
 		"HIP 7.1":   {hip.Driver(), hip7, ""},
-		"HIP 6.2":   {hip.Driver(), []string{installed(t, "HIP_6_2_PREFIX", hipInclude)}, "ForAddressRange|DmaBuf"},
+		"HIP 6.2":   {hip.Driver(), []string{installed(t, "HIP_6_2_PREFIX", hipInclude), "/usr/include"}, "DmaBuf"},
 
 		"what is borrowed from CUDA": {borrowed.Driver(borrowed.CoreX), cuda13, ""},
 		"what is borrowed from HIP":  {borrowed.Driver(borrowed.DCU), hip7, "ECCUncorrectable|SymbolNotFound"},
@@ -98,6 +98,12 @@ func TestTheCheckRefutesEveryKindOfMistake(t *testing.T) {
 	assert.Equal(t, []string{"CU_NOTHING == 1"}, report.Absent)
 	assert.Contains(t, report.Wrong[0], "'CU_NOTHING' was not declared")
 	assert.Equal(t, mistakes, report.Wrong[1:])
+}
+
+func TestTheCheckTakesNoHeaderFromElsewhere(t *testing.T) {
+	t.Setenv("CPLUS_INCLUDE_PATH", installed(t, "HIP_7_1_PREFIX", hipInclude))
+	_, err := abi.Check(t.Context(), hip.Driver().(driver.Binder).ABI(), t.TempDir())
+	require.ErrorContains(t, err, "there is no hip/hip_runtime_api.h in")
 }
 
 func TestAWrongNumberInTheHIPTableFailsMakeABI(t *testing.T) {

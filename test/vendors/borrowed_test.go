@@ -56,6 +56,14 @@ func TestTwoLibrariesOfOneNameEachGetTheirBackend(t *testing.T) {
 	assert.Equal(t, []string{"corex", "cuda"}, surveyOf(t, only("cuda", "corex")).working())
 }
 
+func TestALibraryWithNoSignBelongsToTheBackendThatNamesIt(t *testing.T) {
+	for _, named := range []string{filepath.Join(sim.Dir(), "libcuda.so.1"), "libcuda.so.1"} {
+		found := surveyOf(t, only(), "LD_LIBRARY_PATH="+sim.Dir(), "HALYARD_COREX_LIBRARY="+named)
+		assert.Contains(t, found.working(), "corex")
+		assert.Contains(t, found.Backends["cuda"].Reason, "use backend corex")
+	}
+}
+
 func TestABrokenBackendHidesNoWorkingOneButIsNotPassedOverForTheCPU(t *testing.T) {
 	const broken = "HALYARD_CUDA_LIBRARY=/nowhere.so"
 	assert.Equal(t, "maca", surveyOf(t, only("hip", "maca"), broken).Chosen)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -50,6 +51,8 @@ func TestHIPSharesMemoryInEveryRelease(t *testing.T) {
 		}
 		joined := testutil.Made(other.MapJoined(handles))(t).Span()
 		assert.Equal(t, []byte{1, 2}, testutil.Read(t, other, joined.Slice(dev.Granularity()-1, 2)))
+		require.NoError(t, other.Fill(joined.Slice(dev.Granularity()-1, 2), 9))
+		assert.Equal(t, []byte{1, 9, 9, 2}, testutil.Read(t, other, joined.Slice(dev.Granularity()-2, 4)))
 
 		plain := testutil.Made(dev.Alloc(device.DeviceMemory, dev.Granularity()))(t).Span()
 		misnamed := testutil.Made(dev.WrapPointer(device.ShareableMemory, plain.UnsafeAddress(), plain.Len()))(t)
@@ -57,16 +60,23 @@ func TestHIPSharesMemoryInEveryRelease(t *testing.T) {
 	}, "60241134", "70051831", "70152802", "71200000")
 }
 
-func TestHIPExportsADMABufOnlyWhereThatLeaksNothing(t *testing.T) {
+func TestHIPExportsPlainMemoryAsADMABufWithItsOffset(t *testing.T) {
 	inReleases(t, func(t *testing.T, dev *device.Device) {
-		testutil.Made(dev.ExportDMABuf(testutil.Made(dev.Alloc(device.DeviceMemory, 1<<20))(t).Span().Slice(8192, 4096)))(t)
-		export, err := dev.ExportDMABuf(testutil.Made(dev.Alloc(device.ShareableMemory, 1))(t).Span())
-		if dev.Info().DriverVersion == "7.14" {
-			testutil.Made(export, err)(t)
-		} else {
-			testutil.Refused(t, err, errs.ErrNotSupported, "would never free")
-		}
+		inner := testutil.Made(dev.Alloc(device.DeviceMemory, 1<<20))(t).Span().Slice(1<<17, 2)
+		require.NoError(t, dev.Fill(inner, 7))
+		export, found := testutil.Made(dev.ExportDMABuf(inner))(t), make([]byte, 2)
+		testutil.Must(export.File().ReadAt(found, int64(export.Offset())))(t)
+		assert.Equal(t, []byte{7, 7}, found)
+		require.ErrorIs(t, testutil.Failure(dev.ExportDMABuf(testutil.Made(dev.Alloc(device.ShareableMemory, 1))(t).Span())), errs.ErrNotSupported)
 	}, "60342134", "70152802", "71400000")
+}
+
+func TestHIPRegistersNothingThatIsPinnedAlready(t *testing.T) {
+	inReleases(t, func(t *testing.T, dev *device.Device) {
+		pinned := testutil.Made(dev.Alloc(device.PinnedMemory, 64))(t).Span()
+		slice := device.SpanOf(unsafe.Slice((*byte)(pinned.UnsafePointer()), pinned.Len()))
+		testutil.Refused(t, testutil.Failure(dev.HostRegister(slice)), errs.ErrBusy, "pinned or registered already")
+	}, "70152802")
 }
 
 func TestHIPRefusesValuesThatItWouldGetWrong(t *testing.T) {

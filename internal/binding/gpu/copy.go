@@ -83,12 +83,27 @@ func (d *device) Fill(dst driver.Pointer, value byte, size int, s driver.Stream)
 	case dst.Host != nil:
 		return d.runOnCPU(s, func() { simd.Fill(dst.Host, value, size) })
 	case s == driver.NoStream:
-		return d.finishAfter(d.Fill(dst, value, size, d.syncStream))
+		return cmp.Or(d.Fill(dst, value, size, d.syncStream), d.finish()) // a part may be queued after a failure too
 	case d.api.fill != nil:
 		return d.check("fill", C.hy_fill(d.caller, address(dst), C.uchar(value), C.size_t(size), handle(s)))
 	default:
-		return d.check("fill_int", C.hy_fill_int(d.caller, address(dst), C.int(value), C.size_t(size), handle(s)))
+		return d.fillByInt(dst.Device, value, size, s)
 	}
+}
+
+// fillByInt goes one mapping at a time if the driver refuses a fill over several, as HIP 6.2 does.
+func (d *device) fillByInt(at driver.Address, value byte, size int, s driver.Stream) error {
+	code := C.hy_fill_int(d.caller, C.hy_address(at), C.int(value), C.size_t(size), handle(s))
+	if int(code) == d.InvalidValue {
+		base, length, err := d.MappingAt(at)
+		if head := length - int(at-base); err == nil && 0 < head && head < size {
+			if err := d.fillByInt(at, value, head, s); err != nil {
+				return err
+			}
+			return d.fillByInt(at+driver.Address(head), value, size-head, s)
+		}
+	}
+	return d.check("fill_int", code)
 }
 
 func (d *device) finishAfter(queueing error) error {

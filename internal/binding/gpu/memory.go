@@ -65,7 +65,15 @@ func (d *device) Free(kind driver.MemoryKind, p driver.Pointer, _ int) error {
 }
 
 func (d *device) RegisterHost(p unsafe.Pointer, size int) error {
+	if d.quirks.RegistersTwice && (d.reaches(p) || d.reaches(unsafe.Add(p, size-1))) {
+		return errs.New(errs.ErrBusy, "some of the %d bytes at %p are pinned or registered already, perhaps by another library", size, p)
+	}
 	return d.check("register_host", C.hy_register_host(d.caller, number(p), C.size_t(size), C.uint(d.RegisterFlags)))
+}
+
+func (d *device) reaches(host unsafe.Pointer) bool {
+	_, err := d.HostDevicePointer(host)
+	return err == nil
 }
 
 func (d *device) UnregisterHost(p unsafe.Pointer, _ int) error {

@@ -67,11 +67,25 @@ func (v Vendor) refuseBorrower(file *dl.Library) error {
 // Borrower returns the registered backend whose library is at the path under another vendor's name, or nil.
 func Borrower(path string) driver.Driver {
 	for _, d := range driver.Registered() {
-		if pattern := driver.SystemOf(d.Name()).Companion; pattern != "" && hasCompanion(path, pattern) {
+		if pattern := driver.SystemOf(d.Name()).Companion; pattern != "" && (isNamedFor(d, path) || hasCompanion(path, pattern)) {
 			return d
 		}
 	}
 	return nil
+}
+
+// isNamedFor reports whether the backend's variable names the file, as a path or for the loader to find.
+func isNamedFor(d driver.Driver, path string) bool {
+	if !IsBackend(d) {
+		return false
+	}
+	named := input.Clean(os.Getenv(VendorOf(d).Library.Variable))
+	if !strings.Contains(named, "/") {
+		return named == filepath.Base(path)
+	}
+	one, err := os.Stat(named)
+	other, otherErr := os.Stat(path)
+	return err == nil && otherErr == nil && os.SameFile(one, other)
 }
 
 func hasCompanion(path, pattern string) bool {

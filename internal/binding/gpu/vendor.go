@@ -78,8 +78,8 @@ type Exclusion struct {
 
 // Quirks is how a driver departs from CUDA's behaviour.
 type Quirks struct {
-	ImportsByPointer, RetainsNoReference, LeaksExportedVMM bool
-	UnsignedWaits, UncapturedValues, TextUUID              bool
+	ImportsByPointer, RetainsNoReference, LeaksExportedVMM    bool
+	UnsignedWaits, UncapturedValues, TextUUID, RegistersTwice bool
 }
 
 // Constants is what is known only once the library and its shim are loaded.

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,6 +40,10 @@ func Check(ctx context.Context, abi driver.ABI, folders ...string) (Report, erro
 	if len(abi.Headers) == 0 {
 		return Report{}, errs.New(errs.ErrNotSupported, "its table names no header")
 	}
+	// The compiler would go on to its own folders, where another release may be.
+	if !slices.ContainsFunc(folders, func(folder string) bool { _, err := os.Stat(filepath.Join(folder, abi.Headers[0])); return err == nil }) {
+		return Report{}, notIn(folders, abi.Headers[0])
+	}
 	var assertions strings.Builder
 	for _, claim := range abi.Claims {
 		fmt.Fprintf(&assertions, "static_assert(%s);\n", claim.Expression)
@@ -46,7 +51,7 @@ func Check(ctx context.Context, abi driver.ABI, folders ...string) (Report, erro
 	// Without macro tracking, an error is on the line of its claim.
 	output, err := compile(ctx, abi, folders, assertions.String(), "-fsyntax-only", "-ftrack-macro-expansion=0")
 	if match := missingHeader.FindSubmatch(output); match != nil {
-		return Report{}, errs.New(errs.ErrNotSupported, "there is no %s in %s", match[1], strings.Join(folders, " or "))
+		return Report{}, notIn(folders, string(match[1]))
 	}
 	faults := map[int]string{} // the first of each claim
 	for _, match := range diagnostic.FindAllStringSubmatch(string(output), -1) {
@@ -62,6 +67,10 @@ func Check(ctx context.Context, abi driver.ABI, folders ...string) (Report, erro
 		return Report{}, fmt.Errorf("running g++: %w\n%s", err, output)
 	}
 	return sortClaims(abi.Claims, faults), nil
+}
+
+func notIn(folders []string, header string) error {
+	return errs.New(errs.ErrNotSupported, "there is no %s in %s", header, strings.Join(folders, " or "))
 }
 
 // BuildShim writes the binding's shim into a folder, and returns its path.
@@ -80,7 +89,7 @@ func compile(ctx context.Context, abi driver.ABI, folders []string, body string,
 		args = append(args, "-D"+define)
 	}
 	for _, folder := range folders {
-		args = append(args, "-isystem", folder)
+		args = append(args, "-I", folder) // with -isystem, /usr/include would break C++'s own headers
 	}
 	source := comparisons + "#line 1 \"headers\"\n"
 	for _, header := range abi.Headers {

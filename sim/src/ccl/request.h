@@ -36,7 +36,9 @@ struct library {
 	const char *driver; // the name of its vendor
 	const char *version_variable, *blocking_variable;
 	const char *lacks, *since; // see first_version
-	int version, fp8_since;
+	int version;     // of the NCCL whose calls and habits it has
+	int own_version; // what it reports, if that is another
+	int fp8_since;
 	struct {
 		int least, before;
 	} fp8_computes[2]; // 100 * major + minor of the devices that reduce 8-bit floats

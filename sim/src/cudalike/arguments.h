@@ -57,6 +57,11 @@ static int address_range(void *base, size_t *size, address_t address) {
 	return GIVEN((base && size) || version_from(traits.null_outputs_since), memory_range(base, size, address));
 }
 
+static inline bool leaves_mapping(address_t address, size_t size) {
+	const struct region *mapping = region_at(address, MAPPING);
+	return mapping && address + size > mapping->base + mapping->size;
+}
+
 static int register_host(void *host, size_t size, unsigned flags) {
 	return GIVEN(!(flags & ~(numbers.register_portable | numbers.register_mapped | numbers.register_read_only)),
 		host_register(host, size, flags & numbers.register_portable, flags & numbers.register_mapped, flags & numbers.register_read_only));
@@ -66,7 +71,8 @@ static int export_range(int *fd, address_t address, size_t size, flags_t flags) 
 	if (is(flags, numbers.range_pcie) && version_from(as_cuda(12080))) return NOT_SUPPORTED;
 	RULE(version_from(traits.vmm_dmabuf_since) || !region_overlapping(address, size, MAPPING), NOT_SUPPORTED,
 		"this version leaks virtual memory that it has exported");
-	return GIVEN(flags == 0, dmabuf_export(fd, NULL, address, size, offered("pinned_dmabuf") && version_from(as_cuda(13000))));
+	uint64_t dropped;
+	return GIVEN(flags == 0, dmabuf_export(fd, traits.drops_offsets ? &dropped : NULL, address, size, offered("pinned_dmabuf") && version_from(as_cuda(13000))));
 }
 
 static int open_ipc(void *out, const struct ipc_token *token, unsigned flags) {

@@ -52,7 +52,8 @@ API(StreamCreateWithFlags, 0, CONTEXT, (void **out, unsigned flags), create_stre
 API(StreamDestroy, 0, CONTEXT, (void *stream), stream_destroy(entered(stream)))
 API(MemcpyAsync, 0, CONTEXT | SAFE, (address_t to, address_t from, size_t size, int kind, void *stream),
 	copy(to, from, size, kind, entered(stream)))
-API(MemsetAsync, 0, CONTEXT | SAFE, (address_t to, int value, size_t size, void *stream), enqueue_fill(entered(stream), to, value, size))
+API(MemsetAsync, 0, CONTEXT | SAFE, (address_t to, int value, size_t size, void *stream),
+	leaves_mapping(to, size) && !version_from(traits.long_fills_since) ? INVALID_VALUE : enqueue_fill(entered(stream), to, value, size))
 API(EventCreate, 0, CONTEXT | SAFE, (void **out), event_create(out, true))
 API(EventCreateWithFlags, 0, CONTEXT | SAFE, (void **out, unsigned flags), create_event(out, flags))
 API(EventDestroy, 0, CONTEXT | SAFE, (void *event), event_destroy(event))

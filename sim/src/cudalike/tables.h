@@ -99,9 +99,10 @@ static const struct {
 	bool fixed_context; // setting a context does not change the thread's device
 	bool uncaptured_values, plain_batches;
 	bool rdma_always, rdma_reserved; // memory need not ask for RDMA; and may not
+	bool drops_offsets;              // a DMA-buf is the whole allocation, whatever range was asked for
 	int fabric_refusal;
 	// The versions in which traps end.
-	int null_outputs_since, import_by_value_since, retain_checks_since, vmm_dmabuf_since, map_without_stream_since;
+	int null_outputs_since, import_by_value_since, retain_checks_since, vmm_dmabuf_since, map_without_stream_since, long_fills_since;
 } traits = {.since = "", TRAITS};
 
 enum attribute {

@@ -48,7 +48,7 @@ static int type_of(int number) { return index_of(number, types, COUNT(types)); }
 static int op_of(int number) { return index_of(number, operators, COUNT(operators)); }
 
 #define PART "base"
-NAME(int, GetVersion, 0, (int *version), version ? (*version = library.version, OK) : INVALID_ARGUMENT)
+NAME(int, GetVersion, 0, (int *version), version ? (*version = library.own_version ?: library.version, OK) : INVALID_ARGUMENT)
 NAME(const char *, GetErrorString, 0, (int code), result_text(code))
 NAME(const char *, GetLastError, 21304, (__attribute__((unused)) void *comm), last_error())
 
