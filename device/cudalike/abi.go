@@ -55,13 +55,14 @@ func (v Vendor) generatesShim() bool { return v.Shim.File != "" && len(v.Shim.Ca
 
 func (v Vendor) shimSource(list *claims.List) string {
 	const export = "extern \"C\" const int64_t %s%s = int64_t(%v);\n"
-	source := fmt.Sprintf(export, v.Shim.Prefix, "version", v.Shim.Version)
+	var source strings.Builder
+	fmt.Fprintf(&source, export, v.Shim.Prefix, "version", v.Shim.Version)
 	for _, number := range slices.Sorted(maps.Keys(v.Shim.Numbers)) {
 		if name, named := list.Rename(v.spell(nameOf(number))); named {
-			source += fmt.Sprintf(export, v.Shim.Prefix, v.Shim.Numbers[number], name)
+			fmt.Fprintf(&source, export, v.Shim.Prefix, v.Shim.Numbers[number], name)
 		}
 	}
-	return source
+	return source.String()
 }
 
 // restsOnShim reports whether a generated shim vouches for the capability, which the headers must then have whole.

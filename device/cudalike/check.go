@@ -40,7 +40,8 @@ func (v Vendor) check() error {
 		_, known := defaults[number]
 		serves, isConstant := find(constants, number)
 		unless(known, "there is no number %q", number)
-		unless(v.Numbers[number] != None || !(isConstant && serves == required || number == NotReady || number == NotSupported), "no backend works without the number %s", number)
+		vital := isConstant && serves == required || number == NotReady || number == NotSupported
+		unless(v.Numbers[number] != None || !vital, "no backend works without the number %s", number)
 	}
 	unless(len(v.Exclusions) == 0 || v.number(MajorAttribute) != None && v.number(MinorAttribute) != None, "its Exclusions need MajorAttribute and MinorAttribute")
 	for _, number := range slices.Sorted(maps.Keys(v.Shim.Numbers)) {

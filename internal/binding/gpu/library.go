@@ -142,7 +142,7 @@ func (l *library) noDevices() string {
 	if len(system.ControlNodes) == 0 {
 		return none
 	}
-	switch node := filepath.Join("/dev", system.ControlNodes[0]); unix.Access(node, unix.R_OK|unix.W_OK) { //nolint:errorlint // it is an Errno
+	switch node := filepath.Join("/dev", system.ControlNodes[0]); unix.Access(node, unix.R_OK|unix.W_OK) {
 	case unix.ENOENT:
 		return fmt.Sprintf("%s, and there is no %s; if this machine has a card, %s", none, node, cmp.Or(system.MakeNodes, "load its kernel driver"))
 	case unix.EACCES, unix.EPERM:

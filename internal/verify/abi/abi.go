@@ -91,10 +91,7 @@ func compile(ctx context.Context, abi driver.ABI, folders []string, body string,
 	for _, folder := range folders {
 		args = append(args, "-I", folder) // with -isystem, /usr/include would break C++'s own headers
 	}
-	source := comparisons + "#line 1 \"headers\"\n"
-	for _, header := range abi.Headers {
-		source += "#include <" + header + ">\n"
-	}
+	source := comparisons + "#line 1 \"headers\"\n#include <" + strings.Join(abi.Headers, ">\n#include <") + ">\n"
 	source += "#line 1 \"declarations\"\n" + abi.Declarations + "\n#line 1 \"claims\"\n" + body
 	command := exec.CommandContext(ctx, "g++", args...)
 	command.Stdin, command.Env = strings.NewReader(source), append(os.Environ(), "LC_ALL=C")
