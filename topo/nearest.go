@@ -45,25 +45,25 @@ func (m *Machine) NearestNIC(p Place) (nic NIC, found bool) {
 	nics := slices.DeleteFunc(m.networkNICs(), func(n NIC) bool {
 		return !slices.ContainsFunc(n.Ports, func(p Port) bool { return p.Active() && p.LinkLayer == fabric })
 	})
-	best := bestNICs(nics, p)
+	best := bestNICs(nics, fabric, p)
 	if len(best) == 0 {
 		return NIC{}, false
 	}
 	turn := 0
 	for _, other := range m.Accelerators {
-		if compareBusIDs(other.BusID, p.BusID) < 0 && slices.Equal(bestNICs(nics, other.Place), best) {
+		if compareBusIDs(other.BusID, p.BusID) < 0 && slices.Equal(bestNICs(nics, fabric, other.Place), best) {
 			turn++
 		}
 	}
 	return nics[best[turn%len(best)]], true
 }
 
-func bestNICs(nics []NIC, p Place) (indices []int) {
+func bestNICs(nics []NIC, fabric string, p Place) (indices []int) {
 	for i, nic := range nics {
 		order := -1
 		if len(indices) > 0 {
 			best := nics[indices[0]]
-			order = cmp.Or(cmp.Compare(Between(p, nic.Place), Between(p, best.Place)), cmp.Compare(best.Rate(), nic.Rate()))
+			order = cmp.Or(cmp.Compare(Between(p, nic.Place), Between(p, best.Place)), cmp.Compare(best.RateOn(fabric), nic.RateOn(fabric)))
 		}
 		if order < 0 {
 			indices = []int{i}

@@ -57,6 +57,11 @@ func (n NIC) Rate() (rate float64) {
 	return rate
 }
 
+// RateOn is [NIC.Rate] for the ports of one link layer.
+func (n NIC) RateOn(linkLayer string) float64 {
+	return NIC{Ports: slices.DeleteFunc(slices.Clone(n.Ports), func(p Port) bool { return p.LinkLayer != linkLayer })}.Rate()
+}
+
 func (m *Machine) readNICs() {
 	class := m.sysfs.in("class/infiniband")
 	names, err := class.list()

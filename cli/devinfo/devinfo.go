@@ -46,6 +46,7 @@ the exit status is 1 unless every GPU (or else the CPU) has those capabilities.`
 			if required != nil && scope.sysfsOnly {
 				return cmdline.Usage("--require needs the drivers' answers, which --sysfs-only leaves out")
 			}
+			scope.Brief = !all && !asJSON
 			m, err := scope.collect(command, inventory.Everything)
 			if err != nil {
 				return err

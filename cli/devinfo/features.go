@@ -114,34 +114,59 @@ func (l labels) addDevice(m *inventory.Machine, backend string, d inventory.Devi
 // keep is for a backend whose devices are all busy. What an open device showed earlier is truer than
 // what it advertises, and is all there is of the limits that it puts on its library.
 func (l labels) keep(earlier labels, m *inventory.Machine, backend string) {
+	if l.outdates(earlier, backend) {
+		earlier = nil
+	}
 	for _, c := range inventory.DeviceCapabilities {
 		if name := labelName(backend, string(c)); l[name] != "false" {
-			l[name] = cmp.Or(earlier[name], l[name])
+			l[name] = cmp.Or(earlier.boolean(name), l[name])
 		}
 	}
 	for _, library := range m.Libraries {
 		if name := labelName(library.Name, string(ccl.CapFP8)); library.Backend == backend && l[name] == "true" {
-			l[name] = earlier[name]
+			l[name] = earlier.boolean(name)
 		}
 	}
+}
+
+// outdates reports whether the earlier labels are of another driver, or of a fault that turned capabilities off.
+func (l labels) outdates(earlier labels, backend string) bool {
+	differs := func(property string) bool {
+		was, found := earlier[labelName(backend, property)]
+		return found && was != l[labelName(backend, property)]
+	}
+	return differs("devices") || differs("driver") || earlier[labelName("problem", "fabric")] != l[labelName("problem", "fabric")]
+}
+
+// boolean returns "true", "false" or "".
+func (l labels) boolean(name string) string {
+	if value := l[name]; value == "true" || value == "false" {
+		return value
+	}
+	return ""
 }
 
 // addNICs takes the rate from the NICs that the cards would use, or without cards from all on the fabric.
 func (l labels) addNICs(m *inventory.Machine) {
 	fabric := m.Topology.Fabric()
+	addRate := func(nic topo.NIC) {
+		if rate := nic.RateOn(fabric); rate > 0 {
+			l.least("rdma", "gbps", int(rate))
+		}
+	}
 	for _, nic := range m.NICs {
 		l.add("rdma", "nics", 1)
 		if nic.Active() {
 			l.add("rdma", "active", 1)
 			l.set("rdma", "link_layer", fabric)
 		}
-		if len(m.Cards) == 0 && slices.ContainsFunc(nic.Ports, func(p topo.Port) bool { return p.Active() && p.LinkLayer == fabric }) {
-			l.least("rdma", "gbps", int(nic.Rate()))
+		if len(m.Cards) == 0 {
+			addRate(nic)
 		}
 	}
 	for _, card := range m.Cards {
 		if nic, found := m.Topology.NearestNIC(card.Place); found {
-			l.least("rdma", "gbps", int(nic.Rate()))
+			addRate(nic)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/halyard/halyard/internal/base/input"
 	"github.com/halyard/halyard/internal/cli/cmdline"
 	"github.com/halyard/halyard/internal/cli/inventory"
 )
@@ -39,7 +40,7 @@ as a feature file for the local source of node-feature-discovery.`,
 			if lifetime > 0 {
 				fmt.Fprintf(&text, "# +expiry-time=%s\n", time.Now().Add(lifetime).UTC().Format(time.RFC3339))
 			}
-			all := features(m, readSwitches(output, namespace))
+			all := features(m, readLabels(output, namespace))
 			for _, name := range slices.Sorted(maps.Keys(all)) {
 				fmt.Fprintf(&text, "%s/%s=%s\n", namespace, name, all[name])
 			}
@@ -55,8 +56,8 @@ as a feature file for the local source of node-feature-discovery.`,
 	return command
 }
 
-// readSwitches returns the labels that are true or false in an earlier output, if that is a file.
-func readSwitches(path, namespace string) labels {
+// readLabels returns the labels of an earlier output, if that is a file.
+func readLabels(path, namespace string) labels {
 	const longest = 1 << 20
 	found := labels{}
 	if status, err := os.Stat(path); path == cmdline.StandardOutput || err != nil || !status.Mode().IsRegular() || status.Size() > longest {
@@ -64,8 +65,8 @@ func readSwitches(path, namespace string) labels {
 	}
 	text, _ := os.ReadFile(path) // without it, a busy GPU has the labels that it advertises
 	for line := range strings.Lines(string(text)) {
-		label, ours := strings.CutPrefix(strings.TrimSpace(line), namespace+"/")
-		if name, value, _ := strings.Cut(label, "="); ours && (value == "true" || value == "false") {
+		label, ours := strings.CutPrefix(input.Clean(line), namespace+"/")
+		if name, value, _ := strings.Cut(label, "="); ours {
 			found[name] = value
 		}
 	}

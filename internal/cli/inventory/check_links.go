@@ -18,7 +18,16 @@ func (m *Machine) checkPCIe(place topo.Place, mayIdle func(topo.Hop) bool, where
 			faults = append(faults, fmt.Sprintf("has %d of its %d lanes", hop.Link.Width, hop.Best.Width))
 		}
 		if 0 < hop.Link.Speed && hop.Link.Speed < hop.Best.Speed && !mayIdle(hop) {
-			faults = append(faults, fmt.Sprintf("runs at %s instead of %s", topo.Link{Speed: hop.Link.Speed}, topo.Link{Speed: hop.Best.Speed}))
+			slow := fmt.Sprintf("runs at %s instead of %s", topo.Link{Speed: hop.Link.Speed}, topo.Link{Speed: hop.Best.Speed})
+			if place.HostBridge != "" && len(place.Bridges) == 0 { // as in a virtual machine, whose host may be older than the card
+				m.note(Finding{What: "pcie", Cause: "the link " + slow + ", and sysfs does not show what its slot can do", Notable: true}, where...)
+			} else {
+				faults = append(faults, slow)
+			}
+		}
+		if hop.OnCard && 0 < hop.Link.Width && hop.Link.Width == hop.Best.Width && hop.Link.Width < place.MaxLink.Width {
+			cause := fmt.Sprintf("its slot has %d lanes, and the card %d", hop.Link.Width, place.MaxLink.Width)
+			m.note(Finding{What: "slot", Cause: cause, Remedy: "use a wider slot, if there is one", Notable: true}, where...)
 		}
 		link, remedy := "the link", "reseat the card, and check the slot's lanes and speed in the BIOS"
 		if hop.To != place.BusID {

@@ -17,6 +17,9 @@ import (
 
 const deviceNode = "device node"
 
+// inPod is true in Kubernetes, where a container has only the device nodes and libraries that it is given.
+func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
+
 // devFolder is beside sysfs.
 func (m *Machine) devFolder() string {
 	return filepath.Join(cmp.Or(m.options.Sysfs, "/sys"), "..", "dev")
@@ -42,7 +45,8 @@ func (m *Machine) checkNodes(system driver.System, driven, available bool) (gran
 			m.processProblem(deviceNode, "the control group denies it to this process", "ask the container runtime or the scheduler for a GPU", path)
 			denied = true
 		case errors.Is(err, unix.ENOENT) && driven && !available:
-			m.problem(deviceNode, "it is missing, though the kernel driver is loaded", cmp.Or(system.MakeNodes, "give it to the container, or reload the driver"), path)
+			remedy := cmp.Or(system.MakeNodes, "give it to the container, or reload the driver")
+			m.note(Finding{What: deviceNode, Cause: "it is missing, though the kernel driver is loaded", Remedy: remedy, Problem: true, Process: inPod()}, path)
 		}
 	}
 	if !ours || system.CardNodes == "" {

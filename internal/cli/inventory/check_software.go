@@ -16,11 +16,15 @@ const readKernelLog = "look for the driver's errors in dmesg"
 // builtWithout is how the reason of a backend, a library or NVML begins if its tag is missing.
 const builtWithout = "this program was built without it"
 
+// notFound is in the reason of a backend whose library is not installed.
+const notFound = " was not found (tried "
+
 func (m *Machine) checkBackend(b Backend) {
 	if !b.Available {
 		f := fromReason(b.Name, "backend", b.Reason, readKernelLog, b.Broken || len(m.cardsOf(b.Name)) > 0)
 		hidden := slices.ContainsFunc(driver.SystemOf(b.Name).Visible, func(name string) bool { return strings.Contains(b.Reason, name+"=") })
-		f.Process = f.Problem && (hidden || b.denied || strings.HasPrefix(b.Reason, builtWithout))
+		withheld := inPod() && !b.Broken && strings.Contains(b.Reason, notFound)
+		f.Process = f.Problem && (hidden || withheld || b.denied || strings.HasPrefix(b.Reason, builtWithout))
 		f.Notable = !f.Problem && m.options.Backends != nil // it was asked for
 		m.note(f, b.Name)
 	}
@@ -72,7 +76,7 @@ func (m *Machine) checkNVML() {
 	if m.NVML.Reason != "" {
 		f := fromReason(nvmlBackend(), Details, m.NVML.Reason, readKernelLog, len(m.cardsOf(nvmlBackend())) > 0)
 		b := m.backend(nvmlBackend())
-		withheld := b != nil && b.Available && strings.HasPrefix(m.NVML.Reason, nvml.NotFound) // the node has its driver
+		withheld := (b != nil && b.Available || inPod()) && strings.HasPrefix(m.NVML.Reason, nvml.NotFound) // the node has its driver
 		f.Process = f.Problem && (withheld || strings.HasPrefix(m.NVML.Reason, builtWithout))
 		m.note(f, "nvml")
 	}
@@ -81,12 +85,14 @@ func (m *Machine) checkNVML() {
 	}
 }
 
+func libraryVariable(name string) string { return "HALYARD_" + strings.ToUpper(name) + "_LIBRARY" }
+
 // checkLibrary finds only problems of this process: each job may bring a library of its own.
 func (m *Machine) checkLibrary(l Library) {
 	needed := len(m.cardsOf(l.Backend)) > 0
 	newer := "install a current " + l.Name
 	if driver.SystemOf(l.Backend).Vendor != "" {
-		newer = fmt.Sprintf("install a newer %s, or name one in HALYARD_%[1]s_LIBRARY", strings.ToUpper(l.Name))
+		newer = fmt.Sprintf("install a newer %s, or name one in %s", strings.ToUpper(l.Name), libraryVariable(l.Name))
 	}
 	if !l.Available {
 		b := m.backend(l.Backend)

@@ -19,15 +19,21 @@ type Xid struct {
 	BusID device.BusID `json:"bus_id"`
 	Code  int          `json:"code"`
 	Count int          `json:"count"`
+
+	nonfatal int // how many of them the log calls so, as it does an NVLink's lesser errors
 }
 
-// passingXids leave the GPU in working order: a program caused them, the GPU has dealt
-// with them, or they only announce a state that NVML shows while it lasts.
-var passingXids = []int{8, 11, 13, 25, 31, 32, 43, 45, 63, 68, 69, 92, 94, 109, 121, 137, 154}
+// passingXids leave the GPU in working order: NVIDIA's catalog says to ignore them or to restart
+// the program. 45 follows another event or a kill, and 154 announces what NVML shows while it lasts.
+var passingXids = []int{
+	8, 11, 13, 14, 25, 31, 32, 37, 38, 39, 40, 41, 43, 44, 45, 60, 63, 66, 67, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86,
+	88, 89, 92, 93, 94, 96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 106, 107, 108, 121, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135,
+	137, 139, 141, 152, 153, 154, 157, 160, 161,
+}
 
 var xidMeanings = map[int]string{
 	48: "a double-bit ECC error", 64: "row remapping failed", 74: "an NVLink error", 79: "it fell off the bus",
-	95: "an uncontained memory error", 119: "its firmware timed out", 120: "a firmware error",
+	95: "an uncontained memory error", 109: "a context switch timed out", 119: "its firmware timed out", 120: "a firmware error",
 }
 
 // checkXids joins the events that NVML gave just now with the past ones, which only the kernel's log has.
@@ -45,7 +51,7 @@ func (m *Machine) checkXids() {
 	for _, card := range m.Cards {
 		for i := 0; card.NVML != nil && i < len(card.NVML.Xids); i++ {
 			if code := card.NVML.Xids[i]; indexOfXid(m.Xids, card.BusID, code) < 0 {
-				m.Xids = append(m.Xids, Xid{card.BusID, code, 1})
+				m.Xids = append(m.Xids, Xid{BusID: card.BusID, Code: code, Count: 1})
 			}
 		}
 	}
@@ -57,7 +63,7 @@ func (m *Machine) checkXids() {
 		if meaning := xidMeanings[xid.Code]; meaning != "" {
 			cause += ": " + meaning
 		}
-		if slices.Contains(passingXids, xid.Code) {
+		if slices.Contains(passingXids, xid.Code) || xid.nonfatal == xid.Count {
 			m.note(Finding{What: XidSubject, Cause: cause + ", after which a GPU goes on working"}, where...)
 		} else {
 			m.problem(XidSubject, cause, resetCard+"; after a reset, dmesg -C clears this", where...)
@@ -71,8 +77,10 @@ func indexOfXid(xids []Xid, id device.BusID, code int) int {
 
 // A record is "priority,number,time,flags;text". Only the kernel's own have a priority below 8.
 var (
-	xidRecord  = regexp.MustCompile(`^[0-7],[^;]*;NVRM: Xid \((?:PCI:)?([[:xdigit:]:]+)(\.[0-7])?[^)]*\): (\d{1,4})\b`)
-	loadRecord = regexp.MustCompile(`^[0-7],[^;]*;NVRM: loading NVIDIA`)
+	xidRecord = regexp.MustCompile(`^[0-7],[^;]*;NVRM: Xid \((?:PCI:)?([[:xdigit:]:]+)(\.[0-7])?[^)]*\): (\d{1,4})\b`)
+	// The program's name comes earlier in the record, and cannot pass for this end of it.
+	nonfatalRecord = regexp.MustCompile(` Nonfatal +XC\d +i\d +Link +-?\d+ \([[:xdigit:]x ]+\)\s*$`)
+	loadRecord     = regexp.MustCompile(`^[0-7],[^;]*;NVRM: loading NVIDIA`)
 )
 
 // readKernelXids returns the events since the driver was loaded, or the log was cleared.
@@ -128,9 +136,13 @@ func withRecord(xids []Xid, record []byte) []Xid {
 		return xids
 	}
 	code, _ := strconv.Atoi(string(match[3])) // the pattern lets only a number pass
-	if i := indexOfXid(xids, id, code); i >= 0 {
-		xids[i].Count++
-		return xids
+	i := indexOfXid(xids, id, code)
+	if i < 0 {
+		i, xids = len(xids), append(xids, Xid{BusID: id, Code: code})
 	}
-	return append(xids, Xid{id, code, 1})
+	xids[i].Count++
+	if nonfatalRecord.Match(record) {
+		xids[i].nonfatal++
+	}
+	return xids
 }

@@ -36,6 +36,8 @@ type Options struct {
 	Depth    Depth
 	Backends []string      // nil for all
 	Timeout  time.Duration // of each probe
+	// Brief leaves out the collective libraries that have no device, and that nobody has named.
+	Brief bool
 	// Ignore has the kinds of problem, and the places, that are to count as none.
 	Ignore  []string
 	Version string // Halyard's

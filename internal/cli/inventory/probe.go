@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 
 	ccldriver "github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/device/host"
 	"github.com/halyard/halyard/internal/cli/nvml"
 	"github.com/halyard/halyard/internal/verify/subprocess"
+	"github.com/halyard/halyard/topo"
 )
 
 // probe asks each source in a process of its own, all at once.
@@ -24,13 +27,30 @@ func (m *Machine) probe(ctx context.Context) {
 	}
 	libraries := slices.DeleteFunc(ccldriver.Registered(), func(d ccldriver.Driver) bool { return o.Depth != Everything || !o.covers(d.Backend()) })
 	m.Libraries = make([]Library, len(libraries))
-	for i, d := range libraries {
-		all.Go(func() { m.Libraries[i] = o.askLibrary(ctx, d) })
+	askLibraries := func(wanted func(ccldriver.Driver) bool) {
+		for i, d := range libraries {
+			if m.Libraries[i].Name == "" && wanted(d) {
+				all.Go(func() { m.Libraries[i] = o.askLibrary(ctx, d) })
+			}
+		}
 	}
+	askLibraries(m.expects)
 	if o.covers(nvmlBackend()) {
 		all.Go(func() { m.NVML = o.askNVML(ctx) })
 	}
 	all.Wait()
+	askLibraries(func(d ccldriver.Driver) bool { // sysfs may hide the cards
+		b := m.backend(d.Backend())
+		return b != nil && b.Available
+	})
+	all.Wait()
+	m.Libraries = slices.DeleteFunc(m.Libraries, func(l Library) bool { return l.Name == "" })
+}
+
+// expects reports whether a library is wanted, whatever its backend answers.
+func (m *Machine) expects(d ccldriver.Driver) bool {
+	return !m.options.Brief || m.options.Backends != nil || d.Backend() == host.Name || os.Getenv(libraryVariable(d.Name())) != "" ||
+		slices.ContainsFunc(m.Topology.Accelerators, func(a topo.Accelerator) bool { return backendFor(a.VendorID) == d.Backend() })
 }
 
 func (o Options) askBackend(ctx context.Context, name string) Backend {
