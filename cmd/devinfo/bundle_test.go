@@ -55,6 +55,7 @@ func linkTo(name, target string) tar.Header {
 
 // The program is built as users do, since the race detector does not fit under the cap.
 func TestBadBundlesAndTreesAreRefusedUnderAMemoryCap(t *testing.T) {
+	testutil.Long(t)
 	program := filepath.Join(t.TempDir(), "devinfo")
 	out, err := exec.Command("go", "build", "-tags=", "-o", program, ".").CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,10 +22,16 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
+	"github.com/halyard/halyard/internal/testutil"
 	"github.com/halyard/halyard/internal/testutil/script"
 	"github.com/halyard/halyard/internal/testutil/sim"
 	"github.com/halyard/halyard/internal/testutil/sysfs"
 )
+
+// longScripts start the most processes, which are slow under the race detector.
+var longScripts = []string{
+	"bundle", "bundle-probes", "container", "driverless", "hidden", "labels", "libraries", "none", "outside", "pod", "server", "system", "untagged", "vendors",
+}
 
 // TestScripts gives each script an empty sysfs in sys, and the simulators in sim.
 func TestScripts(t *testing.T) {
@@ -33,6 +40,9 @@ func TestScripts(t *testing.T) {
 	require.NoError(t, err)
 	params := script.Params("devinfo")
 	params.Setup = func(env *testscript.Env) error {
+		if tb, ok := env.T().(testing.TB); ok && slices.Contains(longScripts, filepath.Base(tb.Name())) {
+			testutil.Long(tb)
+		}
 		env.Vars = append(env.Vars, "DOCS="+docs, "MACA_PATH=/nowhere", "CR=\r")
 		return errors.Join(os.Symlink(sim.Dir(), filepath.Join(env.WorkDir, "sim")), os.Mkdir(filepath.Join(env.WorkDir, "sys"), 0o755))
 	}
@@ -43,6 +53,7 @@ func TestScripts(t *testing.T) {
 }
 
 func TestLongValuesAreCut(t *testing.T) {
+	testutil.Long(t)
 	require.NoError(t, sim.Install())
 	script.QuotesLittle(t,
 		"devinfo LONG", "devinfo topo LONG", "devinfo --backend LONG", "devinfo --require=vmm,LONG", "devinfo --timeout LONG",
