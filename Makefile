@@ -134,7 +134,7 @@ lint: lint-tools
 	$(PYTORCH_2_14)/bin/mypy
 
 # Of these packages, integration runs only the tests that begin with testutil.Long.
-OTHER_LONG := cli/halyard cmd/devinfo conformance/conformancetest internal/binding/gpu internal/binding/gpuccl internal/cli/bench p2p symmem
+OTHER_LONG := cli/halyard conformance/conformancetest internal/binding/gpu internal/binding/gpuccl internal/cli/bench p2p symmem
 long_tests = ^($(shell grep -hB1 '^.testutil.Long(t)' $(addsuffix /*_test.go,$1) | grep -o 'Test[A-Z][[:alnum:]]*' | paste -sd '|'))$$
 
 integration: TAGS := $(BASE_TAGS),ofi
@@ -168,6 +168,7 @@ integration: $(addsuffix /.installed,$(OPENMPI) $(MPICH) $(CUDA_12) $(CUDA_13) $
 	go test -count=1 -tags $(TAGS),integration ./examples ./device/cann ./ccl/hccl
 	go test -count=1 -tags $(TAGS),integration -run /cann -skip TestSetUpIsAllOrNothing ./p2p ./rma
 	go test -count=1 -tags $(TAGS) -run '$(call long_tests,$(OTHER_LONG))' $(addprefix ./,$(OTHER_LONG))
+	go test -count=1 -tags $(TAGS) ./cmd/devinfo
 	go test -count=1 -tags $(TAGS),integration -v ./plugins/nixl
 	go test ./ccl
 	go test -count=1 -run Budget ./p2p

@@ -18,7 +18,8 @@ var library = nccllike.New(nccllike.Vendor{
 	Library: dl.Search{
 		Variable: "HALYARD_RCCL_LIBRARY", Files: []string{"librccl.so.1", "librccl.so"}, SDK: []string{"$ROCM_PATH", "/opt/rocm"}, Python: "torch/lib",
 	},
-	Features: map[nccllike.Feature]int{nccllike.Exchanges: 0, driver.CapMemAlloc: 22005, driver.CapRegister: 22005},
+	// Earlier windows need whole pages of 2 MiB, and HIP rounds shareable memory only to 4 KiB.
+	Features: map[nccllike.Feature]int{nccllike.Exchanges: 0, driver.CapMemAlloc: 22005, driver.CapRegister: 22005, driver.CapWindowRegister: 22803},
 	Exclusions: []cudalike.Exclusion{
 		{Capability: driver.CapFP8, Before: 9.5, Reason: otherFP8},
 		{Capability: driver.CapFP8, From: 10, Before: 12, Reason: otherFP8},

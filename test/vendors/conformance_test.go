@@ -73,12 +73,14 @@ func TestEveryVendorPassesTheSuite(t *testing.T) {
 
 func TestOlderReleasesOfROCmPassTheSuite(t *testing.T) {
 	devinfo := build(t, "devinfo")
-	for hip, rccl := range map[string]string{"60032831": "21803", "60241134": "22005", "60443484": "22203", "71500000": "22803"} {
+	for hip, rccl := range map[string]string{"60032831": "21803", "60241134": "22005", "60443484": "22203", "70152802": "22707", "71500000": "22803"} {
 		t.Run(hip, func(t *testing.T) {
 			t.Parallel()
 			env := []string{"HALYARD_SIM_HIP_VERSION=" + hip, "HALYARD_SIM_RCCL_VERSION=" + rccl, "HALYARD_SIM_TRAPS=stream_create,set_access"}
+			env = append(env, "HALYARD_SIM_GRANULARITY=4K") // as on a card
 			passed := check(t, devinfo, "hip", env, "--run", "^(memory|vmm|symmem|faults|p2p)/|^ccl/(odd-team|alltoall$|mem-alloc|register|window|abort|dead-rank)")
 			assert.Subset(t, passed, []string{"memory/dmabuf", "ccl/dead-rank"})
+			assert.Equal(t, rccl >= "22803", slices.Contains(passed, "ccl/window"))
 			assert.Equal(t, hip >= "602", slices.Contains(passed, "faults/set-up"))
 		})
 	}
