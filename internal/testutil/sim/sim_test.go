@@ -52,7 +52,7 @@ func TestAMD(t *testing.T) {
 	const six, latest = "HALYARD_SIM_HIP_VERSION=60241134", "HALYARD_SIM_HIP_VERSION=71500000"
 	unhide(t)
 	selfTest(t, "testdata/hip.c", map[string][]string{
-		"identity": nil, "values": nil, "queues": nil, "stream_lock": nil, "null_stream": nil, "ipc": nil, "code": nil, "rccl": nil,
+		"identity": nil, "values": nil, "queues": nil, "stream_lock": nil, "null_stream": nil, "ipc": nil, "code": nil, "rccl": {"HALYARD_SIM_RCCL_VERSION=22707"},
 		"seven":       nil,
 		"six":         {six, "HALYARD_SIM_RCCL_VERSION=21806"},
 		"mended":      {latest},

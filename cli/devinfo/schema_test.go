@@ -6,6 +6,7 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-func TestWiringOfSchema1OpensWhole(t *testing.T) {
+func TestReportsOfSchema1OpenWhole(t *testing.T) {
 	testutil.OpensWhole[wiring](t, "testdata/v1/topo.json")
+	testutil.OpensWhole[health](t, "testdata/v1/health.json")
 }
