@@ -32,6 +32,7 @@ var backend = cudalike.New(cudalike.Vendor{
 		cudalike.NonBlockingStream: 4,
 		cudalike.NotReady:          55,
 		cudalike.VMMAttribute:      7,
+		cudalike.RDMAAttribute:     110, // as in CUDA, but off unless it is listed
 	},
 	Errors: map[int]cudalike.Error{
 		1200: {Name: "ztErrorOverheated", Class: errs.ErrDeviceLost, Hint: "check the card's fan"},
