@@ -15,6 +15,7 @@ func TestTheExampleTable(t *testing.T) {
 	run := func(program string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), program, args...)
 		cmd.Dir, cmd.Env = "zeta", append(cmd.Environ(), "HALYARD_BACKEND=", "GOWORK=", "ZETA_HOME="+out, "LD_LIBRARY_PATH="+out+"/lib")
+		cmd.Env = append(cmd.Env, "CUDA_VISIBLE_DEVICES=", "MACA_VISIBLE_DEVICES=") // other tests install those simulators
 		output, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		return string(output)
