@@ -108,14 +108,14 @@ func (c *comm) detach(ctx context.Context, call *driver.Call, mine terms) error 
 
 // broadcastSplit has the root stage the end of its input, with the time in which the others read the start.
 func (c *comm) broadcastSplit(ctx context.Context, call *driver.Call) error {
-	var mine terms
+	mine := terms{flags: onStage}
 	send, recv, size := call.Send.UnsafePointer(), call.Recv.UnsafePointer(), call.Recv.Len()
 	staged := min(size/2, stageSize)
 	start, end := byteRange{0, size - staged}, byteRange{size - staged, staged}
 	if c.rank == call.Peer {
-		c.copyOut(c.next().staged(0), send, end)
+		c.copyOut(c.toStage(0), send, end)
 	} else if !c.readFrom(call.Peer, recv, c.posted(call.Peer).places().address, start.size) {
-		mine.flags = unread
+		mine.flags |= unread
 	}
 	if c.rank == call.Peer {
 		copyIn(recv, end, unsafe.Add(send, end.offset), false)
@@ -126,7 +126,7 @@ func (c *comm) broadcastSplit(ctx context.Context, call *driver.Call) error {
 	if c.rank == call.Peer {
 		copyIn(recv, start, send, false)
 	} else {
-		copyIn(recv, end, c.posted(call.Peer).staged(0), false)
+		copyIn(recv, end, c.staged(call.Peer, 0), false)
 	}
 	return nil
 }

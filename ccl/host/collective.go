@@ -2,8 +2,6 @@ package host
 
 import (
 	"context"
-	"math/bits"
-	"time"
 	"unsafe"
 
 	"github.com/halyard/halyard/ccl/driver"
@@ -16,28 +14,25 @@ const (
 	// maxInlineInWindow is where working in place starts to beat saving a round,
 	// unless ranks share cores, which makes a round cost a switch of processes.
 	maxInlineInWindow = 1 << 10
-	// maxBrief is the largest buffer whose size hardly shows in the time of a call.
-	maxBrief = 256
 	// From streamedFrom bytes of output, on all ranks together, stores bypass the cache.
 	streamedFrom = 16 << 20
-	// From streamedStage bytes, so do stores to a stage or a ring: a peer reads a line
-	// from memory faster than from our core's own cache.
+	// From streamedStage bytes, so do stores to a ring, and to a stage unless a tuner objects: a
+	// peer reads a line from memory faster than from the cache of a distant core.
 	streamedStage = 8 << 10
-	// From tunedFrom bytes, stores for a peer spill into a cache that cores may share, and a tuner decides.
-	tunedFrom = 256 << 10
-	// tunedSizes is the number of doublings from there that have a tuner of their own.
-	tunedSizes = 7
 	// directStep is how much is done on the direct route between two checks for failure.
 	directStep = 16 << 20
 )
 
 func (c *comm) collective(ctx context.Context, call *driver.Call) error {
 	c.step()
-	err := c.runCollective(ctx, call)
+	return c.finish(ctx, c.runCollective(ctx, call))
+}
+
+func (c *comm) finish(ctx context.Context, err error) error {
 	if err != nil {
 		err = c.fail(ctx, err) // before we count as finished, or our leaving would seem harmless
 	}
-	c.way, c.tuner = streamed, nil
+	c.way, c.streaming, c.tuner = streamed, false, nil
 	if c.inUse.Load() != nil {
 		c.inUse.Store(nil)
 	}
@@ -78,8 +73,8 @@ func (c *comm) follow(ctx context.Context, call *driver.Call, all terms) error {
 	}
 	switch {
 	case all.flags&noInline == 0:
-		c.brief = !c.yielded && bufferSize(call) <= maxBrief
-		return c.runInline(ctx, call)
+		c.brief = !c.yielded
+		return c.runInline(ctx, call, all.flags)
 	case all.flags&noDirect == 0 && c.locate():
 		return c.runTuned(ctx, call, (*comm).runDirect)
 	case all.flags&noAttach == 0 && c.way >= attached:
@@ -89,31 +84,8 @@ func (c *comm) follow(ctx context.Context, call *driver.Call, all terms) error {
 	}
 }
 
-func (c *comm) runInline(ctx context.Context, call *driver.Call) (err error) {
-	switch {
-	case call.Recv.Len() == 0:
-		return nil
-	case c.tree != nil && call.Kind == driver.AllReduce:
-		copyIn(call.Recv.UnsafePointer(), byteRange{size: call.Recv.Len()}, c.packedResult(), false)
-		return nil
-	case c.tree != nil && packs(call):
-		c.locatePacked(call.Send.Len())
-	default:
-		for peer := range c.ranks {
-			c.from[peer] = unsafe.Pointer(&c.posted(peer).inline)
-		}
-	}
-	c.from[c.rank] = call.Send.UnsafePointer()
-	if call.Kind.Reduces() {
-		c.reduceInline(call)
-	} else {
-		err = c.pull(ctx, call)
-	}
-	c.from[c.rank] = nil // it may point into a Go slice
-	return err
-}
-
 func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
+	c.claimSlot()
 	if call.Kind.Reduces() {
 		err = c.reduceDirect(ctx, call)
 	} else {
@@ -122,62 +94,21 @@ func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.syncRound(ctx) // only then are this rank's buffers its own again
+	waited := c.yielded
+	err = c.syncRound(ctx) // only then are this rank's buffers its own again
+	c.brief = !waited && !c.yielded && bufferSize(call) <= maxInline
+	return err
 }
 
 func (c *comm) runStaged(ctx context.Context, call *driver.Call) error {
+	c.streaming = c.way != cached
 	if call.Kind.Reduces() {
 		return c.reduceStaged(ctx, call)
 	}
 	return c.moveStaged(ctx, call)
 }
 
-// runTuned runs a call in the way that rank 0 has chosen, and tells its tuner the cost.
-func (c *comm) runTuned(ctx context.Context, call *driver.Call, run func(*comm, context.Context, *driver.Call) error) error {
-	if c.tuner == nil {
-		return run(c, ctx, call)
-	}
-	began := time.Now()
-	err := run(c, ctx, call)
-	c.tuner.record(float64(time.Since(began))/float64(bufferSize(call)), c.ways)
-	return err
-}
-
 func bufferSize(call *driver.Call) int { return max(call.Send.Len(), call.Recv.Len()) }
-
-// choose is for rank 0, which picks the way for all where that is in doubt.
-func (c *comm) choose(call *driver.Call, closed flags) way {
-	size, route := bufferSize(call), 0
-	mayAttach := closed&noAttach == 0
-	c.ways = stagedWays
-	switch {
-	case size < tunedFrom:
-		return streamed
-	case closed&noDirect == 0 && (call.Send.Len() > 0 || !mayAttach): // with no input, it cannot know of a window
-		route = 1
-	case mayAttach && call.Kind == driver.Broadcast && size <= fewStages:
-		c.ways = allWays
-	case mayAttach:
-		c.ways = wholeWays
-	}
-	if c.ways == stagedWays && c.streams(call) {
-		return streamed
-	}
-	c.tuner = &c.tuners[route][call.Kind][min(bits.Len(uint(size/tunedFrom)), tunedSizes)-1]
-	if c.tuner.costs == [allWays]float64{} && c.ways > stagedWays {
-		c.tuner.kept = attached
-	}
-	if way := c.tuner.next(); int(way) < c.ways {
-		return way
-	}
-	*c.tuner = tuner{} // that way has closed
-	return streamed
-}
-
-// streamsToStage reports whether a piece of that size bypasses the cache.
-func (c *comm) streamsToStage(size int) bool {
-	return size >= streamedStage && c.way != cached && c.way != split
-}
 
 // offer fills the first round's slot, and returns this rank's terms. The slot is never read back here:
 // that would fetch its line again from the rank that took it.
@@ -199,10 +130,12 @@ func (c *comm) offer(call *driver.Call) terms {
 			mine &^= noAttach
 			where.address = uintptr(call.Send.UnsafePointer())
 		}
-		*s.places(), c.offered = where, where
+		if !inlined || size == 0 {
+			*s.places(), c.offered = where, where
+		}
 	}
 	if inlined {
-		copy(s.inline[:size], unsafe.Slice((*byte)(call.Send.UnsafePointer()), size))
+		mine |= c.offerInline(bytesAt(call.Send.UnsafePointer(), size))
 	} else {
 		mine |= noInline
 	}
@@ -252,18 +185,13 @@ func (s byteRange) step(n, piece int) byteRange {
 	return byteRange{s.offset + n*piece, max(0, min(piece, s.size-n*piece))}
 }
 
-// copyOut copies a range of a buffer to a stage.
-func (c *comm) copyOut(stage, buffer unsafe.Pointer, s byteRange) {
-	if s.size > 0 {
-		simd.Copy(stage, unsafe.Add(buffer, s.offset), s.size, c.streamsToStage(s.size))
-	}
-}
-
 // copyIn copies to a range of a buffer, unless the data is there already.
 func copyIn(buffer unsafe.Pointer, s byteRange, from unsafe.Pointer, streamed bool) {
 	if s.size > 0 && unsafe.Add(buffer, s.offset) != from {
 		simd.Copy(unsafe.Add(buffer, s.offset), from, s.size, streamed)
 	}
 }
+
+func bytesAt(start unsafe.Pointer, size int) []byte { return unsafe.Slice((*byte)(start), size) }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

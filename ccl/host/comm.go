@@ -35,6 +35,8 @@ type comm struct {
 	// The rest belongs to the call whose turn it is.
 	nextCPUCheck     uint64
 	round, progress  uint64
+	order            stageOrder // of the latest round
+	streaming        bool       // to the stages, in the running call
 	offered          places
 	from, to         []unsafe.Pointer // each rank's input and output, on the inline and direct routes
 	sources, targets []unsafe.Pointer
@@ -48,7 +50,7 @@ type comm struct {
 	ways             int          // that it could have taken
 	tuner            *tuner       // of the running call, if this rank has chosen
 	attachment       attachment
-	short            short
+	short            driver.Call                                // the running one, if it came without
 	contended        bool                                       // some rank said so in the last call, which all ranks know alike
 	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer

@@ -78,7 +78,6 @@ func (library) NewComm(ctx context.Context, config driver.Config) (driver.Comm, 
 	c.from, c.to = make([]unsafe.Pointer, c.ranks), make([]unsafe.Pointer, c.ranks)
 	c.factors = make([]float64, c.ranks)
 	c.blocked = make([][2]bool, c.ranks)
-	c.prepareShort()
 	c.prepareAttach()
 	if c.ranks > maxFlat {
 		if err := c.plantTree(ctx); err != nil {

@@ -15,12 +15,17 @@ const (
 	// cacheLinePair is two cache lines, which CPUs fetch in pairs.
 	cacheLinePair = 2 * cacheLine
 
+	// maxInSlot is the largest input that shares the flag's cache line.
+	maxInSlot = cacheLine / 2
 	// maxInline is the largest input that travels in the first round.
 	maxInline = 8 << 10
 	// inlineBudget bounds what one rank reads in that round, from all ranks together.
 	inlineBudget = 32 << 10
 	// stageSize is what a rank can pass on in one round.
 	stageSize = 512 << 10
+	// stageSkew keeps a stage out of step with page-aligned buffers. A CPU holds back a load
+	// whose low 12 address bits are those of a recent store (4K aliasing).
+	stageSkew = 4<<10 - 512
 	// ringBudget is shared by the rings from all other ranks.
 	ringBudget = 2 << 20
 	maxRing    = 512 << 10
@@ -28,6 +33,8 @@ const (
 
 // area is the start of each rank's shared memory. A ring from each rank follows it.
 type area struct {
+	_      [stageSkew]byte
+	stages [2][stageSize]byte
 	// slots serve even and odd rounds in turn. A rank fills one only when all ranks
 	// have posted the round in between, and so have finished reading it.
 	slots [2]slot
@@ -52,15 +59,15 @@ type area struct {
 
 const anyRank = 1<<32 - 1
 
-// slot is what a rank shows in one round. The flag, the call and the first bytes of
-// a small input share a cache line, so that one transfer carries them all.
+// slot is what a rank shows in one round. The flag, the call and an input of a few
+// elements share a cache line, so that one transfer carries them all.
 type slot struct {
 	header
-	inline      [maxInline]byte // or, with noInline, the places
+	inline      [maxInSlot]byte // or the places
 	factor      float64
 	factorRound uint64 // in which it was given
-	_           [cacheLinePair - 48]byte
-	stage       [stageSize]byte
+	parts       parts
+	_           [cacheLinePair - 88]byte
 }
 
 type header struct {
@@ -76,8 +83,6 @@ type places struct {
 }
 
 func (s *slot) places() *places { return (*places)(unsafe.Pointer(&s.inline)) }
-
-func (s *slot) staged(offset int) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(&s.stage), offset) }
 
 // ring carries the messages of one sender to one receiver. Its bytes follow it.
 type ring struct {

@@ -99,7 +99,7 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 	longest := c.longestBlock(call)
 	piece, spacing := stageSize, 0
 	if perPeer(call) {
-		piece, spacing = c.piece, c.piece
+		piece, spacing = c.piece, c.spacing(call)
 	} else if longest <= fewStages {
 		piece = stageSize / 4
 	}
@@ -107,21 +107,18 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		for peer := range c.ranks {
 			// Data that is the same for all is staged once.
 			if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
-				c.copyOut(c.next().staged(peer*spacing), send, outgoing(call, peer).step(n, piece))
+				c.copyOut(c.toStage(peer*spacing), send, outgoing(call, peer).step(n, piece))
 			}
 		}
 		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {
 			copyIn(recv, own, unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset), c.streams(call))
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := c.syncRound(ctx); err != nil {
+		if err := c.stagedRound(ctx); err != nil {
 			return err
 		}
 		for peer := range c.ranks {
 			if peer != c.rank {
-				copyIn(recv, incoming(call, peer).step(n, piece), c.posted(peer).staged(c.rank*spacing), c.streams(call))
+				copyIn(recv, incoming(call, peer).step(n, piece), c.staged(peer, c.rank*spacing), c.streams(call))
 			}
 		}
 	}
@@ -138,16 +135,16 @@ func (c *comm) longestBlock(call *driver.Call) (size int) {
 	return size
 }
 
-// parts is what a rank stages in the first round of an AllToAllV.
+// parts is what a rank shows in the first round of an AllToAllV.
 type parts struct {
 	longest int // of those it sends or expects
 	sent    [maxRanks]byteRange
 }
 
-func (c *comm) partsOf(rank int) *parts { return (*parts)(c.posted(rank).staged(0)) }
+func (c *comm) partsOf(rank int) *parts { return &c.posted(rank).parts }
 
 func (c *comm) offerParts(call *driver.Call) {
-	mine, longest := (*parts)(c.next().staged(0)), 0
+	mine, longest := &c.next().parts, 0
 	for peer := range c.ranks {
 		mine.sent[peer] = outgoing(call, peer)
 		longest = max(longest, mine.sent[peer].size, incoming(call, peer).size)

@@ -67,7 +67,7 @@ func (c *comm) reduceDirect(ctx context.Context, call *driver.Call) error {
 			}
 		}
 		streamed := 0
-		if bufferSize(call) >= tunedFrom && c.way != cached {
+		if bufferSize(call) >= largeFrom && c.way != cached {
 			streamed = len(targets) // but not our own, which the caller may find in this core's cache
 		}
 		if call.Kind == driver.ReduceScatter {
@@ -95,19 +95,16 @@ func (c *comm) reduceStaged(ctx context.Context, call *driver.Call) error {
 	for n := range rounds {
 		for peer := range c.ranks {
 			if peer != c.rank {
-				c.copyOut(c.next().staged(peer*c.piece), send, c.share(call, peer).step(n, c.piece))
+				c.copyOut(c.toStage(peer*c.spacing(call)), send, c.share(call, peer).step(n, c.piece))
 			}
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := c.syncRound(ctx); err != nil {
+		if err := c.stagedRound(ctx); err != nil {
 			return err
 		}
 		c.reducePiece(call, n)
 		for peer := 0; peer < c.ranks && collects && n > 0; peer++ {
 			if peer != c.rank {
-				copyIn(recv, c.share(call, peer).step(n-1, c.piece), c.posted(peer).staged(peer*c.piece), c.streams(call))
+				copyIn(recv, c.share(call, peer).step(n-1, c.piece), c.staged(peer, peer*c.piece), c.streams(call))
 			}
 		}
 	}
@@ -120,14 +117,14 @@ func (c *comm) reducePiece(call *driver.Call, n int) {
 		return
 	}
 	for peer := range c.ranks {
-		c.sources[peer] = c.posted(peer).staged(c.rank * c.piece)
+		c.sources[peer] = c.staged(peer, c.rank*c.spacing(call))
 	}
 	c.sources[c.rank] = unsafe.Add(call.Send.UnsafePointer(), piece.offset)
 
 	// The kernel streams to the first targets, and aligns itself to the very first.
 	targets, streamed := c.targets[:0], 0
 	if call.Kind == driver.AllReduce || call.Kind == driver.Reduce && call.Peer != c.rank {
-		targets = append(targets, c.next().staged(c.rank*c.piece))
+		targets = append(targets, c.toStage(c.rank*c.piece))
 		if c.streamsToStage(piece.size) {
 			streamed = 1
 		}

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 )
@@ -15,6 +17,9 @@ func (c *comm) next() *slot { return &c.area(c.rank).slots[(c.round+1)&1] }
 
 // posted returns a rank's slot of the round that has just completed.
 func (c *comm) posted(rank int) *slot { return &c.area(rank).slots[c.round&1] }
+
+// claimSlot has the next flag's line come while the rank works.
+func (c *comm) claimSlot() { prefetch.ForWriting(unsafe.Pointer(c.next()), 1) }
 
 // syncRound is a round with nothing to say.
 func (c *comm) syncRound(ctx context.Context) error {
@@ -28,17 +33,21 @@ func (c *comm) meet(ctx context.Context, mine terms) (all terms, err error) {
 		return c.meetInTree(ctx, mine, nil)
 	}
 	c.post(mine)
-	c.logCall()
 	return c.collect(ctx, mine)
 }
 
+// post logs the call while its stores are on their way.
 func (c *comm) post(mine terms) {
 	c.round++
 	own := c.posted(c.rank)
 	own.terms = mine
-	own.round.Store(c.round)
+	wait.StoreRelease(&own.round, c.round)
+	c.logCall()
+	wait.Fence()
 	for peer := range c.ranks {
-		c.wake(peer)
+		if peer != c.rank {
+			c.wake(peer)
+		}
 	}
 }
 
@@ -60,6 +69,9 @@ func (c *comm) collect(ctx context.Context, all terms) (terms, error) {
 			return all, err
 		}
 		all = all.and(theirs.terms)
+	}
+	if all.flags&onStage != 0 {
+		c.order = c.nextOrder()
 	}
 	// A rank that gave up may have reused its buffers, so what we read from them is invalid.
 	return all, c.checkFailed()

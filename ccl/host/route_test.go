@@ -14,7 +14,7 @@ import (
 	"github.com/halyard/halyard/internal/testutil"
 )
 
-func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
+func TestEachRouteTakesItsRoundsAndTheDirectOneCopiesNothing(t *testing.T) {
 	const size = 4 * stageSize
 	groups, dev := testutil.Groups(t, 2), testutil.Open(t, devicehost.Driver(), 0)
 	testutil.All(t, 2, func(rank int) error {
@@ -27,18 +27,20 @@ func TestEachRouteTakesItsRoundsAndOnlyTheStagedOneCopies(t *testing.T) {
 			rounds            uint64
 			stages, contended bool
 		}{
-			{span: window.Slice(0, 8), rounds: 1}, {span: slice.Slice(0, 4096), rounds: 1},
+			{span: window.Slice(0, 8), rounds: 1}, {span: slice.Slice(0, maxInSlot), rounds: 1},
 			{span: window.Slice(64, 4096), rounds: 2}, {span: window, rounds: 2},
-			{span: window.Slice(64, 4096), rounds: 1, contended: true}, {span: window, rounds: 2, contended: true},
+			{span: window, rounds: 2, contended: true},
+			{span: window.Slice(64, 4096), rounds: 1, contended: true, stages: true}, {span: slice.Slice(0, 4096), rounds: 1, stages: true},
 			{span: slice, rounds: 1 + size/stageSize + 1, stages: true},
 		} {
+			assert.NoError(t, c.syncRound(t.Context())) // the other has looked at the stages
 			before := c.round
 			c.contended = route.contended
 			assert.NoError(t, dev.Fill(route.span, 1))
 			call := driver.Call{Kind: driver.AllReduce, Type: driver.Uint8, Count: route.span.Len(), Send: route.span, Recv: route.span}
 			assert.NoError(t, c.Run(t.Context(), []driver.Call{call}, nil))
 			assert.Equal(t, route.rounds, c.round-before)
-			assert.Equal(t, route.stages, c.next().stage != [stageSize]byte{} || c.posted(rank).stage != [stageSize]byte{})
+			assert.Equal(t, route.stages, c.area(0).stages != [2][stageSize]byte{})
 		}
 		return nil
 	})
@@ -65,9 +67,10 @@ func TestAllRanksAgreeWhetherAnyIsContended(t *testing.T) {
 
 func TestTheLayoutIsBoundedAndAligned(t *testing.T) {
 	require.EqualValues(t, cacheLine/2, unsafe.Offsetof(slot{}.inline), "half of the flag's line carries data")
-	require.Zero(t, unsafe.Offsetof(slot{}.stage)%cacheLinePair)
+	require.Zero(t, unsafe.Sizeof(slot{})%cacheLinePair)
+	require.Zero(t, unsafe.Offsetof(area{}.stages)%cacheLinePair)
 	require.Zero(t, unsafe.Sizeof(area{})%cacheLinePair)
-	require.LessOrEqual(t, int(unsafe.Sizeof(parts{})), stageSize)
+	require.LessOrEqual(t, int(unsafe.Sizeof(places{})), maxInSlot)
 	for ranks := 1; ranks <= maxRanks; ranks++ {
 		l := newLayout(ranks)
 		require.Less(t, l.size(), 4<<20)
@@ -78,7 +81,7 @@ func TestTheLayoutIsBoundedAndAligned(t *testing.T) {
 
 // The ranks' buffers are aligned differently, which streamed stores must allow for.
 func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
-	const ranks, root, block = 3, 1, tunedFrom/3 + 70
+	const ranks, root, block = 3, 1, largeFrom/3 + 70
 	const size = ranks * block
 	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
 	input := func(rank, at int) byte { return byte(at%251*(rank+1) + rank) }
@@ -121,7 +124,7 @@ func TestReductionsAgreeWhicheverWayTheTunerChooses(t *testing.T) {
 		for route, memory := range []device.Span{device.SpanOf(make([]byte, 3*size)), window} {
 			for _, kind := range []driver.Kind{driver.AllReduce, driver.Reduce, driver.ReduceScatter} {
 				for variant := range 4 {
-					check(memory, &c.tuners[route][kind][0], kind, way(variant&1), variant&2 != 0)
+					check(memory, &c.tuners[route][kind][sizeClass(size)], kind, way(variant&1), variant&2 != 0)
 				}
 			}
 		}
@@ -135,9 +138,9 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 	groups, dev := testutil.Groups(t, ranks), testutil.Open(t, devicehost.Driver(), 0)
 	testutil.All(t, ranks, func(rank int) error {
 		c := testutil.Made(Driver().NewComm(t.Context(), driver.Config{Group: groups[rank], Device: dev}))(t).(*comm)
-		call := &driver.Call{Kind: driver.Gather, Type: driver.Uint8, Count: tunedFrom / ranks, Send: device.SpanOf(make([]byte, tunedFrom/ranks))}
+		call := &driver.Call{Kind: driver.Gather, Type: driver.Uint8, Count: largeFrom / ranks, Send: device.SpanOf(make([]byte, largeFrom/ranks))}
 		if rank == 0 {
-			call.Recv = device.SpanOf(make([]byte, tunedFrom))
+			call.Recv = device.SpanOf(make([]byte, largeFrom))
 		}
 		for w := range split {
 			c.keepTo(w)

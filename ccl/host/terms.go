@@ -32,7 +32,8 @@ const (
 	differs
 	contended // the rank had to share its core in the call before
 	hasFactor
-	unread // the kernel has refused the rank a peer's memory
+	onStage // the round carries data on a stage
+	unread  // the kernel has refused the rank a peer's memory
 
 	// The bits from wayShift up are rank 0's choice for the call.
 	wayShift = iota

@@ -88,6 +88,7 @@ func (c *comm) plantTree(ctx context.Context) error {
 func (c *comm) meetInTree(ctx context.Context, all terms, call *driver.Call) (terms, error) {
 	t := c.tree
 	c.round++
+	c.order = c.nextOrder() // in every round, since packing uses the stages
 	c.logCall()
 	c.yielded = false
 	for _, child := range t.children {
@@ -127,14 +128,13 @@ func packs(call *driver.Call) bool {
 // pack puts the inline inputs of this rank's subtree side by side on its stage, where many share a cache line.
 // The root then reduces an all-reduce for all, in the order of the ranks.
 func (c *comm) pack(call *driver.Call, all terms) {
-	t, size, own := c.tree, call.Send.Len(), c.posted(c.rank)
-	packed := own.stage[:0]
-	packed = append(packed, own.inline[:size]...)
+	t, size := c.tree, call.Send.Len()
+	packed := append(c.stage(c.rank, c.order)[:0], bytesAt(c.inlineOf(c.rank, all.flags), size)...)
 	for _, child := range t.children {
-		if theirs := c.posted(child); t.sizes[child] == 1 {
-			packed = append(packed, theirs.inline[:size]...)
+		if t.sizes[child] == 1 {
+			packed = append(packed, bytesAt(c.inlineOf(child, all.flags), size)...)
 		} else {
-			packed = append(packed, theirs.stage[:t.sizes[child]*size]...)
+			packed = append(packed, c.stage(child, c.order)[:t.sizes[child]*size]...)
 		}
 	}
 	if c.rank == t.root && call.Kind == driver.AllReduce {
@@ -147,8 +147,8 @@ func (c *comm) pack(call *driver.Call, all terms) {
 
 func (c *comm) locatePacked(size int) {
 	for peer, position := range c.tree.positions {
-		c.from[peer] = c.posted(c.tree.root).staged(position * size)
+		c.from[peer] = c.staged(c.tree.root, position*size)
 	}
 }
 
-func (c *comm) packedResult() unsafe.Pointer { return c.posted(c.tree.root).staged(inlineBudget) }
+func (c *comm) packedResult() unsafe.Pointer { return c.staged(c.tree.root, inlineBudget) }

@@ -13,3 +13,9 @@ func StoreRelease(word *atomic.Uint64, value uint64) { *(*uint64)(unsafe.Pointer
 
 // StoreRelease32 is [StoreRelease] for 32 bits.
 func StoreRelease32(word *atomic.Uint32, value uint32) { *(*uint32)(unsafe.Pointer(word)) = value }
+
+// Fence keeps later loads from passing an earlier [StoreRelease].
+func Fence() {
+	var word atomic.Uint32
+	word.Store(0)
+}

@@ -9,3 +9,6 @@ func StoreRelease(word *atomic.Uint64, value uint64) { word.Store(value) }
 
 // StoreRelease32 is [StoreRelease] for 32 bits.
 func StoreRelease32(word *atomic.Uint32, value uint32) { word.Store(value) }
+
+// Fence has nothing to do, since no load passes those stores.
+func Fence() {}

@@ -42,19 +42,19 @@ func (r *Recorder) Log(call *driver.Call) {
 }
 
 // Brief is for a library that knows that the running call was small and has hardly waited. Most
-// such calls are given the time of an earlier one, since reading the clock would show in theirs.
+// such calls are given the time of an earlier one like them, since reading the clock would show in theirs.
 func (r *Recorder) Brief() { r.log.brief = r.log.made }
 
 // Finish returns the result of that call, given the library's.
 func (r *Recorder) Finish(ctx context.Context, number uint64, err error) error {
-	switch l := r.log; {
+	l := r.log
+	switch e := l.entry(number); {
 	case err != nil:
 		return r.End(ctx, &Ticket{first: number, last: number + 1}, err)
 	case l.made != number+1: // another goroutine has made a call
 		r.end(number, number+1)
-	case l.brief == number+1 && number%briefSample != 0 && l.briefCycles != 0:
-		e := l.entry(number)
-		e.ended = e.began + l.briefCycles
+	case l.brief == number+1 && number%briefSample != 0 && e.what == l.sample.what && e.count == l.sample.count:
+		e.ended = e.began + l.sample.cycles
 	default:
 		l.endOne(number)
 	}

@@ -28,9 +28,9 @@ type log struct {
 	balance               balance
 	exchanges             uint64 // counts AllToAllV
 	lastEnd               uint64 // of the call before oldest
-	// brief is the count of calls as of the latest brief one, and briefCycles what one has taken.
-	brief, briefCycles uint64
-	totals             [kinds]total
+	brief                 uint64 // the count of calls as of the latest brief one
+	sample                sample // of those
+	totals                [kinds]total
 	// head is the entry of oldest, once later calls have overwritten that.
 	head entry
 	// moved is when a stream was last seen to finish a call, or to be busy with other work.
@@ -40,6 +40,12 @@ type log struct {
 	// beat is when the rank's watcher last ran.
 	beat            atomic.Uint64
 	closing, failed atomic.Bool
+}
+
+// sample is the time that a call of that kind and size has taken.
+type sample struct {
+	what          what
+	count, cycles uint64
 }
 
 type total struct{ calls, bytes, cycles uint64 }
@@ -223,7 +229,7 @@ func (l *log) endOne(number uint64) {
 	e := l.entry(number)
 	e.ended = wait.Cycles()
 	if l.brief == number+1 {
-		l.briefCycles = min(e.ended-e.began, longestBrief)
+		l.sample = sample{e.what, e.count, min(e.ended-e.began, longestBrief)}
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package prefetch warms the cache for small, scattered pieces. A copy of one is over
-// before the CPU has noticed a pattern, so without help each stalls on its own cache misses.
+// Package prefetch warms the cache for small pieces. A copy of one is over before the
+// CPU has noticed a pattern, so without help each stalls on its own cache misses.
 package prefetch
 
 import "unsafe"
@@ -17,6 +17,11 @@ func Bytes(piece []byte) {
 		lines(unsafe.Pointer(unsafe.SliceData(piece)), len(piece))
 	}
 }
+
+// ForWriting asks for the only copy of a range that is not empty, which a store would otherwise wait for.
+//
+//go:noescape
+func ForWriting(start unsafe.Pointer, size int)
 
 //go:noescape
 func lines(start unsafe.Pointer, size int)
