@@ -9,10 +9,10 @@
 // A collective is a series of rounds, in each of which every rank fills a slot and
 // waits for the others'. The first round compares the calls and picks a route:
 //
-//   - inline: small inputs travel in that same slot, and no other round is needed;
+//   - inline: small inputs travel in that same round, and no other is needed;
 //   - direct: inputs in windows are read, and results written, where they lie;
 //   - attached: the kernel copies large blocks from ordinary memory, where that is allowed and faster;
-//   - staged: anything else passes through the slots piece by piece.
+//   - staged: anything else passes through shared stages piece by piece.
 //
 // Among more than 16 ranks a round goes up and down a tree; see docs/internals/collectives.md.
 package host
