@@ -33,7 +33,8 @@ func (c *comm) choose(call *driver.Call, closed flags) way {
 	c.ways = stagedWays
 	switch {
 	case size < largeFrom:
-		if staged := ^closed&(noInline|noDirect) == 0; !staged || size < streamedStage {
+		mayBeInline := closed&noInline == 0 && call.Send.Len() > 0
+		if size < streamedStage || mayBeInline || closed&noDirect == 0 {
 			return streamed
 		}
 	case closed&noDirect == 0 && (call.Send.Len() > 0 || !mayAttach): // with no input, it cannot know of a window

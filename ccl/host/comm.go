@@ -50,7 +50,7 @@ type comm struct {
 	ways             int          // that it could have taken
 	tuner            *tuner       // of the running call, if this rank has chosen
 	attachment       attachment
-	short            driver.Call                                // the running one, if it came without
+	short            driver.Call                                // for AllReduceShort to fill in
 	contended        bool                                       // some rank said so in the last call, which all ranks know alike
 	tuners           [2][driver.AllToAllV + 1][tunedSizes]tuner // staged, and direct
 	transfers        []transfer

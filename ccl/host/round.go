@@ -18,7 +18,7 @@ func (c *comm) next() *slot { return &c.area(c.rank).slots[(c.round+1)&1] }
 // posted returns a rank's slot of the round that has just completed.
 func (c *comm) posted(rank int) *slot { return &c.area(rank).slots[c.round&1] }
 
-// claimSlot has the next flag's line come while the rank works.
+// claimSlot prefetches the cache line of the next flag, so that posting need not wait for it.
 func (c *comm) claimSlot() { prefetch.ForWriting(unsafe.Pointer(c.next()), 1) }
 
 // syncRound is a round with nothing to say.

@@ -151,6 +151,21 @@ func TestEveryRankFollowsTheTunerWhateverItsOwnSize(t *testing.T) {
 	})
 }
 
+func TestABroadcastIsTunedWhoeverIsItsRoot(t *testing.T) {
+	const count = streamedStage
+	onRanks(t, 2, func(c *comm) {
+		for root := range 2 {
+			call := &driver.Call{Kind: driver.Broadcast, Type: driver.Float32, Count: count, Peer: root, Recv: device.SpanOf(make([]float32, count))}
+			if c.rank == root {
+				call.Send = call.Recv
+			}
+			c.keepTo(cached)
+			assert.NoError(t, c.runCollective(t.Context(), call))
+			assert.Equal(t, cached, c.way, "root %d", root)
+		}
+	})
+}
+
 func TestALateRankWakesOneThatSleeps(t *testing.T) {
 	groups, dev := testutil.Groups(t, 2), testutil.Open(t, devicehost.Driver(), 0)
 	var comms [2]driver.Comm

@@ -29,7 +29,7 @@ type log struct {
 	exchanges             uint64 // counts AllToAllV
 	lastEnd               uint64 // of the call before oldest
 	brief                 uint64 // the count of calls as of the latest brief one
-	sample                sample // of those
+	sample                sample // the latest brief call that was timed
 	totals                [kinds]total
 	// head is the entry of oldest, once later calls have overwritten that.
 	head entry
@@ -220,7 +220,7 @@ func (l *log) advance() {
 const (
 	// briefSample is how many brief calls share one reading of the clock.
 	briefSample = 64
-	// longestBrief keeps a sample that was preempted from counting for all of them.
+	// A call of over longestBrief cycles is no sample: it was preempted, or can afford the clock.
 	longestBrief = 1 << 14
 )
 
@@ -228,8 +228,8 @@ const (
 func (l *log) endOne(number uint64) {
 	e := l.entry(number)
 	e.ended = wait.Cycles()
-	if l.brief == number+1 {
-		l.sample = sample{e.what, e.count, min(e.ended-e.began, longestBrief)}
+	if cycles := e.ended - e.began; l.brief == number+1 && cycles <= longestBrief {
+		l.sample = sample{e.what, e.count, cycles}
 	}
 }
 
