@@ -128,8 +128,8 @@ func packs(call *driver.Call) bool {
 // pack puts the inline inputs of this rank's subtree side by side on its stage, where many share a cache line.
 // The root then reduces an all-reduce for all, in the order of the ranks.
 func (c *comm) pack(call *driver.Call, all terms) {
-	t, size := c.tree, call.Send.Len()
-	packed := append(c.stage(c.rank, c.order)[:0], bytesAt(c.inlineOf(c.rank, all.flags), size)...)
+	t, size, packed := c.tree, call.Send.Len(), c.stage(c.rank, c.order)[:0]
+	packed = append(packed, bytesAt(c.inlineOf(c.rank, all.flags), size)...)
 	for _, child := range t.children {
 		if t.sizes[child] == 1 {
 			packed = append(packed, bytesAt(c.inlineOf(child, all.flags), size)...)
