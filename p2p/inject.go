@@ -26,10 +26,14 @@ func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
 // It returns its number among the lane's quiet messages, or 0.
 func (p *Peer) sendInSlot(tag Tag, from device.Span, injected bool) (number uint64) {
 	link, box, size := p.link.Load(), &p.outbox, from.Len()
-	if link == nil || link.express().slots == nil || !p.takesQuiet.Load() || tag.ignore != 0 || !isShort(from) || from.Hold() != nil {
+	if link == nil || link.express().slots == nil {
 		return 0
 	}
 	l := link.express()
+	l.slots.Prefetch()
+	if !p.takesQuiet.Load() || tag.ignore != 0 || !isShort(from) || from.Hold() != nil {
+		return 0
+	}
 	l.mu.Lock()
 	due := l.closed == nil && !l.writing && l.requests.Len()+l.replies.Len() == 0 && !box.backlog.Load() && p.Err() == nil
 	if due && box.spent()+messageCost(size) <= p.eagerCredit(int64(size)) {

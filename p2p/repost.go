@@ -3,6 +3,7 @@ package p2p
 import (
 	"sync/atomic"
 
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
 )
@@ -50,6 +51,9 @@ func (t *Transfer) postAgain(options *PostOptions) (done bool) {
 	plain := options.After == nil && options.Notification == nil && !options.Queue && options.Counter == nil
 	if r.to == nil || !plain || options.Signal != r.signal || t.peer.Err() != nil {
 		return false
+	}
+	if r.word != nil {
+		prefetch.ForSignalling(r.to, r.word)
 	}
 	pair := &t.pairs[0]
 	if pair.region.local.Hold() != nil {

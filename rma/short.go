@@ -8,27 +8,35 @@ import "context"
 // maxShortPut is the most that is copied under the signal's lock.
 const maxShortPut = 1 << 10
 
-// holdFlat holds s.calls unless it returns nil.
-func (s *Segment) holdFlat(ctx context.Context, rank int) *flatPeer {
-	if uint(rank) >= uint(len(s.peers)) || s.peers[rank].flat == nil || ctx.Err() != nil || s.alive.Err() != nil || s.calls.Hold() != nil {
+// flatPeer returns nil for a rank that is not in the flat map.
+func (s *Segment) flatPeer(rank int) *flatPeer {
+	if uint(rank) >= uint(len(s.peers)) {
 		return nil
 	}
 	return s.peers[rank].flat
 }
 
+// holdShort holds s.calls if it returns true.
+func (s *Segment) holdShort(ctx context.Context) bool {
+	return ctx.Err() == nil && s.alive.Err() == nil && s.calls.Hold() == nil
+}
+
 func (s *Segment) putShort(ctx context.Context, rank int, p Piece, signal Signal) (done bool) {
-	if uint(p.Len) > maxShortPut || signal.Add == 0 || rank == s.rank {
+	f := s.flatPeer(rank)
+	if f == nil || f.localBytes == nil || uint(p.Len) > maxShortPut || signal.Add == 0 || rank == s.rank {
 		return false
 	}
-	f := s.holdFlat(ctx, rank)
-	if f == nil {
+	if p.LocalOffset|p.RemoteOffset < 0 || p.LocalOffset > s.peers[s.rank].size-p.Len || p.RemoteOffset > s.peers[rank].size-p.Len {
 		return false
 	}
-	if f.localBytes != nil && p.LocalOffset|p.RemoteOffset >= 0 && p.LocalOffset <= s.peers[s.rank].size-p.Len && p.RemoteOffset <= s.peers[rank].size-p.Len {
-		f.copying.Add(1)
-		done = !f.closed.Load() && f.signals.CopyAndSignal(f.remoteBytes[p.RemoteOffset:], f.localBytes[p.LocalOffset:][:p.Len], signal.Channel, signal.Add)
-		f.copying.Add(-1)
+	dst := f.remoteBytes[p.RemoteOffset:][:p.Len]
+	f.signals.Prefetch(dst, signal.Channel)
+	if !s.holdShort(ctx) {
+		return false
 	}
+	f.copying.Add(1)
+	done = !f.closed.Load() && f.signals.CopyAndSignal(dst, f.localBytes[p.LocalOffset:][:p.Len], signal.Channel, signal.Add)
+	f.copying.Add(-1)
 	if done {
 		s.peers[rank].completed.Add(1)
 	}
@@ -37,8 +45,8 @@ func (s *Segment) putShort(ctx context.Context, rank int, p Piece, signal Signal
 }
 
 func (s *Segment) waitShort(ctx context.Context, rank, channel int, value uint64) bool {
-	f := s.holdFlat(ctx, rank)
-	if f == nil {
+	f := s.flatPeer(rank)
+	if f == nil || !s.holdShort(ctx) {
 		return false
 	}
 	reached := f.signals.Watch(channel, value)

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/internal/base/wait"
 )
 
@@ -28,6 +29,13 @@ func (m *Memory) UnsafeSignals(peer int) DirectSignals {
 		sent:     unsafe.Slice(m.sending(peer, 0), channels),
 		outgoing: unsafe.Slice(m.pad.signal(peer, m.rank, 0), channels), incoming: unsafe.Slice(m.pad.signal(m.rank, peer, 0), channels),
 		sleepers: &m.pad.member(peer).sleepers, head: m.pad.head(), policy: &m.policy,
+	}
+}
+
+// Prefetch asks for the cache lines that CopyAndSignal will write. Unlike the rest, it is safe after Close.
+func (d *DirectSignals) Prefetch(dst []byte, channel int) {
+	if uint(channel) < uint(len(d.outgoing)) {
+		prefetch.ForSignalling(dst, &d.outgoing[channel])
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/halyard/halyard/internal/base/simd/prefetch"
 	"github.com/halyard/halyard/internal/base/sys"
 	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p/internal/transport"
@@ -97,6 +98,10 @@ func (s *slotRing) WriteSome(vector [][]byte) (int, error) {
 	s.out.own.bytes.Store(s.out.at.Load())
 	s.conn.wakeOther(&s.out)
 	return n, err
+}
+
+func (s *slotRing) Prefetch() {
+	prefetch.ForWriting(unsafe.Pointer(s.out.stamp(s.out.at.Load())), stampSize)
 }
 
 func (s *slotRing) Reserve() []byte {

@@ -114,6 +114,8 @@ const (
 type Slotted interface {
 	Pollable
 	Peekable
+	// Prefetch asks for the first line of the next write. It needs no lock, and is safe after Close.
+	Prefetch()
 	// Reserve returns the room for the next write, which may be none.
 	Reserve() []byte
 	// CommitQuietly sends the start of that room. It does not wake a reader that is muted.
