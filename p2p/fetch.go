@@ -62,7 +62,8 @@ func (f *fetching) run() bool {
 }
 
 func (f *fetching) spin() bool {
-	for s := f.link.engine.newSpin(); s.again(); {
+	s := f.link.engine.newSpin()
+	for s.onSockets = f.link.transport == TCP; s.again(); {
 		if fetched, worthwhile := f.look(); fetched || !worthwhile {
 			return fetched
 		}

@@ -28,6 +28,8 @@ const (
 type spin struct {
 	spinner wait.Spinner
 	shared  time.Duration
+	// onSockets is set if each look reads sockets, and nothing else.
+	onSockets bool
 }
 
 func (e *Engine) newSpin() spin { return spin{spinner: e.policy.Spinner()} }
@@ -37,6 +39,9 @@ func (s *spin) again() bool {
 	if waited := s.spinner.Waited(); waited-s.shared > shareEvery {
 		wait.ShareThread()
 		s.shared = waited
+	}
+	if s.onSockets {
+		return s.spinner.SpinAfterCall()
 	}
 	return s.spinner.Spin()
 }
@@ -55,14 +60,18 @@ func (e *Engine) spinUntil(policy *wait.Policy, peer *Peer, done func() bool) bo
 	if done() {
 		return true
 	}
-	polled := make([]*lane, 0, maxPolled)
+	polled, sockets := make([]*lane, 0, maxPolled), 0
 	for _, l := range e.listLinks() {
 		if (peer == nil || peer == l.peer) && len(polled) < maxPolled && l.express().startPolling() {
 			polled = append(polled, l.express())
+			if l.transport == TCP {
+				sockets++
+			}
 		}
 	}
 	finished, worthwhile := false, true
-	for s := (spin{spinner: policy.Spinner()}); !finished && worthwhile && s.again(); finished = done() {
+	s := spin{spinner: policy.Spinner(), onSockets: sockets > 0 && sockets == len(polled)}
+	for ; !finished && worthwhile && s.again(); finished = done() {
 		for _, l := range polled {
 			worthwhile = l.poll() && worthwhile
 		}
