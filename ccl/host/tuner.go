@@ -9,7 +9,7 @@ const (
 	cached
 	// attached is for data that is only moved, and not in a window.
 	attached
-	// split is half attached and half cached, for a broadcast.
+	// split is half attached and half streamed, for a broadcast.
 	split
 )
 
@@ -33,6 +33,8 @@ type tuner struct {
 const (
 	// The first call of a trial pays for the change.
 	trialCalls = 2
+	// A way's first trial may also pay for the page faults of both stages.
+	firstTrialCalls = 3
 	// A trial comes when the time spent is worth trialEvery of its calls, or
 	// firstTrial ordinary ones.
 	trialEvery = 150
@@ -60,18 +62,18 @@ func (t *tuner) record(cost float64, ways int) {
 	*mean += (cost - *mean) / 4
 	for other := range way(ways) {
 		t.spent[other] += cost
-		due := t.spent[other] > trialEvery*t.costs[other] || *mean > t.costs[other]
+		due, calls := t.spent[other] > trialEvery*t.costs[other] || *mean > t.costs[other], trialCalls
 		if t.costs[other] == 0 {
-			due = t.spent[other] > firstTrial**mean
+			due, calls = t.spent[other] > firstTrial**mean, firstTrialCalls
 		}
 		if due && other != t.kept && t.trial == 0 {
-			t.tried, t.trial, t.spent[other] = other, trialCalls, 0
+			t.tried, t.trial, t.spent[other] = other, calls, 0
 		}
 	}
 }
 
 func (t *tuner) recordTrial(cost float64) {
-	if t.trial == trialCalls || cost < t.costs[t.tried] {
+	if t.trial >= trialCalls || cost < t.costs[t.tried] {
 		t.costs[t.tried] = cost
 	}
 	t.trial--

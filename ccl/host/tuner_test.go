@@ -20,3 +20,18 @@ func TestTheTunerFollowsTheFasterWayAndSpendsLittleOnTheOther(t *testing.T) {
 		assert.Less(t, total/calls, 1.08*slices.Min(costs), "with the costs %v", costs)
 	}
 }
+
+func TestTheTunerDoesNotJudgeAWayByItsPageFaults(t *testing.T) {
+	var tuner tuner
+	costs, untouched := []float64{130, 90}, []int{0, len(area{}.stages)}
+	for range 2 * firstTrial {
+		way := tuner.next()
+		cost := costs[way]
+		if untouched[way] > 0 {
+			untouched[way]--
+			cost *= 5
+		}
+		tuner.record(cost, stagedWays)
+	}
+	assert.Equal(t, cached, tuner.kept)
+}
