@@ -62,8 +62,7 @@ func (f *fetching) run() bool {
 }
 
 func (f *fetching) spin() bool {
-	s := f.link.engine.newSpin()
-	for s.onSockets = f.link.transport == TCP; s.again(); {
+	for s := f.link.engine.newSpin(); s.again(); {
 		if fetched, worthwhile := f.look(); fetched || !worthwhile {
 			return fetched
 		}

@@ -219,12 +219,10 @@ func (l *lane) evictIncoming() {
 
 // Read implements io.Reader, within a frame.
 func (l *lane) Read(p []byte) (int, error) {
-	if n := copy(p, l.in.ahead); n > 0 {
-		l.in.ahead = l.in.ahead[n:]
-		return n, nil
-	}
 	for s := l.link.engine.newSpin(); ; {
-		l.flush()
+		if len(l.in.ahead) == 0 {
+			l.flush()
+		}
 		l.in.one[0] = p
 		n, err := l.readSome(l.in.one[:], len(p))
 		if n == 0 && err == nil {

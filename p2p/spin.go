@@ -28,8 +28,6 @@ const (
 type spin struct {
 	spinner wait.Spinner
 	shared  time.Duration
-	// onSockets is set if each look reads sockets, and nothing else.
-	onSockets bool
 }
 
 func (e *Engine) newSpin() spin { return spin{spinner: e.policy.Spinner()} }
@@ -39,9 +37,6 @@ func (s *spin) again() bool {
 	if waited := s.spinner.Waited(); waited-s.shared > shareEvery {
 		wait.ShareThread()
 		s.shared = waited
-	}
-	if s.onSockets {
-		return s.spinner.SpinAfterCall()
 	}
 	return s.spinner.Spin()
 }
@@ -60,18 +55,14 @@ func (e *Engine) spinUntil(policy *wait.Policy, peer *Peer, done func() bool) bo
 	if done() {
 		return true
 	}
-	polled, sockets := make([]*lane, 0, maxPolled), 0
+	polled := make([]*lane, 0, maxPolled)
 	for _, l := range e.listLinks() {
 		if (peer == nil || peer == l.peer) && len(polled) < maxPolled && l.express().startPolling() {
 			polled = append(polled, l.express())
-			if l.transport == TCP {
-				sockets++
-			}
 		}
 	}
 	finished, worthwhile := false, true
-	s := spin{spinner: policy.Spinner(), onSockets: sockets > 0 && sockets == len(polled)}
-	for ; !finished && worthwhile && s.again(); finished = done() {
+	for s := (spin{spinner: policy.Spinner()}); !finished && worthwhile && s.again(); finished = done() {
 		for _, l := range polled {
 			worthwhile = l.poll() && worthwhile
 		}

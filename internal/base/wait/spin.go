@@ -19,8 +19,6 @@ const (
 	idlePauses      = 200
 	idleCalls       = 40
 	contendedYield  = 2 * time.Microsecond
-	// callGap parts two looks at a socket. Each takes its lock, for which an arriving packet then waits.
-	callGap = 450 * time.Nanosecond
 
 	// A rank keeps yielding for rankYieldTime before it sleeps. On a busy hypervisor
 	// a sleeping core can take milliseconds to wake; if its peers fell asleep in
@@ -117,13 +115,10 @@ func (s *Spinner) Spin() bool {
 	return !s.spent
 }
 
-// SpinAfterCall is Spin for a wait whose every look is a system call on a socket.
+// SpinAfterCall is Spin for a wait whose every look is a system call, which is pause enough.
 func (s *Spinner) SpinAfterCall() bool {
 	if s.spins < idleCalls && s.began == 0 && !s.policy.contended.Load() {
 		s.spins++
-		for until := now() + callGap; now() < until; {
-			pause()
-		}
 		return true
 	}
 	if !s.spent {

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"cmp"
 	"io"
 	"net"
 	"slices"
@@ -19,31 +20,30 @@ import (
 
 // plainStream is a lane without TLS. The kernel copies straight between the socket and long pieces.
 type plainStream struct {
-	socket  net.Conn
-	control syscall.RawConn
-	// fd saves a poll three nested calls, whose returns are all mispredicted after a system call.
-	// It cannot be stale, since close comes after the last read or write.
-	fd          uintptr
+	socket      net.Conn
+	control     syscall.RawConn
 	in, out     direction
 	interrupted atomic.Bool
 }
 
 func newPlainStream(socket net.Conn, control syscall.RawConn) *plainStream {
 	p := &plainStream{socket: socket, control: control}
-	_ = control.Control(func(fd uintptr) { p.fd = fd }) // the socket is open
 	p.in.start(unix.SYS_RECVFROM, unix.SYS_READV, unix.POLLIN)
 	p.out.start(unix.SYS_SENDTO, unix.SYS_WRITEV, unix.POLLOUT)
 	return p
 }
 
-func (p *plainStream) ReadSome(vector [][]byte) (int, error) {
-	packed := p.in.packing(vector)
-	if packed == nil {
-		return p.run(&p.in, vector)
+func (p *plainStream) ReadSome(vector [][]byte) (n int, err error) {
+	if packed := p.in.packing(vector); packed != nil {
+		n, err = p.run(&p.in, [][]byte{packed})
+		wait.Synchronize()
+		transport.Scatter(vector, packed[:n])
+	} else {
+		n, err = p.run(&p.in, vector)
 	}
-	n, err := p.run(&p.in, [][]byte{packed})
-	wait.Synchronize()
-	transport.Scatter(vector, packed[:n])
+	if n == 0 && err == nil && p.in.errno == 0 {
+		return 0, io.EOF
+	}
 	return n, err
 }
 
@@ -57,7 +57,7 @@ func (p *plainStream) WriteSome(vector [][]byte) (int, error) {
 }
 
 // HasData implements transport.Peekable.
-func (p *plainStream) HasData() bool { return p.in.isReady(p.fd) }
+func (p *plainStream) HasData() bool { return p.control.Control(p.in.peek) != nil || p.in.found }
 
 func (p *plainStream) AwaitData() error { return p.control.Read(p.in.ready) }
 
@@ -79,22 +79,19 @@ func (p *plainStream) run(d *direction, vector [][]byte) (int, error) {
 	if p.interrupted.Load() {
 		return 0, net.ErrClosed
 	}
-	var n uintptr
-	var errno unix.Errno
-	if first := vector[0]; len(vector) == 1 && len(first) <= maxRawCall {
-		n, _, errno = syscall.RawSyscall6(d.flatCall, p.fd, uintptr(unsafe.Pointer(unsafe.SliceData(first))), uintptr(len(first)), unix.MSG_NOSIGNAL, 0, 0)
-	} else {
-		n, errno = d.moveVector(p.fd, vector)
+	for _, piece := range vector[:min(len(vector), transport.MaxVector)] {
+		d.iovecs = append(d.iovecs, unix.Iovec{Base: unsafe.SliceData(piece), Len: uint64(len(piece))})
 	}
+	err := p.control.Control(d.move)
+	clear(d.iovecs)
+	d.iovecs = d.iovecs[:0]
 	switch {
-	case errno == unix.EAGAIN || errno == unix.EINTR:
+	case err == nil && d.errno == 0:
+		return d.moved, nil
+	case err == nil && (d.errno == unix.EAGAIN || d.errno == unix.EINTR):
 		return 0, nil
-	case errno != 0:
-		return 0, sys.Error("the socket", errno)
-	case n == 0 && d == &p.in:
-		return 0, io.EOF
 	default:
-		return int(n), nil
+		return 0, cmp.Or(err, sys.Error("the socket", d.errno))
 	}
 }
 
@@ -105,18 +102,25 @@ const (
 	maxRawCall = 8 << 10
 )
 
-// direction is the read or write side of a socket.
+// direction is the read or write side of a socket. Its callbacks are made once, since a closure is an allocation.
 type direction struct {
 	flatCall, vectorCall uintptr
 	events               int16
 	packed               []byte
-	iovecs               []unix.Iovec
-	ready                func(fd uintptr) bool // made once, since a closure is an allocation
+
+	iovecs     []unix.Iovec
+	moved      int
+	errno      unix.Errno
+	found      bool
+	move, peek func(fd uintptr)
+	ready      func(fd uintptr) bool
 }
 
 func (d *direction) start(flatCall, vectorCall uintptr, events int16) {
 	d.flatCall, d.vectorCall = flatCall, vectorCall
-	d.events, d.ready = events, d.isReady
+	d.events = events
+	d.move, d.ready = d.tryMove, d.isReady
+	d.peek = func(fd uintptr) { d.found = d.isReady(fd) }
 }
 
 // packing returns a buffer to stand in for the start of the vector, if that has short
@@ -134,14 +138,14 @@ func (d *direction) packing(vector [][]byte) []byte {
 	return d.packed[:size]
 }
 
-func (d *direction) moveVector(fd uintptr, vector [][]byte) (n uintptr, errno unix.Errno) {
-	for _, piece := range vector[:min(len(vector), transport.MaxVector)] {
-		d.iovecs = append(d.iovecs, unix.Iovec{Base: unsafe.SliceData(piece), Len: uint64(len(piece))})
+func (d *direction) tryMove(fd uintptr) {
+	var n uintptr
+	if first := &d.iovecs[0]; len(d.iovecs) == 1 && first.Len <= maxRawCall {
+		n, _, d.errno = unix.RawSyscall6(d.flatCall, fd, uintptr(unsafe.Pointer(first.Base)), uintptr(first.Len), unix.MSG_NOSIGNAL, 0, 0)
+	} else {
+		n, _, d.errno = unix.Syscall(d.vectorCall, fd, uintptr(unsafe.Pointer(first)), uintptr(len(d.iovecs)))
 	}
-	n, _, errno = unix.Syscall(d.vectorCall, fd, uintptr(unsafe.Pointer(&d.iovecs[0])), uintptr(len(d.iovecs)))
-	clear(d.iovecs)
-	d.iovecs = d.iovecs[:0]
-	return n, errno
+	d.moved = int(n)
 }
 
 // isReady must ask: Go's poller tells only of what happens from now on. The call is
