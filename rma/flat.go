@@ -31,7 +31,7 @@ type flatPeer struct {
 	closed  *atomic.Bool
 	copying *atomic.Int32
 	queued  queuedCopies
-	signals symmem.DirectSignals // for calls that hold the segment
+	signals symmem.DirectSignals // to signal or watch, hold the segment
 
 	mu     sync.Mutex
 	batch  device.Batch

@@ -19,7 +19,7 @@ type DirectSignals struct {
 	policy             *wait.Policy
 }
 
-// UnsafeSignals returns signals that hold nothing, so their use must end before Drain or Close begins.
+// UnsafeSignals returns signals that hold nothing, so signalling and watching must end before Drain or Close begins.
 func (m *Memory) UnsafeSignals(peer int) DirectSignals {
 	if m.checkRank(peer) != nil || m.pad.network != nil || m.signalling.Span().Err() != nil {
 		return DirectSignals{}
@@ -32,7 +32,7 @@ func (m *Memory) UnsafeSignals(peer int) DirectSignals {
 	}
 }
 
-// Prefetch asks for the cache lines that CopyAndSignal will write. Unlike the rest, it is safe after Close.
+// Prefetch asks for the cache lines that CopyAndSignal will write. It is safe at any time.
 func (d *DirectSignals) Prefetch(dst []byte, channel int) {
 	if uint(channel) < uint(len(d.outgoing)) {
 		prefetch.ForSignalling(dst, &d.outgoing[channel])

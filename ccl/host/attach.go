@@ -108,7 +108,7 @@ func (c *comm) detach(ctx context.Context, call *driver.Call, mine terms) error 
 
 // broadcastSplit has the root stage the end of its input, with the time in which the others read the start.
 func (c *comm) broadcastSplit(ctx context.Context, call *driver.Call) error {
-	c.streaming = true
+	c.streaming = true // on all ranks, since it sets the order of the stages. A distant cache is slower than memory.
 	mine := terms{flags: onStage}
 	send, recv, size := call.Send.UnsafePointer(), call.Recv.UnsafePointer(), call.Recv.Len()
 	staged := min(size/2, stageSize)

@@ -96,7 +96,7 @@ func (c *comm) runDirect(ctx context.Context, call *driver.Call) (err error) {
 	}
 	waited := c.yielded
 	err = c.syncRound(ctx) // only then are this rank's buffers its own again
-	c.claimSlot()
+	c.claimSlot()          // for the next call
 	c.brief = !waited && !c.yielded && bufferSize(call) <= maxInline
 	return err
 }

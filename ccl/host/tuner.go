@@ -72,6 +72,7 @@ func (t *tuner) record(cost float64, ways int) {
 	}
 }
 
+// recordTrial keeps the lower cost of the last two calls.
 func (t *tuner) recordTrial(cost float64) {
 	if t.trial >= trialCalls || cost < t.costs[t.tried] {
 		t.costs[t.tried] = cost

@@ -12,7 +12,7 @@ const (
 	Longest = 4 << 10
 	// Distance is how many pieces before its copy a piece is best asked for.
 	Distance = 4
-	// longestSignalled is the size of piece above which a waiter has its word back before the copy ends.
+	// longestSignalled is the size of piece above which a waiter takes the word's line back before the copy ends.
 	longestSignalled = 1 << 10
 )
 
