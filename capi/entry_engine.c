@@ -57,13 +57,15 @@ static int64_t nanoseconds(void) {
 	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-// A thread that does nothing but poll one request would keep a core from the engine's threads, so it waits instead.
+static halyard_status poll_after(halyard_request request, int64_t spun) { CROSS(goRequestPoll(request, spun)); }
+
+// Go is told for how long this thread has done nothing but poll the request.
 halyard_status halyard_request_poll(halyard_request request) {
-	enum { SPIN_GAP = 1000, SPIN_TIME = 200000 }; // nanoseconds
+	enum { SPIN_GAP = 1000 }; // nanoseconds
 	static _Thread_local struct { halyard_request request; int64_t began, returned; } spin;
 	int64_t now = nanoseconds();
 	if (request != spin.request || now - spin.returned > SPIN_GAP) spin.began = now;
-	halyard_status status = halyard_request_wait(request, now - spin.began > SPIN_TIME ? 1 : 0);
+	halyard_status status = poll_after(request, now - spin.began);
 	spin.request = status == HALYARD_PENDING ? request : 0;
 	spin.returned = nanoseconds();
 	return status;

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"runtime/debug"
+	"time"
 	"unsafe"
 
 	"github.com/halyard/halyard/p2p"
@@ -154,6 +155,11 @@ func goRequestPost(handle C.halyard_request, o *C.halyard_post_options, order *C
 		debug.SetPanicOnFault(false)
 		return r.post(options)
 	})
+}
+
+//export goRequestPoll
+func goRequestPoll(handle C.halyard_request, spun C.int64_t) C.halyard_status {
+	return guardHandle(handle, func(r *request) error { return r.wait(r.pollTimeout(time.Duration(spun))) })
 }
 
 //export goRequestWait

@@ -856,7 +856,8 @@ halyard_status halyard_request_post_ordered(halyard_request request, const halya
  * are at their destination and the notification is queued. After an error some may have moved.
  * HALYARD_ERROR_BUSY is an outcome too: the peer refused the notification, having 64 MiB of
  * this engine's unread. Before the first post it gives HALYARD_ERROR_INVALID_ARGUMENT.
- * Once a thread has done nothing but poll one request for 0.2 ms, a poll waits up to 1 ms for it.
+ * Once a thread has done nothing but poll one request for 0.2 ms, or a transfer of 8 MiB or more
+ * for 0.01 ms, a poll waits up to 1 ms for it.
  */
 halyard_status halyard_request_poll(halyard_request request);
 

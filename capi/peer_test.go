@@ -4,6 +4,7 @@ package capi
 
 import (
 	"bytes"
+	"context"
 	"runtime"
 	"slices"
 	"testing"
@@ -299,4 +300,29 @@ func TestADialledPeerStaysConnected(t *testing.T) {
 		return nil
 	})
 	client.expectConnections(t, 0)
+}
+
+// endsInAWait is pending for as long as it is only polled.
+type endsInAWait struct {
+	operation
+	waited bool
+}
+
+func (o *endsInAWait) Done() (bool, error)        { return o.waited, nil }
+func (o *endsInAWait) Wait(context.Context) error { o.waited = true; return nil }
+
+func TestOnlyAThreadThatSpinsWaitsInAPoll(t *testing.T) {
+	for _, c := range []struct {
+		size int
+		spun time.Duration
+		want error
+	}{
+		{1 << 20, 100 * time.Microsecond, errPending},
+		{1 << 20, 300 * time.Microsecond, nil},
+		{16 << 20, 0, errPending},
+		{16 << 20, 20 * time.Microsecond, nil},
+	} {
+		r := &request{ctx: t.Context(), work: new(endsInAWait), size: c.size}
+		assert.Equal(t, c.want, r.wait(r.pollTimeout(c.spun)), "%+v", c)
+	}
 }

@@ -33,6 +33,7 @@ type request struct {
 	peer   *peer // nil for a receive from any
 	op     p2p.Op
 	pieces []p2p.Piece
+	size   int // of the pieces
 	// ctx is cancelled by release, which ends other threads' waits.
 	ctx         context.Context
 	cancelWaits context.CancelFunc
@@ -60,6 +61,9 @@ func (p *peer) prepare(op p2p.Op, pieces []p2p.Piece) (uint64, error) {
 	return p.engine.create(func() (object, error) {
 		r := p.engine.newRequest(p)
 		r.op, r.pieces = op, pieces
+		for _, piece := range pieces {
+			r.size += piece.Len
+		}
 		return r, r.bind(p.latest.Load())
 	})
 }
@@ -99,6 +103,16 @@ func (r *request) poll() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.outcome()
+}
+
+// pollTimeout has a thread that does nothing but poll wait instead, since it keeps a core from the
+// engine's threads. A long transfer needs that core from its start: threads that wake to find it busy share another.
+func (r *request) pollTimeout(spun time.Duration) time.Duration {
+	const long = 8 << 20
+	if spun > 200*time.Microsecond || spun > 10*time.Microsecond && r.size >= long {
+		return time.Millisecond
+	}
+	return 0
 }
 
 // outcome stays pending after a broken connection until it is known whether the peer is gone.
