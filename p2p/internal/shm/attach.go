@@ -29,7 +29,9 @@ type attacher struct {
 	remote []unix.RemoteIovec
 	steps  []step
 
-	unclaimed, unfinished atomic.Int64 // steps
+	// The owner takes steps from the front and helpers from the back, since the kernel locks
+	// a page table for each page that it pins, and one table spans 2 MiB.
+	unclaimed, unfinished, helped atomic.Int64
 }
 
 // step is a range of the vectors.
@@ -56,10 +58,11 @@ func (a *attacher) run() (err error) {
 	if len(a.steps) == 0 {
 		return nil
 	}
+	a.helped.Store(0)
 	a.unfinished.Store(int64(len(a.steps)))
 	a.unclaimed.Store(int64(len(a.steps)))
-	for a.help() {
-		continue
+	for i := 0; a.claim(); i++ {
+		a.copy(&a.steps[i])
 	}
 	wait.Forever(func() bool { return a.unfinished.Load() == 0 })
 	for _, s := range a.steps {
@@ -71,20 +74,23 @@ func (a *attacher) run() (err error) {
 }
 
 func (a *attacher) help() bool {
+	claimed := a.claim()
+	if claimed {
+		a.copy(&a.steps[len(a.steps)-int(a.helped.Add(1))])
+	}
+	return claimed
+}
+
+func (a *attacher) claim() bool {
 	for {
-		left := a.unclaimed.Load()
-		if left == 0 {
-			return false
-		}
-		if a.unclaimed.CompareAndSwap(left, left-1) {
-			a.copy(&a.steps[len(a.steps)-int(left)])
-			a.unfinished.Add(-1)
-			return true
+		if left := a.unclaimed.Load(); left == 0 || a.unclaimed.CompareAndSwap(left, left-1) {
+			return left > 0
 		}
 	}
 }
 
 func (a *attacher) copy(s *step) {
+	defer a.unfinished.Add(-1)
 	call := unix.ProcessVMReadv
 	if a.write {
 		call = unix.ProcessVMWritev
