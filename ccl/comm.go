@@ -182,16 +182,14 @@ func (c *Comm) finalize(ctx context.Context) error {
 		return err
 	}
 	if c.recorder != nil {
-		if err := c.recorder.Closing(); err != nil {
-			c.closeErr.Store(&err)
-		}
+		c.recorder.Closing()
 	}
 	if err := c.drv.Finalize(ctx); err != nil || c.recorder == nil {
 		return err
 	}
-	lost, err := c.recorder.Deliver(ctx)
-	if lost != nil {
-		c.closeErr.CompareAndSwap(nil, &lost)
+	unreported, err := c.recorder.Deliver(ctx)
+	if unreported != nil {
+		c.closeErr.Store(&unreported)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -24,8 +25,9 @@ type link struct {
 type delivery struct {
 	// askAt is when it begins to ask. Ranks that close together need only their notes, and asking takes a connection for each pair.
 	askAt time.Time
-	// done is how many ranks, from 0 on, have all that this one has sent.
-	done int
+	// done is how many ranks, from 0 on, have all that this one has sent. reports has what they said.
+	done    int
+	reports []*Report
 }
 
 // AddIsland says, before Start, that a vendor's library joins the group's ranks. The recorder may be nil.
@@ -44,8 +46,9 @@ func (r *Recorder) AddIsland(island *job.Group) {
 
 // Deliver follows the end of this rank's last call. It waits until the ranks that a vendor's library
 // reaches have finished the counterparts of its calls, since closing the library drops what it has yet to send.
-// It gives as lost a message that will never be received, unless the program knows of a failure.
-func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
+// It gives what no later call can report: a message that will never be received, or a difference from
+// other machines' calls. It gives neither to a program that knows of a failure.
+func (r *Recorder) Deliver(ctx context.Context) (unreported, err error) {
 	if !slices.ContainsFunc(r.links, func(l link) bool { return l.isVendors }) {
 		return nil, nil
 	}
@@ -57,8 +60,10 @@ func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
 		if deadline, isBounded := ctx.Deadline(); isBounded {
 			delay = min(delay, time.Until(deadline)/2)
 		}
-		d.askAt = time.Now().Add(delay)
+		d.askAt, d.reports = time.Now().Add(delay), make([]*Report, len(r.links))
 	}
+	d.reports[r.rank] = own
+	isLost := false
 	for peer := d.done; peer < len(r.links); peer++ {
 		if !r.links[peer].isVendors {
 			continue
@@ -74,15 +79,28 @@ func (r *Recorder) Deliver(ctx context.Context) (lost, err error) {
 		}
 		if theirs != nil && own.In(Track{driver.Send, peer}).Ended > theirs.In(Track{driver.Recv, r.rank}).Made {
 			r.abortFor(peer)
-			if !r.reported.Load() {
-				lost = r.comm.Err()
-			}
+			isLost = true
 		}
 		if r.comm.Err() == nil {
-			d.done = peer + 1
+			d.done, d.reports[peer] = peer+1, theirs
 		}
 	}
-	return lost, nil
+	if r.isAudited() && r.comm.Err() == nil {
+		r.abortIfDiffering(d.reports)
+	}
+	failure := r.comm.Err()
+	differs := r.isAudited() && errors.Is(failure, errs.ErrInvalidArgument) // any rank may have found that
+	if (isLost || differs) && !r.reported.Load() {
+		return failure, nil
+	}
+	return nil, nil
+}
+
+// abortIfDiffering finds what the audit in Closing cannot: that may come before a peer's call, or after its Close.
+func (r *Recorder) abortIfDiffering(reports []*Report) {
+	if m := compare(reports).firstMismatch(); m != nil && !r.abortIfFatal(inquiry{}).Fatal {
+		r.comm.Abort(finding{Rank: m.rank, Text: m.text + r.about(m.rank, reports)}.err())
+	}
 }
 
 // hasFinished reports whether the peer has ended the counterparts of this rank's collectives and sends.

@@ -28,26 +28,20 @@ const closingNote = "closing"
 
 var errClosed = errs.New(errs.ErrPeerLost, "has closed the communicator")
 
-// Closing says that this rank makes no more calls. It returns a difference from other machines'
-// calls that nothing has reported yet, since no later call will.
-func (r *Recorder) Closing() (err error) {
+// Closing says that this rank makes no more calls, after comparing them with other machines'.
+func (r *Recorder) Closing() {
 	if r.readers.Hold() != nil {
-		return nil
+		return
 	}
 	defer r.readers.Release()
 	if r.log.closing.Load() {
-		return nil
+		return
 	}
 	if r.needsAudit() && r.comm.Err() == nil {
 		r.audit(inquiry{})
 	}
-	// Any rank's audit may have found it.
-	if failure := r.comm.Err(); r.isAudited() && errors.Is(failure, errs.ErrInvalidArgument) && !r.reported.Load() {
-		err = failure
-	}
 	r.log.closing.Store(true)
 	r.postProgress()
-	return err
 }
 
 func (r *Recorder) postProgress() {

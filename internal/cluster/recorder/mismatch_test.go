@@ -179,8 +179,12 @@ func TestAMismatchThatTheLibraryLetsThroughIsReported(t *testing.T) {
 			require.Eventually(t, func() bool { return members[0].Comm.Err() != nil && members[1].Comm.Err() != nil }, patience, 10*time.Millisecond)
 			requireNamed(t, []error{members[0].Comm.Err(), members[1].Comm.Err()}, 1, text)
 		})
-		t.Run("at Close", func(t *testing.T) {
-			results := each(s.start(t, 2, false, ccl.Options{}), func(m *member) error { return cmp.Or(through(m), m.Comm.Close()) })
+		// A late receiver has yet to make its call when the sender begins to close.
+		together(t, map[string]time.Duration{"at Close": 0, "at an early Close": 100 * time.Millisecond}, func(t *testing.T, late time.Duration) {
+			results := each(s.start(t, 2, false, ccl.Options{}), func(m *member) error {
+				time.Sleep(time.Duration(m.number) * late)
+				return cmp.Or(through(m), m.Comm.Close())
+			})
 			requireNamed(t, results, 1, text)
 		})
 	})
