@@ -33,6 +33,7 @@ type incoming struct {
 
 	mu      sync.Mutex
 	filling *frame // whose payload is held; nil once it is evicted
+	landed  uint64 // inline writes
 }
 
 // readBuffers is dropped after the last read, since an unread event or notification may keep a lost peer for long.
@@ -109,6 +110,8 @@ func (l *lane) takeFrame() error {
 		return err
 	case in.Kind == wire.Reply:
 		return l.takeReply(in)
+	case in.Kind == wire.Inline && l == l.link.express():
+		return l.landInline(in)
 	case in.Flags&wire.Quiet != 0 && l == l.link.express():
 		return l.link.engine.matcher.arrive(l, in, nil)
 	case l.owed.Add(1) > maxOwed:

@@ -19,7 +19,47 @@ func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
 	if ctx.Err() == nil && p.sendInSlot(tag, from, true) != 0 {
 		return nil
 	}
+	if ctx.Err() == nil {
+		if sent, whole := p.sendOnSocket(tag, from); sent {
+			var err error
+			if !whole {
+				err = p.link.Load().confirm(ctx)
+			}
+			p.record(Send, from.Len(), err)
+			return err
+		}
+	}
 	return p.sendQueued(ctx, tag, from, true)
+}
+
+// sendOnSocket writes a quiet message straight to the socket, if nothing is queued before it.
+func (p *Peer) sendOnSocket(tag Tag, from device.Span) (sent, whole bool) {
+	link := p.link.Load()
+	if link == nil || link.transport != TCP || link.express().pollable == nil || !p.holdForQuiet(tag, from) {
+		return false, false
+	}
+	defer from.Release()
+	l := link.express()
+	l.mu.Lock()
+	sent = p.maySendNow(l, from.Len())
+	if sent {
+		p.outbox.balance.Add(messageCost(from.Len()))
+		l.quiet++
+		l.writing = true
+	}
+	l.mu.Unlock()
+	return sent, sent && l.writeUnqueued(wire.Frame{Kind: wire.Message, Flags: tag.flags() | wire.Quiet, Word: tag.value, Note: transport.Bytes(from)}, nil)
+}
+
+// holdForQuiet holds the span if it returns true.
+func (p *Peer) holdForQuiet(tag Tag, from device.Span) bool {
+	return p.takesQuiet.Load() && tag.ignore == 0 && isShort(from) && from.Hold() == nil
+}
+
+// maySendNow reports whether an eager message has credit, and none is before it. The caller holds the lane's mu.
+func (p *Peer) maySendNow(l *lane, size int) bool {
+	box := &p.outbox
+	return l.isClear() && !box.backlog.Load() && p.Err() == nil && box.spent()+messageCost(size) <= p.eagerCredit(int64(size))
 }
 
 // sendInSlot writes a quiet message straight into the slot ring, if nothing is queued before it.
@@ -31,12 +71,11 @@ func (p *Peer) sendInSlot(tag Tag, from device.Span, injected bool) (number uint
 	}
 	l := link.express()
 	l.slots.Prefetch()
-	if !p.takesQuiet.Load() || tag.ignore != 0 || !isShort(from) || from.Hold() != nil {
+	if !p.holdForQuiet(tag, from) {
 		return 0
 	}
 	l.mu.Lock()
-	due := l.closed == nil && !l.writing && l.requests.Len()+l.replies.Len() == 0 && !box.backlog.Load() && p.Err() == nil
-	if due && box.spent()+messageCost(size) <= p.eagerCredit(int64(size)) {
+	if p.maySendNow(l, size) {
 		if room := l.slots.Reserve(); len(room) >= wire.HeaderSize+size {
 			wait.StoreRelease(&box.spentInSlots, box.spentInSlots.Load()+uint64(messageCost(size)))
 			l.quiet++

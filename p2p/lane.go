@@ -92,6 +92,11 @@ func (l *lane) nextQueue() *fifo.List[frame] {
 	}
 }
 
+// isClear reports whether a frame may go past the queues. The caller holds mu.
+func (l *lane) isClear() bool {
+	return l.closed == nil && !l.writing && l.requests.Len()+l.replies.Len() == 0
+}
+
 // take returns the next frame to write, with its payload held, or why that cannot be.
 func (l *lane) take() (*frame, error) {
 	l.mu.Lock()
@@ -109,7 +114,9 @@ func (l *lane) take() (*frame, error) {
 		return f, err
 	}
 	if f.Flags&wire.Quiet != 0 {
-		l.quiet++
+		if f.Kind == wire.Message {
+			l.quiet++
+		}
 		return f, nil
 	}
 	last := len(l.freeIDs) - 1
@@ -170,13 +177,13 @@ func (l *lane) unindex(f *frame) {
 	}
 }
 
-// idle reports whether all that the peer waits for is written. A release is a request,
-// and so may be waiting for an ID.
+// idle reports whether all that the peer waits for is written. Some of that is requests,
+// which may be waiting for an ID.
 func (l *lane) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for f := range l.requests.All() {
-		if f.Kind == wire.Release {
+		if f.Kind == wire.Release || f.Kind == wire.Landed {
 			return false
 		}
 	}

@@ -129,6 +129,7 @@ func (l *link) run() {
 		l.peer.loseIf(l.peer.errClosed(), l.peer.isProposing) // it may hang up before its yes is sent
 		l.peer.fail(l.whyBroken())
 	} else {
+		l.reportLanded()
 		l.deliverQuiet()
 		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {

@@ -24,12 +24,13 @@ type outgoing struct {
 	stager  stager
 	stalled atomic.Bool // a wait for an acknowledgement has timed out, and nothing was written since
 
-	mu      sync.Mutex
-	batch   *frame // a list
-	held    bool   // the batch's payloads are held
-	vector  [][]byte
-	rest    [][]byte // what is unwritten of vector
-	stopped bool
+	mu       sync.Mutex
+	batch    *frame // a list
+	held     bool   // the batch's payloads are held
+	vector   [][]byte
+	rest     [][]byte // what is unwritten of vector
+	unqueued []byte   // the frame that has gone past the queues
+	stopped  bool
 }
 
 // flush sees that queued frames get written, and never waits for the stream. It writes
@@ -44,15 +45,50 @@ func (l *lane) flush() {
 	l.writing = true
 	small := queue.First().Payload <= smallFrame
 	l.mu.Unlock()
+	more, err := true, error(nil)
 	if small {
-		if more, _, err := l.writeSome(); err != nil {
-			l.link.abort(err)
-			return
-		} else if !more {
-			return
-		}
+		more, _, err = l.writeSome()
 	}
-	l.out.turn <- struct{}{}
+	l.handOver(more, err)
+}
+
+// handOver leaves to the lane's goroutine what a caller has not written.
+func (l *lane) handOver(more bool, err error) {
+	if err != nil {
+		l.link.abort(err)
+	} else if more {
+		l.out.turn <- struct{}{}
+	}
+}
+
+// takeTurnIfClear must be followed by writeUnqueued, if it succeeds.
+func (l *lane) takeTurnIfClear() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	isClear := l.isClear()
+	l.writing = l.writing || isClear
+	return isClear
+}
+
+// writeUnqueued writes a quiet frame with no payload, and reports whether the stream has taken all of it.
+func (l *lane) writeUnqueued(header wire.Frame, ranges []wire.Range) (whole bool) {
+	out := &l.out
+	err := net.ErrClosed
+	out.mu.Lock()
+	if !out.stopped {
+		header.Ranges = ranges
+		out.unqueued = header.Append(out.unqueued[:0])
+		out.vector = append(out.vector, out.unqueued)
+		out.rest = out.vector
+		_, err = l.writeRest()
+	}
+	whole = err == nil && len(out.rest) == 0
+	if whole {
+		out.unload()
+	}
+	out.mu.Unlock()
+	l.handOver(!whole || l.keepsTurn(), err)
+	return whole
 }
 
 // write is the goroutine that writes whatever a flush leaves.
@@ -86,18 +122,11 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 		out.mu.Unlock()
 		return false, false, net.ErrClosed
 	}
-	if out.batch == nil {
+	if len(out.rest) == 0 {
 		finished = l.loadBatch()
 	}
 	if len(out.rest) > 0 {
-		var n int
-		wait.Synchronize()
-		n, err = l.stream.WriteSome(out.rest)
-		wait.Synchronize()
-		out.rest, stuck = transport.Advance(out.rest, n), n == 0
-		if n > 0 && out.stalled.Load() {
-			out.stalled.Store(false)
-		}
+		stuck, err = l.writeRest()
 	}
 	var written *frame
 	more = len(out.rest) > 0
@@ -107,13 +136,28 @@ func (l *lane) writeSome() (more, stuck bool, err error) {
 	out.mu.Unlock()
 	unrefAll(finished)
 	unrefAll(written)
-	if !more {
-		l.mu.Lock()
-		more = l.nextQueue() != nil
-		l.writing = more
-		l.mu.Unlock()
+	return more || l.keepsTurn(), stuck, err
+}
+
+// writeRest is the call of the stream. The caller holds out.mu.
+func (l *lane) writeRest() (stuck bool, err error) {
+	out := &l.out
+	wait.Synchronize()
+	n, err := l.stream.WriteSome(out.rest)
+	wait.Synchronize()
+	out.rest = transport.Advance(out.rest, n)
+	if n > 0 && out.stalled.Load() {
+		out.stalled.Store(false)
 	}
-	return more, stuck, err
+	return n == 0, err
+}
+
+// keepsTurn gives up the turn unless a frame is queued.
+func (l *lane) keepsTurn() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.writing = l.nextQueue() != nil
+	return l.writing
 }
 
 // loadBatch gathers queued frames into one vector. It returns the requests that have lost their memory
@@ -188,7 +232,7 @@ func (l *lane) evictOutgoing() {
 
 func (l *lane) stopWriting(cause error) {
 	l.out.mu.Lock()
-	l.out.stopped = true
+	l.out.stopped, l.out.unqueued = true, nil
 	batch := l.out.unload()
 	l.out.mu.Unlock()
 	for f := batch; f != nil; f = f.next {

@@ -36,6 +36,7 @@ type Peer struct {
 	inbound atomic.Pointer[lane]
 
 	transfers       operationPool[Transfer]
+	inline          inlineWriter
 	outbox          outbox
 	inbox           inbox
 	creditLimit     atomic.Int64 // the credit for messages, each way

@@ -53,6 +53,8 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 	case wire.Credit:
 		reply.Word = link.peer.waitMark()
 		err = link.peer.credited(in.Word)
+	case wire.Landed:
+		link.peer.inline.confirm(in.Word)
 	case wire.Borrow:
 		link.exportKey(in.Word, reply)
 		return nil

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/halyard/halyard/device"
+	"github.com/halyard/halyard/internal/cluster/inline"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -19,11 +21,13 @@ const maxInFlight = 256
 type routedPeer struct {
 	segment *Segment
 	rank    int
+	onCPUs  bool // both ranks' CPUs can reach their parts
 
 	mu sync.Mutex
 	// The rest is set up at the first use.
 	link               *p2p.Peer
 	dataKey, signalKey p2p.Key
+	inline             inline.Writer
 	writers            []writer // by channel
 	pieces             []p2p.Piece
 	follow             func()
@@ -33,6 +37,7 @@ type routedPeer struct {
 	ring              []operation
 	spare             []*p2p.Transfer
 	issued, delivered uint64
+	inlineFrom        uint64 // no operation from there on has a transfer
 	retired           atomic.Uint64
 	held              int // signals
 	following         bool
@@ -41,6 +46,7 @@ type routedPeer struct {
 
 type operation struct {
 	transfer *p2p.Transfer
+	inline   uint64     // the number of the inline write that it is, if it has no transfer
 	moving   bool       // the transfer has data
 	held     p2p.Signal // that is still to be sent
 	counted  bool       // it came from the host
@@ -68,6 +74,7 @@ func (r *routedPeer) open() error {
 	keys := link.Keys()
 	r.link = link
 	r.dataKey, r.signalKey = keys[dataRegion], keys[signalRegion]
+	r.inline = inline.Open(link, dataRegion, signalRegion)
 	r.ring, r.follow = make([]operation, maxInFlight), r.followUp
 	return nil
 }
@@ -103,10 +110,33 @@ func (r *routedPeer) post(ctx context.Context, local *p2p.Region, op p2p.Op, pie
 	if err == nil {
 		err = r.checkWriter(signal, stream)
 	}
-	if err == nil {
+	if err == nil && (stream != nil || !r.writeInline(pieces, signal)) {
 		err = r.start(local, op, pieces, signal, stream == nil)
 	}
 	return r.issued, err
+}
+
+// writeInline is for a short put with a signal, which is often answered: a reply would delay that.
+// Inline writes keep their order, so only transfers have to be delivered first.
+func (r *routedPeer) writeInline(pieces []Piece, signal Signal) bool {
+	if signal.Add == 0 || !r.onCPUs || r.delivered < r.inlineFrom {
+		return false
+	}
+	s, p := r.segment, pieces[0]
+	data := unsafe.Slice((*byte)(s.Local().UnsafePointer()), s.Local().Len())[p.LocalOffset:][:p.Len]
+	number := r.inline.Write(data, p.RemoteOffset, s.signalOffset(s.rank, signal.Channel), signal.Add)
+	if number != 0 {
+		r.issue(operation{inline: number, moving: true, counted: true})
+	}
+	return number != 0
+}
+
+func (r *routedPeer) issue(o operation) {
+	*r.at(r.issued) = o
+	r.issued++
+	if o.counted {
+		r.segment.peers[r.rank].posted.Add(1)
+	}
 }
 
 func (r *routedPeer) start(local *p2p.Region, op p2p.Op, pieces []Piece, signal Signal, counted bool) (err error) {
@@ -141,11 +171,8 @@ func (r *routedPeer) start(local *p2p.Region, op p2p.Op, pieces []Piece, signal 
 			return err
 		}
 	}
-	*r.at(r.issued) = o
-	r.issued++
-	if counted {
-		s.peers[r.rank].posted.Add(1)
-	}
+	r.issue(o)
+	r.inlineFrom = r.issued
 	if o.held.Add != 0 {
 		r.held++
 		if !r.following {
@@ -165,10 +192,12 @@ func (r *routedPeer) advance() error {
 	}
 	for r.err == nil && r.retired.Load() < r.delivered {
 		o := r.at(r.retired.Load())
-		if !r.succeeded(o.transfer) {
+		if !r.succeeded(o) {
 			break
 		}
-		r.spare = append(r.spare, o.transfer)
+		if o.transfer != nil {
+			r.spare = append(r.spare, o.transfer)
+		}
 		r.retired.Add(1)
 		if o.counted {
 			r.segment.peers[r.rank].completed.Add(1)
@@ -179,7 +208,7 @@ func (r *routedPeer) advance() error {
 
 // advanceOne need not wait for earlier signals: whichever arrives first, the data of both is there.
 func (r *routedPeer) advanceOne(o *operation) bool {
-	if o.moving && !r.succeeded(o.transfer) {
+	if o.moving && !r.succeeded(o) {
 		return false
 	}
 	if o.held.Add != 0 {
@@ -192,16 +221,24 @@ func (r *routedPeer) advanceOne(o *operation) bool {
 	return r.err == nil
 }
 
-func (r *routedPeer) succeeded(t *p2p.Transfer) (done bool) {
-	done, r.err = t.Done()
+func (r *routedPeer) succeeded(o *operation) (done bool) {
+	if o.transfer == nil {
+		done, r.err = r.inline.Landed(o.inline)
+	} else {
+		done, r.err = o.transfer.Done()
+	}
 	return done && r.err == nil
 }
 
-// step releases mu until the transfer of an operation has finished, and then advances.
+// step releases mu until an operation's write or transfer has finished, and then advances.
 func (r *routedPeer) step(ctx context.Context, number uint64) error {
-	transfer := r.at(number).transfer
+	o := *r.at(number)
 	r.mu.Unlock()
-	_ = transfer.Wait(ctx) // it may serve another operation by now, so only advance can tell
+	if o.transfer == nil {
+		r.inline.Await(ctx, o.inline)
+	} else {
+		_ = o.transfer.Wait(ctx) // it may serve another operation by now, so only advance can tell
+	}
 	r.mu.Lock()
 	if err := r.advance(); err != nil {
 		return err
@@ -220,9 +257,13 @@ func (r *routedPeer) followUp() {
 	r.following = false
 }
 
+// progress is advance for a caller that will look again.
 func (r *routedPeer) progress() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.inline != nil {
+		r.inline.Ask()
+	}
 	return r.advance()
 }
 

@@ -260,6 +260,6 @@ func (s *setup) assignRoutes(whyNot string) {
 			s.life.Defer(p.flat.endQueued)
 			continue
 		}
-		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank}, cmp.Or(s.whyNotFlat(rank), whyNot)
+		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank, onCPUs: !s.offers[rank].OnDevice && !s.offers[s.rank].OnDevice}, cmp.Or(s.whyNotFlat(rank), whyNot)
 	}
 }

@@ -21,6 +21,8 @@ const (
 	MaxNote    = 1 << 20
 	// MaxEager is the longest message that may travel before it is matched.
 	MaxEager = 32 << 10
+	// MaxInline is the longest inline write.
+	MaxInline = 4 << 10
 	// MaxOffer is the longest offer in a message's envelope.
 	MaxOffer = 1 << 10
 	// MaxSize is beyond any region, and keeps sums from overflowing.
@@ -36,7 +38,7 @@ const rangeSize = 24
 
 var le = binary.LittleEndian
 
-// Kind says what a frame asks for. Each but a Reply and a quiet message is answered by one Reply, on its lane.
+// Kind says what a frame asks for. Each but a Reply and a quiet frame is answered by one Reply, on its lane.
 type Kind uint8
 
 // The kinds of frame.
@@ -52,6 +54,8 @@ const (
 	Recall                   // give up key Word
 	Unmap                    // give up memory Word
 	Admit                    // let the process in Note map memory Word; sent only if its offer asks for that
+	Inline                   // store Note in its one range, if any, and then signal; always quiet
+	Landed                   // Word inline writes have landed, and the sender is closing
 )
 
 // ProcessSize is the size of an Admit's note.
@@ -71,7 +75,7 @@ const (
 	Tagged                     // the message has a tag
 	Lazy                       // the reply may wait for other frames to travel with
 	Offered                    // the message's range can be read directly: Note is its key's offer, or empty if a Borrow must ask
-	Quiet                      // the eager message gets no reply
+	Quiet                      // the eager message or inline write gets no reply
 )
 
 // shapes says what each kind may carry.
@@ -85,6 +89,8 @@ var shapes = [...]struct {
 	Message: {flags: Tagged | Lazy | Offered | Quiet, ranges: 1, note: MaxEager},
 	Release: {flags: Failed | Lazy, note: MaxNote},
 	Admit:   {note: ProcessSize},
+	Inline:  {flags: Signals | Quiet, ranges: 1, note: MaxInline},
+	Landed:  {},
 }
 
 // Range is bytes of the receiver's memory, named by a key and never by an address.
@@ -229,7 +235,9 @@ func (f *Frame) checkLengths() error {
 		return Malformed("a message's offer has no range, or is over the limit of %d bytes", MaxOffer)
 	case f.Kind == Message && f.Flags&Offered == 0 && len(f.Ranges) > 0 && len(f.Note) > 0:
 		return Malformed("a message has both bytes and a range")
-	case f.Flags&Quiet != 0 && len(f.Ranges) > 0:
+	case f.Kind == Inline && (total != uint64(len(f.Note)) || f.Flags&Quiet == 0):
+		return Malformed("an inline write is not quiet, or has a range of %d bytes for %d", total, len(f.Note))
+	case f.Kind == Message && f.Flags&Quiet != 0 && len(f.Ranges) > 0:
 		return Malformed("a quiet message has a range")
 	case f.Flags&Failed != 0 && f.Payload > 0:
 		return Malformed("a refusal has a payload")
