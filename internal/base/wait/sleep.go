@@ -29,8 +29,7 @@ func Reached(counter, target uint64) bool { return int64(counter-target) >= 0 }
 func sleep(word *atomic.Uint64, target uint64, limit time.Duration) {
 	if seen := word.Load(); !Reached(seen, target) {
 		timeout := unix.NsecToTimespec(max(int64(limit), MinSleep.Load()))
-		// Not RawSyscall: a thread blocked there holds up the garbage collector.
-		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(uint32(seen)), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+		blockInFutex(unsafe.Pointer(word), uint32(seen), &timeout)
 	}
 }
 

@@ -100,8 +100,7 @@ func (e *endpoint) sleep(timeout time.Duration, retrying, waiting bool) {
 		timeout = idleSleep
 	}
 	fds := [2]unix.PollFd{{Fd: int32(e.wakeFD), Events: unix.POLLIN}, {Fd: int32(queue), Events: unix.POLLIN}}
-	limit := unix.NsecToTimespec(int64(timeout))
-	_, _ = unix.Ppoll(fds[:], &limit, nil)
+	wait.Descriptors(fds[:], timeout)
 	if fds[0].Revents != 0 { // an interruption only ends the sleep
 		var value [8]byte
 		_, _ = unix.Read(e.wakeFD, value[:])

@@ -8,6 +8,7 @@ import (
 
 	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/base/wait"
 	"github.com/halyard/halyard/p2p"
 )
 
@@ -154,8 +155,7 @@ func (s *sockets) sleep(pending []operation, limit time.Duration) bool {
 		}
 	}
 	if len(s.polled) > 0 {
-		timeout := unix.NsecToTimespec(int64(limit))
-		_, _ = unix.Ppoll(s.polled, &timeout, nil) // the next pass finds out what has happened
+		wait.Descriptors(s.polled, limit) // the next pass finds out what has happened
 	}
 	return len(s.polled) > 0
 }
