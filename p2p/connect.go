@@ -70,7 +70,7 @@ func (p *Peer) startDial() {
 // If all fail and one did so for a shortage here, that alone is the error: the peer may be well.
 func (p *Peer) dial(contact *wire.Metadata) error {
 	e := p.engine
-	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true}
+	hello := wire.Hello{Engine: e.identity.Engine, Name: e.options.Name, Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true, Stripes: true}
 	var failure, shortage error
 	var skipped []string
 	ctx, stop := p.dialContext()
@@ -107,6 +107,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		p.agreeCredit(welcome.Window)
 		p.takesOffers.Store(welcome.Offers)
 		p.takesQuiet.Store(welcome.Quiet)
+		p.stripes.accepted.Store(welcome.Stripes)
 		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
@@ -128,11 +129,16 @@ func (e *Engine) reasonFor(skipped []string) string {
 func (e *Engine) handshake(ctx context.Context, on Transport, address string, peer wire.Identity, hello wire.Hello) (transport.Conn, wire.Welcome, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, e.options.ConnectTimeout, errNoConnect)
 	defer cancel()
-	var welcome wire.Welcome
 	conn, err := e.transports[on].Dial(ctx, address, peer)
 	if err != nil {
-		return nil, welcome, err
+		return nil, wire.Welcome{}, err
 	}
+	welcome, err := greet(ctx, conn, hello)
+	return conn, welcome, err
+}
+
+// greet closes the connection if it fails.
+func greet(ctx context.Context, conn transport.Conn, hello wire.Hello) (welcome wire.Welcome, err error) {
 	err = netconn.Within(ctx, conn.Interrupt, func() (err error) {
 		if err := netconn.WriteRecord(transport.Records(conn), hello); err != nil {
 			return err
@@ -146,7 +152,7 @@ func (e *Engine) handshake(ctx context.Context, on Transport, address string, pe
 	if err != nil {
 		conn.Close()
 	}
-	return conn, welcome, err
+	return welcome, err
 }
 
 // accept is the listener's part.
@@ -157,7 +163,7 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		conn.Close()
 		return
 	}
-	var p *Peer
+	var p, extraFor *Peer
 	var moves bool // to the fabric
 	err := netconn.Within(ctx, conn.Interrupt, func() error {
 		hello, err := netconn.ReadRecord[wire.Hello](transport.Records(conn), wire.MaxRecord)
@@ -166,31 +172,36 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 			return err
 		}
 		var welcome wire.Welcome
-		if hello.Describe {
+		switch {
+		case hello.Describe:
 			welcome.Metadata = e.Metadata()
-		} else {
+		case hello.Extra:
+			extraFor, err = e.admitExtra(hello, on)
+		default:
 			p, err = e.admit(hello, on)
 		}
 		if p != nil {
 			p.agreeCredit(hello.Window)
 			p.takesOffers.Store(hello.Offers)
 			p.takesQuiet.Store(hello.Quiet)
-			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true}
+			p.stripes.accepted.Store(hello.Stripes)
+			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true, Stripes: true}
 		}
 		welcome.Refusal = remoteerr.Pack(err)
 		return netconn.WriteRecord(transport.Records(conn), welcome)
 	})
-	if moves && err == nil {
+	switch {
+	case err == nil && moves:
 		e.fabric.Adopt(ctx, conn)
-		return
-	}
-	if p != nil && err == nil {
+	case err == nil && extraFor != nil:
+		extraFor.attachExtra(conn)
+	case err == nil && p != nil:
 		p.attach(conn, on, "the peer dialled, and chose it")
-		return
-	}
-	conn.Close()
-	if p != nil && p.link.Load() == nil {
-		p.fail(err)
+	default:
+		conn.Close()
+		if p != nil && p.link.Load() == nil {
+			p.fail(err)
+		}
 	}
 }
 

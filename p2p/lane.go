@@ -43,7 +43,9 @@ type lane struct {
 
 func (l *lane) start(link *link, stream transport.Stream) {
 	l.link, l.stream = link, stream
-	l.pollable, _ = stream.(transport.Pollable)
+	if !link.isExtra {
+		l.pollable, _ = stream.(transport.Pollable)
+	}
 	l.buffered, _ = stream.(transport.Buffered)
 	l.slots, _ = stream.(transport.Slotted)
 	for id := range uint32(wire.MaxRequests) {

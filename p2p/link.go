@@ -28,6 +28,7 @@ type link struct {
 	peer      *Peer
 	transport Transport
 	reason    string
+	isExtra   bool // both its lanes are bulk lanes; see [stripes]
 	counters  *counters
 	conn      transport.Conn
 	direct    transport.Direct // may be nil
@@ -55,17 +56,7 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 		return
 	}
 	defer p.work.Release()
-	p.links.Retain()
-	l := &link{
-		engine: e, peer: p, transport: on, reason: reason, counters: e.counters[on], conn: conn, direct: conn.Direct(),
-		broken: make(chan struct{}), down: make(chan struct{}), exports: map[exportID]*exportedKey{}, imports: map[uint64]*keyImport{},
-	}
-	l.poster, _ = l.direct.(transport.Poster)
-	l.copier.start(e, (*Transfer).copyNext)
-	for i := range l.lanes {
-		l.lanes[i].start(l, conn.Lane(i))
-	}
-	e.changeLinks(func(links []*link) []*link { return append(links, l) })
+	l := p.addLink(&link{conn: conn, transport: on, reason: reason})
 	if p.link.CompareAndSwap(nil, l) {
 		close(p.connected)
 		e.options.Logger.Info("connected a peer", "peer", p, "transport", on, "reason", reason)
@@ -74,6 +65,35 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	e.spawn(l.run)
 	p.pumpSends()
 	p.sweepNames()
+}
+
+// attachExtra is attach for the link of [stripes]. It returns nil if the peer is lost.
+func (p *Peer) attachExtra(conn transport.Conn) *link {
+	if p.work.Hold() != nil {
+		conn.Close()
+		return nil
+	}
+	defer p.work.Release()
+	l := p.addLink(&link{conn: conn, transport: TCP, isExtra: true})
+	p.stripes.inUse.Store(true)
+	p.engine.spawn(l.run)
+	return l
+}
+
+// addLink completes a link that has its connection, and lists it.
+func (p *Peer) addLink(l *link) *link {
+	e := p.engine
+	p.links.Retain()
+	l.engine, l.peer, l.counters, l.direct = e, p, e.counters[l.transport], l.conn.Direct()
+	l.broken, l.down = make(chan struct{}), make(chan struct{})
+	l.exports, l.imports = map[exportID]*exportedKey{}, map[uint64]*keyImport{}
+	l.poster, _ = l.direct.(transport.Poster)
+	l.copier.start(e, (*Transfer).copyNext)
+	for i := range l.lanes {
+		l.lanes[i].start(l, l.conn.Lane(i))
+	}
+	e.changeLinks(func(links []*link) []*link { return append(links, l) })
+	return l
 }
 
 func (l *link) express() *lane { return &l.lanes[transport.Express] }
@@ -91,6 +111,12 @@ func (l *link) evict() {
 	for i := range l.lanes {
 		l.lanes[i].evictOutgoing()
 		l.lanes[i].evictIncoming()
+	}
+}
+
+func (l *link) purge(owner requester) {
+	for i := range l.lanes {
+		l.lanes[i].purge(owner)
 	}
 }
 

@@ -37,6 +37,7 @@ type Peer struct {
 
 	transfers       operationPool[Transfer]
 	inline          inlineWriter
+	stripes         stripes
 	outbox          outbox
 	inbox           inbox
 	creditLimit     atomic.Int64 // the credit for messages, each way

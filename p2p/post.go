@@ -15,7 +15,7 @@ import (
 // MaxNotification is the longest notification, in bytes.
 const MaxNotification = wire.MaxNote
 
-// framesInFlight bounds what one transfer has on a lane, so that transfers take turns.
+// framesInFlight bounds what one transfer has under way, so that transfers take turns.
 const framesInFlight = 4
 
 // PostOptions is what may differ between two posts of a transfer.
@@ -38,6 +38,7 @@ type run struct {
 	flags   wire.Flags // the effects that are still to be sent
 	cursor  cursor
 	framing bool // the data goes in frames, and may begin
+	striped bool
 	// signalMemory is set if the signal can be raised directly.
 	signalMemory  transport.RemoteMemory
 	signalScatter *wire.Scatter
@@ -157,7 +158,7 @@ func (t *Transfer) start(l *link) {
 	}
 	t.mu.Lock()
 	direct := t.goesDirectly(l)
-	t.link, t.framing = l, !direct
+	t.link, t.framing, t.striped = l, !direct, l.isStriped(t.size)
 	t.mu.Unlock()
 	switch {
 	case !direct:
@@ -218,7 +219,11 @@ func (t *Transfer) nextFrame() *frame {
 	if t.err != nil {
 		return nil
 	}
-	f := t.link.newFrame(wire.Frame{Kind: wire.Write}, t)
+	bulk := &t.link.lanes[transport.Bulk]
+	if data && t.striped {
+		bulk = t.link.nextStripe()
+	}
+	f := bulk.link.newFrame(wire.Frame{Kind: wire.Write}, t)
 	f.payload.guard(&t.holds)
 	size, whole := 0, true
 	if data {
@@ -233,7 +238,7 @@ func (t *Transfer) nextFrame() *frame {
 	}
 	f.lane = t.link.express()
 	if size+len(f.Note) > smallFrame {
-		f.lane = &t.link.lanes[transport.Bulk]
+		f.lane = bulk
 	} else if whole && f.Kind == wire.Write {
 		t.allowDelay(&f.Frame)
 	}
@@ -243,8 +248,12 @@ func (t *Transfer) nextFrame() *frame {
 
 // load gives the frame as many of the next pieces as it takes.
 func (t *Transfer) load(f *frame) {
-	for t.cursor.piece < len(t.pieces) && len(f.Ranges) < wire.MaxRanges && f.payload.size < wire.MaxPayload {
-		p := t.cut(&t.cursor, wire.MaxPayload-f.payload.size)
+	limit := wire.MaxPayload
+	if t.striped {
+		limit = stripeSize(t.size)
+	}
+	for t.cursor.piece < len(t.pieces) && len(f.Ranges) < wire.MaxRanges && f.payload.size < limit {
+		p := t.cut(&t.cursor, limit-f.payload.size)
 		pair := &t.pairs[p.pair]
 		f.Ranges = append(f.Ranges, wire.Range{Key: pair.key, Offset: uint64(p.remote), Len: uint64(p.size)})
 		f.payload.add(pair.local.Slice(p.local, p.size))
@@ -272,12 +281,12 @@ func (t *Transfer) Cancel() {
 	if t.stopSetUp != nil {
 		t.stopSetUp(ErrCancelled)
 	}
-	l := t.link
+	links := [...]*link{t.link, t.peer.stripes.extra.Load()}
 	t.mu.Unlock()
-	if l != nil {
-		l.evict()
-		for i := range l.lanes {
-			l.lanes[i].purge(t)
+	for _, l := range links {
+		if l != nil {
+			l.evict()
+			l.purge(t)
 		}
 	}
 	wait.Forever(t.holds.Idle)

@@ -83,6 +83,9 @@ type Hello struct {
 	Offers bool `json:"offers,omitempty"`
 	// Quiet says the same of the flag [Quiet].
 	Quiet bool `json:"quiet,omitempty"`
+	// Stripes says that it takes a hello with Extra, which adds a link for long transfers to the one that it has.
+	Stripes bool `json:"stripes,omitempty"`
+	Extra   bool `json:"extra,omitempty"`
 }
 
 // LeastWindow is the credit of an end that offers none.
@@ -95,6 +98,7 @@ type Welcome struct {
 	Window   int64            `json:"window,omitempty"`
 	Offers   bool             `json:"offers,omitempty"`
 	Quiet    bool             `json:"quiet,omitempty"`
+	Stripes  bool             `json:"stripes,omitempty"`
 	Metadata []byte           `json:"metadata,omitempty"`
 }
 
