@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"os"
+	"sync"
 	"testing"
 	"time"
 )
@@ -39,3 +40,38 @@ func Mute(p *Peer) {
 		l.mute()
 	}
 }
+
+// Stall keeps the engine from reading its connections, until resume or the end of the test.
+func Stall(t *testing.T, e *Engine) (resume func()) {
+	links := e.listLinks()
+	each := func(do func(*sync.Mutex)) {
+		for _, l := range links {
+			for i := range l.lanes {
+				do(&l.lanes[i].in.turn)
+			}
+		}
+	}
+	each((*sync.Mutex).Lock)
+	resume = sync.OnceFunc(func() { each((*sync.Mutex).Unlock) })
+	t.Cleanup(resume)
+	return resume
+}
+
+// BytesByLane returns what the engine has read on each of its lanes.
+func BytesByLane(e *Engine) (counts []uint64) {
+	for _, l := range e.listLinks() {
+		for i := range l.lanes {
+			counts = append(counts, l.lanes[i].in.bytesRead.Load())
+		}
+	}
+	return counts
+}
+
+// HasStripes reports whether the extra link to the peer is up.
+func HasStripes(p *Peer) bool { return p.stripes.extra.Load() != nil }
+
+// CutStripes ends the extra link, and no other.
+func CutStripes(p *Peer) { p.stripes.extra.Load().conn.Interrupt() }
+
+// StripeSize is the size of a striped transfer's frames.
+var StripeSize = stripeSize

@@ -81,8 +81,11 @@ func (w *inlineWriter) answered(err error) {
 	w.peer.work.Release()
 }
 
-// confirm is called by the reader of the peer's link.
-func (w *inlineWriter) confirm(number uint64) { w.landed.Store(max(number, w.landed.Load())) }
+func (w *inlineWriter) confirm(number uint64) {
+	for known := w.landed.Load(); known < number && !w.landed.CompareAndSwap(known, number); {
+		known = w.landed.Load()
+	}
+}
 
 func (w *inlineWriter) Await(ctx context.Context, number uint64) {
 	isOver := func() bool { return w.landed.Load() >= number || w.peer.Err() != nil }

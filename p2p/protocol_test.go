@@ -33,7 +33,13 @@ type rawPeer struct {
 }
 
 func dialRaw(t *testing.T, to *side) *rawPeer {
-	m, config := testutil.Must(wire.ParseMetadata(to.Metadata()))(t), transport.Config{Identity: wire.Identity{Engine: wire.Random()}, Logger: slog.New(slog.DiscardHandler)}
+	p, welcome := greetRaw(t, to, wire.Hello{Engine: wire.Random(), Name: "raw", Epoch: 1})
+	require.Nil(t, welcome.Refusal)
+	return p
+}
+
+func greetRaw(t *testing.T, to *side, hello wire.Hello) (*rawPeer, wire.Welcome) {
+	m, config := testutil.Must(wire.ParseMetadata(to.Metadata()))(t), transport.Config{Identity: wire.Identity{Engine: hello.Engine}, Logger: slog.New(slog.DiscardHandler)}
 	var dialler transport.Transport
 	if m.Endpoints[0].Transport == "tcp" {
 		dialler = testutil.Made(tcp.Open(config, tcp.Options{}))(t)
@@ -44,9 +50,8 @@ func dialRaw(t *testing.T, to *side) *rawPeer {
 	hung := time.AfterFunc(time.Minute, conn.Interrupt)
 	t.Cleanup(func() { hung.Stop(); conn.Close() })
 	p := &rawPeer{t, conn, transport.Blocking{Stream: conn.Lane(transport.Express)}}
-	require.NoError(t, netconn.WriteRecord(p, wire.Hello{Engine: config.Identity.Engine, Name: "raw", Epoch: 1}))
-	require.Nil(t, testutil.Must(netconn.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t).Refusal)
-	return p
+	require.NoError(t, netconn.WriteRecord(p, hello))
+	return p, testutil.Must(netconn.ReadRecord[wire.Welcome](p, wire.MaxRecord))(t)
 }
 
 func (p *rawPeer) next() *wire.Frame { return testutil.Must(new(wire.Decoder).Next(p))(p.t) }
@@ -110,14 +115,18 @@ func TestAPeerThatBreaksTheProtocolIsDropped(t *testing.T) {
 		hugeNote := encode(wire.Frame{Kind: wire.Write})
 		binary.LittleEndian.PutUint32(hugeNote[8:], math.MaxUint32)
 		for text, input := range map[string][]byte{
-			"no frame of kind":       []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
-			"a note of 4294967295":   hugeNote,
-			"a payload of 4194305":   encode(wire.Frame{Kind: wire.Write, Payload: wire.MaxPayload + 1}),
-			"longer than any memory": append(encode(wire.Frame{Kind: wire.Write, Ranges: []wire.Range{{Key: key, Len: 9}, {Key: key, Len: math.MaxUint64}}, Payload: 8}), "8 bytes."...),
-			"answers no request":     encode(wire.Frame{Kind: wire.Reply}),
-			"more credit":            encode(wire.Frame{Kind: wire.Credit, Word: 1}),
-			"than it has credit for": slices.Repeat(encode(wire.Frame{Kind: wire.Message, Note: make([]byte, wire.MaxEager)}), 128),
-			"requests unanswered":    slices.Repeat(encode(wire.Frame{Kind: wire.Read, Ranges: []wire.Range{{Key: idOf(t, to.zeros(mib).Key()), Len: mib}}}), 4*wire.MaxRequests),
+			"no frame of kind":         []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
+			"a note of 4294967295":     hugeNote,
+			"a payload of 4194305":     encode(wire.Frame{Kind: wire.Write, Payload: wire.MaxPayload + 1}),
+			"longer than any memory":   append(encode(wire.Frame{Kind: wire.Write, Ranges: []wire.Range{{Key: key, Len: 9}, {Key: key, Len: math.MaxUint64}}, Payload: 8}), "8 bytes."...),
+			"a range of 9 bytes for 8": encode(wire.Frame{Kind: wire.Inline, Flags: wire.Quiet, Ranges: []wire.Range{{Key: key, Len: 9}}, Note: make([]byte, 8)}),
+			"is not quiet":             encode(wire.Frame{Kind: wire.Inline}),
+			"a note of 4097":           encode(wire.Frame{Kind: wire.Inline, Flags: wire.Quiet, Note: make([]byte, wire.MaxInline+1)}),
+			"inline write was refused": encode(wire.Frame{Kind: wire.Inline, Flags: wire.Quiet, Ranges: []wire.Range{{Key: key, Offset: math.MaxUint64 - 3, Len: 8}}, Note: make([]byte, 8)}),
+			"answers no request":       encode(wire.Frame{Kind: wire.Reply}),
+			"more credit":              encode(wire.Frame{Kind: wire.Credit, Word: 1}),
+			"than it has credit for":   slices.Repeat(encode(wire.Frame{Kind: wire.Message, Note: make([]byte, wire.MaxEager)}), 128),
+			"requests unanswered":      slices.Repeat(encode(wire.Frame{Kind: wire.Read, Ranges: []wire.Range{{Key: idOf(t, to.zeros(mib).Key()), Len: mib}}}), 4*wire.MaxRequests),
 		} {
 			_, _ = dialRaw(t, to).Write(input) // it may be dropped before it has finished
 			loss := to.nextLoss()

@@ -196,14 +196,38 @@ func TestInjectGoesOnWhenAnIdleReceiversRingIsFull(t *testing.T) {
 	testutil.Must(r.to.Recv(ctx, sender, p2p.Tagged(count-1), span))(t)
 }
 
-func TestAShortMessageAllocatesNothing(t *testing.T) {
-	r, ctx := newRig(t, rings), testContext(t)
-	sender, span := r.fetched(t), r.to.alloc(8)
-	assert.Zero(t, testing.AllocsPerRun(1000, func() {
-		if err := cmp.Or(r.peer.Inject(ctx, p2p.Tagged(1), span), testutil.Failure(r.to.Recv(ctx, sender, p2p.Tagged(1), span))); err != nil {
-			t.Fatal(err)
+func TestInjectWaitsForAFullSocketAndCutsNoMessage(t *testing.T) {
+	r, ctx := newRig(t, sockets), testContext(t)
+	sender, span := r.fetched(t), r.from.alloc(61)
+	resume := p2p.Stall(t, r.to.Engine)
+	sent := uint64(0)
+	for ; ; sent++ {
+		brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		err := r.peer.Inject(brief, p2p.Tagged(sent), span)
+		cancel()
+		if err != nil {
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			break
 		}
-	}))
+	}
+	resume()
+	require.NoError(t, r.peer.Inject(ctx, p2p.Untagged(), span))
+	for tag := range sent {
+		testutil.Must(r.to.Recv(ctx, sender, p2p.Tagged(tag), span))(t)
+	}
+	testutil.Must(r.to.Recv(ctx, sender, p2p.Untagged(), span))(t)
+}
+
+func TestAShortMessageAllocatesNothing(t *testing.T) {
+	onPolledLanes(t, func(t *testing.T, s setup) {
+		r, ctx := newRig(t, s), testContext(t)
+		sender, span := r.fetched(t), r.to.alloc(8)
+		assert.Zero(t, testing.AllocsPerRun(1000, func() {
+			if err := cmp.Or(r.peer.Inject(ctx, p2p.Tagged(1), span), testutil.Failure(r.to.Recv(ctx, sender, p2p.Tagged(1), span))); err != nil {
+				t.Fatal(err)
+			}
+		}))
+	})
 }
 
 func TestARepostCopiesAgainAndSeesARevocation(t *testing.T) {

@@ -74,6 +74,15 @@ func TestARankMayLeaveOnceItHasDoneItsPart(t *testing.T) {
 	})
 }
 
+func TestAPutIsCompleteThoughItsTargetClosesAtTheSignal(t *testing.T) {
+	onLayouts(t, 8, func(t *testing.T, w *world) {
+		ctx, a, b := t.Context(), w.segments[0], w.segments[1]
+		require.NoError(t, cmp.Or(a.Put(ctx, 1, rma.Piece{Len: 8}, nil), a.Flush(ctx, 1, nil)))
+		require.NoError(t, cmp.Or(a.PutSignal(ctx, 1, rma.Piece{Len: 8}, once, nil), b.WaitValue(ctx, 0, 0, 1, nil), b.Close()))
+		require.NoError(t, cmp.Or(a.Flush(ctx, 1, nil), a.Err()))
+	})
+}
+
 func TestAPutToARankThatHasClosedNamesIt(t *testing.T) {
 	for _, l := range layouts {
 		for name, connected := range map[string]bool{"connected": true, "unconnected": false} {

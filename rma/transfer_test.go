@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -140,6 +141,21 @@ func TestCountersFollowThePosts(t *testing.T) {
 		counters, err = s.Counters(2)
 		require.NoError(t, err)
 		assert.Zero(t, counters, "a stream's operations are not counted")
+	})
+}
+
+func TestShortSignalledPutsCompleteWithNoWait(t *testing.T) {
+	const count = 1000 // more than may be incomplete
+	onLayouts(t, count, func(t *testing.T, w *world) {
+		s, want := w.segments[0], w.scramble(0)
+		for i := range count {
+			require.NoError(t, s.PutSignal(t.Context(), 1, rma.Piece{LocalOffset: i, RemoteOffset: i, Len: 1}, once, nil))
+		}
+		require.Eventually(t, func() bool {
+			counters, err := s.Counters(1)
+			return err == nil && counters == rma.Counters{Posted: count, Completed: count}
+		}, time.Minute, time.Millisecond)
+		assert.Equal(t, want, w.read(1))
 	})
 }
 

@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"internal/base/..."},
 
 	// Devices and jobs, which know nothing of each other.
-	{"device/driver", "device/dl", "internal/cluster/launchenv", "internal/cluster/remoteerr"},
+	{"device/driver", "device/dl", "internal/cluster/launchenv", "internal/cluster/inline", "internal/cluster/remoteerr"},
 	{"internal/binding/absent", "internal/binding/claims", "internal/binding/shim", "internal/binding/trial", "internal/cluster/netconn"},
 	{"internal/binding/gpu", "internal/cluster/health"},
 	{"device", "device/cudalike", "device/driverkit", "device/host"},
