@@ -107,7 +107,7 @@ func (p *Peer) dial(contact *wire.Metadata) error {
 		p.agreeCredit(welcome.Window)
 		p.takesOffers.Store(welcome.Offers)
 		p.takesQuiet.Store(welcome.Quiet)
-		p.stripes.accepted.Store(welcome.Stripes)
+		p.stripes.known.Store(welcome.Stripes)
 		p.attach(conn, name, e.reasonFor(skipped))
 		return nil
 	}
@@ -163,28 +163,26 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 		conn.Close()
 		return
 	}
-	var p, extraFor *Peer
-	var moves bool // to the fabric
-	err := netconn.Within(ctx, conn.Interrupt, func() error {
-		hello, err := netconn.ReadRecord[wire.Hello](transport.Records(conn), wire.MaxRecord)
-		moves = hello.Fabric && on == TCP && e.fabric != nil
-		if err != nil || moves {
+	var p *Peer
+	var hello wire.Hello
+	var moves, adds bool // to the fabric; to a peer's links
+	err := netconn.Within(ctx, conn.Interrupt, func() (err error) {
+		hello, err = netconn.ReadRecord[wire.Hello](transport.Records(conn), wire.MaxRecord)
+		moves, adds = hello.Fabric && on == TCP && e.fabric != nil, hello.Extra && on == TCP
+		if err != nil || moves || adds {
 			return err
 		}
 		var welcome wire.Welcome
-		switch {
-		case hello.Describe:
+		if hello.Describe {
 			welcome.Metadata = e.Metadata()
-		case hello.Extra:
-			extraFor, err = e.admitExtra(hello, on)
-		default:
+		} else {
 			p, err = e.admit(hello, on)
 		}
 		if p != nil {
 			p.agreeCredit(hello.Window)
 			p.takesOffers.Store(hello.Offers)
 			p.takesQuiet.Store(hello.Quiet)
-			p.stripes.accepted.Store(hello.Stripes)
+			p.stripes.known.Store(hello.Stripes)
 			welcome = wire.Welcome{Epoch: p.epoch, Window: fullCredit, Offers: true, Quiet: true, Stripes: true}
 		}
 		welcome.Refusal = remoteerr.Pack(err)
@@ -193,8 +191,8 @@ func (e *Engine) accept(ctx context.Context, conn transport.Conn, on Transport) 
 	switch {
 	case err == nil && moves:
 		e.fabric.Adopt(ctx, conn)
-	case err == nil && extraFor != nil:
-		extraFor.attachExtra(conn)
+	case err == nil && adds:
+		e.acceptExtra(conn, hello)
 	case err == nil && p != nil:
 		p.attach(conn, on, "the peer dialled, and chose it")
 	default:

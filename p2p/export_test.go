@@ -5,6 +5,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/halyard/halyard/p2p/internal/transport"
 )
 
 // The suite is the same on a machine with NICs, and does not use them.
@@ -43,16 +45,25 @@ func Mute(p *Peer) {
 
 // Stall keeps the engine from reading its connections, until resume or the end of the test.
 func Stall(t *testing.T, e *Engine) (resume func()) {
-	links := e.listLinks()
-	each := func(do func(*sync.Mutex)) {
-		for _, l := range links {
-			for i := range l.lanes {
-				do(&l.lanes[i].in.turn)
-			}
-		}
+	var lanes []*lane
+	for _, l := range e.listLinks() {
+		lanes = append(lanes, l.express(), &l.lanes[transport.Bulk])
 	}
-	each((*sync.Mutex).Lock)
-	resume = sync.OnceFunc(func() { each((*sync.Mutex).Unlock) })
+	return stall(t, lanes...)
+}
+
+// StallMessages is Stall for the lane of the peer's messages alone.
+func StallMessages(t *testing.T, p *Peer) (resume func()) { return stall(t, p.link.Load().express()) }
+
+func stall(t *testing.T, lanes ...*lane) (resume func()) {
+	for _, l := range lanes {
+		l.in.turn.Lock()
+	}
+	resume = sync.OnceFunc(func() {
+		for _, l := range lanes {
+			l.in.turn.Unlock()
+		}
+	})
 	t.Cleanup(resume)
 	return resume
 }

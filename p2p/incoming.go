@@ -279,7 +279,7 @@ func (l *lane) awaitRest(s *spin) error {
 		}
 		l.in.pollers.add(l.pollable, -manyPollers)
 		defer l.in.pollers.add(l.pollable, manyPollers)
-	} else if stream, ok := l.stream.(transport.Peekable); ok && !l.link.peer.stripes.inUse.Load() {
+	} else if stream, ok := l.stream.(transport.Peekable); ok && l.link.peer.stripes.extra.Load() == nil {
 		// To wake a lone reader would cost the sender more than the rest takes to come.
 		for l.link.engine.longWaits.Load() == 0 && s.again() {
 			if stream.HasData() {

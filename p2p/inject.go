@@ -22,7 +22,7 @@ func (p *Peer) Inject(ctx context.Context, tag Tag, from device.Span) error {
 	if ctx.Err() == nil {
 		if sent, whole := p.sendOnSocket(tag, from); sent {
 			var err error
-			if !whole {
+			if !whole { // the ping follows the rest
 				err = p.link.Load().confirm(ctx)
 			}
 			p.record(Send, from.Len(), err)
@@ -48,7 +48,10 @@ func (p *Peer) sendOnSocket(tag Tag, from device.Span) (sent, whole bool) {
 		l.writing = true
 	}
 	l.mu.Unlock()
-	return sent, sent && l.writeUnqueued(wire.Frame{Kind: wire.Message, Flags: tag.flags() | wire.Quiet, Word: tag.value, Note: transport.Bytes(from)}, nil)
+	if sent {
+		whole = l.writeUnqueued(wire.Frame{Kind: wire.Message, Flags: tag.flags() | wire.Quiet, Word: tag.value, Note: transport.Bytes(from)}, nil)
+	}
+	return sent, whole
 }
 
 // holdForQuiet holds the span if it returns true.
@@ -166,7 +169,11 @@ func (c *confirmation) answered(err error) {
 }
 
 // deliverQuiet keeps a socket open until the peer has the quiet messages, since closing it may discard them.
-func (l *link) deliverQuiet() {
+func (p *Peer) deliverQuiet() {
+	l := p.link.Load()
+	if l == nil {
+		return
+	}
 	express, ping := l.express(), new(lastPing)
 	express.mu.Lock()
 	needed := express.quiet > 0 && express.slots == nil

@@ -39,7 +39,10 @@ func (w *inlineWriter) Write(data []byte, offset, signalOffset int, add uint64) 
 		return 0
 	}
 	header := wire.Frame{Kind: wire.Inline, Flags: wire.Signals | wire.Quiet, Note: data, Signal: wire.Range{Key: w.signals, Offset: uint64(signalOffset), Len: add}}
-	ranges := []wire.Range{{Key: w.data, Offset: uint64(offset), Len: uint64(len(data))}}[:min(len(data), 1)]
+	ranges := []wire.Range{{Key: w.data, Offset: uint64(offset), Len: uint64(len(data))}}
+	if len(data) == 0 {
+		ranges = nil // the peer may have no data at all
+	}
 	if express := l.express(); express.takeTurnIfClear() {
 		express.writeUnqueued(header, ranges)
 	} else {

@@ -28,7 +28,7 @@ type link struct {
 	peer      *Peer
 	transport Transport
 	reason    string
-	isExtra   bool // both its lanes are bulk lanes; see [stripes]
+	isExtra   bool // nobody polls it; see [stripes]
 	counters  *counters
 	conn      transport.Conn
 	direct    transport.Direct // may be nil
@@ -65,19 +65,6 @@ func (p *Peer) attach(conn transport.Conn, on Transport, reason string) {
 	e.spawn(l.run)
 	p.pumpSends()
 	p.sweepNames()
-}
-
-// attachExtra is attach for the link of [stripes]. It returns nil if the peer is lost.
-func (p *Peer) attachExtra(conn transport.Conn) *link {
-	if p.work.Hold() != nil {
-		conn.Close()
-		return nil
-	}
-	defer p.work.Release()
-	l := p.addLink(&link{conn: conn, transport: TCP, isExtra: true})
-	p.stripes.inUse.Store(true)
-	p.engine.spawn(l.run)
-	return l
 }
 
 // addLink completes a link that has its connection, and lists it.
@@ -156,7 +143,7 @@ func (l *link) run() {
 		l.peer.fail(l.whyBroken())
 	} else {
 		l.reportLanded()
-		l.deliverQuiet()
+		l.peer.delivering.Do(l.peer.deliverQuiet) // every link waits, since the end of any loses this engine
 		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()
@@ -177,8 +164,8 @@ func (l *link) run() {
 	})
 }
 
-// drained reports whether every link to the peer has been read to its end. Of two, the
-// idle one ends first, while the other may still hold an acknowledgement.
+// drained reports whether every link to the peer has been read to its end. An idle
+// one ends first, while another may still hold an acknowledgement.
 func (p *Peer) drained() bool {
 	return !slices.ContainsFunc(p.engine.listLinks(), func(l *link) bool {
 		return l.peer == p && (l.cause.Load() == nil || !l.readers.Idle())

@@ -30,8 +30,9 @@ type Peer struct {
 
 	// link carries all our requests, and so keeps messages in order. When both ends dial
 	// at once there is a second, which carries the peer's.
-	link      atomic.Pointer[link]
-	connected chan struct{}
+	link       atomic.Pointer[link]
+	connected  chan struct{}
+	delivering sync.Once // the quiet messages, as the links close
 	// inbound is the lane that the peer's messages come on, if one has and it is worth a spin.
 	inbound atomic.Pointer[lane]
 
@@ -83,6 +84,13 @@ func (p *Peer) learn(m *wire.Metadata) {
 	}
 	p.mu.Unlock()
 	p.learnNames(m)
+}
+
+// knownContact returns nil for a peer that cannot be dialled.
+func (p *Peer) knownContact() *wire.Metadata {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.contact
 }
 
 // Name returns the peer's [Options.Name].

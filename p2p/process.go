@@ -15,6 +15,9 @@ import (
 const slowDial = 100 * time.Millisecond
 
 func (l *link) watchProcess() (stop func()) {
+	if l.isExtra {
+		return func() {} // it ends with the first link
+	}
 	pid := l.conn.Process()
 	if l.transport != SHM {
 		pid = shm.ProcessOf(l.peer.id)

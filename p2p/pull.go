@@ -169,7 +169,7 @@ func (p *pull) giveUp() {
 	p.Cancel()
 	p.releaseLocal()
 	m := p.message
-	bytesRead := m.From.link.Load().bytesRead()
+	bytesRead := m.From.bytesRead()
 	if bytesRead != m.bytesRead || p.reachable.Load() {
 		m.retries++
 		m.bytesRead = bytesRead

@@ -55,6 +55,9 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 		err = link.peer.credited(in.Word)
 	case wire.Landed:
 		link.peer.inline.confirm(in.Word)
+	case wire.Stripe:
+		link.replyAfter(reply, checkSpareDescriptors)
+		return nil
 	case wire.Borrow:
 		link.exportKey(in.Word, reply)
 		return nil

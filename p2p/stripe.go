@@ -1,12 +1,19 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 	"runtime"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/halyard/halyard/errs"
 	"github.com/halyard/halyard/internal/base/sys"
+	"github.com/halyard/halyard/internal/cluster/netconn"
+	"github.com/halyard/halyard/internal/cluster/remoteerr"
 	"github.com/halyard/halyard/p2p/internal/transport"
 	"github.com/halyard/halyard/p2p/internal/wire"
 )
@@ -19,25 +26,27 @@ const (
 )
 
 // stripes spreads long transfers on TCP over several sockets, since one keeps only one core
-// busy at each end. The first such transfer dials the extra link.
+// busy at each end. The first such transfer asks for the extra link, which both ends then use.
 type stripes struct {
-	accepted atomic.Bool // the peer takes an extra link
-	dialled  atomic.Bool
-	extra    atomic.Pointer[link] // that this end has dialled
-	inUse    atomic.Bool          // by either end
-	turn     atomic.Uint32
+	known atomic.Bool // the peer's release has them
+	asked atomic.Bool
+	extra atomic.Pointer[link]
+	turn  atomic.Uint32
 }
 
 // isStriped reports whether a transfer of that size takes all the lanes.
 func (l *link) isStriped(size int) bool {
-	s := &l.peer.stripes
-	if size < minStripe || l.transport != TCP || !s.accepted.Load() {
+	p, s := l.peer, &l.peer.stripes
+	if size < minStripe || l.transport != TCP {
 		return false
 	}
-	if !s.dialled.Load() && runtime.GOMAXPROCS(0) > 1 && !s.dialled.Swap(true) {
-		l.engine.spawn(l.peer.dialExtra)
+	if s.extra.Load() != nil {
+		return true
 	}
-	return s.extra.Load() != nil
+	if s.known.Load() && !s.asked.Load() && runtime.GOMAXPROCS(0) > 1 && p.knownContact() != nil && !s.asked.Swap(true) {
+		l.engine.spawn(p.addExtra)
+	}
+	return false
 }
 
 // nextStripe returns each of the lanes in turn.
@@ -49,42 +58,82 @@ func (l *link) nextStripe() *lane {
 	return &l.lanes[transport.Bulk]
 }
 
-// stripeSize cuts a transfer into equal frames, as many for each lane unless it is short.
+// stripeSize cuts a transfer into equal frames: 16 MiB into 6, so that each lane gets as many, and 2 MiB into 2.
 func stripeSize(size int) int {
-	frames := min(sys.RoundUp(size, stripeLanes*wire.MaxPayload)/wire.MaxPayload, size/minStripe)
+	evenly := sys.RoundUp(size, stripeLanes*wire.MaxPayload) / wire.MaxPayload
+	frames := min(evenly, size/minStripe)
 	return sys.RoundUp(size, frames) / frames
 }
 
-// dialExtra may fail, since the first link is enough.
-func (p *Peer) dialExtra() {
-	p.mu.Lock()
-	contact := p.contact
-	p.mu.Unlock()
-	if contact == nil {
-		return
-	}
-	e := p.engine
-	dialling, cancel := context.WithTimeoutCause(p.alive, e.options.ConnectTimeout, errNoConnect)
-	defer cancel()
-	conn, err := e.transports[TCP].Dial(dialling, addressOn(contact, TCP), contact.Identity)
+// addExtra may fail, since the first link is enough.
+func (p *Peer) addExtra() {
+	// A dial that the peer cannot accept would look there like a shortage that keeps a rank out.
+	answer := make(outcome, 1)
+	p.link.Load().request(wire.Frame{Kind: wire.Stripe}, answer)
+	err := cmp.Or(<-answer, checkSpareDescriptors())
 	if err == nil {
-		// With no timeout: a peer that has said yes would take a hang-up for this engine's end.
-		_, err = greet(p.alive, conn, wire.Hello{Engine: e.identity.Engine, Epoch: p.epoch, Extra: true})
+		err = p.dialExtra()
 	}
-	if err == nil {
-		p.stripes.extra.Store(p.attachExtra(conn))
-	} else if p.Err() == nil {
-		e.options.Logger.Info("long transfers stay on one socket", "peer", p, "reason", err)
+	if err != nil && p.Err() == nil {
+		p.engine.options.Logger.Info("long transfers stay on one socket", "peer", p, "reason", err)
 	}
 }
 
-// admitExtra never makes a peer: the hello may have outlived the one that it is for.
-func (e *Engine) admitExtra(hello wire.Hello, on Transport) (*Peer, error) {
+type outcome chan error
+
+func (o outcome) answered(err error) { o <- err }
+
+// checkSpareDescriptors keeps half of the process's limit for what it cannot do without.
+func checkSpareDescriptors() error {
+	var limit unix.Rlimit
+	open, err := os.ReadDir("/proc/self/fd")
+	err = cmp.Or(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if err == nil && uint64(len(open)) > limit.Cur/2 {
+		return errs.New(errs.ErrOutOfMemory, "%d of %d descriptors are in use", len(open), limit.Cur)
+	}
+	return err
+}
+
+func (p *Peer) dialExtra() error {
+	e, contact := p.engine, p.knownContact()
+	dialling, cancel := context.WithTimeoutCause(p.alive, e.options.ConnectTimeout, errNoConnect)
+	defer cancel()
+	conn, err := e.transports[TCP].Dial(dialling, addressOn(contact, TCP), contact.Identity)
+	if err != nil {
+		return err
+	}
+	// With no timeout: a peer that has said yes would take a hang-up for this engine's end.
+	if _, err := greet(p.alive, conn, wire.Hello{Engine: e.identity.Engine, Epoch: p.epoch, Extra: true}); err != nil {
+		return err
+	}
+	p.attachExtra(conn)
+	return nil
+}
+
+// acceptExtra never makes a peer: the hello may have outlived the one that it is for. Like the
+// dialler it has no timeout, which the short answer does not need.
+func (e *Engine) acceptExtra(conn transport.Conn, hello wire.Hello) {
 	e.mu.Lock()
 	p := e.peers[hello.Engine]
 	e.mu.Unlock()
-	if p == nil || on != TCP || hello.Epoch == 0 || p.agree(0) != hello.Epoch {
-		return nil, errors.New("the connection that it would add to has ended")
+	var refusal error
+	if p == nil || hello.Epoch == 0 || p.agree(0) != hello.Epoch {
+		refusal = errors.New("the connection that it would add to has ended")
 	}
-	return p, nil
+	if netconn.WriteRecord(transport.Records(conn), wire.Welcome{Refusal: remoteerr.Pack(refusal)}) != nil || refusal != nil {
+		conn.Close()
+		return
+	}
+	p.attachExtra(conn)
+}
+
+func (p *Peer) attachExtra(conn transport.Conn) {
+	if p.work.Hold() != nil {
+		conn.Close()
+		return
+	}
+	defer p.work.Release()
+	l := p.addLink(&link{conn: conn, transport: TCP, isExtra: true})
+	p.stripes.extra.CompareAndSwap(nil, l)
+	p.engine.spawn(l.run)
 }

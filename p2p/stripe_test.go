@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 	"testing/quick"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -79,6 +80,54 @@ func TestCancelTakesMemoryBackFromEveryStripe(t *testing.T) {
 		require.ErrorIs(t, transfer.Wait(testContext(t)), p2p.ErrCancelled)
 		holds(t, target.Span(), make([]byte, size))
 	})
+}
+
+func TestBothEndsUseOneExtraLink(t *testing.T) {
+	onStripes(t, func(t *testing.T, r *rig) {
+		back := &rig{from: r.to, to: r.from, peer: r.to.add(r.from)}
+		eventually(t, "the target has the extra link", func() bool { return p2p.HasStripes(back.peer) })
+		back.writeZeros(t, 3*mib)
+		assert.Len(t, slices.DeleteFunc(p2p.BytesByLane(r.from.Engine), func(read uint64) bool { return read < mib }), 3)
+	})
+}
+
+func TestNoLinkEndsBeforeInjectedMessagesAreDelivered(t *testing.T) {
+	withCores(t, 2)
+	r, ctx := newRig(t, sockets), testContext(t)
+	r.writeZeros(t, mib)
+	eventually(t, "the extra link is up", func() bool { return p2p.HasStripes(r.peer) })
+	sender, span := r.to.add(r.from), r.from.alloc(8)
+	resume := p2p.StallMessages(t, sender)
+	require.NoError(t, r.peer.Inject(ctx, p2p.Untagged(), span))
+	closed := make(chan error)
+	go func() { closed <- r.from.Close() }()
+	time.Sleep(500 * time.Millisecond) // more than the peer lingers after a hang-up
+	assert.NoError(t, sender.Err())
+	resume()
+	require.NoError(t, <-closed)
+	testutil.Must(r.to.Recv(ctx, sender, p2p.Untagged(), r.to.alloc(8)))(t)
+}
+
+func TestAnEngineThatIsShortOfDescriptorsTakesNoExtraLink(t *testing.T) {
+	if !testutil.Apart(t) {
+		return
+	}
+	withCores(t, 2)
+	to := newSide(t, overTCP, goSlice)
+	raw := dialRaw(t, to)
+	require.NoError(t, raw.ask(wire.Frame{Kind: wire.Stripe}))
+	for _, spare := range []int{40, 0} {
+		release := leaveDescriptors(t, spare)
+		assert.Error(t, raw.ask(wire.Frame{Kind: wire.Stripe}), "with %d to spare", spare)
+		release()
+	}
+	r := newRig(t, sockets)
+	require.NoError(t, r.peer.Connect(testContext(t)))
+	defer leaveDescriptors(t, 40)()
+	for range 20 {
+		r.writeZeros(t, 2*mib)
+	}
+	assert.False(t, p2p.HasStripes(r.peer))
 }
 
 func TestTheLossOfAStripeLosesThePeerAtBothEnds(t *testing.T) {

@@ -43,7 +43,7 @@ func (w *watchdog) tick() {
 		return // it carries the peer's requests
 	}
 	p.failStarvedSends()
-	bytesRead := l.bytesRead()
+	bytesRead := p.bytesRead()
 	if bytesRead != w.bytesRead || w.silent == 0 && !p.awaited() {
 		w.bytesRead, w.silent = bytesRead, 0
 		return
@@ -65,9 +65,13 @@ func (p *Peer) awaited() bool {
 	return p.inbox.receives.Load() > 0 || !p.work.Idle()
 }
 
-func (l *link) bytesRead() (total uint64) {
-	for i := range l.lanes {
-		total += l.lanes[i].in.bytesRead.Load()
+// bytesRead counts on the links that carry this engine's requests.
+func (p *Peer) bytesRead() uint64 {
+	total := uint64(p.inbox.fetched.cost())
+	for _, l := range [...]*link{p.link.Load(), p.stripes.extra.Load()} {
+		for i := 0; l != nil && i < len(l.lanes); i++ {
+			total += l.lanes[i].in.bytesRead.Load()
+		}
 	}
-	return total + uint64(l.peer.inbox.fetched.cost())
+	return total
 }

@@ -110,7 +110,10 @@ func (r *routedPeer) post(ctx context.Context, local *p2p.Region, op p2p.Op, pie
 	if err == nil {
 		err = r.checkWriter(signal, stream)
 	}
-	if err == nil && (stream != nil || !r.writeInline(pieces, signal)) {
+	if err == nil && stream == nil && r.writeInline(pieces, signal) {
+		return r.issued, nil
+	}
+	if err == nil {
 		err = r.start(local, op, pieces, signal, stream == nil)
 	}
 	return r.issued, err

@@ -260,6 +260,7 @@ func (s *setup) assignRoutes(whyNot string) {
 			s.life.Defer(p.flat.endQueued)
 			continue
 		}
-		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank, onCPUs: !s.offers[rank].OnDevice && !s.offers[s.rank].OnDevice}, cmp.Or(s.whyNotFlat(rank), whyNot)
+		onCPUs := !s.offers[rank].OnDevice && !s.offers[s.rank].OnDevice
+		p.routed, p.reason = &routedPeer{segment: s.Segment, rank: rank, onCPUs: onCPUs}, cmp.Or(s.whyNotFlat(rank), whyNot)
 	}
 }

@@ -56,6 +56,7 @@ const (
 	Admit                    // let the process in Note map memory Word; sent only if its offer asks for that
 	Inline                   // store Note in its one range, if any, and then signal; always quiet
 	Landed                   // Word inline writes have landed, and the sender is closing
+	Stripe                   // may an extra link be dialled?
 )
 
 // ProcessSize is the size of an Admit's note.
@@ -90,7 +91,7 @@ var shapes = [...]struct {
 	Release: {flags: Failed | Lazy, note: MaxNote},
 	Admit:   {note: ProcessSize},
 	Inline:  {flags: Signals | Quiet, ranges: 1, note: MaxInline},
-	Landed:  {},
+	Stripe:  {},
 }
 
 // Range is bytes of the receiver's memory, named by a key and never by an address.

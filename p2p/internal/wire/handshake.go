@@ -83,7 +83,7 @@ type Hello struct {
 	Offers bool `json:"offers,omitempty"`
 	// Quiet says the same of the flag [Quiet].
 	Quiet bool `json:"quiet,omitempty"`
-	// Stripes says that it takes a hello with Extra, which adds a link for long transfers to the one that it has.
+	// Stripes says that it takes a [Stripe], and then a hello with Extra, which adds a link for long transfers to the one that it has.
 	Stripes bool `json:"stripes,omitempty"`
 	Extra   bool `json:"extra,omitempty"`
 }
