@@ -34,6 +34,7 @@ type comm struct {
 
 	// The rest belongs to the call whose turn it is.
 	nextCPUCheck     uint64
+	yields           uint64 // to ranks on this core
 	round, progress  uint64
 	order            stageOrder // of the latest round
 	streaming        bool       // to the stages, in the running call

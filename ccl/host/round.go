@@ -88,11 +88,17 @@ func (c *comm) await(ctx context.Context, peer int, word *atomic.Uint64) error {
 func (c *comm) awaitLate(ctx context.Context, peer int, word *atomic.Uint64) error {
 	c.yielded = true
 	arrived := func() bool { return word.Load() >= c.round }
+	if c.isCrowded() && !c.neighboursHavePosted() {
+		c.yields++
+		if c.yields%timedYieldEvery != 0 {
+			c.policy.YieldUntimed()
+		}
+	}
 	for spinner := c.policy.Yielder(); !arrived(); {
 		if err := c.checkFailed(); err != nil {
 			return err
 		}
-		if c.waitsForOtherCores() && wait.Briefly(word, c.round) || spinner.Spin() || c.sleep(uint32(peer)+1, &spinner, arrived) {
+		if c.isCrowded() && c.neighboursHavePosted() && wait.Briefly(word, c.round) || spinner.Spin() || c.sleep(uint32(peer)+1, &spinner, arrived) {
 			continue
 		}
 		if err := cmp.Or(c.checkPeers(), ctx.Err()); err != nil && !arrived() {
@@ -102,15 +108,20 @@ func (c *comm) awaitLate(ctx context.Context, peer int, word *atomic.Uint64) err
 	return nil
 }
 
-// cpuCheckEvery is the rounds between two system calls for a rank's CPU. One that is out of date costs a few microseconds a round.
-const cpuCheckEvery = 32
+const (
+	// cpuCheckEvery is the rounds between two system calls for a rank's CPU. One that is out of date costs a few microseconds a round.
+	cpuCheckEvery = 32
+	// timedYieldEvery has the policy go on learning whether the core is shared, and with whom.
+	timedYieldEvery = 8
+)
 
-// waitsForOtherCores reports whether ranks share this core, and have all posted. To yield to
-// them would only cost two switches.
-func (c *comm) waitsForOtherCores() bool {
-	if c.tree != nil || c.policy.Goroutines || !c.policy.IsContended() {
-		return false
-	}
+// isCrowded reports whether processes of other ranks may share this core.
+func (c *comm) isCrowded() bool {
+	return c.tree == nil && !c.policy.Goroutines && c.policy.IsContended()
+}
+
+// neighboursHavePosted reports whether all ranks on this core have. To yield to them would only cost two switches.
+func (c *comm) neighboursHavePosted() bool {
 	own := &c.area(c.rank).cpu
 	if c.round >= c.nextCPUCheck {
 		cpu, _ := sys.CurrentCPU()

@@ -88,6 +88,17 @@ func Briefly(counter *atomic.Uint64, target uint64) bool {
 // IsContended reports whether the latest yield has run another thread.
 func (p *Policy) IsContended() bool { return p.contended.Load() }
 
+// YieldUntimed is for a wait that knows that a peer needs its core. After a switch every branch is
+// mispredicted, so reading the clock would show. It does nothing while yields have been slow.
+func (p *Policy) YieldUntimed() {
+	if p.slowScore.Load() == 0 {
+		p.wasContended.Store(true)
+		yieldCore()
+	}
+}
+
+func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
 // Spinner is the part of one wait that comes before sleeping.
 type Spinner struct {
 	policy      *Policy
@@ -145,7 +156,7 @@ func (s *Spinner) yield() bool {
 		ShareThread()
 	}
 	if s.policy.Processes {
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
+		yieldCore()
 	}
 	before := s.last
 	s.last = now()
