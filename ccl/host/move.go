@@ -6,6 +6,7 @@ import (
 
 	"github.com/halyard/halyard/ccl/driver"
 	"github.com/halyard/halyard/errs"
+	"github.com/halyard/halyard/internal/base/simd"
 )
 
 // A block of up to fewStages bytes goes in shorter pieces, since its receivers sit idle for the first.
@@ -95,7 +96,7 @@ func (c *comm) pull(ctx context.Context, call *driver.Call) error {
 // moveStaged passes the nth piece of every block in the nth round. Each piece is
 // staged before its place is written, so an all-to-all works in place.
 func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
-	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
+	recv := call.Recv.UnsafePointer()
 	longest := c.longestBlock(call)
 	piece, spacing := stageSize, 0
 	if perPeer(call) {
@@ -104,15 +105,7 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		piece = stageSize / 4
 	}
 	for n := range ceilDiv(longest, piece) {
-		for peer := range c.ranks {
-			// Data that is the same for all is staged once.
-			if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
-				c.copyOut(c.toStage(peer*spacing), send, outgoing(call, peer).step(n, piece))
-			}
-		}
-		if own := incoming(call, c.rank).step(n, piece); own.size > 0 {
-			copyIn(recv, own, unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset), c.streams(call))
-		}
+		c.spreadPiece(call, n, piece, spacing)
 		if err := c.stagedRound(ctx); err != nil {
 			return err
 		}
@@ -123,6 +116,27 @@ func (c *comm) moveStaged(ctx context.Context, call *driver.Call) error {
 		}
 	}
 	return nil
+}
+
+// spreadPiece copies the nth piece of this rank's input to its stage, and to its own output.
+func (c *comm) spreadPiece(call *driver.Call, n, piece, spacing int) {
+	send, recv := call.Send.UnsafePointer(), call.Recv.UnsafePointer()
+	own := incoming(call, c.rank).step(n, piece)
+	var source unsafe.Pointer
+	if own.size > 0 {
+		source = unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset)
+	}
+	if !perPeer(call) && c.streamsToStage(own.size) && !c.streams(call) && unsafe.Add(recv, own.offset) != source {
+		simd.CopyTwice(c.toStage(0), unsafe.Add(recv, own.offset), source, own.size)
+		return
+	}
+	for peer := range c.ranks {
+		// Data that is the same for all is staged once.
+		if peer != c.rank && (spacing > 0 || peer == (c.rank+1)%c.ranks) {
+			c.copyOut(c.toStage(peer*spacing), send, outgoing(call, peer).step(n, piece))
+		}
+	}
+	copyIn(recv, own, source, c.streams(call))
 }
 
 func (c *comm) longestBlock(call *driver.Call) (size int) {

@@ -100,6 +100,17 @@ func Copy(dst, src unsafe.Pointer, n int, streamed bool) {
 	}
 }
 
+// CopyTwice is a streamed Copy to first and an ordinary one to second. It makes
+// both in one pass, in which the second hides behind the slow stores of the first.
+func CopyTwice(first, second, src unsafe.Pointer, n int) {
+	if hasVectors && hasStreaming {
+		reduceVectors([]unsafe.Pointer{first, second}, []unsafe.Pointer{src}, n, Uint8, Sum, 1)
+		return
+	}
+	Copy(first, src, n, false)
+	Copy(second, src, n, false)
+}
+
 // copyBlock is not inlined because its prologue is where Copy is preempted.
 //
 //go:noinline

@@ -80,6 +80,10 @@ func TestCopy(t *testing.T) {
 		dst := newArena(t, bytes.Repeat([]byte{canary}, n), placements.Draw(t, "destination"))
 		Copy(dst.pointer(), src.pointer(), n, rapid.Bool().Draw(t, "streamed"))
 		dst.requireHolds(t, noise[:n], "destination")
+		first, second := newArena(t, make([]byte, n), placements.Draw(t, "first")), newArena(t, make([]byte, n), placements.Draw(t, "second"))
+		CopyTwice(first.pointer(), second.pointer(), src.pointer(), n)
+		first.requireHolds(t, noise[:n], "first")
+		second.requireHolds(t, noise[:n], "second")
 		src.requireHolds(t, noise[:n], "source")
 	})
 }
@@ -93,6 +97,7 @@ func TestNothingAllocates(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(5, func() {
 		for streamed := range 2 {
 			Copy(dst, src, count, streamed > 0)
+			CopyTwice(dst, unsafe.Add(dst, count), src, count)
 			for _, e := range elements {
 				for op := range Avg + 1 {
 					Reduce([]unsafe.Pointer{dst}, []unsafe.Pointer{dst, src}, count, e.t, op, streamed)
