@@ -168,6 +168,9 @@ func (c *confirmation) answered(err error) {
 	c.peer.work.Release()
 }
 
+// awaitDelivery comes before any link hangs up, since the peer then stops reading all of them.
+func (p *Peer) awaitDelivery() { p.delivering.Do(p.deliverQuiet) }
+
 // deliverQuiet keeps a socket open until the peer has the quiet messages, since closing it may discard them.
 func (p *Peer) deliverQuiet() {
 	l := p.link.Load()

@@ -143,7 +143,7 @@ func (l *link) run() {
 		l.peer.fail(l.whyBroken())
 	} else {
 		l.reportLanded()
-		l.peer.delivering.Do(l.peer.deliverQuiet) // every link waits, since the end of any loses this engine
+		l.peer.awaitDelivery()
 		l.express().flushDelayed()
 		wait.AtMost(lingerFor, func() bool {
 			return l.cause.Load() != nil || l.lanes[transport.Express].idle() && l.lanes[transport.Bulk].idle()

@@ -16,13 +16,19 @@ const slowDial = 100 * time.Millisecond
 
 func (l *link) watchProcess() (stop func()) {
 	if l.isExtra {
-		return func() {} // it ends with the first link
+		return func() {} // the first link's watch serves it
 	}
 	pid := l.conn.Process()
 	if l.transport != SHM {
 		pid = shm.ProcessOf(l.peer.id)
 	}
-	return sys.WatchProcess(pid, l.conn.ProcessEnded)
+	return sys.WatchProcess(pid, func() {
+		for _, other := range l.engine.listLinks() {
+			if other == l || other.isExtra && other.peer == l.peer {
+				other.conn.ProcessEnded()
+			}
+		}
+	})
 }
 
 // dialContext ends when the peer is lost or its process has ended. The caller is counted as work.

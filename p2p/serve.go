@@ -56,7 +56,7 @@ func (l *lane) serve(in *wire.Frame) (err error) {
 	case wire.Landed:
 		link.peer.inline.confirm(in.Word)
 	case wire.Stripe:
-		link.replyAfter(reply, checkSpareDescriptors)
+		link.replyAfter(reply, link.peer.reserveDescriptors)
 		return nil
 	case wire.Borrow:
 		link.exportKey(in.Word, reply)

@@ -28,10 +28,11 @@ const (
 // stripes spreads long transfers on TCP over several sockets, since one keeps only one core
 // busy at each end. The first such transfer asks for the extra link, which both ends then use.
 type stripes struct {
-	known atomic.Bool // the peer's release has them
-	asked atomic.Bool
-	extra atomic.Pointer[link]
-	turn  atomic.Uint32
+	known    atomic.Bool // the peer's release has them
+	asked    atomic.Bool
+	reserved atomic.Bool // its descriptors are counted
+	extra    atomic.Pointer[link]
+	turn     atomic.Uint32
 }
 
 // isStriped reports whether a transfer of that size takes all the lanes.
@@ -70,7 +71,10 @@ func (p *Peer) addExtra() {
 	// A dial that the peer cannot accept would look there like a shortage that keeps a rank out.
 	answer := make(outcome, 1)
 	p.link.Load().request(wire.Frame{Kind: wire.Stripe}, answer)
-	err := cmp.Or(<-answer, checkSpareDescriptors())
+	err := <-answer
+	if err == nil {
+		err = p.reserveDescriptors()
+	}
 	if err == nil {
 		err = p.dialExtra()
 	}
@@ -83,13 +87,23 @@ type outcome chan error
 
 func (o outcome) answered(err error) { o <- err }
 
-// checkSpareDescriptors keeps half of the process's limit for what it cannot do without.
-func checkSpareDescriptors() error {
+// extraDescriptors is what a peer's extra links take at most: one link from each end.
+const extraDescriptors = 2 * transport.Lanes
+
+// reservedDescriptors is for the whole process, since many peers may ask before any has dialled.
+var reservedDescriptors atomic.Int64
+
+// reserveDescriptors keeps half of the process's limit for what it cannot do without.
+func (p *Peer) reserveDescriptors() error {
+	if !p.stripes.reserved.Swap(true) {
+		reservedDescriptors.Add(extraDescriptors)
+		context.AfterFunc(p.alive, func() { reservedDescriptors.Add(-extraDescriptors) })
+	}
 	var limit unix.Rlimit
 	open, err := os.ReadDir("/proc/self/fd")
 	err = cmp.Or(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	if err == nil && uint64(len(open)) > limit.Cur/2 {
-		return errs.New(errs.ErrOutOfMemory, "%d of %d descriptors are in use", len(open), limit.Cur)
+	if taken := uint64(len(open)) + uint64(reservedDescriptors.Load()); err == nil && taken > limit.Cur/2 {
+		return errs.New(errs.ErrOutOfMemory, "%d of %d descriptors are in use or reserved", taken, limit.Cur)
 	}
 	return err
 }
@@ -102,8 +116,11 @@ func (p *Peer) dialExtra() error {
 	if err != nil {
 		return err
 	}
-	// With no timeout: a peer that has said yes would take a hang-up for this engine's end.
-	if _, err := greet(p.alive, conn, wire.Hello{Engine: e.identity.Engine, Epoch: p.epoch, Extra: true}); err != nil {
+	// A peer that has said yes would take a hang-up for this engine's end, so only that end stops the greeting.
+	greeting, stop := context.WithCancel(context.Background())
+	defer stop()
+	defer context.AfterFunc(p.alive, func() { p.awaitDelivery(); stop() })()
+	if _, err := greet(greeting, conn, wire.Hello{Engine: e.identity.Engine, Epoch: p.epoch, Extra: true}); err != nil {
 		return err
 	}
 	p.attachExtra(conn)
@@ -129,6 +146,7 @@ func (e *Engine) acceptExtra(conn transport.Conn, hello wire.Hello) {
 
 func (p *Peer) attachExtra(conn transport.Conn) {
 	if p.work.Hold() != nil {
+		p.awaitDelivery()
 		conn.Close()
 		return
 	}

@@ -116,6 +116,17 @@ func TestAnEngineThatIsShortOfDescriptorsTakesNoExtraLink(t *testing.T) {
 	to := newSide(t, overTCP, goSlice)
 	raw := dialRaw(t, to)
 	require.NoError(t, raw.ask(wire.Frame{Kind: wire.Stripe}))
+	leaveDescriptors(t, 0)() // for its low limit
+	crowd, agreed := []*rawPeer{}, 0
+	for range 6 {
+		crowd = append(crowd, dialRaw(t, to))
+	}
+	for _, peer := range crowd {
+		if peer.ask(wire.Frame{Kind: wire.Stripe}) == nil {
+			agreed++
+		}
+	}
+	assert.True(t, agreed > 0 && agreed < len(crowd), "%d peers that have yet to dial were told yes", agreed)
 	for _, spare := range []int{40, 0} {
 		release := leaveDescriptors(t, spare)
 		assert.Error(t, raw.ask(wire.Frame{Kind: wire.Stripe}), "with %d to spare", spare)

@@ -126,7 +126,8 @@ func (c *comm) spreadPiece(call *driver.Call, n, piece, spacing int) {
 	if own.size > 0 {
 		source = unsafe.Add(send, outgoing(call, c.rank).step(n, piece).offset)
 	}
-	if !perPeer(call) && c.streamsToStage(own.size) && !c.streams(call) && unsafe.Add(recv, own.offset) != source {
+	alsoStaged := c.ranks > 1 && !perPeer(call)
+	if alsoStaged && c.streamsToStage(own.size) && !c.streams(call) && unsafe.Add(recv, own.offset) != source {
 		simd.CopyTwice(c.toStage(0), unsafe.Add(recv, own.offset), source, own.size)
 		return
 	}
