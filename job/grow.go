@@ -174,8 +174,17 @@ func (c *change) grow(ctx context.Context, next *Group, setUp SetUp) (*Group, er
 		if errors.Is(err, errMayHaveGrown) {
 			c.group.changes.doubt.Store(new(err))
 		}
-		return c.explain(ctx, err, check)
+		return c.explain(ctx, c.locateDead(err), check)
 	})
+}
+
+// locateDead words a death that only the new group's bootstrap has seen as the health service will,
+// so that members agree even if they cannot yet hear each other.
+func (c *change) locateDead(err error) error {
+	if lost, ok := errors.AsType[*errs.RankError](err); ok && lost.Rank < c.view.Size() && lost.Err.Error() == health.ErrDied.Error() {
+		return c.view.Blame(lost.Rank, health.ErrDied)
+	}
+	return err
 }
 
 // grownChange names the steps that members and newcomers take together.
